@@ -1,0 +1,108 @@
+"""The model folder: `model.json`, safetensors weights and the tokenizer. An ensemble is a folder of such folders."""
+
+from collections.abc import Mapping
+from pathlib import Path, PurePath
+from typing import Any
+
+import numpy as np
+from pydantic import ValidationError
+from safetensors import SafetensorError
+from safetensors.numpy import save
+from safetensors.torch import load_file
+
+from model.combine import METHODS
+from model.config import TrialConfig
+from model.data.tasks import Task
+from model.data.tokens import Vocabulary
+from model.encoder.minbert import BertShape
+from model.encoder.pretrained import empty_encoder
+from model.errors import InputError
+from model.files import atomic, read_json, write_json
+from model.hardware import choose_device
+from model.network import Network
+from model.predictor import Member, Predictor
+
+FORMAT = 1
+MANIFEST, WEIGHTS, TOKENIZER = "model.json", "weights.safetensors", "tokenizer.json"
+
+
+def describe(network: Network) -> dict[str, Any]:
+    """What `model.json` says of one network. Every key is written, so that a changed default can't alter it."""
+    config = network.config.model_dump()
+    config["task"] = {task.name: network.config.of(task).model_dump() for task in network.tasks}
+    if PurePath(config["encoder"]).is_absolute():
+        config["encoder"] = PurePath(config["encoder"]).name
+    tasks = [task.model_dump() for task in network.tasks]
+    return {"kind": "model", "config": config, "shape": network.encoder.shape.model_dump(), "tasks": tasks}
+
+
+def weights_of(network: Network) -> dict[str, np.ndarray]:
+    return {name: tensor.to("cpu", copy=True).numpy() for name, tensor in network.state_dict().items()}
+
+
+def write_model(
+    folder: Path, description: dict[str, Any], weights: Mapping[str, np.ndarray], vocabulary: Vocabulary
+) -> None:
+    with atomic(folder) as draft:
+        write_json(draft / MANIFEST, FORMAT, description)
+        (draft / WEIGHTS).write_bytes(save(dict(weights)))
+        (draft / TOKENIZER).write_text(vocabulary.json, encoding="utf-8")
+
+
+def save_model(folder: str | Path, network: Network, vocabulary: Vocabulary) -> None:
+    check_replaceable(Path(folder))
+    write_model(Path(folder), describe(network), weights_of(network), vocabulary)
+
+
+def write_ensemble_manifest(folder: Path, members: list[str], method: str, about: dict[str, Any]) -> None:
+    """`members` are model folders inside `folder`. `about` is for readers and has no effect."""
+    write_json(folder / MANIFEST, FORMAT, {"kind": "ensemble", "method": method, "members": members, "about": about})
+
+
+def check_replaceable(folder: Path) -> None:
+    """Writing a model replaces the whole folder, so it must hold nothing else."""
+    if not folder.exists():
+        return
+    if not folder.is_dir() or folder.resolve() == Path.cwd():
+        raise InputError(f"{folder} can't be replaced by a model folder. Choose a new folder.")
+    names = {entry.name for entry in folder.iterdir()}
+    if others := sorted(names - {MANIFEST, WEIGHTS, TOKENIZER, "members"} if MANIFEST in names else names):
+        raise InputError(f"{folder} holds {others[0]!r}, which is no part of a model. Choose a new folder.")
+
+
+def read_model(folder: Path, device: str | None = None) -> Predictor:
+    manifest = _read_manifest(folder)
+    try:
+        if manifest["kind"] == "model":
+            return Predictor([_read_member(folder, device)])
+        if manifest["method"] not in METHODS or not manifest["members"]:
+            raise ValueError("no members, or an unknown method")
+        if any(PurePath(name).is_absolute() or ".." in PurePath(name).parts for name in manifest["members"]):
+            raise ValueError("a member lies outside the folder")
+        return Predictor([_read_member(folder / name, device) for name in manifest["members"]], manifest["method"])
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError, ValidationError) as error:
+        cause = " ".join(str(error).split())[:300]
+        raise InputError(f"The model in {folder} is damaged or incomplete: {cause}. Copy or write it again.") from error
+
+
+def _read_manifest(folder: Path) -> dict[str, Any]:
+    if not (folder / MANIFEST).is_file():
+        raise InputError(
+            f"{folder} is not a model folder: it has no {MANIFEST}. `python -m search.ensemble` writes one."
+        )
+    return read_json(folder / MANIFEST, "model folder", FORMAT)
+
+
+def _read_member(folder: Path, device: str | None) -> Member:
+    manifest = _read_manifest(folder)
+    tasks = [Task(**task) for task in manifest["tasks"]]
+    network = Network(empty_encoder(BertShape(**manifest["shape"])), tasks, TrialConfig(**manifest["config"]))
+    network.load_state_dict(load_file(folder / WEIGHTS), assign=True)
+    vocabulary = Vocabulary((folder / TOKENIZER).read_text(encoding="utf-8"))
+    try:
+        vocabulary.encode([("check",)])
+    except Exception as error:  # the tokenizers library raises a bare Exception
+        raise ValueError(f"{TOKENIZER}: {error}") from error
+    return Member(network.to(choose_device(device)), vocabulary)

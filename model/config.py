@@ -1,0 +1,119 @@
+"""Every setting of one training run. Keys are drawn in this order, so a key's condition reads only those above it."""
+
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from model.data.sampling import SAMPLINGS
+from model.data.tasks import Task
+from model.data.tokens import MAX_TOKENS
+from model.encoder.pal import ADAPTERS
+from model.hardware import PRECISIONS
+from model.heads import pairs
+from model.heads.pooling import POOLINGS
+from model.heads.readers import HEADS
+from model.settings import Applies, OneOf, Settings, Values
+from model.training import losses
+from model.training.schedules import SCHEDULES
+
+Positive = Annotated[float, Field(gt=0)]
+Count = Annotated[int, Field(ge=1)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+
+
+def _has_features(values: Values) -> bool:
+    return values.get("pair") in pairs.TWO_VECTORS and values.get("regression_loss") != "cosine_embedding"
+
+
+PAIRS = Applies("the task has two texts", lambda v: v["paired"])
+REGRESSION = Applies("the task is a regression", lambda v: v["type"] == "regression")
+COSINE_EMBEDDING = Applies(
+    "`regression_loss` is `cosine_embedding`", lambda v: v.get("regression_loss") == "cosine_embedding"
+)
+TWO_VECTORS = Applies("`pair` gives a vector per text and the loss is not `cosine_embedding`", _has_features)
+SEVERAL_TASKS = Applies("there are several tasks", lambda v: v["task_count"] > 1)
+ADAPTER = Applies("`adapter` is not `none`", lambda v: v["adapter"] != "none")
+NO_STEPS = Applies("`steps` is not given", lambda v: v["steps"] is None)
+
+
+class TaskConfig(Settings):
+    pair: Annotated[str, OneOf(pairs.PAIR_MODES), PAIRS] = "joint"
+    """How two texts are read."""
+    head: Annotated[str, OneOf(HEADS)] = "dense"
+    """The task's own layers above the encoder."""
+    regression_loss: Annotated[str, OneOf(losses.REGRESSION_LOSSES, losses.NEEDS), REGRESSION] = "mse"
+    """The loss, on labels scaled to mean 0 and deviation 1."""
+    features: Annotated[str, OneOf(pairs.FEATURES), TWO_VECTORS] = "uv_diff"
+    """How the two texts' vectors u and v are combined."""
+    pooling: Annotated[str, OneOf(POOLINGS)] = "mean"
+    """How token states become one vector."""
+    threshold: Annotated[float, Field(gt=0, lt=1), COSINE_EMBEDDING] = 0.5
+    """Pairs at or above this share of the label range count as similar."""
+    weight: Annotated[float, Field(ge=0)] = 1.0
+    """Multiplies the task's loss. At 0 the task is scored but not trained."""
+
+
+class TrialConfig(Settings):
+    encoder: Annotated[str, Field(min_length=1)] = "google-bert/bert-base-uncased"
+    """A BERT checkpoint: a Hub name or a folder."""
+    adapter: Annotated[str, OneOf(ADAPTERS)] = "none"
+    """Projected attention layers (PALs) added to the encoder."""
+    sampling: Annotated[str, OneOf(SAMPLINGS), SEVERAL_TASKS] = "annealed"
+    """Which tasks each step trains on."""
+    scheduler: Annotated[str, OneOf(SCHEDULES)] = "linear"
+    """How the learning rate decays after warm-up."""
+    precision: Annotated[str, OneOf(PRECISIONS)] = "auto"
+    """`auto` is bf16 where the hardware has it, else fp16 on CUDA and fp32 on a CPU."""
+    adapter_size: Annotated[Count, ADAPTER] = 204
+    """The width that a PAL projects down to."""
+    steps: Count | None = None
+    """The number of optimiser steps."""
+    epochs: Annotated[Positive, NO_STEPS] = 3.0
+    """The length as passes over all training rows."""
+    batch_size: Count = 32
+    """Examples per task in one optimiser step."""
+    accumulation: Count = 1
+    """Splits each batch into this many parts to save memory. The batch size stays the same."""
+    lr: Positive = 3e-5
+    """AdamW's peak learning rate."""
+    head_lr_factor: Positive = 1.0
+    """Multiplies the learning rate of layers that were not pretrained."""
+    warmup: Share = 0.1
+    """The share of the steps, from 0 to below 1, over which the learning rate rises."""
+    weight_decay: Annotated[float, Field(ge=0)] = 0.01
+    """AdamW's decay. Biases and norms have none."""
+    dropout: Share = 0.1
+    """The dropout rate of the encoder and the heads."""
+    clip: Annotated[float, Field(ge=0)] = 1.0
+    """The largest gradient norm, before the task's weight. 0 turns clipping off."""
+    max_length: Annotated[int, Field(ge=5, le=MAX_TOKENS)] = 128
+    """Longer inputs are cut to this many tokens, or to the encoder's limit if that is lower."""
+    evaluations: Count = 4
+    """How many times dev is scored, evenly spaced. The last is at the last step."""
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    """Seeds new weights, data order and dropout. In a search it defaults to a different one per trial."""
+    task: dict[str, TaskConfig] = Field(default_factory=dict)
+    """Settings per task name."""
+
+    def of(self, task: Task) -> TaskConfig:
+        return self.task.get(task.name, TaskConfig())
+
+
+def trial_facts(tasks: list[Task]) -> dict[str, Any]:
+    """What the conditions of `TrialConfig` may read beside its own keys."""
+    return {"task_count": len(tasks)}
+
+
+def task_facts(task: Task) -> dict[str, Any]:
+    """What the conditions of `TaskConfig` may read beside its own keys and the trial's."""
+    return {"type": task.type, "paired": task.paired}
+
+
+def values_in_effect(config: TrialConfig, tasks: list[Task]) -> dict[str, Any]:
+    """Every key that has an effect, as `lr` or `<task>.pooling`."""
+    shared = config.in_effect(trial_facts(tasks))
+    values = {key: value for key, value in shared.items() if key != "task" and value is not None}
+    for task in tasks:
+        own = config.of(task).in_effect(shared | task_facts(task))
+        values |= {f"{task.name}.{key}": value for key, value in own.items()}
+    return values

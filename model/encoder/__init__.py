@@ -1,0 +1,1 @@
+"""From packed tokens to packed states."""

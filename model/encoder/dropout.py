@@ -1,0 +1,27 @@
+"""Dropout that is cheap on a CPU, where PyTorch's own draws one random number per element."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+_LEVELS = 2**16
+
+
+def dropout(states: Tensor, rate: float) -> Tensor:
+    if rate == 0 or states.device.type != "cpu":
+        return functional.dropout(states, rate)
+    seed = int(torch.randint(2**62, ()))  # so that torch.manual_seed decides the mask
+    noise = np.random.SFC64(seed).random_raw(states.numel() // 4 + 1).view(np.uint16)[: states.numel()]
+    dropped = min(round(rate * _LEVELS), _LEVELS - 1)
+    kept = torch.from_numpy((noise >= dropped).view(np.uint8)).view(states.shape)
+    return states * kept.to(states.dtype).mul_(_LEVELS / (_LEVELS - dropped))
+
+
+class Dropout(nn.Module):
+    def __init__(self, rate: float) -> None:
+        super().__init__()
+        self.rate = rate
+
+    def forward(self, states: Tensor) -> Tensor:
+        return dropout(states, self.rate) if self.training and self.rate else states

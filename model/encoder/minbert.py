@@ -1,0 +1,90 @@
+"""BERT on packed tokens."""
+
+from collections.abc import Callable
+from functools import partial
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+from model.data.packing import Layout, Packed
+from model.encoder.attention import SelfAttention
+from model.encoder.dropout import Dropout
+from model.settings import Settings
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "gelu": functional.gelu,
+    "gelu_new": partial(functional.gelu, approximate="tanh"),
+    "gelu_pytorch_tanh": partial(functional.gelu, approximate="tanh"),
+    "relu": functional.relu,
+    "silu": functional.silu,
+    "swish": functional.silu,
+}
+
+
+class BertShape(Settings):
+    """An encoder's sizes, under the names of the Hub's `config.json`."""
+
+    vocab_size: int
+    hidden_size: int
+    num_hidden_layers: int
+    num_attention_heads: int
+    intermediate_size: int
+    max_position_embeddings: int = 512
+    type_vocab_size: int = 2
+    layer_norm_eps: float = 1e-12
+    hidden_act: str = "gelu"
+    pad_token_id: int | None = 0
+    has_pooler: bool = True
+
+
+class Embeddings(nn.Module):
+    def __init__(self, shape: BertShape, dropout: float) -> None:
+        super().__init__()
+        self.words = nn.Embedding(shape.vocab_size, shape.hidden_size, padding_idx=shape.pad_token_id)
+        self.positions = nn.Embedding(shape.max_position_embeddings, shape.hidden_size)
+        self.segments = nn.Embedding(shape.type_vocab_size, shape.hidden_size)
+        self.norm = nn.LayerNorm(shape.hidden_size, shape.layer_norm_eps)
+        self.dropout = Dropout(dropout)
+
+    def forward(self, tokens: Packed) -> Tensor:
+        segments = self.segments(tokens.segments.clamp(max=self.segments.num_embeddings - 1))
+        return self.dropout(self.norm(self.words(tokens.ids) + segments + self.positions(tokens.layout.positions)))
+
+
+class Layer(nn.Module):
+    def __init__(self, shape: BertShape, dropout: float) -> None:
+        super().__init__()
+        width = shape.hidden_size
+        self.attention = SelfAttention(width, shape.num_attention_heads, dropout)
+        self.attention_output = nn.Linear(width, width)
+        self.attention_norm = nn.LayerNorm(width, shape.layer_norm_eps)
+        self.expand = nn.Linear(width, shape.intermediate_size)
+        self.activation = ACTIVATIONS[shape.hidden_act]
+        self.contract = nn.Linear(shape.intermediate_size, width)
+        self.output_norm = nn.LayerNorm(width, shape.layer_norm_eps)
+        self.dropout = Dropout(dropout)
+
+    def forward(self, states: Tensor, layout: Layout) -> Tensor:
+        attended = self.attention_norm(states + self.dropout(self.attention_output(self.attention(states, layout))))
+        return self.output_norm(attended + self.dropout(self.contract(self.activation(self.expand(attended)))))
+
+
+class MinBert(nn.Module):
+    def __init__(self, shape: BertShape, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.shape = shape
+        self.embeddings = Embeddings(shape, dropout)
+        self.layers = nn.ModuleList(Layer(shape, dropout) for _ in range(shape.num_hidden_layers))
+        if shape.has_pooler:
+            self.pooler = nn.Linear(shape.hidden_size, shape.hidden_size)
+
+    def forward(self, tokens: Packed) -> list[Tensor]:
+        """Each layer's output, shaped (tokens, width)."""
+        states, outputs = self.embeddings(tokens), []
+        for layer in self.layers:
+            states = layer(states, tokens.layout)
+            outputs.append(states)
+        return outputs
+
+    def pool(self, first_states: Tensor) -> Tensor:
+        return self.pooler(first_states).tanh()

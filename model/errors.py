@@ -1,0 +1,21 @@
+"""The error for input that the user can put right."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Bad input. The message names the place, the cause and the remedy."""
+
+
+def suggest(name: object, known: Iterable[str]) -> str:
+    """The remedy for a name that isn't known.
+
+    >>> suggest("schedular", ["lr", "scheduler"])
+    "Did you mean 'scheduler'?"
+    >>> suggest("zzz", ["lr", "scheduler"])
+    'Choose from: lr, scheduler.'
+    """
+    names = list(known)
+    close = get_close_matches(str(name), names, n=1)
+    return f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(names)}."

@@ -1,0 +1,1 @@
+"""From packed states to one output per example."""

@@ -1,0 +1,66 @@
+"""One task's path from encoder states to predictions."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from model.data.packing import Layout
+from model.data.tasks import Task
+from model.encoder.dropout import Dropout
+from model.encoder.minbert import BertShape
+from model.heads.pairs import FEATURES, PAIR_MODES, cosine
+from model.heads.readers import HEADS, Pool
+
+_COSINE_LOGIT = 5.0
+
+
+@dataclass(frozen=True)
+class Output:
+    scores: Tensor
+    """Logits shaped (examples, classes), or standardised values shaped (examples, 1)."""
+    vectors: list[Tensor]
+    """What the head read: one vector per example, or u and v."""
+
+
+class TaskHead(nn.Module):
+    def __init__(self, task: Task, settings: dict[str, Any], shape: BertShape, dropout: float) -> None:
+        """`settings` holds the keys of the task's config that apply to it."""
+        super().__init__()
+        self.task = task
+        self.pair = PAIR_MODES[settings.get("pair", "joint")](lambda: HEADS[settings["head"]](shape, dropout))
+        # Without `features`, two vectors mean a loss on their cosine.
+        self.combine = FEATURES[settings["features"]].combine if "features" in settings else cosine
+        by_cosine = self.pair.vectors > 1 and self.combine is cosine
+        self.dropout = Dropout(0.0 if by_cosine else dropout)
+        width = self._features([torch.zeros(1, shape.hidden_size)] * self.pair.vectors).shape[1]
+        self.output = nn.Linear(width, len(task.classes) or 1)
+        if by_cosine:
+            self._spread_cosine_over_labels()
+
+    def forward(self, states: Tensor, layout: Layout, pool: Pool) -> Output:
+        vectors = [vector.float() for vector in self.pair(states, layout, pool)]
+        with torch.autocast(states.device.type, enabled=False):  # bf16 would leave a regression 256 levels
+            return Output(self.output(self.dropout(self._features(vectors))), vectors)
+
+    def predictions(self, scores: Tensor) -> Tensor:
+        """Class probabilities, or values in the user's units within the range seen in training."""
+        if self.task.classifies:
+            return scores.softmax(dim=1)
+        return (scores[:, 0].double() * self.task.deviation + self.task.mean).clamp(self.task.low, self.task.high)
+
+    def _features(self, vectors: list[Tensor]) -> Tensor:
+        return vectors[0] if len(vectors) == 1 else torch.cat([self.combine(*vectors[:2]), *vectors[2:]], dim=1)
+
+    @torch.no_grad()
+    def _spread_cosine_over_labels(self) -> None:
+        """Start with cosine 0 at the lowest label and 1 at the highest. One weight would take too long to get there."""
+        task = self.task
+        if task.classifies:
+            slope = torch.linspace(-_COSINE_LOGIT, _COSINE_LOGIT, len(task.classes))
+            self.output.weight[:, 0] = slope
+            self.output.bias.copy_(-slope / 2)
+        else:
+            self.output.weight[:, 0] = (task.high - task.low) / task.deviation
+            self.output.bias.fill_((task.low - task.mean) / task.deviation)

@@ -1,0 +1,35 @@
+"""From a sequence's token states to one vector."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from model.data.packing import Layout
+
+
+def first_token(states: Tensor, layout: Layout) -> Tensor:
+    return states.index_select(0, layout.first_tokens)
+
+
+def token_mean(states: Tensor, layout: Layout) -> Tensor:
+    sums = states.new_zeros(len(layout), states.shape[1]).index_add(0, layout.owners, states)
+    return sums / layout.tensor(layout.lengths)[:, None]
+
+
+@dataclass(frozen=True)
+class Pooling:
+    about: str
+    reduce: Callable[[Tensor, Layout], Tensor]
+    """From fp32 states shaped (tokens, width) to (sequences, width)."""
+    all_layers: bool = False
+    """Read the mean of every layer's states, not the last layer's."""
+    through_pooler: bool = False
+
+
+POOLINGS = {
+    "cls": Pooling("The first token.", first_token),
+    "mean": Pooling("The mean over tokens.", token_mean),
+    "layer_mean": Pooling("The mean over tokens and over all layers.", token_mean, all_layers=True),
+    "pooler": Pooling("The first token, through BERT's pretrained pooler.", first_token, through_pooler=True),
+}

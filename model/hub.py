@@ -1,0 +1,44 @@
+"""Downloads from the Hugging Face Hub, into its usual cache."""
+
+import re
+from pathlib import Path
+
+from model.errors import InputError
+
+DATASET_PREFIX = "hf://"
+_DATASET_PATH = re.compile(r"hf://datasets/(?P<repo>[^/]+/[^/@]+)(@(?P<revision>[^/]+))?/(?P<file>.+)")
+_ENCODER_FILES = ["config.json", "vocab.txt", "tokenizer*.json", "special_tokens_map.json", "added_tokens.json"]
+
+
+def dataset_file(path: str) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    parts = _DATASET_PATH.fullmatch(path)
+    if not parts:
+        raise InputError(f"{path}: write a Hub file as hf://datasets/OWNER/NAME/FILE.")
+    try:
+        return Path(hf_hub_download(parts["repo"], parts["file"], repo_type="dataset", revision=parts["revision"]))
+    except Exception as error:  # the client's errors share no base class
+        raise InputError(
+            f"{path} could not be downloaded: {_first_line(error)}\n"
+            "Check the path and the connection, or use local files with --tasks and --data-dir."
+        ) from error
+
+
+def encoder_folder(name: str) -> Path:
+    from huggingface_hub import snapshot_download
+
+    try:
+        folder = Path(snapshot_download(name, allow_patterns=[*_ENCODER_FILES, "model*.safetensors"]))
+        if not any(folder.glob("model*.safetensors")):
+            snapshot_download(name, allow_patterns=["pytorch_model*.bin"])
+    except Exception as error:
+        raise InputError(
+            f"The encoder {name!r} is not a folder, and could not be downloaded from the Hub: {_first_line(error)}\n"
+            "Check the name and the connection. A folder in a YAML file is relative to that file."
+        ) from error
+    return folder
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]

@@ -1,0 +1,89 @@
+"""A shared encoder with a head per task."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from model.config import TaskConfig, TrialConfig, task_facts, trial_facts
+from model.data.packing import Layout, pack
+from model.data.tasks import Task
+from model.data.tokens import TokenTable
+from model.encoder.minbert import BertShape, MinBert
+from model.encoder.pal import Pal
+from model.errors import InputError
+from model.hardware import autocast, choose_precision, is_out_of_memory
+from model.heads.output import Output, TaskHead
+from model.heads.pooling import POOLINGS
+
+# A CPU is fastest when a batch's states fit its cache; a GPU wants far more.
+_PREDICTION_TOKENS = {"cpu": 2048, "cuda": 32768}
+
+
+def unsupported(key: str, value: object, shape: BertShape) -> str | None:
+    """Why an encoder of this shape can't take the setting, if it can't."""
+    if key == "pooling" and POOLINGS[str(value)].through_pooler and not shape.has_pooler:
+        return "has no pooler weights"
+    return None
+
+
+class Network(nn.Module):
+    def __init__(self, encoder: MinBert, tasks: list[Task], config: TrialConfig) -> None:
+        super().__init__()
+        self.config, self.tasks, self.encoder = config, tasks, encoder
+        shape = encoder.shape
+        self.max_length = min(config.max_length, shape.max_position_embeddings)
+        shared = config.in_effect(trial_facts(tasks))
+        self.settings = {task.name: config.of(task).in_effect(shared | task_facts(task)) for task in tasks}
+        for name, settings in self.settings.items():
+            if conflict := TaskConfig.conflict(settings):
+                raise InputError(f"Task {name}: {conflict}.")
+            for key, value in (shared | settings).items():
+                if reason := unsupported(key, value, shape):
+                    raise InputError(f"`{key}: {value}` can't be used: the encoder {reason}.")
+        self.shared_pal = (
+            Pal(shape.hidden_size, config.adapter_size, 1, config.dropout) if config.adapter == "pal" else None
+        )
+        # A list, since a ModuleDict refuses task names such as "type".
+        self.heads = nn.ModuleList(TaskHead(task, self.settings[task.name], shape, config.dropout) for task in tasks)
+
+    @property
+    def device(self) -> torch.device:
+        return self.encoder.embeddings.words.weight.device
+
+    def head(self, task: str) -> TaskHead:
+        return next(head for head in self.heads if isinstance(head, TaskHead) and head.task.name == task)
+
+    def forward(self, task: str, examples: TokenTable) -> Output:
+        head = self.head(task)
+        pooling = POOLINGS[self.settings[task]["pooling"]]
+        tokens = pack(examples.apart() if head.pair.apart else examples, self.max_length, self.device)
+        layers = self.encoder(tokens)
+        states = torch.stack(layers).mean(dim=0) if pooling.all_layers else layers[-1]
+        if self.shared_pal is not None:
+            states = states + self.shared_pal(states, tokens.layout)
+
+        def pool(states: Tensor, layout: Layout) -> Tensor:
+            vectors = pooling.reduce(states.float(), layout)
+            return self.encoder.pool(vectors) if pooling.through_pooler else vectors
+
+        return head(states, tokens.layout, pool)
+
+    @torch.inference_mode()
+    def predict(self, task: str, examples: TokenTable, precision: str = "auto") -> np.ndarray:
+        """Class probabilities shaped (examples, classes), or one value per example."""
+        self.eval()
+        lengths = np.minimum(examples.lengths.sum(axis=1) + 3, self.max_length)
+        order = np.argsort(-lengths, kind="stable")  # rows of like length need no padding
+        budget = _PREDICTION_TOKENS.get(self.device.type, _PREDICTION_TOKENS["cuda"])
+        parts, done = [], 0
+        with autocast(choose_precision(precision, self.device), self.device):
+            while done < len(order):
+                rows = order[done : done + max(1, budget // lengths[order[done]])]
+                try:
+                    parts.append(self(task, examples.take(rows)).scores)
+                    done += len(rows)
+                except (RuntimeError, MemoryError) as error:
+                    if len(rows) == 1 or not is_out_of_memory(error):
+                        raise
+                    budget //= 2
+        return self.head(task).predictions(torch.cat(parts)).cpu().numpy()[np.argsort(order)]

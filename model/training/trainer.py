@@ -1,0 +1,187 @@
+"""The training loop."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from model.data.sampling import Batch
+from model.hardware import autocast, choose_precision, is_out_of_memory
+from model.metrics import Scores
+from model.network import Network
+from model.training.optimiser import build_optimiser
+from model.training.schedules import lr_factor
+
+_STEPS_BETWEEN_CHECKS = 20  # reading a loss makes a GPU wait
+
+
+class TrainingFailed(RuntimeError):
+    """The run gave no usable model."""
+
+
+class BatchSource(Protocol):
+    def __len__(self) -> int: ...
+    def __getitem__(self, step: int) -> list[Batch]: ...
+
+
+@dataclass(frozen=True)
+class DevResult:
+    scores: Scores
+    predictions: dict[str, np.ndarray]
+    defect: str | None
+    """Why these weights must not be chosen, if they must not."""
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    step: int
+    dev: DevResult
+    losses: dict[str, float]
+    """Each task's mean training loss since the evaluation before."""
+    lr: float
+
+    @property
+    def objective(self) -> float:
+        return -math.inf if self.dev.defect else self.dev.scores["mean"]
+
+
+class Trainer:
+    """Iterating over a trainer trains it, and yields each evaluation while the network holds its weights."""
+
+    def __init__(
+        self,
+        network: Network,
+        batches: BatchSource,
+        loss: Callable[[Network, Batch], Tensor],
+        evaluate: Callable[[Network], DevResult],
+    ) -> None:
+        self.network, self.config = network, network.config
+        self._batches, self._loss, self._evaluate = batches, loss, evaluate
+        self.step, self.steps = 0, len(batches)
+        self.micro_batches = self.config.accumulation
+        self.precision = choose_precision(self.config.precision, network.device)
+        self.optimiser = build_optimiser(network)
+        self._scaler = torch.amp.GradScaler(network.device.type, enabled=self.precision == "fp16")
+        count = min(self.config.evaluations, self.steps)
+        self._evaluation_steps = {-(-self.steps * number // count) for number in range(1, count + 1)}
+        self._task_index = {task.name: index for index, task in enumerate(network.tasks)}
+        self._loss_totals = torch.zeros(len(network.tasks), 2, device=network.device)  # sum and weight
+
+    @property
+    def done(self) -> bool:
+        return self.step == self.steps
+
+    def __iter__(self) -> Iterator[Evaluation]:
+        while not self.done:
+            if evaluation := self.advance():
+                yield evaluation
+
+    def fit(self) -> Evaluation:
+        """Train to the end. The network is left with the weights of the best evaluation, which is returned."""
+        best, weights = None, {}
+        for evaluation in self:
+            if best is None or evaluation.objective > best.objective:
+                best = evaluation
+                weights = {name: tensor.to("cpu", copy=True) for name, tensor in self.network.state_dict().items()}
+        if best is None or best.dev.defect:
+            raise TrainingFailed(best.dev.defect if best else "there were no steps left to train")
+        self.network.load_state_dict(weights)
+        return best
+
+    def advance(self) -> Evaluation | None:
+        """Take one optimiser step, and evaluate if that is due."""
+        batches = self._batches[self.step]
+        self._loss_totals += self._gradients_within_memory(batches)
+        self._update(mean_weight=sum(batch.weight for batch in batches) / len(batches))
+        self.step += 1
+        due = self.step in self._evaluation_steps
+        if (due or self.step % _STEPS_BETWEEN_CHECKS == 0) and not self._loss_totals.isfinite().all():
+            raise TrainingFailed(f"the loss became NaN or infinite by step {self.step}; try a lower lr")
+        return self._evaluation() if due else None
+
+    def _gradients_within_memory(self, batches: list[Batch]) -> Tensor:
+        while True:
+            try:
+                return self._gradients(batches)
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error) or self.micro_batches >= self.config.batch_size:
+                    raise
+            self.micro_batches = min(2 * self.micro_batches, self.config.batch_size)
+
+    def _gradients(self, batches: list[Batch]) -> Tensor:
+        if not self.network.training:
+            self.network.train()
+        self._clear_gradients()
+        self._seed_step()
+        totals = torch.zeros_like(self._loss_totals)
+        for batch in (part for whole in batches for part in whole.split(self.micro_batches)):
+            with autocast(self.precision, self.network.device):
+                loss = self._loss(self.network, batch) * batch.weight
+            self._scaler.scale(loss).backward()
+            totals[self._task_index[batch.task], 0] += loss.detach()
+            totals[self._task_index[batch.task], 1] += batch.weight
+        return totals
+
+    def _clear_gradients(self) -> None:
+        words = self.network.encoder.embeddings.words
+        table = words.weight.grad
+        self.optimiser.zero_grad()
+        if words.weight.requires_grad and self.network.device.type == "cpu":
+            # Adding a few rows to a table that is kept costs far less than a new table for every batch.
+            words.sparse = True
+            words.weight.grad = torch.zeros_like(words.weight) if table is None else table.zero_()
+
+    def _seed_step(self) -> None:
+        """Dropout follows from the seed and the step, so a checkpoint needs no random state."""
+        seed = int(np.random.SeedSequence([self.config.seed, self.step]).generate_state(1)[0])
+        torch.default_generator.manual_seed(seed)
+        if self.network.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+
+    def _update(self, mean_weight: float) -> None:
+        factor = lr_factor(self.config.scheduler, self.step, self.steps, self.config.warmup)
+        for group in self.optimiser.param_groups:
+            group["lr"] = group["peak_lr"] * factor
+        if self.config.clip:
+            self._scaler.unscale_(self.optimiser)
+            # A fixed limit would cancel the task's weight whenever a step is clipped.
+            parameters = [parameter for group in self.optimiser.param_groups for parameter in group["params"]]
+            torch.nn.utils.clip_grad_norm_(parameters, self.config.clip * mean_weight, foreach=True)
+        self._scaler.step(self.optimiser)
+        self._scaler.update()
+
+    def _evaluation(self) -> Evaluation:
+        self.optimiser.zero_grad()
+        totals = zip(self._task_index, self._loss_totals.tolist(), strict=True)
+        losses = {task: total / weight for task, (total, weight) in totals if weight}
+        self._loss_totals.zero_()
+        lr = self.config.lr * lr_factor(self.config.scheduler, self.step - 1, self.steps, self.config.warmup)
+        return Evaluation(self.step, self._evaluate(self.network), losses, lr)
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """Everything that a trainer built with the same arguments needs to go on from here, as flat tensors."""
+        state = {f"network.{name}": tensor for name, tensor in self.network.state_dict().items()}
+        for index, moments in self.optimiser.state_dict()["state"].items():
+            state |= {f"optimiser.{index}.{name}": tensor for name, tensor in moments.items()}
+        state |= {f"scaler.{name}": torch.tensor(value) for name, value in self._scaler.state_dict().items()}
+        counters = {"step": self.step, "micro_batches": self.micro_batches}
+        return state | {name: torch.tensor(value) for name, value in counters.items()} | {"losses": self._loss_totals}
+
+    def load_state_dict(self, state: dict[str, Tensor]) -> None:
+        def section(prefix: str) -> dict[str, Tensor]:
+            return {name.removeprefix(prefix): tensor for name, tensor in state.items() if name.startswith(prefix)}
+
+        self.network.load_state_dict(section("network."))
+        moments: dict[int, dict[str, Tensor]] = {}
+        for key, tensor in section("optimiser.").items():
+            index, name = key.split(".")
+            moments.setdefault(int(index), {})[name] = tensor.clone()
+        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})
+        if scaler := section("scaler."):
+            self._scaler.load_state_dict({name: tensor.item() for name, tensor in scaler.items()})
+        self.step, self.micro_batches = int(state["step"]), int(state["micro_batches"])
+        self._loss_totals.copy_(state["losses"])
