@@ -1,0 +1,68 @@
+"""What a search is about to do: its tasks, its dimensions and its cost."""
+
+import os
+
+import torch
+
+from model.config import TaskConfig, TrialConfig, values_in_effect
+from model.settings import Applies
+from search.cost import cpu_seconds
+from search.display.text import format_duration, new_console, new_table
+from search.inputs import Inputs
+
+_LONG_SECONDS = 3600
+
+
+def print_check(inputs: Inputs) -> None:
+    console = new_console()
+    tasks = [
+        [
+            item.task.name,
+            f"{len(item.task.classes)} classes" if item.task.classifies else f"{item.task.low:g} to {item.task.high:g}",
+            " + ".join(item.task.text),
+            f"{len(item.train):,}",
+            f"{len(item.dev):,}",
+            f"{inputs.baselines[item.task.name]:.4f}",
+        ]
+        for item in inputs.data
+    ]
+    console.print(new_table(["task", "labels", "text", "train rows", "dev rows", "baseline"], tasks, numeric_from=3))
+    blocks = inputs.space.trial.blocks()
+    keys = [[path + key, str(values)] for path, block in blocks.items() for key, values in block.items()]
+    console.print()
+    console.print(new_table(["key", "values"], keys))
+    notes = [*data_notes(inputs)]
+    if not torch.cuda.is_available() and (warning := cost_warning(inputs, os.cpu_count() or 1)):
+        notes.append(warning)
+    searched = len(inputs.varying_keys())
+    notes.append(f"The space and the data are in order: {inputs.plan.trials} trials over {searched} dimensions.")
+    console.print("\n" + "\n".join(notes), soft_wrap=True)
+
+
+def data_notes(inputs: Inputs) -> list[str]:
+    return [note for item in inputs.data for note in item.notes] + _idle_keys(inputs)
+
+
+def cost_warning(inputs: Inputs, cores: int) -> str | None:
+    seconds = cpu_seconds(inputs) / cores
+    if seconds < _LONG_SECONDS:
+        return None
+    stopping = ", or about half that with early stopping" if inputs.plan.early_stopping else ""
+    return (
+        f"There is no GPU. On {cores} CPU cores, {inputs.plan.trials} whole trials would take an estimated "
+        f"{format_duration(seconds)}{stopping}. spaces/quick.yaml takes minutes."
+    )
+
+
+def _idle_keys(inputs: Inputs) -> list[str]:
+    """Keys that the space sets and no example config uses."""
+    used = {key for config in inputs.example_configs for key in values_in_effect(config, inputs.tasks)}
+    per_task = {key.rpartition(".")[2] for key in used if "." in key}
+    notes = []
+    for path, block in inputs.space.trial.blocks().items():
+        for key in block:
+            condition = (TaskConfig if path else TrialConfig).marker(key, Applies)
+            is_used = key in per_task if path == "each_task." else path.removeprefix("task.") + key in used
+            if condition and not is_used:
+                notes.append(f"trial.{path}{key} has no effect here. It applies when {condition.when}.")
+    return notes

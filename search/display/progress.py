@@ -1,0 +1,118 @@
+"""Progress on stderr: a live table in a terminal, and plain lines in a pipe."""
+
+import sys
+import time
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+
+from rich.console import Group
+from rich.live import Live
+
+from search.display.text import format_duration, new_console, score_table
+from search.engine.messages import Report
+from search.engine.resources import Share
+from search.inputs import Inputs
+from search.records import TrialRecord, ranked
+
+_BEST_SHOWN, _RUNNING_SHOWN = 5, 12
+_REDRAW_SECONDS, _QUIET_SECONDS = 1.0, 60.0
+
+
+class Progress:
+    def __init__(self, inputs: Inputs, name: str, deadline: float | None) -> None:
+        self._inputs, self._name, self._deadline = inputs, name, deadline
+        self._baselines = inputs.baselines
+        self._console = new_console(sys.stderr)
+        self._records: Mapping[int, TrialRecord] = {}
+        self._live: Live | None = None
+        self._share = ""
+        self._first_work: tuple[float, float] | None = None
+        self._drawn = self._spoke = time.monotonic()
+
+    def note(self, text: str) -> None:
+        self._spoke = time.monotonic()
+        self._console.print(text, soft_wrap=True)
+
+    @contextmanager
+    def showing(self, records: Mapping[int, TrialRecord], share: Share) -> Iterator[None]:
+        self._records, self._share = records, str(share)
+        done = sum(record.is_over for record in records.values())
+        start = f"Resuming {self._name} with {done} of" if records else f"Starting {self._name}:"
+        at_once = f", {share.slots} at a time" if share.slots else ""
+        self.note(f"{start} {self._total} trials{' done' * bool(records)}{at_once}, each on {share}.")
+        if not share.slots:
+            self.note(f"Waiting for the autoscaler to add a node with {share}.")
+        if not self._console.is_terminal:
+            self.note(f"Baselines that ignore the text: {_listed(self._baselines)}")
+            yield
+            return
+        redirect = {"redirect_stdout": False, "redirect_stderr": False}
+        with Live(console=self._console, auto_refresh=False, transient=True, **redirect) as self._live:
+            yield
+        self._live = None
+
+    def on_report(self, record: TrialRecord, report: Report) -> None:
+        if self._first_work is None:
+            self._first_work = time.monotonic(), self._work_done()
+        if record.status == "failed":
+            self.note(f"trial {record.number} failed: {record.error}")
+        elif self._live is None and record.is_over and record.best:
+            self.note(f"trial {record.number} {record.status}: {_listed(record.best.scores)} ({self._headline()})")
+        elif self._live is None and report.evaluation:
+            self.note(
+                f"trial {record.number} step {record.step}/{record.steps}: {_listed(report.evaluation.dev.scores)}"
+            )
+
+    def on_death(self, record: TrialRecord, out_of_memory: bool) -> None:
+        if record.is_over:
+            self.note(f"trial {record.number} failed: {record.error}")
+        elif out_of_memory:
+            self.note(
+                f"trial {record.number} ran out of memory, and goes on with each batch in {record.micro_batches} parts."
+            )
+        else:
+            self.note(f"trial {record.number} lost its worker, and goes on from its last checkpoint.")
+
+    def refresh(self, running: Collection[int], waiting: int) -> None:
+        now = time.monotonic()
+        if now - self._drawn < _REDRAW_SECONDS:
+            return
+        self._drawn = now
+        headline = self._headline() + (f", waiting for a worker with {self._share}" if waiting and not running else "")
+        if self._live:
+            self._live.update(Group(f"{self._name}: {headline}", "", self._table(running)), refresh=True)
+        elif now - self._spoke > _QUIET_SECONDS:
+            active = [self._records[number] for number in sorted(running)[:_RUNNING_SHOWN]]
+            self.note(
+                "; ".join([headline, *(f"trial {each.number} at step {each.step}/{each.steps}" for each in active)])
+            )
+
+    @property
+    def _total(self) -> int:
+        return max(self._inputs.plan.trials, len(self._records))
+
+    def _work_done(self) -> float:
+        return sum(1 if record.is_over else record.step / max(record.steps, 1) for record in self._records.values())
+
+    def _headline(self) -> str:
+        text = f"{sum(record.is_over for record in self._records.values())}/{self._total} trials done"
+        now, done = time.monotonic(), self._work_done()
+        if self._first_work and self._first_work[1] < done < self._total:
+            since, done_then = self._first_work
+            left = (self._total - done) * (now - since) / (done - done_then)
+            text += f", about {format_duration(max(0, min(left, (self._deadline or now + left) - now)))} left"
+        return text
+
+    def _table(self, running: Collection[int]) -> Group:
+        best = ranked(self._records.values())[:_BEST_SHOWN]
+        others = [self._records[number] for number in sorted(running) if self._records[number] not in best]
+        rows = []
+        for record in best + others[:_RUNNING_SHOWN]:
+            state = record.status if record.is_over else "running" if record.number in running else "waiting"
+            steps = f"{record.step}/{record.steps}" if record.steps else ""
+            rows.append(([str(record.number), state, steps], record.best and record.best.scores))
+        return Group(score_table(["trial", "state", "steps"], rows, self._inputs.tasks, self._baselines))
+
+
+def _listed(scores: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} {score:.4f}" for name, score in scores.items() if name != "mean_rescaled")

@@ -1,0 +1,68 @@
+"""The result of a search, on stdout."""
+
+import re
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from search.display.text import new_console, score_table
+from search.inputs import Inputs
+from search.records import TrialRecord, ranked
+
+_SHOWN = 10
+
+
+def print_summary(
+    inputs: Inputs, records: Sequence[TrialRecord], name: str, tracking_uri: str | None, runs_dir: Path
+) -> None:
+    console = new_console()
+
+    def say(text: str = "") -> None:
+        console.print(text, soft_wrap=True)
+
+    counts = Counter(record.status for record in records if record.is_over)
+    left = max(inputs.plan.trials, len(records)) - counts.total()
+    parts = [f"{count} {status}" for status, count in counts.items()] + ([f"{left} still to run"] if left else [])
+    say(f"Search {name}: {', '.join(parts)}.\n")
+    best = ranked(records)
+    if best:
+        rows = [
+            ([str(record.number), record.status, f"{record.best.step}/{record.steps}"], record.best.scores)
+            for record in best[:_SHOWN]
+            if record.best
+        ]
+        console.print(score_table(["trial", "state", "best step"], rows, inputs.tasks, inputs.baselines))
+        say(f"\nTrial {best[0].number}: {_settings(inputs, best[0])}")
+        assert best[0].best
+        for task, floor in inputs.baselines.items():
+            if best[0].best.scores[task] <= floor:
+                say(f"On {task} it does no better than the baseline, which ignores the text.")
+    else:
+        say("No trial has a score yet.")
+
+    if left:
+        say("\nThe search is paused. Run the same command to resume it.")
+    if best:
+        say("\nNext:")
+        for command in _next_commands(name, tracking_uri, runs_dir, min(3, inputs.space.search.keep, len(best))):
+            say(f"  {command}")
+
+
+def _settings(inputs: Inputs, record: TrialRecord) -> str:
+    searched = inputs.varying_keys()
+    values = {key: value for key, value in record.values.items() if key in searched}
+    shown = [f"{key}={value:.3g}" if isinstance(value, float) else f"{key}={value}" for key, value in values.items()]
+    return ", ".join(shown) or "no setting was searched."
+
+
+def _next_commands(name: str, tracking_uri: str | None, runs_dir: Path, top: int) -> list[str]:
+    ensemble = ["python", "-m", "search.ensemble", "--top", str(top), "--name", name]
+    ui = "mlflow ui"
+    if tracking_uri:
+        uri = re.sub(r"//[^/@]*@", "//", tracking_uri)
+        ensemble += ["--tracking-uri", uri]
+        ui = f"open {uri} in a browser" if uri.startswith("http") else f"{ui} --backend-store-uri {shlex.quote(uri)}"
+    if runs_dir != Path("runs"):
+        ensemble += ["--runs-dir", str(runs_dir)]
+    return [ui, shlex.join(ensemble)]

@@ -1,0 +1,55 @@
+"""Tables and durations. Cells are never read as markup, so users' text stays text."""
+
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TextIO
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from model.data.tasks import Task
+
+
+def new_console(file: TextIO | None = None) -> Console:
+    file = file or sys.stdout
+    width = None if file.isatty() else 400  # a pipe gets whole lines
+    return Console(file=file, markup=False, highlight=False, emoji=False, width=width)
+
+
+def new_table(headers: Sequence[str], rows: Iterable[Sequence[str]], numeric_from: int | None = None) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for index, header in enumerate(headers):
+        is_number = numeric_from is not None and index >= numeric_from
+        table.add_column(header, justify="right" if is_number else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    return table
+
+
+def score_table(
+    labels: Sequence[str],
+    rows: Iterable[tuple[Sequence[str], Mapping[str, float] | None]],
+    tasks: Sequence[Task],
+    baselines: Mapping[str, float],
+) -> Table:
+    """Each row's labels and scores, above the score of a model that ignores the text."""
+    names = [*(task.name for task in tasks), "mean"]
+    floor = {**baselines, "mean": sum(baselines.values()) / len(baselines)}
+    every_row = [*rows, (["baseline", *[""] * (len(labels) - 1)], floor)]
+    cells = [[*row, *(f"{scores[name]:.4f}" if scores else "" for name in names)] for row, scores in every_row]
+    table = new_table([*labels, *names], cells, numeric_from=len(labels))
+    table.rows[-1].style = "dim"
+    return table
+
+
+def format_duration(seconds: float) -> str:
+    """
+    >>> [format_duration(seconds) for seconds in (42, 600, 9000, 300000)]
+    ['42 s', '10 min', '2.5 h', '3.5 days']
+    """
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    if seconds < 6000:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h" if seconds < 172_800 else f"{seconds / 86400:.1f} days"

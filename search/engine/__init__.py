@@ -1,0 +1,1 @@
+"""Runs a search: the driver, its workers and what it stores."""

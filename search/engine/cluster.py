@@ -1,0 +1,84 @@
+"""Starts Ray, or joins a cluster. No other module does."""
+
+import logging
+import os
+import secrets
+import site
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray._private import ray_constants, state
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+import model
+import search
+from model.errors import InputError
+from search.engine.mailbox import Mailbox
+from search.engine.resources import Cluster
+
+
+@contextmanager
+def ray_session(address: str | None, log: Path, scratch: Path) -> Iterator[Cluster]:
+    """Inside, whatever Ray or its libraries print goes to `log`."""
+    with log.open("a", encoding="utf-8", buffering=1) as file, redirect_stdout(file), redirect_stderr(file):
+        handler = logging.StreamHandler(file)
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+        for name in ("ray", "ray.tune"):
+            logging.getLogger(name).handlers = [handler]
+        try:
+            if address and address != "local":
+                _join(address)
+            else:
+                _start_local(scratch)
+            yield _describe()
+        finally:
+            ray.shutdown()
+            for name in ("ray", "ray.tune"):
+                logging.getLogger(name).handlers = [logging.NullHandler()]
+
+
+def start_mailbox() -> Any:
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    options = {"num_cpus": 0, "max_restarts": -1, "max_task_retries": -1, "scheduling_strategy": here}
+    return ray.remote(**options)(Mailbox).remote()
+
+
+def _start_local(scratch: Path) -> None:
+    """Start a Ray that contacts nothing beyond loopback."""
+    # Ray asks the clouds' metadata addresses who hosts it, unless it finds this file in its home folder.
+    home = scratch / "home"
+    home.mkdir()
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    # Without this, it finds its own address by a route to a public DNS server, and listens there.
+    os.environ[ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR] = "0"
+    ray_constants.ENABLE_RAY_CLUSTER = False
+    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))  # else it writes one into the home folder
+    os.environ.setdefault("PYTHONUSERBASE", site.getuserbase())  # packages installed with --user stay in reach
+    real_home = os.environ.get("HOME", str(Path.home()))
+    os.environ["HOME"] = str(home)
+    try:
+        ray.init("local", include_dashboard=False, configure_logging=False)
+    finally:
+        os.environ["HOME"] = real_home
+
+
+def _join(address: str) -> None:
+    if "://" in address:
+        raise InputError(
+            f"--address {address}: the search must run on a node of the cluster. Give HOST:PORT or `auto` there, "
+            "or send the command with `ray job submit`."
+        )
+    try:
+        ray.init(address, runtime_env={"py_modules": [model, search]}, configure_logging=False)
+    except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+        raise InputError(f"--address {address}: could not join the cluster. {error}") from error
+
+
+def _describe() -> Cluster:
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    autoscaler = state.state.get_cluster_config()
+    groups = autoscaler.node_group_configs if autoscaler else []
+    return Cluster(nodes, [dict(group.resources) for group in groups if group.max_count != 0])

@@ -1,0 +1,96 @@
+"""A search's folder, `runs/NAME`. docs/storage.md describes its layout."""
+
+import re
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock, Timeout
+from safetensors.numpy import save
+
+from model.errors import InputError
+from model.files import atomic, read_json, remove, write_json
+from search.records import TrialRecord
+
+FORMAT = 1
+_NAME = re.compile(r"\w([\w\-.+ ]{0,98}[\w\-+])?")
+
+
+class SearchFolder:
+    def __init__(self, runs_dir: Path, name: str) -> None:
+        if not _NAME.fullmatch(name):
+            raise InputError(f"The search name {name!r} can't be a folder's. Give --name letters, digits, - and _.")
+        self.name = name
+        self.path = runs_dir / name
+        self.study = self.path / "study.db"
+        self.artifacts = self.path / "artifacts"
+        self.ray_log = self.path / "ray.log"
+        self._manifest = self.path / "search.json"
+        self._trials = self.path / "trials"
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system releases the lock however the driver ends."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.path / "lock")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise InputError(
+                f"The search {self.name!r} is already running. Wait for it, or give another --name."
+            ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def stored_id(self, fingerprint: dict[str, str]) -> str | None:
+        """The id of the search stored here, if there is one. It must have the same space and data."""
+        if not self._manifest.exists():
+            return None
+        manifest = read_json(self._manifest, "search", FORMAT)
+        before = manifest["fingerprint"]
+        changes = [
+            f"  {key}: was {before.get(key, 'not set')[:200]}, is now {fingerprint.get(key, 'not set')[:200]}"
+            for key in before | fingerprint
+            if before.get(key) != fingerprint.get(key)
+        ]
+        if changes and self.study.exists():
+            raise InputError(
+                f"The search {self.name!r} was started with another space or other data:\n" + "\n".join(changes) + "\n"
+                "Its trials would not be comparable. Undo the change to resume it, or start a new search with --name."
+            )
+        return str(manifest["id"])
+
+    def create(self, fingerprint: dict[str, str], search_id: str | None) -> str:
+        search_id = search_id or uuid.uuid4().hex
+        write_json(self._manifest, FORMAT, {"id": search_id, "fingerprint": fingerprint})
+        return search_id
+
+    def best(self, record: TrialRecord) -> Path:
+        """Where the best evaluation's `dev` and `model` folders wait to be sent to MLflow."""
+        assert record.best
+        return self._trial(record.number) / f"best-{record.best.step}-{record.best.time:.3f}"
+
+    def checkpoint(self, number: int) -> Path:
+        return self._trial(number) / "checkpoint.safetensors"
+
+    def write_checkpoint(self, number: int, state: Mapping[str, np.ndarray]) -> None:
+        with atomic(self.checkpoint(number)) as draft:
+            draft.write_bytes(save(dict(state)))
+
+    def tidy(self, record: TrialRecord) -> None:
+        """Delete the trial's files that its stored record has no use for."""
+        needed = [self.best(record)] if record.best else []
+        needed += [] if record.is_over else [self.checkpoint(record.number)]
+        for path in self._trial(record.number).glob("*"):
+            if path not in needed:
+                remove(path)
+
+    def remove_trial(self, number: int) -> None:
+        remove(self._trial(number))
+
+    def _trial(self, number: int) -> Path:
+        return self._trials / str(number)

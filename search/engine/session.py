@@ -1,0 +1,205 @@
+"""One run of `search.run`, from checked inputs to the exit code."""
+
+import errno
+import os
+import signal
+import sys
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import ray
+
+from model.data.tokens import tokenise
+from model.errors import InputError
+from search import cli
+from search.display.check import cost_warning, data_notes
+from search.display.progress import Progress
+from search.display.summary import print_summary
+from search.engine.cluster import ray_session, start_mailbox
+from search.engine.coordinator import Coordinator
+from search.engine.folder import SearchFolder
+from search.engine.ledger import Ledger
+from search.engine.messages import Materials
+from search.engine.publisher import Publisher
+from search.engine.resources import Cluster, Share, choose_share
+from search.engine.tuner import run_trials
+from search.inputs import Inputs
+from search.tracking import Tracking
+from search.tracking.store import Unreachable
+
+
+@dataclass(frozen=True)
+class Options:
+    name: str
+    runs_dir: Path
+    address: str | None
+    tracking_uri: str | None
+    storage: str | None
+    deadline: float | None
+    """On the clock of `time.monotonic`."""
+
+
+def run_search(inputs: Inputs, options: Options) -> int:
+    folder = SearchFolder(options.runs_dir, options.name)
+    with folder.locked():
+        return _Session(inputs, options, folder).run()
+
+
+class _Session:
+    def __init__(self, inputs: Inputs, options: Options, folder: SearchFolder) -> None:
+        self._inputs, self._options, self._folder = inputs, options, folder
+        self._fingerprint = inputs.fingerprint()
+        self._id = folder.stored_id(self._fingerprint)
+        self._ledger = Ledger(inputs, folder) if self._id and folder.study.exists() else None
+        self._progress = Progress(inputs, options.name, options.deadline)
+        self._publisher: Publisher | None = None
+        self._coordinator: Coordinator | None = None
+
+    def run(self) -> int:
+        for note in data_notes(self._inputs):
+            self._progress.note(note)
+        outcome = "FAILED"
+        try:
+            if self._has_work():
+                self._train()
+            else:
+                self._open_records()
+            outcome = self._outcome()
+        except KeyboardInterrupt:
+            outcome = "KILLED"
+            raise
+        finally:
+            if self._publisher:
+                self._publisher.close(outcome)
+        return self._conclude()
+
+    def _has_work(self) -> bool:
+        records = self._ledger.records.values() if self._ledger else []
+        return len(records) < self._inputs.plan.trials or not all(record.is_over for record in records)
+
+    def _train(self) -> None:
+        inputs, options = self._inputs, self._options
+        address = options.address or os.environ.get("RAY_ADDRESS")
+        self._progress.note(f"Joining the Ray cluster at {address}." if address else "Starting Ray on this machine.")
+        with (
+            tempfile.TemporaryDirectory(prefix="minbert-search-") as scratch,
+            ray_session(address, self._folder.ray_log, Path(scratch)) as cluster,
+        ):
+            signal.signal(signal.SIGTERM, signal.default_int_handler)  # Ray has just replaced it
+            share = self._choose_share(cluster)
+            mailbox = start_mailbox()
+            with ThreadPoolExecutor(1) as background:
+                tokenising = background.submit(_materials, inputs)
+                ledger, publisher = self._open_records()
+                materials = {name: ray.put(each) for name, each in tokenising.result().items()}
+            self._coordinator = Coordinator(
+                inputs, self._folder, ledger, publisher, self._progress, mailbox, share, options.deadline
+            )
+            with _pausing_on_signal(self._coordinator), self._progress.showing(ledger.records, share):
+                run_trials(self._coordinator, materials, mailbox, share, Path(scratch))
+
+    def _choose_share(self, cluster: Cluster) -> Share:
+        inputs = self._inputs
+        sizes = [sum(weight.size for weight in encoder.weights.values()) for encoder in inputs.encoders.values()]
+        try:
+            share = choose_share(inputs.space.resources, cluster, max(sizes), inputs.plan.trials)
+        except InputError as error:
+            raise InputError(f"{inputs.space.path}: {error}") from error
+        if not share.gpus and (warning := cost_warning(inputs, max(share.slots, 1) * share.cpus)):
+            self._progress.note(warning)
+        return share
+
+    def _open_records(self) -> tuple[Ledger, Publisher]:
+        inputs, options = self._inputs, self._options
+        tracking = Tracking(options.tracking_uri, create=True)
+        has_trials = bool(self._ledger and any(record.is_over for record in self._ledger.records.values()))
+        try:
+            tracking.check_name(options.name, self._id, has_trials, options.storage)
+        except Unreachable as error:
+            if self._ledger is None:  # for a new search, the address is more likely wrong than the server down
+                raise InputError(f"{error} Check --tracking-uri, and that the server is up.") from error
+        if self._ledger is None:
+            self._id = self._folder.create(self._fingerprint, self._id)
+        about = {
+            "space": inputs.space.content,
+            "tasks": [task.model_dump() for task in inputs.tasks],
+            "baselines": inputs.baselines,
+        }
+        connect = partial(
+            tracking.open_search, options.name, str(self._id), self._folder.artifacts, options.storage, about
+        )
+        if self._ledger is None:
+            self._ledger = Ledger(inputs, self._folder)
+        self._publisher = Publisher(
+            connect, self._ledger.records, self._folder, inputs.space.search.keep, self._progress.note
+        )
+        self._publisher.start()
+        return self._ledger, self._publisher
+
+    def _outcome(self) -> str:
+        """The parent run's status."""
+        assert self._ledger
+        coordinator = self._coordinator
+        if coordinator and (coordinator.fault or coordinator.gave_up):
+            return "FAILED"
+        if self._has_work():
+            return "KILLED"
+        return "FINISHED" if any(record.best for record in self._ledger.records.values()) else "FAILED"
+
+    def _conclude(self) -> int:
+        assert self._ledger and self._publisher
+        coordinator, records = self._coordinator, list(self._ledger.records.values())
+        if coordinator and coordinator.fault:
+            _raise_fault(coordinator.fault, self._folder)
+        if self._outcome() == "FAILED":
+            causes = "\n".join(f"  trial {record.number}: {record.error}" for record in records[-10:] if record.error)
+            raise cli.SearchError(f"Every trial so far has failed, so there is no model.\n{causes}")
+        print_summary(self._inputs, records, self._options.name, self._options.tracking_uri, self._options.runs_dir)
+        if self._publisher.problem:
+            print(
+                f"MLflow is missing some records ({self._publisher.problem}). They are safe in {self._folder.path}: "
+                "run the same command again to send them.",
+                file=sys.stderr,
+            )
+        if coordinator and coordinator.interrupted:
+            return cli.INTERRUPTED
+        ended_unasked = self._has_work() and not (coordinator and coordinator.timed_out)
+        return cli.FAILED if self._publisher.problem or ended_unasked else cli.DONE
+
+
+def _materials(inputs: Inputs) -> dict[str, Materials]:
+    vocabularies = {encoder.vocabulary for encoder in inputs.encoders.values()}
+    tokens = {vocabulary: tokenise(inputs.data, vocabulary) for vocabulary in vocabularies}
+    return {name: Materials(encoder, tokens[encoder.vocabulary]) for name, encoder in inputs.encoders.items()}
+
+
+@contextmanager
+def _pausing_on_signal(coordinator: Coordinator) -> Iterator[None]:
+    """The first Ctrl-C or SIGTERM lets trials save a checkpoint. A second doesn't wait."""
+
+    def handle(number: int, frame: object) -> None:
+        if coordinator.interrupted:
+            raise KeyboardInterrupt
+        coordinator.interrupted = True
+
+    previous = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def _raise_fault(fault: Exception, folder: SearchFolder) -> None:
+    causes = f"{fault} {fault.__cause__}"
+    if getattr(fault, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or "disk is full" in causes:
+        raise cli.SearchError(
+            f"The disk that holds {folder.path} is full. Finished trials are safe. "
+            "Free some space, then run the same command again."
+        ) from fault
+    raise fault

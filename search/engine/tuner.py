@@ -1,0 +1,92 @@
+"""Hands a coordinator's decisions to Ray Tune. Tune's own state is thrown away: the study is the record."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray import tune
+from ray.tune.schedulers import FIFOScheduler
+from ray.tune.search import Searcher
+
+from search.engine.coordinator import Coordinator
+from search.engine.resources import Share
+from search.engine.worker import TrialWorker
+
+
+class _Adapter:
+    def __init__(self, coordinator: Coordinator) -> None:
+        super().__init__()
+        self.coordinator = coordinator
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+    def __deepcopy__(self, memo: object) -> "_Adapter":
+        return self
+
+
+class _Searcher(_Adapter, Searcher):
+    def suggest(self, trial_id: str) -> Any:
+        if self.coordinator.is_finished:
+            return Searcher.FINISHED
+        assignment = self.coordinator.assign(trial_id)
+        if self.coordinator.fault:
+            return Searcher.FINISHED
+        return assignment and {"assignment": assignment}
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        pass
+
+    def save(self, checkpoint_path: str) -> None:
+        Path(checkpoint_path).touch()
+
+
+class _Scheduler(_Adapter, FIFOScheduler):
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        return self.CONTINUE if self.coordinator.on_report(trial.trial_id, result["report"]) else self.STOP
+
+
+class _Watcher(_Adapter, tune.Callback):
+    def on_trial_start(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+        self.coordinator.on_start(trial.trial_id)
+
+    def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+        self.coordinator.on_death(trial.trial_id, "running low on memory" in str(trial.get_error()))
+
+
+class _Stopper(_Adapter, tune.Stopper):
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return False
+
+    def stop_all(self) -> bool:
+        return self.coordinator.should_stop()
+
+
+def run_trials(
+    coordinator: Coordinator, materials: dict[str, ray.ObjectRef], mailbox: Any, share: Share, scratch: Path
+) -> None:
+    os.environ.update(
+        TUNE_DISABLE_SIGINT_HANDLER="1",
+        TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1",
+        TUNE_GLOBAL_CHECKPOINT_S="1000000000",
+        TUNE_MAX_PENDING_TRIALS_PG=str(share.most_waiting),
+    )
+    worker = tune.with_parameters(TrialWorker, materials=materials, mailbox=mailbox)
+    tune.Tuner(
+        tune.with_resources(worker, {"cpu": share.cpus, "gpu": share.gpus}),
+        tune_config=tune.TuneConfig(
+            search_alg=_Searcher(coordinator),
+            scheduler=_Scheduler(coordinator),
+            num_samples=-1,
+            reuse_actors=True,
+            trial_dirname_creator=lambda trial: trial.trial_id,
+        ),
+        run_config=tune.RunConfig(
+            storage_path=str(scratch),
+            stop=_Stopper(coordinator),
+            callbacks=[_Watcher(coordinator)],
+            checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+            verbose=0,
+        ),
+    ).fit()

@@ -1,0 +1,56 @@
+"""Streams a table through a model into a CSV file."""
+
+import re
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+from model.data.tables import Table
+from model.data.tasks import Task
+from model.files import atomic
+from model.predictor import Predictor
+
+_ROWS_AT_ONCE = 2_000
+_NUMBER = re.compile(r"[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+
+
+def as_text(cell: str) -> str:
+    """Keep a spreadsheet from running the cell as a formula.
+
+    >>> as_text("=1+1"), as_text("-1"), as_text("+")
+    ("'=1+1", '-1', '+')
+    """
+    return f"'{cell}" if len(cell) > 1 and cell[0] in "=+-@" and not _NUMBER.fullmatch(cell) else cell
+
+
+def write_predictions(
+    predictor: Predictor, task: Task, table: Table, columns: list[str], out: Path
+) -> tuple[int, list[int]]:
+    """Returns the number of rows, and those of them that had an empty text."""
+    id_columns = [column] if (column := table.find("id")) else []
+    count, empty = 0, []
+    console = Console(stderr=True)
+    parts = SpinnerColumn(), TextColumn("{task.completed:,} rows"), TimeElapsedColumn()
+    with (
+        atomic(out) as draft,
+        draft.open("w", encoding="utf-8", newline="") as file,
+        Progress(*parts, console=console, transient=True, disable=not console.is_terminal) as progress,
+    ):
+
+        def write(rows: list[tuple[str, ...]], header: bool = False) -> None:
+            frame = predictor.predict([row[: len(columns)] for row in rows], task.name)
+            empty.extend(frame.index[frame["prediction"].isna()] + count + 1)
+            if task.classifies:
+                frame["prediction"] = frame["prediction"].map(as_text, na_action="ignore")
+            if id_columns:
+                frame.insert(0, id_columns[0], [as_text(row[-1]) for row in rows])
+            frame.to_csv(file, header=header, index=False, lineterminator="\n")
+
+        bar = progress.add_task("", total=None)
+        write([], header=True)
+        for rows in table.rows(columns + id_columns, _ROWS_AT_ONCE):
+            write(rows)
+            count += len(rows)
+            progress.update(bar, completed=count)
+    return count, empty

@@ -1,0 +1,66 @@
+"""What is known of one trial. It is stored in the Optuna study and copied to MLflow."""
+
+import math
+from collections.abc import Iterable
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Status = Literal["unfinished", "finished", "stopped early", "failed"]
+
+
+class Point(BaseModel):
+    """One evaluation."""
+
+    step: int
+    time: float
+    scores: dict[str, float]
+    losses: dict[str, float]
+    lr: float
+    defect: str | None
+
+
+class TrialRecord(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    number: int
+    config: dict[str, Any]
+    values: dict[str, Any]
+    """The keys that have an effect. The first worker adds what it makes of them, such as the precision."""
+    revision: int = 0
+    status: Status = "unfinished"
+    started: float | None = None
+    ended: float | None = None
+    seconds: float = 0.0
+    """Time spent on workers."""
+    step: int = 0
+    steps: int = 0
+    history: list[Point] = Field(default_factory=list)
+    best: Point | None = None
+    has_weights: bool = False
+    """Whether the weights of `best` were saved. They are deleted once `keep` other trials are better."""
+    micro_batches: int = 1
+    deaths: int = 0
+    """How often its worker has died since its last checkpoint."""
+    error: str | None = None
+    traceback: str | None = None
+
+    @property
+    def name(self) -> str:
+        return f"trial-{self.number}"
+
+    @property
+    def is_over(self) -> bool:
+        return self.status != "unfinished"
+
+    @property
+    def objective(self) -> float:
+        return self.best.scores["mean"] if self.best else -math.inf
+
+    def changed(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+def ranked(records: Iterable[TrialRecord]) -> list[TrialRecord]:
+    """The trials that have a score, best first."""
+    return sorted((record for record in records if record.best), key=lambda record: (-record.objective, record.number))

@@ -1,0 +1,1 @@
+"""From a space file to the config of each trial."""

@@ -1,0 +1,132 @@
+"""What a key may be: a constant, a choice or a range."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, get_args
+
+from model.errors import InputError, suggest
+from model.settings import OneOf, Settings
+
+KINDS = ("choice", "uniform", "log")
+
+
+@dataclass(frozen=True)
+class Range:
+    """Whole numbers if its ends are."""
+
+    low: float
+    high: float
+    log: bool
+
+    def __contains__(self, value: object) -> bool:
+        return isinstance(value, int | float) and self.low <= value <= self.high
+
+    def __str__(self) -> str:
+        return f"{'log' if self.log else 'uniform'} {self.low} to {self.high}"
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A constant is a choice of one."""
+
+    options: dict[Any, "Block"]
+    """Each option's own keys, which count only when it is chosen."""
+
+    def __contains__(self, value: object) -> bool:
+        return value in self.options
+
+    def __str__(self) -> str:
+        return " | ".join(f"{option}{f' ({describe(own)})' if own else ''}" for option, own in self.options.items())
+
+
+Distribution = Range | Choice
+Block = dict[str, Distribution]
+
+
+def constant(value: Any) -> Choice:
+    return Choice({value: {}})
+
+
+def describe(block: Block) -> str:
+    return "; ".join(f"{key}: {distribution}" for key, distribution in block.items())
+
+
+def walk(block: Block) -> Iterator[tuple[str, Distribution]]:
+    """Every key of a block, its options' own keys included."""
+    for key, distribution in block.items():
+        yield key, distribution
+        if isinstance(distribution, Choice):
+            for own in distribution.options.values():
+                yield from walk(own)
+
+
+def extremes(distribution: Distribution) -> list[Any]:
+    return list(distribution.options) if isinstance(distribution, Choice) else [distribution.low, distribution.high]
+
+
+def parse_block(settings: type[Settings], content: object, place: str) -> Block:
+    return {key: _parse(settings, key, value, f"{place}.{key}") for key, value in mapping(content, place).items()}
+
+
+def mapping(content: object, place: str) -> dict[str, Any]:
+    if content is not None and not isinstance(content, dict):
+        raise InputError(f"{place}: expected `key: value` lines, and got {str(content)[:60]!r}.")
+    return dict(content or {})
+
+
+def _parse(settings: type[Settings], key: str, content: Any, place: str) -> Distribution:
+    if key not in settings.model_fields or not isinstance(content, dict | list):
+        return constant(settings.check(key, content, place))
+    if isinstance(content, list) or len(content) != 1:
+        raise InputError(
+            f"{place}: give one value, or one of {{choice: [a, b]}}, {{uniform: [low, high]}} and {{log: [low, high]}}."
+        )
+    [(kind, arguments)] = content.items()
+    if kind == "choice":
+        return _parse_choice(settings, key, arguments, place)
+    if kind in KINDS:
+        return _parse_range(settings, key, arguments, kind == "log", place)
+    named = settings.marker(key, OneOf)
+    if named and isinstance(arguments, dict | None):  # one option with its own keys
+        return _parse_choice(settings, key, content, place)
+    raise InputError(f"{place}: {kind!r} is not a distribution. {suggest(kind, KINDS)}")
+
+
+def _parse_range(settings: type[Settings], key: str, ends: object, log: bool, place: str) -> Distribution:
+    if not isinstance(ends, list) or len(ends) != 2:
+        raise InputError(f"{place}: a range is a list of two numbers, [low, high].")
+    kind = settings.model_fields[key].annotation
+    if kind not in (int, float) and type(None) not in get_args(kind):
+        raise InputError(f"{place}: this key is not a number, so it takes {{choice: [...]}} and no range.")
+    low, high = (settings.check(key, end, place) for end in ends)
+    if low is None or high is None or low > high:
+        raise InputError(f"{place}: a range goes from low to high, and this one is {ends}.")
+    if log and low <= 0:
+        raise InputError(f"{place}: a log range must start above 0. Use `uniform` to include 0.")
+    return constant(low) if low == high else Range(low, high, log)
+
+
+def _parse_choice(settings: type[Settings], key: str, options: object, place: str) -> Choice:
+    if not isinstance(options, dict | list) or not options:
+        raise InputError(f"{place}: `choice` takes a list of options, or options with their own keys.")
+    parsed: dict[Any, Block] = {}
+    for option, own in options.items() if isinstance(options, dict) else [(option, None) for option in options]:
+        value = settings.check(key, option, place)
+        if value in parsed:
+            raise InputError(f"{place}: the option {value!r} is listed twice.")
+        parsed[value] = _parse_own_keys(settings, key, own, f"{place}.{option}")
+    return Choice(parsed)
+
+
+def _parse_own_keys(settings: type[Settings], parent: str, content: object, place: str) -> Block:
+    """Under an option of `adapter`, `size` is short for `adapter_size`."""
+    keys = list(settings.model_fields)
+    names = {key.removeprefix(f"{parent}_"): key for key in keys[keys.index(parent) + 1 :] if key != "task"}
+    block = {}
+    for name, value in mapping(content, place).items():
+        key = names.get(name, name)
+        if key not in names.values():
+            cause = f"can't depend on `{parent}`; nest them the other way round." if key in keys else "unknown key."
+            raise InputError(f"{place}.{name}: {cause} {suggest(name, names)}")
+        block[key] = _parse(settings, key, value, f"{place}.{name}")
+    return block

@@ -1,0 +1,91 @@
+"""Reads a space file, with the command line's changes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from model.errors import InputError, suggest
+from model.yaml_file import parse_yaml, read_yaml
+from search.space.distributions import extremes, mapping, walk
+from search.space.sections import Resources, SearchSettings
+from search.space.trial_space import TrialSpace
+
+KEYS = ("tasks", "search", "resources", "trial", "first_trials")
+_OTHER_LENGTH = {"steps": "epochs", "epochs": "steps"}
+
+
+@dataclass(frozen=True)
+class Space:
+    path: Path
+    content: dict[str, Any]
+    """The file's keys, with the command line's changes."""
+    tasks_file: Path
+    search: SearchSettings
+    resources: Resources
+    trial: TrialSpace
+    first_trials: list[TrialSpace]
+    encoder_base: Path
+    """What an encoder's folder is relative to."""
+
+
+def load_space(path: Path, changes: Sequence[str] = (), tasks: Path | None = None, trials: int | None = None) -> Space:
+    content = read_yaml(path)
+    changed = [_apply(content, change) for change in [*changes, *([f"search.trials={trials}"] if trials else [])]]
+    place = f"{path} with --set" if changes else str(path)
+    for key in content.keys() - set(KEYS):
+        raise InputError(f"{place}: {key}: unknown key. {suggest(key, KEYS)}")
+
+    def base(key: str) -> Path:
+        return Path() if key in changed else path.parent
+
+    trial = TrialSpace.parse(content.get("trial"), f"{place}: trial")
+    first_trials = _first_trials(content.get("first_trials") or [], f"{place}: first_trials")
+    if not any(key.startswith("trial") for key in changed):  # --set may narrow the space past them
+        for first in first_trials:
+            _check_within(first, trial)
+    search = SearchSettings.parse(mapping(content.get("search"), f"{place}: search"), f"{place}: search")
+    resources = Resources.parse(mapping(content.get("resources"), f"{place}: resources"), f"{place}: resources")
+    if tasks is None and not isinstance(content.get("tasks"), str):
+        raise InputError(f"{place}: tasks: give the path of a tasks file here, or with --tasks.")
+    tasks_file = tasks or base("tasks") / Path(content["tasks"]).expanduser()
+    return Space(path, content, tasks_file, search, resources, trial, first_trials, base("trial.encoder"))
+
+
+def _apply(content: dict[str, Any], change: str) -> str:
+    """Make one `--set` change, and return its key."""
+    key, equals, text = (part.strip() for part in change.partition("="))
+    if not equals or not all(key.split(".")):
+        raise InputError(f"--set {change}: write KEY=VALUE, such as trial.lr=1e-4.")
+    *parents, last = key.split(".")
+    for parent in parents:
+        content[parent] = content = mapping(content.get(parent), f"--set {key}: {parent}")
+    content[last] = parse_yaml(text, f"--set {key}")
+    if last in _OTHER_LENGTH:
+        content.pop(_OTHER_LENGTH[last], None)
+    return key
+
+
+def _first_trials(content: object, place: str) -> list[TrialSpace]:
+    if not isinstance(content, list):
+        raise InputError(f"{place}: expected a list, with each trial's values under a `-`.")
+    trials = [TrialSpace.parse(entry, f"{place}[{index}]") for index, entry in enumerate(content)]
+    for trial in trials:
+        for path, block in trial.blocks().items():
+            for key, distribution in walk(block):
+                if len(extremes(distribution)) > 1:
+                    raise InputError(f"{trial.place}.{path}{key}: a first trial takes one value, not a distribution.")
+    return trials
+
+
+def _check_within(first: TrialSpace, space: TrialSpace) -> None:
+    for path, block in first.blocks().items():
+        sources = [space.each_task, *space.task.values()] if path else [space.shared]
+        for key, pinned in walk(block):
+            offered = [distribution for source in sources for name, distribution in walk(source) if name == key]
+            [value] = extremes(pinned)
+            if not any(value in distribution for distribution in offered):
+                has = f"has {offered[0]}" if offered else "does not search this key"
+                raise InputError(
+                    f"{first.place}.{path}{key}: {value} is outside the space, which {has}. Change either."
+                )

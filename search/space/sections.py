@@ -1,0 +1,43 @@
+"""The `search` and `resources` sections of a space."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from model.config import Count
+from model.settings import Settings
+
+
+def _auto_is_none(value: Any) -> Any:
+    return None if value == "auto" else value
+
+
+Auto = BeforeValidator(_auto_is_none)
+
+
+class SearchSettings(Settings):
+    trials: Annotated[int, Field(ge=1, le=100_000)] = 16
+    """The number of trials in all."""
+    keep: Count = 5
+    """How many of the best trials keep their weights."""
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    """Seeds the sampler and the trials."""
+    early_stopping: bool = True
+    """Whether ASHA stops weak trials."""
+    grace: Annotated[float, Field(gt=0, le=1)] = 0.25
+    """The share of its steps that every trial gets. ASHA first compares trials there."""
+    reduction: Annotated[float, Field(gt=1)] = 2.0
+    """At each comparison one trial in this many goes on, and the next comparison is this many times later."""
+    max_dev_rows: Annotated[int, Field(ge=2)] | None = None
+    """Score only the first rows of each dev set. Every score that the search reports is then on those rows."""
+    checkpoint_seconds: Annotated[float, Field(ge=0)] = 300.0
+    """The training time between a trial's checkpoints, and so about the most work that a crash can cost."""
+
+
+class Resources(Settings):
+    gpus_per_trial: Annotated[Annotated[float, Field(ge=0, le=1)] | None, Auto] = None
+    """0, a fraction of a GPU or 1. `auto` is 0 with no GPU, 0.25 for a small encoder and 1 for a large one."""
+    cpus_per_trial: Annotated[Count | None, Auto] = None
+    """Cores, and so threads. `auto` is 1 beside a GPU; otherwise it follows the encoder's size and the memory."""
+    max_concurrent: Count | None = None
+    """The most trials at once. Left out, it is as many as fit."""

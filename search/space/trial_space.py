@@ -1,0 +1,156 @@
+"""The `trial` section of a space, and how a config is drawn from it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from model.config import TaskConfig, TrialConfig, task_facts, trial_facts
+from model.data.tasks import Task
+from model.errors import InputError, suggest
+from model.settings import OneOf, Settings, Values
+from search.space.distributions import Block, Choice, Distribution, Range, constant, extremes, mapping, parse_block
+
+SECTIONS = ("each_task", "task")
+
+
+@dataclass(frozen=True)
+class Dimension:
+    """One draw."""
+
+    name: str
+    """Its name in the Optuna study. A name always has the same distribution."""
+    task: str | None
+    key: str
+    distribution: Distribution
+
+    @property
+    def default(self) -> Any:
+        return (TaskConfig if self.task else TrialConfig).model_fields[self.key].default
+
+
+Pick = Callable[[Dimension], Any]
+
+
+@dataclass(frozen=True)
+class TrialSpace:
+    place: str
+    shared: Block = field(default_factory=dict)
+    each_task: Block = field(default_factory=dict)
+    task: dict[str, Block] = field(default_factory=dict)
+
+    @classmethod
+    def parse(cls, content: object, place: str) -> "TrialSpace":
+        shared = mapping(content, place)
+        each_task, task = (mapping(shared.pop(section, None), f"{place}.{section}") for section in SECTIONS)
+        for key in shared.keys() - TrialConfig.model_fields.keys():
+            if key in TaskConfig.model_fields:
+                raise InputError(f"{place}.{key}: this key is set per task. Put it under `each_task`.")
+            raise InputError(f"{place}.{key}: unknown key. {suggest(key, [*TrialConfig.model_fields, 'each_task'])}")
+        if shared.get("steps") is not None and "epochs" in shared:
+            raise InputError(f"{place}: give `steps` or `epochs`, not both.")
+        return cls(
+            place,
+            parse_block(TrialConfig, shared, place),
+            parse_block(TaskConfig, each_task, f"{place}.each_task"),
+            {name: parse_block(TaskConfig, block, f"{place}.task.{name}") for name, block in task.items()},
+        )
+
+    def block(self, task: str | None) -> Block:
+        return self.shared if task is None else self.each_task | self.task.get(task, {})
+
+    def blocks(self) -> dict[str, Block]:
+        """Every block by its path under `trial`."""
+        named = {f"task.{name}.": block for name, block in self.task.items()}
+        return {"": self.shared, "each_task.": self.each_task, **named}
+
+    def check_task_names(self, tasks: list[Task]) -> None:
+        names = [task.name for task in tasks]
+        for name in self.task.keys() - set(names):
+            raise InputError(f"{self.place}.task.{name}: the tasks file has no such task. {suggest(name, names)}")
+
+    def draw(self, tasks: list[Task], pick: Pick, seed: int) -> TrialConfig:
+        """A config that is never an impossible combination. `seed` is used unless the space sets one."""
+        shared = _draw(TrialConfig, {"seed": constant(seed)} | self.shared, trial_facts(tasks), pick, None, self.place)
+        drawn: dict[str, TaskConfig] = {}
+        for index, task in enumerate(tasks):
+            block = self.block(task.name)
+            others_train = any(config.weight for config in drawn.values()) or any(
+                any(extremes(self.block(later.name).get("weight", constant(1)))) for later in tasks[index + 1 :]
+            )
+            if not others_train and isinstance(weights := block.get("weight"), Choice):
+                block["weight"] = Choice({weight: own for weight, own in weights.options.items() if weight})
+                if not extremes(block["weight"]):
+                    raise InputError(f"{self.place}: every task has weight 0, so there is nothing to train on.")
+            values = _draw(TaskConfig, block, shared | task_facts(task), pick, task.name, self.place)
+            drawn[task.name] = TaskConfig(**values)
+        return TrialConfig(**shared, task=drawn)
+
+
+def _draw(
+    settings: type[Settings], block: Block, context: Values, pick: Pick, task: str | None, place: str
+) -> dict[str, Any]:
+    keys = [key for key in settings.model_fields if key != "task"]
+    if conflict := _unavoidable_conflict(settings, keys, block, dict(context)):
+        raise InputError(f"{place}: for the task {task}, {conflict}, which the space or the task rules out.")
+    values: dict[str, Any] = {}
+    for index, key in enumerate(keys):
+        known = {**context, **values}
+        if not settings.applies(key, known):
+            continue
+        distribution = _distribution(settings, key, block)
+        if isinstance(distribution, Choice) and len(distribution.options) > 1:
+            possible = {
+                option: own
+                for option, own in distribution.options.items()
+                if not _unavoidable_conflict(settings, keys[index + 1 :], block | own, known | {key: option})
+            }
+            distribution = Choice(possible)
+        if isinstance(distribution, Choice) and len(distribution.options) == 1:
+            [values[key]] = distribution.options
+        else:
+            values[key] = pick(Dimension(_name(task, key, distribution), task, key, distribution))
+        if isinstance(distribution, Choice):
+            block = block | distribution.options[values[key]]
+    return values
+
+
+def _name(task: str | None, key: str, distribution: Distribution) -> str:
+    # Optuna can't change a parameter's options, so each set of options is a parameter of its own.
+    span = distribution if isinstance(distribution, Range) else " | ".join(map(str, distribution.options))
+    return f"{task + '.' if task else ''}{key} [{span}]"
+
+
+def _distribution(settings: type[Settings], key: str, block: Block) -> Distribution:
+    return block.get(key) or constant(settings.model_fields[key].default)
+
+
+def _unavoidable_conflict(
+    settings: type[Settings], keys: list[str], block: Block, values: dict[str, Any]
+) -> str | None:
+    """A rule that is broken however `keys` are drawn, if there is one."""
+    if not _bound_keys(settings):
+        return None
+    if not keys:
+        return settings.conflict(values)
+    key, rest = keys[0], keys[1:]
+    if not settings.applies(key, values):
+        return _unavoidable_conflict(settings, rest, block, values)
+    distribution = _distribution(settings, key, block)
+    options = distribution.options if isinstance(distribution, Choice) else {distribution.low: {}}
+    conflict = None
+    for option, own in options.items():
+        conflict = _unavoidable_conflict(settings, rest, block | own, values | {key: option})
+        if conflict is None or not (key in _bound_keys(settings) or any(options.values())):
+            break
+    return conflict
+
+
+@cache
+def _bound_keys(settings: type[Settings]) -> frozenset[str]:
+    """The keys that some rule speaks of."""
+    keys: set[str] = set()
+    for key in settings.model_fields:
+        if (options := settings.marker(key, OneOf)) and options.needs:
+            keys |= {key, *(other for needs in options.needs.values() for other in needs)}
+    return frozenset(keys)

@@ -1,0 +1,18 @@
+"""MLflow: the record of what came of each trial. No code outside this package talks to it."""
+
+import logging
+import os
+
+# The client's own retries block for minutes, and can create a run twice. The publisher retries instead.
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "30")
+os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+
+from search.tracking.runs import KeptTrial, TrackedSearch
+from search.tracking.store import Tracking
+
+__all__ = ["KeptTrial", "TrackedSearch", "Tracking"]
+
+for _name in ("mlflow", "alembic"):
+    logging.getLogger(_name).setLevel(logging.ERROR)

@@ -1,0 +1,36 @@
+"""Care of a tracking store that is a local SQLite file."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from filelock import FileLock
+from mlflow.entities import Experiment
+from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+from sqlalchemy.engine import make_url
+
+from model.files import atomic
+from search.sqlite import sqlite_uri
+
+
+def file_of(uri: str) -> Path | None:
+    return Path(make_url(uri).database or "") if uri.startswith("sqlite:") else None
+
+
+def create(path: Path) -> None:
+    """MLflow's own way breaks when two processes do it at once, or when one is killed part-way."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{path}.lock"):
+        if not path.exists():
+            with atomic(path) as draft:
+                SqlAlchemyStore(sqlite_uri(draft), str(path.absolute().parent / "mlruns")).engine.dispose()
+
+
+def move_artifacts(path: Path, experiment: Experiment, location: str) -> None:
+    """MLflow stores absolute paths and has no call to change them, so a moved folder would lose its artifacts."""
+    with closing(sqlite3.connect(path, timeout=30)) as connection, connection:
+        for table, column in (("runs", "artifact_uri"), ("experiments", "artifact_location")):
+            connection.execute(
+                f"UPDATE {table} SET {column} = replace({column}, ?, ?) WHERE experiment_id = ?",
+                (experiment.artifact_location, location, int(experiment.experiment_id)),
+            )

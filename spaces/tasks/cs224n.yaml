@@ -1,0 +1,22 @@
+# The files of Stanford's CS224N default project. Give --data-dir the folder that holds cs224n/.
+sentiment:
+  type: classification
+  text: sentence
+  label: sentiment
+  train: cs224n/ids-sst-train.csv
+  dev: cs224n/ids-sst-dev.csv
+  test: cs224n/ids-sst-test-student.csv
+paraphrase:
+  type: classification
+  text: [sentence1, sentence2]
+  label: is_duplicate
+  train: cs224n/quora-train.csv
+  dev: cs224n/quora-dev.csv
+  test: cs224n/quora-test-student.csv
+similarity:
+  type: regression
+  text: [sentence1, sentence2]
+  label: similarity
+  train: cs224n/sts-train.csv
+  dev: cs224n/sts-dev.csv
+  test: cs224n/sts-test-student.csv
