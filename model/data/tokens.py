@@ -30,7 +30,8 @@ class Vocabulary:
 
     def encode(self, examples: Sequence[tuple[str, ...]]) -> "TokenTable":
         texts = [text for example in examples for text in example]
-        pieces, lengths = [], []
+        pieces = []
+        lengths: list[int] = []
         for start in range(0, len(texts), _CHUNK_TEXTS):
             encodings = self.tokenizer.encode_batch_fast(texts[start : start + _CHUNK_TEXTS], add_special_tokens=False)
             rows = [encoding.ids[:MAX_TOKENS] for encoding in encodings]

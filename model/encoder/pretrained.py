@@ -138,7 +138,7 @@ def _read_tensors(folder: Path) -> dict[str, Tensor]:
     files = sorted(folder.glob("model*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
     if not files:
         raise InputError(f"{folder} has no model.safetensors or pytorch_model.bin.")
-    tensors = {}
+    tensors: dict[str, Tensor] = {}
     for file in files:
         try:
             # weights_only reads tensors and runs no code from the file.

@@ -46,8 +46,9 @@ class Progress:
             self.note(f"Baselines that ignore the text: {_listed(self._baselines)}")
             yield
             return
-        redirect = {"redirect_stdout": False, "redirect_stderr": False}
-        with Live(console=self._console, auto_refresh=False, transient=True, **redirect) as self._live:
+        with Live(
+            console=self._console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
+        ) as self._live:
             yield
         self._live = None
 
@@ -110,7 +111,7 @@ class Progress:
         for record in best + others[:_RUNNING_SHOWN]:
             state = record.status if record.is_over else "running" if record.number in running else "waiting"
             steps = f"{record.step}/{record.steps}" if record.steps else ""
-            rows.append(([str(record.number), state, steps], record.best and record.best.scores))
+            rows.append(([str(record.number), state, steps], record.best.scores if record.best else None))
         return Group(score_table(["trial", "state", "steps"], rows, self._inputs.tasks, self._baselines))
 
 

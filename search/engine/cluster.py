@@ -42,7 +42,7 @@ def ray_session(address: str | None, log: Path, scratch: Path) -> Iterator[Clust
 
 def start_mailbox() -> Any:
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    options = {"num_cpus": 0, "max_restarts": -1, "max_task_retries": -1, "scheduling_strategy": here}
+    options: dict[str, Any] = {"num_cpus": 0, "max_restarts": -1, "max_task_retries": -1, "scheduling_strategy": here}
     return ray.remote(**options)(Mailbox).remote()
 
 

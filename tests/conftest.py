@@ -1,0 +1,45 @@
+import os
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+import search  # noqa: F401  (turns the libraries' reporting off before any test imports them)
+from model.data.examples import load_tasks
+from model.data.tokens import tokenise
+from model.encoder.pretrained import load_pretrained
+from model.training.supervised import build_trainer
+from tests.toys import SAMPLE_TASKS, toy_config, write_toy_encoder
+
+settings.register_profile(
+    "seeded", derandomize=True, max_examples=30, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+torch.set_num_threads(1)
+for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
+    os.environ.pop(name, None)
+
+
+@pytest.fixture(scope="session")
+def encoder(tmp_path_factory):
+    return write_toy_encoder(tmp_path_factory.mktemp("encoder"))
+
+
+@pytest.fixture(scope="session")
+def pretrained(encoder):
+    return load_pretrained(encoder)
+
+
+@pytest.fixture(scope="session")
+def examples():
+    return load_tasks(SAMPLE_TASKS)
+
+
+@pytest.fixture(scope="session")
+def tokens(examples, pretrained):
+    return tokenise(examples, pretrained.vocabulary)
+
+
+@pytest.fixture(scope="session")
+def new_trainer(pretrained, tokens):
+    return lambda **changes: build_trainer(toy_config(**changes), pretrained, tokens, "cpu")

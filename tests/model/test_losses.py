@@ -1,0 +1,55 @@
+import math
+
+import pytest
+import torch
+
+from model.config import TaskConfig
+from model.data.tasks import Task
+from model.heads.output import Output
+from model.training.losses import task_loss
+from model.training.schedules import lr_factor
+
+VALUES = Task(name="v", type="regression", text=["a", "b"], mean=2.0, deviation=2.0, low=0.0, high=5.0)
+CLASSES = Task(name="c", type="classification", text=["a", "b"], classes=["0", "1", "2"])
+U, V = torch.tensor([[1.0, 0.0], [1.0, 0.0]]), torch.tensor([[0.6, 0.8], [0.8, 0.6]])  # cosines 0.6 and 0.8
+
+
+def loss(task, scores, labels, vectors=(U, V), **settings):
+    output = Output(torch.tensor(scores), list(vectors))
+    return task_loss(output, torch.tensor(labels), task, dict(TaskConfig(**settings))).item()
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("mse", (0.25 + 4) / 2),
+        ("l1", (0.5 + 2) / 2),
+        ("smooth_l1", (0.125 + 1.5) / 2),
+        ("cosine_embedding", ((1 - 0.6) + 0.8) / 2),
+    ],
+)
+def test_regression_losses_by_hand(name, expected):
+    # Labels 4 and 0 standardise to 1 and -1, so the errors are 0.5 and 2.
+    assert loss(VALUES, [[0.5], [1.0]], [4.0, 0.0], regression_loss=name) == pytest.approx(expected)
+
+
+def test_cross_entropy_by_hand():
+    assert loss(CLASSES, [[math.log(2), 0.0, 0.0]], [1]) == pytest.approx(math.log(4))
+
+
+@pytest.mark.parametrize(
+    ("name", "quarter", "half"),
+    [
+        ("constant", 1, 1),
+        ("linear", 0.75, 0.5),
+        ("cosine", 0.853553, 0.5),
+        ("linear_cosine_exp", 0.75 * 0.853553 * 0.562341, 0.25 * 0.316228),
+    ],
+)
+def test_schedules_by_hand(name, quarter, half):
+    factors = [lr_factor(name, step, steps=10, warmup=0.2) for step in (0, 1, 2, 4, 6)]
+    assert factors == pytest.approx([1 / 3, 2 / 3, 1, quarter, half], abs=1e-6)
+
+
+def test_a_small_warmup_is_not_rounded_away():
+    assert lr_factor("constant", 0, steps=10, warmup=0.01) == 0.5

@@ -1,0 +1,94 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+
+from model.data.tasks import Task
+from model.metrics import baseline, defect, score, with_means
+from model.training.trainer import DevResult, TrainingFailed
+from tests.toys import same_weights
+
+
+def trained(trainer):
+    list(trainer)
+    return trainer.network
+
+
+def test_the_same_seed_gives_the_same_weights(new_trainer):
+    assert same_weights(trained(new_trainer(seed=1)), trained(new_trainer(seed=1)))
+    assert not same_weights(trained(new_trainer(seed=1)), trained(new_trainer(seed=2)))
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
+def test_a_resumed_run_equals_an_unbroken_one(new_trainer, precision):
+    settings = {"steps": 9, "evaluations": 2, "precision": precision, "sampling": "annealed"}
+    first, second = new_trainer(**settings), new_trainer(**settings)
+    for _ in range(4):
+        first.advance()
+    second.load_state_dict(first.state_dict())
+    assert same_weights(trained(second), trained(new_trainer(**settings)))
+
+
+def test_accumulation_keeps_the_effective_batch(new_trainer):
+    [whole], [split] = (list(new_trainer(accumulation=parts, dropout=0)) for parts in (1, 3))
+    assert split.losses == pytest.approx(whole.losses, abs=1e-4)
+
+
+def test_running_out_of_memory_splits_the_batch(new_trainer):
+    def refuse_large(network, arguments):
+        if network.training and len(arguments[1]) > 2:
+            raise torch.OutOfMemoryError("out of memory")
+
+    trainer = new_trainer()
+    trainer.network.register_forward_pre_hook(refuse_large)
+    assert same_weights(trained(trainer), trained(new_trainer(accumulation=4)))
+
+
+def test_fit_keeps_the_best_evaluation_not_the_last(new_trainer):
+    trainer, scores, seen = new_trainer(evaluations=3), iter([0.5, 0.8, 0.6]), []
+
+    def evaluate(network):
+        seen.append(network.encoder.layers[0].expand.weight.clone())
+        return DevResult({"mean": next(scores)}, {}, None)
+
+    trainer._evaluate = evaluate
+    assert trainer.fit().step == 4
+    assert torch.equal(trainer.network.encoder.layers[0].expand.weight, seen[1])
+    assert not torch.equal(seen[1], seen[2])
+
+
+def test_a_loss_that_is_not_a_number_fails_the_run(new_trainer):
+    with pytest.raises(TrainingFailed, match="NaN"):
+        new_trainer(lr=1e30).fit()
+
+
+def test_biases_and_norms_are_not_decayed(new_trainer):
+    trainer = new_trainer(weight_decay=0.5)
+    decay = {id(each): group["weight_decay"] for group in trainer.optimiser.param_groups for each in group["params"]}
+    for name, parameter in trainer.network.named_parameters():
+        assert decay[id(parameter)] == (0 if "bias" in name or "norm" in name else 0.5), name
+
+
+def test_training_learns_the_sample(new_trainer):
+    assert new_trainer(steps=300, batch_size=16, lr=1e-2, sampling="annealed").fit().dev.scores["mean"] > 0.45
+
+
+CLASSES = Task(name="c", type="classification", text=["t"], classes=["x", "y"])
+VALUES = Task(name="v", type="regression", text=["t"])
+
+
+def test_scores_by_hand():
+    assert score(CLASSES, np.array([0, 1, 1, 1]), np.array([0, 1, 0, 1])) == 0.75
+    assert score(VALUES, np.array([1.0, 2, 3]), np.array([1.0, 3, 2])) == pytest.approx(0.5)
+    assert math.isnan(score(VALUES, np.ones(3), np.array([1.0, 3, 2])))
+    assert baseline(CLASSES, np.array([1, 1, 0]), np.array([0, 0, 0, 1])) == 0.25
+    means = with_means([CLASSES, VALUES], {"c": 0.8, "v": 0.4})
+    assert (means["mean"], means["mean_rescaled"]) == pytest.approx((0.6, 0.75))
+
+
+def test_a_model_that_predicts_one_value_has_a_defect():
+    varied = np.array([[0.9, 0.1], [0.2, 0.8]])
+    assert defect([CLASSES, VALUES], {"c": varied, "v": np.array([1.0, 2.0])}) is None
+    assert "one value for every row of v" in defect([CLASSES, VALUES], {"c": varied, "v": np.ones(2)})
+    assert "NaN" in defect([VALUES], {"v": np.array([1.0, math.nan])})

@@ -1,0 +1,114 @@
+"""One real search, and everything that a user then does with it."""
+
+import ipaddress
+import json
+import re
+import shutil
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+from search import ensemble, predict
+from tests.commands import client_of, environment, run, trial_runs, write_space
+from tests.namespace import LOOPBACK_ONLY, needs_namespace
+from tests.toys import SAMPLE, TASK_NAMES
+
+TRIAL = {
+    "steps": 48,
+    "warmup": {"uniform": [0.01, 0.2]},
+    "adapter": {"choice": {"none": {}, "pal": {"size": 8}}},
+    "each_task": {"pair": {"choice": ["joint", "siamese"]}, "head": {"choice": ["dense", "attention", "lstm"]}},
+}
+
+
+@pytest.fixture(scope="module")
+def searched(tmp_path_factory, encoder):
+    folder = tmp_path_factory.mktemp("a search")
+    space = write_space(folder, encoder, TRIAL, trials=12, keep=3)
+    return folder, run("run", space, cwd=folder)
+
+
+@pytest.fixture
+def folder(searched, monkeypatch):
+    monkeypatch.chdir(searched[0])
+    return searched[0]
+
+
+def test_the_output_is_plain_and_ends_with_the_next_commands(searched):
+    _, result = searched
+    assert "baseline" in result.stdout
+    assert result.stdout.endswith("mlflow ui\n  python -m search.ensemble --top 3 --name toy\n")
+    assert "\x1b" not in result.stdout + result.stderr
+    assert all(re.match("Starting|Baselines|trial |\\d+/12", line) for line in result.stderr.splitlines())
+
+
+def test_every_trial_is_one_child_run_with_its_values_curve_and_predictions(folder):
+    runs, client = trial_runs(folder), client_of(folder)
+    assert [int(each.data.tags["trial.number"]) for each in runs] == list(range(12))
+    assert {each.data.tags["trial.status"] for each in runs} == {"finished", "stopped early"}
+    for each in runs:
+        values = each.data.params
+        assert each.info.status == "FINISHED"
+        assert int(values["warmup_steps"]) >= float(values["warmup"]) * 48 > 0
+        assert ("adapter_size" in values) == (values["adapter"] == "pal")
+        curve = [point.value for point in client.get_metric_history(each.info.run_id, "dev/mean")]
+        assert each.data.metrics["best/mean"] == max(curve)
+        assert len(client.list_artifacts(each.info.run_id, "dev")) == 3
+
+
+def test_only_the_best_keep_their_weights(folder):
+    runs = sorted(trial_runs(folder), key=lambda each: -each.data.metrics["best/mean"])
+    assert [each.data.tags["trial.weights"] for each in runs] == ["kept"] * 3 + ["dropped"] * 9
+    assert len(list((folder / "runs" / "toy" / "artifacts").rglob("*.safetensors"))) == 3
+    assert not list((folder / "runs" / "toy" / "trials").iterdir())
+
+
+@pytest.mark.parametrize("options", [("--top", 1), ("--top", 3), ("--method", "mean")])
+def test_predict_reproduces_the_printed_scores(folder, call, tmp_path, options):
+    printed = json.loads(call(ensemble, *options, "--json", "--out", tmp_path / "model").out)
+    best = max(each.data.metrics["best/mean"] for each in trial_runs(folder))
+    assert printed["members"][0]["dev"]["mean"] == best
+    for task in TASK_NAMES:
+        call(predict, tmp_path / "model", SAMPLE / f"{task}-dev.csv", "--task", task, "--out", tmp_path / "out.csv")
+        given, predicted = pd.read_csv(SAMPLE / f"{task}-dev.csv"), pd.read_csv(tmp_path / "out.csv")
+        assert predicted["id"].equals(given["id"])
+        labels, answers = given.iloc[:, -1], predicted["prediction"]
+        score = labels.corr(answers) if task == "similarity" else (labels == answers).mean()
+        assert score == pytest.approx(printed["dev"][task], abs=1e-6)
+
+
+def test_the_python_api_needs_no_ray_mlflow_or_transformers(folder, call, tmp_path):
+    assert "ensemble" in call(ensemble, "--out", tmp_path / "model").out
+    program = (
+        "import sys; sys.modules.update(dict.fromkeys(['ray', 'mlflow', 'optuna', 'transformers', 'search']))\n"
+        "import model\n"
+        "print(model.load('model').predict([('a cat', 'a dog')], 'paraphrase')['prediction'][0])"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, env=environment(), text=True)
+    assert printed.strip() in ("yes", "no")
+
+
+def test_mistakes_after_a_search_exit_2(folder, call, tmp_path):
+    assert "Did you mean 'toy'" in call(ensemble, "--name", "tyo", code=2).err
+    call(ensemble, "--out", tmp_path / "model")
+    arguments = tmp_path / "model", SAMPLE / "new.csv", "--out", tmp_path / "out.csv"
+    assert "Did you mean 'sentiment'" in call(predict, *arguments, "--task", "sentimnet", code=2).err
+    assert "no column 'question1'" in call(predict, *arguments, "--task", "paraphrase", code=2).err
+    assert not (tmp_path / "out.csv").exists()
+
+
+@needs_namespace
+@pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
+def test_a_local_search_contacts_nothing_beyond_loopback(tmp_path, encoder, empty_database):
+    shutil.copy(empty_database, tmp_path)
+    strace = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=connect,bind,sendto,sendmsg,sendmmsg", "-o", "calls"]
+    unset = ["env", "-u", "RAY_USAGE_STATS_ENABLED", "-u", "MLFLOW_DISABLE_TELEMETRY", "-u", "DO_NOT_TRACK"]
+    space = write_space(tmp_path, encoder, trials=1)
+    run("run", space, cwd=tmp_path, prefix=[*LOOPBACK_ONLY, *unset, *strace])
+    calls = [line for line in (tmp_path / "calls").read_text(errors="replace").splitlines() if " bind(" not in line]
+    found = re.findall(r'htons\((\d+)\).*?(?:inet_addr\(|AF_INET6, )"([^"]+)"', "\n".join(calls))
+    assert found
+    assert [port for port, _ in found if port == "53"] == []
+    assert {host for _, host in found if not ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback} == set()
