@@ -27,9 +27,23 @@ def _has_features(values: Values) -> bool:
 
 PAIRS = Applies("the task has two texts", lambda v: v["paired"])
 REGRESSION = Applies("the task is a regression", lambda v: v["type"] == "regression")
-COSINE_EMBEDDING = Applies(
-    "`regression_loss` is `cosine_embedding`", lambda v: v.get("regression_loss") == "cosine_embedding"
+CLASSES = Applies("the task is a classification", lambda v: v["type"] == "classification")
+GRADES = Applies(
+    "the task has three or more classes, and they are numbers or listed in `classes`",
+    lambda v: v["ordered"] and v["class_count"] > 2,
 )
+RANKABLE = Applies(
+    "`pair` gives a vector per text, and the labels are numbers or listed in `classes`",
+    lambda v: v.get("pair") in pairs.TWO_VECTORS and (v["ordered"] or v["type"] == "regression"),
+)
+SIMILAR_PAIRS = Applies(
+    "`regression_loss` is `cosine_embedding`, or `ranking_weight` is above 0",
+    lambda v: v.get("regression_loss") == "cosine_embedding" or v.get("ranking_weight"),
+)
+POOLS = Applies("`head` does not end in a CNN", lambda v: HEADS[v["head"]].uses_pooling)
+HAS_EXTRA = Applies("the tasks file gives the task `extra` sources", lambda v: v["has_extra"])
+TUNED = Applies("the encoder is not `frozen`", lambda v: not v["frozen"])
+DROPOUT = Applies("`dropout` is above 0", lambda v: v["dropout"])
 TWO_VECTORS = Applies("`pair` gives a vector per text and the loss is not `cosine_embedding`", _has_features)
 SEVERAL_TASKS = Applies("there are several tasks", lambda v: v["task_count"] > 1)
 ADAPTER = Applies("`adapter` is not `none`", lambda v: v["adapter"] != "none")
@@ -37,18 +51,28 @@ NO_STEPS = Applies("`steps` is not given", lambda v: v["steps"] is None)
 
 
 class TaskConfig(Settings):
-    pair: Annotated[str, OneOf(pairs.PAIR_MODES), PAIRS] = "joint"
+    pair: Annotated[str, OneOf(pairs.PAIR_MODES, pairs.NEEDS), PAIRS] = "joint"
     """How two texts are read."""
     head: Annotated[str, OneOf(HEADS)] = "dense"
     """The task's own layers above the encoder."""
     regression_loss: Annotated[str, OneOf(losses.REGRESSION_LOSSES, losses.NEEDS), REGRESSION] = "mse"
     """The loss, on labels scaled to mean 0 and deviation 1."""
+    class_loss: Annotated[str, OneOf(losses.CLASS_LOSSES), GRADES] = "cross_entropy"
+    """The loss for ordered classes. Other classes always use cross-entropy."""
     features: Annotated[str, OneOf(pairs.FEATURES), TWO_VECTORS] = "uv_diff"
     """How the two texts' vectors u and v are combined."""
-    pooling: Annotated[str, OneOf(POOLINGS)] = "mean"
+    pooling: Annotated[str, OneOf(POOLINGS), POOLS] = "mean"
     """How token states become one vector."""
-    threshold: Annotated[float, Field(gt=0, lt=1), COSINE_EMBEDDING] = 0.5
+    label_smoothing: Annotated[Share, CLASSES] = 0.0
+    """The share of the target that is spread over all classes."""
+    ranking_weight: Annotated[float, Field(ge=0), RANKABLE] = 0.0
+    """Adds the multiple-negatives ranking loss, times this. Negatives come from the same part of the batch."""
+    threshold: Annotated[float, Field(gt=0, lt=1), SIMILAR_PAIRS] = 0.5
     """Pairs at or above this share of the label range count as similar."""
+    top_layers: Annotated[int, Field(ge=0)] = 0
+    """The task trains its own copy of this many of the encoder's highest layers, even if the encoder is frozen."""
+    extra_data: Annotated[bool, HAS_EXTRA] = False
+    """Adds the task's extra sources to its training rows."""
     weight: Annotated[float, Field(ge=0)] = 1.0
     """Multiplies the task's loss. At 0 the task is scored but not trained."""
 
@@ -56,10 +80,14 @@ class TaskConfig(Settings):
 class TrialConfig(Settings):
     encoder: Annotated[str, Field(min_length=1)] = "google-bert/bert-base-uncased"
     """A BERT checkpoint: a Hub name or a folder."""
+    frozen: bool = False
+    """Leaves the encoder as it was pretrained, with no dropout, and trains only what is added to it."""
     adapter: Annotated[str, OneOf(ADAPTERS)] = "none"
     """Projected attention layers (PALs) added to the encoder."""
     sampling: Annotated[str, OneOf(SAMPLINGS), SEVERAL_TASKS] = "annealed"
     """Which tasks each step trains on."""
+    loss_weighting: Annotated[str, OneOf(losses.LOSS_WEIGHTINGS), SEVERAL_TASKS] = "fixed"
+    """How the tasks' losses are balanced."""
     scheduler: Annotated[str, OneOf(SCHEDULES)] = "linear"
     """How the learning rate decays after warm-up."""
     precision: Annotated[str, OneOf(PRECISIONS)] = "auto"
@@ -78,12 +106,20 @@ class TrialConfig(Settings):
     """AdamW's peak learning rate."""
     head_lr_factor: Positive = 1.0
     """Multiplies the learning rate of layers that were not pretrained."""
+    layer_decay: Annotated[float, Field(gt=0, le=1), TUNED] = 1.0
+    """Each encoder layer's learning rate is this times that of the layer above. The embeddings come lowest."""
+    freeze_layers: Annotated[int, Field(ge=0), TUNED] = 0
+    """Freezes this many of the lowest layers, and the embeddings with them."""
     warmup: Share = 0.1
     """The share of the steps, from 0 to below 1, over which the learning rate rises."""
     weight_decay: Annotated[float, Field(ge=0)] = 0.01
     """AdamW's decay. Biases and norms have none."""
     dropout: Share = 0.1
     """The dropout rate of the encoder and the heads."""
+    rdrop: Annotated[float, Field(ge=0), DROPOUT] = 0.0
+    """R-Drop: each batch runs twice, and the two outputs' disagreement, times this, is added to the loss."""
+    averaging: Annotated[float, Field(ge=0, le=1)] = 0.0
+    """Above 0, a running average of the weights is scored and kept. It looks back this share of the steps."""
     clip: Annotated[float, Field(ge=0)] = 1.0
     """The largest gradient norm, before the task's weight. 0 turns clipping off."""
     max_length: Annotated[int, Field(ge=5, le=MAX_TOKENS)] = 128
@@ -106,7 +142,13 @@ def trial_facts(tasks: list[Task]) -> dict[str, Any]:
 
 def task_facts(task: Task) -> dict[str, Any]:
     """What the conditions of `TaskConfig` may read beside its own keys and the trial's."""
-    return {"type": task.type, "paired": task.paired}
+    return {
+        "type": task.type,
+        "paired": task.paired,
+        "ordered": task.ordered,
+        "class_count": len(task.classes),
+        "has_extra": bool(task.extra),
+    }
 
 
 def values_in_effect(config: TrialConfig, tasks: list[Task]) -> dict[str, Any]:

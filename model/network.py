@@ -1,5 +1,10 @@
 """A shared encoder with a head per task."""
 
+from collections.abc import Iterator
+from copy import deepcopy
+from functools import partial
+from typing import Self, cast
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -23,6 +28,8 @@ def unsupported(key: str, value: object, shape: BertShape) -> str | None:
     """Why an encoder of this shape can't take the setting, if it can't."""
     if key == "pooling" and POOLINGS[str(value)].through_pooler and not shape.has_pooler:
         return "has no pooler weights"
+    if key in ("freeze_layers", "top_layers") and int(str(value)) > shape.num_hidden_layers:
+        return f"has {shape.num_hidden_layers} layers"
     return None
 
 
@@ -40,24 +47,56 @@ class Network(nn.Module):
             for key, value in (shared | settings).items():
                 if reason := unsupported(key, value, shape):
                     raise InputError(f"`{key}: {value}` can't be used: the encoder {reason}.")
-        self.shared_pal = (
-            Pal(shape.hidden_size, config.adapter_size, 1, config.dropout) if config.adapter == "pal" else None
-        )
-        # A list, since a ModuleDict refuses task names such as "type".
+        # Lists in the tasks' order, since a ModuleDict refuses task names such as "type".
         self.heads = nn.ModuleList(TaskHead(task, self.settings[task.name], shape, config.dropout) for task in tasks)
+        self.top_layers = nn.ModuleList(
+            deepcopy(encoder.layers[shape.num_hidden_layers - config.of(task).top_layers :]) for task in tasks
+        )
+        new_pal = partial(Pal, shape.hidden_size, config.adapter_size, dropout=config.dropout)
+        self.shared_pal = new_pal(layers=1) if config.adapter == "pal" else None
+        self.task_pals = nn.ModuleList(
+            new_pal(layers=shape.num_hidden_layers) for _ in tasks if config.adapter == "task_pal"
+        )
+        learns_weights = shared.get("loss_weighting") == "uncertainty"
+        self.log_variances = nn.ParameterList(torch.zeros(1) for _ in tasks if learns_weights)
+        for module in self._frozen_modules():
+            module.requires_grad_(False)
+
+    def _frozen_modules(self) -> list[nn.Module]:
+        if self.config.frozen:
+            return [self.encoder]
+        count = self.config.freeze_layers
+        return [self.encoder.embeddings, *self.encoder.layers[:count]] if count else []
+
+    def train(self, mode: bool = True) -> Self:
+        """Frozen layers never drop out."""
+        super().train(mode)
+        for module in self._frozen_modules():
+            module.eval()
+        return self
+
+    def pretrained_modules(self) -> Iterator[tuple[int, nn.Module]]:
+        """Each with the number of layers above it. A later entry overrides an earlier one that contains it."""
+        yield 0, self.encoder
+        yield len(self.encoder.layers), self.encoder.embeddings
+        for stack in (self.encoder.layers, *self.top_layers):
+            yield from enumerate(reversed(list(stack.children())))
+
+    def index(self, task: str) -> int:
+        return list(self.settings).index(task)
 
     @property
     def device(self) -> torch.device:
         return self.encoder.embeddings.words.weight.device
 
     def head(self, task: str) -> TaskHead:
-        return next(head for head in self.heads if isinstance(head, TaskHead) and head.task.name == task)
+        return cast(TaskHead, self.heads[self.index(task)])
 
     def forward(self, task: str, examples: TokenTable) -> Output:
-        head = self.head(task)
-        pooling = POOLINGS[self.settings[task]["pooling"]]
+        head, index = self.head(task), self.index(task)
+        pooling = POOLINGS[self.settings[task].get("pooling", "mean")]
         tokens = pack(examples.apart() if head.pair.apart else examples, self.max_length, self.device)
-        layers = self.encoder(tokens)
+        layers = self.encoder(tokens, self.top_layers[index], self.task_pals[index] if self.task_pals else None)
         states = torch.stack(layers).mean(dim=0) if pooling.all_layers else layers[-1]
         if self.shared_pal is not None:
             states = states + self.shared_pal(states, tokens.layout)

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from model.config import TrialConfig
+from model.config import TaskConfig, TrialConfig
+from model.data.examples import TaskData
 from model.hardware import core_flops
 from search.inputs import Inputs
 
@@ -24,8 +25,12 @@ def _operations(inputs: Inputs, config: TrialConfig, lengths: list[np.ndarray]) 
     weights = inputs.encoders[config.encoder].weights
     size = sum(weight.size for name, weight in weights.items() if name.startswith("layers."))
     tokens = np.array([np.minimum(each, config.max_length).mean() for each in lengths])
-    rows = np.array([len(item.train) * bool(config.of(item.task).weight) for item in inputs.data])
+    rows = np.array([_training_rows(item, config.of(item.task)) for item in inputs.data])
     tasks_per_step = np.count_nonzero(rows) if config.sampling == "all" else 1
     examples = config.steps * config.batch_size * tasks_per_step if config.steps else config.epochs * rows.sum()
     evaluated = config.evaluations * (tokens @ [len(item.dev) for item in inputs.data])
     return float(size * (6 * examples * np.average(tokens, weights=rows) + 2 * evaluated))
+
+
+def _training_rows(data: TaskData, config: TaskConfig) -> int:
+    return len(data.train) + (len(data.extra) if data.extra and config.extra_data else 0) if config.weight else 0

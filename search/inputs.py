@@ -9,7 +9,8 @@ import numpy as np
 
 from model import metrics
 from model.config import TrialConfig, values_in_effect
-from model.data.examples import TaskData, load_tasks
+from model.data.examples import TaskData
+from model.data.loading import load_tasks
 from model.data.tasks import Task
 from model.encoder.minbert import BertShape
 from model.encoder.pretrained import Pretrained, find_encoder, load_vocabulary, load_weights
@@ -51,9 +52,12 @@ class Inputs:
     def fingerprint(self) -> dict[str, str]:
         """What must stay the same for a search's trials to be comparable. It holds no path that a move would change."""
         space = self.space
-        settings = space.search.model_dump(exclude=_MAY_CHANGE, exclude_defaults=True)
+        may_change = _MAY_CHANGE | ({"seeds"} if space.sampler == "grid" else set())
+        settings = space.search.model_dump(exclude=may_change, exclude_defaults=True)
         facts = {f"search.{key}": str(value) for key, value in settings.items()}
         parts = {"trial": space.trial} | {f"first_trials[{n}]": first for n, first in enumerate(space.first_trials)}
+        parts |= {f"rows.{name}": row for name, row in space.rows.items()}
+        facts |= {"the rows": ", ".join(space.rows)} if space.rows else {}
         for name, part in parts.items():
             for path, block in part.blocks().items():
                 facts |= {f"{name}.{path}{key}": str(distribution) for key, distribution in block.items()}
@@ -62,17 +66,21 @@ class Inputs:
             facts[f"the classes of {item.task.name}"] = ", ".join(item.task.classes)
             facts[f"the training data of {item.task.name}"] = item.train.digest()
             facts[f"the dev data of {item.task.name}"] = item.dev.digest()
+            if item.extra:
+                facts[f"the extra data of {item.task.name}"] = item.extra.digest()
         return facts | {f"the weights of {name}": _checksum(encoder) for name, encoder in self.encoders.items()}
 
 
 def load_inputs(space: Space, data_dir: Path | None) -> Inputs:
     if data_dir and not data_dir.is_dir():
         raise InputError(f"--data-dir {data_dir}: there is no such folder.")
-    data = load_tasks(space.tasks_file, data_dir, space.search.max_dev_rows)
+    variants = space.variants().values()
+    extra = any(any(part.offers("extra_data")) for part in variants)
+    data = load_tasks(space.tasks_file, data_dir, space.search.max_dev_rows, extra)
     plan = Plan(space, [item.task for item in data])
     examples = plan.examples(_EXAMPLE_CONFIGS)  # drawing finds impossible spaces
     encoders: dict[str, Pretrained] = {}
-    for part in plan.spaces():
+    for part in variants:
         for name in _encoder_choice(part).options:
             if name not in encoders:
                 encoders[name] = _load_encoder(name, space.encoder_base, part.place)

@@ -27,6 +27,7 @@ class TrialRecord(BaseModel):
     config: dict[str, Any]
     values: dict[str, Any]
     """The keys that have an effect. The first worker adds what it makes of them, such as the precision."""
+    row: str | None = None
     revision: int = 0
     status: Status = "unfinished"
     started: float | None = None

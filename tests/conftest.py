@@ -5,7 +5,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 import search  # noqa: F401  (turns the libraries' reporting off before any test imports them)
-from model.data.examples import load_tasks
+from model.data.loading import load_tasks
 from model.data.tokens import tokenise
 from model.encoder.pretrained import load_pretrained
 from model.training.supervised import build_trainer

@@ -23,6 +23,38 @@ def _as_list(value: Any) -> Any:
 TextColumns = Annotated[list[str], BeforeValidator(_as_list), Field(min_length=1, max_length=2)]
 
 
+def _as_labels(value: Any) -> Any:
+    return (
+        [str(label).lower() if isinstance(label, bool) else str(label) for label in value]
+        if isinstance(value, list)
+        else value
+    )
+
+
+class ExtraSpec(ReadOptions):
+    """One source of extra training rows."""
+
+    train: str
+    """The file."""
+    format: Annotated[str, OneOf(("table", "trees"))] = "table"
+    """`trees` is a treebank, one `(label child ...)` a line. Each distinct phrase becomes a row."""
+    text: TextColumns | None = None
+    """The text columns, if they are named otherwise than the task's."""
+    label: str | None = None
+    """The label column, if it is named otherwise than the task's."""
+    label_range: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
+    """The source's own scale, `[low, high]`. It is mapped onto the range of the task's training labels."""
+    min_words: Annotated[int, Field(ge=1)] = 1
+    """Leaves out shorter phrases of a treebank."""
+
+    def problem_with(self, task: "TaskSpec") -> str | None:
+        if (1 if self.format == "trees" else len(self.text or task.text)) != len(task.text):
+            return "the source and the task must have the same number of texts a row."
+        if self.label_range and (task.type != "regression" or self.label_range[0] >= self.label_range[1]):
+            return "`label_range` is for a regression, and goes from low to high."
+        return None
+
+
 class TaskSpec(ReadOptions):
     """One entry of a tasks file."""
 
@@ -38,6 +70,16 @@ class TaskSpec(ReadOptions):
     """The file that trials are scored on. Left out, a seeded tenth of `train` is held out."""
     test: str | None = None
     """A file that is never used to train or to choose."""
+    classes: Annotated[list[str] | None, BeforeValidator(_as_labels)] = None
+    """The labels from lowest to highest, for classes that have an order and are not numbers."""
+    extra: dict[str, ExtraSpec] = Field(default_factory=dict)
+    """Named sources of more training rows, for trials that set `extra_data`."""
+
+    @classmethod
+    def check(cls, key: str, value: object, place: str) -> Any:
+        if key == "extra" and isinstance(value, dict):
+            return {name: ExtraSpec.parse(source, f"{place}.{name}") for name, source in value.items()}
+        return super().check(key, value, place)
 
 
 class Task(Settings):
@@ -47,6 +89,9 @@ class Task(Settings):
     type: str
     text: list[str]
     classes: list[str] = Field(default_factory=list)
+    ordered: bool = False
+    """The classes go from lowest to highest."""
+    extra: list[str] = Field(default_factory=list)
     mean: float = 0.0
     deviation: float = 1.0
     low: float = 0.0
@@ -73,4 +118,7 @@ def read_tasks_file(path: Path) -> dict[str, TaskSpec]:
             )
         if spec.label in spec.text:
             raise InputError(f"{path}: {name}.label: the column {spec.label!r} is also the task's text.")
+        for source_name, source in spec.extra.items():
+            if problem := source.problem_with(spec):
+                raise InputError(f"{path}: {name}.extra.{source_name}: {problem}")
     return specs

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from tokenizers import Tokenizer
 
-from model.data.examples import Examples, TaskData
+from model.data.examples import Examples, TaskData, joined
 from model.data.tasks import Task
 
 MAX_TOKENS = 512
@@ -58,7 +58,7 @@ class TokenTable:
     def __len__(self) -> int:
         return len(self.starts)
 
-    def take(self, rows: np.ndarray) -> "TokenTable":
+    def take(self, rows: np.ndarray | slice) -> "TokenTable":
         return TokenTable(self.ids, self.starts[rows], self.lengths[rows])
 
     def apart(self) -> "TokenTable":
@@ -71,16 +71,33 @@ class LabelledTokens:
     tokens: TokenTable
     labels: np.ndarray
 
+    def take(self, rows: np.ndarray | slice) -> "LabelledTokens":
+        return LabelledTokens(self.tokens.take(rows), self.labels[rows])
+
 
 @dataclass(frozen=True)
 class TaskTokens:
     task: Task
-    train: LabelledTokens
+    rows: LabelledTokens
+    """The training file's rows, then those of any extra sources."""
+    own_rows: int
     dev: LabelledTokens
+
+    @property
+    def train(self) -> LabelledTokens:
+        return self.rows.take(slice(self.own_rows))
 
 
 def tokenise(data: Sequence[TaskData], vocabulary: Vocabulary) -> list[TaskTokens]:
     def encode(examples: Examples) -> LabelledTokens:
         return LabelledTokens(vocabulary.encode(examples.texts), examples.labels)
 
-    return [TaskTokens(item.task, encode(item.train), encode(item.dev)) for item in data]
+    return [
+        TaskTokens(
+            item.task,
+            encode(joined([item.train, item.extra]) if item.extra else item.train),
+            len(item.train),
+            encode(item.dev),
+        )
+        for item in data
+    ]

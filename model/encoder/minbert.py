@@ -1,6 +1,6 @@
 """BERT on packed tokens."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from torch import Tensor, nn
@@ -9,6 +9,7 @@ from torch.nn import functional
 from model.data.packing import Layout, Packed
 from model.encoder.attention import SelfAttention
 from model.encoder.dropout import Dropout
+from model.encoder.pal import Pal
 from model.settings import Settings
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -64,9 +65,10 @@ class Layer(nn.Module):
         self.output_norm = nn.LayerNorm(width, shape.layer_norm_eps)
         self.dropout = Dropout(dropout)
 
-    def forward(self, states: Tensor, layout: Layout) -> Tensor:
+    def forward(self, states: Tensor, layout: Layout, beside: Tensor | None = None) -> Tensor:
         attended = self.attention_norm(states + self.dropout(self.attention_output(self.attention(states, layout))))
-        return self.output_norm(attended + self.dropout(self.contract(self.activation(self.expand(attended)))))
+        summed = attended + self.dropout(self.contract(self.activation(self.expand(attended))))
+        return self.output_norm(summed if beside is None else summed + beside)
 
 
 class MinBert(nn.Module):
@@ -78,11 +80,11 @@ class MinBert(nn.Module):
         if shape.has_pooler:
             self.pooler = nn.Linear(shape.hidden_size, shape.hidden_size)
 
-    def forward(self, tokens: Packed) -> list[Tensor]:
-        """Each layer's output, shaped (tokens, width)."""
+    def forward(self, tokens: Packed, top: Sequence[nn.Module] = (), pal: Pal | None = None) -> list[Tensor]:
+        """Each layer's output, shaped (tokens, width). `top` stands in for the highest layers."""
         states, outputs = self.embeddings(tokens), []
-        for layer in self.layers:
-            states = layer(states, tokens.layout)
+        for index, layer in enumerate([*list(self.layers)[: len(self.layers) - len(top)], *top]):
+            states = layer(states, tokens.layout, pal(states, tokens.layout, index) if pal else None)
             outputs.append(states)
         return outputs
 

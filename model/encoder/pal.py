@@ -30,4 +30,5 @@ class Pal(nn.Module):
 ADAPTERS = {
     "none": "The encoder alone.",
     "pal": "One PAL above the encoder, shared by all tasks.",
+    "task_pal": "Stickland and Murray's form: each task has a PAL beside every layer.",
 }

@@ -3,12 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from model.data.packing import Layout
-from model.heads.readers import Pool, Reader
+from model.data.packing import Layout, spans
+from model.heads.readers import SEQUENCE_HEADS, Pool, Reader
+
+Stream = tuple[Tensor, Layout]
 
 
 class Joint(nn.Module):
@@ -24,7 +27,13 @@ class Joint(nn.Module):
         self.readers = nn.ModuleList(new_reader() for _ in range(self.readers_needed))
 
     def forward(self, states: Tensor, layout: Layout, pool: Pool) -> list[Tensor]:
-        return [self.readers[0](states, layout, pool)]
+        return [
+            reader(*stream, pool) for reader, stream in zip(self.readers, self.streams(states, layout), strict=True)
+        ]
+
+    def streams(self, states: Tensor, layout: Layout) -> list[Stream]:
+        """What each reader reads."""
+        return [(states, layout)]
 
 
 class Siamese(Joint):
@@ -37,8 +46,53 @@ class Siamese(Joint):
         return list(self.readers[0](states, layout, pool).chunk(2))
 
 
-PAIR_MODES: dict[str, type[Joint]] = {"joint": Joint, "siamese": Siamese}
+class Concatenated(Joint):
+    """Each text is encoded alone, and one head reads the first's token states and then the second's."""
+
+    apart = True
+
+    def streams(self, states: Tensor, layout: Layout) -> list[Stream]:
+        starts, lengths = layout.starts.reshape(2, -1).T, layout.lengths.reshape(2, -1).T
+        order = layout.tensor(spans(starts.ravel(), lengths.ravel()))
+        return [(states.index_select(0, order), Layout(lengths.sum(axis=1), layout.device))]
+
+
+class Separate(Joint):
+    """Each text is encoded alone, and has a head of its own."""
+
+    apart = True
+    vectors = readers_needed = 2
+
+    def streams(self, states: Tensor, layout: Layout) -> list[Stream]:
+        sides = layout.lengths.reshape(2, -1)
+        parts = states.split(sides.sum(axis=1).tolist())
+        return [(part, Layout(lengths, layout.device)) for part, lengths in zip(parts, sides, strict=True)]
+
+
+class ThreeStreams(Separate):
+    """As `separate`, with a third head over the token-wise u - v. The shorter text is padded with zeros."""
+
+    vectors = readers_needed = 3
+
+    def streams(self, states: Tensor, layout: Layout) -> list[Stream]:
+        sides = super().streams(states, layout)
+        longer = Layout(np.maximum(*layout.lengths.reshape(2, -1)), layout.device)
+        difference = states.new_zeros(int(longer.lengths.sum()), states.shape[1])
+        for sign, (part, own) in zip((1, -1), sides, strict=True):
+            difference = difference.index_add(0, layout.tensor(spans(longer.starts, own.lengths)), part, alpha=sign)
+        return [*sides, (difference, longer)]
+
+
+PAIR_MODES: dict[str, type[Joint]] = {
+    "joint": Joint,
+    "siamese": Siamese,
+    "concat": Concatenated,
+    "separate": Separate,
+    "three_stream": ThreeStreams,
+}
 TWO_VECTORS = [name for name, mode in PAIR_MODES.items() if mode.vectors > 1]
+# A head that pools first would make these the same as `siamese`, or blind to the second text.
+NEEDS = {name: {"head": SEQUENCE_HEADS} for name in ("concat", "separate", "three_stream")}
 
 
 def cosine(u: Tensor, v: Tensor) -> Tensor:
@@ -52,6 +106,9 @@ class Features:
 
 
 FEATURES = {
+    "uv": Features("u and v.", lambda u, v: torch.cat([u, v], dim=1)),
     "uv_diff": Features("u, v and the size of their difference.", lambda u, v: torch.cat([u, v, (u - v).abs()], dim=1)),
+    "sum": Features("u + v.", torch.add),
+    "product": Features("The element-wise product of u and v.", torch.mul),
     "cosine": Features("The cosine of u and v.", cosine),
 }

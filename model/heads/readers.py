@@ -1,6 +1,7 @@
 """A task's own layers. Each reads packed states and gives one vector per sequence, of the same width."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +17,10 @@ Pool = Callable[[Tensor, Layout], Tensor]
 
 class Reader(nn.Module):
     """Pooling alone, so that the output layer is the only new one."""
+
+    reads_sequence = False
+    """It has layers of its own before any pooling."""
+    uses_pooling = True
 
     def __init__(self, shape: BertShape, dropout: float) -> None:
         super().__init__()
@@ -38,6 +43,8 @@ class DenseReader(Reader):
 class AttentionReader(Reader):
     """A self-attention layer, then pooling."""
 
+    reads_sequence = True
+
     def __init__(self, shape: BertShape, dropout: float) -> None:
         super().__init__(shape, dropout)
         self.attention = SelfAttention(shape.hidden_size, shape.num_attention_heads, dropout)
@@ -51,6 +58,8 @@ class AttentionReader(Reader):
 
 class LstmReader(Reader):
     """A bidirectional LSTM, then pooling."""
+
+    reads_sequence = True
 
     def __init__(self, shape: BertShape, dropout: float) -> None:
         super().__init__(shape, dropout)
@@ -71,9 +80,41 @@ class LstmReader(Reader):
         return pool(both, layout)
 
 
+class CnnReader(Reader):
+    """A convolution of width 3, ReLU, then the maximum over tokens."""
+
+    reads_sequence, uses_pooling = True, False
+
+    def __init__(self, shape: BertShape, dropout: float) -> None:
+        super().__init__(shape, dropout)
+        self.window = nn.Linear(3 * shape.hidden_size, shape.hidden_size)
+
+    def forward(self, states: Tensor, layout: Layout, pool: Pool) -> Tensor:
+        follows = (layout.positions > 0)[:, None]  # no window reaches into another sequence
+        windows = torch.cat([states.roll(1, 0) * follows, states, (states * follows).roll(-1, 0)], dim=1)
+        [block] = layout.one_block.pad(self.window(windows).relu())
+        return block.amax(dim=1)
+
+
+class LstmCnnReader(LstmReader):
+    """The LSTM, then the CNN."""
+
+    uses_pooling = False
+
+    def __init__(self, shape: BertShape, dropout: float) -> None:
+        super().__init__(shape, dropout)
+        self.cnn = CnnReader(shape, dropout)
+
+    def forward(self, states: Tensor, layout: Layout, pool: Pool) -> Tensor:
+        return super().forward(states, layout, partial(self.cnn, pool=pool))
+
+
 HEADS: dict[str, type[Reader]] = {
     "linear": Reader,
     "dense": DenseReader,
     "attention": AttentionReader,
     "lstm": LstmReader,
+    "cnn": CnnReader,
+    "lstm_cnn": LstmCnnReader,
 }
+SEQUENCE_HEADS = [name for name, head in HEADS.items() if head.reads_sequence]

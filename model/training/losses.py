@@ -11,14 +11,16 @@ from model.heads.output import Output
 from model.settings import Values
 
 Loss = Callable[[Output, Tensor, Task, Values], Tensor]
+_RANKING_SCALE = 20.0
 
 
 def _standardised(labels: Tensor, task: Task) -> Tensor:
     return ((labels - task.mean) / task.deviation).float()[:, None]
 
 
-def _share_of_range(labels: Tensor, task: Task) -> Tensor:
-    return (labels - task.low) / (task.high - task.low)
+def _similar(labels: Tensor, task: Task, settings: Values) -> Tensor:
+    low, high = (0, len(task.classes) - 1) if task.classifies else (task.low, task.high)
+    return (labels - low) / (high - low) >= settings["threshold"]
 
 
 def mse(output: Output, labels: Tensor, task: Task, settings: Values) -> Tensor:
@@ -39,13 +41,40 @@ def smooth_l1(output: Output, labels: Tensor, task: Task, settings: Values) -> T
 def cosine_embedding(output: Output, labels: Tensor, task: Task, settings: Values) -> Tensor:
     """Draws the cosine of u and v to 1 for similar pairs and to 0 for the rest. The cosine is the prediction."""
     u, v = output.vectors
-    similar = _share_of_range(labels, task) >= settings["threshold"]
-    return functional.cosine_embedding_loss(u, v, torch.where(similar, 1.0, -1.0))
+    return functional.cosine_embedding_loss(u, v, torch.where(_similar(labels, task, settings), 1.0, -1.0))
 
 
 def cross_entropy(output: Output, labels: Tensor, task: Task, settings: Values) -> Tensor:
     """The negative log-probability of the true class."""
-    return functional.cross_entropy(output.scores, labels)
+    return functional.cross_entropy(output.scores, labels, label_smoothing=settings["label_smoothing"])
+
+
+def ordinal(output: Output, labels: Tensor, task: Task, settings: Values) -> Tensor:
+    """Cross-entropy plus the squared distance between cumulative distributions, so a far miss costs more."""
+    surplus = output.scores.softmax(dim=1) - functional.one_hot(labels, len(task.classes))
+    return cross_entropy(output, labels, task, settings) + surplus.cumsum(dim=1).square().sum(dim=1).mean()
+
+
+def ranking(output: Output, labels: Tensor, task: Task, settings: Values) -> Tensor:
+    """Multiple negatives: in a similar pair, u should be nearer its own v than any other v of the batch."""
+    with torch.autocast(labels.device.type, enabled=False):
+        u, v = (functional.normalize(vectors) for vectors in output.vectors[:2])
+        own = (_RANKING_SCALE * u @ v.T).log_softmax(dim=1).diagonal()
+    similar = _similar(labels, task, settings)
+    return -(own * similar).sum() / similar.sum().clamp(min=1)
+
+
+def disagreement(first: Output, second: Output, task: Task) -> Tensor:
+    """R-Drop's term between two passes: the mean of the two KL divergences, or the squared difference."""
+    if not task.classifies:
+        return functional.mse_loss(first.scores, second.scores)
+    p, q = first.scores.log_softmax(dim=1), second.scores.log_softmax(dim=1)
+    return ((p.exp() - q.exp()) * (p - q)).sum(dim=1).mean() / 2
+
+
+def by_uncertainty(loss: Tensor, log_variance: Tensor) -> Tensor:
+    """Kendall, Gal and Cipolla's weighting. It is lowest where the learned variance equals the loss."""
+    return (loss * (-log_variance).exp() + log_variance).squeeze()
 
 
 REGRESSION_LOSSES: dict[str, Loss] = {
@@ -54,9 +83,19 @@ REGRESSION_LOSSES: dict[str, Loss] = {
     "smooth_l1": smooth_l1,
     "cosine_embedding": cosine_embedding,
 }
-NEEDS = {"cosine_embedding": {"pair": ["siamese"]}}
+NEEDS = {"cosine_embedding": {"pair": ["siamese", "separate"]}}
+CLASS_LOSSES: dict[str, Loss] = {"cross_entropy": cross_entropy, "ordinal": ordinal}
+LOSS_WEIGHTINGS = {
+    "fixed": "Each task's `weight` alone.",
+    "uncertainty": "Each task's loss is also divided by a variance that is learned in training.",
+}
 
 
 def task_loss(output: Output, labels: Tensor, task: Task, settings: Values) -> Tensor:
-    loss = cross_entropy if task.classifies else REGRESSION_LOSSES[settings["regression_loss"]]
-    return loss(output, labels, task, settings)
+    if task.classifies:
+        loss = CLASS_LOSSES[settings.get("class_loss", "cross_entropy")](output, labels, task, settings)
+    else:
+        loss = REGRESSION_LOSSES[settings["regression_loss"]](output, labels, task, settings)
+    if weight := settings.get("ranking_weight"):
+        loss = loss + weight * ranking(output, labels, task, settings)
+    return loss

@@ -15,7 +15,7 @@ from model.encoder.pretrained import Pretrained
 from model.errors import InputError
 from model.hardware import choose_device
 from model.network import Network
-from model.training.losses import task_loss
+from model.training.losses import by_uncertainty, disagreement, task_loss
 from model.training.trainer import DevResult, Trainer
 
 
@@ -30,10 +30,14 @@ def build_trainer(
 
 
 def training_sources(config: TrialConfig, data: Sequence[TaskTokens]) -> list[Source]:
-    weights = [config.of(item.task).weight for item in data]
-    if not any(weights):
+    sources = []
+    for item in data:
+        own = config.of(item.task)
+        if own.weight:
+            sources.append(Source(item.task.name, item.rows if own.extra_data else item.train, own.weight))
+    if not sources:
         raise InputError("Every task has weight 0, so there is nothing to train on.")
-    return [Source(item.task.name, item.train, weight) for item, weight in zip(data, weights, strict=True) if weight]
+    return sources
 
 
 def count_steps(config: TrialConfig, sources: Sequence[Source]) -> int:
@@ -44,8 +48,13 @@ def count_steps(config: TrialConfig, sources: Sequence[Source]) -> int:
 
 def batch_loss(network: Network, batch: Batch) -> Tensor:
     labels = torch.from_numpy(batch.labels).to(network.device, non_blocking=True)
+    task, settings, config = network.head(batch.task).task, network.settings[batch.task], network.config
     output = network(batch.task, batch.tokens)
-    return task_loss(output, labels, network.head(batch.task).task, network.settings[batch.task])
+    loss = task_loss(output, labels, task, settings)
+    if config.rdrop and config.dropout:
+        again = network(batch.task, batch.tokens)
+        loss = (loss + task_loss(again, labels, task, settings)) / 2 + config.rdrop * disagreement(output, again, task)
+    return by_uncertainty(loss, network.log_variances[network.index(batch.task)]) if network.log_variances else loss
 
 
 def evaluate(network: Network, data: Sequence[TaskTokens]) -> DevResult:

@@ -13,6 +13,7 @@ from model.data.sampling import Batch
 from model.hardware import autocast, choose_precision, is_out_of_memory
 from model.metrics import Scores
 from model.network import Network
+from model.training.averaging import WeightAverage
 from model.training.optimiser import build_optimiser
 from model.training.schedules import lr_factor
 
@@ -50,7 +51,7 @@ class Evaluation:
 
 
 class Trainer:
-    """Iterating over a trainer trains it, and yields each evaluation while the network holds its weights."""
+    """Iterating over a trainer trains it, and yields each evaluation while `scored` holds its weights."""
 
     def __init__(
         self,
@@ -66,6 +67,8 @@ class Trainer:
         self.precision = choose_precision(self.config.precision, network.device)
         self.optimiser = build_optimiser(network)
         self._scaler = torch.amp.GradScaler(network.device.type, enabled=self.precision == "fp16")
+        self._average = WeightAverage(network, self.config.averaging * self.steps) if self.config.averaging else None
+        self.scored = self._average.network if self._average else network
         count = min(self.config.evaluations, self.steps)
         self._evaluation_steps = {-(-self.steps * number // count) for number in range(1, count + 1)}
         self._task_index = {task.name: index for index, task in enumerate(network.tasks)}
@@ -86,7 +89,7 @@ class Trainer:
         for evaluation in self:
             if best is None or evaluation.objective > best.objective:
                 best = evaluation
-                weights = {name: tensor.to("cpu", copy=True) for name, tensor in self.network.state_dict().items()}
+                weights = {name: tensor.to("cpu", copy=True) for name, tensor in self.scored.state_dict().items()}
         if best is None or best.dev.defect:
             raise TrainingFailed(best.dev.defect if best else "there were no steps left to train")
         self.network.load_state_dict(weights)
@@ -98,6 +101,8 @@ class Trainer:
         self._loss_totals += self._gradients_within_memory(batches)
         self._update(mean_weight=sum(batch.weight for batch in batches) / len(batches))
         self.step += 1
+        if self._average:
+            self._average.update(self.step)
         due = self.step in self._evaluation_steps
         if (due or self.step % _STEPS_BETWEEN_CHECKS == 0) and not self._loss_totals.isfinite().all():
             raise TrainingFailed(f"the loss became NaN or infinite by step {self.step}; try a lower lr")
@@ -160,11 +165,13 @@ class Trainer:
         losses = {task: total / weight for task, (total, weight) in totals if weight}
         self._loss_totals.zero_()
         lr = self.config.lr * lr_factor(self.config.scheduler, self.step - 1, self.steps, self.config.warmup)
-        return Evaluation(self.step, self._evaluate(self.network), losses, lr)
+        return Evaluation(self.step, self._evaluate(self.scored), losses, lr)
 
     def state_dict(self) -> dict[str, Tensor]:
         """Everything that a trainer built with the same arguments needs to go on from here, as flat tensors."""
         state = {f"network.{name}": tensor for name, tensor in self.network.state_dict().items()}
+        if self._average:
+            state |= {f"average.{name}": tensor for name, tensor in self.scored.state_dict().items()}
         for index, moments in self.optimiser.state_dict()["state"].items():
             state |= {f"optimiser.{index}.{name}": tensor for name, tensor in moments.items()}
         state |= {f"scaler.{name}": torch.tensor(value) for name, value in self._scaler.state_dict().items()}
@@ -176,6 +183,8 @@ class Trainer:
             return {name.removeprefix(prefix): tensor for name, tensor in state.items() if name.startswith(prefix)}
 
         self.network.load_state_dict(section("network."))
+        if self._average:
+            self.scored.load_state_dict(section("average."))
         moments: dict[int, dict[str, Tensor]] = {}
         for key, tensor in section("optimiser.").items():
             index, name = key.split(".")

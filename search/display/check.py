@@ -29,6 +29,9 @@ def print_check(inputs: Inputs) -> None:
     console.print(new_table(["task", "labels", "text", "train rows", "dev rows", "baseline"], tasks, numeric_from=3))
     blocks = inputs.space.trial.blocks()
     keys = [[path + key, str(values)] for path, block in blocks.items() for key, values in block.items()]
+    for name, row in inputs.space.rows.items():
+        changes = [f"{path}{key}: {values}" for path, block in row.blocks().items() for key, values in block.items()]
+        keys.append([f"rows.{name}", "; ".join(changes) or "as above"])
     console.print()
     console.print(new_table(["key", "values"], keys))
     notes = [*data_notes(inputs)]
@@ -59,10 +62,11 @@ def _idle_keys(inputs: Inputs) -> list[str]:
     used = {key for config in inputs.example_configs for key in values_in_effect(config, inputs.tasks)}
     per_task = {key.rpartition(".")[2] for key in used if "." in key}
     notes = []
-    for path, block in inputs.space.trial.blocks().items():
-        for key in block:
+    parts = {"trial": inputs.space.trial} | {f"rows.{name}": row for name, row in inputs.space.rows.items()}
+    for name, part in parts.items():
+        for path, key in ((path, key) for path, block in part.blocks().items() for key in block):
             condition = (TaskConfig if path else TrialConfig).marker(key, Applies)
             is_used = key in per_task if path == "each_task." else path.removeprefix("task.") + key in used
             if condition and not is_used:
-                notes.append(f"trial.{path}{key} has no effect here. It applies when {condition.when}.")
+                notes.append(f"{name}.{path}{key} has no effect here. It applies when {condition.when}.")
     return notes

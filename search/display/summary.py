@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from search.display.ablation import ablation_table
 from search.display.text import new_console, score_table
 from search.inputs import Inputs
 from search.records import TrialRecord, ranked
@@ -26,7 +27,10 @@ def print_summary(
     parts = [f"{count} {status}" for status, count in counts.items()] + ([f"{left} still to run"] if left else [])
     say(f"Search {name}: {', '.join(parts)}.\n")
     best = ranked(records)
-    if best:
+    if best and inputs.plan.is_ablation:
+        console.print(ablation_table(records, inputs.tasks, inputs.baselines))
+        say(f"\nTrial {best[0].number} is the best ({best[0].row}): {_settings(inputs, best[0])}")
+    elif best:
         rows = [
             ([str(record.number), record.status, f"{record.best.step}/{record.steps}"], record.best.scores)
             for record in best[:_SHOWN]

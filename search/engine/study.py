@@ -67,7 +67,10 @@ class Study:
 
         config = proposal.space.draw(self._tasks, pick, proposal.seed)
         record = TrialRecord(
-            number=trial.number, config=config.model_dump(), values=values_in_effect(config, self._tasks)
+            number=trial.number,
+            config=config.model_dump(),
+            values=values_in_effect(config, self._tasks),
+            row=proposal.row,
         )
         drawn = self._storages[1].get_trial(self._id(1, trial.number))
         self._stored.add_trial(

@@ -11,7 +11,7 @@ from search.space.distributions import extremes, mapping, walk
 from search.space.sections import Resources, SearchSettings
 from search.space.trial_space import TrialSpace
 
-KEYS = ("tasks", "search", "resources", "trial", "first_trials")
+KEYS = ("tasks", "search", "resources", "trial", "first_trials", "rows")
 _OTHER_LENGTH = {"steps": "epochs", "epochs": "steps"}
 
 
@@ -25,8 +25,18 @@ class Space:
     resources: Resources
     trial: TrialSpace
     first_trials: list[TrialSpace]
+    rows: dict[str, TrialSpace]
+    """Each named row's own keys."""
     encoder_base: Path
     """What an encoder's folder is relative to."""
+
+    @property
+    def sampler(self) -> str:
+        return "grid" if self.rows else self.search.sampler
+
+    def variants(self) -> dict[str, TrialSpace]:
+        """What trials are drawn from: each row laid over `trial`, or `trial` alone under the name ""."""
+        return {name: self.trial.under(row) for name, row in self.rows.items()} or {"": self.trial}
 
 
 def load_space(path: Path, changes: Sequence[str] = (), tasks: Path | None = None, trials: int | None = None) -> Space:
@@ -49,7 +59,25 @@ def load_space(path: Path, changes: Sequence[str] = (), tasks: Path | None = Non
     if tasks is None and not isinstance(content.get("tasks"), str):
         raise InputError(f"{place}: tasks: give the path of a tasks file here, or with --tasks.")
     tasks_file = tasks or base("tasks") / Path(content["tasks"]).expanduser()
-    return Space(path, content, tasks_file, search, resources, trial, first_trials, base("trial.encoder"))
+    rows = {
+        name: TrialSpace.parse(row, f"{place}: rows.{name}")
+        for name, row in mapping(content.get("rows"), f"{place}: rows").items()
+    }
+    space = Space(path, content, tasks_file, search, resources, trial, first_trials, rows, base("trial.encoder"))
+    _check_sampler(space, place)
+    return space
+
+
+def _check_sampler(space: Space, place: str) -> None:
+    search = space.search
+    if space.rows and "sampler" in search.model_fields_set and search.sampler != "grid":
+        raise InputError(f"{place}: search.sampler: `rows` are fixed, so they take no sampler. Remove either.")
+    if search.seeds > 1 and space.sampler == "tpe":
+        raise InputError(f"{place}: search.seeds needs `rows`, or `sampler` set to grid or random.")
+    if search.seeds > 1 and any(variant.offers("seed") for variant in space.variants().values()):
+        raise InputError(f"{place}: search.seeds gives each trial its seed. Remove `seed` from the trial.")
+    if space.first_trials and space.sampler == "grid":
+        raise InputError(f"{place}: first_trials has no place in a grid or beside `rows`. Remove it.")
 
 
 def _apply(content: dict[str, Any], change: str) -> str:

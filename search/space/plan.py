@@ -9,6 +9,7 @@ from model.config import TrialConfig
 from model.data.tasks import Task
 from search.space.distributions import Choice, extremes, walk
 from search.space.file import Space
+from search.space.grid import grid_points
 from search.space.trial_space import Dimension, Pick, TrialSpace
 
 _SEEDS_PER_SEARCH = 100_000
@@ -20,30 +21,42 @@ class Proposal:
     seed: int
     pick: Pick | None = field(default=None, compare=False)
     """None leaves the values to TPE."""
+    row: str | None = None
+    """In an ablation, the name that the trials of one configuration share."""
 
 
 class Plan:
     def __init__(self, space: Space, tasks: list[Task]) -> None:
         self._space, self._tasks = space, tasks
-        for part in (space.trial, *space.first_trials):
+        for part in (space.trial, *space.first_trials, *space.rows.values()):
             part.check_task_names(tasks)
-        self.trials = space.search.trials
-        self.early_stopping = space.search.early_stopping
+        search = space.search
+        self._grid = grid_points(space.variants(), tasks) if space.sampler == "grid" else []
+        self.trials = len(self._grid) * search.seeds or search.trials
+        if "trials" in search.model_fields_set:
+            self.trials = min(self.trials, search.trials)
+        self.is_ablation = space.sampler != "tpe"
+        self.early_stopping = search.early_stopping and not self.is_ablation
 
     def proposal(self, number: int) -> Proposal:
         space = self._space
-        seed = space.search.seed * _SEEDS_PER_SEARCH + number
-        if number < len(space.first_trials):
-            return Proposal(space.trial, seed, _pinned(space.first_trials[number], random_pick(seed)))
-        return Proposal(space.trial, seed)
+        first_seed = space.search.seed * _SEEDS_PER_SEARCH
+        if self._grid:  # every point before any point's next seed, so that more seeds extend the search
+            repeat, index = divmod(number, len(self._grid))
+            point = self._grid[index]
+            return Proposal(point.space, first_seed + repeat, point.pick, point.name)
+        draw = number // space.search.seeds
+        pick = random_pick(first_seed + draw)
+        if draw < len(space.first_trials):
+            pick = _pinned(space.first_trials[draw], pick)
+        elif not self.is_ablation:
+            return Proposal(space.trial, first_seed + number)
+        return Proposal(space.trial, first_seed + number, pick, f"draw {draw}" if self.is_ablation else None)
 
     def examples(self, count: int) -> list[TrialConfig]:
-        """Configs like those that the search will try."""
-        proposals = [self.proposal(number) for number in range(count)]
+        """Configs like those that the search will try. Of a grid, they are all of them."""
+        proposals = [self.proposal(number) for number in range(len(self._grid) or count * self._space.search.seeds)]
         return [each.space.draw(self._tasks, each.pick or random_pick(each.seed), each.seed) for each in proposals]
-
-    def spaces(self) -> list[TrialSpace]:
-        return [self._space.trial]
 
 
 def random_pick(seed: int) -> Pick:

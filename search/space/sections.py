@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from model.config import Count
-from model.settings import Settings
+from model.settings import OneOf, Settings
 
 
 def _auto_is_none(value: Any) -> Any:
@@ -15,21 +15,32 @@ def _auto_is_none(value: Any) -> Any:
 Auto = BeforeValidator(_auto_is_none)
 
 
+SAMPLERS = {
+    "tpe": "Optuna's TPE, which learns from earlier trials.",
+    "random": "Independent draws.",
+    "grid": "Every combination of the space's choices.",
+}
+
+
 class SearchSettings(Settings):
     trials: Annotated[int, Field(ge=1, le=100_000)] = 16
-    """The number of trials in all."""
+    """The number of trials in all. A grid or `rows` has as many as it needs, unless this is given and lower."""
+    sampler: Annotated[str, OneOf(SAMPLERS)] = "tpe"
+    """What proposes trials. With `rows` it is always `grid`."""
+    seeds: Annotated[int, Field(ge=1, le=1000)] = 1
+    """How often each configuration of `grid`, `random` or `rows` runs, each time with another seed."""
     keep: Count = 5
     """How many of the best trials keep their weights."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     """Seeds the sampler and the trials."""
     early_stopping: bool = True
-    """Whether ASHA stops weak trials."""
+    """Whether ASHA stops weak trials. It does so only under `tpe`."""
     grace: Annotated[float, Field(gt=0, le=1)] = 0.25
     """The share of its steps that every trial gets. ASHA first compares trials there."""
     reduction: Annotated[float, Field(gt=1)] = 2.0
     """At each comparison one trial in this many goes on, and the next comparison is this many times later."""
     max_dev_rows: Annotated[int, Field(ge=2)] | None = None
-    """Score only the first rows of each dev set. Every score that the search reports is then on those rows."""
+    """Score only this many rows of each dev set, evenly spaced. Every score that the search reports is then on those rows."""
     checkpoint_seconds: Annotated[float, Field(ge=0)] = 300.0
     """The training time between a trial's checkpoints, and so about the most work that a crash can cost."""
 

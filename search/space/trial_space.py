@@ -9,7 +9,17 @@ from model.config import TaskConfig, TrialConfig, task_facts, trial_facts
 from model.data.tasks import Task
 from model.errors import InputError, suggest
 from model.settings import OneOf, Settings, Values
-from search.space.distributions import Block, Choice, Distribution, Range, constant, extremes, mapping, parse_block
+from search.space.distributions import (
+    Block,
+    Choice,
+    Distribution,
+    Range,
+    constant,
+    extremes,
+    mapping,
+    parse_block,
+    walk,
+)
 
 SECTIONS = ("each_task", "task")
 
@@ -23,6 +33,10 @@ class Dimension:
     task: str | None
     key: str
     distribution: Distribution
+
+    @property
+    def label(self) -> str:
+        return f"{self.task}.{self.key}" if self.task else self.key
 
     @property
     def default(self) -> Any:
@@ -55,6 +69,23 @@ class TrialSpace:
             parse_block(TaskConfig, each_task, f"{place}.each_task"),
             {name: parse_block(TaskConfig, block, f"{place}.task.{name}") for name, block in task.items()},
         )
+
+    def under(self, row: "TrialSpace") -> "TrialSpace":
+        """This space with the row's keys in place of its own."""
+        shared = dict(self.shared)
+        if "epochs" in row.shared:
+            shared.pop("steps", None)
+        task = {
+            name: {key: value for key, value in self.task.get(name, {}).items() if key not in row.each_task}
+            | row.task.get(name, {})
+            for name in self.task | row.task
+        }
+        return TrialSpace(row.place, shared | row.shared, self.each_task | row.each_task, task)
+
+    def offers(self, key: str) -> list[Any]:
+        """The options, and the ends of the ranges, that the key has anywhere in the space."""
+        found = (span for block in self.blocks().values() for name, span in walk(block) if name == key)
+        return [value for span in found for value in extremes(span)]
 
     def block(self, task: str | None) -> Block:
         return self.shared if task is None else self.each_task | self.task.get(task, {})

@@ -91,6 +91,7 @@ class TrackedSearch:
 
     def _create(self, record: TrialRecord) -> Run:
         tags = {"trial.number": str(record.number), "mlflow.parentRunId": self._parent_id}
+        tags |= {"trial.row": record.row} if record.row else {}
         started = _milliseconds(record.started or time.time())
         self._trials[record.number] = self._client.create_run(self._experiment, started, tags, record.name)
         return self._trials[record.number]

@@ -45,7 +45,8 @@ class Tracking:
                 )
             database.create(self._database)
         try:
-            mlflow.set_tracking_uri(self.uri)  # artifact addresses on a server are resolved against it
+            if self.is_server:
+                mlflow.set_tracking_uri(self.uri)  # its artifacts' addresses are resolved against this
             self._client = MlflowClient(self.uri)
         except Exception as error:  # each database driver has its own errors
             raise InputError(f"{self.shown} can't be opened as an MLflow store: {_brief(error)}") from error

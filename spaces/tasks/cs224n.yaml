@@ -6,6 +6,8 @@ sentiment:
   train: cs224n/ids-sst-train.csv
   dev: cs224n/ids-sst-dev.csv
   test: cs224n/ids-sst-test-student.csv
+  extra: # read only by a space that sets extra_data
+    phrases: {train: sst-phrases/train.txt, format: trees}
 paraphrase:
   type: classification
   text: [sentence1, sentence2]
@@ -20,3 +22,11 @@ similarity:
   train: cs224n/sts-train.csv
   dev: cs224n/sts-dev.csv
   test: cs224n/sts-test-student.csv
+  extra: # SICK's licence, CC BY-NC-SA 3.0, rules out commercial use
+    sick_train: &sick
+      train: sick/SICK_train.txt
+      text: [sentence_A, sentence_B]
+      label: relatedness_score
+      label_range: [1, 5]
+    sick_trial: {<<: *sick, train: sick/SICK_trial.txt}
+    sick_test: {<<: *sick, train: sick/SICK_test_annotated.txt}

@@ -3,12 +3,14 @@ sentiment:
   type: classification
   text: text
   label: label
+  classes: [very negative, negative, neutral, positive, very positive]
   train: ../sample/sentiment-train.csv
   dev: ../sample/sentiment-dev.csv
 paraphrase:
   type: classification
   text: [question1, question2]
   label: duplicate
+  classes: ["no", "yes"]
   train: ../sample/paraphrase-train.csv
   dev: ../sample/paraphrase-dev.csv
 similarity:

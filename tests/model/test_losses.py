@@ -6,7 +6,7 @@ import torch
 from model.config import TaskConfig
 from model.data.tasks import Task
 from model.heads.output import Output
-from model.training.losses import task_loss
+from model.training.losses import by_uncertainty, disagreement, task_loss
 from model.training.schedules import lr_factor
 
 VALUES = Task(name="v", type="regression", text=["a", "b"], mean=2.0, deviation=2.0, low=0.0, high=5.0)
@@ -33,8 +33,26 @@ def test_regression_losses_by_hand(name, expected):
     assert loss(VALUES, [[0.5], [1.0]], [4.0, 0.0], regression_loss=name) == pytest.approx(expected)
 
 
-def test_cross_entropy_by_hand():
-    assert loss(CLASSES, [[math.log(2), 0.0, 0.0]], [1]) == pytest.approx(math.log(4))
+LOGITS = [[math.log(2), 0.0, 0.0]]  # probabilities 1/2, 1/4 and 1/4
+
+
+def test_class_losses_by_hand():
+    assert loss(CLASSES, LOGITS, [1]) == pytest.approx(math.log(4))
+    assert loss(CLASSES, LOGITS, [1], label_smoothing=0.3) == pytest.approx(0.1 * math.log(2) + 0.9 * math.log(4))
+    assert loss(CLASSES, LOGITS, [1], class_loss="ordinal") == pytest.approx(math.log(4) + 0.5**2 + 0.25**2)
+    assert loss(CLASSES, LOGITS, [2], class_loss="ordinal") == pytest.approx(math.log(4) + 0.5**2 + 0.75**2)
+
+
+def test_the_ranking_loss_by_hand():
+    # Only the first pair is similar. Its u has scaled cosines 12 with its own v and 16 with the other.
+    assert loss(VALUES, [[1.0], [-1.0]], [4.0, 0.0], ranking_weight=0.5) == pytest.approx(math.log(1 + math.e**4) / 2)
+    assert loss(VALUES, [[-1.0], [-1.0]], [0.0, 0.0], ranking_weight=0.5) == 0
+
+
+def test_rdrop_and_uncertainty_by_hand():
+    first, second = (Output(torch.tensor([scores]), []) for scores in (LOGITS[0], LOGITS[0][::-1]))
+    assert disagreement(first, second, CLASSES).item() == pytest.approx(math.log(2) / 4)
+    assert by_uncertainty(torch.tensor(6.0), torch.tensor([math.log(2)])).item() == pytest.approx(3 + math.log(2))
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from tests.toys import same_weights
 
 def trained(trainer):
     list(trainer)
-    return trainer.network
+    return trainer.scored
 
 
 def test_the_same_seed_gives_the_same_weights(new_trainer):
@@ -20,9 +20,11 @@ def test_the_same_seed_gives_the_same_weights(new_trainer):
     assert not same_weights(trained(new_trainer(seed=1)), trained(new_trainer(seed=2)))
 
 
-@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
-def test_a_resumed_run_equals_an_unbroken_one(new_trainer, precision):
-    settings = {"steps": 9, "evaluations": 2, "precision": precision, "sampling": "annealed"}
+@pytest.mark.parametrize(
+    "changes", [{}, {"precision": "bf16"}, {"precision": "fp16"}, {"averaging": 0.5, "loss_weighting": "uncertainty"}]
+)
+def test_a_resumed_run_equals_an_unbroken_one(new_trainer, changes):
+    settings = {"steps": 9, "evaluations": 2, "sampling": "annealed"} | changes
     first, second = new_trainer(**settings), new_trainer(**settings)
     for _ in range(4):
         first.advance()

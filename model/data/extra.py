@@ -1,0 +1,49 @@
+"""Reads a task's extra training sources, without the rows that would give dev or test away."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from model.data.examples import Examples, TaskData, joined, locate, read_examples
+from model.data.overlap import text_keys
+from model.data.tables import Table
+from model.data.tasks import ExtraSpec, Task, TaskSpec
+from model.data.trees import read_phrases
+from model.errors import InputError
+
+
+def with_extra(data: TaskData, spec: TaskSpec, base: Path, place: str, held_out: Collection[str]) -> TaskData:
+    """`held_out` has the `text_keys` of every dev and test row."""
+    notes, parts = list(data.notes), []
+    for name, source in spec.extra.items():
+        file = locate(source.train, base, f"{place}.extra.{name}.train")
+        examples = _read(file, source, spec, notes).parsed(data.task, file)
+        if source.label_range:
+            examples = _rescaled(examples, source.label_range, data.task, file)
+        kept = examples.take(np.flatnonzero([key not in held_out for key in text_keys(examples.texts)]))
+        dropped = len(examples) - len(kept)
+        notes.append(
+            f"{data.task.name}: {len(kept):,} extra rows from {name}, after dropping {dropped:,} found in dev or test."
+        )
+        parts.append(kept)
+    return replace(data, notes=notes, extra=joined(parts)) if parts else data
+
+
+def _read(file: Path, source: ExtraSpec, spec: TaskSpec, notes: list[str]) -> Examples:
+    if source.format == "table":
+        return read_examples(Table(file, source), source.text or spec.text, source.label or spec.label, notes)
+    phrases = read_phrases(file, source.min_words)
+    if not phrases:
+        raise InputError(f"{file} has no phrase of {source.min_words} or more words.")
+    texts, labels, lines = zip(*phrases, strict=True)
+    return Examples([(text,) for text in texts], np.array(labels, dtype=object), np.array(lines))
+
+
+def _rescaled(examples: Examples, ends: list[float], task: Task, file: Path) -> Examples:
+    low, high = ends
+    if len(outside := np.flatnonzero((examples.labels < low) | (examples.labels > high))):
+        row, label = examples.rows[outside[0]], examples.labels[outside[0]]
+        raise InputError(f"{file}, row {row}: the label {label:g} is outside `label_range`, {low:g} to {high:g}.")
+    return replace(examples, labels=np.interp(examples.labels, ends, [task.low, task.high]))

@@ -1,0 +1,58 @@
+"""Lists every configuration of a space that has only choices."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from model.data.tasks import Task
+from model.errors import InputError
+from search.space.distributions import Choice
+from search.space.trial_space import Dimension, TrialSpace
+
+MAX_POINTS = 2_000
+
+
+@dataclass(frozen=True)
+class GridPoint:
+    name: str
+    space: TrialSpace
+    values: dict[str, Any]
+    """By each dimension's name."""
+
+    def pick(self, dimension: Dimension) -> Any:
+        return self.values[dimension.name]
+
+
+def grid_points(spaces: dict[str, TrialSpace], tasks: list[Task]) -> list[GridPoint]:
+    points: list[GridPoint] = []
+    for row, space in spaces.items():
+        for picks in _combinations(space, tasks):
+            if len(points) == MAX_POINTS:
+                raise InputError(f"{space.place}: the grid has over {MAX_POINTS:,} points. Use `sampler: random`.")
+            parts = [row, *(f"{dimension.label}={value}" for dimension, value in picks)]
+            name = ", ".join(filter(None, parts)) or "trial"
+            points.append(GridPoint(name, space, {dimension.name: value for dimension, value in picks}))
+    return points
+
+
+def _combinations(space: TrialSpace, tasks: list[Task]) -> Iterator[list[tuple[Dimension, Any]]]:
+    """Which keys a draw meets depends on its earlier picks, so each draw finds the branches that follow it."""
+    branches: list[list[Any]] = [[]]
+    picks: list[tuple[Dimension, Any]] = []
+
+    def pick(dimension: Dimension) -> Any:
+        if not isinstance(dimension.distribution, Choice):
+            raise InputError(
+                f"{space.place}: {dimension.label} is a range. In a grid or a row, give a value or a choice."
+            )
+        first, *others = dimension.distribution.options
+        if len(picks) == len(branch):
+            branches.extend([*branch, other] for other in reversed(others))
+            branch.append(first)
+        picks.append((dimension, branch[len(picks)]))
+        return picks[-1][1]
+
+    while branches:
+        branch, picks = branches.pop(), []
+        space.draw(tasks, pick, seed=0)
+        yield picks

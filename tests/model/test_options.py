@@ -1,0 +1,184 @@
+"""Every option works, and every key matters. The cases come from the config, so a new one is tested at once."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+import model
+from model.bundle import save_model
+from model.config import TaskConfig, TrialConfig
+from model.data.tokens import tokenise
+from model.encoder.pretrained import load_pretrained
+from model.errors import InputError
+from model.heads import pairs
+from model.heads.readers import HEADS
+from model.settings import OneOf
+from model.training.supervised import build_trainer
+from tests.toys import toy_config, write_toy_encoder
+
+SIAMESE = {"pair": "siamese"}
+# Per key: a value other than the default, and what else must be set for the key to apply.
+TRIAL_CASES = {
+    "frozen": (True, {}),
+    "adapter": ("pal", {}),
+    "sampling": ("all", {}),
+    "loss_weighting": ("uncertainty", {}),
+    "scheduler": ("cosine", {}),
+    "precision": ("bf16", {}),
+    "adapter_size": (4, {"adapter": "task_pal"}),
+    "steps": (7, {}),
+    "epochs": (2, {"steps": None, "epochs": 1}),
+    "batch_size": (4, {}),
+    "accumulation": (2, {}),
+    "lr": (1e-2, {}),
+    "head_lr_factor": (3, {}),
+    "layer_decay": (0.7, {}),
+    "freeze_layers": (1, {}),
+    "warmup": (0.5, {}),
+    "weight_decay": (0.3, {}),
+    "dropout": (0.2, {}),
+    "rdrop": (1, {}),
+    "averaging": (0.3, {}),
+    "clip": (0.1, {}),
+    "max_length": (12, {}),
+    "evaluations": (2, {}),
+    "seed": (1, {}),
+}
+TASK_CASES = {
+    "pair": ("siamese", {}),
+    "head": ("linear", {}),
+    "regression_loss": ("l1", {}),
+    "class_loss": ("ordinal", {}),
+    "features": ("uv", SIAMESE),
+    "pooling": ("cls", {}),
+    "label_smoothing": (0.1, {}),
+    "ranking_weight": (0.2, SIAMESE),
+    "threshold": (0.8, SIAMESE | {"regression_loss": "cosine_embedding"}),
+    "top_layers": (1, {}),
+    "extra_data": (True, {}),
+    "weight": (2, {"task": "sentiment"}),
+}
+
+
+@pytest.fixture(scope="module")
+def data(examples, pretrained):
+    """Eight rows a task, as both train and dev, and eight extra ones."""
+    few = [
+        replace(item, task=item.task.model_copy(update={"extra": ["more"]}), train=own, dev=own, extra=extra)
+        for item in examples
+        for own, extra in [(item.train.take(np.arange(8)), item.train.take(np.arange(8, 16)))]
+    ]
+    return tokenise(few, pretrained.vocabulary)
+
+
+def outcome(config, pretrained, data):
+    evaluations = build_trainer(config, pretrained, data, "cpu")
+    return [[values.tolist() for values in each.dev.predictions.values()] for each in evaluations]
+
+
+@pytest.mark.parametrize("key", sorted(TrialConfig.model_fields.keys() - {"task", "encoder"}))
+def test_every_trial_key_takes_effect(key, pretrained, data):
+    value, context = TRIAL_CASES[key]
+    before, after = (toy_config(**settings) for settings in (context, context | {key: value}))
+    assert outcome(before, pretrained, data) == outcome(before, pretrained, data) != outcome(after, pretrained, data)
+
+
+@pytest.mark.parametrize("key", TaskConfig.model_fields)
+def test_every_task_key_takes_effect(key, pretrained, data):
+    value, context = TASK_CASES[key]
+    context = dict(context)
+    only = context.pop("task", None)
+    after = toy_config(task={only: {key: value}}) if only else toy_config(context | {key: value})
+    assert outcome(toy_config(context), pretrained, data) != outcome(after, pretrained, data)
+
+
+def test_the_encoder_key_takes_effect(pretrained, data, tmp_path):
+    other = load_pretrained(write_toy_encoder(tmp_path, seed=1))
+    assert outcome(toy_config(), pretrained, data) != outcome(toy_config(), other, data)
+
+
+def every_option():
+    for settings, cases in ((TrialConfig, TRIAL_CASES), (TaskConfig, TASK_CASES)):
+        for key, (value, context) in cases.items():
+            named = settings.marker(key, OneOf)
+            if key in ("steps", "epochs", "extra_data", "weight", "batch_size", "threshold"):
+                continue
+            for option in named.table if named else [value]:
+                needs = (named.needs or {}).get(option, {}) if named else {}
+                values = context | {other: allowed[0] for other, allowed in needs.items()} | {key: option}
+                yield pytest.param(values if settings is TrialConfig else {"each_task": values}, id=f"{key}={option}")
+
+
+@pytest.mark.parametrize("settings", list(every_option()))
+def test_every_option_overfits_and_survives_saving(settings, pretrained, data, examples, tmp_path):
+    steps = 300 if settings.get("frozen") else 120
+    trainer = build_trainer(
+        toy_config(**{"steps": steps, "lr": 2e-2, "dropout": 0.01} | settings), pretrained, data, "cpu"
+    )
+    best = trainer.fit()
+    by_threshold = settings.get("each_task", {}).get("regression_loss") == "cosine_embedding"
+    assert min(best.dev.scores.values()) > (0.75 if by_threshold else 0.87), best.dev.scores
+
+    save_model(tmp_path / "model", trainer.network, pretrained.vocabulary)
+    loaded = model.load(tmp_path / "model", "cpu")
+    for item in examples:
+        frame = loaded.predict(item.train.texts[:8], item.task.name)
+        predicted = frame.filter(like="probability_") if item.task.classifies else frame["prediction"]
+        assert np.array_equal(predicted.to_numpy(), best.dev.predictions[item.task.name])
+
+
+@pytest.mark.parametrize("pair", pairs.PAIR_MODES)
+@pytest.mark.parametrize("head", HEADS)
+def test_an_example_gives_the_same_output_alone_and_in_a_batch(head, pair, new_trainer, tokens):
+    settings = {"each_task": {"head": head, "pair": pair}, "adapter": "pal", "steps": 3}
+    if head not in pairs.NEEDS.get(pair, {}).get("head", HEADS):
+        with pytest.raises(InputError, match="needs `head`"):
+            new_trainer(**settings)
+        return
+    trainer = new_trainer(**settings)
+    list(trainer)
+    network, rows = trainer.network.eval(), tokens[1].dev.tokens.take(np.arange(12))
+    assert len(set(rows.lengths.ravel())) > 3
+    alone = [network("paraphrase", rows.take(np.array([row]))).scores for row in range(12)]
+    torch.testing.assert_close(torch.cat(alone), network("paraphrase", rows).scores, atol=1e-5, rtol=0)
+
+
+def changed_parameters(trainer):
+    before = {name: tensor.clone() for name, tensor in trainer.network.state_dict().items()}
+    list(trainer)
+    return {name for name, tensor in trainer.network.state_dict().items() if not torch.equal(tensor, before[name])}
+
+
+def test_frozen_layers_and_untrained_tasks_stay_as_they_were(new_trainer):
+    changed = changed_parameters(new_trainer(freeze_layers=1, task={"paraphrase": {"weight": 0}}))
+    assert {"encoder.layers.1.expand.weight", "heads.0.output.weight"} <= changed
+    assert not any(name.startswith(("encoder.embeddings", "encoder.layers.0", "heads.1")) for name in changed)
+    changed = changed_parameters(new_trainer(frozen=True, task={"sentiment": {"top_layers": 1}}))
+    assert {name.split(".")[0] for name in changed} == {"heads", "top_layers"}
+
+
+@pytest.mark.parametrize("adapter", ["pal", "task_pal"])
+def test_a_new_pal_leaves_the_encoder_as_it_is(adapter, new_trainer, tokens):
+    plain, adapted = (new_trainer(adapter=name).network.eval() for name in ("none", adapter))
+    assert torch.equal(
+        plain("sentiment", tokens[0].dev.tokens).scores, adapted("sentiment", tokens[0].dev.tokens).scores
+    )
+
+
+def test_layer_decay_by_hand(new_trainer):
+    trainer = new_trainer(lr=1.0, layer_decay=0.5, head_lr_factor=3, each_task={"top_layers": 2})
+    rates = {each: group["peak_lr"] for group in trainer.optimiser.param_groups for each in group["params"]}
+    network = trainer.network
+    layers = [*network.encoder.layers, *network.top_layers[0]]
+    modules = [network.encoder.embeddings.words, *(layer.expand for layer in layers), network.heads[0].output]
+    assert [rates[module.weight] for module in modules] == [0.25, 0.5, 1, 0.5, 1, 3]
+
+
+def test_a_full_length_average_is_the_mean_of_every_step(new_trainer):
+    trainer, seen = new_trainer(averaging=1), []
+    while not trainer.done:
+        trainer.advance()
+        seen.append(trainer.network.encoder.layers[0].expand.weight.detach().clone())
+    torch.testing.assert_close(trainer.scored.encoder.layers[0].expand.weight, torch.stack(seen).mean(dim=0))
