@@ -18,7 +18,8 @@ from model.encoder.pal import Pal
 from model.errors import InputError
 from model.hardware import autocast, choose_precision, is_out_of_memory
 from model.heads.output import Output, TaskHead
-from model.heads.pooling import POOLINGS
+from model.heads.pooling import POOLINGS, first_token
+from model.heads.readers import HEADS
 
 # A CPU is fastest when a batch's states fit its cache; a GPU wants far more.
 _PREDICTION_TOKENS = {"cpu": 2048, "cuda": 32768}
@@ -96,16 +97,21 @@ class Network(nn.Module):
         head, index = self.head(task), self.index(task)
         pooling = POOLINGS[self.settings[task].get("pooling", "mean")]
         tokens = pack(examples.apart() if head.pair.apart else examples, self.max_length, self.device)
-        layers = self.encoder(tokens, self.top_layers[index], self.task_pals[index] if self.task_pals else None)
+        reads_tokens = HEADS[self.settings[task]["head"]].reads_sequence or self.shared_pal or pooling.all_layers
+        first_only = pooling.reduce is first_token and not reads_tokens
+        layers = self.encoder(
+            tokens, self.top_layers[index], self.task_pals[index] if self.task_pals else None, first_only
+        )
+        layout = Layout(np.ones_like(tokens.layout.lengths), self.device) if first_only else tokens.layout
         states = torch.stack(layers).mean(dim=0) if pooling.all_layers else layers[-1]
         if self.shared_pal is not None:
-            states = states + self.shared_pal(states, tokens.layout)
+            states = states + self.shared_pal(states, layout)
 
         def pool(states: Tensor, layout: Layout) -> Tensor:
             vectors = pooling.reduce(states.float(), layout)
             return self.encoder.pool(vectors) if pooling.through_pooler else vectors
 
-        return head(states, tokens.layout, pool)
+        return head(states, layout, pool)
 
     @torch.inference_mode()
     def predict(self, task: str, examples: TokenTable, precision: str = "auto") -> np.ndarray:

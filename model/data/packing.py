@@ -11,6 +11,7 @@ from model.data.tokens import TokenTable
 
 # On a CPU, one more attention call costs about as much as this many padded tokens.
 _GROUP_COST = 96
+_TOKEN_MULTIPLE = 16
 
 
 def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
@@ -101,6 +102,17 @@ class Packed:
     ids: Tensor
     segments: Tensor
     layout: Layout
+
+    def filled(self) -> "Packed":
+        """On a CPU, with one more sequence that rounds the token count up.
+
+        A CPU compiles its bf16 kernels once per shape, and without this nearly every batch has a new one.
+        """
+        missing = -len(self.ids) % _TOKEN_MULTIPLE
+        if not missing or self.layout.device.type != "cpu":
+            return self
+        ids, segments = (torch.cat([column, column[:1].expand(missing)]) for column in (self.ids, self.segments))
+        return Packed(ids, segments, Layout(np.append(self.layout.lengths, missing), self.layout.device))
 
 
 def pack(table: TokenTable, max_length: int, device: torch.device) -> Packed:

@@ -1,5 +1,7 @@
 """Multi-head self-attention over packed tokens."""
 
+from contextlib import AbstractContextManager, nullcontext
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -19,15 +21,41 @@ class SelfAttention(nn.Module):
     def forward(self, states: Tensor, layout: Layout) -> Tensor:
         padding = layout.blocks
         blocks = padding.pad(self.qkv(states))
-        return padding.unpad([self._attend(block, mask) for block, mask in zip(blocks, padding.masks, strict=True)])
+        with _full_precision_on_cpu(states):
+            mixed = [self._attend(block, mask) for block, mask in zip(blocks, padding.masks, strict=True)]
+        return padding.unpad(mixed)
+
+    def first_tokens(self, states: Tensor, layout: Layout) -> Tensor:
+        """The output at each sequence's first token alone, which needs no other token's query."""
+        width = states.shape[1]
+        weights, biases = self.qkv.weight.split([width, 2 * width]), self.qkv.bias.split([width, 2 * width])
+        query = functional.linear(states.index_select(0, layout.first_tokens), weights[0], biases[0]).float()
+        key, value = (
+            functional.linear(states, weights[1], biases[1]).float().unflatten(1, (2, self.heads, -1)).unbind(1)
+        )
+        scores = (query.index_select(0, layout.owners).view_as(key) * key).sum(dim=2) * key.shape[2] ** -0.5
+        padding = layout.one_block
+        [block] = padding.pad(scores)
+        shares = padding.unpad([block.masked_fill(~padding.masks[0][..., None], -torch.inf).softmax(dim=1)])
+        shares = dropout(shares, self.dropout_rate if self.training else 0.0)
+        return torch.zeros_like(query).index_add(0, layout.owners, (shares[..., None] * value).flatten(1))
 
     def _attend(self, block: Tensor, mask: Tensor) -> Tensor:
-        query, key, value = (part.transpose(1, 2) for part in block.unflatten(2, (3, self.heads, -1)).unbind(2))
+        on_cpu = block.device.type == "cpu"
+        parts = block.unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        query, key, value = (
+            parts.to(torch.float32, memory_format=torch.contiguous_format) if on_cpu else parts
+        ).unbind()
         mask = mask[:, None, None, :]
         rate = self.dropout_rate if self.training else 0.0
-        if rate and block.device.type == "cpu":  # the fused CPU kernel has no dropout
+        if rate and on_cpu:  # the fused CPU kernel has no dropout
             scores = torch.add(torch.where(mask, 0.0, -torch.inf), query @ key.mT, alpha=query.shape[-1] ** -0.5)
             mixed = dropout(scores.softmax(dim=-1), rate) @ value
         else:
             mixed = functional.scaled_dot_product_attention(query, key, value, mask, dropout_p=rate)
-        return mixed.transpose(1, 2).flatten(2)
+        return mixed.transpose(1, 2).to(block.dtype, memory_format=torch.contiguous_format).flatten(2)
+
+
+def _full_precision_on_cpu(states: Tensor) -> AbstractContextManager[object]:
+    """A CPU compiles a bf16 kernel for each new shape, which costs far more than these small products do in fp32."""
+    return torch.autocast("cpu", enabled=False) if states.device.type == "cpu" else nullcontext()

@@ -65,8 +65,14 @@ class Layer(nn.Module):
         self.output_norm = nn.LayerNorm(width, shape.layer_norm_eps)
         self.dropout = Dropout(dropout)
 
-    def forward(self, states: Tensor, layout: Layout, beside: Tensor | None = None) -> Tensor:
-        attended = self.attention_norm(states + self.dropout(self.attention_output(self.attention(states, layout))))
+    def forward(self, states: Tensor, layout: Layout, beside: Tensor | None = None, first_only: bool = False) -> Tensor:
+        if first_only:
+            mixed = self.attention.first_tokens(states, layout)
+            states = states.index_select(0, layout.first_tokens)
+            beside = None if beside is None else beside.index_select(0, layout.first_tokens)
+        else:
+            mixed = self.attention(states, layout)
+        attended = self.attention_norm(states + self.dropout(self.attention_output(mixed)))
         summed = attended + self.dropout(self.contract(self.activation(self.expand(attended))))
         return self.output_norm(summed if beside is None else summed + beside)
 
@@ -80,12 +86,19 @@ class MinBert(nn.Module):
         if shape.has_pooler:
             self.pooler = nn.Linear(shape.hidden_size, shape.hidden_size)
 
-    def forward(self, tokens: Packed, top: Sequence[nn.Module] = (), pal: Pal | None = None) -> list[Tensor]:
-        """Each layer's output, shaped (tokens, width). `top` stands in for the highest layers."""
-        states, outputs = self.embeddings(tokens), []
+    def forward(
+        self, tokens: Packed, top: Sequence[nn.Module] = (), pal: Pal | None = None, first_only: bool = False
+    ) -> list[Tensor]:
+        """Each layer's output, shaped (tokens, width). `top` stands in for the highest layers.
+
+        With `first_only`, the last layer is computed at each sequence's first token alone.
+        """
+        filled = tokens.filled()
+        states, layout, outputs = self.embeddings(filled), filled.layout, []
         for index, layer in enumerate([*list(self.layers)[: len(self.layers) - len(top)], *top]):
-            states = layer(states, tokens.layout, pal(states, tokens.layout, index) if pal else None)
-            outputs.append(states)
+            narrow = first_only and index == len(self.layers) - 1
+            states = layer(states, layout, pal(states, layout, index) if pal else None, narrow)
+            outputs.append(states[: len(tokens.layout) if narrow else len(tokens.ids)])
         return outputs
 
     def pool(self, first_states: Tensor) -> Tensor:

@@ -95,3 +95,14 @@ def test_tokens_match_the_checkpoints_own_tokenizer(encoder, pretrained, example
     assert tokens.layout.lengths.tolist() == [len(row) for row in expected]
     if max_length == 64:
         assert tokens.ids.tolist() == [token for row in expected for token in row]
+
+
+@pytest.mark.parametrize("rate", [0, 1e-9])
+def test_the_last_layer_at_first_tokens_alone_gives_the_same_outputs_and_gradients(pretrained, rate):
+    tokens, results = pack(random_pairs(12), 64, CPU), []
+    for first_only in (True, False):
+        encoder = pretrained.build(rate).train()
+        states = encoder(tokens, first_only=first_only)[-1]
+        pooled = encoder.pool(states if first_only else states[tokens.layout.first_tokens])
+        results.append((pooled, torch.autograd.grad(pooled.sum(), list(encoder.parameters()))))
+    torch.testing.assert_close(*results, atol=1e-5, rtol=1e-4)
