@@ -13,7 +13,7 @@ from model.data.examples import TaskData
 from model.data.loading import load_tasks
 from model.data.tasks import Task
 from model.encoder.minbert import BertShape
-from model.encoder.pretrained import Pretrained, find_encoder, load_vocabulary, load_weights
+from model.encoder.pretrained import Pretrained, find_encoder, load_pretrained
 from model.errors import InputError
 from model.network import unsupported
 from search.space.distributions import Choice, constant, extremes, walk
@@ -96,9 +96,7 @@ def _encoder_choice(part: TrialSpace) -> Choice:
 
 def _load_encoder(name: str, base: Path, place: str) -> Pretrained:
     try:
-        folder = find_encoder(name, base)
-        shape, weights = load_weights(folder)
-        return Pretrained(shape, weights, load_vocabulary(folder, shape))
+        return load_pretrained(find_encoder(name, base))
     except InputError as error:
         raise InputError(f"{place}.encoder: {error}") from error
 

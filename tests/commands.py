@@ -1,11 +1,10 @@
 """Runs the commands as a user would, and reads their records."""
 
+import json
 import os
 import subprocess
 import sys
 import time
-
-import psutil
 
 from tests.toys import ROOT, SAMPLE_TASKS, write_yaml
 
@@ -50,16 +49,6 @@ def wait_for(condition, timeout=180):
     return result
 
 
-def alive(processes):
-    def is_alive(process):
-        try:
-            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
-
-    return [process for process in processes if is_alive(process)]
-
-
 def write_space(folder, encoder, trial=None, name="toy", top=None, **search):
     settings = {"encoder": encoder, "steps": 24, "batch_size": 8, "evaluations": 4, "lr": {"log": [3e-3, 1e-2]}}
     space = {"tasks": SAMPLE_TASKS, "search": {"trials": 4} | search, "trial": settings | (trial or {})}
@@ -79,3 +68,16 @@ def trial_runs(place, name="toy"):
     trials = [run for run in runs if "trial.number" in run.data.tags]
     assert len(runs) == len(trials) + 1, "there is one parent run"
     return sorted(trials, key=lambda run: int(run.data.tags["trial.number"]))
+
+
+def start_faulty(space, faults, *arguments, notes=None, **options):
+    notes = str(notes or space.parent / "notes")
+    return start(
+        "tests.search.faulty", space, *arguments, cwd=space.parent, FAULTS=json.dumps(faults), NOTES=notes, **options
+    )
+
+
+def starts(folder):
+    """What workers of `start_faulty` noted each time a trial started."""
+    path = folder / "notes"
+    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []

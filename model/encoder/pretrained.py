@@ -16,6 +16,7 @@ from torch import Tensor
 from model import hub
 from model.data.tokens import Vocabulary
 from model.encoder.minbert import ACTIVATIONS, BertShape, MinBert
+from model.encoder.tokenizer import load_vocabulary
 from model.errors import InputError
 
 _HUB_NAMES = {
@@ -63,7 +64,7 @@ def find_encoder(name: str, base: Path = Path()) -> Path:
 def load_pretrained(name: str | Path) -> Pretrained:
     folder = find_encoder(str(name))
     shape, weights = load_weights(folder)
-    return Pretrained(shape, weights, load_vocabulary(folder, shape))
+    return Pretrained(shape, weights, load_vocabulary(folder, shape.vocab_size))
 
 
 def hub_names(name: str) -> list[str]:
@@ -105,20 +106,6 @@ def load_weights(folder: Path) -> tuple[BertShape, dict[str, np.ndarray]]:
         joined = torch.cat([stored[part] for part in parts]) if len(parts) > 1 else stored[parts[0]]
         weights[name] = joined.float().numpy()
     return shape, weights
-
-
-def load_vocabulary(folder: Path, shape: BertShape) -> Vocabulary:
-    from transformers import AutoTokenizer  # slow to import, and prediction has no need of it
-
-    if not any((folder / name).is_file() for name in ("tokenizer.json", "vocab.txt")):
-        raise InputError(f"{folder} has no tokenizer. Add its tokenizer.json or vocab.txt.")
-    try:
-        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False).backend_tokenizer
-    except Exception as error:  # the tokenizers library raises a bare Exception
-        raise InputError(f"{folder}: its tokenizer can't be loaded as a fast tokenizer: {error}") from error
-    if tokenizer.get_vocab_size() > shape.vocab_size:
-        raise InputError(f"{folder}: the tokenizer has more tokens than the encoder's {shape.vocab_size:,} embeddings.")
-    return Vocabulary(tokenizer.to_str())
 
 
 def _read_config(folder: Path) -> BertShape:

@@ -2,6 +2,7 @@
 
 import warnings
 from pathlib import Path
+from random import Random
 from typing import Any
 
 import numpy as np
@@ -53,13 +54,15 @@ class Study:
         self._memory.sampler = optuna.samplers.TPESampler(
             seed=seed, n_startup_trials=self._random_trials, multivariate=True, group=True, constant_liar=True
         )
-        trial = self._memory.ask()
+        trial, chance = self._memory.ask(), Random(seed)
 
         def pick(dimension: Dimension) -> Any:
-            span = _as_optuna(dimension.distribution)
             if proposal.pick is None:
-                return _suggest(trial, dimension.name, span)
+                dimension = dimension.by_chance(chance)  # TPE itself favours options that it has not seen
+                return _suggest(trial, dimension.name, _as_optuna(dimension.distribution))
             value = proposal.pick(dimension)
+            dimension = dimension.tier(rare=value not in dimension.tier(rare=False).distribution)
+            span = _as_optuna(dimension.distribution)
             self._storages[1].set_trial_param(
                 self._id(1, trial.number), dimension.name, span.to_internal_repr(value), span
             )

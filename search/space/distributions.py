@@ -31,12 +31,23 @@ class Choice:
 
     options: dict[Any, "Block"]
     """Each option's own keys, which count only when it is chosen."""
+    rare: frozenset[Any] = frozenset()
+    """The options that a search gives few of its trials."""
 
     def __contains__(self, value: object) -> bool:
         return value in self.options
 
     def __str__(self) -> str:
-        return " | ".join(f"{option}{f' ({describe(own)})' if own else ''}" for option, own in self.options.items())
+        return " | ".join(
+            f"{'rarely ' * (option in self.rare)}{option}{f' ({describe(own)})' if own else ''}"
+            for option, own in self.options.items()
+        )
+
+    def tier(self, rare: bool) -> "Choice":
+        """The rare options, or the others. It is all of them if there are none of that kind."""
+        return Choice(
+            {option: own for option, own in self.options.items() if (option in self.rare) == rare} or self.options
+        )
 
 
 Distribution = Range | Choice
@@ -77,6 +88,11 @@ def mapping(content: object, place: str) -> dict[str, Any]:
 def _parse(settings: type[Settings], key: str, content: Any, place: str) -> Distribution:
     if key not in settings.model_fields or not isinstance(content, dict | list):
         return constant(settings.check(key, content, place))
+    if isinstance(content, dict) and content.keys() == {"choice", "rarely"}:
+        usual, rare = (_parse_choice(settings, key, content[part], place).options for part in ("choice", "rarely"))
+        for option in usual.keys() & rare.keys():
+            raise InputError(f"{place}: the option {option!r} is listed twice.")
+        return Choice(usual | rare, frozenset(rare))
     if isinstance(content, list) or len(content) != 1:
         raise InputError(
             f"{place}: give one value, or one of {{choice: [a, b]}}, {{uniform: [low, high]}} and {{log: [low, high]}}."

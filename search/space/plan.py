@@ -63,7 +63,7 @@ def random_pick(seed: int) -> Pick:
     generator = random.Random(seed)
 
     def pick(dimension: Dimension) -> Any:
-        span = dimension.distribution
+        span = dimension.by_chance(generator).distribution
         if isinstance(span, Choice):
             return generator.choice(list(span.options))
         whole = isinstance(span.low, int)

@@ -40,7 +40,7 @@ class SearchSettings(Settings):
     reduction: Annotated[float, Field(gt=1)] = 2.0
     """At each comparison one trial in this many goes on, and the next comparison is this many times later."""
     max_dev_rows: Annotated[int, Field(ge=2)] | None = None
-    """Score only this many rows of each dev set, evenly spaced. Every score that the search reports is then on those rows."""
+    """Score only this many rows of each dev set, evenly spaced. Every reported score is then on those rows."""
     checkpoint_seconds: Annotated[float, Field(ge=0)] = 300.0
     """The training time between a trial's checkpoints, and so about the most work that a crash can cost."""
 

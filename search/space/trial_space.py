@@ -1,8 +1,9 @@
 """The `trial` section of a space, and how a config is drawn from it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
+from random import Random
 from typing import Any
 
 from model.config import TaskConfig, TrialConfig, task_facts, trial_facts
@@ -22,14 +23,13 @@ from search.space.distributions import (
 )
 
 SECTIONS = ("each_task", "task")
+RARE_SHARE = 0.03
 
 
 @dataclass(frozen=True)
 class Dimension:
     """One draw."""
 
-    name: str
-    """Its name in the Optuna study. A name always has the same distribution."""
     task: str | None
     key: str
     distribution: Distribution
@@ -37,6 +37,20 @@ class Dimension:
     @property
     def label(self) -> str:
         return f"{self.task}.{self.key}" if self.task else self.key
+
+    @property
+    def name(self) -> str:
+        """Its name in the Optuna study, which can't change a parameter's options: each set is a parameter of its own."""
+        span = self.distribution
+        return f"{self.label} [{span if isinstance(span, Range) else ' | '.join(map(str, span.options))}]"
+
+    def tier(self, rare: bool) -> "Dimension":
+        span = self.distribution
+        return replace(self, distribution=span.tier(rare)) if isinstance(span, Choice) else self
+
+    def by_chance(self, generator: Random) -> "Dimension":
+        """Its usual options or, now and then, its rare ones."""
+        return self.tier(generator.random() < RARE_SHARE)
 
     @property
     def default(self) -> Any:
@@ -136,20 +150,14 @@ def _draw(
                 for option, own in distribution.options.items()
                 if not _unavoidable_conflict(settings, keys[index + 1 :], block | own, known | {key: option})
             }
-            distribution = Choice(possible)
+            distribution = Choice(possible, distribution.rare)
         if isinstance(distribution, Choice) and len(distribution.options) == 1:
             [values[key]] = distribution.options
         else:
-            values[key] = pick(Dimension(_name(task, key, distribution), task, key, distribution))
+            values[key] = pick(Dimension(task, key, distribution))
         if isinstance(distribution, Choice):
             block = block | distribution.options[values[key]]
     return values
-
-
-def _name(task: str | None, key: str, distribution: Distribution) -> str:
-    # Optuna can't change a parameter's options, so each set of options is a parameter of its own.
-    span = distribution if isinstance(distribution, Range) else " | ".join(map(str, distribution.options))
-    return f"{task + '.' if task else ''}{key} [{span}]"
 
 
 def _distribution(settings: type[Settings], key: str, block: Block) -> Distribution:

@@ -3,11 +3,13 @@ from pathlib import Path
 
 import pytest
 
-from model.config import TaskConfig, values_in_effect
+from model.config import TaskConfig, TrialConfig, values_in_effect
 from model.data.tasks import Task, read_tasks_file
 from model.errors import InputError
+from model.settings import OneOf
 from search import run
 from search.engine.resources import Cluster, choose_share
+from search.engine.study import Study
 from search.inputs import load_inputs
 from search.space.file import load_space
 from search.space.plan import Plan
@@ -74,6 +76,25 @@ def test_an_impossible_combination_is_never_drawn(draw):
     text = "trial: {each_task: {pair: {choice: [joint, siamese]}, regression_loss: {choice: [mse, cosine_embedding]}}}"
     drawn = {(config.task["similarity"].pair, config.task["similarity"].regression_loss) for config in draw(text)}
     assert drawn == {("joint", "mse"), ("siamese", "mse"), ("siamese", "cosine_embedding")}
+
+
+def test_rare_options_get_few_of_tpes_trials(tmp_path, examples):
+    text = "trial: {scheduler: {choice: [linear, cosine], rarely: [constant]}}\nfirst_trials: [{scheduler: constant}]"
+    tasks = [item.task for item in examples]
+    plan = Plan(load_space(write_yaml(tmp_path / "space.yaml", text), tasks=SAMPLE_TASKS), tasks)
+    study = Study(tmp_path / "study.db", tasks, 100)
+    drawn = [study.add(plan.proposal(number)).values["scheduler"] for number in range(100)]
+    assert drawn[0] == "constant"
+    assert 1 < drawn.count("constant") < 10
+
+
+def test_the_full_space_offers_every_key_and_option():
+    space = load_space(ROOT / "spaces" / "full.yaml").trial
+    fixed = {"precision", "epochs", "accumulation", "clip", "max_length", "seed", "task", "threshold"}
+    for settings in (TrialConfig, TaskConfig):
+        for key in settings.model_fields.keys() - fixed:
+            named = settings.marker(key, OneOf)
+            assert set(space.offers(key)) == set(named.table) if named else space.offers(key), key
 
 
 def test_each_task_draws_apart_and_a_named_task_overrides_it(draw):

@@ -1,0 +1,1 @@
+"""Benchmarks and long checks. Each module is a command."""

@@ -1,0 +1,143 @@
+"""The driver's records, with real Optuna and MLflow. Reports come from this process, so that scores can be set."""
+
+import json
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+
+import model
+from model import bundle
+from model.training.trainer import DevResult, Evaluation
+from search import ensemble
+from search import run as run_command
+from search.engine.folder import SearchFolder
+from search.engine.ledger import Ledger
+from search.engine.messages import Report
+from search.engine.publisher import Publisher
+from search.inputs import load_inputs
+from search.space.file import load_space
+from search.tracking import Tracking
+from tests.commands import client_of, environment, trial_runs, write_space
+from tests.toys import same_weights
+
+
+class Driver:
+    def __init__(self, space, evaluations):
+        self._inputs, self._evaluations = load_inputs(load_space(space), None), evaluations
+        self._folder = SearchFolder(space.parent / "runs", "toy")
+        self._folder.create(self._inputs.fingerprint(), "an id")
+        self.reopen()
+
+    def reopen(self):
+        self.ledger = Ledger(self._inputs, self._folder)
+
+    def trial(self, *means):
+        """A trial with these scores. The weights at each evaluation are the same in every trial."""
+        record = self.ledger.new_trial()
+        for step, (mean, (dev, network)) in enumerate(zip(means, self._evaluations, strict=False), 1):
+            evaluation = Evaluation(step, DevResult(dev.scores | {"mean": mean}, dev.predictions, None), {}, 0.1)
+            model_files = {"description": bundle.describe(network), "weights": bundle.weights_of(network)}
+            record = self.ledger.take_report(
+                record.number, Report(step, len(means), evaluation=evaluation, **model_files)
+            )
+            if record.is_over:
+                break
+        return record
+
+    def publish(self):
+        about = {
+            "space": {},
+            "tasks": [task.model_dump() for task in self._inputs.tasks],
+            "baselines": self._inputs.baselines,
+        }
+        search = Tracking(None, create=True).open_search("toy", "an id", self._folder.artifacts, None, about)
+        publisher = Publisher(lambda: search, self.ledger.records, self._folder, 3, print)
+        publisher.close("FINISHED")
+        assert publisher.problem is None
+
+
+@pytest.fixture(scope="module")
+def evaluations(new_trainer):
+    trainers = [new_trainer(seed=seed) for seed in range(4)]
+    return [(trainer.fit().dev, trainer.network) for trainer in trainers]
+
+
+@pytest.fixture
+def driver(folder, encoder, evaluations):
+    return Driver(write_space(folder, encoder, keep=3, trials=30), evaluations)
+
+
+def test_the_best_checkpoint_wins_not_the_last(driver, evaluations, call):
+    driver.trial(0.50, 0.80, 0.60)
+    driver.trial(0.60, 0.65, 0.70)
+    driver.publish()
+    [member] = json.loads(call(ensemble, "--top", 1, "--json").out)["members"]
+    assert (member["trial"], member["dev"]["mean"]) == (0, 0.8)
+    assert same_weights(model.load("runs/toy/ensemble", "cpu").members[0].network, evaluations[1][1])
+
+
+def test_an_ensemble_that_is_worse_than_its_best_member_says_so(driver, call):
+    for mean in (0.99, 0.3, 0.2):
+        driver.trial(mean)
+    driver.publish()
+    assert "The ensemble is worse than its best member, trial 0" in call(ensemble).out
+
+
+def test_asha_keeps_its_history_over_a_resume_and_a_stopped_trial_keeps_its_weights(driver, call):
+    for first in (0.6, 0.7, 0.8):
+        assert driver.trial(first, 0.1, 0.1, 0.1).status == "finished"
+    driver.reopen()
+    stopped = driver.trial(0.65, 0.9, 0.9, 0.9)
+    assert (stopped.status, stopped.step) == ("stopped early", 1)
+    driver.publish()
+    assert [member["trial"] for member in json.loads(call(ensemble, "--json").out)["members"]] == [2, 1, 3]
+
+
+def test_the_disk_holds_only_the_kept_trials_weights(driver, folder):
+    for number in range(30):
+        driver.trial(number * 7 % 30 / 30)
+        if number % 5 == 4:
+            driver.publish()
+            assert len(list(folder.rglob("*.safetensors"))) == 3
+    kept = [each.data.metrics["best/mean"] for each in trial_runs(folder) if each.data.tags["trial.weights"] == "kept"]
+    assert sorted(kept) == [27 / 30, 28 / 30, 29 / 30]
+
+
+def test_publishing_again_after_a_cut_doubles_nothing(driver, folder):
+    driver.trial(0.5, 0.6)
+    driver.publish()
+    [before] = trial_runs(folder)
+    client_of(folder).delete_tag(before.info.run_id, "trial.revision")  # the last write of a pass
+    driver.reopen()
+    driver.publish()
+    [after] = trial_runs(folder)
+    assert after.data.tags == before.data.tags
+    assert len(client_of(folder).get_metric_history(after.info.run_id, "dev/mean")) == 2
+
+
+def test_newer_formats_are_refused_by_name(driver, folder, call):
+    driver.trial(0.5)
+    driver.publish()
+    manifest = folder / "runs" / "toy" / "search.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 99}))
+    assert "search format 99" in call(run_command, "toy.yaml", code=2).err
+    client = client_of(folder)
+    client.set_experiment_tag(client.get_experiment_by_name("toy").experiment_id, "search.format", "99")
+    assert "search record format 99" in call(ensemble, code=2).err
+
+
+def test_four_processes_can_start_on_a_new_store_at_once(tmp_path):
+    program = (
+        "import sys, pathlib; from search.tracking import Tracking; name = sys.argv[1]\n"
+        "about = {'space': {}, 'tasks': [], 'baselines': {}}\n"
+        "Tracking(None, create=True).open_search(name, name, pathlib.Path(name), None, about)"
+    )
+    processes = [
+        subprocess.Popen([sys.executable, "-c", program, name], cwd=tmp_path, env=environment()) for name in "abcd"
+    ]
+    assert [process.wait() for process in processes] == [0] * 4
+    with closing(sqlite3.connect(tmp_path / "mlflow.db")) as connection:
+        assert sorted(connection.execute("SELECT name FROM runs")) == [(name,) for name in "abcd"]

@@ -1,0 +1,74 @@
+"""Faults inside trials: each touches its own trial alone."""
+
+import json
+from pathlib import Path
+from urllib.request import url2pathname
+
+import pytest
+
+import model
+from model.training.supervised import build_trainer
+from search import ensemble
+from tests.commands import client_of, finish, run, start_faulty, starts, trial_runs, write_space
+from tests.toys import same_weights
+
+FAULTS = {0: "death", 1: "constant", 2: "nan", 3: "exception", 4: "little memory", 5: "no memory"}
+
+
+@pytest.fixture(scope="module")
+def searched(tmp_path_factory, encoder):
+    folder = tmp_path_factory.mktemp("faults")
+    search = {"trials": 20, "keep": 20, "early_stopping": False, "checkpoint_seconds": 0}
+    space = write_space(folder, encoder, top={"resources": {"cpus_per_trial": 1, "max_concurrent": 1}}, **search)
+    finish(start_faulty(space, FAULTS))
+    return folder
+
+
+def test_a_failed_trial_is_marked_with_its_cause_and_the_search_goes_on(searched):
+    runs = trial_runs(searched)
+    assert [each.info.status == "FAILED" for each in runs] == [number in (1, 2, 3, 5) for number in range(20)]
+    for number, cause in {1: "one value for every row", 2: "NaN", 3: "KeyError: 'a bug'", 5: "out of memory"}.items():
+        assert cause in runs[number].data.tags["trial.error"]
+        assert "best/mean" not in runs[number].data.metrics
+    assert "traceback.txt" in [file.path for file in client_of(searched).list_artifacts(runs[3].info.run_id)]
+
+
+def test_a_failed_trial_is_never_a_member(searched, call, monkeypatch):
+    monkeypatch.chdir(searched)
+    members = json.loads(call(ensemble, "--top", 20, "--json").out)["members"]
+    assert {member["trial"] for member in members} == set(range(20)) - {1, 2, 3, 5}
+
+
+def test_only_the_trial_that_ran_out_of_memory_splits_its_batches(searched):
+    parts = [each.data.tags["trial.micro_batches"] for each in trial_runs(searched)]
+    assert parts[4] == "4"
+    assert set(parts[6:]) == {"1"}
+
+
+def test_a_worker_is_reused_and_its_memory_stays_flat(searched):
+    later = starts(searched)[6:]
+    assert len({note["pid"] for note in later}) == 1
+    assert later[-1]["memory"] - later[1]["memory"] < 30e6
+
+
+def test_a_trial_whose_worker_died_goes_on_from_its_checkpoint_to_the_same_weights(searched, pretrained, tokens):
+    assert [note["step"] for note in starts(searched) if note["trial"] == 0] == [0, 12]
+    record = trial_runs(searched)[0]
+    stored = model.load(Path(url2pathname(record.info.artifact_uri.removeprefix("file://"))) / "model", "cpu")
+    unbroken = build_trainer(stored.members[0].network.config, pretrained, tokens, "cpu")
+    assert unbroken.fit().step == int(record.data.tags["trial.best_step"]) > 12
+    assert same_weights(unbroken.network, stored.members[0].network)
+
+
+def test_a_search_whose_first_trials_all_fail_stops_and_says_why(folder, encoder):
+    result = run("run", write_space(folder, encoder, {"lr": 1e30}, trials=50), cwd=folder, code=1)
+    assert "Every trial so far has failed" in result.stderr
+    assert "NaN" in result.stderr
+    assert 5 <= len(trial_runs(folder)) < 10
+    assert "RUNNING" not in {each.info.status for each in trial_runs(folder)}
+
+
+def test_a_request_that_no_node_can_meet_exits_2_and_stores_no_search(folder, encoder):
+    space = write_space(folder, encoder, top={"resources": {"cpus_per_trial": 999}})
+    assert "asks for 999 CPUs" in run("run", space, cwd=folder, code=2).stderr
+    assert client_of(folder).get_experiment_by_name("toy") is None
