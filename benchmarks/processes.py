@@ -30,3 +30,11 @@ def alive(processes: list[psutil.Process]) -> list[psutil.Process]:
             if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
                 living.append(process)
     return living
+
+
+def trial_workers(driver: subprocess.Popen) -> list[psutil.Process]:
+    found = []
+    for process in descendants(driver):
+        with suppress(psutil.NoSuchProcess):
+            found += [process] if "ray::ResourceTrainable" in " ".join(process.cmdline()) else []
+    return found

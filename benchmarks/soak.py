@@ -12,13 +12,12 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
 import model
-from benchmarks.processes import MLFLOW_SERVER, SERVER_VARIABLES, alive, descendants, kill_tree
+from benchmarks.processes import MLFLOW_SERVER, SERVER_VARIABLES, alive, descendants, kill_tree, trial_workers
 from model import metrics
 from model.data.labels import parse_labels
 from model.data.loading import load_tasks
@@ -90,15 +89,8 @@ class Soak:
         self._start_driver()
 
     def _kill_worker(self, chance: random.Random) -> None:
-        def workers() -> list[psutil.Process]:
-            found = []
-            for process in descendants(self._driver):
-                with suppress(psutil.NoSuchProcess):
-                    found += [process] if "ray::TrialWorker" in " ".join(process.cmdline()) else []
-            return found
-
-        self._wait(lambda: bool(workers()))
-        chance.choice(workers()).kill()
+        self._wait(lambda: bool(trial_workers(self._driver)))
+        chance.choice(trial_workers(self._driver)).kill()
 
     def _kill_server(self, chance: random.Random) -> None:
         kill_tree(self._server)

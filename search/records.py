@@ -17,6 +17,7 @@ class Point(BaseModel):
     scores: dict[str, float]
     losses: dict[str, float]
     lr: float
+    steps_per_second: float
     defect: str | None
 
 

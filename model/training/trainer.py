@@ -1,6 +1,7 @@
 """The training loop."""
 
 import math
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Protocol
@@ -44,6 +45,8 @@ class Evaluation:
     losses: dict[str, float]
     """Each task's mean training loss since the evaluation before."""
     lr: float
+    steps_per_second: float = 0.0
+    """By the wall clock, from the first step after the evaluation before to the start of this one."""
 
     @property
     def objective(self) -> float:
@@ -73,6 +76,7 @@ class Trainer:
         self._evaluation_steps = {-(-self.steps * number // count) for number in range(1, count + 1)}
         self._task_index = {task.name: index for index, task in enumerate(network.tasks)}
         self._loss_totals = torch.zeros(len(network.tasks), 2, device=network.device)  # sum and weight
+        self._timed_from: tuple[int, float] | None = None
 
     @property
     def done(self) -> bool:
@@ -97,6 +101,7 @@ class Trainer:
 
     def advance(self) -> Evaluation | None:
         """Take one optimiser step, and evaluate if that is due."""
+        self._timed_from = self._timed_from or (self.step, time.monotonic())
         batches = self._batches[self.step]
         self._loss_totals += self._gradients_within_memory(batches)
         self._update(mean_weight=sum(batch.weight for batch in batches) / len(batches))
@@ -160,12 +165,15 @@ class Trainer:
         self._scaler.update()
 
     def _evaluation(self) -> Evaluation:
+        assert self._timed_from
+        speed = (self.step - self._timed_from[0]) / (time.monotonic() - self._timed_from[1])
+        self._timed_from = None
         self.optimiser.zero_grad()
         totals = zip(self._task_index, self._loss_totals.tolist(), strict=True)
         losses = {task: total / weight for task, (total, weight) in totals if weight}
         self._loss_totals.zero_()
         lr = self.config.lr * lr_factor(self.config.scheduler, self.step - 1, self.steps, self.config.warmup)
-        return Evaluation(self.step, self._evaluate(self.scored), losses, lr)
+        return Evaluation(self.step, self._evaluate(self.scored), losses, lr, speed)
 
     def state_dict(self) -> dict[str, Tensor]:
         """Everything that a trainer built with the same arguments needs to go on from here, as flat tensors."""

@@ -78,6 +78,7 @@ class Ledger:
             scores=dev.scores,
             losses=evaluation.losses,
             lr=evaluation.lr,
+            steps_per_second=evaluation.steps_per_second,
             defect=dev.defect,
         )
         # Steps since the last checkpoint are trained again after a crash. The curve keeps their first scores.

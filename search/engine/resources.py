@@ -12,7 +12,7 @@ _LARGE_ENCODER = 40_000_000  # parameters
 _THREADS_FOR_LARGE = 4
 _GPU_FOR_SMALL = 0.25
 # Weights, gradients, two moments, a checkpoint on its way and activations, beside the libraries themselves.
-_BYTES_PER_PARAMETER, _BYTES_PER_WORKER = 40, 700e6
+_BYTES_PER_PARAMETER, _BYTES_PER_WORKER = 40, 1e9
 _MOST_WAITING = 16
 
 

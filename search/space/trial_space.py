@@ -40,7 +40,7 @@ class Dimension:
 
     @property
     def name(self) -> str:
-        """Its name in the Optuna study, which can't change a parameter's options: each set is a parameter of its own."""
+        """Its name in Optuna, which can't change a parameter's options: each set is a parameter of its own."""
         span = self.distribution
         return f"{self.label} [{span if isinstance(span, Range) else ' | '.join(map(str, span.options))}]"
 

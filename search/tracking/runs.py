@@ -156,7 +156,11 @@ def _best_scores(run: Run) -> dict[str, float]:
 
 
 def _curve(point: Point) -> list[Metric]:
-    series = {"dev/": point.scores, "loss/": point.losses, "": {"lr": point.lr}}
+    series = {
+        "dev/": point.scores,
+        "loss/": point.losses,
+        "": {"lr": point.lr, "steps_per_second": point.steps_per_second},
+    }
     return [metric for prefix, values in series.items() for metric in _metrics(prefix, values, point.time, point.step)]
 
 

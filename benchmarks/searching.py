@@ -1,0 +1,118 @@
+"""The time from starting a search on STS with BERT-tiny until a trial first reaches a dev score."""
+
+import math
+import random
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from benchmarks import common
+from benchmarks.common import ENCODERS, SAME_MODEL, Line, ratio, spread
+from benchmarks.processes import kill_tree
+
+TARGET, STEPS, EVALUATIONS, TRIALS = 0.80, 400, 4, 24
+LR, WARMUP, DECAY = (1e-5, 1e-3), (0.0, 0.2), (1e-3, 1e-1)
+_RANDOM_TRIALS = 10
+
+
+def measure(data_dir: Path, seeds: int) -> list[Line]:
+    seconds = defaultdict(list)
+    for seed in range(seeds):
+        for name in ("ours", "tuned", "stock"):
+            with tempfile.TemporaryDirectory() as scratch:
+                seconds[name].append(_time_to_target(name, seed, data_dir, Path(scratch)))
+    ratios = ", ".join(f"{ratio(seconds[name], seconds['ours']):.2f}x {name}" for name in ("stock", "tuned"))
+    return [
+        (f"Search to a dev score of {TARGET}", "5x stock, 1.5x tuned", ratios),
+        ("  seconds", "", "; ".join(f"{name} {spread(values, 0)}" for name, values in seconds.items())),
+    ]
+
+
+def _first_draws(seed: int) -> list[tuple[float, float, float]]:
+    """TPE starts with random trials. Every contender gets the same ones, so that luck doesn't decide."""
+    chance = random.Random(seed)
+
+    def log(ends: tuple[float, float]) -> float:
+        return math.exp(chance.uniform(*map(math.log, ends)))
+
+    return [(log(LR), chance.uniform(*WARMUP), log(DECAY)) for _ in range(_RANDOM_TRIALS)]
+
+
+def _time_to_target(name: str, seed: int, data_dir: Path, folder: Path) -> float:
+    for split in ("train", "dev"):
+        common.write_pairs(folder / f"{split}.tsv", common.read_pairs(data_dir / f"cs224n/sts-{split}.csv"))
+    searched = {"lr": {"log": LR}, "warmup": {"uniform": WARMUP}, "weight_decay": {"log": DECAY}}
+    common.write_space(
+        folder,
+        "regression",
+        search={"trials": TRIALS, "seed": seed},
+        trial={"encoder": ENCODERS["tiny"], "steps": STEPS, "evaluations": EVALUATIONS, "each_task": SAME_MODEL}
+        | searched,
+        first_trials=[dict(zip(searched, draw, strict=True)) for draw in _first_draws(seed)],
+    )
+    command = common.python("search.run", "space.yaml") if name == "ours" else common.python(__name__, name, seed)
+    log, started = folder / "log", time.perf_counter()
+    with log.open("a") as file:
+        process = subprocess.Popen(command, cwd=folder, env=common.VARIABLES, stdout=file, stderr=file)
+    try:
+        while not any(float(score) >= TARGET for score in re.findall(r": task (\d\.\d{4})", log.read_text())):
+            if process.poll() is not None:
+                raise RuntimeError(f"{name} ended below the target:\n{log.read_text()[-2000:]}")
+            time.sleep(0.1)
+        return time.perf_counter() - started
+    finally:
+        kill_tree(process)
+
+
+def _baseline_search(tuned: bool, seed: int) -> None:
+    import numpy as np
+    from ray import tune
+    from ray.tune.schedulers import ASHAScheduler
+    from ray.tune.search.optuna import OptunaSearch
+
+    from benchmarks.baselines import encode, new_trainer
+    from search.engine.cluster import ray_session
+
+    folder = Path.cwd()
+
+    def score(evaluated: Any) -> dict[str, float]:
+        pearson = float(np.corrcoef(evaluated.predictions[:, 0], evaluated.label_ids)[0, 1])
+        with (folder / "log").open("a") as file:
+            print(f"trial: task {pearson:.4f}", file=file)
+        return {"pearson": pearson}
+
+    train, dev = (encode(ENCODERS["tiny"], common.read_pairs(Path(f"{split}.tsv")), 1) for split in ("train", "dev"))
+    if tuned:
+        dev.sort(key=lambda row: len(row["input_ids"]))
+    arguments = {"max_steps": STEPS, "eval_strategy": "steps", "eval_steps": STEPS // EVALUATIONS, "seed": seed}
+    parts = {"train_dataset": train, "eval_dataset": dev, "compute_metrics": score}
+    trainer = new_trainer(ENCODERS["tiny"], 1, tuned, folder / "out", arguments, **parts)
+    space = {
+        "learning_rate": tune.loguniform(*LR),
+        "warmup_steps": tune.uniform(*WARMUP),
+        "weight_decay": tune.loguniform(*DECAY),
+    }
+    first = [dict(zip(space, draw, strict=True)) for draw in _first_draws(seed)]
+    asha = ASHAScheduler(max_t=EVALUATIONS, grace_period=1, reduction_factor=2)
+    with ray_session(None, folder / "ray.log", folder):  # the product's start-up, which stays on loopback
+        trainer.hyperparameter_search(
+            lambda _: space,
+            lambda metrics: metrics["eval_pearson"],
+            TRIALS,
+            "maximize",
+            backend="ray",
+            search_alg=OptunaSearch(points_to_evaluate=first, seed=seed),
+            metric="objective",
+            mode="max",
+            storage_path=str(folder / "tune"),
+            **({"scheduler": asha, "reuse_actors": True} if tuned else {}),
+        )
+
+
+if __name__ == "__main__":
+    _baseline_search(sys.argv[1] == "tuned", int(sys.argv[2]))
