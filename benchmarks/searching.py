@@ -99,7 +99,9 @@ def _baseline_search(tuned: bool, seed: int) -> None:
     }
     first = [dict(zip(space, draw, strict=True)) for draw in _first_draws(seed)]
     asha = ASHAScheduler(max_t=EVALUATIONS, grace_period=1, reduction_factor=2)
-    with ray_session(None, folder / "ray.log", folder):  # the product's start-up, which stays on loopback
+    with ray_session(
+        None, folder / "ray.log", Path(tempfile.mkdtemp(dir=folder))
+    ):  # the product's start-up, which stays on loopback
         trainer.hyperparameter_search(
             lambda _: space,
             lambda metrics: metrics["eval_pearson"],

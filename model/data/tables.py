@@ -69,7 +69,7 @@ class Table:
     def require(self, name: str) -> str:
         column = self.find(name)
         if column is None:
-            remedy = suggest(name, self.columns)
+            remedy = f"{suggest(name, self.columns)} If a title stands above the header, set `skip_rows`."
             if len(self.columns) == 1:
                 remedy = (
                     f"Its first line reads as the one column {self.columns[0][:80]!r}. If a title stands above the "
@@ -136,15 +136,16 @@ def _source(path: Path, options: ReadOptions) -> tuple[str, dict[str, Any]]:
 def _explain(message: str) -> str:
     line = re.search(r"on Line: (\d+)", message)
     place = f", line {line[1]}" if line else ""
+    if "sniffing" in message:
+        return (
+            " does not read as a table. If quotes are plain text in it, set `quoting: false`. If a title stands above "
+            "the header, set `skip_rows`. Otherwise check that every row, blank ones too, has as many cells as the "
+            "header, and that all lines end alike."
+        )
     if "unicode" in message.lower() or "encod" in message.partition("Possible")[0].lower():
         return f"{place}: this is not UTF-8. Save the file as UTF-8, or set `encoding` to {' or '.join(ENCODINGS[1:])}."
     if counts := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", message):
         return f"{place}: the header has {counts[1]} cells and this row has {counts[2]}. Correct the row."
     if "unterminated quote" in message:
         return f"{place}: a quote is not closed. If quotes are plain text in this file, set `quoting: false`."
-    if "sniffing" in message:
-        return (
-            " does not read as a table. If quotes are plain text in it, set `quoting: false`. If a title stands above "
-            "the header, set `skip_rows`. Otherwise check that every row has as many cells as the header."
-        )
     return f"{place} can't be read: {message.strip().splitlines()[0]}"

@@ -4,6 +4,8 @@ import logging
 import os
 import secrets
 import site
+import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
@@ -16,14 +18,26 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 import model
 import search
 from model.errors import InputError
+from search.engine import reaper
 from search.engine.mailbox import Mailbox
 from search.engine.resources import Cluster
 
 
 @contextmanager
 def ray_session(address: str | None, log: Path, scratch: Path) -> Iterator[Cluster]:
-    """Inside, whatever Ray or its libraries print goes to `log`."""
-    with log.open("a", encoding="utf-8", buffering=1) as file, redirect_stdout(file), redirect_stderr(file):
+    """Inside, whatever Ray or its libraries print goes to `log`. Afterwards, `scratch` is deleted."""
+    with (
+        log.open("a", encoding="utf-8", buffering=1) as file,
+        redirect_stdout(file),
+        redirect_stderr(file),
+        subprocess.Popen(
+            [sys.executable, "-P", reaper.__file__, str(os.getpid()), scratch],
+            stdin=subprocess.PIPE,
+            stdout=file,
+            stderr=file,
+            start_new_session=True,
+        ),
+    ):
         handler = logging.StreamHandler(file)
         handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
         for name in ("ray", "ray.tune"):

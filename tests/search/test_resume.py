@@ -54,7 +54,7 @@ def test_ctrl_c_pauses_and_a_second_driver_is_refused(space, call, monkeypatch):
 def test_kill_9_leaves_no_ray_process(space):
     driver, helpers = reach_slow_trial(space, 3)
     driver.kill()
-    wait_for(lambda: not alive(helpers), timeout=60)
+    wait_for(lambda: not alive(helpers), timeout=30)
     finish(driver, -signal.SIGKILL)
     first, resumed = (note["step"] for note in starts(space.parent) if note["trial"] == 2)
     assert first == 0 < resumed
