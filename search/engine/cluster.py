@@ -85,8 +85,9 @@ def _join(address: str) -> None:
             f"--address {address}: the search must run on a node of the cluster. Give HOST:PORT or `auto` there, "
             "or send the command with `ray job submit`."
         )
+    packages = [*model.__path__, *search.__path__]
     try:
-        ray.init(address, runtime_env={"py_modules": [model, search]}, configure_logging=False)
+        ray.init(address, runtime_env={"py_modules": packages}, configure_logging=False)
     except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise InputError(f"--address {address}: could not join the cluster. {error}") from error
 
