@@ -19,6 +19,7 @@ import psutil
 import model
 from benchmarks.processes import MLFLOW_SERVER, SERVER_VARIABLES, alive, descendants, kill_tree, trial_workers
 from model import metrics
+from model.combine import Combined
 from model.data.labels import parse_labels
 from model.data.loading import load_tasks
 from search.tracking import database
@@ -135,9 +136,8 @@ def _dev_mean(folder: Path) -> float:
     predictor, scores = model.load(folder, "cpu"), []
     for data in load_tasks(TASKS):
         predicted = predictor.predict(data.dev.texts, data.task.name)["prediction"].to_numpy()
-        scores.append(
-            metrics.score(data.task, parse_labels(data.task, predicted, data.dev.rows, folder), data.dev.labels)
-        )
+        decisions = parse_labels(data.task, predicted, data.dev.rows, folder)
+        scores.append(metrics.score(data.task, Combined(decisions, None), data.dev.labels))
     return sum(scores) / len(scores)
 
 

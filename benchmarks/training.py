@@ -118,8 +118,8 @@ def _limit(name: str, size: str, rows: list[Row]) -> float:
     from model.encoder.pretrained import load_pretrained
 
     pretrained, device, width = load_pretrained(ENCODERS[size]), choose_device(), 1536
-    weights = sum(weight.size for key, weight in pretrained.weights.items() if key.startswith("layers."))
-    tokens = (pretrained.vocabulary.encode([row[:2] for row in rows]).lengths.sum(axis=1) + 3).mean()
+    weights = pretrained.layer_parameters
+    tokens = pretrained.vocabulary.encode([row[:2] for row in rows]).sequence_lengths.mean()
     matrix = torch.randn(width, width, device=device).to(DTYPES[choose_precision("auto", device)])
     seconds = min(timeit.repeat(lambda: (matrix @ matrix)[0, 0].item(), number=5, repeat=8)) / 5
     return 2 * width**3 / seconds / (6 * weights * tokens)

@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from model.config import TaskConfig, TrialConfig
-from model.data.tables import ReadOptions
-from model.data.tasks import ExtraSpec, TaskSpec
+from model.data.tasks import ExtraSpec, SourceOptions, TaskSpec
+from model.metrics import METRICS
 from model.settings import Applies, OneOf, Settings
 from search.space.sections import Resources, SearchSettings
 
@@ -23,7 +23,7 @@ _SECTIONS: dict[str, type[Settings]] = {
     "Space: `trial.each_task` and `trial.task.NAME`": TaskConfig,
     "Tasks file: a task": TaskSpec,
     "Tasks file: a source under `extra`": ExtraSpec,
-    "Tasks file: reading options of a task or a source": ReadOptions,
+    "Tasks file: reading options of a task or a source": SourceOptions,
 }
 
 
@@ -34,12 +34,13 @@ def reference() -> str:
 def _section(title: str, settings: type[Settings]) -> str:
     lines, value_tables = [f"## {title}", "", "| Key | Default | Meaning |", "|---|---|---|"], []
     for key, field in settings.model_fields.items():
-        if key in ReadOptions.model_fields and settings is not ReadOptions:
+        if key in SourceOptions.model_fields and settings is not SourceOptions:
             continue
         meaning = str(field.description)
         if condition := settings.marker(key, Applies):
             meaning += f" Applies when {condition.when}."
-        if (named := settings.marker(key, OneOf)) and isinstance(named.table, Mapping):
+        named = OneOf(METRICS) if key == "metric" else settings.marker(key, OneOf)
+        if named and isinstance(named.table, Mapping):
             value_tables += ["", f"| `{key}` | Meaning |", "|---|---|"]
             value_tables += [
                 _value(name, entry, (named.needs or {}).get(name, {})) for name, entry in named.table.items()

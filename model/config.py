@@ -65,6 +65,8 @@ class TaskConfig(Settings):
     """How token states become one vector."""
     label_smoothing: Annotated[Share, CLASSES] = 0.0
     """The share of the target that is spread over all classes."""
+    class_balance: Annotated[float, Field(ge=0, le=1), CLASSES] = 0.0
+    """Class weights: each row's loss is divided by its class's count to this power. At 1, all classes count alike."""
     ranking_weight: Annotated[float, Field(ge=0), RANKABLE] = 0.0
     """Adds the multiple-negatives ranking loss, times this. Negatives come from the same part of the batch."""
     threshold: Annotated[float, Field(gt=0, lt=1), SIMILAR_PAIRS] = 0.5
@@ -79,7 +81,7 @@ class TaskConfig(Settings):
 
 class TrialConfig(Settings):
     encoder: Annotated[str, Field(min_length=1)] = "google-bert/bert-base-uncased"
-    """A BERT checkpoint: a Hub name or a folder."""
+    """A pretrained encoder: a Hub name or a folder."""
     frozen: bool = False
     """Leaves the encoder as it was pretrained, with no dropout, and trains only what is added to it."""
     adapter: Annotated[str, OneOf(ADAPTERS)] = "none"
@@ -91,7 +93,7 @@ class TrialConfig(Settings):
     scheduler: Annotated[str, OneOf(SCHEDULES)] = "linear"
     """How the learning rate decays after warm-up."""
     precision: Annotated[str, OneOf(PRECISIONS)] = "auto"
-    """`auto` is bf16 where the hardware has it, else fp16 on CUDA and fp32 on a CPU."""
+    """`auto` is bf16 if the hardware has it, else fp16 on CUDA or fp32. Prediction is in `fp32` or `auto`."""
     adapter_size: Annotated[Count, ADAPTER] = 204
     """The width that a PAL projects down to."""
     steps: Count | None = None

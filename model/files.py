@@ -18,6 +18,14 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
+def flush(path: Path) -> None:
+    """Wait until a file, or every file in a folder, is on the disk."""
+    for file in [path, *path.rglob("*")]:
+        if file.is_file():
+            with file.open("rb+") as handle:
+                os.fsync(handle.fileno())
+
+
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a draft path for a file or folder. It replaces `path` only once it is whole and on the disk."""
@@ -26,10 +34,7 @@ def atomic(path: Path) -> Iterator[Path]:
     remove(draft)
     try:
         yield draft
-        for file in [draft, *draft.rglob("*")]:
-            if file.is_file():
-                with file.open("rb+") as handle:
-                    os.fsync(handle.fileno())
+        flush(draft)
         if draft.is_dir() and path.is_dir():  # a folder can't be renamed onto a full one
             remove(previous)
             path.rename(previous)

@@ -1,36 +1,133 @@
-"""Scores: accuracy for classes and Pearson's r for values."""
+"""Each task's metric, and the overall scores."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
+from model.combine import Combined
 from model.data.tasks import Task
+from model.errors import suggest
 
 Scores = dict[str, float]
 """Each task's score by name, with `mean` and `mean_rescaled`."""
 
 
-def decisions(task: Task, predictions: np.ndarray) -> np.ndarray:
-    return predictions.argmax(axis=1) if task.classifies else predictions
+def _ranks(values: np.ndarray) -> np.ndarray:
+    """From 1. Equal values share their mean rank."""
+    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (counts.cumsum() - (counts - 1) / 2)[places]
 
 
-def score(task: Task, decided: np.ndarray, labels: np.ndarray) -> float:
+def _correlation(first: np.ndarray, second: np.ndarray) -> float:
+    return float(np.corrcoef(first, second)[0, 1]) if np.ptp(first) and np.ptp(second) else math.nan
+
+
+def _counts(predicted: Combined, labels: np.ndarray) -> list[np.ndarray]:
+    """Per class: the rows that were right, that were given it, and that have it."""
+    assert predicted.probabilities is not None
+    groups = labels[predicted.decisions == labels], predicted.decisions, labels
+    return [np.bincount(group, minlength=predicted.probabilities.shape[1]).astype(float) for group in groups]
+
+
+def _f1(predicted: Combined, labels: np.ndarray) -> float:
+    right, given, true = _counts(predicted, labels)
+    return 2 * right[-1] / max(given[-1] + true[-1], 1)
+
+
+def _macro_f1(predicted: Combined, labels: np.ndarray) -> float:
+    right, given, true = _counts(predicted, labels)
+    seen = given + true > 0
+    return (2 * right[seen] / (given + true)[seen]).mean()
+
+
+def _matthews(predicted: Combined, labels: np.ndarray) -> float:
+    right, given, true = _counts(predicted, labels)
+    scale = math.sqrt((len(labels) ** 2 - given @ given) * (len(labels) ** 2 - true @ true))
+    return (right.sum() * len(labels) - given @ true) / scale if scale else 0.0
+
+
+def _auroc(predicted: Combined, labels: np.ndarray) -> float:
+    assert predicted.probabilities is not None
+    areas = []
+    for index, count in zip(*np.unique(labels, return_counts=True), strict=True):
+        wins = _ranks(predicted.probabilities[:, index])[labels == index].sum() - count * (count + 1) / 2
+        areas.append(wins / (count * (len(labels) - count)) if count < len(labels) else math.nan)
+    return float(np.mean(areas))
+
+
+@dataclass(frozen=True)
+class Metric:
+    about: str
+    type: str
+    compute: Callable[[Combined, np.ndarray], float]
+    is_correlation: bool = False
+    is_error: bool = False
+
+
+METRICS = {
+    "accuracy": Metric("The share of right answers.", "classification", lambda p, y: (p.decisions == y).mean()),
+    "f1": Metric("F1 of the higher of two ordered classes.", "classification", _f1),
+    "macro_f1": Metric("The mean of each class's F1.", "classification", _macro_f1),
+    "matthews": Metric("Matthews' correlation.", "classification", _matthews, is_correlation=True),
+    "auroc": Metric("The area under the ROC curve: the mean of each class against the rest.", "classification", _auroc),
+    "pearson": Metric("Pearson's r.", "regression", lambda p, y: _correlation(p.decisions, y), is_correlation=True),
+    "spearman": Metric(
+        "Spearman's rank correlation.",
+        "regression",
+        lambda p, y: _correlation(_ranks(p.decisions), _ranks(y)),
+        is_correlation=True,
+    ),
+    "rmse": Metric(
+        "The root mean squared error.",
+        "regression",
+        lambda p, y: np.square(p.decisions - y).mean() ** 0.5,
+        is_error=True,
+    ),
+    "mae": Metric("The mean absolute error.", "regression", lambda p, y: np.abs(p.decisions - y).mean(), is_error=True),
+}
+
+
+def metric_name(task: Task) -> str:
+    return task.metric or ("accuracy" if task.classifies else "pearson")
+
+
+def problem_with(task: Task) -> str | None:
+    """Why the task can't have its metric, if it can't."""
+    name, fitting = metric_name(task), [name for name, metric in METRICS.items() if metric.type == task.type]
+    if name not in fitting:
+        return f"{name!r} is not a metric for a {task.type}. {suggest(name, fitting)}"
+    if name == "f1" and not (task.ordered and len(task.classes) == 2):
+        return "f1 needs two classes, listed as `classes: [negative, positive]`. Or use macro_f1."
+    return None
+
+
+def score(task: Task, predicted: Combined, labels: np.ndarray) -> float:
     """NaN where the score is undefined: one value for every row has no correlation."""
+    return float(METRICS[metric_name(task)].compute(predicted, labels))
+
+
+def baseline(task: Task, labels: np.ndarray) -> float:
+    """The score of a model that ignores the text: always the commonest training class, or the training mean."""
     if task.classifies:
-        return float((decided == labels).mean())
-    return float(np.corrcoef(decided, labels)[0, 1]) if np.ptp(decided) > 0 else math.nan
+        shares = np.broadcast_to(np.array(task.class_counts) / sum(task.class_counts), (len(labels), len(task.classes)))
+        return score(task, Combined(np.full(len(labels), shares[0].argmax()), shares), labels)
+    return float(np.nan_to_num(score(task, Combined(np.full(len(labels), task.mean), None), labels)))
 
 
-def baseline(task: Task, train_labels: np.ndarray, dev_labels: np.ndarray) -> float:
-    """The dev score of a model that ignores the text: always the commonest training class, or no correlation."""
-    return float((dev_labels == np.bincount(train_labels).argmax()).mean()) if task.classifies else 0.0
+def merit(task: Task, value: float) -> float:
+    """The score on a scale where higher is better and 1 is perfect. An error counts against the labels' deviation."""
+    return 1 - value / task.deviation if METRICS[metric_name(task)].is_error else value
 
 
 def with_means(tasks: Sequence[Task], scores: Mapping[str, float]) -> Scores:
-    """Add the plain mean, and the mean with each correlation r first mapped to (r + 1) / 2."""
-    rescaled = [scores[task.name] if task.classifies else (scores[task.name] + 1) / 2 for task in tasks]
-    return {**scores, "mean": sum(scores.values()) / len(tasks), "mean_rescaled": sum(rescaled) / len(tasks)}
+    """Add the mean of the tasks' merits, and the same with each correlation r first mapped to (r + 1) / 2."""
+    merits = np.array([merit(task, scores[task.name]) for task in tasks])
+    rescaled = np.where([METRICS[metric_name(task)].is_correlation for task in tasks], (merits + 1) / 2, merits)
+    weights = [task.importance for task in tasks]
+    means = {"mean": np.average(merits, weights=weights), "mean_rescaled": np.average(rescaled, weights=weights)}
+    return {**scores, **{name: float(value) for name, value in means.items()}}
 
 
 def defect(tasks: Sequence[Task], predictions: Mapping[str, np.ndarray]) -> str | None:
@@ -38,7 +135,11 @@ def defect(tasks: Sequence[Task], predictions: Mapping[str, np.ndarray]) -> str 
     for task in tasks:
         if not np.isfinite(predictions[task.name]).all():
             return f"its predictions for {task.name} are NaN"
-    constant = [task for task in tasks if np.ptp(decisions(task, predictions[task.name])) == 0]
+    decided = {
+        task.name: predictions[task.name].argmax(axis=1) if task.classifies else predictions[task.name]
+        for task in tasks
+    }
+    constant = [task for task in tasks if np.ptp(decided[task.name]) == 0]
     # One class for every row still has an accuracy, so it counts unless the model does nothing else.
     if len(constant) == len(tasks) or any(not task.classifies for task in constant):
         return f"it predicts one value for every row of {' and '.join(task.name for task in constant)}"

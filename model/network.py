@@ -15,6 +15,8 @@ from model.data.tasks import Task
 from model.data.tokens import TokenTable
 from model.encoder.minbert import BertShape, MinBert
 from model.encoder.pal import Pal
+from model.encoder.pretrained import Encoder
+from model.encoder.wrapped import needs_minbert
 from model.errors import InputError
 from model.hardware import autocast, choose_precision, is_out_of_memory
 from model.heads.output import Output, TaskHead
@@ -27,19 +29,21 @@ _PREDICTION_TOKENS = {"cpu": 2048, "cuda": 32768}
 
 def unsupported(key: str, value: object, shape: BertShape) -> str | None:
     """Why an encoder of this shape can't take the setting, if it can't."""
+    if shape.transformers_config and needs_minbert(key, value):
+        return "runs through transformers, so its layers are out of reach"
     if key == "pooling" and POOLINGS[str(value)].through_pooler and not shape.has_pooler:
-        return "has no pooler weights"
+        return "has no pooler that can be used"
     if key in ("freeze_layers", "top_layers") and int(str(value)) > shape.num_hidden_layers:
         return f"has {shape.num_hidden_layers} layers"
     return None
 
 
 class Network(nn.Module):
-    def __init__(self, encoder: MinBert, tasks: list[Task], config: TrialConfig) -> None:
+    def __init__(self, encoder: Encoder, tasks: list[Task], config: TrialConfig) -> None:
         super().__init__()
         self.config, self.tasks, self.encoder = config, tasks, encoder
         shape = encoder.shape
-        self.max_length = min(config.max_length, shape.max_position_embeddings)
+        self.max_length = min(config.max_length, shape.max_tokens)
         shared = config.in_effect(trial_facts(tasks))
         self.settings = {task.name: config.of(task).in_effect(shared | task_facts(task)) for task in tasks}
         for name, settings in self.settings.items():
@@ -50,8 +54,9 @@ class Network(nn.Module):
                     raise InputError(f"`{key}: {value}` can't be used: the encoder {reason}.")
         # Lists in the tasks' order, since a ModuleDict refuses task names such as "type".
         self.heads = nn.ModuleList(TaskHead(task, self.settings[task.name], shape, config.dropout) for task in tasks)
+        own_counts = [config.of(task).top_layers for task in tasks]
         self.top_layers = nn.ModuleList(
-            deepcopy(encoder.layers[shape.num_hidden_layers - config.of(task).top_layers :]) for task in tasks
+            deepcopy(self._minbert.layers[-count:]) if count else nn.ModuleList() for count in own_counts
         )
         new_pal = partial(Pal, shape.hidden_size, config.adapter_size, dropout=config.dropout)
         self.shared_pal = new_pal(layers=1) if config.adapter == "pal" else None
@@ -63,11 +68,16 @@ class Network(nn.Module):
         for module in self._frozen_modules():
             module.requires_grad_(False)
 
+    @property
+    def _minbert(self) -> MinBert:
+        """For the settings that `unsupported` refuses with any other encoder."""
+        return cast(MinBert, self.encoder)
+
     def _frozen_modules(self) -> list[nn.Module]:
         if self.config.frozen:
             return [self.encoder]
         count = self.config.freeze_layers
-        return [self.encoder.embeddings, *self.encoder.layers[:count]] if count else []
+        return [self._minbert.embeddings, *self._minbert.layers[:count]] if count else []
 
     def train(self, mode: bool = True) -> Self:
         """Frozen layers never drop out."""
@@ -79,16 +89,17 @@ class Network(nn.Module):
     def pretrained_modules(self) -> Iterator[tuple[int, nn.Module]]:
         """Each with the number of layers above it. A later entry overrides an earlier one that contains it."""
         yield 0, self.encoder
-        yield len(self.encoder.layers), self.encoder.embeddings
-        for stack in (self.encoder.layers, *self.top_layers):
-            yield from enumerate(reversed(list(stack.children())))
+        if isinstance(self.encoder, MinBert):
+            yield len(self.encoder.layers), self.encoder.embeddings
+            for stack in (self.encoder.layers, *self.top_layers):
+                yield from enumerate(reversed(list(stack.children())))
 
     def index(self, task: str) -> int:
         return list(self.settings).index(task)
 
     @property
     def device(self) -> torch.device:
-        return self.encoder.embeddings.words.weight.device
+        return next(self.heads.parameters()).device
 
     def head(self, task: str) -> TaskHead:
         return cast(TaskHead, self.heads[self.index(task)])
@@ -109,19 +120,20 @@ class Network(nn.Module):
 
         def pool(states: Tensor, layout: Layout) -> Tensor:
             vectors = pooling.reduce(states.float(), layout)
-            return self.encoder.pool(vectors) if pooling.through_pooler else vectors
+            return self._minbert.pool(vectors) if pooling.through_pooler else vectors
 
         return head(states, layout, pool)
 
     @torch.inference_mode()
-    def predict(self, task: str, examples: TokenTable, precision: str = "auto") -> np.ndarray:
+    def predict(self, task: str, examples: TokenTable) -> np.ndarray:
         """Class probabilities shaped (examples, classes), or one value per example."""
         self.eval()
-        lengths = np.minimum(examples.lengths.sum(axis=1) + 3, self.max_length)
+        lengths = np.minimum(examples.sequence_lengths, self.max_length)
         order = np.argsort(-lengths, kind="stable")  # rows of like length need no padding
         budget = _PREDICTION_TOKENS.get(self.device.type, _PREDICTION_TOKENS["cuda"])
         parts, done = [], 0
-        with autocast(choose_precision(precision, self.device), self.device):
+        precision = "fp32" if self.config.precision == "fp32" else choose_precision("auto", self.device)
+        with autocast(precision, self.device):
             while done < len(order):
                 rows = order[done : done + max(1, budget // lengths[order[done]])]
                 try:

@@ -70,7 +70,7 @@ class Settings(BaseModel):
 
     @classmethod
     def marker(cls, key: str, kind: type[Marker]) -> Marker | None:
-        return next((item for item in cls.model_fields[key].metadata if isinstance(item, kind)), None)
+        return _markers(cls, key).get(kind)
 
     @classmethod
     def applies(cls, key: str, values: Values) -> bool:
@@ -95,6 +95,11 @@ class Settings(BaseModel):
             if self.applies(key, {**context, **values}):
                 values[key] = value
         return values
+
+
+@cache
+def _markers(settings: type[Settings], key: str) -> dict[type, Any]:
+    return {type(item): item for item in settings.model_fields[key].metadata}
 
 
 @cache

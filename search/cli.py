@@ -5,9 +5,12 @@ import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from model.errors import InputError
+
+if TYPE_CHECKING:
+    from model.data.dialect import ReadOptions
 
 DONE, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -34,6 +37,26 @@ def add_record_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--runs-dir", type=Path, default=Path("runs"), metavar="DIR", help="where searches are kept (default: ./runs)"
     )
+
+
+def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
+    """The reading options of a tasks file, as flags."""
+    add = parser.add_argument_group("reading options, where a file leaves doubt").add_argument
+    truth: dict[str, Any] = {"type": str.lower, "choices": ["true", "false"]}
+    add("--header", help="false if the first row is data; columns are then 1, 2, ...", **truth)
+    add("--delimiter", type=lambda text: text.replace("\\t", "\t"), help="the character between cells")
+    add("--quoting", help='false reads " as plain text', **truth)
+    add("--ragged", help="true accepts rows with more or fewer cells than the first", **truth)
+    add("--skip-rows", type=int, metavar="N", help="the number of lines above the header")
+    add("--encoding", help="utf-8 (the default), utf-16 or latin-1")
+    add("--sheet", help="the sheet of an Excel file (default: the first)")
+
+
+def reading_options(args: argparse.Namespace) -> "ReadOptions":
+    from model.data.dialect import ReadOptions
+
+    given = {key: getattr(args, key) for key in ReadOptions.model_fields if getattr(args, key) is not None}
+    return ReadOptions.parse(given, "option")
 
 
 def exit_with(main: Callable[[], int]) -> NoReturn:
@@ -72,4 +95,8 @@ def here_or_shipped(text: str) -> Path:
     path = Path(text).expanduser()
     if path.exists() or path.parts[:1] != ("spaces",):
         return path
+    return shipped(path)
+
+
+def shipped(path: Path) -> Path:
     return next((root / path for root in (_PACKAGE / "shipped", _PACKAGE.parent) if (root / path).exists()), path)

@@ -15,15 +15,14 @@ _SMALL_SEARCH = 1e13  # operations; not worth timing the CPU for
 def cpu_seconds(inputs: Inputs) -> float:
     """Core-seconds for every trial at full length."""
     vocabulary = next(iter(inputs.encoders.values())).vocabulary
-    lengths = [vocabulary.encode(item.train.texts[:_SAMPLED_ROWS]).lengths.sum(axis=1) + 3 for item in inputs.data]
+    lengths = [vocabulary.encode(item.train.texts[:_SAMPLED_ROWS]).sequence_lengths for item in inputs.data]
     operations = inputs.plan.trials * np.mean([_operations(inputs, each, lengths) for each in inputs.example_configs])
     return 0.0 if operations < _SMALL_SEARCH else float(operations / core_flops() / _SHARE_OF_PEAK)
 
 
 def _operations(inputs: Inputs, config: TrialConfig, lengths: list[np.ndarray]) -> float:
     """Six per weight and token in training, and two in evaluation."""
-    weights = inputs.encoders[config.encoder].weights
-    size = sum(weight.size for name, weight in weights.items() if name.startswith("layers."))
+    size = inputs.encoders[config.encoder].layer_parameters
     tokens = np.array([np.minimum(each, config.max_length).mean() for each in lengths])
     rows = np.array([_training_rows(item, config.of(item.task)) for item in inputs.data])
     tasks_per_step = np.count_nonzero(rows) if config.sampling == "all" else 1

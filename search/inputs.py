@@ -39,7 +39,7 @@ class Inputs:
 
     @property
     def baselines(self) -> dict[str, float]:
-        return {item.task.name: metrics.baseline(item.task, item.train.labels, item.dev.labels) for item in self.data}
+        return {item.task.name: metrics.baseline(item.task, item.dev.labels) for item in self.data}
 
     def varying_keys(self) -> set[str]:
         """The keys that differ between trials, as `lr` or `<task>.pooling`."""
@@ -61,7 +61,9 @@ class Inputs:
         for name, part in parts.items():
             for path, block in part.blocks().items():
                 facts |= {f"{name}.{path}{key}": str(distribution) for key, distribution in block.items()}
-        facts["the tasks"] = ", ".join(f"{task.name} ({task.type})" for task in self.tasks)
+        facts["the tasks"] = ", ".join(
+            f"{task.name} ({metrics.metric_name(task)} x {task.importance:g})" for task in self.tasks
+        )
         for item in self.data:
             facts[f"the classes of {item.task.name}"] = ", ".join(item.task.classes)
             facts[f"the training data of {item.task.name}"] = item.train.digest()

@@ -13,14 +13,11 @@ def arguments() -> argparse.ArgumentParser:
     parser = cli.new_parser("predict", __doc__, "runs/demo/ensemble new.csv --task sentiment --out predictions.csv")
     add = parser.add_argument
     add("model", type=Path, metavar="MODEL_DIR", help="a folder written by search.ensemble")
-    add("file", type=cli.here_or_shipped, metavar="FILE", help="a CSV, TSV, JSON Lines or Parquet file")
+    add("file", type=cli.here_or_shipped, metavar="FILE", help="a CSV, TSV, JSON Lines, Parquet or Excel file")
     add("--task", help="the task to predict; a model with one task needs none")
     add("--out", type=Path, required=True, metavar="OUT.csv", help="where to write the predictions")
     add("--text", nargs="+", metavar="COLUMN", help="the text columns, if they are named otherwise than in training")
-    add("--delimiter", help="the character between cells (default: detected)")
-    add("--quoting", choices=["true", "false"], help='false reads " as plain text')
-    add("--skip-rows", type=int, metavar="N", help="the number of lines above the header")
-    add("--encoding", help="utf-8 (the default), utf-16 or latin-1")
+    cli.add_reading_arguments(parser)
     return parser
 
 
@@ -28,13 +25,14 @@ def main(argv: list[str] | None = None) -> int:
     args = arguments().parse_args(argv)
 
     from model.data.examples import list_rows
-    from model.data.tables import ReadOptions, Table
+    from model.data.tables import Table
     from search.prediction_file import write_predictions
 
-    given = {key: getattr(args, key) for key in ReadOptions.model_fields if getattr(args, key) is not None}
-    table = Table(args.file, ReadOptions.parse(given, "option"))
-    if args.out.is_dir() or (args.out.exists() and args.out.samefile(args.file)):
-        raise InputError(f"--out {args.out} is a folder or the input file. Name a new file.")
+    table = Table(args.file, cli.reading_options(args))
+    if args.out.exists() and (
+        not args.out.is_file() or args.out.parent == Path("/dev") or args.out.samefile(args.file)
+    ):
+        raise InputError(f"--out {args.out} is a folder, a device or the input file. Name a new file.")
     predictor = model.load(args.model)
     task = predictor.task(args.task)
     columns = args.text or task.text

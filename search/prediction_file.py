@@ -4,14 +4,14 @@ import re
 from pathlib import Path
 
 from rich.console import Console
-from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
 from model.data.tables import Table
 from model.data.tasks import Task
 from model.files import atomic
 from model.predictor import Predictor
 
-_ROWS_AT_ONCE = 2_000
+_ROWS_AT_ONCE = 5_000
 _NUMBER = re.compile(r"[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
@@ -31,7 +31,7 @@ def write_predictions(
     id_columns = [column] if (column := table.find("id")) else []
     count, empty = 0, []
     console = Console(stderr=True)
-    parts = SpinnerColumn(), TextColumn("{task.completed:,} rows"), TimeElapsedColumn()
+    parts = BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
     with (
         atomic(out) as draft,
         draft.open("w", encoding="utf-8", newline="") as file,
@@ -47,7 +47,7 @@ def write_predictions(
                 frame.insert(0, id_columns[0], [as_text(row[-1]) for row in rows])
             frame.to_csv(file, header=header, index=False, lineterminator="\n")
 
-        bar = progress.add_task("", total=None)
+        bar = progress.add_task("", total=table.count() if console.is_terminal else None)
         write([], header=True)
         for rows in table.rows(columns + id_columns, _ROWS_AT_ONCE):
             write(rows)

@@ -78,4 +78,4 @@ def build_ensemble(search: TrackedSearch, top: int, method: str, folder: Path) -
 def _score(task: Task, folders: list[Path], method: str) -> float:
     stored = [read_dev_predictions(folder, task) for folder in folders]
     combined = combine(task, [predictions for predictions, _ in stored], method)
-    return metrics.score(task, combined.decisions, stored[0][1])
+    return metrics.score(task, combined, stored[0][1])

@@ -34,6 +34,7 @@ trial:
     regression_loss: {choice: [mse, smooth_l1, l1], rarely: [cosine_embedding]}
     class_loss: {choice: [cross_entropy, ordinal]}
     label_smoothing: {uniform: [0, 0.1]}
+    class_balance: {choice: [0], rarely: [0.5]}
     ranking_weight: {choice: [0, 0.2]}
     top_layers: {choice: [0, 1, 2]}
     extra_data: {choice: [false, true]}

@@ -1,13 +1,17 @@
 """The docs' examples run, and their reference matches the code."""
 
+import json
 import re
 import shlex
 from importlib import import_module
 
+import jsonschema
 import pytest
 
 from docs.write_reference import PATH, reference
+from docs.write_schemas import FOLDER, schemas
 from model.heads import pooling
+from model.yaml_file import read_yaml
 from search.space.file import load_space
 from search.space.plan import Plan
 from tests.toys import ROOT, SAMPLE_TASKS, write_yaml
@@ -49,3 +53,13 @@ def test_commands_have_valid_arguments_and_links_lead_somewhere(page):
             import_module(f"search.{command}").arguments().parse_args(shlex.split(arguments, comments=True))
     for link in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / link).exists(), link
+
+
+def test_the_schemas_are_up_to_date_accept_every_shipped_file_and_catch_mistakes():
+    assert {path.name: path.read_text() for path in FOLDER.iterdir()} == schemas(), "run python -m docs.write_schemas"
+    space, tasks = (jsonschema.Draft7Validator(json.loads(schemas()[name])) for name in ("space.json", "tasks.json"))
+    for path in (ROOT / "spaces").rglob("*.yaml"):
+        (tasks if path.parent.name == "tasks" else space).validate(read_yaml(path))
+    for trial in ({"schedular": "linear"}, {"scheduler": {"choice": ["linaer"]}}, {"lr": "fast"}, {"warmup": 2}):
+        assert not space.is_valid({"trial": trial}), trial
+    assert not tasks.is_valid({"t": {"type": "regression", "text": "a", "label": "b"}})

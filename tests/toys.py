@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from model.config import TaskConfig, TrialConfig
-from model.data.tokens import TokenTable
+from model.data.tokens import Template, TokenTable
 
 ROOT = Path(__file__).parents[1]
 SAMPLE = ROOT / "spaces" / "sample"
@@ -33,6 +33,32 @@ def write_toy_encoder(folder, architecture="BertModel", seed=0, **changes):
     return folder
 
 
+def write_toy_family(folder, family):
+    """A masked-language checkpoint of another architecture, with that family's kind of special tokens."""
+    import transformers
+    from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
+
+    words = ["<s>", "<pad>", "</s>", "<unk>", *sample_words()]
+    tokenizer = Tokenizer(models.WordLevel({word: index for index, word in enumerate(words)}, "<unk>"))
+    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizers.Lowercase(), pre_tokenizers.Whitespace()
+    segments = family in ("Electra", "Albert")
+    like_roberta = "Roberta" in family or family == "MPNet"
+    tokenizer.post_processor = (processors.RobertaProcessing if like_roberta else processors.BertProcessing)(
+        ("</s>", 2), ("<s>", 0)
+    )
+    names = ["input_ids", "attention_mask", *["token_type_ids"] * segments]
+    transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, pad_token="<pad>", model_input_names=names
+    ).save_pretrained(folder)
+    sizes = {"dim": 16, "n_layers": 2, "n_heads": 2, "hidden_dim": 32} if family == "DistilBert" else TOY_SIZES
+    config = getattr(transformers, f"{family}Config")(
+        vocab_size=len(words), max_position_embeddings=66, pad_token_id=1, initializer_range=0.2, **sizes
+    )
+    torch.manual_seed(0)
+    transformers.AutoModelForMaskedLM.from_config(config).save_pretrained(folder)
+    return folder
+
+
 def toy_config(each_task=None, task=None, **changes):
     per_task = {name: TaskConfig(**(each_task or {}) | (task or {}).get(name, {})) for name in TASK_NAMES}
     settings = {"steps": 6, "batch_size": 8, "lr": 3e-3, "evaluations": 1, "precision": "fp32", "adapter_size": 8}
@@ -43,7 +69,8 @@ def token_table(*examples):
     """Each example is a list of one or two lists of ids. [CLS] is 2 and [SEP] is 3."""
     lengths = np.array([[len(text) for text in example] for example in examples])
     ids = [token for example in examples for text in example for token in text]
-    return TokenTable(np.array([*ids, 2, 3]), (lengths.cumsum() - lengths.ravel()).reshape(lengths.shape), lengths)
+    starts = (lengths.cumsum() - lengths.ravel()).reshape(lengths.shape)
+    return TokenTable(np.array(ids), starts, lengths, Template(((2,), (3,)), ((2,), (3,), (3,)), 1))
 
 
 def write_yaml(path, content):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from model import hub
+from model.data.files import TaskFiles
 from model.data.labels import parse_labels
 from model.data.tables import Table
 from model.data.tasks import Task
@@ -28,8 +28,8 @@ class Examples:
     def take(self, indices: np.ndarray) -> "Examples":
         return Examples([self.texts[index] for index in indices], self.labels[indices], self.rows[indices])
 
-    def parsed(self, task: Task, file: Path) -> "Examples":
-        return replace(self, labels=parse_labels(task, self.labels, self.rows, file))
+    def parsed(self, task: Task, file: Path, decimal: str | None = None) -> "Examples":
+        return replace(self, labels=parse_labels(task, self.labels, self.rows, file, decimal))
 
     def digest(self) -> str:
         content = hashlib.sha256("\0".join(map("\0".join, self.texts)).encode())
@@ -49,21 +49,11 @@ class TaskData:
     task: Task
     train: Examples
     dev: Examples
+    files: TaskFiles
     notes: list[str] = field(default_factory=list)
     """What was skipped or held out, for the user to read."""
     extra: Examples | None = None
     """The rows of the task's extra sources, if they were read."""
-
-
-def locate(path: str, base: Path, place: str) -> Path:
-    if path.startswith(hub.DATASET_PREFIX):
-        return hub.dataset_file(path)
-    file = base / Path(path).expanduser()
-    if not file.is_file():
-        raise InputError(
-            f"{place}: there is no file {file}. Data paths are relative to the tasks file, or to --data-dir."
-        )
-    return file
 
 
 def list_rows(rows: Sequence[int]) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from model.data.examples import Examples, TaskData, joined, locate, read_examples
+from model.data.examples import Examples, TaskData, joined, read_examples
 from model.data.overlap import text_keys
 from model.data.tables import Table
 from model.data.tasks import ExtraSpec, Task, TaskSpec
@@ -14,19 +14,21 @@ from model.data.trees import read_phrases
 from model.errors import InputError
 
 
-def with_extra(data: TaskData, spec: TaskSpec, base: Path, place: str, held_out: Collection[str]) -> TaskData:
+def with_extra(data: TaskData, held_out: Collection[str]) -> TaskData:
     """`held_out` has the `text_keys` of every dev and test row."""
-    notes, parts = list(data.notes), []
-    for name, source in spec.extra.items():
-        file = locate(source.train, base, f"{place}.extra.{name}.train")
-        examples = _read(file, source, spec, notes).parsed(data.task, file)
+    spec, notes, parts = data.files.spec, list(data.notes), []
+    sources = [
+        (source, file)
+        for name, source in spec.extra.items()
+        for file in data.files.locate(source.train, f"extra.{name}.train")
+    ]
+    for source, file in sources:
+        examples = _read(file, source, spec, notes).parsed(data.task, file, source.decimal)
         if source.label_range:
             examples = _rescaled(examples, source.label_range, data.task, file)
         kept = examples.take(np.flatnonzero([key not in held_out for key in text_keys(examples.texts)]))
         dropped = len(examples) - len(kept)
-        notes.append(
-            f"{data.task.name}: {len(kept):,} extra rows from {name}, after dropping {dropped:,} found in dev or test."
-        )
+        notes.append(f"{file}: {len(kept):,} extra rows, after dropping {dropped:,} found in dev or test.")
         parts.append(kept)
     return replace(data, notes=notes, extra=joined(parts)) if parts else data
 

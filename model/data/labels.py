@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -10,31 +11,43 @@ from model.data.tasks import Task, TaskSpec
 from model.errors import InputError, suggest
 
 MAX_CLASSES = 10_000
-_WHOLE_NUMBER = re.compile(r"([+-]?\d+)\.0*")
+_WHOLE_NUMBER = re.compile(r"([+-]?\d+)[.,]0{0,2}|([+-]?\d+)\.0*")
+_COMMA_NUMBER = re.compile(r"[+-]?[\d.]*\d,[\d,.]+")
+_SURE_DECIMAL_COMMA = re.compile(r"[+-]?(\d+,(\d{1,2}|\d{4,})|0,\d+)")
+_TRUTHS = ({"false", "true"}, {"no", "yes"})  # each in alphabetical order
 
 
 def _class_key(label: str) -> str:
-    """`1` and `1.0` are one class."""
+    """`1` and `1.0` are one class, and so are `True` and `true`."""
     whole = _WHOLE_NUMBER.fullmatch(label)
-    return whole[1] if whole else label
+    return (whole[1] or whole[2]) if whole else label.lower() if label.lower() in _TRUTHS[0] else label
 
 
-def _as_number(label: str) -> float:
+def as_number(label: str, decimal: str = ".") -> float:
+    """NaN if it is none. The mark that is not `decimal` may only set thousands apart.
+
+    >>> as_number("1,234.5"), as_number("1.234,5", ","), as_number("1,5")
+    (1234.5, 1234.5, nan)
+    """
+    thousands = re.escape(",."[decimal == ","])
     try:
-        return float(label)
+        plain = re.sub(rf"(?<=\d){thousands}(?=\d{{3}}(?!\d))", "", label)
+        return math.nan if re.search(thousands, plain) else float(plain.replace(",", "."))
     except ValueError:
         return math.nan
 
 
-def describe_task(name: str, spec: TaskSpec, labels: np.ndarray, rows: np.ndarray, file: Path) -> Task:
-    """The task that has these training labels."""
-    task = Task(name=name, type=spec.type, text=spec.text, extra=list(spec.extra))
-    if not task.classifies:
-        values = parse_labels(task, labels, rows, file)
-        if not np.ptp(values):
-            raise InputError(f"{file}: every {spec.label!r} is {values[0]:g}, so there is nothing to learn.")
-        scale = {"mean": values.mean(), "deviation": values.std(), "low": values.min(), "high": values.max()}
-        return task.model_copy(update={key: float(value) for key, value in scale.items()})
+def decimal_mark(labels: Collection[str]) -> str | None:
+    """None where `1,234` could be either."""
+    with_comma = [label for label in labels if _COMMA_NUMBER.fullmatch(label)]
+    if not with_comma:
+        return "."
+    sure = any(map(_SURE_DECIMAL_COMMA.fullmatch, with_comma)) and not any("." in label for label in labels)
+    return "," if sure else None
+
+
+def with_classes(task: Task, spec: TaskSpec, labels: np.ndarray, file: Path) -> Task:
+    """The task with the classes of these training labels."""
     spellings: dict[str, str] = {}
     for label in dict.fromkeys(labels):
         spellings.setdefault(_class_key(label), label)
@@ -46,29 +59,43 @@ def describe_task(name: str, spec: TaskSpec, labels: np.ndarray, rows: np.ndarra
     if spec.classes:
         if sorted(map(_class_key, spec.classes)) != sorted(spellings):
             found = ", ".join(sorted(spellings.values())[:20])
-            raise InputError(f"{file}: `classes` of {name} must list each of the file's labels once: {found}.")
-        return task.model_copy(
-            update={"classes": [spellings[_class_key(each)] for each in spec.classes], "ordered": True}
-        )
-    numeric = all(math.isfinite(_as_number(label)) for label in spellings.values())
-    return task.model_copy(
-        update={"classes": sorted(spellings.values(), key=float if numeric else str), "ordered": numeric}
-    )
+            raise InputError(f"{file}: `classes` of {task.name} must list each of the file's labels once: {found}.")
+        classes = [spellings[_class_key(each)] for each in spec.classes]
+        return task.model_copy(update={"classes": classes, "ordered": True})
+    numbers = {label: as_number(label.replace(",", ".")) for label in spellings.values()}
+    numeric = all(map(math.isfinite, numbers.values()))
+    classes = sorted(numbers, key=lambda label: (numbers[label] if numeric else 0, label.lower(), label))
+    ordered = numeric or (len(classes) == 2 and {label.lower() for label in classes} in _TRUTHS)
+    return task.model_copy(update={"classes": classes, "ordered": ordered})
 
 
-def parse_labels(task: Task, labels: np.ndarray, rows: np.ndarray, file: Path) -> np.ndarray:
+def with_statistics(task: Task, labels: np.ndarray, place: str) -> Task:
+    """The task with what a model must know of its parsed training labels."""
+    if task.classifies:
+        return task.model_copy(update={"class_counts": np.bincount(labels, minlength=len(task.classes)).tolist()})
+    if not np.ptp(labels):
+        raise InputError(f"{place}: every training label is {labels[0]:g}, so there is nothing to learn.")
+    scale = {"mean": labels.mean(), "deviation": labels.std(), "low": labels.min(), "high": labels.max()}
+    return task.model_copy(update={key: float(value) for key, value in scale.items()})
+
+
+def parse_labels(
+    task: Task, labels: np.ndarray, rows: np.ndarray, file: Path, decimal: str | None = None
+) -> np.ndarray:
+    distinct = set(labels)
     if task.classifies:
         indices = {_class_key(label): index for index, label in enumerate(task.classes)}
-        parsed = {label: indices.get(_class_key(label), math.nan) for label in set(labels)}
+        parsed = {label: indices.get(_class_key(label), math.nan) for label in distinct}
+        cause = "does not occur in the training file."
+    elif decimal := decimal or decimal_mark(set(map(str, distinct))):
+        parsed = {label: as_number(str(label), decimal) for label in distinct}
+        cause = f"is not a number such as 3{decimal}5. Correct it, or make the task a classification."
     else:
-        parsed = {label: _as_number(label) for label in set(labels)}
+        parsed = {label: math.nan if _COMMA_NUMBER.fullmatch(label) else 0 for label in distinct}
+        cause = 'has a comma that may mark decimals or thousands. Set `decimal` to "," or ".".'
     values = np.array([parsed[label] for label in labels], dtype=np.float64)
     if len(bad := np.flatnonzero(~np.isfinite(values))):
         label = labels[bad[0]]
-        cause = (
-            f"does not occur in the training file. {suggest(label, task.classes[:50])}"
-            if task.classifies
-            else "is not a number such as 3.5. Correct it, or make the task a classification."
-        )
-        raise InputError(f"{file}, row {rows[bad[0]]}: the label {label[:80]!r} {cause}")
+        remedy = f" {suggest(label, task.classes[:50])}" if task.classifies else ""
+        raise InputError(f"{file}, row {rows[bad[0]]}: the label {label[:80]!r} {cause}{remedy}")
     return values.astype(np.int64) if task.classifies else values

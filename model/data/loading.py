@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from model import hub
-from model.data.examples import Examples, TaskData, locate, read_examples
+from model import hub, metrics
+from model.data.examples import Examples, TaskData, joined, read_examples
 from model.data.extra import with_extra
-from model.data.labels import describe_task
+from model.data.files import TaskFiles
+from model.data.labels import with_classes, with_statistics
 from model.data.overlap import text_keys
-from model.data.tables import Table
-from model.data.tasks import TaskSpec, read_tasks_file
+from model.data.tasks import Task, read_tasks_file
 from model.errors import InputError
 
 HELD_OUT_SHARE = 0.1
@@ -27,43 +27,47 @@ def load_tasks(
     """
     path = Path(path)
     base = Path(data_dir) if data_dir else path.parent
-    specs = read_tasks_file(path)
-    data = {name: _load_task(name, spec, base, f"{path}: {name}") for name, spec in specs.items()}
-    if extra and any(spec.extra for spec in specs.values()):
-        texts = [row for name, spec in specs.items() for row in data[name].dev.texts + _test_texts(spec, base)]
-        held_out = set(text_keys(texts))
-        data = {name: with_extra(data[name], spec, base, f"{path}: {name}", held_out) for name, spec in specs.items()}
-    return [_with_dev_rows(item, max_dev_rows, f"{path}: {name}") for name, item in data.items()]
+    data = [load_task(name, TaskFiles(spec, base, f"{path}: {name}")) for name, spec in read_tasks_file(path).items()]
+    if extra and any(item.task.extra for item in data):
+        held_out = set(text_keys(row for item in data for row in item.dev.texts + item.files.test_texts()))
+        data = [with_extra(item, held_out) for item in data]
+    return [_with_dev_rows(item, max_dev_rows) for item in data]
 
 
-def _load_task(name: str, spec: TaskSpec, base: Path, place: str) -> TaskData:
+def load_task(name: str, files: TaskFiles) -> TaskData:
+    spec = files.spec
     notes: list[str] = []
-    train_file = locate(spec.train, base, f"{place}.train")
-    train = read_examples(Table(train_file, spec), spec.text, spec.label, notes)
-    task = describe_task(name, spec, train.labels, train.rows, train_file)
-    train = train.parsed(task, train_file)
+
+    def read(split: str) -> dict[Path, Examples]:
+        return {table.path: read_examples(table, spec.text, spec.label, notes) for table in files.tables(split)}
+
+    def parse(parts: dict[Path, Examples]) -> Examples:
+        return joined([part.parsed(task, file, spec.decimal) for file, part in parts.items()])
+
+    spelled = read("train")
+    task = Task(name=name, extra=list(spec.extra), **spec.model_dump(include={"type", "text", "metric", "importance"}))
+    if task.classifies:
+        task = with_classes(task, spec, joined(list(spelled.values())).labels, next(iter(spelled)))
+    if problem := metrics.problem_with(task):
+        raise InputError(f"{files.place}.metric: {problem}")
+    train = parse(spelled)
     if spec.dev:
-        dev_file = locate(spec.dev, base, f"{place}.dev")
-        dev = read_examples(Table(dev_file, spec), spec.text, spec.label, notes).parsed(task, dev_file)
+        dev = parse(read("dev"))
     else:
         train, dev = _hold_out(train)
-        notes.append(f"{name} has no dev file: {len(dev):,} rows of {train_file} are held out.")
-    if spec.test and not spec.test.startswith(hub.DATASET_PREFIX):
-        locate(spec.test, base, f"{place}.test")
-    return TaskData(task, train, dev, notes)
+        notes.append(f"{name} has no dev file: {len(dev):,} of its training rows are held out.")
+    files.locate([path for path in spec.test or [] if not path.startswith(hub.DATASET_PREFIX)], "test")
+    return TaskData(with_statistics(task, train.labels, files.place), train, dev, files, notes)
 
 
-def _test_texts(spec: TaskSpec, base: Path) -> list[tuple[str, ...]]:
-    chunks = Table(locate(spec.test, base, "test"), spec).rows(spec.text) if spec.test else []
-    return [row for chunk in chunks for row in chunk]
-
-
-def _with_dev_rows(data: TaskData, most: int | None, place: str) -> TaskData:
+def _with_dev_rows(data: TaskData, most: int | None) -> TaskData:
     if most and len(data.dev) > most:
         note = f"{data.task.name} is scored on {most:,} of its {len(data.dev):,} dev rows, evenly spaced."
         data = replace(data, dev=data.dev.take(np.arange(most) * len(data.dev) // most), notes=[*data.notes, note])
-    if len(data.dev) < 2 or not (data.task.classifies or np.ptp(data.dev.labels)):
-        raise InputError(f"{place}: dev needs at least two rows, with different labels, to give a score. Add rows.")
+    if len(data.dev) < 2 or not np.ptp(data.dev.labels):
+        raise InputError(
+            f"{data.files.place}: dev needs at least two rows, with different labels, to give a score. Add rows."
+        )
     return data
 
 

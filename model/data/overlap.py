@@ -1,9 +1,19 @@
 """Decides when two examples are the same."""
 
-import re
+import unicodedata
 from collections.abc import Iterable
 
-_NOT_WORD = re.compile(r"[\W_]+")
+
+class _Kept(dict[int, int | None]):
+    """A translation table that keeps letters, digits, marks and emoji, filled in as characters are met."""
+
+    def __missing__(self, code: int) -> int | None:
+        category = unicodedata.category(chr(code))
+        self[code] = code if category[0] in "LNM" or category == "So" else None
+        return self[code]
+
+
+_KEPT = _Kept()
 
 
 def text_keys(examples: Iterable[tuple[str, ...]]) -> list[str]:
@@ -12,4 +22,4 @@ def text_keys(examples: Iterable[tuple[str, ...]]) -> list[str]:
     >>> text_keys([("A cat.", "It's 2"), ("its 2", "a  CAT")])
     ['acat|its2', 'acat|its2']
     """
-    return ["|".join(sorted(_NOT_WORD.sub("", text.casefold()) for text in texts)) for texts in examples]
+    return ["|".join(sorted([text.casefold().translate(_KEPT) for text in texts])) for texts in examples]

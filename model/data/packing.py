@@ -116,21 +116,20 @@ class Packed:
 
 
 def pack(table: TokenTable, max_length: int, device: torch.device) -> Packed:
-    """`[CLS] a [SEP]` or `[CLS] a [SEP] b [SEP]` per example. A pair that is too long loses from its longer text."""
+    """Each example with its special tokens. A pair that is too long loses from its longer text."""
     count, sides = table.lengths.shape
-    room = max_length - 1 - sides
+    room = max_length - sum(map(len, table.specials))
     lengths = np.minimum(table.lengths, room)
     if sides == 2:
         lengths[:, 0] = np.minimum(lengths[:, 0], np.maximum(room - lengths[:, 1], (room + 1) // 2))
         lengths[:, 1] = np.minimum(lengths[:, 1], room - lengths[:, 0])
 
-    piece_starts = np.full((count, 1 + 2 * sides), len(table.ids) - 1)
-    piece_starts[:, 0] -= 1
-    piece_starts[:, 1::2] = table.starts
-    piece_lengths = np.ones_like(piece_starts)
-    piece_lengths[:, 1::2] = lengths
-    piece_segments = np.tile(np.array([0, 0, 0, 1, 1])[: 1 + 2 * sides], count)
-
-    layout = Layout(piece_lengths.sum(axis=1), device)
-    ids = table.ids[spans(piece_starts.ravel(), piece_lengths.ravel())].astype(np.int64)
-    return Packed(layout.tensor(ids), layout.tensor(np.repeat(piece_segments, piece_lengths.ravel())), layout)
+    # An example's pieces are special tokens, a text, special tokens and so on.
+    pieces = np.empty((count, 1 + 2 * sides), dtype=np.int64)
+    pieces[:, ::2], pieces[:, 1::2] = [len(run) for run in table.specials], lengths
+    piece = np.repeat(np.tile(np.arange(1 + 2 * sides), count), pieces.ravel())
+    ids = np.empty(len(piece), dtype=np.int64)
+    ids[piece % 2 == 0] = np.tile([token for run in table.specials for token in run], count)
+    ids[piece % 2 == 1] = table.ids[spans(table.starts.ravel(), lengths.ravel())]
+    layout = Layout(pieces.sum(axis=1), device)
+    return Packed(layout.tensor(ids), layout.tensor((piece > 2) * table.template.second_segment), layout)

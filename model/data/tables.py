@@ -1,50 +1,44 @@
 """Reads a table as text cells, through DuckDB."""
 
-import glob
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
 
 import duckdb
-from pydantic import Field
 
+from model.data.dialect import MAX_CELL, ReadOptions, explain, open_source, uneven_row
 from model.errors import InputError, suggest
-from model.settings import OneOf, Settings
 
-ENCODINGS = ("utf-8", "utf-16", "latin-1")
-
-
-class ReadOptions(Settings):
-    """How to read a CSV or TSV file where the file itself leaves doubt."""
-
-    delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
-    """The character between cells. Left out, it is detected."""
-    quoting: bool | None = None
-    """`false` reads `"` as plain text. `true` accepts quoted cells that look like several rows."""
-    skip_rows: Annotated[int, Field(ge=0)] = 0
-    """The number of lines above the header."""
-    encoding: Annotated[str, OneOf(ENCODINGS)] = "utf-8"
-    """The file's character encoding."""
+_NO_DOWNLOADS = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
 
 
 class Table:
-    """A CSV, TSV, JSON Lines or Parquet file. Cells are stripped text, and an empty one is ""."""
+    """A CSV, TSV, JSON Lines, Parquet or Excel file. Cells are stripped text, and an empty one is ""."""
 
     def __init__(self, path: Path, options: ReadOptions | None = None) -> None:
         if not path.is_file():
             raise InputError(f"{path}: there is no such file.")
+        if not path.stat().st_size:
+            raise InputError(f"{path} is empty.")
         self.path = path
         self._options = options or ReadOptions()
-        self._connection = duckdb.connect(
-            config={"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-        )
+        self.has_header = self._options.header
+        self._connection = duckdb.connect(config={**_NO_DOWNLOADS, "threads": 1})
         self._connection.execute("SET enable_progress_bar = false")
-        self._source, self._arguments = _source(path, self._options)
         with self._explaining_errors():
-            described = self._connection.execute(f"DESCRIBE SELECT * FROM {self._source}", self._arguments)
-            self.columns: list[str] = [column[0] for column in described.fetchall()]
+            self._source, self._arguments = open_source(self._connection, path, self._options)
+            names = [column[0] for column in self._query(f"DESCRIBE FROM {self._source}").fetchall()]
+        self.columns: list[str] = names if self._options.header else [str(place + 1) for place in range(len(names))]
+        self._delimiter: str | None = self._arguments.get("delim")
+        # Uneven rows make the sniffer settle on a delimiter that never occurs.
+        if self._delimiter and len(names) == 1 and not self._options.delimiter:
+            self._doubt = uneven_row(path, self._options)
+        else:
+            self._doubt = None
+
+    def count(self) -> int:
+        with self._explaining_errors():
+            return int(self._query(f"SELECT count(*) FROM {self._source}").fetchall()[0][0])
 
     def find(self, name: str) -> str | None:
         """The column called `name`, whatever its letter case and spacing."""
@@ -52,55 +46,56 @@ class Table:
 
     def rows(self, names: Sequence[str], chunk_rows: int = 20_000) -> Iterator[list[tuple[str, ...]]]:
         """The named columns of every row, in order and in chunks."""
-        places = [self.columns.index(self.require(name)) + 1 for name in names]
-        cells = ", ".join(f"coalesce(#{place}::VARCHAR, '')" for place in places)
+        cells = [f"coalesce(#{self.columns.index(self.require(name)) + 1}::VARCHAR, '')" for name in names]
         every_cell = ", ".join(f"#{place + 1}::VARCHAR" for place in range(len(self.columns)))
-        multiline = f"list_filter([{every_cell}], lambda cell: contains(cell, chr(10)))"
+        checks_quotes = self._delimiter and self._options.quoting is None
+        doubtful = f"strlen(cell) > {MAX_CELL}" + (" OR contains(cell, chr(10))" if checks_quotes else "")
         done = 0
         with self._explaining_errors():
-            cursor = self._connection.execute(f"SELECT {cells}, {multiline} FROM {self._source}", self._arguments)
+            cursor = self._query(
+                f"SELECT {', '.join(cells)}, list_filter([{every_cell}], lambda cell: {doubtful}) FROM {self._source}"
+            )
             while chunk := cursor.fetchmany(chunk_rows):
                 for number, row in enumerate(chunk, done + 1):
                     for cell in row[-1]:
-                        self._refuse_merged_rows(cell, number)
+                        self._check_cell(cell, number)
                 done += len(chunk)
                 yield [tuple(map(str.strip, row[:-1])) for row in chunk]
 
     def require(self, name: str) -> str:
         column = self.find(name)
         if column is None:
-            remedy = f"{suggest(name, self.columns)} If a title stands above the header, set `skip_rows`."
-            if len(self.columns) == 1:
-                remedy = (
-                    f"Its first line reads as the one column {self.columns[0][:80]!r}. If a title stands above the "
-                    "header, set `skip_rows`. If rows differ in length, set `delimiter` to see which."
-                )
-            raise InputError(f"{self.path} has no column {name!r}. {remedy}")
-        if self.find(f"{column}_1"):  # DuckDB's name for a repeated header
-            first_line = self._connection.execute(
-                f"SELECT * FROM {self._source.replace('header = true', 'header = false')} LIMIT 1", self._arguments
-            ).fetchone()
-            if sum(_header_key(str(cell)) == _header_key(name) for cell in first_line or ()) > 1:
+            remedy = suggest(name, [each[:60] for each in self.columns])
+            remedy += " If a title stands above the header, set `skip_rows`."
+            if name.isdecimal() and self._options.header:
+                remedy = "To give columns by position, set `header: false`."
+            raise InputError(self._doubt or f"{self.path} has no column {name!r}. {remedy}")
+        if self._delimiter and self.find(f"{column}_1"):  # DuckDB's name for a repeated header
+            first_line = self._connection.execute(f"FROM {self._source} LIMIT 1", self._arguments | {"header": False})
+            if sum(_header_key(str(cell)) == _header_key(name) for cell in first_line.fetchone() or ()) > 1:
                 raise InputError(f"{self.path} has two columns called {name!r}. Rename one.")
         return column
 
-    def _refuse_merged_rows(self, cell: str, number: int) -> None:
-        """Two stray quotes make one valid cell out of the rows between them."""
-        if self._options.quoting is not None or "read_csv" not in self._source:
+    def require_even_rows(self) -> None:
+        if self._doubt:
+            raise InputError(self._doubt)
+
+    def _query(self, sql: str) -> duckdb.DuckDBPyConnection:
+        return self._connection.execute(sql, self._arguments)
+
+    def _check_cell(self, cell: str, number: int) -> None:
+        if len(cell) > MAX_CELL:
+            raise InputError(f"{self.path}, row {number}: a cell is longer than {MAX_CELL:,} characters, the limit.")
+        if not self._delimiter:
             return
-        if self._options.delimiter is None:
-            sniffed = self._source.replace("read_csv", "sniff_csv")
-            found = self._connection.execute(f"SELECT Delimiter FROM {sniffed}", self._arguments).fetchall()
-            self._options = self._options.model_copy(update={"delimiter": found[0][0]})
-        delimiter = str(self._options.delimiter)
-        lines = cell.split("\n")
-        counts = [line.count(delimiter) for line in lines]
+        # Two stray quotes make one valid cell out of the rows between them.
+        counts = [line.count(self._delimiter) for line in cell.split("\n")]
         between = len(self.columns) - 1
         # Prose has commas too, so with them it takes a whole row inside the cell to raise the doubt.
-        enough = len(lines) > (1 if delimiter == "\t" else 2)
+        enough = len(counts) > (1 if self._delimiter == "\t" else 2)
         if between and enough and counts[0] + counts[-1] == between and set(counts[1:-1]) <= {between}:
             raise InputError(
-                f"{self.path}, row {number}: a quoted cell runs over {len(lines)} lines that look like rows. "
+                f"{self.path}, row {number}: a quoted cell runs over {len(counts)} lines that look like rows. "
                 "If its quotes are plain text, set `quoting: false`. If it is one cell, set `quoting: true`."
             )
 
@@ -109,43 +104,8 @@ class Table:
         try:
             yield
         except (duckdb.Error, UnicodeDecodeError) as error:
-            raise InputError(f"{self.path}{_explain(str(error))}") from error
+            raise InputError(explain(self.path, self._options, str(error))) from error
 
 
 def _header_key(name: str) -> str:
     return " ".join(name.split()).casefold()
-
-
-def _source(path: Path, options: ReadOptions) -> tuple[str, dict[str, Any]]:
-    """The SQL that reads `path`, and its arguments."""
-    arguments: dict[str, Any] = {"path": glob.escape(str(path.absolute()))}
-    kind = Path(path.name.lower().removesuffix(".gz")).suffix
-    if kind == ".parquet":
-        return "read_parquet($path, hive_partitioning = false)", arguments
-    if kind in (".jsonl", ".ndjson", ".json"):
-        return "read_json($path, hive_partitioning = false, sample_size = -1)", arguments
-    if kind in (".xlsx", ".xls"):
-        raise InputError(f"{path}: Excel files are not read. Save the sheet as CSV in UTF-8.")
-    arguments |= {"quote": "" if options.quoting is False else '"', "skip": options.skip_rows}
-    arguments |= {"encoding": options.encoding} | ({"delim": options.delimiter} if options.delimiter else {})
-    named = ", ".join(f"{name} = ${name}" for name in arguments if name != "path")
-    fixed = "header = true, all_varchar = true, comment = '', escape = $quote, hive_partitioning = false"
-    return f"read_csv($path, {named}, {fixed})", arguments
-
-
-def _explain(message: str) -> str:
-    line = re.search(r"on Line: (\d+)", message)
-    place = f", line {line[1]}" if line else ""
-    if "sniffing" in message:
-        return (
-            " does not read as a table. If quotes are plain text in it, set `quoting: false`. If a title stands above "
-            "the header, set `skip_rows`. Otherwise check that every row, blank ones too, has as many cells as the "
-            "header, and that all lines end alike."
-        )
-    if "unicode" in message.lower() or "encod" in message.partition("Possible")[0].lower():
-        return f"{place}: this is not UTF-8. Save the file as UTF-8, or set `encoding` to {' or '.join(ENCODINGS[1:])}."
-    if counts := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", message):
-        return f"{place}: the header has {counts[1]} cells and this row has {counts[2]}. Correct the row."
-    if "unterminated quote" in message:
-        return f"{place}: a quote is not closed. If quotes are plain text in this file, set `quoting: false`."
-    return f"{place} can't be read: {message.strip().splitlines()[0]}"

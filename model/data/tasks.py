@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from model.data.tables import ReadOptions
+from model.data.dialect import ReadOptions
 from model.errors import InputError
 from model.settings import OneOf, Settings
 from model.yaml_file import read_yaml
@@ -17,10 +17,17 @@ _TASK_NAME = re.compile(r"\w([\w\- ]{0,62}\w)?")  # what MLflow accepts in a met
 
 
 def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
+    return value if isinstance(value, list) else [value]
 
 
-TextColumns = Annotated[list[str], BeforeValidator(_as_list), Field(min_length=1, max_length=2)]
+Column = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, int) else value)]
+TextColumns = Annotated[list[Column], BeforeValidator(_as_list), Field(min_length=1, max_length=2)]
+Files = Annotated[list[str], BeforeValidator(_as_list), Field(min_length=1)]
+
+
+class SourceOptions(ReadOptions):
+    decimal: Annotated[str, OneOf((".", ","))] | None = None
+    """The decimal mark of a regression's labels, `.` or `,`. It is needed only where `1,234` could be either."""
 
 
 def _as_labels(value: Any) -> Any:
@@ -31,16 +38,16 @@ def _as_labels(value: Any) -> Any:
     )
 
 
-class ExtraSpec(ReadOptions):
+class ExtraSpec(SourceOptions):
     """One source of extra training rows."""
 
-    train: str
-    """The file."""
+    train: Files
+    """A file, a glob or a list of them."""
     format: Annotated[str, OneOf(("table", "trees"))] = "table"
     """`trees` is a treebank, one `(label child ...)` a line. Each distinct phrase becomes a row."""
     text: TextColumns | None = None
     """The text columns, if they are named otherwise than the task's."""
-    label: str | None = None
+    label: Column | None = None
     """The label column, if it is named otherwise than the task's."""
     label_range: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
     """The source's own scale, `[low, high]`. It is mapped onto the range of the task's training labels."""
@@ -55,21 +62,25 @@ class ExtraSpec(ReadOptions):
         return None
 
 
-class TaskSpec(ReadOptions):
+class TaskSpec(SourceOptions):
     """One entry of a tasks file."""
 
     type: Annotated[str, OneOf(TASK_TYPES)]
     """`classification` or `regression`."""
     text: TextColumns
     """The text column, or a list of two for a pair task."""
-    label: str
+    label: Column
     """The label column."""
-    train: str
-    """The training file: a path or `hf://datasets/OWNER/NAME/FILE`."""
-    dev: str | None = None
-    """The file that trials are scored on. Left out, a seeded tenth of `train` is held out."""
-    test: str | None = None
-    """A file that is never used to train or to choose."""
+    train: Files
+    """The training rows: a path, a glob or `hf://datasets/OWNER/NAME/FILE`, or a list of them."""
+    dev: Files | None = None
+    """The rows that trials are scored on. Left out, a seeded tenth of `train` is held out."""
+    test: Files | None = None
+    """Rows that are never used to train or to choose."""
+    metric: str | None = None
+    """How the task is scored. Left out, it is `accuracy` or `pearson`."""
+    importance: Annotated[float, Field(gt=0)] = 1.0
+    """The task's weight in `mean`, the search's objective."""
     classes: Annotated[list[str] | None, BeforeValidator(_as_labels)] = None
     """The labels from lowest to highest, for classes that have an order and are not numbers."""
     extra: dict[str, ExtraSpec] = Field(default_factory=dict)
@@ -89,6 +100,9 @@ class Task(Settings):
     type: str
     text: list[str]
     classes: list[str] = Field(default_factory=list)
+    class_counts: list[int] = Field(default_factory=list)
+    metric: str | None = None
+    importance: float = 1.0
     ordered: bool = False
     """The classes go from lowest to highest."""
     extra: list[str] = Field(default_factory=list)

@@ -1,17 +1,28 @@
 """Tokenises text once, into flat arrays that any batch can be cut from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import groupby
+from operator import itemgetter
 
 import numpy as np
-from tokenizers import Tokenizer
+from tokenizers import Encoding, Tokenizer
 
 from model.data.examples import Examples, TaskData, joined
 from model.data.tasks import Task
 
 MAX_TOKENS = 512
 _CHUNK_TEXTS = 10_000
+
+
+@dataclass(frozen=True)
+class Template:
+    """The special tokens around the texts. BERT's pair is `[CLS]`, `[SEP]` and `[SEP]`."""
+
+    single: tuple[tuple[int, ...], ...]
+    pair: tuple[tuple[int, ...], ...]
+    second_segment: int
 
 
 @dataclass(frozen=True)
@@ -28,6 +39,24 @@ class Vocabulary:
         tokenizer.encode_special_tokens = True  # a "[SEP]" typed by a user is text
         return tokenizer
 
+    @cached_property
+    def template(self) -> Template:
+        def special_runs(encoding: Encoding) -> tuple[tuple[int, ...], ...]:
+            runs: list[list[int]] = [[]]
+            for side, group in groupby(zip(encoding.sequence_ids, encoding.ids, strict=True), key=itemgetter(0)):
+                if side is None:
+                    runs[-1] += [token for _, token in group]
+                else:
+                    runs.append([])
+            return tuple(map(tuple, runs))
+
+        pair = self.tokenizer.encode("a", "b")
+        return Template(special_runs(self.tokenizer.encode("a")), special_runs(pair), pair.type_ids[-1])
+
+    @property
+    def unknown_ids(self) -> list[int]:
+        return [found for token in ("[UNK]", "<unk>") if (found := self.tokenizer.token_to_id(token)) is not None]
+
     def encode(self, examples: Sequence[tuple[str, ...]]) -> "TokenTable":
         texts = [text for example in examples for text in example]
         pieces = []
@@ -37,33 +66,44 @@ class Vocabulary:
             rows = [encoding.ids[:MAX_TOKENS] for encoding in encodings]
             pieces.append(np.array([token for row in rows for token in row], dtype=np.int32))
             lengths += map(len, rows)
-        first, separator = self.tokenizer.encode("").ids
         sizes = np.array(lengths, dtype=np.int64)
         return TokenTable(
-            ids=np.concatenate([*pieces, np.array([first, separator], dtype=np.int32)]),
+            ids=np.concatenate(pieces),
             starts=(sizes.cumsum() - sizes).reshape(len(examples), -1),
             lengths=sizes.reshape(len(examples), -1),
+            template=self.template,
         )
 
 
 @dataclass(frozen=True)
 class TokenTable:
-    """Examples as spans of `ids`, whose last two entries are the tokens [CLS] and [SEP]."""
+    """Examples as spans of `ids`, with no special tokens."""
 
     ids: np.ndarray
     starts: np.ndarray
     """Shaped (examples, texts per example), as `lengths` is."""
     lengths: np.ndarray
+    template: Template
+
+    @property
+    def specials(self) -> tuple[tuple[int, ...], ...]:
+        """The special tokens before each text, and those after the last."""
+        return self.template.pair if self.lengths.shape[1] == 2 else self.template.single
+
+    @property
+    def sequence_lengths(self) -> np.ndarray:
+        """With special tokens, and before any cut."""
+        return self.lengths.sum(axis=1) + sum(map(len, self.specials))
 
     def __len__(self) -> int:
         return len(self.starts)
 
     def take(self, rows: np.ndarray | slice) -> "TokenTable":
-        return TokenTable(self.ids, self.starts[rows], self.lengths[rows])
+        return replace(self, starts=self.starts[rows], lengths=self.lengths[rows])
 
     def apart(self) -> "TokenTable":
         """Each text as an example of its own: all the first texts, then all the second."""
-        return TokenTable(self.ids, self.starts.T.reshape(-1, 1), self.lengths.T.reshape(-1, 1))
+        return replace(self, starts=self.starts.T.reshape(-1, 1), lengths=self.lengths.T.reshape(-1, 1))
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 from torch import Tensor, nn
 from torch.nn import functional
@@ -35,7 +36,15 @@ class BertShape(Settings):
     layer_norm_eps: float = 1e-12
     hidden_act: str = "gelu"
     pad_token_id: int | None = 0
+    position_offset: int = 0
+    """The first token's position. RoBERTa counts on from its padding token's id."""
     has_pooler: bool = True
+    transformers_config: dict[str, Any] | None = None
+    """Given only for an encoder that runs through transformers."""
+
+    @property
+    def max_tokens(self) -> int:
+        return self.max_position_embeddings - self.position_offset
 
 
 class Embeddings(nn.Module):
@@ -43,13 +52,16 @@ class Embeddings(nn.Module):
         super().__init__()
         self.words = nn.Embedding(shape.vocab_size, shape.hidden_size, padding_idx=shape.pad_token_id)
         self.positions = nn.Embedding(shape.max_position_embeddings, shape.hidden_size)
-        self.segments = nn.Embedding(shape.type_vocab_size, shape.hidden_size)
+        self.segments = nn.Embedding(shape.type_vocab_size, shape.hidden_size) if shape.type_vocab_size else None
+        self._offset = shape.position_offset
         self.norm = nn.LayerNorm(shape.hidden_size, shape.layer_norm_eps)
         self.dropout = Dropout(dropout)
 
     def forward(self, tokens: Packed) -> Tensor:
-        segments = self.segments(tokens.segments.clamp(max=self.segments.num_embeddings - 1))
-        return self.dropout(self.norm(self.words(tokens.ids) + segments + self.positions(tokens.layout.positions)))
+        states = self.words(tokens.ids)
+        if self.segments is not None:
+            states = states + self.segments(tokens.segments.clamp(max=self.segments.num_embeddings - 1))
+        return self.dropout(self.norm(states + self.positions(tokens.layout.positions + self._offset)))
 
 
 class Layer(nn.Module):

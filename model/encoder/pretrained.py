@@ -1,4 +1,4 @@
-"""Loads a BERT checkpoint from the Hub or a folder, and checks every weight."""
+"""Loads a checkpoint from the Hub or a folder, and checks every weight."""
 
 import json
 import pickle
@@ -15,24 +15,17 @@ from torch import Tensor
 
 from model import hub
 from model.data.tokens import Vocabulary
+from model.encoder.families import FAMILIES, Family
 from model.encoder.minbert import ACTIVATIONS, BertShape, MinBert
 from model.encoder.tokenizer import load_vocabulary
+from model.encoder.wrapped import WrappedEncoder, load_wrapped
 from model.errors import InputError
 
-_HUB_NAMES = {
-    "embeddings.words": ["embeddings.word_embeddings"],
-    "embeddings.positions": ["embeddings.position_embeddings"],
-    "embeddings.segments": ["embeddings.token_type_embeddings"],
-    "embeddings.norm": ["embeddings.LayerNorm"],
-    "attention.qkv": ["attention.self.query", "attention.self.key", "attention.self.value"],
-    "attention_output": ["attention.output.dense"],
-    "attention_norm": ["attention.output.LayerNorm"],
-    "expand": ["intermediate.dense"],
-    "contract": ["output.dense"],
-    "output_norm": ["output.LayerNorm"],
-    "pooler": ["pooler.dense"],
-}
-_NOT_ENCODER = re.compile(r"(cls|classifier|qa_outputs)\.|embeddings\.(position_ids|token_type_ids)$")
+Encoder = MinBert | WrappedEncoder
+
+_NOT_ENCODER = re.compile(
+    r"(cls|lm_head|(pre_)?classifier|qa_outputs|vocab_\w+)\.|embeddings\.(position_ids|token_type_ids)$"
+)
 
 
 @dataclass(frozen=True)
@@ -43,15 +36,28 @@ class Pretrained:
     weights: dict[str, np.ndarray]
     vocabulary: Vocabulary
 
-    def build(self, dropout: float = 0.0) -> MinBert:
+    @property
+    def parameters(self) -> int:
+        return sum(weight.size for weight in self.weights.values())
+
+    @property
+    def layer_parameters(self) -> int:
+        """Those that every token is multiplied by."""
+        return sum(
+            weight.size for name, weight in self.weights.items() if "embeddings" not in name and "pooler" not in name
+        )
+
+    def build(self, dropout: float = 0.0) -> Encoder:
         encoder = empty_encoder(self.shape, dropout)
         encoder.load_state_dict({name: torch.tensor(array) for name, array in self.weights.items()}, assign=True)
         return encoder
 
 
-def empty_encoder(shape: BertShape, dropout: float = 0.0) -> MinBert:
-    """An encoder whose weights have no storage yet: drawing random ones would take seconds."""
-    with torch.device("meta"):
+def empty_encoder(shape: BertShape, dropout: float = 0.0) -> Encoder:
+    """An encoder that is waiting for its weights."""
+    if shape.transformers_config:
+        return WrappedEncoder(shape, dropout)
+    with torch.device("meta"):  # drawing random weights would take seconds
         return MinBert(shape, dropout)
 
 
@@ -67,23 +73,12 @@ def load_pretrained(name: str | Path) -> Pretrained:
     return Pretrained(shape, weights, load_vocabulary(folder, shape.vocab_size))
 
 
-def hub_names(name: str) -> list[str]:
-    """The checkpoint's weights that make up one of ours.
-
-    >>> hub_names("layers.3.expand.bias")
-    ['encoder.layer.3.intermediate.dense.bias']
-    """
-    module, _, kind = name.rpartition(".")
-    prefix = ""
-    if module.startswith("layers."):
-        _, index, module = module.split(".", 2)
-        prefix = f"encoder.layer.{index}."
-    return [f"{prefix}{part}.{kind}" for part in _HUB_NAMES[module]]
-
-
 def load_weights(folder: Path) -> tuple[BertShape, dict[str, np.ndarray]]:
-    config = _read_config(folder)
-    stored = _read_tensors(folder)
+    packed = _read_config(folder)
+    if packed is None:
+        return load_wrapped(folder)
+    family, config = packed
+    stored, hub_names = _read_tensors(folder, family), family.hub_names
     # A masked-language checkpoint has no pooler at all. Half of one is still an error.
     shape = config.model_copy(update={"has_pooler": any(name.startswith("pooler.") for name in stored)})
     wanted = empty_encoder(shape).state_dict()
@@ -108,20 +103,27 @@ def load_weights(folder: Path) -> tuple[BertShape, dict[str, np.ndarray]]:
     return shape, weights
 
 
-def _read_config(folder: Path) -> BertShape:
+def _read_config(folder: Path) -> tuple[Family, BertShape] | None:
+    """None for an encoder that minBERT can't run."""
     path = folder / "config.json"
     try:
         config = json.loads(path.read_bytes())
-        supported = {"model_type": ["bert"], "position_embedding_type": ["absolute"], "hidden_act": list(ACTIVATIONS)}
-        for key, values in (supported | {"is_decoder": [False]}).items():
-            if config.get(key, values[0]) not in values:
-                raise InputError(f"{path}: {key} is {config[key]!r}. Only standard BERT encoders are supported.")
-        return BertShape(**{key: config[key] for key in BertShape.model_fields if key in config})
+        family = FAMILIES.get(config.get("model_type", "bert"))
+        if family is None or config.get("is_decoder"):
+            return None
+        if config.get("position_embedding_type", "absolute") != "absolute":
+            raise InputError(f"{path}: only absolute position embeddings are supported in this family.")
+        keys = {key: family.config_keys.get(key, key) for key in BertShape.model_fields}
+        sizes = {key: config[name] for key, name in keys.items() if name in config}
+        sizes |= {} if family.has_segments else {"type_vocab_size": 0}
+        sizes |= {"position_offset": config.get("pad_token_id", 1) + 1} if family.positions_follow_padding else {}
+        shape = BertShape(**sizes)
     except (OSError, json.JSONDecodeError, ValidationError) as error:
-        raise InputError(f"{path} is missing, or is not a BERT config: {str(error).splitlines()[0]}") from error
+        raise InputError(f"{path} is missing, or is not an encoder's config: {str(error).splitlines()[0]}") from error
+    return (family, shape) if shape.hidden_act in ACTIVATIONS else None
 
 
-def _read_tensors(folder: Path) -> dict[str, Tensor]:
+def _read_tensors(folder: Path, family: Family) -> dict[str, Tensor]:
     files = sorted(folder.glob("model*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
     if not files:
         raise InputError(f"{folder} has no model.safetensors or pytorch_model.bin.")
@@ -133,7 +135,7 @@ def _read_tensors(folder: Path) -> dict[str, Tensor]:
         except (SafetensorError, RuntimeError, EOFError, pickle.UnpicklingError) as error:
             raise InputError(f"{file} is damaged, or holds more than weights. Download it again.") from error
     renamed = {
-        name.removeprefix("bert.").replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias"): tensor
+        name.removeprefix(family.prefix).replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias"): tensor
         for name, tensor in tensors.items()
     }
     return {name: tensor for name, tensor in renamed.items() if not _NOT_ENCODER.match(name)}

@@ -10,7 +10,17 @@ from model.errors import InputError
 
 
 def load_vocabulary(folder: Path, embeddings: int) -> Vocabulary:
-    if not any((folder / name).is_file() for name in ("tokenizer.json", "vocab.txt", "vocab.json")):
+    if not any(
+        (folder / name).is_file()
+        for name in (
+            "tokenizer.json",
+            "vocab.txt",
+            "vocab.json",
+            "spiece.model",
+            "sentencepiece.bpe.model",
+            "spm.model",
+        )
+    ):
         raise InputError(f"{folder} has no tokenizer. Add its tokenizer.json or vocab.txt.")
     try:
         tokenizer = _load(folder)
@@ -18,7 +28,10 @@ def load_vocabulary(folder: Path, embeddings: int) -> Vocabulary:
         raise InputError(f"{folder}: its tokenizer can't be loaded as a fast tokenizer: {error}") from error
     if tokenizer.get_vocab_size() > embeddings:
         raise InputError(f"{folder}: the tokenizer has more tokens than the encoder's {embeddings:,} embeddings.")
-    return Vocabulary(tokenizer.to_str())
+    vocabulary = Vocabulary(tokenizer.to_str())
+    if len(vocabulary.template.pair) != 3 or not vocabulary.template.single[0]:
+        raise InputError(f"{folder}: its tokenizer puts no special token, such as [CLS], before a text.")
+    return vocabulary
 
 
 def _load(folder: Path) -> Tokenizer | BertWordPieceTokenizer:

@@ -23,6 +23,15 @@ def _similar(labels: Tensor, task: Task, settings: Values) -> Tensor:
     return (labels - low) / (high - low) >= settings["threshold"]
 
 
+def _class_weights(labels: Tensor, task: Task, settings: Values) -> Tensor | float:
+    """Each example's weight. Over the training rows they average 1."""
+    if not settings["class_balance"]:
+        return 1.0
+    counts = torch.tensor(task.class_counts).clamp(min=1).to(labels.device, non_blocking=True)
+    weights = counts ** -settings["class_balance"]
+    return (weights * counts.sum() / (weights * counts).sum())[labels]
+
+
 def mse(output: Output, labels: Tensor, task: Task, settings: Values) -> Tensor:
     """The squared error."""
     return functional.mse_loss(output.scores, _standardised(labels, task))
@@ -46,13 +55,17 @@ def cosine_embedding(output: Output, labels: Tensor, task: Task, settings: Value
 
 def cross_entropy(output: Output, labels: Tensor, task: Task, settings: Values) -> Tensor:
     """The negative log-probability of the true class."""
-    return functional.cross_entropy(output.scores, labels, label_smoothing=settings["label_smoothing"])
+    losses = functional.cross_entropy(
+        output.scores, labels, label_smoothing=settings["label_smoothing"], reduction="none"
+    )
+    return (losses * _class_weights(labels, task, settings)).mean()
 
 
 def ordinal(output: Output, labels: Tensor, task: Task, settings: Values) -> Tensor:
     """Cross-entropy plus the squared distance between cumulative distributions, so a far miss costs more."""
     surplus = output.scores.softmax(dim=1) - functional.one_hot(labels, len(task.classes))
-    return cross_entropy(output, labels, task, settings) + surplus.cumsum(dim=1).square().sum(dim=1).mean()
+    distances = surplus.cumsum(dim=1).square().sum(dim=1) * _class_weights(labels, task, settings)
+    return cross_entropy(output, labels, task, settings) + distances.mean()
 
 
 def ranking(output: Output, labels: Tensor, task: Task, settings: Values) -> Tensor:

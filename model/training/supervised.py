@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from model import metrics
+from model.combine import combine
 from model.config import TrialConfig
 from model.data.sampling import Batch, Source, TaskMixer
 from model.data.tokens import TaskTokens
@@ -62,5 +63,5 @@ def evaluate(network: Network, data: Sequence[TaskTokens]) -> DevResult:
     for item in data:
         name = item.task.name
         predictions[name] = network.predict(name, item.dev.tokens)
-        scores[name] = metrics.score(item.task, metrics.decisions(item.task, predictions[name]), item.dev.labels)
+        scores[name] = metrics.score(item.task, combine(item.task, [predictions[name]], "mean"), item.dev.labels)
     return DevResult(metrics.with_means(network.tasks, scores), predictions, metrics.defect(network.tasks, predictions))

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from model.data.sampling import Batch
+from model.encoder.minbert import MinBert
 from model.hardware import autocast, choose_precision, is_out_of_memory
 from model.metrics import Scores
 from model.network import Network
@@ -131,16 +132,18 @@ class Trainer:
         for batch in (part for whole in batches for part in whole.split(self.micro_batches)):
             with autocast(self.precision, self.network.device):
                 loss = self._loss(self.network, batch) * batch.weight
-            self._scaler.scale(loss).backward()
+            if loss.requires_grad:  # a cosine of a frozen encoder's vectors has nothing to train
+                self._scaler.scale(loss).backward()
             totals[self._task_index[batch.task], 0] += loss.detach()
             totals[self._task_index[batch.task], 1] += batch.weight
         return totals
 
     def _clear_gradients(self) -> None:
-        words = self.network.encoder.embeddings.words
-        table = words.weight.grad
+        encoder = self.network.encoder
+        words = encoder.embeddings.words if isinstance(encoder, MinBert) else None
+        table = None if words is None else words.weight.grad
         self.optimiser.zero_grad()
-        if words.weight.requires_grad and self.network.device.type == "cpu":
+        if words is not None and words.weight.requires_grad and self.network.device.type == "cpu":
             # Adding a few rows to a table that is kept costs far less than a new table for every batch.
             words.sparse = True
             words.weight.grad = torch.zeros_like(words.weight) if table is None else table.zero_()
@@ -156,10 +159,14 @@ class Trainer:
         factor = lr_factor(self.config.scheduler, self.step, self.steps, self.config.warmup)
         for group in self.optimiser.param_groups:
             group["lr"] = group["peak_lr"] * factor
+        parameters = [
+            each for group in self.optimiser.param_groups for each in group["params"] if each.grad is not None
+        ]
+        if not parameters:
+            return
         if self.config.clip:
             self._scaler.unscale_(self.optimiser)
             # A fixed limit would cancel the task's weight whenever a step is clipped.
-            parameters = [parameter for group in self.optimiser.param_groups for parameter in group["params"]]
             torch.nn.utils.clip_grad_norm_(parameters, self.config.clip * mean_weight, foreach=True)
         self._scaler.step(self.optimiser)
         self._scaler.update()

@@ -5,8 +5,10 @@ import os
 import torch
 
 from model.config import TaskConfig, TrialConfig, values_in_effect
+from model.metrics import metric_name
 from model.settings import Applies
 from search.cost import cpu_seconds
+from search.display.audit import audit_lines, unknown_text_warnings
 from search.display.text import format_duration, new_console, new_table
 from search.inputs import Inputs
 
@@ -20,13 +22,17 @@ def print_check(inputs: Inputs) -> None:
             item.task.name,
             f"{len(item.task.classes)} classes" if item.task.classifies else f"{item.task.low:g} to {item.task.high:g}",
             " + ".join(item.task.text),
+            metric_name(item.task),
             f"{len(item.train):,}",
             f"{len(item.dev):,}",
             f"{inputs.baselines[item.task.name]:.4f}",
         ]
         for item in inputs.data
     ]
-    console.print(new_table(["task", "labels", "text", "train rows", "dev rows", "baseline"], tasks, numeric_from=3))
+    console.print(
+        new_table(["task", "labels", "text", "metric", "train rows", "dev rows", "baseline"], tasks, numeric_from=4)
+    )
+    console.print("\n" + "\n".join(audit_lines(inputs)), soft_wrap=True)
     blocks = inputs.space.trial.blocks()
     keys = [[path + key, str(values)] for path, block in blocks.items() for key, values in block.items()]
     for name, row in inputs.space.rows.items():
@@ -43,7 +49,7 @@ def print_check(inputs: Inputs) -> None:
 
 
 def data_notes(inputs: Inputs) -> list[str]:
-    return [note for item in inputs.data for note in item.notes] + _idle_keys(inputs)
+    return [note for item in inputs.data for note in item.notes] + unknown_text_warnings(inputs) + _idle_keys(inputs)
 
 
 def cost_warning(inputs: Inputs, cores: int) -> str | None:

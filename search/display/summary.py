@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from model.metrics import merit
 from search.display.ablation import ablation_table
 from search.display.text import new_console, score_table
 from search.inputs import Inputs
@@ -39,9 +40,9 @@ def print_summary(
         console.print(score_table(["trial", "state", "best step"], rows, inputs.tasks, inputs.baselines))
         say(f"\nTrial {best[0].number}: {_settings(inputs, best[0])}")
         assert best[0].best
-        for task, floor in inputs.baselines.items():
-            if best[0].best.scores[task] <= floor:
-                say(f"On {task} it does no better than the baseline, which ignores the text.")
+        for task, floor in zip(inputs.tasks, inputs.baselines.values(), strict=True):
+            if merit(task, best[0].best.scores[task.name]) <= merit(task, floor):
+                say(f"On {task.name} it does no better than the baseline, which ignores the text.")
     else:
         say("No trial has a score yet.")
 

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Table
 
 from model.data.tasks import Task
+from model.metrics import with_means
 
 
 def new_console(file: TextIO | None = None) -> Console:
@@ -35,7 +36,7 @@ def score_table(
 ) -> Table:
     """Each row's labels and scores, above the score of a model that ignores the text."""
     names = [*(task.name for task in tasks), "mean"]
-    floor = {**baselines, "mean": sum(baselines.values()) / len(baselines)}
+    floor = with_means(tasks, baselines)
     every_row = [*rows, (["baseline", *[""] * (len(labels) - 1)], floor)]
     cells = [[*row, *(f"{scores[name]:.4f}" if scores else "" for name in names)] for row, scores in every_row]
     table = new_table([*labels, *names], cells, numeric_from=len(labels))

@@ -50,6 +50,11 @@ class Coordinator:
 
     @property
     def gave_up(self) -> bool:
+        return self._is_failing and not self._placed and not self._queue
+
+    @property
+    def _is_failing(self) -> bool:
+        """No new trial starts. Those under way may yet get a score, since failing is quicker than training."""
         return self._failures >= EARLY_FAILURES and not any(record.best for record in self._ledger.records.values())
 
     @property
@@ -58,6 +63,8 @@ class Coordinator:
 
     def assign(self, tune_id: str) -> Assignment | None:
         if self._paused_at is not None or not self._has_work() or len(self._placed) >= self._share.most_at_once:
+            return None
+        if self._is_failing and not self._queue:
             return None
         with self._guarded():
             record = self._ledger.records[self._queue.pop(0)] if self._queue else self._ledger.new_trial()
@@ -85,6 +92,10 @@ class Coordinator:
         with self._guarded():
             record = self._ledger.take_report(self._placed[tune_id], report)
             goes_on = not (record.is_over or report.paused)
+            if self._share.gpus and report.values.get("device") == "cpu":
+                self._progress.note(
+                    f"Warning: trial {record.number} holds a GPU that its PyTorch can't use, so it runs on a CPU."
+                )
             self._progress.on_report(record, report)
             self._after_change(record)
         report.release()

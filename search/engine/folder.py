@@ -27,6 +27,8 @@ class SearchFolder:
         self.study = self.path / "study.db"
         self.artifacts = self.path / "artifacts"
         self.ray_log = self.path / "ray.log"
+        self.published = self.path / "published"
+        """It exists once MLflow has the search's experiment."""
         self._manifest = self.path / "search.json"
         self._trials = self.path / "trials"
 

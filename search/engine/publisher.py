@@ -75,6 +75,7 @@ class Publisher:
             if record.is_over and record.best and record.number not in kept | self._cleared:
                 remove(self._folder.best(record) / "model")
         self._search = self._search or self._connect()
+        self._folder.published.touch()
         # New winners arrive before the weights that they displace are deleted.
         for record in sorted(records, key=lambda record: record.number not in kept):
             if record.started is None:

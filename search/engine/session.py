@@ -30,7 +30,7 @@ from search.engine.resources import Cluster, Share, choose_share
 from search.engine.tuner import run_trials
 from search.inputs import Inputs
 from search.tracking import Tracking
-from search.tracking.store import Unreachable
+from search.tracking.store import Unreachable, check_storage
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ class _Session:
 
     def _choose_share(self, cluster: Cluster) -> Share:
         inputs = self._inputs
-        sizes = [sum(weight.size for weight in encoder.weights.values()) for encoder in inputs.encoders.values()]
+        sizes = [encoder.parameters for encoder in inputs.encoders.values()]
         try:
             share = choose_share(inputs.space.resources, cluster, max(sizes), inputs.plan.trials)
         except InputError as error:
@@ -117,9 +117,10 @@ class _Session:
     def _open_records(self) -> tuple[Ledger, Publisher]:
         inputs, options = self._inputs, self._options
         tracking = Tracking(options.tracking_uri, create=True)
-        has_trials = bool(self._ledger and any(record.is_over for record in self._ledger.records.values()))
         try:
-            tracking.check_name(options.name, self._id, has_trials, options.storage)
+            known = tracking.check_name(options.name, self._id, self._folder.published.exists(), options.storage)
+            if options.storage and not known:
+                check_storage(options.storage)
         except Unreachable as error:
             if self._ledger is None:  # for a new search, the address is more likely wrong than the server down
                 raise InputError(f"{error} Check --tracking-uri, and that the server is up.") from error

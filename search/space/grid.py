@@ -26,16 +26,14 @@ class GridPoint:
 def grid_points(spaces: dict[str, TrialSpace], tasks: list[Task]) -> list[GridPoint]:
     points: list[GridPoint] = []
     for row, space in spaces.items():
-        for picks in _combinations(space, tasks):
-            if len(points) == MAX_POINTS:
-                raise InputError(f"{space.place}: the grid has over {MAX_POINTS:,} points. Use `sampler: random`.")
+        for picks in _combinations(space, tasks, MAX_POINTS - len(points)):
             parts = [row, *(f"{dimension.label}={value}" for dimension, value in picks)]
             name = ", ".join(filter(None, parts)) or "trial"
             points.append(GridPoint(name, space, {dimension.name: value for dimension, value in picks}))
     return points
 
 
-def _combinations(space: TrialSpace, tasks: list[Task]) -> Iterator[list[tuple[Dimension, Any]]]:
+def _combinations(space: TrialSpace, tasks: list[Task], room: int) -> Iterator[list[tuple[Dimension, Any]]]:
     """Which keys a draw meets depends on its earlier picks, so each draw finds the branches that follow it."""
     branches: list[list[Any]] = [[]]
     picks: list[tuple[Dimension, Any]] = []
@@ -53,6 +51,9 @@ def _combinations(space: TrialSpace, tasks: list[Task]) -> Iterator[list[tuple[D
         return picks[-1][1]
 
     while branches:
+        if len(branches) > room:
+            raise InputError(f"{space.place}: the grid has over {MAX_POINTS:,} points. Use `sampler: random`.")
+        room -= 1
         branch, picks = branches.pop(), []
         space.draw(tasks, pick, seed=0)
         yield picks

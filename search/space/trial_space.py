@@ -144,7 +144,11 @@ def _draw(
         if not settings.applies(key, known):
             continue
         distribution = _distribution(settings, key, block)
-        if isinstance(distribution, Choice) and len(distribution.options) > 1:
+        if (
+            isinstance(distribution, Choice)
+            and len(distribution.options) > 1
+            and _may_conflict(settings, key, distribution.options)
+        ):
             possible = {
                 option: own
                 for option, own in distribution.options.items()
@@ -180,9 +184,13 @@ def _unavoidable_conflict(
     conflict = None
     for option, own in options.items():
         conflict = _unavoidable_conflict(settings, rest, block | own, values | {key: option})
-        if conflict is None or not (key in _bound_keys(settings) or any(options.values())):
+        if conflict is None or not _may_conflict(settings, key, options):
             break
     return conflict
+
+
+def _may_conflict(settings: type[Settings], key: str, options: dict[Any, Block]) -> bool:
+    return key in _bound_keys(settings) or any(options.values())
 
 
 @cache

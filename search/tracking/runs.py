@@ -8,12 +8,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 from mlflow import MlflowClient
 from mlflow.entities import Experiment, Metric, Param, Run, RunTag, ViewType
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from model.data.tasks import Task
+from model.files import flush
 from search.cli import SearchError
 from search.records import Point, TrialRecord, ranked
 
@@ -46,6 +49,8 @@ class TrackedSearch:
         """`about` has the search's `space`, `tasks` and `baselines`."""
         if self._parent is None:
             self._parent = self._client.create_run(self._experiment, tags={"search.parent": "true"}, run_name=self.name)
+        if self._parent.info.lifecycle_stage != "active":  # deleted in the UI
+            self._client.restore_run(self._parent_id)
         self._client.update_run(self._parent_id, "RUNNING")
         self._client.log_dict(self._parent_id, about["space"], "space.yaml")
         if "search.described" not in self._parent.data.tags:
@@ -79,6 +84,10 @@ class TrackedSearch:
             if record.best:
                 tags["trial.best_step"] = str(record.best.step)
                 metrics += _metrics("best/", record.best.scores, record.best.time, 0)
+            else:  # it may have had a score when it was paused, and a metric can't be deleted
+                metrics += [
+                    Metric(f"best/{name}", math.nan, _milliseconds(time.time()), 0) for name in _best_scores(run)
+                ]
             if record.traceback:
                 self._client.log_text(run_id, record.traceback, "traceback.txt")
         self._client.log_batch(run_id, metrics, params, [RunTag(key, value) for key, value in tags.items()])
@@ -109,6 +118,8 @@ class TrackedSearch:
             artifacts.log_artifacts(str(files / "dev"), "dev")
         if sending and files:
             artifacts.log_artifacts(str(files / "model"), "model")
+            if folder := local_folder(run.info.artifact_uri):
+                flush(folder)  # the other copy is about to be deleted
             return "kept"
         if before not in (None, "dropped") and artifacts.list_artifacts("model"):
             artifacts.delete_artifacts("model")
@@ -149,6 +160,10 @@ class TrackedSearch:
             yield from page
             if not (token := page.token):
                 return
+
+
+def local_folder(uri: str) -> Path | None:
+    return Path(url2pathname(urlsplit(uri).path)) if uri.startswith("file:") else None
 
 
 def _best_scores(run: Run) -> dict[str, float]:

@@ -2,7 +2,9 @@
 
 import os
 import re
+import tempfile
 import time
+import uuid
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -11,13 +13,14 @@ import mlflow
 from mlflow import MlflowClient
 from mlflow.entities import Experiment
 from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from model.errors import InputError, suggest
 from model.files import check_version
 from search.cli import SearchError
 from search.sqlite import sqlite_uri
 from search.tracking import database
-from search.tracking.runs import TrackedSearch
+from search.tracking.runs import TrackedSearch, local_folder
 
 FORMAT = 1
 DEFAULT_DATABASE = Path("mlflow.db")
@@ -62,14 +65,14 @@ class Tracking:
             raise InputError(f"{self.shown} holds no search called {name!r}. {suggest(name, searches)}")
         return TrackedSearch(self._client, self._checked(searches[name]))
 
-    def check_name(self, name: str, search_id: str | None, has_trials: bool, storage: str | None) -> Experiment | None:
+    def check_name(self, name: str, search_id: str | None, must_exist: bool, storage: str | None) -> Experiment | None:
         """The search's experiment, if it has one. Refuses a name that means something else in this store."""
         try:
             experiment = self._client.get_experiment_by_name(name)
         except MlflowException as error:
             raise Unreachable(f"MLflow at {self.shown} does not answer: {_brief(error)}") from error
         if experiment is None:
-            if has_trials:
+            if must_exist:
                 raise InputError(
                     f"The search {name!r} has run before, but {self.shown} has no record of it. "
                     "Give the --tracking-uri that it ran with, or start a new search with --name."
@@ -97,17 +100,15 @@ class Tracking:
         self, name: str, search_id: str, local_artifacts: Path, storage: str | None, about: dict[str, Any]
     ) -> TrackedSearch:
         """Create the search's experiment and parent run where they are missing, and mark it as running."""
-        experiment = self.check_name(name, search_id, has_trials=False, storage=storage)
+        experiment = self.check_name(name, search_id, must_exist=False, storage=storage)
         if experiment is None:
             tags = {"search.id": search_id, "search.format": str(FORMAT), "search.last_run": str(time.time())}
             tags["mlflow.experimentKind"] = "custom_model_development"  # the UI then opens on its table of runs
             location = _location(storage, search_id) if storage else None
             if not storage and not self.is_server:
                 location = local_artifacts.resolve().as_uri()
-                if self._database:
-                    tags["search.artifacts"] = os.path.relpath(
-                        local_artifacts.resolve(), self._database.resolve().parent
-                    )
+            if self._database and location and (folder := local_folder(location)):
+                tags["search.artifacts"] = os.path.relpath(folder, self._database.resolve().parent)
             experiment = self._client.get_experiment(self._client.create_experiment(name, location, tags))
         self._client.set_experiment_tag(experiment.experiment_id, "search.last_run", str(time.time()))
         search = TrackedSearch(self._client, experiment)
@@ -130,6 +131,18 @@ class Tracking:
                 database.move_artifacts(self._database, experiment, folder.as_uri())
                 return self._client.get_experiment(experiment.experiment_id)
         return experiment
+
+
+def check_storage(storage: str) -> None:
+    """An experiment's place for artifacts can never change, so it is tried before it is set."""
+    probe = f"probe-{uuid.uuid4().hex}"
+    try:
+        artifacts = get_artifact_repository(_location(storage, "").rstrip("/"))
+        with tempfile.NamedTemporaryFile() as file:
+            artifacts.log_artifact(file.name, probe)
+        artifacts.delete_artifacts(probe)
+    except Exception as error:  # each artifact store has its own errors
+        raise InputError(f"--storage {storage} can't be written to: {_brief(error)}") from error
 
 
 def _location(storage: str, search_id: str) -> str:

@@ -23,10 +23,8 @@ similarity:
   dev: cs224n/sts-dev.csv
   test: cs224n/sts-test-student.csv
   extra: # SICK's licence, CC BY-NC-SA 3.0, rules out commercial use
-    sick_train: &sick
-      train: sick/SICK_train.txt
+    sick:
+      train: sick/SICK_*.txt
       text: [sentence_A, sentence_B]
       label: relatedness_score
       label_range: [1, 5]
-    sick_trial: {<<: *sick, train: sick/SICK_trial.txt}
-    sick_test: {<<: *sick, train: sick/SICK_test_annotated.txt}

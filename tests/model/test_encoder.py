@@ -8,7 +8,8 @@ from safetensors.torch import load_file, save_file
 
 from model.data.packing import pack
 from model.encoder.dropout import dropout
-from model.encoder.pretrained import hub_names, load_pretrained
+from model.encoder.families import FAMILIES
+from model.encoder.pretrained import load_pretrained
 from model.errors import InputError
 from tests.toys import token_table, write_toy_encoder
 
@@ -39,7 +40,7 @@ def test_outputs_and_gradients_match_transformers(encoder, pretrained):
     ((expected_states * direction).sum() + expected.pooler_output.sum()).backward()
     gradients = {name: parameter.grad for name, parameter in theirs.named_parameters()}
     for name, parameter in ours.named_parameters():
-        joined = torch.cat([gradients[part] for part in hub_names(name)])
+        joined = torch.cat([gradients[part] for part in FAMILIES["bert"].hub_names(name)])
         torch.testing.assert_close(parameter.grad, joined, atol=1e-4, rtol=1e-5, msg=name)
 
 

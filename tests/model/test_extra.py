@@ -29,7 +29,7 @@ def test_phrases_come_from_every_node_without_those_in_dev_or_test(tmp_path):
     data = load(tmp_path, SINGLE, {"format": "trees"}, SINGLE_FILES | {"more": trees})
     assert [text for (text,) in data.extra.texts] == ["a", "a gem", "8\u00a01/2", "a 8\u00a01/2", "the a 8\u00a01/2"]
     assert data.extra.labels.tolist() == [0, 1, 0, 0, 0]
-    assert "5 extra rows from more, after dropping 2" in data.notes[0]
+    assert "5 extra rows, after dropping 2" in data.notes[0]
     assert len(load(tmp_path, SINGLE, {"format": "trees", "min_words": 2}, {}).extra) == 3
 
 

@@ -10,7 +10,7 @@ from model.training.losses import by_uncertainty, disagreement, task_loss
 from model.training.schedules import lr_factor
 
 VALUES = Task(name="v", type="regression", text=["a", "b"], mean=2.0, deviation=2.0, low=0.0, high=5.0)
-CLASSES = Task(name="c", type="classification", text=["a", "b"], classes=["0", "1", "2"])
+CLASSES = Task(name="c", type="classification", text=["a", "b"], classes=["0", "1", "2"], class_counts=[4, 1, 1])
 U, V = torch.tensor([[1.0, 0.0], [1.0, 0.0]]), torch.tensor([[0.6, 0.8], [0.8, 0.6]])  # cosines 0.6 and 0.8
 
 
@@ -39,6 +39,7 @@ LOGITS = [[math.log(2), 0.0, 0.0]]  # probabilities 1/2, 1/4 and 1/4
 def test_class_losses_by_hand():
     assert loss(CLASSES, LOGITS, [1]) == pytest.approx(math.log(4))
     assert loss(CLASSES, LOGITS, [1], label_smoothing=0.3) == pytest.approx(0.1 * math.log(2) + 0.9 * math.log(4))
+    assert loss(CLASSES, LOGITS, [1], class_balance=1) == pytest.approx(6 / 3 * math.log(4))
     assert loss(CLASSES, LOGITS, [1], class_loss="ordinal") == pytest.approx(math.log(4) + 0.5**2 + 0.25**2)
     assert loss(CLASSES, LOGITS, [2], class_loss="ordinal") == pytest.approx(math.log(4) + 0.5**2 + 0.75**2)
 

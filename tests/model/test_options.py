@@ -54,6 +54,7 @@ TASK_CASES = {
     "features": ("uv", SIAMESE),
     "pooling": ("cls", {}),
     "label_smoothing": (0.1, {}),
+    "class_balance": (1, {}),
     "ranking_weight": (0.2, SIAMESE),
     "threshold": (0.8, SIAMESE | {"regression_loss": "cosine_embedding"}),
     "top_layers": (1, {}),
@@ -182,3 +183,8 @@ def test_a_full_length_average_is_the_mean_of_every_step(new_trainer):
         trainer.advance()
         seen.append(trainer.network.encoder.layers[0].expand.weight.detach().clone())
     torch.testing.assert_close(trainer.scored.encoder.layers[0].expand.weight, torch.stack(seen).mean(dim=0))
+
+
+def test_a_task_with_nothing_to_train_is_still_scored(new_trainer):
+    settings = SIAMESE | {"head": "linear", "regression_loss": "cosine_embedding"}
+    assert new_trainer(frozen=True, precision="fp16", each_task=settings).fit().dev.scores["similarity"] > 0

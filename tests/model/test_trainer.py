@@ -1,11 +1,6 @@
-import math
-
-import numpy as np
 import pytest
 import torch
 
-from model.data.tasks import Task
-from model.metrics import baseline, defect, score, with_means
 from model.training.trainer import DevResult, TrainingFailed
 from tests.toys import same_weights
 
@@ -74,23 +69,3 @@ def test_biases_and_norms_are_not_decayed(new_trainer):
 
 def test_training_learns_the_sample(new_trainer):
     assert new_trainer(steps=300, batch_size=16, lr=1e-2, sampling="annealed").fit().dev.scores["mean"] > 0.45
-
-
-CLASSES = Task(name="c", type="classification", text=["t"], classes=["x", "y"])
-VALUES = Task(name="v", type="regression", text=["t"])
-
-
-def test_scores_by_hand():
-    assert score(CLASSES, np.array([0, 1, 1, 1]), np.array([0, 1, 0, 1])) == 0.75
-    assert score(VALUES, np.array([1.0, 2, 3]), np.array([1.0, 3, 2])) == pytest.approx(0.5)
-    assert math.isnan(score(VALUES, np.ones(3), np.array([1.0, 3, 2])))
-    assert baseline(CLASSES, np.array([1, 1, 0]), np.array([0, 0, 0, 1])) == 0.25
-    means = with_means([CLASSES, VALUES], {"c": 0.8, "v": 0.4})
-    assert (means["mean"], means["mean_rescaled"]) == pytest.approx((0.6, 0.75))
-
-
-def test_a_model_that_predicts_one_value_has_a_defect():
-    varied = np.array([[0.9, 0.1], [0.2, 0.8]])
-    assert defect([CLASSES, VALUES], {"c": varied, "v": np.array([1.0, 2.0])}) is None
-    assert "one value for every row of v" in defect([CLASSES, VALUES], {"c": varied, "v": np.ones(2)})
-    assert "NaN" in defect([VALUES], {"v": np.array([1.0, math.nan])})

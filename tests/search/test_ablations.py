@@ -58,7 +58,7 @@ def test_random_draws_repeat_once_per_seed(trials):
         ("search: {sampler: tpe}\nrows: {a: {}}", "take no sampler"),
         ("rows: {a: {schedular: linear}}", r"rows\.a\.schedular: .*'scheduler'"),
         (
-            f"search: {{sampler: grid}}\ntrial: {{each_task: {{weight: {{choice: {list(range(1, 99))}}}}}}}",
+            f"search: {{sampler: grid}}\ntrial: {{each_task: {{weight: {{choice: {list(range(1, 900))}}}}}}}",
             "over 2,000",
         ),
     ],

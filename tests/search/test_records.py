@@ -10,6 +10,7 @@ import pytest
 
 import model
 from model import bundle
+from model.errors import InputError
 from model.training.trainer import DevResult, Evaluation
 from search import ensemble
 from search import run as run_command
@@ -20,6 +21,7 @@ from search.engine.publisher import Publisher
 from search.inputs import load_inputs
 from search.space.file import load_space
 from search.tracking import Tracking
+from search.tracking.store import check_storage
 from tests.commands import client_of, environment, trial_runs, write_space
 from tests.toys import same_weights
 
@@ -141,3 +143,20 @@ def test_four_processes_can_start_on_a_new_store_at_once(tmp_path):
     assert [process.wait() for process in processes] == [0] * 4
     with closing(sqlite3.connect(tmp_path / "mlflow.db")) as connection:
         assert sorted(connection.execute("SELECT name FROM runs")) == [(name,) for name in "abcd"]
+
+
+def test_a_deleted_parent_run_does_not_block_records(driver, folder):
+    driver.trial(0.5)
+    driver.publish()
+    client_of(folder).delete_run(trial_runs(folder)[0].data.tags["mlflow.parentRunId"])
+    driver.trial(0.6)
+    driver.publish()
+    assert len(trial_runs(folder)) == 2
+
+
+def test_storage_is_tried_before_it_is_used(tmp_path):
+    check_storage(str(tmp_path / "weights"))
+    assert not list((tmp_path / "weights").iterdir())
+    (tmp_path / "file").touch()
+    with pytest.raises(InputError, match="can't be written to"):
+        check_storage(str(tmp_path / "file" / "weights"))

@@ -1,0 +1,44 @@
+"""Finds what in the data would mislead a search."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from model.data.examples import TaskData
+from model.data.overlap import text_keys
+from model.data.tokens import Vocabulary
+
+_SAMPLED_ROWS = 1_000
+
+
+def sampled_texts(data: TaskData) -> list[tuple[str, ...]]:
+    return data.train.texts[:: -(-len(data.train) // _SAMPLED_ROWS)]
+
+
+def token_shares(data: TaskData, vocabulary: Vocabulary, max_length: int) -> tuple[float, float]:
+    """From a sample: the share of training rows that will be cut, and of tokens that the tokenizer doesn't know."""
+    table = vocabulary.encode(sampled_texts(data))
+    unknown = np.isin(table.ids, vocabulary.unknown_ids).sum() / max(len(table.ids), 1)
+    return float((table.sequence_lengths > max_length).mean()), float(unknown)
+
+
+class Repeats:
+    """Compares rows by `text_keys`."""
+
+    def __init__(self, data: Sequence[TaskData]) -> None:
+        self._labels: dict[str, defaultdict[str, set[float]]] = {}
+        for item in data:
+            labels = self._labels[item.task.name] = defaultdict(set)
+            for key, label in zip(text_keys(item.train.texts), item.train.labels.tolist(), strict=True):
+                labels[key].add(label)
+
+    def conflicts(self, task: str) -> int:
+        """The number of training texts that occur with different labels."""
+        return sum(len(labels) > 1 for labels in self._labels[task].values())
+
+    def in_training(self, rows: list[tuple[str, ...]]) -> dict[str, int]:
+        """Per task whose training rows hold any of `rows`, how many they hold."""
+        keys = text_keys(rows)
+        counts = {task: sum(key in known for key in keys) for task, known in self._labels.items()}
+        return {task: count for task, count in counts.items() if count}

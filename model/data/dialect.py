@@ -1,0 +1,125 @@
+"""How a file is handed to DuckDB, and what to tell the user when DuckDB can't read it."""
+
+import csv
+import glob
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import duckdb
+from pydantic import Field
+
+from model.errors import InputError
+from model.settings import OneOf, Settings
+
+ENCODINGS = ("utf-8", "utf-16", "latin-1")
+MAX_CELL = 1_000_000  # characters
+SHEET = "sheet"
+
+
+class ReadOptions(Settings):
+    """How to read a file where the file itself leaves doubt."""
+
+    header: bool = True
+    """`false` if the first row is data. Columns are then given by position, from 1."""
+    delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
+    """The character between cells. Left out, it is detected."""
+    quoting: bool | None = None
+    """`false` reads `"` as plain text. `true` accepts quoted cells that look like several rows."""
+    ragged: bool = False
+    """Accepts rows with more or fewer cells than the first. Cells past the first row's count are ignored."""
+    skip_rows: Annotated[int, Field(ge=0)] = 0
+    """The number of lines above the header."""
+    encoding: Annotated[str, OneOf(ENCODINGS)] = "utf-8"
+    """The file's character encoding."""
+    sheet: str | None = None
+    """The sheet of an Excel file. Left out, it is the first."""
+
+
+def open_source(connection: duckdb.DuckDBPyConnection, path: Path, options: ReadOptions) -> tuple[str, dict[str, Any]]:
+    """The SQL that reads every cell of `path` as text, and its arguments."""
+    arguments: dict[str, Any] = {"path": glob.escape(str(path.absolute()))}
+    kind = Path(path.name.lower().removesuffix(".gz")).suffix
+    if kind == ".parquet":
+        return _call("read_parquet", arguments), arguments
+    if kind in (".jsonl", ".ndjson", ".json"):
+        described = connection.execute(f"DESCRIBE FROM {_call('read_json', arguments, 'sample_size = -1')}", arguments)
+        arguments["columns"] = {column[0]: "VARCHAR" for column in described.fetchall()}
+        return _call("read_json", arguments), arguments
+    if kind in (".xlsx", ".xlsm", ".xls", ".ods"):
+        connection.register(SHEET, _read_sheet(path, options))
+        return SHEET, {}
+    arguments |= {"header": options.header, "skip": options.skip_rows, "encoding": options.encoding}
+    arguments |= {"all_varchar": True, "comment": "", "max_line_size": 8 * MAX_CELL}
+    arguments |= {"delim": options.delimiter} if options.delimiter else {}
+    arguments |= {} if options.quoting is None else dict.fromkeys(("quote", "escape"), '"' * options.quoting)
+    # The whole file is sniffed, since the first quote may come on its last line.
+    sniff = _call("sniff_csv", arguments, "sample_size = -1", f"ignore_errors = {options.ragged}")
+    found = connection.execute(f"SELECT Delimiter, Quote, Escape, Columns FROM {sniff}", arguments)
+    [(delimiter, quote, escape, columns)] = found.fetchall()
+    if options.quoting is None:  # an apostrophe is never a quote, and a ragged file gives the sniffer no evidence
+        quoted = delimiter != "\t" if options.ragged else quote == '"'
+        arguments |= {"quote": '"' * quoted, "escape": ("\\" if escape == "\\" else '"') * quoted}
+    arguments |= {"delim": delimiter, "columns": {column["name"]: "VARCHAR" for column in columns}}
+    arguments |= {"strict_mode": False, "null_padding": True, "parallel": False} if options.ragged else {}
+    return _call("read_csv", arguments, "auto_detect = false"), arguments
+
+
+def _call(function: str, arguments: dict[str, Any], *fixed: str) -> str:
+    named = [f"{name} = ${name}" for name in arguments if name != "path"]
+    return f"{function}({', '.join(['$path', *named, *fixed, 'hive_partitioning = false'])})"
+
+
+def _read_sheet(path: Path, options: ReadOptions) -> Any:
+    import pandas as pd
+
+    layout = {"header": 0 if options.header else None, "skiprows": options.skip_rows}
+    try:
+        sheet = pd.read_excel(path, options.sheet or 0, engine="calamine", dtype=str, na_filter=False, **layout)
+    except Exception as error:  # calamine's errors share no base class with pandas'
+        raise InputError(f"{path} can't be read as a spreadsheet: {error}") from error
+    if sheet.columns.empty:
+        raise InputError(f"{path}: the sheet is empty. Name another with `sheet`.")
+    return sheet.astype(object).rename(columns=str)
+
+
+def explain(path: Path, options: ReadOptions, message: str) -> str:
+    """DuckDB's `message` as a cause and a remedy."""
+    line = re.search(r"on Line: (\d+)", message)
+    place = f"{path}, line {line[1]}" if line else str(path)
+    cause = message.partition("Possible")[0].lower()
+    if "sniffing" in cause or "expected number of columns" in cause:
+        return uneven_row(path, options) or (
+            f"{path} does not read as a table. If quotes are plain text in it, set `quoting: false`. "
+            "Otherwise check that all its lines end alike, with LF or CRLF, and save it again."
+        )
+    if "unicode" in cause or "encod" in cause:
+        return f"{place}: this is not UTF-8. Save the file as UTF-8, or set `encoding` to {' or '.join(ENCODINGS[1:])}."
+    if "unterminated quote" in cause:
+        return f"{place}: a quote is not closed. If quotes are plain text in this file, set `quoting: false`."
+    if "maximum line size" in cause or "maximum_object_size" in cause:
+        return f"{place}: a row is too long. The limit for a cell is {MAX_CELL:,} characters."
+    return f"{place} can't be read: {message.strip().splitlines()[0]}"
+
+
+def uneven_row(path: Path, options: ReadOptions) -> str | None:
+    """Names the first line that has another number of cells than the first. It is only ever used for a message."""
+    if path.suffix == ".gz":
+        return None
+    with path.open(encoding=options.encoding, errors="replace", newline="") as file:
+        lines = file.readlines(20_000_000)[options.skip_rows :]
+    delimiter = options.delimiter or max("\t,;|", key=lambda sign: sum(sign in line for line in lines[:200]))
+    plain = options.quoting is False or (options.quoting is None and delimiter == "\t")
+    reader = csv.reader(lines, delimiter=delimiter, quoting=csv.QUOTE_NONE if plain else csv.QUOTE_MINIMAL)
+    try:
+        width = len(next(reader, []))
+        odd = next((row for row in reader if row and len(row) != width), None)
+    except csv.Error:
+        return None
+    if odd is None:
+        return None
+    return (
+        f"{path}, line {reader.line_num + options.skip_rows} has {len(odd)} cells, and line {options.skip_rows + 1} "
+        f"has {width}. If a title stands above the header, set `skip_rows`. Otherwise correct the row, or set "
+        "`ragged: true` to ignore extra cells and leave missing ones empty."
+    )

@@ -1,0 +1,92 @@
+"""Any other encoder, run through transformers behind minBERT's interface. It pads, so it is slower."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from model.data.packing import Packed
+from model.encoder.minbert import BertShape
+from model.errors import InputError
+
+_PLAIN_VALUES = {"top_layers": 0, "freeze_layers": 0, "layer_decay": 1}
+
+
+def needs_minbert(key: str, value: object) -> bool:
+    """Whether the setting reaches inside the encoder's layers."""
+    return value != _PLAIN_VALUES.get(key, value) or (key, value) == ("adapter", "task_pal")
+
+
+class WrappedEncoder(nn.Module):
+    def __init__(self, shape: BertShape, dropout: float = 0.0) -> None:
+        from transformers import AutoConfig, AutoModel
+
+        super().__init__()
+        assert shape.transformers_config
+        self.shape = shape
+        config = AutoConfig.for_model(**shape.transformers_config)
+        self.model = AutoModel.from_config(config, dtype=torch.float32, trust_remote_code=False)
+        for module in self.model.modules():
+            if isinstance(module, nn.Dropout):
+                module.p = dropout
+
+    def forward(
+        self, tokens: Packed, top: Sequence[nn.Module] = (), pal: None = None, first_only: bool = False
+    ) -> list[Tensor]:
+        padding = tokens.layout.one_block
+        [mask] = padding.masks
+        ids, segments = (padding.pad(column[:, None])[0][..., 0] for column in (tokens.ids, tokens.segments))
+        inputs = {"input_ids": ids.masked_fill(~mask, self.shape.pad_token_id or 0), "attention_mask": mask.long()}
+        inputs |= {"token_type_ids": segments} if self.shape.type_vocab_size > 1 else {}
+        result = self.model(**inputs, output_hidden_states=True)
+        *lower, last = (padding.unpad([states]) for states in (*result.hidden_states[1:-1], result.last_hidden_state))
+        return [*lower, last.index_select(0, tokens.layout.first_tokens) if first_only else last]
+
+
+def load_wrapped(folder: Path) -> tuple[BertShape, dict[str, np.ndarray]]:
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        if (
+            config.is_encoder_decoder
+            or getattr(config, "is_decoder", False)
+            or type(config) not in transformers.MODEL_FOR_MASKED_LM_MAPPING
+        ):
+            raise ValueError(f"{config.model_type} is not a bidirectional text encoder")
+        model, report = transformers.AutoModel.from_pretrained(
+            folder, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+        )
+    except Exception as error:  # each architecture has its own errors
+        raise InputError(f"{folder} can't be used as an encoder: {str(error).strip().splitlines()[0]}") from error
+    if missing := sorted(name for name in report["missing_keys"] if not name.startswith("pooler.")):
+        raise InputError(f"{folder} lacks encoder weights, {len(missing)} in all: {', '.join(missing[:3])}.")
+    settings = json.loads(config.to_json_string(use_diff=False))
+    settings.pop("_name_or_path", None)
+    sizes = (
+        "vocab_size",
+        "hidden_size",
+        "num_hidden_layers",
+        "num_attention_heads",
+        "max_position_embeddings",
+        "pad_token_id",
+    )
+    shape = BertShape(
+        **{key: getattr(config, key) for key in sizes if hasattr(config, key)},
+        intermediate_size=0,
+        type_vocab_size=getattr(config, "type_vocab_size", 0),
+        position_offset=getattr(getattr(model, "embeddings", None), "padding_idx", -1) + 1,
+        has_pooler=False,
+        transformers_config=settings,
+    )
+    weights = {f"model.{name}": tensor for name, tensor in model.state_dict().items()}
+    # A pooler that the checkpoint lacks is random and unused. Zeros keep the search's fingerprint the same.
+    return shape, {
+        name: (tensor * 0 if name.startswith("model.pooler.") else tensor).numpy() + 0
+        for name, tensor in weights.items()
+    }

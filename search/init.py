@@ -1,0 +1,72 @@
+"""Write a tasks file and a space for your own files."""
+
+import argparse
+import os
+import shlex
+from pathlib import Path
+
+from model.errors import InputError
+from search import cli
+
+
+def arguments() -> argparse.ArgumentParser:
+    parser = cli.new_parser("init", __doc__, "tickets.csv --text subject body --label team")
+    add = parser.add_argument
+    add("files", nargs="+", type=cli.here_or_shipped, metavar="FILE", help="names with dev or test mark those splits")
+    add("--text", nargs="+", metavar="COLUMN", help="the text column, or two for a pair (default: proposed)")
+    add("--label", nargs="+", metavar="COLUMN", help="the label columns, a task each (default: proposed)")
+    add("--type", choices=["classification", "regression"], help="the tasks' type (default: proposed)")
+    add("--encoder", help="a Hub name or a folder (default: BERT-base with a GPU, else BERT-tiny)")
+    add("--time", type=cli.duration, default="10m", help="the training time to size the search for (default: 10m)")
+    add("--out", type=Path, default=Path(), metavar="DIR", help="where to write tasks.yaml and space.yaml (default: .)")
+    cli.add_reading_arguments(parser)
+    return parser
+
+
+def main(argv: list[str] | None = None) -> int:
+    args = arguments().parse_args(argv)
+    tasks_file, space_file = args.out / "tasks.yaml", args.out / "space.yaml"
+    for path in (tasks_file, space_file):
+        if path.exists():
+            raise InputError(f"{path} exists, and init overwrites nothing. Give --out another folder.")
+
+    from model.data.files import TaskFiles
+    from model.data.loading import load_task
+    from model.data.tasks import TaskSpec
+    from model.encoder.pretrained import load_pretrained
+    from search.starter.sizing import default_encoder, size_search
+    from search.starter.tasks import propose_tasks
+    from search.starter.text import space_text, tasks_text
+
+    args.out.mkdir(parents=True, exist_ok=True)
+    folder, files = args.out.resolve(), [file.parent.resolve() / file.name for file in args.files]
+    entries = propose_tasks(files, folder, cli.reading_options(args), args.text, args.label, args.type)
+    data = [load_task(name, TaskFiles(TaskSpec.parse(entry, name), folder, name)) for name, entry in entries.items()]
+    encoder = args.encoder or default_encoder()
+    sizing = size_search(data, load_pretrained(encoder), args.time)
+    if Path(encoder).is_dir() and not Path(encoder).is_absolute():
+        encoder = os.path.relpath(Path(encoder).resolve(), folder)
+    tasks_file.write_text(tasks_text(entries, [item.task for item in data]), encoding="utf-8")
+    space_file.write_text(space_text(encoder, sizing), encoding="utf-8")
+
+    for item in data:
+        task = item.task
+        labels = f"{len(task.classes)} classes" if task.classifies else f"values from {task.low:g} to {task.high:g}"
+        print(
+            f"Task {task.name}: {task.type} of {entries[task.name]['label']!r} ({labels}) from {' + '.join(task.text)}."
+        )
+        print(
+            "".join(
+                f"  {line}\n"
+                for line in [f"{len(item.train):,} training rows and {len(item.dev):,} dev rows.", *item.notes]
+            )
+        )
+    command = f"python -m search.run {shlex.quote(str(space_file))}"
+    print(f"Search: {sizing.trials} trials of {sizing.steps:,} steps of {encoder}, sized for {sizing.hardware}.")
+    print(f"Wrote {tasks_file} and {space_file}. Edit them if a choice is wrong.\n")
+    print(f"Next:\n  {command} --check\n  {command}")
+    return cli.DONE
+
+
+if __name__ == "__main__":
+    cli.exit_with(main)

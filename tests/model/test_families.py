@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+import torch
+import transformers
+
+import model
+from model.bundle import save_model
+from model.data.packing import pack
+from model.data.tokens import tokenise
+from model.encoder.minbert import MinBert
+from model.encoder.pretrained import load_pretrained
+from model.errors import InputError
+from model.training.supervised import build_trainer
+from tests.toys import toy_config, write_toy_family
+
+PACKED = ("Roberta", "XLMRoberta", "DistilBert")
+
+
+@pytest.fixture(scope="module", params=[*PACKED, "Electra", "MPNet", "Albert"])
+def checkpoint(request, tmp_path_factory):
+    return request.param, write_toy_family(tmp_path_factory.mktemp("family"), request.param)
+
+
+def test_tokens_and_states_match_transformers(checkpoint, examples):
+    family, folder = checkpoint
+    pretrained, pairs = load_pretrained(folder), examples[1].dev.texts[:9]
+    inputs = transformers.AutoTokenizer.from_pretrained(folder)(
+        *map(list, zip(*pairs, strict=True)), padding=True, return_tensors="pt"
+    )
+    real = inputs["attention_mask"].bool()
+    tokens = pack(pretrained.vocabulary.encode(pairs), 64, torch.device("cpu"))
+    assert torch.equal(tokens.ids, inputs["input_ids"][real])
+    encoder = pretrained.build().eval()
+    assert isinstance(encoder, MinBert) == (family in PACKED)
+    expected = transformers.AutoModel.from_pretrained(folder).eval()(**inputs).last_hidden_state[real]
+    torch.testing.assert_close(encoder(tokens)[-1], expected, atol=1e-4, rtol=0)
+
+
+def test_it_trains_saves_and_cuts_a_text_past_its_last_position(checkpoint, examples, tmp_path):
+    pretrained = load_pretrained(checkpoint[1])
+    config = toy_config(task={"sentiment": {"pooling": "cls"}, "similarity": {"pooling": "layer_mean"}})
+    trainer = build_trainer(config, pretrained, tokenise(examples, pretrained.vocabulary), "cpu")
+    best = trainer.fit()
+    save_model(tmp_path / "model", trainer.network, pretrained.vocabulary)
+    loaded = model.load(tmp_path / "model", "cpu")
+    assert np.array_equal(
+        loaded.predict(examples[2].dev.texts, "similarity")["prediction"], best.dev.predictions["similarity"]
+    )
+    assert loaded.predict(["film " * 500], "sentiment")["prediction"].notna().all()
+    assert str(checkpoint[1]) not in (tmp_path / "model" / "model.json").read_text()
+
+
+@pytest.mark.parametrize(
+    "settings", [{"adapter": "task_pal"}, {"layer_decay": 0.9}, {"each_task": {"pooling": "pooler"}}]
+)
+def test_an_option_that_the_encoder_cannot_support_is_refused(tmp_path, tokens, settings):
+    with pytest.raises(InputError, match="can't be used: the encoder"):
+        build_trainer(toy_config(**settings), load_pretrained(write_toy_family(tmp_path, "Electra")), tokens, "cpu")
+
+
+def test_a_decoder_is_refused(tmp_path):
+    transformers.GPT2Config().save_pretrained(tmp_path)
+    with pytest.raises(InputError, match="gpt2 is not a bidirectional text encoder"):
+        load_pretrained(tmp_path)

@@ -1,0 +1,203 @@
+"""Files as people really save them."""
+
+import csv
+import gzip
+import io
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from model.data.dialect import ReadOptions
+from model.data.loading import load_tasks
+from model.data.overlap import text_keys
+from model.data.tables import Table
+from model.data.tokens import tokenise
+from model.errors import InputError
+from model.training.supervised import build_trainer
+from tests.toys import ROOT, SAMPLE, toy_config, write_yaml
+
+ROWS = [
+    ("Good, really; good", 1.5),
+    ('He said "no"', 2.25),
+    ("很好 хорошо 👍", 3.0),
+    ("two\nlines", 4.5),
+    ("'tis 007", 5.0),
+]
+FRAME = pd.DataFrame(ROWS, columns=["text", "score"])
+CLEAN = FRAME.to_csv(index=False)
+SHARED = ROOT.parent / "shared" / "data"
+
+
+def excel(frame, **options):
+    frame.to_excel(buffer := io.BytesIO(), index=False, **options)
+    return buffer.getvalue()
+
+
+def load(folder, files, **spec):
+    for name, content in files.items():
+        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    task = {"type": "regression", "text": "text", "label": "score", "train": list(files), "dev": list(files)} | spec
+    return load_tasks(write_yaml(folder / "tasks.yaml", {"t": task}))[0]
+
+
+def as_rows(data):
+    return [(text, label) for (text,), label in zip(data.train.texts, data.train.labels, strict=True)]
+
+
+SAVED = {
+    "clean.csv": (CLEAN, {}),
+    "tabs.tsv": (FRAME.to_csv(index=False, sep="\t"), {}),
+    "pipes.txt": (FRAME.to_csv(index=False, sep="|"), {}),
+    "decimal-commas.csv": (FRAME.to_csv(index=False, sep=";", decimal=","), {}),
+    "quoted-decimal-commas.csv": (FRAME.to_csv(index=False, decimal=","), {}),
+    "bom-crlf.csv": (FRAME.to_csv(index=False, lineterminator="\r\n").encode("utf-8-sig"), {}),
+    "all-quoted.csv": (FRAME.to_csv(index=False, quoting=csv.QUOTE_ALL), {}),
+    "blank-rows.csv": (CLEAN.replace("1.5\n", "1.5\n\n,\n") + "\n\n", {}),
+    "HEADERS [2].CSV": (CLEAN.replace("text,score", " Text , SCORE "), {}),
+    "zipped.csv.gz": (gzip.compress(CLEAN.encode()), {}),
+    "lines.jsonl": (FRAME.to_json(orient="records", lines=True), {}),
+    "lines.jsonl.gz": (gzip.compress(FRAME.to_json(orient="records", lines=True).encode()), {}),
+    "columns.parquet": (FRAME.to_parquet(), {}),
+    "book.xlsx": (excel(FRAME), {}),
+    "titled.xlsx": (excel(FRAME, startrow=2, sheet_name="Q3"), {"skip_rows": 2, "sheet": "Q3"}),
+    "no-header.csv": (FRAME.to_csv(index=False, header=False), {"header": False, "text": 1, "label": 2}),
+    "title.csv": ("Export of May\n" + CLEAN, {"skip_rows": 1}),
+    "utf-16.csv": (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
+    "ragged.csv": (CLEAN.replace("3.0\n", "3.0,a note\n"), {"ragged": True}),
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_each_way_of_saving_gives_the_clean_files_rows(tmp_path, name):
+    content, spec = SAVED[name]
+    assert as_rows(load(tmp_path, {name: content}, **spec)) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("title.csv", "skip_rows"),
+        ("titled.xlsx", "skip_rows"),
+        ("utf-16.csv", "set `encoding`"),
+        ("ragged.csv", "line 4 has 3 cells, and line 1 has 2.*`ragged: true`"),
+    ],
+)
+def test_an_ambiguous_file_gets_the_setting_that_fixes_it(tmp_path, name, message):
+    with pytest.raises(InputError, match=message):
+        load(tmp_path, {name: SAVED[name][0]})
+
+
+def test_a_tsv_with_stray_quotes_needs_no_setting(tmp_path):
+    rows = [('"Hi," she said', 1.0), *[("plain", 2.0)] * 30_000, ('"never closed', 3.0), ('6" nails', 4.0)]
+    content = "text\tscore\n" + "".join(f"{text}\t{score}\n" for text, score in rows)
+    assert as_rows(load(tmp_path, {"glue.tsv": content})) == rows
+
+
+def test_several_files_or_a_glob_make_one_split(tmp_path):
+    parts = {"part-1.csv": FRAME[:2].to_csv(index=False), "part-2.parquet": FRAME[2:][["score", "text"]].to_parquet()}
+    assert as_rows(load(tmp_path, parts)) == as_rows(load(tmp_path, parts, train="part-*")) == ROWS
+
+
+def test_a_comma_that_may_mark_thousands_needs_a_setting(tmp_path):
+    files = {"prices.tsv": "text\tscore\na\t1,250\nb\t900\n"}
+    with pytest.raises(InputError, match=r"row 1: the label '1,250' .* Set `decimal`"):
+        load(tmp_path, files)
+    assert [load(tmp_path, files, decimal=mark).train.labels[0] for mark in ".,"] == [1250, 1.25]
+
+
+def test_json_values_of_mixed_types_stay_as_they_are(tmp_path):
+    rows = [(1984, 1), ("a book", "1"), ("2024-1-5", 0.0), ("none", ""), ("null", None)]
+    content = "\n".join(json.dumps({"text": text, "score": label}) for text, label in rows)
+    assert as_rows(load(tmp_path, {"a.jsonl": content}, type="classification")) == [
+        ("1984", 1),
+        ("a book", 1),
+        ("2024-1-5", 0),
+    ]
+
+
+@pytest.mark.parametrize("labels", [[True, False], [3, 10], [0.5, 1.0], ["b", "a"], list(range(300))])
+def test_labels_of_any_kind_agree_between_formats(tmp_path, labels):
+    frame = pd.DataFrame({"text": "x", "score": labels})
+    (tmp_path / "dev.parquet").write_bytes(frame.to_parquet())
+    data = load(tmp_path, {"train.csv": frame.to_csv(index=False)}, type="classification", dev="dev.parquet")
+    assert data.task.classes == [str(label) for label in sorted(labels)]
+    assert data.dev.labels.tolist() == data.train.labels.tolist()
+
+
+def test_a_dev_label_that_train_lacks_is_named(tmp_path):
+    (tmp_path / "dev.csv").write_text("text,score\na,good\nb,goood\n")
+    with pytest.raises(InputError, match="row 2: the label 'goood' does not occur in the training file"):
+        load(tmp_path, {"train.csv": "text,score\na,good\nb,bad\n"}, type="classification", dev="dev.csv")
+
+
+@pytest.mark.parametrize("size", [1_000_001, 20_000_000])
+def test_a_cell_past_the_limit_is_refused(tmp_path, size):
+    with pytest.raises(InputError, match="1,000,000 characters"):
+        load(tmp_path, {"big.csv": f"text,score\na,1\n{'x' * size},2\n"})
+
+
+def test_the_scale_of_a_regression_does_not_matter(tmp_path, pretrained):
+    frame, predictions = pd.read_csv(SAMPLE / "similarity-dev.csv"), []
+    for scaled in (frame["score"], frame["score"] * 80_000 + 150_000):
+        data = load(
+            tmp_path, {"a.csv": frame.assign(score=scaled).to_csv()}, text=["sentence1", "sentence2"], metric="mae"
+        )
+        best = build_trainer(toy_config(steps=20), pretrained, tokenise([data], pretrained.vocabulary), "cpu").fit()
+        predictions.append((best.dev.predictions["t"], best.objective))
+    np.testing.assert_allclose(predictions[0][0] * 80_000 + 150_000, predictions[1][0], rtol=1e-3)
+    assert predictions[0][1] == pytest.approx(predictions[1][1], abs=1e-3)
+
+
+CELLS = st.text("ab1 ,;|\t\n\"'\\#é字", max_size=12).map(str.strip)
+
+
+@settings(max_examples=150)
+@given(
+    rows=st.lists(st.tuples(CELLS, CELLS, CELLS), min_size=1, max_size=8),
+    form=st.sampled_from([",", ";", "\t", "|", "jsonl", "parquet"]),
+)
+def test_random_tables_read_back_or_are_refused(tmp_path, rows, form):
+    frame, path = (
+        pd.DataFrame(rows, columns=["one", "two", "three"]),
+        tmp_path / f"t.{form if len(form) > 1 else 'csv'}",
+    )
+    if form == "parquet":
+        frame.to_parquet(path)
+    else:
+        path.write_text(
+            frame.to_json(orient="records", lines=True) if form == "jsonl" else frame.to_csv(index=False, sep=form)
+        )
+
+    def read(**options):
+        return [row for chunk in Table(path, ReadOptions(**options)).rows(list(frame)) for row in chunk]
+
+    try:
+        assert read() == rows
+    except InputError as error:
+        assert "`quoting: true`" in str(error)
+        assert read(quoting=True) == rows
+
+
+@pytest.mark.skipif(not SHARED.is_dir(), reason="needs the real data")
+def test_the_real_files_have_their_known_rows_and_overlaps():
+    def keys(names, columns, **options):
+        tables = [Table(path, ReadOptions(**options)) for path in sorted(SHARED.glob(names))]
+        return text_keys(row for table in tables for chunk in table.rows(columns) for row in chunk)
+
+    def overlap(rows, others):
+        return sum(map(set(others).__contains__, rows))
+
+    sst_train, sst_dev = (keys(f"cs224n/ids-sst-{split}.csv", ["sentence"]) for split in ("train", "dev"))
+    sts_train, sts_dev = (keys(f"cs224n/sts-{split}.csv", ["sentence1", "sentence2"]) for split in ("train", "dev"))
+    stsb_train, stsb_dev = (
+        keys(f"stsb/sts-{split}.csv", ["6", "7"], header=False, ragged=True) for split in ("train", "dev")
+    )
+    sick = keys("sick/SICK_*.txt", ["sentence_A", "sentence_B"])
+    assert [len(rows) for rows in (stsb_train, stsb_dev, sick)] == [4609, 1177, 9927]
+    assert [overlap(sts_dev, rows) for rows in (sts_train, sick, stsb_train)] == [18, 19, 570]
+    assert [overlap(stsb_dev, rows) for rows in (sts_train, stsb_train, sick)] == [1032, 4, 17]
+    assert overlap(sst_dev, sst_train) == 3

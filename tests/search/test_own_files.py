@@ -1,0 +1,106 @@
+"""From a user's files to predictions: `init`, `--check` and `predict`."""
+
+import json
+import shutil
+
+import pandas as pd
+import pytest
+
+from model.bundle import save_model
+from model.yaml_file import read_yaml
+from search import ensemble, init, predict
+from search import run as run_command
+from tests.commands import run, trial_runs, write_space
+from tests.toys import SAMPLE, write_toy_family, write_yaml
+
+REVIEWS = pd.read_csv(SAMPLE / "sentiment-train.csv")
+PAIRS = pd.read_csv(SAMPLE / "similarity-train.csv")
+
+
+@pytest.fixture
+def propose(folder, call, encoder):
+    def propose(*arguments, code=0):
+        printed = call(init, *arguments, "--encoder", encoder, code=code)
+        return printed.err if code else read_yaml(folder / "tasks.yaml")
+
+    return propose
+
+
+def test_init_sorts_files_into_tasks_and_splits(propose, call):
+    tasks = propose(*sorted(SAMPLE.glob("*-*.csv")))
+    assert {name: (task["type"], task["text"]) for name, task in tasks.items()} == {
+        "duplicate": ("classification", ["question1", "question2"]),
+        "label": ("classification", "text"),
+        "score": ("regression", ["sentence1", "sentence2"]),
+    }
+    assert all(task["dev"] == task["train"].replace("train", "dev") for task in tasks.values())
+    assert "in order" in call(run_command, "space.yaml", "--check").out
+    assert "overwrites nothing" in propose(SAMPLE / "sentiment-train.csv", code=2)
+
+
+def test_init_makes_a_task_of_each_of_two_labels_and_passes_over_ids_and_dates(propose):
+    frame = PAIRS.assign(n=range(160), seen="2024-05-01 10:00", **{"Close: yes/no #": PAIRS["score"] > 3})
+    frame.to_csv("pairs.csv", sep=";", decimal=",")
+    assert {name: task["type"] for name, task in propose("pairs.csv").items()} == {
+        "score": "regression",
+        "close_yes_no": "classification",
+    }
+
+
+def test_init_asks_where_it_cannot_tell(propose, folder):
+    REVIEWS.rename(columns={"label": "mood"}).assign(team=["a", "b"] * 100, urgent=[0, 1] * 100).to_excel("a.xlsx")
+    assert "mood, team, urgent could each be the label. Give --label" in propose("a.xlsx", code=2)
+    REVIEWS.to_csv("b.csv", header=False, index=False)
+    assert "--header false" in propose("b.csv", code=2)
+    assert not list(folder.glob("*.yaml"))
+    [task] = propose("b.csv", "--header", "false").values()
+    assert (task["text"], task["label"], task["header"]) == ("2", "3", False)
+
+
+def test_check_reports_balance_cuts_conflicts_overlap_and_unknown_text(folder, call, encoder):
+    (folder / "a.csv").write_text(
+        f"t,y\nthe film,good\nThe film!,bad\n{'film ' * 99},good\n你好 世界,good\n" + "很好,good\n" * 6
+    )
+    (folder / "b.csv").write_text("t,y\nTHE FILM,good\nthe book,bad\n")
+    task = {"type": "classification", "text": "t", "label": "y", "train": "a.csv", "dev": "b.csv"}
+    space = write_space(folder, encoder, top={"tasks": write_yaml(folder / "tasks.yaml", {"t": task})})
+    printed = call(run_command, space, "--check").out
+    for line in (
+        "bad (10.0%), good (90.0%)",
+        "cut at 64 tokens: 10.0% of rows",
+        "conflicting labels: 1",
+        "dev rows that are also training rows: 1 in t's (of 2)",
+        "does not know 13% of the tokens",
+    ):
+        assert line in printed
+
+
+def test_an_option_that_one_searched_encoder_lacks_is_refused_before_the_search(folder, call, encoder):
+    trial = {
+        "encoder": {"choice": [encoder, write_toy_family(folder / "distil", "DistilBert")]},
+        "each_task": {"pooling": "pooler"},
+    }
+    assert "distil has no pooler" in call(run_command, write_space(folder, encoder, trial), code=2).err
+
+
+def test_one_search_compares_encoder_families_and_their_ensemble_predicts(folder, call, encoder):
+    shutil.copy(SAMPLE / "sentiment-train.csv", "reviews.csv")
+    call(init, "reviews.csv", "--encoder", encoder)
+    families = [str(encoder), *(write_toy_family(folder / name, name).name for name in ("Roberta", "Electra"))]
+    trial = {"encoder": {"choice": families}, "lr": 1e-2, "steps": 40}
+    run("run", write_space(folder, encoder, trial, top={"tasks": "tasks.yaml"}, sampler="grid"), cwd=folder)
+    assert [each.data.params["encoder"] for each in trial_runs(folder)] == families
+    assert len(json.loads(call(ensemble, "--json").out)["members"]) == 3
+    call(predict, "runs/toy/ensemble", SAMPLE / "new.csv", "--out", "out.csv")
+    assert set(pd.read_csv("out.csv")["prediction"]) <= set(REVIEWS["label"])
+
+
+def test_predict_keeps_every_row_and_writes_no_formula(folder, call, new_trainer, pretrained):
+    save_model("model", new_trainer().network, pretrained.vocabulary)
+    pd.DataFrame({"ID": ["=1+1", "@x", "007"], "text": ["a film", None, "null"]}).to_parquet("in.parquet")
+    printed = call(predict, "model", "in.parquet", "--task", "sentiment", "--out", "out.csv")
+    written = pd.read_csv("out.csv", dtype=str)
+    assert written["ID"].tolist() == ["'=1+1", "'@x", "007"]
+    assert written["prediction"].isna().tolist() == [False, True, False]
+    assert "row 2" in printed.err
+    assert "a device" in call(predict, "model", "in.parquet", "--task", "sentiment", "--out", "/dev/null", code=2).err
