@@ -15,7 +15,7 @@ import torch
 
 from benchmarks import common
 from benchmarks.common import BATCH_SIZE, ENCODERS, SAME_MODEL, Line, Row, ratio, spread
-from model.hardware import DTYPES, choose_device, choose_precision
+from model.hardware import DTYPES, choose_device, choose_precision, keep_freed_memory
 
 _BATCHES = {"tiny": 100, "base": 10}
 _TARGETS = {"tiny": "3x stock, 1.3x tuned", "base": "4.5x stock, 1.2x tuned, 80% of the limit"}
@@ -105,6 +105,7 @@ def _bare(name: str, size: str, rows: list[Row]) -> float:
     from model.encoder.pretrained import load_pretrained
     from model.training.supervised import build_trainer
 
+    keep_freed_memory()
     pretrained = load_pretrained(ENCODERS[size])
     task = TaskConfig(**SAME_MODEL | ({"pooling": "mean"} if name == "mean" else {}))
     config = TrialConfig(epochs=2, evaluations=2, batch_size=BATCH_SIZE, lr=5e-5, task={"task": task})

@@ -1,11 +1,14 @@
 """Chooses the device and the number format."""
 
+import ctypes
+import platform
 import timeit
 
 import torch
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 PRECISIONS = ("auto", *DTYPES)
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def choose_device(name: str | None = None) -> torch.device:
@@ -23,6 +26,14 @@ def choose_precision(setting: str, device: torch.device) -> str:
 
 def autocast(precision: str, device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, DTYPES[precision] if precision != "fp32" else None, enabled=precision != "fp32")
+
+
+def keep_freed_memory() -> None:
+    """Process-wide. glibc otherwise hands each large tensor back, and the next step faults its pages in again."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 
 def core_flops() -> float:

@@ -14,6 +14,8 @@ from model.settings import OneOf, Settings
 
 ENCODINGS = ("utf-8", "utf-16", "latin-1")
 MAX_CELL = 1_000_000  # characters
+_MAX_LINE = 8 * MAX_CELL  # bytes
+_ZIPPED_SAMPLE = 100_000  # rows
 SHEET = "sheet"
 
 
@@ -50,15 +52,19 @@ def open_source(connection: duckdb.DuckDBPyConnection, path: Path, options: Read
         connection.register(SHEET, _read_sheet(path, options))
         return SHEET, {}
     arguments |= {"header": options.header, "skip": options.skip_rows, "encoding": options.encoding}
-    arguments |= {"all_varchar": True, "comment": "", "max_line_size": 8 * MAX_CELL}
+    arguments |= {"all_varchar": True, "comment": "", "max_line_size": _MAX_LINE, "buffer_size": _MAX_LINE}
     arguments |= {"delim": options.delimiter} if options.delimiter else {}
     arguments |= {} if options.quoting is None else dict.fromkeys(("quote", "escape"), '"' * options.quoting)
-    # The whole file is sniffed, since the first quote may come on its last line.
-    sniff = _call("sniff_csv", arguments, "sample_size = -1", f"ignore_errors = {options.ragged}")
+    # The first quote may come on the last line, so the whole file is sniffed, unless that would hold it all in memory.
+    zipped = path.suffix.lower() == ".gz"
+    connection.execute("SET temp_directory = ''" + ("" if zipped else "; SET memory_limit = '96MB'"))
+    sniff = _call(
+        "sniff_csv", arguments, f"sample_size = {_ZIPPED_SAMPLE if zipped else -1}", f"ignore_errors = {options.ragged}"
+    )
     found = connection.execute(f"SELECT Delimiter, Quote, Escape, Columns FROM {sniff}", arguments)
     [(delimiter, quote, escape, columns)] = found.fetchall()
     if options.quoting is None:  # an apostrophe is never a quote, and a ragged file gives the sniffer no evidence
-        quoted = delimiter != "\t" if options.ragged else quote == '"'
+        quoted = (quote == '"' and not options.ragged) or (delimiter != "\t" and (options.ragged or zipped))
         arguments |= {"quote": '"' * quoted, "escape": ("\\" if escape == "\\" else '"') * quoted}
     arguments |= {"delim": delimiter, "columns": {column["name"]: "VARCHAR" for column in columns}}
     arguments |= {"strict_mode": False, "null_padding": True, "parallel": False} if options.ragged else {}

@@ -12,7 +12,7 @@ from safetensors.torch import load
 
 from model import bundle
 from model.config import TrialConfig
-from model.hardware import is_out_of_memory
+from model.hardware import is_out_of_memory, keep_freed_memory
 from model.training.schedules import warmup_steps
 from model.training.supervised import build_trainer
 from model.training.trainer import Trainer, TrainingFailed
@@ -27,6 +27,7 @@ class TrialWorker(tune.Trainable):
         self._materials: dict[str, ray.ObjectRef] = materials
         self._mailbox = mailbox
         self._fetched: dict[str, Materials] = {}
+        keep_freed_memory()
         gc.freeze()  # spares each collection between trials a walk through torch's own objects
         self.reset_config(config)
 

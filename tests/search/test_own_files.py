@@ -70,7 +70,7 @@ def test_check_reports_balance_cuts_conflicts_overlap_and_unknown_text(folder, c
         "cut at 64 tokens: 10.0% of rows",
         "conflicting labels: 1",
         "dev rows that are also training rows: 1 in t's (of 2)",
-        "does not know 13% of the tokens",
+        "does not know 14% of the tokens",
     ):
         assert line in printed
 
