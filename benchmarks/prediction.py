@@ -14,7 +14,7 @@ from model.network import Network
 from model.predictor import Member, Predictor
 
 _PAIRS, _TRIAL_STRIDE = 5_000, 5
-_BATCH_SIZES = (16, 32, 64)
+_BATCH_SIZES = (16, 32, 64, 128)
 
 
 def measure(data_dir: Path, rounds: int) -> list[Line]:

@@ -18,6 +18,7 @@ from benchmarks.processes import kill_tree
 TARGET, STEPS, EVALUATIONS, TRIALS = 0.80, 400, 4, 24
 LR, WARMUP, DECAY = (1e-5, 1e-3), (0.0, 0.2), (1e-3, 1e-1)
 _RANDOM_TRIALS = 10
+_LABEL_MEAN, _LABEL_DEVIATION = 2.6, 1.5
 
 
 def measure(data_dir: Path, seeds: int) -> list[Line]:
@@ -45,7 +46,11 @@ def _first_draws(seed: int) -> list[tuple[float, float, float]]:
 
 def _time_to_target(name: str, seed: int, data_dir: Path, folder: Path) -> float:
     for split in ("train", "dev"):
-        common.write_pairs(folder / f"{split}.tsv", common.read_pairs(data_dir / f"cs224n/sts-{split}.csv"))
+        rows = common.read_pairs(data_dir / f"cs224n/sts-{split}.csv")
+        # Ours standardises labels itself. The baselines get the same help.
+        common.write_pairs(
+            folder / f"{split}.tsv", [(a, b, (label - _LABEL_MEAN) / _LABEL_DEVIATION) for a, b, label in rows]
+        )
     searched = {"lr": {"log": LR}, "warmup": {"uniform": WARMUP}, "weight_decay": {"log": DECAY}}
     common.write_space(
         folder,
@@ -55,7 +60,11 @@ def _time_to_target(name: str, seed: int, data_dir: Path, folder: Path) -> float
         | searched,
         first_trials=[dict(zip(searched, draw, strict=True)) for draw in _first_draws(seed)],
     )
-    command = common.python("search.run", "space.yaml") if name == "ours" else common.python(__name__, name, seed)
+    command = (
+        common.python("search.run", "space.yaml")
+        if name == "ours"
+        else common.python("benchmarks.searching", name, seed)
+    )
     log, started = folder / "log", time.perf_counter()
     with log.open("a") as file:
         process = subprocess.Popen(command, cwd=folder, env=common.VARIABLES, stdout=file, stderr=file)

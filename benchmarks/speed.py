@@ -23,7 +23,14 @@ if __name__ == "__main__":
     parser.add_argument("--data-dir", type=lambda text: Path(text).resolve(), required=True, help="holds cs224n/")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--rounds", type=int, default=3, help="repeats, or seeds of a search (default: 3)")
-    parser.add_argument("--also", nargs="+", choices=["compiled", "mean"], default=[], help="more training contenders")
+    parser.add_argument(
+        "--compile",
+        dest="also",
+        action="store_const",
+        const=["compiled"],
+        default=[],
+        help="also try torch.compile in the tuned baseline",
+    )
     args = parser.parse_args()
     device = choose_device()
     print(

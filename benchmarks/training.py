@@ -2,7 +2,7 @@
 
 import json
 import random
-import resource
+import re
 import sys
 import tempfile
 import time
@@ -20,7 +20,6 @@ from model.hardware import DTYPES, choose_device, choose_precision, keep_freed_m
 _BATCHES = {"tiny": 100, "base": 10}
 _TARGETS = {"tiny": "3x stock, 1.3x tuned", "base": "4.5x stock, 1.2x tuned, 80% of the limit"}
 _GROUP = 50  # transformers sorts by length within this many batches
-_WARM_UP_STEPS = 2
 
 
 def measure(data_dir: Path, size: str, rounds: int, also: list[str]) -> list[Line]:
@@ -37,7 +36,7 @@ def measure(data_dir: Path, size: str, rounds: int, also: list[str]) -> list[Lin
             common.output_of(common.python("search.run", "space.yaml", "--name", f"round{number}"), folder)
             [record] = common.stored_records(folder, f"round{number}")
             speeds["ours"].append(record["history"][-1]["steps_per_second"] * BATCH_SIZE)
-            for name in ["tuned", "stock", "limit", *(["bare", *also] if number == 0 else [])]:
+            for name in ["tuned", "stock", "limit", *(["bare", "mean", *also] if number == 0 else [])]:
                 printed = common.output_of(common.python("benchmarks.training", name, size), folder)
                 result = json.loads(printed.splitlines()[-1])
                 speeds[name].append(result["speed"])
@@ -49,7 +48,7 @@ def measure(data_dir: Path, size: str, rounds: int, also: list[str]) -> list[Lin
         (f"Training, BERT-{size}", _TARGETS[size], f"{ratios}, {ratio(ours, speeds['limit']):.0%} of the limit"),
         ("  examples a second", "", "; ".join(f"{name} {spread(values)}" for name, values in speeds.items())),
         (
-            "  peak memory, GB",
+            "  peak memory with no Ray, GB",
             "No more than tuned",
             f"ours {spread(memory['bare'], 2)}; tuned {spread(memory['tuned'], 2)}",
         ),
@@ -78,8 +77,8 @@ def _baseline(name: str, size: str, rows: list[Row]) -> float:
 
     if name == "stock":
         random.Random(0).shuffle(rows)
-    # Where it is affordable, a whole pass warms up the kernels of every shape.
-    warm_up = rows if size == "tiny" or name == "compiled" else rows[-_WARM_UP_STEPS * BATCH_SIZE :]
+    # A whole pass warms up the bf16 kernels of every shape, as ours has. fp32 has none to compile.
+    warm_up = rows[:BATCH_SIZE] if name == "stock" else rows
     times = []
 
     class Clock(TrainerCallback):
@@ -130,4 +129,5 @@ if __name__ == "__main__":
     contender, encoder_size = sys.argv[1:]
     work = {"bare": _bare, "mean": _bare, "limit": _limit}.get(contender, _baseline)
     speed = work(contender, encoder_size, common.read_pairs(Path("train.tsv")))
-    print(json.dumps({"speed": speed, "memory": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6}))
+    [peak] = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())  # getrusage would count the parent's
+    print(json.dumps({"speed": speed, "memory": int(peak) / 1e6}))

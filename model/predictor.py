@@ -1,6 +1,6 @@
 """Predicts from raw text with one model or several."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -52,7 +52,8 @@ class Predictor:
 
 
 def _as_examples(texts: Iterable[str] | Iterable[Sequence[str]], task: Task) -> list[tuple[str, ...]]:
-    if isinstance(texts, pd.DataFrame):
+    if isinstance(texts, pd.DataFrame | Mapping):
+        texts = pd.DataFrame(texts)
         if missing := [column for column in task.text if column not in texts]:
             raise InputError(f"The task {task.name} reads the column {missing[0]!r}, which the DataFrame lacks.")
         texts = texts[task.text].itertuples(index=False)

@@ -48,7 +48,7 @@ def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
     add("--quoting", help='false reads " as plain text', **truth)
     add("--ragged", help="true accepts rows with more or fewer cells than the first", **truth)
     add("--skip-rows", type=int, metavar="N", help="the number of lines above the header")
-    add("--encoding", help="utf-8 (the default), utf-16 or latin-1")
+    add("--encoding", help="utf-8 (the default), cp1252, utf-16 or another")
     add("--sheet", help="the sheet of an Excel file (default: the first)")
 
 

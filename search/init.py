@@ -16,6 +16,7 @@ def arguments() -> argparse.ArgumentParser:
     add("--text", nargs="+", metavar="COLUMN", help="the text column, or two for a pair (default: proposed)")
     add("--label", nargs="+", metavar="COLUMN", help="the label columns, a task each (default: proposed)")
     add("--type", choices=["classification", "regression"], help="the tasks' type (default: proposed)")
+    add("--decimal", choices=[".", ","], metavar="MARK", help="the labels' decimal mark, where 1,250 could be either")
     add("--encoder", help="a Hub name or a folder (default: BERT-base with a GPU, else BERT-tiny)")
     add("--time", type=cli.duration, default="10m", help="the training time to size the search for (default: 10m)")
     add("--out", type=Path, default=Path(), metavar="DIR", help="where to write tasks.yaml and space.yaml (default: .)")
@@ -41,6 +42,7 @@ def main(argv: list[str] | None = None) -> int:
     args.out.mkdir(parents=True, exist_ok=True)
     folder, files = args.out.resolve(), [file.parent.resolve() / file.name for file in args.files]
     entries = propose_tasks(files, folder, cli.reading_options(args), args.text, args.label, args.type)
+    entries = {name: entry | ({"decimal": args.decimal} if args.decimal else {}) for name, entry in entries.items()}
     data = [load_task(name, TaskFiles(TaskSpec.parse(entry, name), folder, name)) for name, entry in entries.items()]
     encoder = args.encoder or default_encoder()
     sizing = size_search(data, load_pretrained(encoder), args.time)
@@ -55,11 +57,11 @@ def main(argv: list[str] | None = None) -> int:
         print(
             f"Task {task.name}: {task.type} of {entries[task.name]['label']!r} ({labels}) from {' + '.join(task.text)}."
         )
+        for split in ("train", "dev", "test"):
+            if paths := getattr(item.files.spec, split):
+                print(f"  {split}: {', '.join(paths)}")
         print(
-            "".join(
-                f"  {line}\n"
-                for line in [f"{len(item.train):,} training rows and {len(item.dev):,} dev rows.", *item.notes]
-            )
+            f"  {len(item.train):,} training rows and {len(item.dev):,} dev rows.", *item.notes, sep="\n  ", end="\n\n"
         )
     command = f"python -m search.run {shlex.quote(str(space_file))}"
     print(f"Search: {sizing.trials} trials of {sizing.steps:,} steps of {encoder}, sized for {sizing.hardware}.")

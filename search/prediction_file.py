@@ -28,7 +28,7 @@ def write_predictions(
     predictor: Predictor, task: Task, table: Table, columns: list[str], out: Path
 ) -> tuple[int, list[int]]:
     """Returns the number of rows, and those of them that had an empty text."""
-    id_columns = [column] if (column := table.find("id")) else []
+    id_columns = [table.id_column] if table.id_column else []
     count, empty = 0, []
     console = Console(stderr=True)
     parts = BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()

@@ -12,8 +12,8 @@ from model.errors import InputError, suggest
 
 MAX_CLASSES = 10_000
 _WHOLE_NUMBER = re.compile(r"([+-]?\d+)[.,]0{0,2}|([+-]?\d+)\.0*")
-_COMMA_NUMBER = re.compile(r"[+-]?[\d.]*\d,[\d,.]+")
-_SURE_DECIMAL_COMMA = re.compile(r"[+-]?(\d+,(\d{1,2}|\d{4,})|0,\d+)")
+_MARKED = re.compile(r"[+-]?\d+([.,]\d+)+")
+_CURRENCIES = "$€£¥₹ \u00a0"
 _TRUTHS = ({"false", "true"}, {"no", "yes"})  # each in alphabetical order
 
 
@@ -31,19 +31,35 @@ def as_number(label: str, decimal: str = ".") -> float:
     """
     thousands = re.escape(",."[decimal == ","])
     try:
-        plain = re.sub(rf"(?<=\d){thousands}(?=\d{{3}}(?!\d))", "", label)
+        plain = re.sub(rf"(?<=\d)(?<!^0){thousands}(?=\d{{3}}(?!\d))", "", label.strip(_CURRENCIES))
         return math.nan if re.search(thousands, plain) else float(plain.replace(",", "."))
     except ValueError:
         return math.nan
 
 
 def decimal_mark(labels: Collection[str]) -> str | None:
-    """None where `1,234` could be either."""
-    with_comma = [label for label in labels if _COMMA_NUMBER.fullmatch(label)]
-    if not with_comma:
-        return "."
-    sure = any(map(_SURE_DECIMAL_COMMA.fullmatch, with_comma)) and not any("." in label for label in labels)
-    return "," if sure else None
+    """None where `1,250` or `1.250` could be either.
+
+    >>> [decimal_mark(labels) for labels in (["2,5"], ["1.250,00"], ["1,250.00"], ["1,250"], ["1.250", "990"])]
+    [',', ',', '.', None, None]
+    """
+    numbers = [label.strip(_CURRENCIES) for label in labels]
+    marks = [
+        mark
+        for mark in ".,"
+        if all(math.isfinite(as_number(each, mark)) for each in numbers if _MARKED.fullmatch(each))
+    ]
+    if marks == [","]:
+        return ","
+    if len(marks) == 2 and any("," in each for each in numbers if _MARKED.fullmatch(each)):
+        return None
+    # No program writes 990 beside 1.250 if the dot is a decimal point.
+    grouped = (
+        len(marks) == 2
+        and any(map(str.isdecimal, numbers))
+        and any(re.fullmatch(r"[1-9]\d*\.\d\d0", each) for each in numbers)
+    )
+    return None if grouped else "."
 
 
 def with_classes(task: Task, spec: TaskSpec, labels: np.ndarray, file: Path) -> Task:
@@ -91,8 +107,8 @@ def parse_labels(
         parsed = {label: as_number(str(label), decimal) for label in distinct}
         cause = f"is not a number such as 3{decimal}5. Correct it, or make the task a classification."
     else:
-        parsed = {label: math.nan if _COMMA_NUMBER.fullmatch(label) else 0 for label in distinct}
-        cause = 'has a comma that may mark decimals or thousands. Set `decimal` to "," or ".".'
+        parsed = {label: math.nan if _MARKED.fullmatch(label.strip(_CURRENCIES)) else 0 for label in distinct}
+        cause = 'may have decimals or thousands. Set `decimal` to "," or ".".'
     values = np.array([parsed[label] for label in labels], dtype=np.float64)
     if len(bad := np.flatnonzero(~np.isfinite(values))):
         label = labels[bad[0]]

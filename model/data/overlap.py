@@ -22,4 +22,4 @@ def text_keys(examples: Iterable[tuple[str, ...]]) -> list[str]:
     >>> text_keys([("A cat.", "It's 2"), ("its 2", "a  CAT")])
     ['acat|its2', 'acat|its2']
     """
-    return ["|".join(sorted([text.casefold().translate(_KEPT) for text in texts])) for texts in examples]
+    return ["|".join(sorted([text.casefold().translate(_KEPT) or text for text in texts])) for texts in examples]

@@ -1,5 +1,9 @@
 """Reads a table as text cells, through DuckDB."""
 
+import re
+import shutil
+import tempfile
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +13,7 @@ import duckdb
 from model.data.dialect import MAX_CELL, ReadOptions, explain, open_source, uneven_row
 from model.errors import InputError, suggest
 
+ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|idx|uuid))|.*[a-z]I[Dd]")
 _NO_DOWNLOADS = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
 
 
@@ -25,9 +30,16 @@ class Table:
         self.has_header = self._options.header
         self._connection = duckdb.connect(config={**_NO_DOWNLOADS, "threads": 1})
         self._connection.execute("SET enable_progress_bar = false")
+        scratch = Path(tempfile.mkdtemp())
+        weakref.finalize(self, shutil.rmtree, scratch, ignore_errors=True)
         with self._explaining_errors():
-            self._source, self._arguments = open_source(self._connection, path, self._options)
-            names = [column[0] for column in self._query(f"DESCRIBE FROM {self._source}").fetchall()]
+            self._source, self._arguments = open_source(self._connection, path, self._options, scratch)
+            described = self._query(f"DESCRIBE FROM {self._source}").fetchall()
+        names = [name for name, *_ in described]
+        self._cells = [
+            f"if(isnan(#{place}), NULL, #{place})::VARCHAR" if kind in ("FLOAT", "DOUBLE") else f"#{place}::VARCHAR"
+            for place, (_, kind, *_) in enumerate(described, 1)
+        ]
         self.columns: list[str] = names if self._options.header else [str(place + 1) for place in range(len(names))]
         self._delimiter: str | None = self._arguments.get("delim")
         # Uneven rows make the sniffer settle on a delimiter that never occurs.
@@ -44,10 +56,15 @@ class Table:
         """The column called `name`, whatever its letter case and spacing."""
         return next((column for column in self.columns if _header_key(column) == _header_key(name)), None)
 
+    @property
+    def id_column(self) -> str | None:
+        """`id`, or else the first column with a name such as `pair_ID` or `TicketId`."""
+        return self.find("id") or next(filter(ID_NAME.fullmatch, self.columns), None)
+
     def rows(self, names: Sequence[str], chunk_rows: int = 20_000) -> Iterator[list[tuple[str, ...]]]:
         """The named columns of every row, in order and in chunks."""
-        cells = [f"coalesce(#{self.columns.index(self.require(name)) + 1}::VARCHAR, '')" for name in names]
-        every_cell = ", ".join(f"#{place + 1}::VARCHAR" for place in range(len(self.columns)))
+        cells = [f"coalesce({self._cells[self.columns.index(self.require(name))]}, '')" for name in names]
+        every_cell = ", ".join(self._cells)
         checks_quotes = self._delimiter and self._options.quoting is None
         doubtful = f"strlen(cell) > {MAX_CELL}" + (" OR contains(cell, chr(10))" if checks_quotes else "")
         done = 0
@@ -86,24 +103,27 @@ class Table:
     def _check_cell(self, cell: str, number: int) -> None:
         if len(cell) > MAX_CELL:
             raise InputError(f"{self.path}, row {number}: a cell is longer than {MAX_CELL:,} characters, the limit.")
-        if not self._delimiter:
-            return
-        # Two stray quotes make one valid cell out of the rows between them.
-        counts = [line.count(self._delimiter) for line in cell.split("\n")]
-        between = len(self.columns) - 1
-        # Prose has commas too, so with them it takes a whole row inside the cell to raise the doubt.
-        enough = len(counts) > (1 if self._delimiter == "\t" else 2)
-        if between and enough and counts[0] + counts[-1] == between and set(counts[1:-1]) <= {between}:
+        if self._delimiter and self._options.quoting is None and "\n" in cell and self._looks_like_rows(cell):
             raise InputError(
-                f"{self.path}, row {number}: a quoted cell runs over {len(counts)} lines that look like rows. "
+                f"{self.path}, row {number}: a quoted cell runs over several lines that look like rows. "
                 "If its quotes are plain text, set `quoting: false`. If it is one cell, set `quoting: true`."
             )
+
+    def _looks_like_rows(self, cell: str) -> bool:
+        """Two stray quotes make one valid cell out of the rows between them."""
+        first, *inner, last = (line.count(str(self._delimiter)) if line.strip() else None for line in cell.split("\n"))
+        whole, between = [count for count in inner if count is not None], len(self.columns) - 1
+        if self._options.ragged or not between:  # there is nothing to tell them apart by
+            return True
+        # Prose has commas too, so with them it takes a whole row inside the cell to raise the doubt.
+        ends_fit = (first or 0) + (last or 0) == between and (self._delimiter == "\t" or bool(whole))
+        return set(whole) <= {between} and (ends_fit or len(whole) >= 5)
 
     @contextmanager
     def _explaining_errors(self) -> Iterator[None]:
         try:
             yield
-        except (duckdb.Error, UnicodeDecodeError) as error:
+        except (duckdb.Error, UnicodeError) as error:
             raise InputError(explain(self.path, self._options, str(error))) from error
 
 

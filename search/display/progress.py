@@ -83,7 +83,9 @@ class Progress:
         if self._live:
             self._live.update(Group(f"{self._name}: {headline}", "", self._table(running)), refresh=True)
         elif now - self._spoke > _QUIET_SECONDS:
-            active = [self._records[number] for number in sorted(running)[:_RUNNING_SHOWN]]
+            active = [
+                self._records[number] for number in sorted(running)[:_RUNNING_SHOWN] if self._records[number].steps
+            ]
             self.note(
                 "; ".join([headline, *(f"trial {each.number} at step {each.step}/{each.steps}" for each in active)])
             )

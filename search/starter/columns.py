@@ -3,14 +3,18 @@
 import math
 import re
 from dataclasses import dataclass
+from functools import cached_property
 
 from model.data.labels import as_number, decimal_mark
-from model.data.tables import Table
+from model.data.tables import ID_NAME, Table
 from model.errors import InputError
 
-_ID_NAME = re.compile(r"(.*[\W_])?(id|idx|index|uuid)|column\d+|unnamed.*", re.IGNORECASE)
-_DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}\b.*")
+_INDEX_NAME = re.compile(r"index|column\d+|unnamed.*", re.IGNORECASE)
+_DATE = re.compile(
+    r"(\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|(\w+,? ){0,2}\w+\.? \d{1,2},? \d{4}|\d{1,2} \w+ \d{4})([ T,].{,24})?"
+)
 _LABEL_NAMES = ("label", "labels", "target", "class", "y")
+_CLASS_NAME = re.compile(r"label|class|categor|intent|topic", re.IGNORECASE)
 _MOST_WHOLE_NUMBER_CLASSES, _MOST_LABELS = 20, 2
 
 
@@ -20,11 +24,11 @@ class Column:
     cells: list[str]
     """Its filled cells, from the first rows."""
 
-    @property
+    @cached_property
     def distinct(self) -> set[str]:
         return set(self.cells)
 
-    @property
+    @cached_property
     def numbers(self) -> set[float]:
         """Empty unless nearly every cell is a number."""
         mark = decimal_mark(self.distinct) or "."
@@ -32,32 +36,44 @@ class Column:
         return set(values) if len(values) >= 0.95 * len(self.cells) else set()
 
     @property
-    def is_text(self) -> bool:
-        def words(cell: str) -> float:  # some scripts have no spaces
-            return len(cell.split()) + sum(ord(character) >= 0xE00 for character in cell[:50]) / 2
+    def is_date(self) -> bool:
+        return all(map(_DATE.fullmatch, self.cells[:20]))
 
-        wordy = sum(map(words, self.cells)) >= 2.5 * len(self.cells)
-        return wordy and len(self.distinct) > 0.2 * len(self.cells) and not _DATE.fullmatch(self.cells[0])
+    @property
+    def words(self) -> float:
+        """Per cell. It is 0 for a column of numbers, dates or a few repeated values."""
+        if self.is_date or self.numbers or len(self.distinct) <= 0.2 * len(self.cells):
+            return 0
+        unspaced = sum(ord(character) >= 0xE00 for cell in self.cells for character in cell[:50])  # Thai, Chinese...
+        return (sum(len(cell.split()) for cell in self.cells) + unspaced / 2) / len(self.cells)
 
     @property
     def may_be_label(self) -> bool:
-        if len(self.distinct) < 2 or _ID_NAME.fullmatch(self.name) or _DATE.fullmatch(self.cells[0]):
+        if len(self.distinct) < 2 or ID_NAME.fullmatch(self.name) or _INDEX_NAME.fullmatch(self.name) or self.is_date:
             return False
         if numbers := self.numbers:
-            return not len(numbers) == len(self.cells) == max(numbers) - min(numbers) + 1  # not a running number
+            is_serial = len(numbers) == len(self.cells) and all(value.is_integer() for value in numbers)
+            return not is_serial or self.name.lower() in _LABEL_NAMES
         return len(self.distinct) <= 0.5 * len(self.cells)
 
     @property
     def task_type(self) -> str:
         numbers = self.numbers
-        graded = len(numbers) > 2 and not all(value.is_integer() for value in numbers)
-        return "regression" if graded or len(numbers) > _MOST_WHOLE_NUMBER_CLASSES else "classification"
+        if len(numbers) > 2 and not all(value.is_integer() for value in numbers):
+            return "regression"
+        numbered = _CLASS_NAME.search(self.name) and max(numbers, default=0) <= 1.2 * len(numbers) <= 0.6 * len(
+            self.cells
+        )
+        return "classification" if numbered or len(numbers) <= _MOST_WHOLE_NUMBER_CLASSES else "regression"
 
 
-def choose_columns(table: Table, text: list[str] | None, labels: list[str] | None) -> tuple[list[str], list[Column]]:
-    """`text` and `labels` are the user's own choices, if any."""
+def choose_columns(
+    tables: list[Table], text: list[str] | None, labels: list[str] | None
+) -> tuple[list[str], list[Column]]:
+    """`tables` have the same columns. `text` and `labels` are the user's own choices, if any."""
+    table = tables[0]
     table.require_even_rows()
-    rows = next(table.rows(table.columns, 20_000), [])
+    rows = [row for each in tables for row in next(each.rows(table.columns, 20_000 // len(tables) + 1), [])]
     columns = {
         name: Column(name, [row[place] for row in rows if row[place]]) for place, name in enumerate(table.columns)
     }
@@ -66,14 +82,15 @@ def choose_columns(table: Table, text: list[str] | None, labels: list[str] | Non
     if not filled:
         raise InputError(f"{table.path} has no rows.")
     labels = labels and [table.require(name) for name in labels]
-    text = (
-        [table.require(name) for name in text]
-        if text
-        else [each.name for each in filled if each.is_text and each.name not in (labels or [])]
-    )
-    if len(text) not in (1, 2):
-        found = f"{', '.join(text)} could each be the text" if text else "no column looks like text"
-        raise InputError(f"{table.path}: {found}. Give --text one column, or two for a pair, from: {listed}.")
+    text = [table.require(name) for name in text] if text else None
+    if text is None:
+        words = {column.name: column.words for column in filled if column.name not in (labels or [])}
+        # Two words may be a query or a customer's name, so only the user can tell.
+        doubtful = [name for name, count in words.items() if count >= 1.5]
+        text = [name for name, count in words.items() if count >= 2.5]
+        if not text or len(text) > 2 or len(text) == 1 < len(doubtful):
+            found = f"{', '.join(doubtful)} could be the text" if doubtful else "no column looks like text"
+            raise InputError(f"{table.path}: {found}. Give --text one column, or two for a pair, from: {listed}.")
     if labels:
         chosen = [columns[name] for name in labels]
     else:

@@ -12,7 +12,11 @@ from model.data.tasks import OVERALL_SCORES
 from model.errors import InputError
 from search.starter.columns import choose_columns
 
-_SPLIT_WORDS = {"test": {"test", "testing"}, "dev": {"dev", "val", "valid", "validation", "trial", "eval"}}
+_SPLIT_WORDS = {
+    "train": {"train", "training"},
+    "test": {"test", "testing"},
+    "dev": {"dev", "val", "valid", "validation", "trial", "eval"},
+}
 
 
 def _words(path: Path) -> list[str]:
@@ -20,12 +24,9 @@ def _words(path: Path) -> list[str]:
 
 
 def _split_of(path: Path) -> str:
-    named = set(re.findall(r"[a-z]+", path.name.lower()))
-    return (
-        "train"
-        if "train" in named
-        else next((split for split, words in _SPLIT_WORDS.items() if words & named), "train")
-    )
+    """By the file's name, or else by its folder's."""
+    places = set(re.findall(r"[a-z]+", path.name.lower())), {path.parent.name.lower()}
+    return next((split for named in places for split, words in _SPLIT_WORDS.items() if words & named), "train")
 
 
 def propose_tasks(
@@ -38,11 +39,13 @@ def propose_tasks(
 ) -> dict[str, dict[str, Any]]:
     """The content of a tasks file in `folder`."""
     tables = [Table(file, options) for file in dict.fromkeys(files)]
-    training = [table for table in tables if _split_of(table.path) == "train"] or tables[:1]
-    groups: dict[tuple[str, ...], list[Table]] = {}
-    for table in training:  # part-1.csv and part-2.csv are one data set
-        groups.setdefault((*_words(table.path), *sorted(table.columns)), []).append(table)
-    sets = [({"train": group}, *choose_columns(group[0], text, labels)) for group in groups.values()]
+    training = [table for table in tables if _split_of(table.path) == "train" or len(tables) == 1]
+    if not training:
+        raise InputError("Every file is named like a dev or test file. Put `train` in the training file's name.")
+    groups: dict[frozenset[str], list[Table]] = {}
+    for table in training:  # files with the same columns are one data set
+        groups.setdefault(frozenset(table.columns), []).append(table)
+    sets = [({"train": group}, *choose_columns(group, text, labels)) for group in groups.values()]
     for table in (table for table in tables if table not in training):
         fitting = [splits for splits, texts, _ in sets if all(map(table.find, texts))]
         if not fitting:

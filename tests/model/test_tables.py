@@ -67,7 +67,9 @@ SAVED = {
     "no-header.csv": (FRAME.to_csv(index=False, header=False), {"header": False, "text": 1, "label": 2}),
     "title.csv": ("Export of May\n" + CLEAN, {"skip_rows": 1}),
     "utf-16.csv": (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
-    "ragged.csv": (CLEAN.replace("3.0\n", "3.0,a note\n"), {"ragged": True}),
+    "blank-top.csv": ("\n\n" + CLEAN, {}),
+    "title-and-blank.csv": ("Export of May\n\n" + CLEAN, {"skip_rows": 1}),
+    "ragged.csv": (CLEAN.replace("3.0\n", "3.0,a note\n"), {"ragged": True, "quoting": True}),
 }
 
 
@@ -107,6 +109,31 @@ def test_a_comma_that_may_mark_thousands_needs_a_setting(tmp_path):
     with pytest.raises(InputError, match=r"row 1: the label '1,250' .* Set `decimal`"):
         load(tmp_path, files)
     assert [load(tmp_path, files, decimal=mark).train.labels[0] for mark in ".,"] == [1250, 1.25]
+
+
+@pytest.mark.parametrize("labels", [("$1,250.50", "$990"), ("1.250,50 €", "990,00 €"), ("1250,5", "990")])
+def test_prices_read_as_people_write_them(tmp_path, labels):
+    content = "text\tscore\na\t{}\nb\t{}\n".format(*labels).encode("cp1252")
+    assert load(tmp_path, {"prices.tsv": content}, encoding="cp1252").train.labels.tolist() == [1250.5, 990]
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        ('text\n"he said\nmid row\nsize 5"\nlast\n', {}),
+        ('text\ty\n"he said\t1\n\nmid row\t2\nsize 5"\t3\n', {}),
+        ('text,y\na,1\n"he said,1\nb,2,x\nc,3\n', {"ragged": True}),
+    ],
+)
+def test_rows_between_stray_quotes_never_merge(tmp_path, content, options):
+    (tmp_path / "a.txt").write_text(content)
+    with pytest.raises(InputError, match="quoting: false"):
+        list(Table(tmp_path / "a.txt", ReadOptions(**options)).rows(["text"]))
+
+
+def test_a_float_that_is_not_a_number_is_an_empty_cell(tmp_path):
+    content = "\n".join(json.dumps({"text": "nan", "score": score}) for score in (1.0, float("nan"), 2.0))
+    assert as_rows(load(tmp_path, {"a.jsonl": content})) == [("nan", 1), ("nan", 2)]
 
 
 def test_json_values_of_mixed_types_stay_as_they_are(tmp_path):

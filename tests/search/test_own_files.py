@@ -47,6 +47,19 @@ def test_init_makes_a_task_of_each_of_two_labels_and_passes_over_ids_and_dates(p
     }
 
 
+def test_init_reads_a_ticket_export_in_parts_and_folders(propose, folder):
+    tickets = pd.DataFrame(
+        {"TicketId": range(7, 1407, 7), "Created": [f"Jan {day % 28 + 1}, 2024 10:{day % 60:02}" for day in range(200)]}
+    )
+    tickets = tickets.assign(body=REVIEWS["text"], category=[number % 25 for number in range(200)])
+    (folder / "test").mkdir()
+    for name in ("jan.csv", "feb.csv", "test/mar.csv"):
+        tickets.to_csv(name, index=False)
+    [task] = propose("jan.csv", "feb.csv", "test/mar.csv").values()
+    assert (task["type"], task["text"], task["label"]) == ("classification", "body", "category")
+    assert (task["train"], task["test"]) == (["jan.csv", "feb.csv"], "test/mar.csv")
+
+
 def test_init_asks_where_it_cannot_tell(propose, folder):
     REVIEWS.rename(columns={"label": "mood"}).assign(team=["a", "b"] * 100, urgent=[0, 1] * 100).to_excel("a.xlsx")
     assert "mood, team, urgent could each be the label. Give --label" in propose("a.xlsx", code=2)
