@@ -13,7 +13,7 @@ from model.hardware import DTYPES, choose_device, choose_precision
 from model.network import Network
 from model.predictor import Member, Predictor
 
-_PAIRS, _TRIAL_STRIDE = 5_000, 5
+_PAIRS, _TRIAL_STRIDE = 5_000, 8
 _BATCH_SIZES = (16, 32, 64, 128)
 
 

@@ -17,7 +17,7 @@ from benchmarks import common
 from benchmarks.common import BATCH_SIZE, ENCODERS, SAME_MODEL, Line, Row, ratio, spread
 from model.hardware import DTYPES, choose_device, choose_precision, keep_freed_memory
 
-_BATCHES = {"tiny": 100, "base": 10}
+_BATCHES = {"tiny": 100, "base": 5}
 _TARGETS = {"tiny": "3x stock, 1.3x tuned", "base": "4.5x stock, 1.2x tuned, 80% of the limit"}
 _GROUP = 50  # transformers sorts by length within this many batches
 

@@ -124,7 +124,7 @@ class Network(nn.Module):
 
         return head(states, layout, pool)
 
-    @torch.inference_mode()
+    @torch.no_grad()  # under inference_mode, autocast would cast every weight again for each batch
     def predict(self, task: str, examples: TokenTable) -> np.ndarray:
         """Class probabilities shaped (examples, classes), or one value per example."""
         self.eval()
