@@ -53,10 +53,10 @@ class Predictor:
 
 def _as_examples(texts: Iterable[str] | Iterable[Sequence[str]], task: Task) -> list[tuple[str, ...]]:
     if isinstance(texts, pd.DataFrame | Mapping):
-        texts = pd.DataFrame(texts)
-        if missing := [column for column in task.text if column not in texts]:
+        frame = pd.DataFrame(texts)
+        if missing := [column for column in task.text if column not in frame]:
             raise InputError(f"The task {task.name} reads the column {missing[0]!r}, which the DataFrame lacks.")
-        texts = texts[task.text].itertuples(index=False)
+        texts = frame[task.text].itertuples(index=False)
     examples = []
     for item in [texts] if isinstance(texts, str) else texts:
         cells = item if isinstance(item, tuple | list | np.ndarray) else [item]
