@@ -10,9 +10,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from huggingface_hub.constants import HF_HUB_CACHE
+
 ROOT = Path(__file__).parents[1]
 ENCODERS = {"tiny": "google/bert_uncased_L-2_H-128_A-2", "base": "google-bert/bert-base-uncased"}
-VARIABLES = os.environ | {"PYTHONPATH": str(ROOT), "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
+VARIABLES = os.environ | {"PYTHONPATH": str(ROOT), "HF_HUB_CACHE": HF_HUB_CACHE}  # Ray's workers have another home
 BATCH_SIZE, MAX_LENGTH = 32, 128
 SAME_MODEL = {"head": "linear", "pooling": "pooler"}
 """The task settings that make our network `BertForSequenceClassification`."""
