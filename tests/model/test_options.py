@@ -114,10 +114,8 @@ def every_option():
 
 @pytest.mark.parametrize("settings", list(every_option()))
 def test_every_option_overfits_and_survives_saving(settings, pretrained, data, examples, tmp_path):
-    steps = 300 if settings.get("frozen") else 120
-    trainer = build_trainer(
-        toy_config(**{"steps": steps, "lr": 2e-2, "dropout": 0.01} | settings), pretrained, data, "cpu"
-    )
+    pace = {"steps": 300, "lr": 2e-2} if settings.get("frozen") else {"steps": 180, "lr": 1e-2}
+    trainer = build_trainer(toy_config(**pace | {"dropout": 0.01} | settings), pretrained, data, "cpu")
     best = trainer.fit()
     by_threshold = settings.get("each_task", {}).get("regression_loss") == "cosine_embedding"
     assert min(best.dev.scores.values()) > (0.75 if by_threshold else 0.87), best.dev.scores

@@ -16,7 +16,7 @@ from search import cli, run
 from search.engine import tuner, worker
 
 FAULTS = json.loads(os.environ.get("FAULTS", "{}"))
-NOTES = Path(os.environ["NOTES"])
+NOTES = Path(os.environ.get("NOTES", "notes"))
 
 
 class FaultyWorker(worker.TrialWorker):

@@ -100,7 +100,7 @@ def test_one_search_compares_encoder_families_and_their_ensemble_predicts(folder
     shutil.copy(SAMPLE / "sentiment-train.csv", "reviews.csv")
     call(init, "reviews.csv", "--encoder", encoder)
     families = [str(encoder), *(write_toy_family(folder / name, name).name for name in ("Roberta", "Electra"))]
-    trial = {"encoder": {"choice": families}, "lr": 1e-2, "steps": 40}
+    trial = {"encoder": {"choice": families}, "lr": 3e-3, "steps": 160, "each_task": {"head": "linear"}}
     run("run", write_space(folder, encoder, trial, top={"tasks": "tasks.yaml"}, sampler="grid"), cwd=folder)
     assert [each.data.params["encoder"] for each in trial_runs(folder)] == families
     assert len(json.loads(call(ensemble, "--json").out)["members"]) == 3
