@@ -1,6 +1,6 @@
 """The model folder: `model.json`, safetensors weights and the tokenizer. An ensemble is a folder of such folders."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -23,7 +23,7 @@ from model.network import Network
 from model.predictor import Member, Predictor
 
 FORMAT = 1
-MANIFEST, WEIGHTS, TOKENIZER = "model.json", "weights.safetensors", "tokenizer.json"
+MANIFEST, WEIGHTS, TOKENIZER, CARD = "model.json", "weights.safetensors", "tokenizer.json", "MODEL_CARD.md"
 
 
 def describe(network: Network) -> dict[str, Any]:
@@ -54,9 +54,20 @@ def save_model(folder: str | Path, network: Network, vocabulary: Vocabulary) -> 
     write_model(Path(folder), describe(network), weights_of(network), vocabulary)
 
 
-def write_ensemble_manifest(folder: Path, members: list[str], method: str, about: dict[str, Any]) -> None:
-    """`members` are model folders inside `folder`. `about` is for readers and has no effect."""
-    write_json(folder / MANIFEST, FORMAT, {"kind": "ensemble", "method": method, "members": members, "about": about})
+def write_ensemble_manifest(
+    folder: Path,
+    members: list[str],
+    method: str,
+    about: dict[str, Any],
+    teams: Mapping[str, Sequence[int]] | None = None,
+) -> None:
+    """`members` are model folders inside `folder`, and `teams` is as for `Predictor`. `about` has no effect."""
+    content = {"kind": "ensemble", "method": method, "members": members, "teams": teams, "about": about}
+    write_json(folder / MANIFEST, FORMAT, content)
+
+
+def read_about(folder: Path) -> dict[str, Any]:
+    return _read_manifest(folder).get("about", {})
 
 
 def check_replaceable(folder: Path) -> None:
@@ -66,7 +77,7 @@ def check_replaceable(folder: Path) -> None:
     if not folder.is_dir() or folder.resolve() == Path.cwd():
         raise InputError(f"{folder} can't be replaced by a model folder. Choose a new folder.")
     names = {entry.name for entry in folder.iterdir()}
-    if others := sorted(names - {MANIFEST, WEIGHTS, TOKENIZER, "members"} if MANIFEST in names else names):
+    if others := sorted(names - {MANIFEST, WEIGHTS, TOKENIZER, CARD, "members"} if MANIFEST in names else names):
         raise InputError(f"{folder} holds {others[0]!r}, which is no part of a model. Choose a new folder.")
 
 
@@ -79,7 +90,11 @@ def read_model(folder: Path, device: str | None = None) -> Predictor:
             raise ValueError("no members, or an unknown method")
         if any(PurePath(name).is_absolute() or ".." in PurePath(name).parts for name in manifest["members"]):
             raise ValueError("a member lies outside the folder")
-        return Predictor([_read_member(folder / name, device) for name in manifest["members"]], manifest["method"])
+        members = [_read_member(folder / name, device) for name in manifest["members"]]
+        predictor = Predictor(members, manifest["method"], manifest.get("teams"))
+        if not all(team and set(team) <= set(range(len(members))) for team in predictor.teams.values()):
+            raise ValueError("a task has no members, or unknown ones")
+        return predictor
     except InputError:
         raise
     except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError, ValidationError) as error:

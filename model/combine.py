@@ -29,6 +29,9 @@ class Combined:
     """Class indices, or values."""
     probabilities: np.ndarray | None
 
+    def take(self, rows: np.ndarray) -> "Combined":
+        return Combined(self.decisions[rows], None if self.probabilities is None else self.probabilities[rows])
+
     def columns(self, task: Task) -> dict[str, np.ndarray]:
         """`prediction` in the user's own labels or units, and `probability_<label>` per class."""
         if self.probabilities is None:

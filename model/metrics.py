@@ -3,13 +3,15 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
-from model.combine import Combined
+from model.combine import Combined, combine
 from model.data.tasks import Task
 from model.errors import suggest
 
+Value = TypeVar("Value", float, np.ndarray)
 Scores = dict[str, float]
 """Each task's score by name, with `mean` and `mean_rescaled`."""
 
@@ -108,6 +110,11 @@ def score(task: Task, predicted: Combined, labels: np.ndarray) -> float:
     return float(METRICS[metric_name(task)].compute(predicted, labels))
 
 
+def score_outputs(task: Task, outputs: np.ndarray, labels: np.ndarray) -> float:
+    """The score of one network's probabilities or values."""
+    return score(task, combine(task, [outputs], "mean"), labels)
+
+
 def baseline(task: Task, labels: np.ndarray) -> float:
     """The score of a model that ignores the text: always the commonest training class, or the training mean."""
     if task.classifies:
@@ -116,18 +123,23 @@ def baseline(task: Task, labels: np.ndarray) -> float:
     return float(np.nan_to_num(score(task, Combined(np.full(len(labels), task.mean), None), labels)))
 
 
-def merit(task: Task, value: float) -> float:
+def merit(task: Task, value: Value) -> Value:
     """The score on a scale where higher is better and 1 is perfect. An error counts against the labels' deviation."""
     return 1 - value / task.deviation if METRICS[metric_name(task)].is_error else value
+
+
+def overall(tasks: Sequence[Task], scores: Mapping[str, Value]) -> Value:
+    """The mean of the tasks' merits, weighted by importance."""
+    total = sum(task.importance for task in tasks)
+    return sum(merit(task, scores[task.name]) * task.importance for task in tasks) / total  # type: ignore[return-value]
 
 
 def with_means(tasks: Sequence[Task], scores: Mapping[str, float]) -> Scores:
     """Add the mean of the tasks' merits, and the same with each correlation r first mapped to (r + 1) / 2."""
     merits = np.array([merit(task, scores[task.name]) for task in tasks])
     rescaled = np.where([METRICS[metric_name(task)].is_correlation for task in tasks], (merits + 1) / 2, merits)
-    weights = [task.importance for task in tasks]
-    means = {"mean": np.average(merits, weights=weights), "mean_rescaled": np.average(rescaled, weights=weights)}
-    return {**scores, **{name: float(value) for name, value in means.items()}}
+    mean_rescaled = np.average(rescaled, weights=[task.importance for task in tasks])
+    return {**scores, "mean": overall(tasks, scores), "mean_rescaled": float(mean_rescaled)}
 
 
 def defect(tasks: Sequence[Task], predictions: Mapping[str, np.ndarray]) -> str | None:

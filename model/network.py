@@ -10,7 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from model.config import TaskConfig, TrialConfig, task_facts, trial_facts
-from model.data.packing import Layout, pack
+from model.data.layout import Layout
+from model.data.packing import Packed, pack
 from model.data.tasks import Task
 from model.data.tokens import TokenTable
 from model.encoder.minbert import BertShape, MinBert
@@ -105,11 +106,15 @@ class Network(nn.Module):
         return cast(TaskHead, self.heads[self.index(task)])
 
     def forward(self, task: str, examples: TokenTable) -> Output:
+        sequences = examples.apart() if self.head(task).pair.apart else examples
+        return self.read(task, pack(sequences, self.max_length, self.device))
+
+    def read(self, task: str, tokens: Packed, shortcut: bool = True) -> Output:
+        """With `shortcut`, the last layer is computed only where the head reads it."""
         head, index = self.head(task), self.index(task)
         pooling = POOLINGS[self.settings[task].get("pooling", "mean")]
-        tokens = pack(examples.apart() if head.pair.apart else examples, self.max_length, self.device)
         reads_tokens = HEADS[self.settings[task]["head"]].reads_sequence or self.shared_pal or pooling.all_layers
-        first_only = pooling.reduce is first_token and not reads_tokens
+        first_only = shortcut and pooling.reduce is first_token and not reads_tokens
         layers = self.encoder(
             tokens, self.top_layers[index], self.task_pals[index] if self.task_pals else None, first_only
         )
@@ -125,14 +130,14 @@ class Network(nn.Module):
         return head(states, layout, pool)
 
     @torch.no_grad()  # under inference_mode, autocast would cast every weight again for each batch
-    def predict(self, task: str, examples: TokenTable) -> np.ndarray:
+    def predict(self, task: str, examples: TokenTable, precision: str | None = None) -> np.ndarray:
         """Class probabilities shaped (examples, classes), or one value per example."""
         self.eval()
         lengths = np.minimum(examples.sequence_lengths, self.max_length)
         order = np.argsort(-lengths, kind="stable")  # rows of like length need no padding
         budget = _PREDICTION_TOKENS.get(self.device.type, _PREDICTION_TOKENS["cuda"])
         parts, done = [], 0
-        precision = "fp32" if self.config.precision == "fp32" else choose_precision("auto", self.device)
+        precision = precision or choose_precision("fp32" if self.config.precision == "fp32" else "auto", self.device)
         with autocast(precision, self.device):
             while done < len(order):
                 rows = order[done : done + max(1, budget // lengths[order[done]])]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from model.combine import combine
+from model.combine import Combined, combine
 from model.data.tasks import Task
 from model.data.tokens import Vocabulary
 from model.errors import InputError, suggest
@@ -20,9 +20,13 @@ class Member:
 
 
 class Predictor:
-    def __init__(self, members: Sequence[Member], method: str = "vote") -> None:
+    def __init__(
+        self, members: Sequence[Member], method: str = "vote", teams: Mapping[str, Sequence[int]] | None = None
+    ) -> None:
+        """`teams` has each task's members by their index, repeats counting double. Left out, every task has all."""
         self.members, self.method = members, method
         self.tasks = {task.name: task for task in members[0].network.tasks}
+        self.teams = {name: tuple(teams[name] if teams else range(len(members))) for name in self.tasks}
 
     def task(self, name: str | None = None) -> Task:
         """The task called `name`, which may be left out if there is only one."""
@@ -42,13 +46,21 @@ class Predictor:
         chosen = self.task(task)
         examples = _as_examples(texts, chosen)
         complete = [row for row, example in enumerate(examples) if all(example)]
-        outputs = [np.empty((0, len(chosen.classes)) if chosen.classifies else 0)]
-        if complete:
-            vocabularies = {member.vocabulary for member in self.members}
-            tokens = {vocabulary: vocabulary.encode([examples[row] for row in complete]) for vocabulary in vocabularies}
-            outputs = [member.network.predict(chosen.name, tokens[member.vocabulary]) for member in self.members]
-        columns = combine(chosen, outputs, self.method).columns(chosen)
+        columns = self.combined(chosen, [examples[row] for row in complete]).columns(chosen)
         return pd.DataFrame(columns, index=complete).reindex(range(len(examples)))
+
+    def combined(self, task: Task, examples: Sequence[tuple[str, ...]]) -> Combined:
+        if not examples:
+            return combine(task, [np.empty((0, len(task.classes)) if task.classifies else 0)])
+        return combine(task, self.outputs(task, examples), self.method)
+
+    def outputs(self, task: Task, examples: Sequence[tuple[str, ...]]) -> list[np.ndarray]:
+        """What each member of the task's team gives."""
+        team = {index: self.members[index] for index in self.teams[task.name]}
+        vocabularies = {member.vocabulary for member in team.values()}
+        tokens = {vocabulary: vocabulary.encode(examples) for vocabulary in vocabularies}
+        given = {index: member.network.predict(task.name, tokens[member.vocabulary]) for index, member in team.items()}
+        return [given[index] for index in self.teams[task.name]]
 
 
 def _as_examples(texts: Iterable[str] | Iterable[Sequence[str]], task: Task) -> list[tuple[str, ...]]:

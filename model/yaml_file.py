@@ -1,5 +1,6 @@
 """Reads YAML 1.2, where `1e-5` is a number and `no` is a word."""
 
+import io
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,13 @@ def parse_yaml(text: str | bytes, place: str) -> Any:
     except (YAMLError, ValueError, TypeError) as error:
         raise InputError(f"{place} can't be read as YAML in UTF-8: {str(error).splitlines()[0]}") from error
     return _expand_aliases(content, place)
+
+
+def dump_yaml(content: Any) -> str:
+    writer, text = YAML(typ="safe", pure=True), io.StringIO()
+    writer.representer.sort_base_mapping_type_on_output = False
+    writer.dump(content, text)
+    return text.getvalue()
 
 
 def _expand_aliases(content: Any, place: str) -> Any:

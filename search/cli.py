@@ -30,10 +30,14 @@ def new_parser(command: str, description: str | None, example: str) -> argparse.
     )
 
 
-def add_record_arguments(parser: argparse.ArgumentParser) -> None:
+def add_tracking_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--tracking-uri", metavar="URI", help="MLflow's address (default: $MLFLOW_TRACKING_URI, or ./mlflow.db)"
     )
+
+
+def add_record_arguments(parser: argparse.ArgumentParser) -> None:
+    add_tracking_argument(parser)
     parser.add_argument(
         "--runs-dir", type=Path, default=Path("runs"), metavar="DIR", help="where searches are kept (default: ./runs)"
     )

@@ -16,7 +16,9 @@ def cpu_seconds(inputs: Inputs) -> float:
     """Core-seconds for every trial at full length."""
     vocabulary = next(iter(inputs.encoders.values())).vocabulary
     lengths = [vocabulary.encode(item.train.texts[:_SAMPLED_ROWS]).sequence_lengths for item in inputs.data]
-    operations = inputs.plan.trials * np.mean([_operations(inputs, each, lengths) for each in inputs.example_configs])
+    operations = inputs.plan.total([]) * np.mean(
+        [_operations(inputs, each, lengths) for each in inputs.example_configs]
+    )
     return 0.0 if operations < _SMALL_SEARCH else float(operations / core_flops() / _SHARE_OF_PEAK)
 
 

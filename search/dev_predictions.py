@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from pyarrow.parquet import ParquetFile
 
 from model.combine import combine, probability_columns
 from model.data.examples import TaskData
@@ -18,10 +19,10 @@ def write_dev_predictions(folder: Path, data: TaskData, predictions: np.ndarray)
     (folder / f"{task.name}.parquet").write_bytes(frame.to_parquet(index=False))
 
 
-def read_dev_predictions(folder: Path, task: Task) -> tuple[np.ndarray, np.ndarray]:
-    """The predictions as a network gives them, and the labels as class indices or values."""
+def read_dev_predictions(folder: Path, task: Task) -> np.ndarray:
+    """As a network gives them."""
+    columns = probability_columns(task) if task.classifies else ["prediction"]
     with (folder / f"{task.name}.parquet").open("rb") as file:
-        frame = pd.read_parquet(file)
-    if task.classifies:
-        return frame[probability_columns(task)].to_numpy(), pd.Index(task.classes).get_indexer(frame["label"])
-    return frame["prediction"].to_numpy(), frame["label"].to_numpy()
+        table = ParquetFile(file).read(columns, use_threads=False)
+    values = np.stack([column.to_numpy() for column in table.columns], axis=1)
+    return values if task.classifies else values[:, 0]

@@ -3,6 +3,7 @@
 import argparse
 import json
 import sys
+import tempfile
 from pathlib import Path
 
 from search import cli
@@ -11,10 +12,18 @@ from search import cli
 def arguments() -> argparse.ArgumentParser:
     parser = cli.new_parser("ensemble", __doc__, "--top 3 --out my-model")
     add = parser.add_argument
-    add("--top", type=cli.positive, default=3, metavar="N", help="the number of members (default: 3)")
+    add("--top", type=cli.positive, metavar="N", help="the most members (default: 3, or every kept trial for greedy)")
     add("--name", help="the search (default: the one run last)")
-    add("--method", choices=["vote", "mean"], default="vote", help="majority vote (the default) or mean probability")
+    add(
+        "--method",
+        choices=["vote", "mean", "greedy"],
+        default="vote",
+        help="majority vote (the default), mean probability, or forward selection with replacement",
+    )
+    add("--per-task", action="store_true", help="choose each task's members separately")
     add("--out", type=Path, metavar="DIR", help="the model folder to write (default: runs/NAME/ensemble)")
+    add("--no-test", action="store_true", help="leave labelled test files unscored, while you compare rules")
+    add("--register", metavar="NAME", help="put the model in MLflow's registry under this name")
     add("--json", action="store_true", help="print one JSON object in place of the table")
     cli.add_record_arguments(parser)
     return parser
@@ -23,19 +32,36 @@ def arguments() -> argparse.ArgumentParser:
 def main(argv: list[str] | None = None) -> int:
     args = arguments().parse_args(argv)
 
-    from search.display.ensemble import print_ensemble
-    from search.selection import build_ensemble
-    from search.tracking import Tracking
+    from model.bundle import check_replaceable
+    from model.selection.choice import DEFAULT_TOP, Rule
+    from search.assembly import write_ensemble
+    from search.display import ensemble as display
+    from search.selection import select
+    from search.tracking import Tracking, check_registry_name
 
-    search = Tracking(args.tracking_uri, create=False).find_search(args.name)
-    ensemble = build_ensemble(search, args.top, args.method, args.out or args.runs_dir / search.name / "ensemble")
-    if len(ensemble.members) < args.top:
-        print(f"Only {len(ensemble.members)} of the {args.top} trials asked for have weights.", file=sys.stderr)
+    if args.register is not None:
+        check_registry_name(args.register)
+    tracking = Tracking(args.tracking_uri, create=False)
+    search = tracking.find_search(args.name)
+    folder = args.out or args.runs_dir / search.name / "ensemble"
+    check_replaceable(folder)
+    ensemble = select(search, Rule(args.method, args.top, args.per_task))
+    if args.method != "greedy" and len(ensemble.members) < (asked := args.top or DEFAULT_TOP):
+        print(f"Only {len(ensemble.members)} of the {asked} trials asked for have weights.", file=sys.stderr)
+    ensemble = write_ensemble(search, ensemble, folder, score_test=not args.no_test)
+    if not args.json:
+        display.print_ensemble(ensemble, folder)
+
+    from search.serving import write_package
+
+    with tempfile.TemporaryDirectory() as scratch:
+        write_package(folder, ensemble.tasks, Path(scratch, "package"))
+        model_uri = search.log_ensemble(ensemble.summary(), Path(scratch, "package"), args.register)
     if args.json:
-        print(json.dumps(ensemble.summary() | {"folder": str(ensemble.folder)}))
-        print(ensemble.verdict(), file=sys.stderr)
+        print(json.dumps(ensemble.summary() | {"folder": str(folder), "model_uri": model_uri}))
+        print(display.verdict(ensemble), file=sys.stderr)
     else:
-        print_ensemble(ensemble)
+        display.print_next(ensemble, folder, model_uri, args.tracking_uri and tracking.shown)
     return cli.DONE
 
 

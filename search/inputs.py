@@ -22,7 +22,7 @@ from search.space.plan import Plan
 from search.space.trial_space import TrialSpace
 
 _EXAMPLE_CONFIGS = 64
-_MAY_CHANGE = {"trials", "keep", "checkpoint_seconds"}
+_MAY_CHANGE = {"trials", "keep", "checkpoint_seconds", "finalists", "finalist_seeds"}
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class Inputs:
     data: list[TaskData]
     encoders: dict[str, Pretrained]
     example_configs: list[TrialConfig]
+    data_dir: Path | None = None
 
     @property
     def tasks(self) -> list[Task]:
@@ -87,7 +88,7 @@ def load_inputs(space: Space, data_dir: Path | None) -> Inputs:
             if name not in encoders:
                 encoders[name] = _load_encoder(name, space.encoder_base, part.place)
             _check_supported(part, name, encoders[name].shape)
-    return Inputs(space, plan, data, encoders, examples)
+    return Inputs(space, plan, data, encoders, examples, data_dir)
 
 
 def _encoder_choice(part: TrialSpace) -> Choice:

@@ -19,6 +19,7 @@ class Point(BaseModel):
     lr: float
     steps_per_second: float
     defect: str | None
+    train_scores: dict[str, float] = Field(default_factory=dict)
 
 
 class TrialRecord(BaseModel):
@@ -29,6 +30,8 @@ class TrialRecord(BaseModel):
     values: dict[str, Any]
     """The keys that have an effect. The first worker adds what it makes of them, such as the precision."""
     row: str | None = None
+    finalist_of: int | None = None
+    """The trial whose configuration this one trains again, with a new seed."""
     revision: int = 0
     status: Status = "unfinished"
     started: float | None = None

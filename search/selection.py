@@ -1,81 +1,97 @@
-"""Ranks a search's trials, and writes the best as one model."""
+"""Chooses an ensemble from a search's stored predictions."""
 
-import tempfile
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from model import bundle, metrics
-from model.combine import combine
 from model.data.tasks import Task
 from model.errors import InputError
-from model.files import atomic
+from model.selection.choice import Rule, Team, choose
+from model.selection.estimates import Bootstrap, Estimate, Estimates, corrected
+from model.selection.pool import Pool
+from search.description import Description
 from search.dev_predictions import read_dev_predictions
-from search.tracking import KeptTrial, TrackedSearch
+from search.tracking import ScoredTrial, SearchResults
 
 
 @dataclass(frozen=True)
 class Ensemble:
     search: str
-    tasks: list[Task]
-    baselines: dict[str, float]
-    members: list[KeptTrial]
+    description: Description
+    rule: Rule
+    members: list[ScoredTrial]
     """Best first."""
-    method: str
-    scores: metrics.Scores
-    folder: Path
+    teams: dict[str, Team]
+    """Each task's members, by their place in `members`."""
+    pools: list[Pool]
+    """The members' dev predictions."""
+    dev: Estimates
+    member_dev: list[Estimates]
+    gain: Estimate
+    """Of `mean`, over the best member."""
+    corrected: Estimates
+    candidates: int
+    test: Estimates | None = None
+
+    @property
+    def tasks(self) -> list[Task]:
+        return self.description.tasks
+
+    def trials_of(self, task: str) -> list[int]:
+        return [self.members[index].number for index in self.teams[task]]
 
     def summary(self) -> dict[str, Any]:
-        def dev(scores: metrics.Scores) -> dict[str, float]:
-            return {name: scores[name] for name in [*(task.name for task in self.tasks), "mean"]}
-
+        names = list(self.dev)
         members = [
-            {"trial": member.number, "run_id": member.run_id, "dev": dev(member.scores)} for member in self.members
+            {"trial": member.number, "run_id": member.run_id, "dev": {name: member.scores[name] for name in names}}
+            for member in self.members
         ]
-        gain = self.scores["mean"] - self.members[0].scores["mean"]
+        estimates = {"dev": self.dev, "corrected": self.corrected} | ({"test": self.test} if self.test else {})
+        values = {kind: {name: each.value for name, each in found.items()} for kind, found in estimates.items()}
+        ends = {
+            kind: {name: [each.low, each.high] for name, each in found.items()} for kind, found in estimates.items()
+        }
         return {
             "name": self.search,
-            "method": self.method,
+            **asdict(self.rule),
             "members": members,
-            "dev": dev(self.scores),
-            "gain_over_best_member": gain,
+            "trials_by_task": {task: self.trials_of(task) for task in self.teams},
+            **values,
+            "gain_over_best_member": self.gain.value,
+            "intervals": ends | {"gain_over_best_member": [self.gain.low, self.gain.high]},
         }
 
-    def verdict(self) -> str:
-        best = self.members[0]
-        gain = self.scores["mean"] - best.scores["mean"]
-        if len(self.members) == 1:
-            return f"The model is trial {best.number} alone."
-        if abs(gain) < 1e-9:
-            return f"The ensemble scores the same as its best member, trial {best.number}."
-        if gain < 0:
-            return (
-                f"The ensemble is worse than its best member, trial {best.number}, by {-gain:.4f} on dev. "
-                "Use --top 1 for that trial alone."
-            )
-        return f"The ensemble is {gain:.4f} above its best member, trial {best.number}, on dev."
 
-
-def build_ensemble(search: TrackedSearch, top: int, method: str, folder: Path) -> Ensemble:
-    bundle.check_replaceable(folder)
-    members = search.kept_trials()[:top]
-    if not members:
+def select(search: SearchResults, rule: Rule) -> Ensemble:
+    trials, about = search.scored_trials(), search.description
+    kept = [index for index, trial in enumerate(trials) if trial.has_weights]
+    if not kept:
         raise InputError(f"The search {search.name!r} has no trial with weights yet. Run it until one has finished.")
-    tasks, baselines = search.tasks_and_baselines()
-    with tempfile.TemporaryDirectory() as scratch:
-        stored = [search.download(member, "dev", Path(scratch) / str(member.number)) for member in members]
-        scores = metrics.with_means(tasks, {task.name: _score(task, stored, method) for task in tasks})
-    ensemble = Ensemble(search.name, tasks, baselines, members, method, scores, folder)
-    names = [f"members/trial-{member.number}" for member in members]
-    with atomic(folder) as draft:
-        for member, name in zip(members, names, strict=True):
-            search.download(member, "model", draft / name)
-        bundle.write_ensemble_manifest(draft, names, method, ensemble.summary())
-        bundle.read_model(draft, "cpu")  # a damaged download must not replace a good model
-    return ensemble
+    stored = search.read_dev(trials, lambda folder: [read_dev_predictions(folder, task) for task in about.tasks])
+    every_trial = [
+        Pool.of(task, about.rows["dev"][task.name], outputs)
+        for task, outputs in zip(about.tasks, zip(*stored, strict=True), strict=True)
+    ]
 
+    def judge(task: Task, team: Team) -> float:
+        if len(team) == 1:
+            return trials[kept[team[0]]].scores[task.name]
+        return every_trial[about.tasks.index(task)].score(tuple(kept[index] for index in team), rule.combination)
 
-def _score(task: Task, folders: list[Path], method: str) -> float:
-    stored = [read_dev_predictions(folder, task) for folder in folders]
-    combined = combine(task, [predictions for predictions, _ in stored], method)
-    return metrics.score(task, combined, stored[0][1])
+    chosen = choose(rule, about.tasks, len(kept), len(kept), judge)
+    used = sorted({index for team in chosen.values() for index in team})
+    teams = {task: tuple(map(used.index, team)) for task, team in chosen.items()}
+    pools = [replace(pool, outputs=[pool.outputs[kept[index]] for index in used]) for pool in every_trial]
+    bootstrap = Bootstrap(pools)
+    return Ensemble(
+        search=search.name,
+        description=about,
+        rule=rule,
+        members=[trials[kept[index]] for index in used],
+        teams=teams,
+        pools=pools,
+        dev=bootstrap.estimates(teams, rule.combination),
+        member_dev=[bootstrap.estimates(dict.fromkeys(teams, (index,))) for index in range(len(used))],
+        gain=bootstrap.gain(teams, rule.combination, over=0),
+        corrected=corrected(every_trial, rule, len(kept)),
+        candidates=len(trials),
+    )

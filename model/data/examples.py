@@ -54,6 +54,8 @@ class TaskData:
     """What was skipped or held out, for the user to read."""
     extra: Examples | None = None
     """The rows of the task's extra sources, if they were read."""
+    test: Examples | None = None
+    """The test rows, if they have labels."""
 
 
 def list_rows(rows: Sequence[int]) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from model import hub, metrics
+from model import metrics
 from model.data.examples import Examples, TaskData, joined, read_examples
 from model.data.extra import with_extra
 from model.data.files import TaskFiles
@@ -56,8 +56,20 @@ def load_task(name: str, files: TaskFiles) -> TaskData:
     else:
         train, dev = _hold_out(train)
         notes.append(f"{name} has no dev file: {len(dev):,} of its training rows are held out.")
-    files.locate([path for path in spec.test or [] if not path.startswith(hub.DATASET_PREFIX)], "test")
-    return TaskData(with_statistics(task, train.labels, files.place), train, dev, files, notes)
+    data = TaskData(with_statistics(task, train.labels, files.place), train, dev, files, notes)
+    return replace(data, test=_load_test(data))
+
+
+def _load_test(data: TaskData) -> Examples | None:
+    """The rows of the task's test files that have labels, if any do."""
+    spec, parts = data.files.spec, []
+    for table in data.files.tables("test"):
+        labels = (
+            {label for chunk in table.rows([spec.label]) for (label,) in chunk} if table.find(spec.label) else set()
+        )
+        if len(labels - {""}) > 1:  # one value in every row, such as GLUE's -1, stands for no label
+            parts.append(read_examples(table, spec.text, spec.label, []).parsed(data.task, table.path, spec.decimal))
+    return joined(parts) if parts else None
 
 
 def _with_dev_rows(data: TaskData, most: int | None) -> TaskData:

@@ -45,6 +45,10 @@ SAMPLINGS: dict[str, Sampling] = {
 }
 
 
+def plan_steps(sizes: Sequence[int], sampling: str, steps: int, seed: int) -> np.ndarray:
+    return SAMPLINGS[sampling](np.array(sizes, dtype=np.float64), steps, np.random.default_rng(seed))
+
+
 @dataclass(frozen=True)
 class Batch:
     task: str
@@ -68,6 +72,8 @@ class Source:
     task: str
     examples: LabelledTokens
     weight: float
+    size: int
+    """What the sampling goes by. It is usually the number of examples."""
 
 
 class TaskMixer:
@@ -75,8 +81,7 @@ class TaskMixer:
 
     def __init__(self, sources: Sequence[Source], sampling: str, steps: int, batch_size: int, seed: int) -> None:
         self._sources, self._batch_size, self._seed = sources, batch_size, seed
-        sizes = np.array([len(source.examples.labels) for source in sources], dtype=np.float64)
-        self._plan = SAMPLINGS[sampling](sizes, steps, np.random.default_rng(seed))
+        self._plan = plan_steps([source.size for source in sources], sampling, steps, seed)
         self._earlier_batches = self._plan.cumsum(axis=0) - self._plan
         self._orders: dict[int, tuple[int, np.ndarray]] = {}
 

@@ -76,7 +76,7 @@ class TaskSpec(SourceOptions):
     dev: Files | None = None
     """The rows that trials are scored on. Left out, a seeded tenth of `train` is held out."""
     test: Files | None = None
-    """Rows that are never used to train or to choose."""
+    """Rows that are never used to train or to choose. If they have labels, the final model is scored on them."""
     metric: str | None = None
     """How the task is scored. Left out, it is `accuracy` or `pearson`."""
     importance: Annotated[float, Field(gt=0)] = 1.0

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from model.data.packing import Layout
+from model.data.layout import Layout
 from model.encoder.dropout import dropout
 
 

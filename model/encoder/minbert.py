@@ -7,7 +7,8 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn import functional
 
-from model.data.packing import Layout, Packed
+from model.data.layout import Layout
+from model.data.packing import Packed
 from model.encoder.attention import SelfAttention
 from model.encoder.dropout import Dropout
 from model.encoder.pal import Pal
@@ -110,7 +111,7 @@ class MinBert(nn.Module):
         for index, layer in enumerate([*list(self.layers)[: len(self.layers) - len(top)], *top]):
             narrow = first_only and index == len(self.layers) - 1
             states = layer(states, layout, pal(states, layout, index) if pal else None, narrow)
-            outputs.append(states[: len(tokens.layout) if narrow else len(tokens.ids)])
+            outputs.append(states[: len(tokens.layout) if narrow else tokens.ids.shape[0]])
         return outputs
 
     def pool(self, first_states: Tensor) -> Tensor:

@@ -47,6 +47,11 @@ class Pretrained:
             weight.size for name, weight in self.weights.items() if "embeddings" not in name and "pooler" not in name
         )
 
+    @property
+    def usual_lr(self) -> float:
+        """4e-5 suits BERT-base and 4e-4 BERT-tiny."""
+        return float(f"{4e-5 * (768 / self.shape.hidden_size) ** 1.25:.1g}")
+
     def build(self, dropout: float = 0.0) -> Encoder:
         encoder = empty_encoder(self.shape, dropout)
         encoder.load_state_dict({name: torch.tensor(array) for name, array in self.weights.items()}, assign=True)

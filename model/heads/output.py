@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from model.data.packing import Layout
+from model.data.layout import Layout
 from model.data.tasks import Task
 from model.encoder.dropout import Dropout
 from model.encoder.minbert import BertShape

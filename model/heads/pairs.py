@@ -3,15 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from model.data.packing import Layout, spans
+from model.data.layout import Layout, Stream
 from model.heads.readers import SEQUENCE_HEADS, Pool, Reader
-
-Stream = tuple[Tensor, Layout]
 
 
 class Joint(nn.Module):
@@ -43,7 +40,7 @@ class Siamese(Joint):
     vectors = 2
 
     def forward(self, states: Tensor, layout: Layout, pool: Pool) -> list[Tensor]:
-        return list(self.readers[0](states, layout, pool).chunk(2))
+        return list(self.readers[0](states, layout, pool).unflatten(0, (2, -1)).unbind())
 
 
 class Concatenated(Joint):
@@ -52,9 +49,7 @@ class Concatenated(Joint):
     apart = True
 
     def streams(self, states: Tensor, layout: Layout) -> list[Stream]:
-        starts, lengths = layout.starts.reshape(2, -1).T, layout.lengths.reshape(2, -1).T
-        order = layout.tensor(spans(starts.ravel(), lengths.ravel()))
-        return [(states.index_select(0, order), Layout(lengths.sum(axis=1), layout.device))]
+        return [layout.halves_joined(states)]
 
 
 class Separate(Joint):
@@ -64,9 +59,7 @@ class Separate(Joint):
     vectors = readers_needed = 2
 
     def streams(self, states: Tensor, layout: Layout) -> list[Stream]:
-        sides = layout.lengths.reshape(2, -1)
-        parts = states.split(sides.sum(axis=1).tolist())
-        return [(part, Layout(lengths, layout.device)) for part, lengths in zip(parts, sides, strict=True)]
+        return layout.halves(states)
 
 
 class ThreeStreams(Separate):
@@ -75,12 +68,7 @@ class ThreeStreams(Separate):
     vectors = readers_needed = 3
 
     def streams(self, states: Tensor, layout: Layout) -> list[Stream]:
-        sides = super().streams(states, layout)
-        longer = Layout(np.maximum(*layout.lengths.reshape(2, -1)), layout.device)
-        difference = states.new_zeros(int(longer.lengths.sum()), states.shape[1])
-        for sign, (part, own) in zip((1, -1), sides, strict=True):
-            difference = difference.index_add(0, layout.tensor(spans(longer.starts, own.lengths)), part, alpha=sign)
-        return [*sides, (difference, longer)]
+        return [*layout.halves(states), layout.halves_subtracted(states)]
 
 
 PAIR_MODES: dict[str, type[Joint]] = {

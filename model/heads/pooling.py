@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from model.data.packing import Layout
+from model.data.layout import Layout
 
 
 def first_token(states: Tensor, layout: Layout) -> Tensor:
@@ -13,8 +13,8 @@ def first_token(states: Tensor, layout: Layout) -> Tensor:
 
 
 def token_mean(states: Tensor, layout: Layout) -> Tensor:
-    sums = states.new_zeros(len(layout), states.shape[1]).index_add(0, layout.owners, states)
-    return sums / layout.tensor(layout.lengths)[:, None]
+    [block], [mask] = layout.one_block.pad(states), layout.one_block.masks
+    return block.sum(dim=1) / mask.sum(dim=1, keepdim=True)
 
 
 @dataclass(frozen=True)

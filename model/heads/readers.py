@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from model.data.packing import Layout, spans
+from model.data.layout import Layout
 from model.encoder.attention import SelfAttention
 from model.encoder.dropout import Dropout
 from model.encoder.minbert import BertShape
@@ -72,10 +72,9 @@ class LstmReader(Reader):
         def run(lstm: nn.LSTM, inputs: Tensor) -> Tensor:
             return layout.blocks.unpad([lstm(block)[0] for block in layout.blocks.pad(inputs)])
 
-        mirror = layout.tensor(-spans(1 - layout.starts - layout.lengths, layout.lengths))
         with torch.autocast(states.device.type, enabled=False):  # rounding adds up along the sequence
             states = states.float()
-            leftward = run(self.leftward, states.index_select(0, mirror)).index_select(0, mirror)
+            leftward = run(self.leftward, states.index_select(0, layout.mirror)).index_select(0, layout.mirror)
             both = torch.cat([run(self.rightward, states), leftward], dim=1)
         return pool(both, layout)
 

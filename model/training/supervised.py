@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from model import metrics
-from model.combine import combine
 from model.config import TrialConfig
 from model.data.sampling import Batch, Source, TaskMixer
 from model.data.tokens import TaskTokens
@@ -19,12 +19,15 @@ from model.network import Network
 from model.training.losses import by_uncertainty, disagreement, task_loss
 from model.training.trainer import DevResult, Trainer
 
+_TRAIN_ROWS_SCORED = 256
+
 
 def build_trainer(
     config: TrialConfig, pretrained: Pretrained, data: Sequence[TaskTokens], device: str | None = None
 ) -> Trainer:
     sources = training_sources(config, data)
-    batches = TaskMixer(sources, config.sampling, count_steps(config, sources), config.batch_size, config.seed)
+    steps = count_steps(config, [source.size for source in sources])
+    batches = TaskMixer(sources, config.sampling, steps, config.batch_size, config.seed)
     torch.manual_seed(config.seed)
     network = Network(pretrained.build(config.dropout), [item.task for item in data], config)
     return Trainer(network.to(choose_device(device)), batches, batch_loss, partial(evaluate, data=data))
@@ -35,16 +38,16 @@ def training_sources(config: TrialConfig, data: Sequence[TaskTokens]) -> list[So
     for item in data:
         own = config.of(item.task)
         if own.weight:
-            sources.append(Source(item.task.name, item.rows if own.extra_data else item.train, own.weight))
+            rows = item.rows if own.extra_data else item.train
+            sources.append(Source(item.task.name, rows, own.weight, len(rows.labels)))
     if not sources:
         raise InputError("Every task has weight 0, so there is nothing to train on.")
     return sources
 
 
-def count_steps(config: TrialConfig, sources: Sequence[Source]) -> int:
-    rows = sum(len(source.examples.labels) for source in sources)
-    per_step = config.batch_size * (len(sources) if config.sampling == "all" else 1)
-    return config.steps or math.ceil(config.epochs * rows / per_step)
+def count_steps(config: TrialConfig, sizes: Sequence[int]) -> int:
+    per_step = config.batch_size * (len(sizes) if config.sampling == "all" else 1)
+    return config.steps or math.ceil(config.epochs * sum(sizes) / per_step)
 
 
 def batch_loss(network: Network, batch: Batch) -> Tensor:
@@ -59,9 +62,14 @@ def batch_loss(network: Network, batch: Batch) -> Tensor:
 
 
 def evaluate(network: Network, data: Sequence[TaskTokens]) -> DevResult:
-    predictions, scores = {}, {}
+    predictions, scores, on_train = {}, {}, {}
     for item in data:
         name = item.task.name
         predictions[name] = network.predict(name, item.dev.tokens)
-        scores[name] = metrics.score(item.task, combine(item.task, [predictions[name]], "mean"), item.dev.labels)
-    return DevResult(metrics.with_means(network.tasks, scores), predictions, metrics.defect(network.tasks, predictions))
+        scores[name] = metrics.score_outputs(item.task, predictions[name], item.dev.labels)
+        count = min(_TRAIN_ROWS_SCORED, len(item.dev.labels), item.own_rows)
+        sample = item.train.take(np.arange(count) * item.own_rows // count)
+        on_train[name] = metrics.score_outputs(item.task, network.predict(name, sample.tokens), sample.labels)
+    tasks = network.tasks
+    defect = metrics.defect(tasks, predictions)
+    return DevResult(metrics.with_means(tasks, scores), predictions, defect, metrics.with_means(tasks, on_train))

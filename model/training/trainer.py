@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
@@ -37,6 +37,8 @@ class DevResult:
     predictions: dict[str, np.ndarray]
     defect: str | None
     """Why these weights must not be chosen, if they must not."""
+    train_scores: Scores = field(default_factory=dict)
+    """On a fixed sample of training rows, to show the gap to dev."""
 
 
 @dataclass(frozen=True)
@@ -88,10 +90,11 @@ class Trainer:
             if evaluation := self.advance():
                 yield evaluation
 
-    def fit(self) -> Evaluation:
+    def fit(self, watch: Callable[[Evaluation], object] = lambda evaluation: None) -> Evaluation:
         """Train to the end. The network is left with the weights of the best evaluation, which is returned."""
         best, weights = None, {}
         for evaluation in self:
+            watch(evaluation)
             if best is None or evaluation.objective > best.objective:
                 best = evaluation
                 weights = {name: tensor.to("cpu", copy=True) for name, tensor in self.scored.state_dict().items()}

@@ -58,7 +58,7 @@ def cost_warning(inputs: Inputs, cores: int) -> str | None:
         return None
     stopping = ", or about half that with early stopping" if inputs.plan.early_stopping else ""
     return (
-        f"There is no GPU. On {cores} CPU cores, {inputs.plan.trials} whole trials would take an estimated "
+        f"There is no GPU. On {cores} CPU cores, {inputs.plan.total([])} whole trials would take an estimated "
         f"{format_duration(seconds)}{stopping}. spaces/quick.yaml takes minutes."
     )
 

@@ -1,20 +1,87 @@
-"""An ensemble beside its members."""
+"""An ensemble beside its members, in figures and in words."""
 
 import shlex
+from collections import Counter
+from pathlib import Path
 
-from search.display.text import new_console, score_table
+from model.metrics import with_means
+from model.selection.estimates import Estimates
+from search.display.text import new_console, new_table
 from search.selection import Ensemble
 
 
-def print_ensemble(ensemble: Ensemble) -> None:
-    console = new_console()
-    rows = [([f"trial {member.number}", member.status], member.scores) for member in ensemble.members]
-    rows.append((["ensemble", ensemble.method], ensemble.scores))
-    console.print(f"Dev scores in the search {ensemble.search}:\n")
-    console.print(score_table(["model", ""], rows, ensemble.tasks, ensemble.baselines))
-    predict = ["python", "-m", "search.predict", str(ensemble.folder), "FILE", "--task", ensemble.tasks[0].name]
-    console.print(
-        f"\n{ensemble.verdict()}\nMembers were chosen on dev, so expect somewhat lower scores on new data.\n"
-        f"Wrote {ensemble.folder}\n\nNext:\n  {shlex.join(predict)} --out predictions.csv",
-        soft_wrap=True,
+def score_rows(ensemble: Ensemble) -> list[list[str]]:
+    """A header, then a row per member and per estimate. Brackets hold 95% intervals."""
+    names = list(ensemble.dev)
+
+    def row(label: str, estimates: Estimates) -> list[str]:
+        return [label, *(str(estimates.get(name, "")) for name in names)]
+
+    floor = with_means(ensemble.tasks, ensemble.description.baselines)
+    members = zip(ensemble.members, ensemble.member_dev, strict=True)
+    return [
+        ["model", *names],
+        *(row(f"trial {member.number}, dev", estimates) for member, estimates in members),
+        row("ensemble, dev", ensemble.dev),
+        row("ensemble, corrected", ensemble.corrected),
+        *([row("ensemble, test", ensemble.test)] if ensemble.test else []),
+        ["baseline, dev", *(f"{floor[name]:.4f}" for name in names)],
+    ]
+
+
+def make_up(ensemble: Ensemble) -> str:
+    def listed(task: str) -> str:
+        counts = Counter(ensemble.trials_of(task))
+        trials = ", ".join(f"{number}{f' (x{count})' * (count > 1)}" for number, count in counts.items())
+        return f"trial{'s' * (len(counts) > 1)} {trials}"
+
+    tasks = list(ensemble.teams)
+    teams = "; ".join(f"{listed(task)} for {task}" for task in tasks) if ensemble.rule.per_task else listed(tasks[0])
+    return f"Method: {ensemble.rule.method}, with {teams}."
+
+
+def verdict(ensemble: Ensemble) -> str:
+    best, gain = f"trial {ensemble.members[0].number}", ensemble.gain
+    if len(ensemble.members) == 1:
+        return f"The model is {best} alone."
+    if abs(gain.value) < 1e-9:
+        return f"The ensemble scores the same as its best member, {best}."
+    noise = "more than noise" if gain.low > 0 or gain.high < 0 else "within noise"
+    judged = (
+        f"That is {noise}: by a paired bootstrap, the difference lies between {gain.low:+.4f} and {gain.high:+.4f}."
     )
+    if gain.value < 0:
+        return (
+            f"The ensemble is worse than its best member, {best}, by {-gain.value:.4f} on dev. {judged} "
+            "Use --top 1 for that trial alone."
+        )
+    fitted = ensemble.rule.method == "greedy" or ensemble.rule.per_task
+    caveat = " This rule is fitted to dev, so compare its corrected score with that of --top 1." * fitted
+    return f"The ensemble is {gain.value:.4f} above its best member, {best}, on dev. {judged}{caveat}"
+
+
+def correction_note(ensemble: Ensemble) -> str:
+    return (
+        f"Choosing on dev flatters dev. The corrected score repeats the choice among all {ensemble.candidates} scored "
+        "trials on part of the dev rows, and scores it on the rest. It does not correct for dev having chosen each "
+        "trial's checkpoint, guided the sampler and stopped trials, nor for new data that is unlike dev."
+    )
+
+
+def print_ensemble(ensemble: Ensemble, folder: Path) -> None:
+    console = new_console()
+    header, *rows = score_rows(ensemble)
+    console.print(f"Scores in the search {ensemble.search}, with 95% intervals:\n")
+    console.print(new_table(header, rows))
+    notes = [make_up(ensemble), verdict(ensemble), correction_note(ensemble), f"Wrote {folder}"]
+    console.print("\n" + "\n".join(notes), soft_wrap=True)
+
+
+def print_next(ensemble: Ensemble, folder: Path, model_uri: str | None, tracking_uri: str | None) -> None:
+    predict = ["search.predict", str(folder), "FILE", "--task", ensemble.tasks[0].name, "--out", "predictions.csv"]
+    report = ["search.report", "--name", ensemble.search, *(["--tracking-uri", tracking_uri] if tracking_uri else [])]
+    commands = [f"python -m {shlex.join(command)}" for command in (predict, report)]
+    if model_uri:
+        store = f"MLFLOW_TRACKING_URI={shlex.quote(tracking_uri)} " if tracking_uri else ""
+        commands.append(f"{store}mlflow models serve -m {model_uri} --env-manager local")
+    print("\nNext:", *commands, sep="\n  ")

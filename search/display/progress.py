@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from rich.console import Group
 from rich.live import Live
 
-from search.display.text import format_duration, new_console, score_table
+from search.display.text import format_duration, listed_scores, new_console, score_table
 from search.engine.messages import Report
 from search.engine.resources import Share
 from search.inputs import Inputs
@@ -43,7 +43,7 @@ class Progress:
         if not share.slots:
             self.note(f"Waiting for the autoscaler to add a node with {share}.")
         if not self._console.is_terminal:
-            self.note(f"Baselines that ignore the text: {_listed(self._baselines)}")
+            self.note(f"Baselines that ignore the text: {listed_scores(self._baselines)}")
             yield
             return
         with Live(
@@ -58,11 +58,12 @@ class Progress:
         if record.status == "failed":
             self.note(f"trial {record.number} failed: {record.error}")
         elif self._live is None and record.is_over and record.best:
-            self.note(f"trial {record.number} {record.status}: {_listed(record.best.scores)} ({self._headline()})")
-        elif self._live is None and report.evaluation:
             self.note(
-                f"trial {record.number} step {record.step}/{record.steps}: {_listed(report.evaluation.dev.scores)}"
+                f"trial {record.number} {record.status}: {listed_scores(record.best.scores)} ({self._headline()})"
             )
+        elif self._live is None and report.evaluation:
+            scores = listed_scores(report.evaluation.dev.scores)
+            self.note(f"trial {record.number} step {record.step}/{record.steps}: {scores}")
 
     def on_death(self, record: TrialRecord, out_of_memory: bool) -> None:
         if record.is_over:
@@ -92,7 +93,7 @@ class Progress:
 
     @property
     def _total(self) -> int:
-        return max(self._inputs.plan.trials, len(self._records))
+        return self._inputs.plan.total(self._records.values())
 
     def _work_done(self) -> float:
         return sum(1 if record.is_over else record.step / max(record.steps, 1) for record in self._records.values())
@@ -115,7 +116,3 @@ class Progress:
             steps = f"{record.step}/{record.steps}" if record.steps else ""
             rows.append(([str(record.number), state, steps], record.best.scores if record.best else None))
         return Group(score_table(["trial", "state", "steps"], rows, self._inputs.tasks, self._baselines))
-
-
-def _listed(scores: Mapping[str, float]) -> str:
-    return ", ".join(f"{name} {score:.4f}" for name, score in scores.items() if name != "mean_rescaled")

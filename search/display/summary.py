@@ -9,6 +9,7 @@ from pathlib import Path
 from model.metrics import merit
 from search.display.ablation import ablation_table
 from search.display.text import new_console, score_table
+from search.finalists import standings
 from search.inputs import Inputs
 from search.records import TrialRecord, ranked
 
@@ -24,7 +25,7 @@ def print_summary(
         console.print(text, soft_wrap=True)
 
     counts = Counter(record.status for record in records if record.is_over)
-    left = max(inputs.plan.trials, len(records)) - counts.total()
+    left = inputs.plan.total(records) - counts.total()
     parts = [f"{count} {status}" for status, count in counts.items()] + ([f"{left} still to run"] if left else [])
     say(f"Search {name}: {', '.join(parts)}.\n")
     best = ranked(records)
@@ -45,6 +46,13 @@ def print_summary(
                 say(f"On {task.name} it does no better than the baseline, which ignores the text.")
     else:
         say("No trial has a score yet.")
+
+    if finalists := standings(records):
+        say("\nFinalists, by their mean over new seeds:\n")
+        means = [([str(each.source.number), str(len(each.reruns))], each.scores) for each in finalists]
+        console.print(score_table(["from trial", "new seeds"], means, inputs.tasks, inputs.baselines))
+        winner = finalists[0].source
+        say(f"\nThe best configuration is that of trial {winner.number}: {_settings(inputs, winner)}")
 
     if left:
         say("\nThe search is paused. Run the same command to resume it.")

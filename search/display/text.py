@@ -44,6 +44,10 @@ def score_table(
     return table
 
 
+def listed_scores(scores: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} {score:.4f}" for name, score in scores.items() if name != "mean_rescaled")
+
+
 def format_duration(seconds: float) -> str:
     """
     >>> [format_duration(seconds) for seconds in (42, 600, 9000, 300000)]

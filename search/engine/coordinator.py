@@ -68,6 +68,8 @@ class Coordinator:
             return None
         with self._guarded():
             record = self._ledger.records[self._queue.pop(0)] if self._queue else self._ledger.new_trial()
+            if record is None:
+                return None
             checkpoint = self._folder.checkpoint(record.number)
             if has_checkpoint := checkpoint.exists():
                 ray.get(self._mailbox.post_checkpoint.remote(record.number, [ray.put(checkpoint.read_bytes())]))
@@ -131,7 +133,7 @@ class Coordinator:
         return paused or self.gave_up or self.fault is not None
 
     def _has_work(self) -> bool:
-        return bool(self._queue) or len(self._ledger.records) < self._inputs.plan.trials
+        return bool(self._queue) or self._ledger.lacks_trials
 
     def _after_change(self, record: TrialRecord) -> None:
         self._publisher.wake()

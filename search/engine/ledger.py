@@ -5,6 +5,7 @@ import time
 from model import bundle
 from model.files import atomic
 from model.training.trainer import Evaluation
+from search import finalists
 from search.dev_predictions import write_dev_predictions
 from search.engine import asha
 from search.engine.folder import SearchFolder
@@ -24,8 +25,19 @@ class Ledger:
         for record in self.records.values():
             folder.tidy(record)
 
-    def new_trial(self) -> TrialRecord:
-        return self._study.add(self._inputs.plan.proposal(len(self.records)))
+    @property
+    def lacks_trials(self) -> bool:
+        return len(self.records) < self._inputs.plan.total(self.records.values())
+
+    def new_trial(self) -> TrialRecord | None:
+        """None if there is none to add, or while the finalists wait for the last trials to end."""
+        records, plan = self.records.values(), self._inputs.plan
+        proposed = finalists.searched(records)
+        if len(proposed) < plan.trials:
+            return self._study.add(plan.proposal(len(proposed)))
+        if all(record.is_over for record in proposed) and (due := finalists.due(records, self._inputs.space.search)):
+            return self._study.repeat(due[0], finalists.new_seed(due[0], records))
+        return None
 
     def take_report(self, number: int, report: Report) -> TrialRecord:
         record = before = self.records[number]
@@ -46,7 +58,7 @@ class Ledger:
             search = self._inputs.space.search
             if record.step == record.steps:
                 return self._end(record, "finished")
-            may_stop = is_new and self._inputs.plan.early_stopping
+            may_stop = is_new and self._inputs.plan.early_stopping and record.finalist_of is None
             if may_stop and asha.should_stop(record, self.records.values(), search.grace, search.reduction):
                 return self._end(record, "stopped early")
         if report.checkpoint:
@@ -80,6 +92,7 @@ class Ledger:
             lr=evaluation.lr,
             steps_per_second=evaluation.steps_per_second,
             defect=dev.defect,
+            train_scores=dev.train_scores,
         )
         # Steps since the last checkpoint are trained again after a crash. The curve keeps their first scores.
         if all(point.step > earlier.step for earlier in record.history):

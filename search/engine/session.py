@@ -17,6 +17,7 @@ import ray
 from model.data.tokens import tokenise
 from model.errors import InputError
 from search import cli
+from search.description import describe
 from search.display.check import cost_warning, data_notes
 from search.display.progress import Progress
 from search.display.summary import print_summary
@@ -79,8 +80,8 @@ class _Session:
         return self._conclude()
 
     def _has_work(self) -> bool:
-        records = self._ledger.records.values() if self._ledger else []
-        return len(records) < self._inputs.plan.trials or not all(record.is_over for record in records)
+        ledger = self._ledger
+        return not ledger or ledger.lacks_trials or not all(record.is_over for record in ledger.records.values())
 
     def _train(self) -> None:
         inputs, options = self._inputs, self._options
@@ -107,7 +108,7 @@ class _Session:
         inputs = self._inputs
         sizes = [encoder.parameters for encoder in inputs.encoders.values()]
         try:
-            share = choose_share(inputs.space.resources, cluster, max(sizes), inputs.plan.trials)
+            share = choose_share(inputs.space.resources, cluster, max(sizes), inputs.plan.total([]))
         except InputError as error:
             raise InputError(f"{inputs.space.path}: {error}") from error
         if not share.gpus and (warning := cost_warning(inputs, max(share.slots, 1) * share.cpus)):
@@ -126,13 +127,8 @@ class _Session:
                 raise InputError(f"{error} Check --tracking-uri, and that the server is up.") from error
         if self._ledger is None:
             self._id = self._folder.create(self._fingerprint, self._id)
-        about = {
-            "space": inputs.space.content,
-            "tasks": [task.model_dump() for task in inputs.tasks],
-            "baselines": inputs.baselines,
-        }
         connect = partial(
-            tracking.open_search, options.name, str(self._id), self._folder.artifacts, options.storage, about
+            tracking.open_search, options.name, str(self._id), self._folder.artifacts, options.storage, describe(inputs)
         )
         if self._ledger is None:
             self._ledger = Ledger(inputs, self._folder)

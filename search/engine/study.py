@@ -10,7 +10,7 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState
 
-from model.config import values_in_effect
+from model.config import TrialConfig, values_in_effect
 from model.data.tasks import Task
 from model.files import atomic
 from search.records import TrialRecord
@@ -69,13 +69,24 @@ class Study:
             return value
 
         config = proposal.space.draw(self._tasks, pick, proposal.seed)
-        record = TrialRecord(
-            number=trial.number,
-            config=config.model_dump(),
-            values=values_in_effect(config, self._tasks),
-            row=proposal.row,
+        return self._store(self._new_record(trial.number, config, proposal.row))
+
+    def repeat(self, source: TrialRecord, seed: int) -> TrialRecord:
+        """A trial with the configuration of `source` and another seed."""
+        drawn = self._storages[1].get_trial(self._id(1, source.number))
+        self._memory.add_trial(
+            optuna.trial.create_trial(state=TrialState.RUNNING, params=drawn.params, distributions=drawn.distributions)
         )
-        drawn = self._storages[1].get_trial(self._id(1, trial.number))
+        config = TrialConfig(**source.config | {"seed": seed})
+        return self._store(self._new_record(len(self.records), config, source.row).changed(finalist_of=source.number))
+
+    def _new_record(self, number: int, config: TrialConfig, row: str | None) -> TrialRecord:
+        return TrialRecord(
+            number=number, config=config.model_dump(), values=values_in_effect(config, self._tasks), row=row
+        )
+
+    def _store(self, record: TrialRecord) -> TrialRecord:
+        drawn = self._storages[1].get_trial(self._id(1, record.number))
         self._stored.add_trial(
             optuna.trial.create_trial(
                 state=TrialState.RUNNING,

@@ -2,11 +2,14 @@
 
 import math
 import random
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
 from model.config import TrialConfig
 from model.data.tasks import Task
+from search import finalists
+from search.records import TrialRecord
 from search.space.distributions import Choice, extremes, walk
 from search.space.file import Space
 from search.space.grid import grid_points
@@ -37,6 +40,15 @@ class Plan:
             self.trials = min(self.trials, search.trials)
         self.is_ablation = space.sampler != "tpe"
         self.early_stopping = search.early_stopping and not self.is_ablation
+
+    def total(self, records: Collection[TrialRecord]) -> int:
+        """The number of trials that the search will end with, finalists included, as far as can be told."""
+        search, proposed = self._space.search, finalists.searched(records)
+        if len(proposed) < self.trials:
+            return (
+                len(records) + self.trials - len(proposed) + min(search.finalists, self.trials) * search.finalist_seeds
+            )
+        return len(records) + len(finalists.due(records, search))
 
     def proposal(self, number: int) -> Proposal:
         space = self._space

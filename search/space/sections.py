@@ -31,6 +31,10 @@ class SearchSettings(Settings):
     """How often each configuration of `grid`, `random` or `rows` runs, each time with another seed."""
     keep: Count = 5
     """How many of the best trials keep their weights."""
+    finalists: Annotated[int, Field(ge=0, le=100)] = 0
+    """After the last trial, this many of the best configurations train again at full length, with new seeds."""
+    finalist_seeds: Annotated[int, Field(ge=1, le=100)] = 2
+    """The number of new seeds for each finalist."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     """Seeds the sampler and the trials."""
     early_stopping: bool = True

@@ -48,8 +48,13 @@ def size_search(data: Sequence[TaskData], encoder: Pretrained, seconds: float) -
     affordable = seconds * workers / step_seconds  # steps, over all trials
     steps = max(_FEWEST_STEPS, round(min(_EPOCHS * sum(rows) / batch_size, affordable / _FEWEST_TRIALS), -1))
     trials = int(min(max(affordable / steps, _FEWEST_TRIALS), _MOST_TRIALS))
-    lr = float(f"{4e-5 * (768 / width) ** 1.25:.1g}")  # 4e-5 suits BERT-base and 4e-4 BERT-tiny
     hardware = f"{gpus} GPU{'s' * (gpus > 1)}" if gpus else f"{workers} CPU core{'s' * (workers > 1)}"
     return Sizing(
-        hardware, trials, int(steps), batch_size, max_length, lr, trials * steps * step_seconds / workers / 60
+        hardware,
+        trials,
+        int(steps),
+        batch_size,
+        max_length,
+        encoder.usual_lr,
+        trials * steps * step_seconds / workers / 60,
     )

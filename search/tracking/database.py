@@ -12,6 +12,13 @@ from sqlalchemy.engine import make_url
 from model.files import atomic
 from search.sqlite import sqlite_uri
 
+_PATH_COLUMNS = {
+    "experiments": "artifact_location",
+    "runs": "artifact_uri",
+    "logged_models": "artifact_location",
+    "model_versions": "storage_location",
+}
+
 
 def file_of(uri: str) -> Path | None:
     return Path(make_url(uri).database or "") if uri.startswith("sqlite:") else None
@@ -29,8 +36,9 @@ def create(path: Path) -> None:
 def move_artifacts(path: Path, experiment: Experiment, location: str) -> None:
     """MLflow stores absolute paths and has no call to change them, so a moved folder would lose its artifacts."""
     with closing(sqlite3.connect(path, timeout=30)) as connection, connection:
-        for table, column in (("runs", "artifact_uri"), ("experiments", "artifact_location")):
+        for table, column in _PATH_COLUMNS.items():
             connection.execute(
-                f"UPDATE {table} SET {column} = replace({column}, ?, ?) WHERE experiment_id = ?",
-                (experiment.artifact_location, location, int(experiment.experiment_id)),
+                f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
+                f"WHERE instr({column} || '/', :old || '/') = 1",
+                {"old": experiment.artifact_location, "new": location},
             )

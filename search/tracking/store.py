@@ -6,7 +6,6 @@ import tempfile
 import time
 import uuid
 from pathlib import Path
-from typing import Any
 from urllib.parse import urlsplit
 
 import mlflow
@@ -18,8 +17,10 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 from model.errors import InputError, suggest
 from model.files import check_version
 from search.cli import SearchError
+from search.description import Description
 from search.sqlite import sqlite_uri
 from search.tracking import database
+from search.tracking.results import SearchResults
 from search.tracking.runs import TrackedSearch, local_folder
 
 FORMAT = 1
@@ -54,7 +55,7 @@ class Tracking:
         except Exception as error:  # each database driver has its own errors
             raise InputError(f"{self.shown} can't be opened as an MLflow store: {_brief(error)}") from error
 
-    def find_search(self, name: str | None) -> TrackedSearch:
+    def find_search(self, name: str | None) -> SearchResults:
         """The search called `name`, or else the one that ran last."""
         searches = {experiment.name: experiment for experiment in self._experiments()}
         if not searches:
@@ -63,7 +64,7 @@ class Tracking:
             name = max(searches, key=lambda each: float(searches[each].tags["search.last_run"]))
         if name not in searches:
             raise InputError(f"{self.shown} holds no search called {name!r}. {suggest(name, searches)}")
-        return TrackedSearch(self._client, self._checked(searches[name]))
+        return SearchResults(self._client, self._checked(searches[name]))
 
     def check_name(self, name: str, search_id: str | None, must_exist: bool, storage: str | None) -> Experiment | None:
         """The search's experiment, if it has one. Refuses a name that means something else in this store."""
@@ -97,7 +98,7 @@ class Tracking:
         return experiment
 
     def open_search(
-        self, name: str, search_id: str, local_artifacts: Path, storage: str | None, about: dict[str, Any]
+        self, name: str, search_id: str, local_artifacts: Path, storage: str | None, about: Description
     ) -> TrackedSearch:
         """Create the search's experiment and parent run where they are missing, and mark it as running."""
         experiment = self.check_name(name, search_id, must_exist=False, storage=storage)

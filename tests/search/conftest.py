@@ -4,6 +4,8 @@ import pytest
 
 from search import cli
 from search.tracking import database
+from tests.commands import write_space
+from tests.search.driver import Driver
 
 
 @pytest.fixture(scope="session")
@@ -36,3 +38,14 @@ def call(capsys):
         return printed
 
     return call
+
+
+@pytest.fixture(scope="session")
+def evaluations(new_trainer):
+    trainers = [new_trainer(seed=seed) for seed in range(4)]
+    return [(trainer.fit().dev, trainer.network) for trainer in trainers]
+
+
+@pytest.fixture
+def driver(folder, encoder, evaluations):
+    return Driver(write_space(folder, encoder, keep=3, trials=30), evaluations)

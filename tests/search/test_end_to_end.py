@@ -10,10 +10,11 @@ import sys
 import pandas as pd
 import pytest
 
-from search import ensemble, predict
+import model
+from search import distill, ensemble, export, predict
 from tests.commands import client_of, environment, run, trial_runs, write_space
 from tests.namespace import LOOPBACK_ONLY, needs_namespace
-from tests.toys import SAMPLE, TASK_NAMES
+from tests.toys import SAMPLE, SAMPLE_TASKS, TASK_NAMES
 
 TRIAL = {
     "steps": 48,
@@ -26,7 +27,7 @@ TRIAL = {
 @pytest.fixture(scope="module")
 def searched(tmp_path_factory, encoder):
     folder = tmp_path_factory.mktemp("a search")
-    space = write_space(folder, encoder, TRIAL, trials=12, keep=3)
+    space = write_space(folder, encoder, TRIAL, trials=10, finalists=1, keep=3)
     return folder, run("run", space, cwd=folder)
 
 
@@ -39,6 +40,7 @@ def folder(searched, monkeypatch):
 def test_the_output_is_plain_and_ends_with_the_next_commands(searched):
     _, result = searched
     assert "baseline" in result.stdout
+    assert "Finalists, by their mean over new seeds" in result.stdout
     assert result.stdout.endswith("mlflow ui\n  python -m search.ensemble --top 3 --name toy\n")
     assert "\x1b" not in result.stdout + result.stderr
     assert all(re.match("Starting|Baselines|trial |\\d+/12", line) for line in result.stderr.splitlines())
@@ -61,15 +63,17 @@ def test_every_trial_is_one_child_run_with_its_values_curve_and_predictions(fold
 def test_only_the_best_keep_their_weights(folder):
     runs = sorted(trial_runs(folder), key=lambda each: -each.data.metrics["best/mean"])
     assert [each.data.tags["trial.weights"] for each in runs] == ["kept"] * 3 + ["dropped"] * 9
-    assert len(list((folder / "runs" / "toy" / "artifacts").rglob("*.safetensors"))) == 3
+    assert len(list((folder / "runs" / "toy" / "artifacts").glob("*/artifacts/model/*.safetensors"))) == 3
     assert not list((folder / "runs" / "toy" / "trials").iterdir())
 
 
-@pytest.mark.parametrize("options", [("--top", 1), ("--top", 3), ("--method", "mean")])
+@pytest.mark.parametrize(
+    "options", [("--top", 1), ("--top", 3), ("--method", "mean"), ("--method", "greedy"), ("--per-task", "--top", 2)]
+)
 def test_predict_reproduces_the_printed_scores(folder, call, tmp_path, options):
     printed = json.loads(call(ensemble, *options, "--json", "--out", tmp_path / "model").out)
     best = max(each.data.metrics["best/mean"] for each in trial_runs(folder))
-    assert printed["members"][0]["dev"]["mean"] == best
+    assert printed["members"][0]["dev"]["mean"] == best or "--per-task" in options
     for task in TASK_NAMES:
         call(predict, tmp_path / "model", SAMPLE / f"{task}-dev.csv", "--task", task, "--out", tmp_path / "out.csv")
         given, predicted = pd.read_csv(SAMPLE / f"{task}-dev.csv"), pd.read_csv(tmp_path / "out.csv")
@@ -97,6 +101,20 @@ def test_mistakes_after_a_search_exit_2(folder, call, tmp_path):
     assert "Did you mean 'sentiment'" in call(predict, *arguments, "--task", "sentimnet", code=2).err
     assert "no column 'question1'" in call(predict, *arguments, "--task", "paraphrase", code=2).err
     assert not (tmp_path / "out.csv").exists()
+
+
+def test_the_student_is_one_model_whose_printed_score_predict_reproduces(folder, call, tmp_path, encoder):
+    call(ensemble, "--out", tmp_path / "teacher")
+    unlabelled = ("--unlabelled", SAMPLE / "new.csv", "--unlabelled", SAMPLE / "sentiment-dev.csv")
+    for options in (unlabelled, ("--encoder", encoder, "--lr", "5e-3", "--steps", 150, "--tasks", SAMPLE_TASKS)):
+        printed = call(distill, tmp_path / "teacher", "--out", tmp_path / "student", *options)
+        assert ("sentiment: 8 unlabelled rows" in printed.err) == (options is unlabelled)
+        student, dev = model.load(tmp_path / "student"), pd.read_csv(SAMPLE / "sentiment-dev.csv")
+        accuracy = (student.predict(dev, "sentiment")["prediction"] == dev["label"]).mean()
+        assert re.search(rf"student +{accuracy:.4f} ", printed.out)
+        assert len(student.members) == 1
+    assert "replace the teacher" in call(distill, tmp_path / "teacher", "--out", tmp_path / "teacher", code=2).err
+    assert "matches PyTorch" in call(export, tmp_path / "student", "--out", tmp_path / "onnx").out
 
 
 @needs_namespace

@@ -1,4 +1,4 @@
-"""The driver's records, with real Optuna and MLflow. Reports come from this process, so that scores can be set."""
+"""The driver's records."""
 
 import json
 import sqlite3
@@ -6,70 +6,18 @@ import subprocess
 import sys
 from contextlib import closing
 
+import numpy as np
 import pytest
 
 import model
-from model import bundle
 from model.errors import InputError
-from model.training.trainer import DevResult, Evaluation
 from search import ensemble
 from search import run as run_command
-from search.engine.folder import SearchFolder
-from search.engine.ledger import Ledger
-from search.engine.messages import Report
-from search.engine.publisher import Publisher
-from search.inputs import load_inputs
-from search.space.file import load_space
-from search.tracking import Tracking
+from search.finalists import standings
 from search.tracking.store import check_storage
 from tests.commands import client_of, environment, trial_runs, write_space
+from tests.search.driver import Driver
 from tests.toys import same_weights
-
-
-class Driver:
-    def __init__(self, space, evaluations):
-        self._inputs, self._evaluations = load_inputs(load_space(space), None), evaluations
-        self._folder = SearchFolder(space.parent / "runs", "toy")
-        self._folder.create(self._inputs.fingerprint(), "an id")
-        self.reopen()
-
-    def reopen(self):
-        self.ledger = Ledger(self._inputs, self._folder)
-
-    def trial(self, *means):
-        """A trial with these scores. The weights at each evaluation are the same in every trial."""
-        record = self.ledger.new_trial()
-        for step, (mean, (dev, network)) in enumerate(zip(means, self._evaluations, strict=False), 1):
-            evaluation = Evaluation(step, DevResult(dev.scores | {"mean": mean}, dev.predictions, None), {}, 0.1)
-            model_files = {"description": bundle.describe(network), "weights": bundle.weights_of(network)}
-            record = self.ledger.take_report(
-                record.number, Report(step, len(means), evaluation=evaluation, **model_files)
-            )
-            if record.is_over:
-                break
-        return record
-
-    def publish(self):
-        about = {
-            "space": {},
-            "tasks": [task.model_dump() for task in self._inputs.tasks],
-            "baselines": self._inputs.baselines,
-        }
-        search = Tracking(None, create=True).open_search("toy", "an id", self._folder.artifacts, None, about)
-        publisher = Publisher(lambda: search, self.ledger.records, self._folder, 3, print)
-        publisher.close("FINISHED")
-        assert publisher.problem is None
-
-
-@pytest.fixture(scope="module")
-def evaluations(new_trainer):
-    trainers = [new_trainer(seed=seed) for seed in range(4)]
-    return [(trainer.fit().dev, trainer.network) for trainer in trainers]
-
-
-@pytest.fixture
-def driver(folder, encoder, evaluations):
-    return Driver(write_space(folder, encoder, keep=3, trials=30), evaluations)
 
 
 def test_the_best_checkpoint_wins_not_the_last(driver, evaluations, call):
@@ -81,11 +29,18 @@ def test_the_best_checkpoint_wins_not_the_last(driver, evaluations, call):
     assert same_weights(model.load("runs/toy/ensemble", "cpu").members[0].network, evaluations[1][1])
 
 
-def test_an_ensemble_that_is_worse_than_its_best_member_says_so(driver, call):
-    for mean in (0.99, 0.3, 0.2):
-        driver.trial(mean)
+def test_an_ensemble_that_is_worse_than_its_best_member_says_so(driver, call, examples):
+    perfect = {
+        item.task.name: np.eye(len(item.task.classes))[item.dev.labels] if item.task.classifies else item.dev.labels
+        for item in examples
+    }
+    driver.trial(1.0, predictions=perfect)
+    driver.trial(0.3)
+    driver.trial(0.2)
     driver.publish()
-    assert "The ensemble is worse than its best member, trial 0" in call(ensemble).out
+    printed = call(ensemble).out
+    assert "The ensemble is worse than its best member, trial 0" in printed
+    assert "That is more than noise" in printed
 
 
 def test_asha_keeps_its_history_over_a_resume_and_a_stopped_trial_keeps_its_weights(driver, call):
@@ -134,7 +89,7 @@ def test_newer_formats_are_refused_by_name(driver, folder, call):
 def test_four_processes_can_start_on_a_new_store_at_once(tmp_path):
     program = (
         "import sys, pathlib; from search.tracking import Tracking; name = sys.argv[1]\n"
-        "about = {'space': {}, 'tasks': [], 'baselines': {}}\n"
+        "from search.description import Description; about = Description()\n"
         "Tracking(None, create=True).open_search(name, name, pathlib.Path(name), None, about)"
     )
     processes = [
@@ -160,3 +115,23 @@ def test_storage_is_tried_before_it_is_used(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(InputError, match="can't be written to"):
         check_storage(str(tmp_path / "file" / "weights"))
+
+
+def test_finalists_get_new_seeds_run_whole_and_decide_the_best_configuration(folder, encoder, evaluations):
+    driver = Driver(write_space(folder, encoder, keep=3, trials=4, finalists=2), evaluations)
+    lucky, steady, *_ = [driver.trial(mean, mean) for mean in (0.9, 0.8, 0.7, 0.6)]
+    reruns = [driver.trial(0.1, 0.1, 0.1, mean) for mean in (0.5, 0.6)]
+    driver.reopen()
+    reruns += [driver.trial(0.1, 0.1, 0.1, mean) for mean in (0.75, 0.85)]
+    assert [(each.finalist_of, each.status) for each in reruns] == [(0, "finished")] * 2 + [(1, "finished")] * 2
+    assert not driver.ledger.lacks_trials
+    assert reruns[0].config | {"seed": 0} == lucky.config | {"seed": 0}
+    assert len({each.config["seed"] for each in [lucky, steady, *reruns]}) == 6
+    best = standings(driver.ledger.records.values())[0]
+    assert (best.source.number, best.scores["mean"]) == (steady.number, pytest.approx(0.8))
+    driver.publish()
+    assert trial_runs(folder)[7].data.tags["trial.weights"] == "kept"
+
+    extended = Driver(write_space(folder, encoder, keep=3, trials=5, finalists=2), evaluations)
+    assert [extended.trial(0.95).finalist_of for _ in range(3)] == [None, 8, 8]
+    assert not extended.ledger.lacks_trials

@@ -1,0 +1,95 @@
+"""Writes an export folder, and checks it against PyTorch."""
+
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from random import Random
+from typing import Any
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from model.bundle import TOKENIZER
+from model.data.tasks import Task
+from model.errors import InputError
+from model.export import onnx_predict
+from model.export.graph import write_graph
+from model.files import atomic, write_json
+from model.predictor import Member, Predictor
+
+FORMAT = 1
+MANIFEST = "export.json"
+TOLERANCE = 1e-3
+_RUNNER = Path(onnx_predict.__file__)
+
+
+class ExportFailed(RuntimeError):
+    """The ONNX files would not give PyTorch's answers."""
+
+
+def export(predictor: Predictor, folder: Path) -> dict[str, float]:
+    """Returns each task's largest difference from PyTorch, in probability or in deviations of the labels."""
+    _check_replaceable(folder)
+    with atomic(folder) as draft:
+        tasks = {}
+        for name, task in predictor.tasks.items():
+            team = predictor.teams[name]
+            written = {index: _write(predictor, index, task, draft) for index in dict.fromkeys(team)}
+            tasks[name] = {"text": task.text, "classes": task.classes, "members": [written[index] for index in team]}
+        write_json(draft / MANIFEST, FORMAT, {"method": predictor.method, "tasks": tasks})
+        shutil.copy(_RUNNER, draft)
+        return {name: _check(predictor, task, draft) for name, task in predictor.tasks.items()}
+
+
+def _check_replaceable(folder: Path) -> None:
+    if not folder.exists():
+        return
+    if not folder.is_dir() or folder.resolve() == Path.cwd():
+        raise InputError(f"{folder} can't be replaced by an export. Choose a new folder.")
+    ours = (MANIFEST, TOKENIZER, _RUNNER.name) if (folder / MANIFEST).exists() else ()
+    for file in folder.rglob("*"):
+        if file.is_file() and not (ours and (file.name in ours or file.suffix in (".onnx", ".pyc"))):
+            raise InputError(f"{folder} holds {file.name!r}, which is no part of an export. Choose a new folder.")
+
+
+def _write(predictor: Predictor, index: int, task: Task, folder: Path) -> dict[str, Any]:
+    member = predictor.members[index]
+    place = f"member-{index + 1}/" if len(predictor.members) > 1 else ""
+    (folder / place).mkdir(parents=True, exist_ok=True)
+    tokenizer = Tokenizer.from_str(member.vocabulary.json)
+    tokenizer.enable_truncation(member.network.max_length)
+    tokenizer.enable_padding(pad_id=member.network.encoder.shape.pad_token_id or 0)
+    tokenizer.save(str(folder / place / TOKENIZER))
+    try:
+        write_graph(member.network, task.name, folder / place / f"{task.name}.onnx")
+    except (RuntimeError, AttributeError, TypeError, IndexError) as error:
+        raise ExportFailed(f"The task {task.name} can't be traced: {' '.join(str(error).split())[:300]}") from error
+    reads = "texts apart" if member.network.head(task.name).pair.apart else "pairs" if task.paired else "texts"
+    return {"graph": f"{place}{task.name}.onnx", "tokenizer": place + TOKENIZER, "reads": reads}
+
+
+def _check(predictor: Predictor, task: Task, folder: Path) -> float:
+    exported, worst = onnx_predict.OnnxModel(folder), 0.0
+    members = [predictor.members[index] for index in predictor.teams[task.name]]
+    for examples in _probes(members[0], task):
+        expected = [each.network.predict(task.name, each.vocabulary.encode(examples), "fp32") for each in members]
+        try:
+            difference = np.abs(exported.outputs(examples, task.name) - expected).max() / task.deviation
+        except Exception as error:  # onnxruntime's errors share no base class
+            raise ExportFailed(f"onnxruntime can't run the task {task.name}: {str(error)[:300]}") from error
+        if not difference <= TOLERANCE:
+            raise ExportFailed(f"On the task {task.name}, ONNX differs from PyTorch by {difference:.2g}.")
+        worst = max(worst, float(difference))
+    return worst
+
+
+def _probes(member: Member, task: Task) -> Iterator[list[tuple[str, ...]]]:
+    """Batches of other sizes and lengths than the traced one, with one text past the model's limit."""
+    words, chance = sorted(filter(str.isalpha, member.vocabulary.tokenizer.get_vocab())), Random(0)
+
+    def example(*lengths: int) -> tuple[str, ...]:
+        return tuple(" ".join(chance.choices(words, k=length)) for length in lengths[: len(task.text)])
+
+    yield [example(1, 1)]
+    yield [example(chance.randint(1, 24), chance.randint(1, 24)) for _ in range(7)]
+    yield [example(member.network.max_length, 9), example(2, 12)]

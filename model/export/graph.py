@@ -1,0 +1,114 @@
+"""Traces one task of a network into an ONNX graph over padded batches."""
+
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+
+from model.data.layout import Layout, Stream
+from model.data.packing import Packed
+from model.network import Network
+
+_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
+
+
+@dataclass(frozen=True)
+class _Grid:
+    """`Layout` and `Padding` for states that keep their padding. Every size comes from the mask, so none is fixed."""
+
+    mask: Tensor
+
+    @property
+    def masks(self) -> list[Tensor]:
+        return [self.mask]
+
+    @property
+    def one_block(self) -> "_Grid":
+        return self
+
+    blocks = one_block
+
+    def pad(self, states: Tensor) -> list[Tensor]:
+        return [states.reshape(*self.mask.shape, states.shape[1]) * self.mask[..., None].to(states.dtype)]
+
+    def unpad(self, blocks: list[Tensor]) -> Tensor:
+        return blocks[0].flatten(0, 1)
+
+    @cached_property
+    def first_tokens(self) -> Tensor:
+        return torch.arange(self.mask.shape[0]) * self.mask.shape[1]
+
+    @cached_property
+    def positions(self) -> Tensor:
+        return (self._places * self.mask).flatten()
+
+    @cached_property
+    def mirror(self) -> Tensor:
+        within = torch.where(self.mask, self.mask.sum(dim=1, keepdim=True) - 1 - self._places, self._places)
+        return (self.first_tokens[:, None] + within).flatten()
+
+    def halves(self, states: Tensor) -> list[Stream]:
+        return [_stream(block, mask) for block, mask in self._sides(states)]
+
+    def halves_joined(self, states: Tensor) -> Stream:
+        (first, first_mask), (second, second_mask) = self._sides(states)
+        width, gap = self.mask.shape[1], (~first_mask).sum(dim=1, keepdim=True)
+        places = torch.arange(2 * width)[None]
+        sources = torch.where(places < width - gap, places, places + gap)
+        order = torch.where(sources < 2 * width, sources, 0)[..., None].expand(-1, -1, states.shape[1])
+        lengths = width - gap + second_mask.sum(dim=1, keepdim=True)
+        return _stream(torch.cat([first, second], dim=1).gather(1, order), places < lengths)
+
+    def halves_subtracted(self, states: Tensor) -> Stream:
+        (first, first_mask), (second, second_mask) = self._sides(states)
+        return _stream(first - second, first_mask | second_mask)
+
+    def _sides(self, states: Tensor) -> list[tuple[Tensor, Tensor]]:
+        [block], half = self.pad(states), self.mask.shape[0] // 2
+        return [(block[:half], self.mask[:half]), (block[half:], self.mask[half:])]
+
+    @property
+    def _places(self) -> Tensor:
+        return torch.arange(self.mask.shape[1])[None]
+
+
+def _stream(block: Tensor, mask: Tensor) -> Stream:
+    return block.flatten(0, 1), cast(Layout, _Grid(mask))
+
+
+class _Padded(Packed):
+    def filled(self) -> Packed:
+        return self
+
+
+class _TaskGraph(nn.Module):
+    def __init__(self, network: Network, task: str) -> None:
+        super().__init__()
+        self.network, self.task = network, task
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor) -> Tensor:
+        tokens = _Padded(input_ids.flatten(), token_type_ids.flatten(), cast(Layout, _Grid(attention_mask > 0)))
+        scores = self.network.read(self.task, tokens, shortcut=False).scores
+        return self.network.head(self.task).predictions(scores)
+
+
+def write_graph(network: Network, task: str, path: Path) -> None:
+    """The output is `probabilities`, or `prediction` in the user's units."""
+    output = "probabilities" if network.head(task).task.classifies else "prediction"
+    mask = (torch.arange(5) < torch.tensor([[5], [3], [4], [2]])).long()
+    axes = {name: {0: "sequences", 1: "length"} for name in _INPUTS} | {output: {0: "examples"}}
+    with warnings.catch_warnings(), torch.no_grad():
+        warnings.simplefilter("ignore")  # the tracer warns of every size that it reads; the check has the last word
+        torch.onnx.export(
+            _TaskGraph(network, task).eval(),
+            (mask.clone(), mask, torch.zeros_like(mask)),
+            str(path),
+            input_names=list(_INPUTS),
+            output_names=[output],
+            dynamic_axes=axes,
+            dynamo=False,
+        )

@@ -1,0 +1,1 @@
+"""Chooses an ensemble from stored predictions, and says how far its scores can be trusted."""

@@ -1,0 +1,104 @@
+"""Bootstrap intervals, and a score that is corrected for having been chosen on the same rows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from model.data.tasks import Task
+from model.metrics import overall
+from model.selection.choice import Rule, Team, choose
+from model.selection.pool import Pool, Resamples, bootstrap
+
+RESAMPLES, REPEATED_CHOICES = 1000, 100
+_MOST_COUNTS = 50_000_000  # a very large dev set gets fewer resamples, to bound memory
+_Z_95 = 1.96
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A value with its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return f"{self.value:.4f} [{self.low:.3f}, {self.high:.3f}]"
+
+
+Estimates = dict[str, Estimate]
+"""Each task's by name, and `mean`."""
+
+
+class Bootstrap:
+    """Every team is scored on the same resamples, so that two can be compared in pairs."""
+
+    def __init__(self, pools: Sequence[Pool]) -> None:
+        self._pools, random = pools, np.random.default_rng(0)
+        count = max(min(RESAMPLES, _MOST_COUNTS // sum(len(pool.labels) for pool in pools)), REPEATED_CHOICES)
+        self._resamples = [Resamples(bootstrap(np.arange(len(pool.labels)), count, random)) for pool in pools]
+
+    def estimates(self, teams: Mapping[str, Team], method: str = "mean") -> Estimates:
+        return {name: _percentile(scores) for name, scores in self._scores(teams, method).items()}
+
+    def gain(self, teams: Mapping[str, Team], method: str, over: int) -> Estimate:
+        """How far the teams' `mean` is above that of one candidate."""
+        return _percentile(
+            self._scores(teams, method)["mean"] - self._scores(dict.fromkeys(teams, (over,)), method)["mean"]
+        )
+
+    def _scores(self, teams: Mapping[str, Team], method: str) -> dict[str, np.ndarray]:
+        """The score on all rows, followed by that on each resample."""
+        scores = {}
+        for pool, resamples in zip(self._pools, self._resamples, strict=True):
+            team = teams[pool.task.name]
+            scores[pool.task.name] = np.append(pool.score(team, method), pool.resampled_scores(team, method, resamples))
+        return scores | {"mean": overall([pool.task for pool in self._pools], scores)}
+
+
+def corrected(pools: Sequence[Pool], rule: Rule, kept: int) -> Estimates:
+    """Repeats the whole choice on a bootstrap sample of the rows, and scores it on the rows that were left out.
+
+    This is the bootstrap bias correction of Tsamardinos, Greasidou and Borboudakis (2018). The pools must hold every
+    trial: those that kept their weights were already chosen on these rows.
+    """
+    tasks, random = [pool.task for pool in pools], np.random.default_rng(1)
+    splits = {}
+    for pool in pools:
+        drawn = bootstrap(pool.rows, REPEATED_CHOICES, random)
+        splits[pool.task.name] = pool, Resamples(drawn), Resamples((drawn == 0).astype(np.float32))
+
+    @cache
+    def scores(task: str, team: Team, left_out: bool) -> np.ndarray:
+        pool, drawn, rest = splits[task]
+        return pool.resampled_scores(team, rule.combination, rest if left_out else drawn)
+
+    def outcome(repeat: int) -> list[float]:
+        def judge(task: Task, team: Team) -> float:
+            return scores(task.name, team, False)[repeat]
+
+        teams = choose(rule, tasks, len(pools[0].outputs), kept, judge)
+        return [scores(name, teams[name], True)[repeat] for name in splits]
+
+    held_out = dict(zip(splits, np.array([outcome(repeat) for repeat in range(REPEATED_CHOICES)]).T, strict=True))
+    return {name: _normal(values) for name, values in (held_out | {"mean": overall(tasks, held_out)}).items()}
+
+
+def _percentile(scores: np.ndarray) -> Estimate:
+    low, high = np.percentile(_defined(scores), [2.5, 97.5])
+    return Estimate(float(scores[0]), float(low), float(high))
+
+
+def _normal(scores: np.ndarray) -> Estimate:
+    """A hundred values are too few to read the tails from."""
+    values = _defined(scores)
+    middle, reach = values.mean(), _Z_95 * values.std()
+    return Estimate(float(middle), float(middle - reach), float(middle + reach))
+
+
+def _defined(scores: np.ndarray) -> np.ndarray:
+    """A resample of very few rows may have one label only, and so no correlation."""
+    finite = scores[np.isfinite(scores)]
+    return finite if len(finite) else scores

@@ -1,0 +1,84 @@
+"""Sets the trainer up to imitate a teacher. The teacher's outputs are the student's label column."""
+
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from model.config import TaskConfig, TrialConfig
+from model.data.examples import TaskData
+from model.data.sampling import Batch, Source, TaskMixer, plan_steps
+from model.data.tokens import LabelledTokens, tokenise
+from model.encoder.pretrained import Pretrained, empty_encoder
+from model.network import Network
+from model.predictor import Member, Predictor
+from model.training import losses
+from model.training.supervised import count_steps, evaluate
+from model.training.trainer import Trainer
+
+Texts = Sequence[tuple[str, ...]]
+_MOST_DROPPED = 0.3
+
+
+def new_student(teacher: Predictor, pretrained: Pretrained | None, changes: Mapping[str, Any]) -> Member:
+    """A copy of the teacher's first member, which is its best, or else new heads on `pretrained`."""
+    best, tasks = teacher.members[0], list(teacher.tasks.values())
+    config = best.network.config
+    settings = {"scheduler": "linear", "dropout": 0.0, "averaging": 0.0, "evaluations": 4, **changes}
+    torch.manual_seed(config.seed)
+    if pretrained:
+        kept = config.model_dump(include={"steps", "epochs", "batch_size", "max_length", "seed"})
+        heads = {task.name: TaskConfig(head="linear") for task in tasks}
+        network = Network(pretrained.build(), tasks, TrialConfig(**kept | settings, task=heads))
+        return Member(network.to(best.network.device), pretrained.vocabulary)
+    network = Network(empty_encoder(best.network.encoder.shape), tasks, TrialConfig(**config.model_dump() | settings))
+    network.load_state_dict(deepcopy(best.network.state_dict()), assign=True)
+    return Member(network, best.vocabulary)
+
+
+def build_distiller(
+    teacher: Predictor, student: Member, data: Sequence[TaskData], unlabelled: Mapping[str, Texts]
+) -> Trainer:
+    config = student.network.config
+    texts = [[*item.train.texts, *unlabelled.get(item.task.name, [])] for item in data]
+    sizes = list(map(len, texts))
+    steps = count_steps(config, sizes)
+    needed = plan_steps(sizes, config.sampling, steps, config.seed).sum(axis=0) * config.batch_size
+    random, sources = np.random.default_rng(config.seed), []
+    for item, rows, count in zip(data, texts, needed, strict=True):
+        shown = _transfer_set(rows, max(count, 1), random)
+        targets = np.mean(teacher.outputs(item.task, shown), axis=0)
+        sources.append(Source(item.task.name, LabelledTokens(student.vocabulary.encode(shown), targets), 1, len(rows)))
+    batches = TaskMixer(sources, config.sampling, steps, config.batch_size, config.seed)
+    scored = tokenise([replace(item, extra=None) for item in data], student.vocabulary)
+    return Trainer(student.network, batches, imitation_loss, partial(evaluate, data=scored))
+
+
+def _transfer_set(texts: Texts, count: int, random: np.random.Generator) -> Texts:
+    """`count` examples. Each text occurs once as it is, and then with words left out.
+
+    On its training rows a teacher mostly repeats the labels. What it adds to them shows on text that it hasn't seen.
+    """
+
+    def thinned(text: str) -> str:
+        words = text.split()
+        kept = random.random(len(words)) >= random.uniform(0, _MOST_DROPPED)
+        return " ".join(word for word, keep in zip(words, kept, strict=True) if keep) or text
+
+    order = np.resize(random.permutation(len(texts)), count)
+    return [texts[row] if place < len(texts) else tuple(map(thinned, texts[row])) for place, row in enumerate(order)]
+
+
+def imitation_loss(network: Network, batch: Batch) -> Tensor:
+    """Cross-entropy against the teacher's probabilities, or the squared distance from its values."""
+    targets = torch.from_numpy(batch.labels).to(network.device, non_blocking=True)
+    task, output = network.head(batch.task).task, network(batch.task, batch.tokens)
+    if task.classifies:
+        return functional.cross_entropy(output.scores, targets)
+    return losses.mse(output, targets, task, {})

@@ -1,0 +1,49 @@
+"""The model card of an ensemble's folder, in Markdown."""
+
+import re
+from collections.abc import Sequence
+
+from model.data.tasks import Task
+from model.metrics import metric_name
+from model.predictor import Predictor
+from search.display.ensemble import correction_note, make_up, score_rows, verdict
+from search.selection import Ensemble
+
+_CLASSES_SHOWN = 12
+
+
+def model_card(ensemble: Ensemble, predictor: Predictor) -> str:
+    configs = [member.network.config for member in predictor.members]
+    encoders = ", ".join(dict.fromkeys(config.encoder for config in configs))
+    tasks = [[task.name, " + ".join(task.text), _labels(task), metric_name(task)] for task in ensemble.tasks]
+    header, *scores = score_rows(ensemble)
+    parts = [
+        f"# {_plain(ensemble.search)}",
+        _plain(f"Made by minbert-search from {encoders}. {make_up(ensemble)}"),
+        _table(["task", "reads", "predicts", "metric"], tasks),
+        "## Scores",
+        _table(header, scores),
+        f"Brackets hold 95% bootstrap intervals. The baseline ignores the text. {verdict(ensemble)}",
+        correction_note(ensemble),
+        "## Use",
+        "```sh\npython -m search.predict MODEL_DIR FILE --task TASK --out predictions.csv\n```",
+        f"Text past {min(member.network.max_length for member in predictor.members)} tokens may be cut. The model "
+        "knows only its training data, and has not been checked for bias. The licences of the encoder and of that "
+        "data apply to it.",
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+def _labels(task: Task) -> str:
+    if not task.classifies:
+        return f"{task.low:g} to {task.high:g}"
+    return ", ".join(task.classes) if len(task.classes) <= _CLASSES_SHOWN else f"{len(task.classes):,} classes"
+
+
+def _plain(text: str) -> str:
+    return re.sub(r"[\\`*_<>|&!~]|\](?=\()", r"\\\g<0>", " ".join(text.split()))
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(map(_plain, line))} |" for line in lines)

@@ -1,0 +1,36 @@
+"""A student beside its teacher."""
+
+import sys
+from collections.abc import Mapping, Sequence, Sized
+
+from model.data.examples import TaskData
+from model.training.trainer import Evaluation
+from search.display.text import listed_scores, new_console, new_table
+from search.teaching import Exam
+
+
+def note_start(unlabelled: Mapping[str, Sized]) -> None:
+    for task, rows in unlabelled.items():
+        print(f"{task}: {len(rows):,} unlabelled rows, after dropping any found in dev or test.", file=sys.stderr)
+    print("The teacher is labelling the training text.", file=sys.stderr)
+
+
+def note_step(evaluation: Evaluation, steps: int) -> None:
+    print(f"step {evaluation.step}/{steps}: {listed_scores(evaluation.dev.scores)}", file=sys.stderr)
+
+
+def print_comparison(teacher: Exam, student: Exam, data: Sequence[TaskData]) -> None:
+    names = [*(item.task.name for item in data), "mean"]
+    rows = [
+        ("teacher", teacher.scores, f"{teacher.rows_per_second:,.0f}"),
+        ("its average member", teacher.average_member, ""),
+        ("student", student.scores, f"{student.rows_per_second:,.0f}"),
+    ]
+    cells = [[label, *(f"{scores[name]:.4f}" for name in names), speed] for label, scores, speed in rows]
+    new_console().print(new_table(["dev scores", *names, "rows a second"], cells, numeric_from=1))
+    gain, kept = (exam.scores["mean"] - teacher.average_member["mean"] for exam in (teacher, student))
+    print(f"\nThe student runs at {student.rows_per_second / teacher.rows_per_second:.1f} times the teacher's speed.")
+    if gain > 0 and kept > 0:
+        print(f"It keeps {kept / gain:.0%} of the teacher's gain over its average member.")
+    else:
+        print(f"Against the teacher's average member, the student scores {kept:+.4f} and the teacher {gain:+.4f}.")

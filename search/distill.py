@@ -1,0 +1,72 @@
+"""Train one model to give an ensemble's answers."""
+
+import argparse
+from pathlib import Path
+
+from search import cli
+
+
+def arguments() -> argparse.ArgumentParser:
+    parser = cli.new_parser("distill", __doc__, "my-model --out my-student --unlabelled more-reviews.csv")
+    add = parser.add_argument
+    add("model", type=Path, metavar="MODEL_DIR", help="the teacher: a folder written by search.ensemble")
+    add("--out", type=Path, required=True, metavar="DIR", help="the model folder to write")
+    add("--encoder", help="the student's encoder: a Hub name or a folder (default: go on from the best member)")
+    add(
+        "--unlabelled",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="more text, for each task whose text columns it has; repeatable",
+    )
+    add("--steps", type=cli.positive, metavar="N", help="the length of training (default: the best member's)")
+    add("--lr", help="the peak learning rate (default: the best member's, or one that suits --encoder)")
+    add("--tasks", type=cli.here_or_shipped, metavar="FILE", help="the tasks file (default: the search's)")
+    add("--data-dir", type=Path, metavar="DIR", help="what its data paths are relative to (default: the search's)")
+    cli.add_tracking_argument(parser)
+    cli.add_reading_arguments(parser)
+    return parser
+
+
+def main(argv: list[str] | None = None) -> int:
+    args = arguments().parse_args(argv)
+
+    import model
+    from model import bundle
+    from model.config import TrialConfig
+    from model.encoder.pretrained import load_pretrained
+    from model.errors import InputError
+    from model.predictor import Predictor
+    from model.training.distillation import build_distiller, new_student
+    from model.training.trainer import TrainingFailed
+    from search import teaching
+    from search.display import distillation as display
+
+    teacher = model.load(args.model)
+    source, target = args.model.resolve(), args.out.resolve()
+    if source.is_relative_to(target) or target.is_relative_to(source):
+        raise InputError(f"--out {args.out} would replace the teacher, or part of it. Choose a new folder.")
+    bundle.check_replaceable(args.out)
+    data = teaching.teachers_data(teacher, args.model, args.tasks, args.data_dir, args.tracking_uri)
+    unlabelled = teaching.read_unlabelled(args.unlabelled, cli.reading_options(args), data)
+    pretrained = load_pretrained(args.encoder) if args.encoder else None
+    settings = {"encoder": args.encoder, "lr": pretrained.usual_lr} if pretrained else {}
+    given = {key: value for key in ("steps", "lr") if (value := getattr(args, key)) is not None}
+    settings |= {key: TrialConfig.check(key, value, f"--{key}") for key, value in given.items()}
+    student = new_student(teacher, pretrained, settings)
+
+    display.note_start(unlabelled)
+    trainer = build_distiller(teacher, student, data, unlabelled)
+    try:
+        trainer.fit(lambda evaluation: display.note_step(evaluation, trainer.steps))
+    except TrainingFailed as error:
+        raise cli.SearchError(f"The student is of no use: {error}.") from error
+    bundle.save_model(args.out, student.network, student.vocabulary)
+    display.print_comparison(teaching.examine(teacher, data), teaching.examine(Predictor([student]), data), data)
+    print(f"Wrote {args.out}")
+    return cli.DONE
+
+
+if __name__ == "__main__":
+    cli.exit_with(main)

@@ -1,0 +1,86 @@
+"""Gathers a search's results into the report's template."""
+
+from dataclasses import replace
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from model.selection.choice import Rule
+from model.selection.estimates import Estimate
+from search import finalists
+from search.description import Description
+from search.display.ensemble import correction_note, make_up, score_rows
+from search.records import TrialRecord, ranked
+from search.reporting import charts, rerun, summary
+from search.reporting.effects import effects, shown, varied_settings
+from search.reporting.mistakes import analyse
+from search.selection import Ensemble, select
+from search.tracking import SearchResults
+
+_CURVES = 5
+
+
+def render(search: SearchResults) -> str:
+    records, about, ensemble = search.records(), search.description, _ensemble(search)
+    names = [*(task.name for task in about.tasks), "mean"]
+    with charts.styled():
+        model = _model_sections(ensemble) if ensemble else None
+        trials = _trial_sections(records, about, names) if ranked(records) else None
+    templates = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
+    templates.filters["shown"] = shown
+    return templates.get_template("page.html").render(
+        name=search.name,
+        state=summary.of_trials(records, search.is_finished),
+        names=names,
+        model=model,
+        trials=trials,
+        records=ranked(records) + [record for record in records if not record.best],
+        settings=list(varied_settings(records).columns),
+    )
+
+
+def _ensemble(search: SearchResults) -> Ensemble | None:
+    """By the rule that was last used. Its test scores hold only while the rule still picks the same members."""
+    if not any(trial.has_weights for trial in search.scored_trials()):
+        return None
+    last = search.last_ensemble()
+    ensemble = select(search, Rule(last["method"], last["top"], last["per_task"]) if last else Rule())
+    now = ensemble.summary()
+    if not last or "test" not in last or any(last[key] != now[key] for key in ("members", "trials_by_task")):
+        return ensemble
+    ends = last["intervals"]["test"]
+    return replace(ensemble, test={name: Estimate(value, *ends[name]) for name, value in last["test"].items()})
+
+
+def _model_sections(ensemble: Ensemble) -> dict[str, Any]:
+    analyses = []
+    for pool in ensemble.pools:
+        combined = pool.combined(ensemble.teams[pool.task.name], ensemble.rule.combination)
+        analyses.append(analyse(pool, combined, ensemble.description.rows["dev"][pool.task.name]))
+    return {
+        "opening": [summary.of_model(ensemble), summary.of_mistakes(analyses)],
+        "scores": score_rows(ensemble),
+        "notes": [make_up(ensemble), correction_note(ensemble)],
+        "analyses": [(each, None if each.classes else charts.predicted_against_true(each)) for each in analyses],
+    }
+
+
+def _trial_sections(records: list[TrialRecord], about: Description, names: list[str]) -> dict[str, Any]:
+    scored, standings = ranked(records), finalists.standings(records)
+    proposed = finalists.searched(scored) or scored
+    found, winner = effects(proposed, names), standings[0].source if standings else scored[0]
+    return {
+        "opening": summary.of_settings(found, len(proposed)),
+        "compute": summary.of_compute(records),
+        "best": scored[0],
+        "effects": found,
+        "finalists": standings,
+        "progress": charts.progress(records),
+        "importance": charts.importance(found) if found else None,
+        "trade_offs": charts.trade_offs(scored, about.tasks) if len(about.tasks) > 1 else None,
+        "curves": charts.learning_curves(scored[:_CURVES], about.tasks),
+        "rates": charts.learning_rates(scored[:_CURVES]),
+        "winner": winner,
+        "space": rerun.as_space(winner, about),
+        "command": rerun.command(about),
+    }

@@ -1,0 +1,85 @@
+import numpy as np
+import pytest
+
+from model import metrics
+from model.data.tasks import Task
+from model.selection.choice import Rule, choose
+from model.selection.estimates import Bootstrap, corrected
+from model.selection.pool import Pool, Resamples, bootstrap
+
+BINARY = Task(name="a", type="classification", text=["x"], classes=["0", "1"], ordered=True)
+VALUES = Task(name="b", type="regression", text=["x"], metric="mae")
+
+
+def pool_of(task, labels, outputs):
+    return Pool(task, np.array(labels), [np.array(each) for each in outputs], np.arange(len(labels)))
+
+
+def guessers(accuracies, rows, seed):
+    """Each is right on a row with its own probability, independently."""
+    random = np.random.default_rng(seed)
+    labels = random.integers(2, size=rows)
+    return pool_of(BINARY, labels, [np.eye(2)[labels ^ (random.random(rows) > each)] for each in accuracies])
+
+
+def teams(rule, pools):
+    by_name, count = {pool.task.name: pool for pool in pools}, len(pools[0].outputs)
+    tasks = [pool.task for pool in pools]
+    return choose(rule, tasks, count, count, lambda task, team: by_name[task.name].score(team, rule.combination))
+
+
+def test_greedy_picks_with_replacement_and_drops_what_does_not_help():
+    pool = pool_of(VALUES, [0, 0], [[1, 1], [-2, -2], [9, 9]])
+    assert teams(Rule("greedy"), [pool]) == {"b": (0, 0, 1)}  # (1 + 1 - 2) / 3 = 0
+    assert teams(Rule("greedy", top=1), [pool]) == {"b": (0,)}
+
+
+def test_per_task_takes_each_tasks_own_best():
+    pools = [
+        pool_of(BINARY, [0, 1], [[[1, 0], [0, 1]], [[1, 0], [1, 0]]]),
+        pool_of(VALUES, [0, 0], [[0.2, 0.2], [0, 0]]),
+    ]
+    assert teams(Rule(top=1), pools) == {"a": (0,), "b": (0,)}
+    assert teams(Rule(top=1, per_task=True), pools) == {"a": (0,), "b": (1,)}
+
+
+@pytest.mark.parametrize("name", metrics.METRICS)
+def test_a_resample_scores_as_its_rows_do(name):
+    random = np.random.default_rng(0)
+    task = (BINARY if metrics.METRICS[name].type == "classification" else VALUES).model_copy(update={"metric": name})
+    labels = random.integers(2, size=50) if task.classifies else random.normal(1e4, size=50)
+    outputs = random.dirichlet([1, 1], 50) if task.classifies else labels + random.normal(size=50)
+    counts = bootstrap(np.arange(50), 3, random)
+    samples = [np.repeat(np.arange(50), each.astype(int)) for each in counts]
+    expected = [metrics.score_outputs(task, outputs[rows], labels[rows]) for rows in samples]
+    found = pool_of(task, labels, [outputs]).resampled_scores((0,), "mean", Resamples(counts))
+    assert found == pytest.approx(expected, abs=1e-5)
+
+
+def test_an_accuracys_interval_is_the_binomial_one():
+    estimate = Bootstrap([guessers([0.7], 2000, 0)]).estimates({"a": (0,)})["a"]
+    reach = 1.96 * (0.7 * 0.3 / 2000) ** 0.5
+    assert (estimate.low, estimate.high) == pytest.approx((estimate.value - reach, estimate.value + reach), abs=0.003)
+
+
+def test_a_paired_gain_is_seen_where_the_two_intervals_overlap():
+    pool = guessers([0.7], 1000, 0)
+    better = pool.outputs[0].copy()
+    better[:50] = np.eye(2)[pool.labels[:50]]
+    samples = Bootstrap([pool_of(BINARY, pool.labels, [pool.outputs[0], better])])
+    assert samples.estimates({"a": (1,)})["a"].low < samples.estimates({"a": (0,)})["a"].high
+    assert samples.gain({"a": (1,)}, "mean", over=0).low > 0
+
+
+def test_of_100_equally_good_trials_the_best_looks_too_good_and_the_corrected_estimate_does_not():
+    pools = [guessers([0.7] * 100, 500, seed) for seed in range(8)]
+    plain = [max(pool.score((index,), "mean") for index in range(100)) for pool in pools]
+    estimates = [corrected([pool], Rule(top=1), kept=5)["a"] for pool in pools]
+    assert min(plain) > 0.735
+    assert np.mean([each.value for each in estimates]) == pytest.approx(0.7, abs=0.01)
+    assert all(each.low < 0.7 < each.high for each in estimates)
+
+
+def test_the_correction_leaves_a_clear_winner_its_score():
+    pool = guessers([0.9] + [0.6] * 20, 500, 0)
+    assert corrected([pool], Rule(top=1), kept=5)["a"].value == pytest.approx(pool.score((0,), "mean"), abs=0.005)

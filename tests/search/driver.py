@@ -1,0 +1,44 @@
+"""The driver's side of a search, with real Optuna and MLflow. Reports come from the test, so it can set scores."""
+
+from model import bundle
+from model.training.trainer import DevResult, Evaluation
+from search.description import describe
+from search.engine.folder import SearchFolder
+from search.engine.ledger import Ledger
+from search.engine.messages import Report
+from search.engine.publisher import Publisher
+from search.inputs import load_inputs
+from search.space.file import load_space
+from search.tracking import Tracking
+
+
+class Driver:
+    def __init__(self, space, evaluations):
+        self.inputs, self._evaluations = load_inputs(load_space(space), None), evaluations
+        self._folder = SearchFolder(space.parent / "runs", "toy")
+        self._folder.create(self.inputs.fingerprint(), "an id")
+        self.reopen()
+
+    def reopen(self):
+        self.ledger = Ledger(self.inputs, self._folder)
+
+    def trial(self, *means, predictions=None):
+        """A trial with these scores. The weights at each evaluation are the same in every trial."""
+        record = self.ledger.new_trial()
+        for step, (mean, (dev, network)) in enumerate(zip(means, self._evaluations, strict=False), 1):
+            result = DevResult(dict.fromkeys(dev.scores, mean), predictions or dev.predictions, None)
+            evaluation = Evaluation(step, result, {}, 0.1)
+            model_files = {"description": bundle.describe(network), "weights": bundle.weights_of(network)}
+            record = self.ledger.take_report(
+                record.number, Report(step, len(means), evaluation=evaluation, **model_files)
+            )
+            if record.is_over:
+                break
+        return record
+
+    def publish(self, outcome="FINISHED"):
+        about = describe(self.inputs)
+        search = Tracking(None, create=True).open_search("toy", "an id", self._folder.artifacts, None, about)
+        publisher = Publisher(lambda: search, self.ledger.records, self._folder, 3, print)
+        publisher.close(outcome)
+        assert publisher.problem is None
