@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from model.config import TaskConfig, TrialConfig
-from model.data.tasks import ExtraSpec, SourceOptions, TaskSpec
+from model.data.tasks import EpisodeSpec, ExtraSpec, SourceOptions, TaskSpec
 from model.metrics import METRICS
 from model.settings import Applies, OneOf, Settings
 from search.space.sections import Resources, SearchSettings
@@ -23,6 +23,7 @@ _SECTIONS: dict[str, type[Settings]] = {
     "Space: `trial.each_task` and `trial.task.NAME`": TaskConfig,
     "Tasks file: a task": TaskSpec,
     "Tasks file: a source under `extra`": ExtraSpec,
+    "Tasks file: `episodes`": EpisodeSpec,
     "Tasks file: reading options of a task or a source": SourceOptions,
 }
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from model.config import TaskConfig, TrialConfig
-from model.data.tasks import ExtraSpec, TaskSpec
+from model.data.tasks import EpisodeSpec, ExtraSpec, TaskSpec
 from model.metrics import METRICS
 from model.settings import OneOf, Settings
 from search.space.sections import Resources, SearchSettings
@@ -75,6 +75,7 @@ def schemas() -> dict[str, str]:
         metric={"enum": list(METRICS)},
         classes={"type": "array"},
         extra=extra,
+        episodes=_record(_keys(EpisodeSpec, test_text=column, test_label=column)),
     )
     trial, per_task = ({"$ref": f"#/definitions/{name}"} for name in ("trial", "task"))
     or_auto = {

@@ -12,6 +12,7 @@ from model.hardware import PRECISIONS
 from model.heads import pairs
 from model.heads.pooling import POOLINGS
 from model.heads.readers import HEADS
+from model.proto.prototypes import DISTANCES
 from model.settings import Applies, OneOf, Settings, Values
 from model.training import losses
 from model.training.schedules import SCHEDULES
@@ -27,7 +28,8 @@ def _has_features(values: Values) -> bool:
 
 PAIRS = Applies("the task has two texts", lambda v: v["paired"])
 REGRESSION = Applies("the task is a regression", lambda v: v["type"] == "regression")
-CLASSES = Applies("the task is a classification", lambda v: v["type"] == "classification")
+CLASSES = Applies("the task is a classification without `episodes`", lambda v: v["type"] == "classification")
+FEW_SHOT = Applies("the task has `episodes`", lambda v: v["type"] == "few_shot")
 GRADES = Applies(
     "the task has three or more classes, and they are numbers or listed in `classes`",
     lambda v: v["ordered"] and v["class_count"] > 2,
@@ -71,6 +73,14 @@ class TaskConfig(Settings):
     """Adds the multiple-negatives ranking loss, times this. Negatives come from the same part of the batch."""
     threshold: Annotated[float, Field(gt=0, lt=1), SIMILAR_PAIRS] = 0.5
     """Pairs at or above this share of the label range count as similar."""
+    projection_size: Annotated[int, Field(ge=0, le=4096), FEW_SHOT] = 64
+    """A last linear layer maps the head's vector to this width, where distances are taken. 0 leaves it out."""
+    distance: Annotated[str, OneOf(DISTANCES), FEW_SHOT] = "squared_euclidean"
+    """How far a query is from a prototype."""
+    temperature: Annotated[Positive, FEW_SHOT] = 1.0
+    """Divides the distances before the softmax."""
+    shots: Annotated[int, Field(ge=1, le=100), FEW_SHOT] = 5
+    """The support rows of each class in a training episode. `batch_size` is the number of its queries."""
     top_layers: Annotated[int, Field(ge=0)] = 0
     """The task trains its own copy of this many of the encoder's highest layers, even if the encoder is frozen."""
     extra_data: Annotated[bool, HAS_EXTRA] = False
@@ -119,7 +129,7 @@ class TrialConfig(Settings):
     dropout: Share = 0.1
     """The dropout rate of the encoder and the heads."""
     rdrop: Annotated[float, Field(ge=0), DROPOUT] = 0.0
-    """R-Drop: each batch runs twice, and the two outputs' disagreement, times this, is added to the loss."""
+    """R-Drop: each batch but an episode runs twice, and the outputs' disagreement, times this, joins the loss."""
     averaging: Annotated[float, Field(ge=0, le=1)] = 0.0
     """Above 0, a running average of the weights is scored and kept. It looks back this share of the steps."""
     clip: Annotated[float, Field(ge=0)] = 1.0
@@ -145,9 +155,9 @@ def trial_facts(tasks: list[Task]) -> dict[str, Any]:
 def task_facts(task: Task) -> dict[str, Any]:
     """What the conditions of `TaskConfig` may read beside its own keys and the trial's."""
     return {
-        "type": task.type,
+        "type": "few_shot" if task.episodes else task.type,
         "paired": task.paired,
-        "ordered": task.ordered,
+        "ordered": task.ordered and not task.episodes,
         "class_count": len(task.classes),
         "has_extra": bool(task.extra),
     }

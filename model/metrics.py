@@ -117,6 +117,8 @@ def score_outputs(task: Task, outputs: np.ndarray, labels: np.ndarray) -> float:
 
 def baseline(task: Task, labels: np.ndarray) -> float:
     """The score of a model that ignores the text: always the commonest training class, or the training mean."""
+    if task.episodes:
+        return 1 / task.episodes.ways
     if task.classifies:
         shares = np.broadcast_to(np.array(task.class_counts) / sum(task.class_counts), (len(labels), len(task.classes)))
         return score(task, Combined(np.full(len(labels), shares[0].argmax()), shares), labels)

@@ -100,7 +100,7 @@ class Network(nn.Module):
 
     @property
     def device(self) -> torch.device:
-        return next(self.heads.parameters()).device
+        return next(self.parameters()).device
 
     def head(self, task: str) -> TaskHead:
         return cast(TaskHead, self.heads[self.index(task)])
@@ -131,7 +131,7 @@ class Network(nn.Module):
 
     @torch.no_grad()  # under inference_mode, autocast would cast every weight again for each batch
     def predict(self, task: str, examples: TokenTable, precision: str | None = None) -> np.ndarray:
-        """Class probabilities shaped (examples, classes), or one value per example."""
+        """Class probabilities shaped (examples, classes), a value per example or, for a few-shot task, a vector."""
         self.eval()
         lengths = np.minimum(examples.sequence_lengths, self.max_length)
         order = np.argsort(-lengths, kind="stable")  # rows of like length need no padding

@@ -44,6 +44,7 @@ class Predictor:
         A row with an empty text keeps its place and has no prediction.
         """
         chosen = self.task(task)
+        refuse_few_shot([chosen])
         examples = _as_examples(texts, chosen)
         complete = [row for row, example in enumerate(examples) if all(example)]
         columns = self.combined(chosen, [examples[row] for row in complete]).columns(chosen)
@@ -55,12 +56,21 @@ class Predictor:
         return combine(task, self.outputs(task, examples), self.method)
 
     def outputs(self, task: Task, examples: Sequence[tuple[str, ...]]) -> list[np.ndarray]:
-        """What each member of the task's team gives."""
+        """What each member of the task's team gives: probabilities, values or, for a few-shot task, vectors."""
         team = {index: self.members[index] for index in self.teams[task.name]}
         vocabularies = {member.vocabulary for member in team.values()}
         tokens = {vocabulary: vocabulary.encode(examples) for vocabulary in vocabularies}
         given = {index: member.network.predict(task.name, tokens[member.vocabulary]) for index, member in team.items()}
         return [given[index] for index in self.teams[task.name]]
+
+
+def refuse_few_shot(tasks: Iterable[Task]) -> None:
+    for task in tasks:
+        if task.episodes:
+            raise InputError(
+                f"{task.name} is a few-shot task: it has no classes until you give examples. "
+                "Use `python -m search.fewshot`, or `model.few_shot` in Python."
+            )
 
 
 def _as_examples(texts: Iterable[str] | Iterable[Sequence[str]], task: Task) -> list[tuple[str, ...]]:

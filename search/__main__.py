@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-COMMANDS = ("init", "run", "ensemble", "predict", "report", "distill", "export")
+COMMANDS = ("init", "run", "ensemble", "predict", "report", "distill", "export", "fewshot")
 
 if __name__ == "__main__":
     print("minbert-search: hyperparameter search for multi-task BERT\n")

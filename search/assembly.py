@@ -1,14 +1,19 @@
-"""Writes a chosen ensemble as one model folder, and scores that folder on the test rows."""
+"""Writes a chosen ensemble as one model folder, and takes the scores that need its weights."""
 
+import sys
 from dataclasses import replace
 from pathlib import Path
 
 from model import bundle
+from model.data.tasks import Task
+from model.encoder.pretrained import find_encoder
+from model.errors import InputError
 from model.files import atomic
 from model.predictor import Predictor
-from model.selection.estimates import Bootstrap, Estimates
+from model.proto.embedder import Embedder, untrained
+from model.proto.shots import accuracy_by_shots
+from model.selection.estimates import Bootstrap, Estimate, Estimates
 from model.selection.pool import Pool
-from search.description import Description
 from search.display.card import model_card
 from search.selection import Ensemble
 from search.tracking import SearchResults
@@ -22,20 +27,42 @@ def write_ensemble(search: SearchResults, ensemble: Ensemble, folder: Path, scor
             search.download_model(member, draft / name)
         bundle.write_ensemble_manifest(draft, names, ensemble.rule.combination, ensemble.summary(), ensemble.teams)
         predictor = bundle.read_model(draft)  # a damaged download must not replace a good model
+        splits = ["dev", "test"] if score_test else ["dev"]
+        few_shot = [task for task in ensemble.tasks if task.episodes]
+        by_shots = {task.name: _by_shots(predictor, ensemble, task, splits) for task in few_shot}
+        ensemble = replace(ensemble, by_shots=by_shots)
         if score_test:
-            ensemble = replace(ensemble, test=_test_scores(predictor, ensemble.description))
+            ensemble = replace(ensemble, test=_test_scores(predictor, ensemble))
         (draft / bundle.CARD).write_text(model_card(ensemble, predictor), encoding="utf-8")
     return ensemble
 
 
-def _test_scores(predictor: Predictor, about: Description) -> Estimates | None:
-    labelled = about.rows.get("test", {})
-    tasks = [task for task in about.tasks if task.name in labelled]
+def _test_scores(predictor: Predictor, ensemble: Ensemble) -> Estimates | None:
+    labelled = ensemble.description.rows.get("test", {})
+    tasks = [task for task in ensemble.tasks if task.name in labelled and not task.episodes]
     pools = [Pool.of(task, labelled[task.name], predictor.outputs(task, labelled[task.name].texts)) for task in tasks]
-    if not pools:
-        return None
     teams = {pool.task.name: tuple(range(len(pool.outputs))) for pool in pools}
-    scores = Bootstrap(pools).estimates(teams, predictor.method)
-    if tasks != about.tasks:  # a mean over fewer tasks would not compare with dev's
-        del scores["mean"]
-    return scores
+    scores = Bootstrap(pools).estimates(teams, predictor.method) if pools else {}
+    if tasks != ensemble.tasks:  # a mean over fewer tasks would not compare with dev's
+        scores.pop("mean", None)
+    for task in ensemble.tasks:
+        if task.episodes and task.name in labelled:
+            scores[task.name] = ensemble.by_shots[task.name]["ensemble, test"][task.episodes.shots]
+    return scores or None
+
+
+def _by_shots(
+    predictor: Predictor, ensemble: Ensemble, task: Task, splits: list[str]
+) -> dict[str, dict[int, Estimate]]:
+    about, embedders = ensemble.description, {"ensemble": Embedder(predictor, task)}
+    try:
+        encoder = find_encoder(ensemble.members[0].run.data.params["encoder"], Path(str(about.paths["encoders"])))
+        embedders["untrained"] = untrained(encoder, predictor.members[0].network.max_length)
+    except InputError as error:
+        print(f"The untrained encoder is not scored: {error}", file=sys.stderr)
+    return {
+        f"{name}, {split}": accuracy_by_shots(embedder, task, rows)
+        for split in splits
+        if (rows := about.rows.get(split, {}).get(task.name))
+        for name, embedder in embedders.items()
+    }

@@ -7,14 +7,15 @@ import pandas as pd
 from pyarrow.parquet import ParquetFile
 
 from model.combine import combine, probability_columns
+from model.data.episodes import scored_rows
 from model.data.examples import TaskData
 from model.data.tasks import Task
 
 
 def write_dev_predictions(folder: Path, data: TaskData, predictions: np.ndarray) -> None:
-    task = data.task
-    labels = np.array(task.classes, dtype=object)[data.dev.labels] if task.classifies else data.dev.labels
-    frame = pd.DataFrame({"row": data.dev.rows, "label": labels, **combine(task, [predictions]).columns(task)})
+    task, dev = data.task, data.dev.take(scored_rows(data.task, data.dev.labels))
+    labels = np.array(task.classes, dtype=object)[dev.labels] if task.classifies else dev.labels
+    frame = pd.DataFrame({"row": dev.rows, "label": labels, **combine(task, [predictions]).columns(task)})
     folder.mkdir(parents=True, exist_ok=True)
     (folder / f"{task.name}.parquet").write_bytes(frame.to_parquet(index=False))
 

@@ -37,13 +37,14 @@ def main(argv: list[str] | None = None) -> int:
     from model.config import TrialConfig
     from model.encoder.pretrained import load_pretrained
     from model.errors import InputError
-    from model.predictor import Predictor
+    from model.predictor import Predictor, refuse_few_shot
     from model.training.distillation import build_distiller, new_student
     from model.training.trainer import TrainingFailed
     from search import teaching
     from search.display import distillation as display
 
     teacher = model.load(args.model)
+    refuse_few_shot(teacher.tasks.values())
     source, target = args.model.resolve(), args.out.resolve()
     if source.is_relative_to(target) or target.is_relative_to(source):
         raise InputError(f"--out {args.out} would replace the teacher, or part of it. Choose a new folder.")

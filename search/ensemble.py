@@ -6,6 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from model.errors import InputError
 from search import cli
 
 
@@ -45,6 +46,11 @@ def main(argv: list[str] | None = None) -> int:
     search = tracking.find_search(args.name)
     folder = args.out or args.runs_dir / search.name / "ensemble"
     check_replaceable(folder)
+    servable = [task for task in search.description.tasks if not task.episodes]
+    if args.register and not servable:
+        raise InputError(
+            "--register: a few-shot model has no classes to serve. Use it with `python -m search.fewshot`."
+        )
     ensemble = select(search, Rule(args.method, args.top, args.per_task))
     if args.method != "greedy" and len(ensemble.members) < (asked := args.top or DEFAULT_TOP):
         print(f"Only {len(ensemble.members)} of the {asked} trials asked for have weights.", file=sys.stderr)
@@ -55,8 +61,10 @@ def main(argv: list[str] | None = None) -> int:
     from search.serving import write_package
 
     with tempfile.TemporaryDirectory() as scratch:
-        write_package(folder, ensemble.tasks, Path(scratch, "package"))
-        model_uri = search.log_ensemble(ensemble.summary(), Path(scratch, "package"), args.register)
+        package = Path(scratch, "package") if servable else None
+        if package:
+            write_package(folder, servable, package)
+        model_uri = search.log_ensemble(ensemble.summary(), package, args.register)
     if args.json:
         print(json.dumps(ensemble.summary() | {"folder": str(folder), "model_uri": model_uri}))
         print(display.verdict(ensemble), file=sys.stderr)

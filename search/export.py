@@ -19,9 +19,12 @@ def main(argv: list[str] | None = None) -> int:
     args = arguments().parse_args(argv)
 
     from model.export.folder import ExportFailed, export
+    from model.predictor import refuse_few_shot
 
+    predictor = model.load(args.model, "cpu")
+    refuse_few_shot(predictor.tasks.values())
     try:
-        differences = export(model.load(args.model, "cpu"), args.out)
+        differences = export(predictor, args.out)
     except ExportFailed as error:
         raise cli.SearchError(f"{error} Nothing was written.") from error
     for task, difference in differences.items():

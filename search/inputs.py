@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from model import metrics
-from model.config import TrialConfig, values_in_effect
+from model.config import TaskConfig, TrialConfig, values_in_effect
+from model.data.episodic import check_class_sizes
 from model.data.examples import TaskData
 from model.data.loading import load_tasks
 from model.data.tasks import Task
@@ -69,6 +70,8 @@ class Inputs:
             facts[f"the classes of {item.task.name}"] = ", ".join(item.task.classes)
             facts[f"the training data of {item.task.name}"] = item.train.digest()
             facts[f"the dev data of {item.task.name}"] = item.dev.digest()
+            if item.task.episodes:
+                facts[f"the episodes of {item.task.name}"] = str(item.task.episodes)
             if item.extra:
                 facts[f"the extra data of {item.task.name}"] = item.extra.digest()
         return facts | {f"the weights of {name}": _checksum(encoder) for name, encoder in self.encoders.items()}
@@ -84,6 +87,11 @@ def load_inputs(space: Space, data_dir: Path | None) -> Inputs:
     examples = plan.examples(_EXAMPLE_CONFIGS)  # drawing finds impossible spaces
     encoders: dict[str, Pretrained] = {}
     for part in variants:
+        for item in (item for item in data if item.task.episodes):
+            shots = max(part.offers("shots"), default=TaskConfig().shots)
+            check_class_sizes(
+                item.task.classes, item.train.labels, shots, 1, f"{part.place}: shots of {item.task.name}"
+            )
         for name in _encoder_choice(part).options:
             if name not in encoders:
                 encoders[name] = _load_encoder(name, space.encoder_base, part.place)

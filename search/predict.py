@@ -1,7 +1,6 @@
 """Predict a file's rows with a model folder."""
 
 import argparse
-import sys
 from pathlib import Path
 
 import model
@@ -24,30 +23,18 @@ def arguments() -> argparse.ArgumentParser:
 def main(argv: list[str] | None = None) -> int:
     args = arguments().parse_args(argv)
 
-    from model.data.examples import list_rows
     from model.data.tables import Table
-    from search.prediction_file import write_predictions
+    from search.prediction_file import check_target, predict_file, require_columns
 
     table = Table(args.file, cli.reading_options(args))
-    if args.out.exists() and (
-        not args.out.is_file() or args.out.parent == Path("/dev") or args.out.samefile(args.file)
-    ):
-        raise InputError(f"--out {args.out} is a folder, a device or the input file. Name a new file.")
+    check_target(args.out, args.file)
     predictor = model.load(args.model)
     task = predictor.task(args.task)
     columns = args.text or task.text
     if len(columns) != len(task.text):
         raise InputError(f"--text: the task {task.name} reads {'two columns' if task.paired else 'one column'}.")
-    try:
-        for column in columns:
-            table.require(column)
-    except InputError as error:
-        raise InputError(f"{error} To read other columns, give --text.") from error
-
-    count, empty = write_predictions(predictor, task, table, columns, args.out)
-    if empty:
-        print(f"{args.file}: no prediction for {list_rows(empty)}, for an empty text.", file=sys.stderr)
-    print(f"Wrote {count:,} rows to {args.out}")
+    require_columns(table, columns, "--text")
+    predict_file(predictor, task, table, columns, args.out)
     return cli.DONE
 
 

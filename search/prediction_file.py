@@ -1,13 +1,16 @@
 """Streams a table through a model into a CSV file."""
 
 import re
+import sys
 from pathlib import Path
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
+from model.data.examples import list_rows
 from model.data.tables import Table
 from model.data.tasks import Task
+from model.errors import InputError
 from model.files import atomic
 from model.predictor import Predictor
 
@@ -24,9 +27,27 @@ def as_text(cell: str) -> str:
     return f"'{cell}" if len(cell) > 1 and cell[0] in "=+-@" and not _NUMBER.fullmatch(cell) else cell
 
 
-def write_predictions(
-    predictor: Predictor, task: Task, table: Table, columns: list[str], out: Path
-) -> tuple[int, list[int]]:
+def check_target(out: Path, *inputs: Path) -> None:
+    if out.exists() and (not out.is_file() or out.parent == Path("/dev") or any(map(out.samefile, inputs))):
+        raise InputError(f"--out {out} is a folder, a device or the input file. Name a new file.")
+
+
+def require_columns(table: Table, columns: list[str], flag: str) -> None:
+    try:
+        for column in columns:
+            table.require(column)
+    except InputError as error:
+        raise InputError(f"{error} To read other columns, give {flag}.") from error
+
+
+def predict_file(predictor: Predictor, task: Task, table: Table, columns: list[str], out: Path) -> None:
+    count, empty = _write(predictor, task, table, columns, out)
+    if empty:
+        print(f"{table.path}: no prediction for {list_rows(empty)}, for an empty text.", file=sys.stderr)
+    print(f"Wrote {count:,} rows to {out}")
+
+
+def _write(predictor: Predictor, task: Task, table: Table, columns: list[str], out: Path) -> tuple[int, list[int]]:
     """Returns the number of rows, and those of them that had an empty text."""
     id_columns = [table.id_column] if table.id_column else []
     count, empty = 0, []

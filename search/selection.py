@@ -1,6 +1,6 @@
 """Chooses an ensemble from a search's stored predictions."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from model.data.tasks import Task
@@ -31,6 +31,8 @@ class Ensemble:
     corrected: Estimates
     candidates: int
     test: Estimates | None = None
+    by_shots: dict[str, dict[str, dict[int, Estimate]]] = field(default_factory=dict)
+    """For each few-shot task, by model and split, the accuracy at each number of shots."""
 
     @property
     def tasks(self) -> list[Task]:
@@ -50,6 +52,10 @@ class Ensemble:
         ends = {
             kind: {name: [each.low, each.high] for name, each in found.items()} for kind, found in estimates.items()
         }
+        by_shots = {
+            task: {name: {str(shots): asdict(each) for shots, each in found.items()} for name, found in models.items()}
+            for task, models in self.by_shots.items()
+        }
         return {
             "name": self.search,
             **asdict(self.rule),
@@ -57,6 +63,7 @@ class Ensemble:
             "trials_by_task": {task: self.trials_of(task) for task in self.teams},
             **values,
             "gain_over_best_member": self.gain.value,
+            **({"by_shots": by_shots} if by_shots else {}),
             "intervals": ends | {"gain_over_best_member": [self.gain.low, self.gain.high]},
         }
 

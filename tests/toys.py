@@ -82,3 +82,13 @@ def write_yaml(path, content):
 def same_weights(first, second):
     first, second = first.state_dict(), second.state_dict()
     return first.keys() == second.keys() and all(torch.equal(first[name], second[name]) for name in first)
+
+
+def few_shot_tasks(folder, **changes):
+    """A tasks file with one few-shot task. Its extra source and its test file have other columns and classes."""
+    task = {"type": "classification", "text": "text", "label": "label"}
+    task |= {split: SAMPLE / f"sentiment-{split}.csv" for split in ("train", "dev")}
+    task |= {"test": SAMPLE / "paraphrase-dev.csv"}
+    task |= {"extra": {"pairs": {"train": SAMPLE / "paraphrase-train.csv", "text": "question1", "label": "duplicate"}}}
+    task |= {"episodes": {"ways": 2, "shots": 3, "queries": 2, "test_text": "question1", "test_label": "duplicate"}}
+    return write_yaml(folder / "few.yaml", {"mood": task | changes})

@@ -31,6 +31,10 @@ class Examples:
     def parsed(self, task: Task, file: Path, decimal: str | None = None) -> "Examples":
         return replace(self, labels=parse_labels(task, self.labels, self.rows, file, decimal))
 
+    def at_most(self, count: int) -> "Examples":
+        """Evenly spaced."""
+        return self if len(self) <= count else self.take(np.arange(count) * len(self) // count)
+
     def digest(self) -> str:
         content = hashlib.sha256("\0".join(map("\0".join, self.texts)).encode())
         content.update(self.labels.tobytes())

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from model.data import episodic
+from model.data.episodes import SOURCE_STRIDE
 from model.data.examples import Examples, TaskData, joined, read_examples
 from model.data.overlap import text_keys
 from model.data.tables import Table
@@ -22,13 +24,21 @@ def with_extra(data: TaskData, held_out: Collection[str]) -> TaskData:
         for name, source in spec.extra.items()
         for file in data.files.locate(source.train, f"extra.{name}.train")
     ]
-    for source, file in sources:
-        examples = _read(file, source, spec, notes).parsed(data.task, file, source.decimal)
+    for number, (source, file) in enumerate(sources, 1):
+        examples = _read(file, source, spec, notes)
+        if spec.episodes:
+            own, examples = episodic.with_own_classes(examples, file, source.label or spec.label)
+        else:
+            examples = examples.parsed(data.task, file, source.decimal)
         if source.label_range:
             examples = _rescaled(examples, source.label_range, data.task, file)
         kept = examples.take(np.flatnonzero([key not in held_out for key in text_keys(examples.texts)]))
         dropped = len(examples) - len(kept)
         notes.append(f"{file}: {len(kept):,} extra rows, after dropping {dropped:,} found in dev or test.")
+        if spec.episodes:
+            kept = episodic.without_repeats(kept)
+            episodic.check_class_sizes(own.classes, kept.labels, spec.episodes.shots, 1, file)
+            kept = replace(kept, labels=kept.labels + number * SOURCE_STRIDE)
         parts.append(kept)
     return replace(data, notes=notes, extra=joined(parts)) if parts else data
 

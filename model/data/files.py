@@ -25,7 +25,7 @@ class TaskFiles:
         return [Table(file, self.spec) for file in self.locate(getattr(self.spec, split) or [], split)]
 
     def test_texts(self) -> list[tuple[str, ...]]:
-        return [row for table in self.tables("test") for chunk in table.rows(self.spec.text) for row in chunk]
+        return [row for table in self.tables("test") for chunk in table.rows(self.spec.test_text) for row in chunk]
 
     def _matching(self, pattern: str, key: str) -> list[Path]:
         if pattern.startswith(hub.DATASET_PREFIX):

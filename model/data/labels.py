@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from model.data.tasks import Task, TaskSpec
+from model.data.tasks import Task
 from model.errors import InputError, suggest
 
 MAX_CLASSES = 10_000
@@ -62,21 +62,21 @@ def decimal_mark(labels: Collection[str]) -> str | None:
     return None if grouped else "."
 
 
-def with_classes(task: Task, spec: TaskSpec, labels: np.ndarray, file: Path) -> Task:
-    """The task with the classes of these training labels."""
+def with_classes(task: Task, labels: np.ndarray, file: Path, column: str, listed: list[str] | None = None) -> Task:
+    """The task with the classes of these labels, in the order of `listed` if that is given."""
     spellings: dict[str, str] = {}
     for label in dict.fromkeys(labels):
         spellings.setdefault(_class_key(label), label)
     if not 2 <= len(spellings) <= MAX_CLASSES:
         raise InputError(
-            f"{file}: the column {spec.label!r} has {len(spellings):,} different labels, and a classification task "
+            f"{file}: the column {column!r} has {len(spellings):,} different labels, and a classification task "
             f"takes 2 to {MAX_CLASSES:,}. Check `label` and `type`."
         )
-    if spec.classes:
-        if sorted(map(_class_key, spec.classes)) != sorted(spellings):
+    if listed:
+        if sorted(map(_class_key, listed)) != sorted(spellings):
             found = ", ".join(sorted(spellings.values())[:20])
             raise InputError(f"{file}: `classes` of {task.name} must list each of the file's labels once: {found}.")
-        classes = [spellings[_class_key(each)] for each in spec.classes]
+        classes = [spellings[_class_key(each)] for each in listed]
         return task.model_copy(update={"classes": classes, "ordered": True})
     numbers = {label: as_number(label.replace(",", ".")) for label in spellings.values()}
     numeric = all(map(math.isfinite, numbers.values()))

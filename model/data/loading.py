@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from model import metrics
+from model.data import episodic
 from model.data.examples import Examples, TaskData, joined, read_examples
 from model.data.extra import with_extra
 from model.data.files import TaskFiles
@@ -44,20 +45,26 @@ def load_task(name: str, files: TaskFiles) -> TaskData:
     def parse(parts: dict[Path, Examples]) -> Examples:
         return joined([part.parsed(task, file, spec.decimal) for file, part in parts.items()])
 
-    spelled = read("train")
+    spelled, spelled_dev = read("train"), read("dev")
     task = Task(name=name, extra=list(spec.extra), **spec.model_dump(include={"type", "text", "metric", "importance"}))
     if task.classifies:
-        task = with_classes(task, spec, joined(list(spelled.values())).labels, next(iter(spelled)))
+        # A few-shot task may be scored on classes that it was not trained on.
+        labels = joined([*spelled.values(), *(spelled_dev.values() if spec.episodes else [])]).labels
+        task = with_classes(task, labels, next(iter(spelled)), spec.label, spec.classes)
     if problem := metrics.problem_with(task):
         raise InputError(f"{files.place}.metric: {problem}")
     train = parse(spelled)
     if spec.dev:
-        dev = parse(read("dev"))
+        dev = parse(spelled_dev)
     else:
         train, dev = _hold_out(train)
         notes.append(f"{name} has no dev file: {len(dev):,} of its training rows are held out.")
+    if spec.episodes:
+        task = task.model_copy(update={"episodes": spec.episodes.shape})
+        train, dev = episodic.without_repeats(train), episodic.without_repeats(dev)
+        episodic.check_episodes(task.classes, train.labels, spec.episodes, f"{files.place}.train")
     data = TaskData(with_statistics(task, train.labels, files.place), train, dev, files, notes)
-    return replace(data, test=_load_test(data))
+    return replace(data, test=episodic.load_meta_test(files) if spec.episodes else _load_test(data))
 
 
 def _load_test(data: TaskData) -> Examples | None:
@@ -75,11 +82,13 @@ def _load_test(data: TaskData) -> Examples | None:
 def _with_dev_rows(data: TaskData, most: int | None) -> TaskData:
     if most and len(data.dev) > most:
         note = f"{data.task.name} is scored on {most:,} of its {len(data.dev):,} dev rows, evenly spaced."
-        data = replace(data, dev=data.dev.take(np.arange(most) * len(data.dev) // most), notes=[*data.notes, note])
+        data = replace(data, dev=data.dev.at_most(most), notes=[*data.notes, note])
     if len(data.dev) < 2 or not np.ptp(data.dev.labels):
         raise InputError(
             f"{data.files.place}: dev needs at least two rows, with different labels, to give a score. Add rows."
         )
+    if data.task.episodes:
+        episodic.check_episodes(data.task.classes, data.dev.labels, data.task.episodes, f"{data.files.place}.dev")
     return data
 
 

@@ -1,7 +1,7 @@
 """Which tasks and rows each step trains on. A batch is a function of the seed and the step."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -67,39 +67,41 @@ class Batch:
         ]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Source:
+    """A task's batches. It goes through its rows in a new order every pass."""
+
     task: str
     examples: LabelledTokens
     weight: float
     size: int
     """What the sampling goes by. It is usually the number of examples."""
+    _last_order: dict[tuple[int, ...], np.ndarray] = field(default_factory=dict, init=False)
+
+    def batch(self, number: int, size: int, seed: Sequence[int]) -> Batch:
+        epochs, places = np.divmod(number * size + np.arange(size), len(self.examples.labels))
+        rows = np.concatenate([self._order(*seed, epoch)[places[epochs == epoch]] for epoch in np.unique(epochs)])
+        return Batch(self.task, self.examples.tokens.take(rows), self.examples.labels[rows], self.weight)
+
+    def _order(self, *seed: int) -> np.ndarray:
+        if seed not in self._last_order:
+            self._last_order = {seed: np.random.default_rng(seed).permutation(len(self.examples.labels))}
+        return self._last_order[seed]
 
 
 class TaskMixer:
-    """The batches of every step. Each task goes through its rows in a new order every pass."""
+    """The batches of every step."""
 
     def __init__(self, sources: Sequence[Source], sampling: str, steps: int, batch_size: int, seed: int) -> None:
         self._sources, self._batch_size, self._seed = sources, batch_size, seed
         self._plan = plan_steps([source.size for source in sources], sampling, steps, seed)
         self._earlier_batches = self._plan.cumsum(axis=0) - self._plan
-        self._orders: dict[int, tuple[int, np.ndarray]] = {}
 
     def __len__(self) -> int:
         return len(self._plan)
 
     def __getitem__(self, step: int) -> list[Batch]:
-        return [self._batch(int(index), step) for index in np.flatnonzero(self._plan[step])]
-
-    def _batch(self, index: int, step: int) -> Batch:
-        source = self._sources[index]
-        seen = self._earlier_batches[step, index] * self._batch_size
-        epochs, places = np.divmod(seen + np.arange(self._batch_size), len(source.examples.labels))
-        rows = np.concatenate([self._order(index, int(epoch))[places[epochs == epoch]] for epoch in np.unique(epochs)])
-        return Batch(source.task, source.examples.tokens.take(rows), source.examples.labels[rows], source.weight)
-
-    def _order(self, index: int, epoch: int) -> np.ndarray:
-        if index not in self._orders or self._orders[index][0] != epoch:
-            random = np.random.default_rng([self._seed, index + 1, epoch])
-            self._orders[index] = epoch, random.permutation(len(self._sources[index].examples.labels))
-        return self._orders[index][1]
+        return [
+            self._sources[index].batch(self._earlier_batches[step, index], self._batch_size, (self._seed, index + 1))
+            for index in np.flatnonzero(self._plan[step]).tolist()
+        ]

@@ -62,6 +62,32 @@ class ExtraSpec(SourceOptions):
         return None
 
 
+class EpisodeShape(Settings):
+    """The fixed episodes that a few-shot task is scored on."""
+
+    ways: Annotated[int, Field(ge=2, le=100)] = 5
+    """The classes in an episode, in training too."""
+    shots: Annotated[int, Field(ge=1, le=100)] = 5
+    """The support rows of each class."""
+    queries: Annotated[int, Field(ge=1, le=100)] = 10
+    """The rows of each class that are classified."""
+    count: Annotated[int, Field(ge=600, le=5000)] = 600
+    """The number of episodes."""
+
+
+class EpisodeSpec(EpisodeShape):
+    test_text: Column | None = None
+    """The text column of the `test` files, if it is named otherwise than the task's."""
+    test_label: Column | None = None
+    """The label column of the `test` files, if it is named otherwise than the task's."""
+    max_test_rows: Annotated[int, Field(ge=4)] = 2000
+    """Test episodes are drawn from at most this many rows, evenly spaced."""
+
+    @property
+    def shape(self) -> EpisodeShape:
+        return EpisodeShape(**self.model_dump(include=set(EpisodeShape.model_fields)))
+
+
 class TaskSpec(SourceOptions):
     """One entry of a tasks file."""
 
@@ -85,11 +111,19 @@ class TaskSpec(SourceOptions):
     """The labels from lowest to highest, for classes that have an order and are not numbers."""
     extra: dict[str, ExtraSpec] = Field(default_factory=dict)
     """Named sources of more training rows, for trials that set `extra_data`."""
+    episodes: EpisodeSpec | None = None
+    """Makes this a [few-shot task](few-shot.md), trained and scored on episodes. `{}` takes the defaults."""
+
+    @property
+    def test_text(self) -> list[str]:
+        return [self.episodes.test_text] if self.episodes and self.episodes.test_text else self.text
 
     @classmethod
     def check(cls, key: str, value: object, place: str) -> Any:
         if key == "extra" and isinstance(value, dict):
             return {name: ExtraSpec.parse(source, f"{place}.{name}") for name, source in value.items()}
+        if key == "episodes":
+            return EpisodeSpec.parse({} if value is None else value, place)
         return super().check(key, value, place)
 
 
@@ -106,6 +140,8 @@ class Task(Settings):
     ordered: bool = False
     """The classes go from lowest to highest."""
     extra: list[str] = Field(default_factory=list)
+    episodes: EpisodeShape | None = None
+    """Set for a few-shot task, whose network gives a vector per text."""
     mean: float = 0.0
     deviation: float = 1.0
     low: float = 0.0
@@ -132,6 +168,12 @@ def read_tasks_file(path: Path) -> dict[str, TaskSpec]:
             )
         if spec.label in spec.text:
             raise InputError(f"{path}: {name}.label: the column {spec.label!r} is also the task's text.")
+        if spec.episodes and (
+            spec.type != "classification" or len(spec.text) > 1 or spec.metric not in (None, "accuracy")
+        ):
+            raise InputError(
+                f"{path}: {name}.episodes: a few-shot task classifies one text, and is scored by accuracy."
+            )
         for source_name, source in spec.extra.items():
             if problem := source.problem_with(spec):
                 raise InputError(f"{path}: {name}.extra.{source_name}: {problem}")

@@ -19,7 +19,7 @@ _COSINE_LOGIT = 5.0
 @dataclass(frozen=True)
 class Output:
     scores: Tensor
-    """Logits shaped (examples, classes), or standardised values shaped (examples, 1)."""
+    """Logits shaped (examples, classes), standardised values shaped (examples, 1), or a few-shot task's vectors."""
     vectors: list[Tensor]
     """What the head read: one vector per example, or u and v."""
 
@@ -35,7 +35,8 @@ class TaskHead(nn.Module):
         by_cosine = self.pair.vectors > 1 and self.combine is cosine
         self.dropout = Dropout(0.0 if by_cosine else dropout)
         width = self._features([torch.zeros(1, shape.hidden_size)] * self.pair.vectors).shape[1]
-        self.output = nn.Linear(width, len(task.classes) or 1)
+        size = settings["projection_size"] if task.episodes else len(task.classes) or 1
+        self.output = nn.Linear(width, size) if size else nn.Identity()
         if by_cosine:
             self._spread_cosine_over_labels()
 
@@ -45,7 +46,9 @@ class TaskHead(nn.Module):
             return Output(self.output(self.dropout(self._features(vectors))), vectors)
 
     def predictions(self, scores: Tensor) -> Tensor:
-        """Class probabilities, or values in the user's units within the range seen in training."""
+        """Class probabilities, values in the user's units within the range seen in training, or vectors."""
+        if self.task.episodes:
+            return scores
         if self.task.classifies:
             return scores.softmax(dim=1)
         return (scores[:, 0].double() * self.task.deviation + self.task.mean).clamp(self.task.low, self.task.high)
@@ -57,6 +60,7 @@ class TaskHead(nn.Module):
     def _spread_cosine_over_labels(self) -> None:
         """Start with cosine 0 at the lowest label and 1 at the highest. One weight would take too long to get there."""
         task = self.task
+        assert isinstance(self.output, nn.Linear)
         if task.classifies:
             slope = torch.linspace(-_COSINE_LOGIT, _COSINE_LOGIT, len(task.classes))
             self.output.weight[:, 0] = slope

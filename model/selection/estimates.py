@@ -38,7 +38,7 @@ class Bootstrap:
     def __init__(self, pools: Sequence[Pool]) -> None:
         self._pools, random = pools, np.random.default_rng(0)
         count = max(min(RESAMPLES, _MOST_COUNTS // sum(len(pool.labels) for pool in pools)), REPEATED_CHOICES)
-        self._resamples = [Resamples(bootstrap(np.arange(len(pool.labels)), count, random)) for pool in pools]
+        self._resamples = [Resamples(bootstrap(pool.units, count, random)) for pool in pools]
 
     def estimates(self, teams: Mapping[str, Team], method: str = "mean") -> Estimates:
         return {name: _percentile(scores) for name, scores in self._scores(teams, method).items()}

@@ -8,6 +8,7 @@ import numpy as np
 
 from model import metrics
 from model.combine import Combined, combine
+from model.data.episodes import scored_rows
 from model.data.examples import Examples
 from model.data.tasks import Task
 from model.selection.choice import Team
@@ -46,7 +47,14 @@ class Pool:
 
     @classmethod
     def of(cls, task: Task, examples: Examples, outputs: Sequence[np.ndarray]) -> "Pool":
-        return cls(task, examples.labels, outputs, np.arange(len(examples)))
+        rows = scored_rows(task, examples.labels)
+        return cls(task, examples.labels[rows], outputs, rows)
+
+    @property
+    def units(self) -> np.ndarray:
+        """What an interval resamples: rows, or whole episodes, since their queries share a support."""
+        count = self.task.episodes.count if self.task.episodes else len(self.labels)
+        return np.arange(count).repeat(len(self.labels) // count)
 
     def combined(self, team: Team, method: str) -> Combined:
         return combine(self.task, [self.outputs[index] for index in team], method if len(team) > 1 else "mean")

@@ -10,16 +10,18 @@ from torch import Tensor
 
 from model import metrics
 from model.config import TrialConfig
+from model.data.episodes import EpisodeBatch, EpisodeSource
 from model.data.sampling import Batch, Source, TaskMixer
 from model.data.tokens import TaskTokens
 from model.encoder.pretrained import Pretrained
 from model.errors import InputError
 from model.hardware import choose_device
 from model.network import Network
+from model.proto.training import episode_loss, score_episodes
 from model.training.losses import by_uncertainty, disagreement, task_loss
 from model.training.trainer import DevResult, Trainer
 
-_TRAIN_ROWS_SCORED = 256
+_TRAIN_ROWS_SCORED, _TRAIN_EPISODES_SCORED = 256, 4
 
 
 def build_trainer(
@@ -39,7 +41,8 @@ def training_sources(config: TrialConfig, data: Sequence[TaskTokens]) -> list[So
         own = config.of(item.task)
         if own.weight:
             rows = item.rows if own.extra_data else item.train
-            sources.append(Source(item.task.name, rows, own.weight, len(rows.labels)))
+            usual, shape = (item.task.name, rows, own.weight, len(rows.labels)), item.task.episodes
+            sources.append(EpisodeSource(*usual, shape.ways, own.shots) if shape else Source(*usual))
     if not sources:
         raise InputError("Every task has weight 0, so there is nothing to train on.")
     return sources
@@ -51,6 +54,11 @@ def count_steps(config: TrialConfig, sizes: Sequence[int]) -> int:
 
 
 def batch_loss(network: Network, batch: Batch) -> Tensor:
+    loss = episode_loss(network, batch) if isinstance(batch, EpisodeBatch) else _labelled_loss(network, batch)
+    return by_uncertainty(loss, network.log_variances[network.index(batch.task)]) if network.log_variances else loss
+
+
+def _labelled_loss(network: Network, batch: Batch) -> Tensor:
     labels = torch.from_numpy(batch.labels).to(network.device, non_blocking=True)
     task, settings, config = network.head(batch.task).task, network.settings[batch.task], network.config
     output = network(batch.task, batch.tokens)
@@ -58,13 +66,18 @@ def batch_loss(network: Network, batch: Batch) -> Tensor:
     if config.rdrop and config.dropout:
         again = network(batch.task, batch.tokens)
         loss = (loss + task_loss(again, labels, task, settings)) / 2 + config.rdrop * disagreement(output, again, task)
-    return by_uncertainty(loss, network.log_variances[network.index(batch.task)]) if network.log_variances else loss
+    return loss
 
 
 def evaluate(network: Network, data: Sequence[TaskTokens]) -> DevResult:
     predictions, scores, on_train = {}, {}, {}
     for item in data:
         name = item.task.name
+        if shape := item.task.episodes:
+            predictions[name], scores[name] = score_episodes(network, item.task, item.dev, shape)
+            few = shape.model_copy(update={"count": _TRAIN_EPISODES_SCORED})
+            _, on_train[name] = score_episodes(network, item.task, item.train, few)
+            continue
         predictions[name] = network.predict(name, item.dev.tokens)
         scores[name] = metrics.score_outputs(item.task, predictions[name], item.dev.labels)
         count = min(_TRAIN_ROWS_SCORED, len(item.dev.labels), item.own_rows)

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from model.data.tasks import Task
 from model.metrics import metric_name
 from model.predictor import Predictor
-from search.display.ensemble import correction_note, make_up, score_rows, verdict
+from search.display.ensemble import correction_note, make_up, score_rows, usage, verdict
+from search.display.few_shot import shot_rows
 from search.selection import Ensemble
 
 _CLASSES_SHOWN = 12
@@ -16,17 +17,17 @@ def model_card(ensemble: Ensemble, predictor: Predictor) -> str:
     configs = [member.network.config for member in predictor.members]
     encoders = ", ".join(dict.fromkeys(config.encoder for config in configs))
     tasks = [[task.name, " + ".join(task.text), _labels(task), metric_name(task)] for task in ensemble.tasks]
-    header, *scores = score_rows(ensemble)
+    scores = [score_rows(ensemble), *(shot_rows(ensemble, task) for task in ensemble.by_shots)]
     parts = [
         f"# {_plain(ensemble.search)}",
         _plain(f"Made by minbert-search from {encoders}. {make_up(ensemble)}"),
         _table(["task", "reads", "predicts", "metric"], tasks),
         "## Scores",
-        _table(header, scores),
+        *(_table(header, rows) for header, *rows in scores),
         f"Brackets hold 95% bootstrap intervals. The baseline ignores the text. {verdict(ensemble)}",
         correction_note(ensemble),
         "## Use",
-        "```sh\npython -m search.predict MODEL_DIR FILE --task TASK --out predictions.csv\n```",
+        f"```sh\n{usage(ensemble.tasks[0], 'MODEL_DIR')}\n```",
         f"Text past {min(member.network.max_length for member in predictor.members)} tokens may be cut. The model "
         "knows only its training data, and has not been checked for bias. The licences of the encoder and of that "
         "data apply to it.",
@@ -35,6 +36,8 @@ def model_card(ensemble: Ensemble, predictor: Predictor) -> str:
 
 
 def _labels(task: Task) -> str:
+    if task.episodes:
+        return "the classes of your examples"
     if not task.classifies:
         return f"{task.low:g} to {task.high:g}"
     return ", ".join(task.classes) if len(task.classes) <= _CLASSES_SHOWN else f"{len(task.classes):,} classes"

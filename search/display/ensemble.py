@@ -4,8 +4,10 @@ import shlex
 from collections import Counter
 from pathlib import Path
 
+from model.data.tasks import Task
 from model.metrics import with_means
 from model.selection.estimates import Estimates
+from search.display.few_shot import shot_rows
 from search.display.text import new_console, new_table
 from search.selection import Ensemble
 
@@ -73,14 +75,22 @@ def print_ensemble(ensemble: Ensemble, folder: Path) -> None:
     header, *rows = score_rows(ensemble)
     console.print(f"Scores in the search {ensemble.search}, with 95% intervals:\n")
     console.print(new_table(header, rows))
+    for task in ensemble.by_shots:
+        header, *rows = shot_rows(ensemble, task)
+        console.print()
+        console.print(new_table(header, rows))
     notes = [make_up(ensemble), verdict(ensemble), correction_note(ensemble), f"Wrote {folder}"]
     console.print("\n" + "\n".join(notes), soft_wrap=True)
 
 
+def usage(task: Task, folder: str) -> str:
+    command = ["search.fewshot", folder, "--support", "EXAMPLES"] if task.episodes else ["search.predict", folder]
+    return f"python -m {shlex.join([*command, 'FILE', '--task', task.name, '--out', 'predictions.csv'])}"
+
+
 def print_next(ensemble: Ensemble, folder: Path, model_uri: str | None, tracking_uri: str | None) -> None:
-    predict = ["search.predict", str(folder), "FILE", "--task", ensemble.tasks[0].name, "--out", "predictions.csv"]
     report = ["search.report", "--name", ensemble.search, *(["--tracking-uri", tracking_uri] if tracking_uri else [])]
-    commands = [f"python -m {shlex.join(command)}" for command in (predict, report)]
+    commands = [usage(ensemble.tasks[0], str(folder)), f"python -m {shlex.join(report)}"]
     if model_uri:
         store = f"MLFLOW_TRACKING_URI={shlex.quote(tracking_uri)} " if tracking_uri else ""
         commands.append(f"{store}mlflow models serve -m {model_uri} --env-manager local")

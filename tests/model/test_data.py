@@ -108,7 +108,7 @@ def test_each_sampling_gives_tasks_their_share():
 
 def test_a_pass_sees_every_row_once_and_a_batch_depends_only_on_seed_and_step(tokens):
     def mixer():
-        return TaskMixer([Source("sentiment", tokens[0].train, 1.0)], "annealed", 50, 8, seed=3)
+        return TaskMixer([Source("sentiment", tokens[0].train, 1.0, 200)], "annealed", 50, 8, seed=3)
 
     in_order = mixer()
     rows = [in_order[step][0].tokens.starts[:, 0].tolist() for step in range(50)]

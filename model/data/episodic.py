@@ -1,0 +1,61 @@
+"""Prepares and checks the rows that a few-shot task's episodes are drawn from."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from model.data.examples import Examples, joined, read_examples
+from model.data.files import TaskFiles
+from model.data.labels import with_classes
+from model.data.overlap import text_keys
+from model.data.tasks import EpisodeShape, Task
+from model.errors import InputError
+
+MAX_PROBABILITIES = 20_000_000
+
+
+def without_repeats(examples: Examples) -> Examples:
+    """A repeated text could be a query and its own support."""
+    first_rows: dict[str, int] = {}
+    for row, key in enumerate(text_keys(examples.texts)):
+        first_rows.setdefault(key, row)
+    return examples.take(np.array(list(first_rows.values()), dtype=int))
+
+
+def with_own_classes(examples: Examples, file: Path, column: str) -> tuple[Task, Examples]:
+    """Parses labels that need not be the task's. The task that is returned has their classes."""
+    own = with_classes(Task(name=column, type="classification", text=["text"]), examples.labels, file, column)
+    return own, examples.parsed(own, file)
+
+
+def check_class_sizes(classes: Sequence[str], labels: np.ndarray, shots: int, queries: int, place: object) -> None:
+    for label, count in zip(*np.unique(labels, return_counts=True), strict=True):
+        if count < shots + queries:
+            raise InputError(
+                f"{place}: the class {classes[label]!r} has too few different texts: {count}. An episode takes "
+                f"{shots} as support and {queries} to classify. Add rows, or lower `shots` or `queries`."
+            )
+
+
+def check_episodes(classes: Sequence[str], labels: np.ndarray, shape: EpisodeShape, place: str) -> None:
+    if (found := len(np.unique(labels))) < shape.ways:
+        raise InputError(f"{place} has {found} classes, and an episode takes {shape.ways}. Lower `episodes.ways`.")
+    check_class_sizes(classes, labels, shape.shots, shape.queries, place)
+    if shape.count * shape.ways * shape.queries * len(classes) > MAX_PROBABILITIES:
+        raise InputError(
+            f"{place}: `count` x `ways` x `queries` x {len(classes):,} classes is over {MAX_PROBABILITIES:,}. "
+            "Lower `episodes.queries`."
+        )
+
+
+def load_meta_test(files: TaskFiles) -> Examples | None:
+    spec, tables = files.spec, files.tables("test")
+    if not (spec.episodes and tables):
+        return None
+    column = spec.episodes.test_label or spec.label
+    spelled = joined([read_examples(table, spec.test_text, column, []) for table in tables])
+    own, examples = with_own_classes(spelled, tables[0].path, column)
+    examples = without_repeats(examples).at_most(spec.episodes.max_test_rows)
+    check_episodes(own.classes, examples.labels, spec.episodes, f"{files.place}.test")
+    return examples

@@ -1,0 +1,73 @@
+"""The networks that turn a text into the vector that prototypes are made of."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from model import bundle
+from model.config import TaskConfig, TrialConfig
+from model.data.tasks import EpisodeShape, Task
+from model.data.tokens import Vocabulary
+from model.encoder.pretrained import Encoder, load_pretrained
+from model.errors import InputError
+from model.hardware import choose_device
+from model.network import Network
+from model.predictor import Member, Predictor
+from model.settings import Values
+
+_PLAIN_TASK = Task(name="text", type="classification", text=["text"], episodes=EpisodeShape())
+_PLAIN_HEAD = TaskConfig(head="linear", pooling="mean", projection_size=0, distance="cosine", temperature=0.05)
+
+
+@dataclass(frozen=True)
+class Embedder:
+    predictor: Predictor
+    task: Task
+    """One of the predictor's few-shot tasks."""
+
+    @property
+    def method(self) -> str:
+        return self.predictor.method
+
+    @property
+    def members(self) -> list[Member]:
+        return [self.predictor.members[index] for index in self.predictor.teams[self.task.name]]
+
+    @property
+    def settings(self) -> list[Values]:
+        return [member.network.settings[self.task.name] for member in self.members]
+
+    def vectors(self, texts: Sequence[tuple[str, ...]]) -> list[np.ndarray]:
+        """From each member."""
+        return self.predictor.outputs(self.task, texts)
+
+
+def untrained(name: str | Path, max_length: int = TrialConfig().max_length, device: str | None = None) -> Embedder:
+    """A pretrained encoder's token mean, compared by cosine."""
+    pretrained = load_pretrained(name)
+    encoder = pretrained.build().to(choose_device(device))
+    return Embedder(Predictor([_plain(encoder, pretrained.vocabulary, max_length)]), _PLAIN_TASK)
+
+
+def open_embedder(source: str | Path, task: str | None = None, device: str | None = None) -> Embedder:
+    """`source` is a model folder or a pretrained encoder. A model with no few-shot task lends its encoders."""
+    if not (Path(source) / bundle.MANIFEST).is_file():
+        if task:
+            raise InputError(f"{source} is not a model folder, so it has no task {task!r}.")
+        return untrained(source, device=device)
+    predictor = bundle.read_model(Path(source), device)
+    few_shot = [each for each in predictor.tasks.values() if each.episodes]
+    if task is None and not few_shot:
+        members = [_plain(each.network.encoder, each.vocabulary, each.network.max_length) for each in predictor.members]
+        return Embedder(Predictor(members, "mean"), _PLAIN_TASK)
+    chosen = few_shot[0] if task is None and len(few_shot) == 1 else predictor.task(task)
+    if not chosen.episodes:
+        raise InputError(f"{chosen.name} is not a few-shot task. Leave the task out, or name one that is.")
+    return Embedder(predictor, chosen)
+
+
+def _plain(encoder: Encoder, vocabulary: Vocabulary, max_length: int) -> Member:
+    config = TrialConfig(max_length=max_length, task={_PLAIN_TASK.name: _PLAIN_HEAD})
+    return Member(Network(encoder, [_PLAIN_TASK], config), vocabulary)

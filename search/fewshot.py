@@ -1,0 +1,49 @@
+"""Classify a file into classes that a few examples define, with no training."""
+
+import argparse
+from pathlib import Path
+
+from search import cli
+
+
+def arguments() -> argparse.ArgumentParser:
+    parser = cli.new_parser("fewshot", __doc__, "my-model --support examples.csv new.csv --out predictions.csv")
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a model folder, or a pretrained encoder's Hub name or folder")
+    add("file", type=cli.here_or_shipped, metavar="FILE", help="the rows to classify")
+    add("--support", type=cli.here_or_shipped, required=True, metavar="EXAMPLES", help="labelled rows of each class")
+    add("--out", type=Path, required=True, metavar="OUT.csv", help="where to write the predictions")
+    add("--text", metavar="COLUMN", help="the text column of FILE (default: that of the examples)")
+    add("--support-text", metavar="COLUMN", help="the text column of the examples (default: --text, or text)")
+    add("--label", default="label", metavar="COLUMN", help="the label column of the examples (default: label)")
+    add("--task", help="the few-shot task to use, if the model has several")
+    cli.add_reading_arguments(parser)
+    return parser
+
+
+def main(argv: list[str] | None = None) -> int:
+    args = arguments().parse_args(argv)
+
+    from model.data.tables import Table
+    from model.proto.classifier import FewShotClassifier, checked_support
+    from model.proto.embedder import open_embedder
+    from search.display.few_shot import support_note
+    from search.prediction_file import check_target, predict_file, require_columns
+
+    table, examples = (Table(file, cli.reading_options(args)) for file in (args.file, args.support))
+    check_target(args.out, args.file, args.support)
+    support_text = args.support_text or (args.text if args.text and examples.find(args.text) else "text")
+    text = args.text or support_text
+    require_columns(examples, [support_text], "--support-text")
+    require_columns(examples, [args.label], "--label")
+    require_columns(table, [text], "--text")
+    rows = [row for chunk in examples.rows([support_text, args.label]) for row in chunk]
+    support = checked_support([row[0] for row in rows], [row[1] for row in rows], args.support)
+    classifier = FewShotClassifier(open_embedder(args.model, args.task), support)
+    print(support_note(classifier, len(support[1])))
+    predict_file(classifier, classifier.task(), table, [text], args.out)
+    return cli.DONE
+
+
+if __name__ == "__main__":
+    cli.exit_with(main)
