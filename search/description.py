@@ -59,7 +59,7 @@ def describe(inputs: "Inputs") -> Description:
         "dev": {item.task.name: item.dev for item in inputs.data},
         "test": {item.task.name: item.test for item in inputs.data if item.test},
     }
-    named = {key: path and str(path) for key, path in paths.items()}
+    named = {key: str(path) if path else None for key, path in paths.items()}
     return Description(space.content, inputs.tasks, inputs.baselines, named, rows)
 
 

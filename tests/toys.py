@@ -90,5 +90,6 @@ def few_shot_tasks(folder, **changes):
     task |= {split: SAMPLE / f"sentiment-{split}.csv" for split in ("train", "dev")}
     task |= {"test": SAMPLE / "paraphrase-dev.csv"}
     task |= {"extra": {"pairs": {"train": SAMPLE / "paraphrase-train.csv", "text": "question1", "label": "duplicate"}}}
-    task |= {"episodes": {"ways": 2, "shots": 3, "queries": 2, "test_text": "question1", "test_label": "duplicate"}}
+    episodes = {"ways": 2, "shots": 3, "queries": 2, "test_text": "question1", "test_label": "duplicate"}
+    task |= {"episodes": episodes | changes.pop("episodes", {})}
     return write_yaml(folder / "few.yaml", {"mood": task | changes})

@@ -43,7 +43,8 @@ def choose(rule: Rule, tasks: Sequence[Task], candidates: int, kept: int, judge:
         of = quality(group)
         return sorted(indices, key=lambda index: -of((index,)))
 
-    shortlist, teams = best_first(range(candidates), tasks)[:kept], {}
+    shortlist = best_first(range(candidates), tasks)[:kept]
+    teams: dict[str, tuple[int, ...]] = {}
     for group in [[task] for task in tasks] if rule.per_task else [list(tasks)]:
         order = best_first(shortlist, group)
         if rule.method == "greedy":

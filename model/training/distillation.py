@@ -71,7 +71,7 @@ def _transfer_set(texts: Texts, count: int, random: np.random.Generator) -> Text
         kept = random.random(len(words)) >= random.uniform(0, _MOST_DROPPED)
         return " ".join(word for word, keep in zip(words, kept, strict=True) if keep) or text
 
-    order = np.resize(random.permutation(len(texts)), count)
+    order = np.resize(random.permutation(len(texts)), count).tolist()
     return [texts[row] if place < len(texts) else tuple(map(thinned, texts[row])) for place, row in enumerate(order)]
 
 

@@ -77,7 +77,7 @@ class Study:
         self._memory.add_trial(
             optuna.trial.create_trial(state=TrialState.RUNNING, params=drawn.params, distributions=drawn.distributions)
         )
-        config = TrialConfig(**source.config | {"seed": seed})
+        config = TrialConfig.model_validate(source.config | {"seed": seed})
         return self._store(self._new_record(len(self.records), config, source.row).changed(finalist_of=source.number))
 
     def _new_record(self, number: int, config: TrialConfig, row: str | None) -> TrialRecord:

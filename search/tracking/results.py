@@ -20,7 +20,8 @@ from search.records import TrialRecord
 from search.tracking import models
 from search.tracking.runs import DESCRIBED, RECORD, WEIGHTS, best_scores, find_runs, local_folder
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 _ENSEMBLE = "ensemble.json"
 _FETCHES_AT_ONCE = 8
 
@@ -97,7 +98,7 @@ class SearchResults:
     def log_ensemble(self, summary: dict[str, Any], package: Path | None, register_as: str | None) -> str | None:
         """Returns the address to serve `package` from."""
         self.log_text(json.dumps(summary, indent=2), _ENSEMBLE)
-        return package and models.log_model(self._client, self._parent, package, register_as)
+        return models.log_model(self._client, self._parent, package, register_as) if package else None
 
 
 def _each(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:

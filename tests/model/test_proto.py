@@ -116,7 +116,7 @@ def test_a_resumed_run_equals_an_unbroken_one(episodic, pretrained):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"episodes": {"ways": 3, "shots": 30}}, r"mood.dev: the class '\w+' has too few different texts"),
+        ({"episodes": {"shots": 30}}, r"mood.(dev|test): the class '[\w ]+' has too few different texts"),
         ({"episodes": {"ways": 9}}, "an episode takes 9. Lower `episodes.ways`"),
         ({"episodes": {"count": 50}}, "episodes.count"),
         ({"metric": "macro_f1"}, "scored by accuracy"),
