@@ -18,6 +18,8 @@ from benchmarks.common import BATCH_SIZE, ENCODERS, SAME_MODEL, Line, Row, ratio
 from model.hardware import DTYPES, choose_device, choose_precision, keep_freed_memory
 
 _BATCHES = {"tiny": 100, "base": 5}
+_PASSES = {"tiny": 8, "base": 4}
+"""Of ours. The later half is timed, by when the search has finished starting."""
 _TARGETS = {"tiny": "3x stock, 1.3x tuned", "base": "4.5x stock, 1.2x tuned, 80% of the limit"}
 _GROUP = 50  # transformers sorts by length within this many batches
 
@@ -29,9 +31,17 @@ def measure(data_dir: Path, size: str, rounds: int, also: list[str]) -> list[Lin
         folder = Path(scratch)
         common.write_pairs(folder / "train.tsv", rows)
         common.write_pairs(folder / "dev.tsv", common.read_pairs(data_dir / "cs224n/quora-dev.csv")[:16])
-        trial = {"encoder": ENCODERS[size], "epochs": 2, "evaluations": 2, "batch_size": BATCH_SIZE, "lr": 5e-5}
+        trial = {
+            "encoder": ENCODERS[size],
+            "epochs": _PASSES[size],
+            "evaluations": 2,
+            "batch_size": BATCH_SIZE,
+            "lr": 5e-5,
+        }
         resources = {"cpus_per_trial": torch.get_num_threads()}
-        common.write_space(folder, search={"trials": 1}, resources=resources, trial=trial | {"each_task": SAME_MODEL})
+        trial["each_task"] = SAME_MODEL
+        # A regression, because after so few steps a classifier may predict one class, which fails its trial.
+        common.write_space(folder, "regression", search={"trials": 1}, resources=resources, trial=trial)
         for number in range(rounds):
             common.output_of(common.python("search.run", "space.yaml", "--name", f"round{number}"), folder)
             [record] = common.stored_records(folder, f"round{number}")
@@ -89,9 +99,9 @@ def _baseline(name: str, size: str, rows: list[Row]) -> float:
 
     arguments = {"num_train_epochs": 1, "save_strategy": "no", "train_sampling_strategy": "sequential"}
     arguments["torch_compile"] = name == "compiled"
-    data = encode(ENCODERS[size], warm_up + rows, 2)
+    data = encode(ENCODERS[size], warm_up + rows, 1)
     new_trainer(
-        ENCODERS[size], 2, name != "stock", Path("out"), arguments, train_dataset=data, callbacks=[Clock()]
+        ENCODERS[size], 1, name != "stock", Path("out"), arguments, train_dataset=data, callbacks=[Clock()]
     ).train()
     return len(rows) / (times[-1] - times[len(warm_up) // BATCH_SIZE - 1])
 

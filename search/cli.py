@@ -43,23 +43,28 @@ def add_record_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
+def add_reading_arguments(parser: argparse.ArgumentParser, prefix: str = "", of: str = "a file") -> None:
     """The reading options of a tasks file, as flags."""
-    add = parser.add_argument_group("reading options, where a file leaves doubt").add_argument
+    group = parser.add_argument_group(f"reading options, where {of} leaves doubt")
+
+    def add(flag: str, **settings: Any) -> None:
+        group.add_argument(f"--{prefix}{flag}", **settings)
+
     truth: dict[str, Any] = {"type": str.lower, "choices": ["true", "false"]}
-    add("--header", help="false if the first row is data; columns are then 1, 2, ...", **truth)
-    add("--delimiter", type=lambda text: text.replace("\\t", "\t"), help="the character between cells")
-    add("--quoting", help='false reads " as plain text', **truth)
-    add("--ragged", help="true accepts rows with more or fewer cells than the first", **truth)
-    add("--skip-rows", type=int, metavar="N", help="the number of lines above the header")
-    add("--encoding", help="utf-8 (the default), cp1252, utf-16 or another")
-    add("--sheet", help="the sheet of an Excel file (default: the first)")
+    add("header", help="false if the first row is data; columns are then 1, 2, ...", **truth)
+    add("delimiter", type=lambda text: text.replace("\\t", "\t"), help="the character between cells")
+    add("quoting", help='false reads " as plain text', **truth)
+    add("ragged", help="true accepts rows with more or fewer cells than the first", **truth)
+    add("skip-rows", type=int, metavar="N", help="the number of lines above the header")
+    add("encoding", help="utf-8 (the default), cp1252, utf-16 or another")
+    add("sheet", help="the sheet of an Excel file (default: the first)")
 
 
-def reading_options(args: argparse.Namespace) -> "ReadOptions":
+def reading_options(args: argparse.Namespace, prefix: str = "") -> "ReadOptions":
     from model.data.dialect import ReadOptions
 
-    given = {key: getattr(args, key) for key in ReadOptions.model_fields if getattr(args, key) is not None}
+    flags = {key: getattr(args, prefix.replace("-", "_") + key) for key in ReadOptions.model_fields}
+    given = {key: value for key, value in flags.items() if value is not None}
     return ReadOptions.parse(given, "option")
 
 

@@ -1,5 +1,6 @@
 """What MLflow's parent run says of a search, so that later commands need none of its files."""
 
+import hashlib
 import io
 import json
 from collections.abc import Mapping
@@ -33,6 +34,11 @@ class Description:
     def max_dev_rows(self) -> int | None:
         given = (self.space.get("search") or {}).get("max_dev_rows")
         return None if given is None else int(given)
+
+    @property
+    def test_digest(self) -> str:
+        rows = {task: [each.texts, each.labels.tolist()] for task, each in self.rows.get("test", {}).items()}
+        return hashlib.sha256(json.dumps(rows, sort_keys=True).encode()).hexdigest()
 
     def files(self) -> dict[str, bytes]:
         tasks = [task.model_dump() for task in self.tasks]

@@ -38,7 +38,7 @@ def main(argv: list[str] | None = None) -> int:
     from model.encoder.pretrained import load_pretrained
     from model.errors import InputError
     from model.predictor import Predictor, refuse_few_shot
-    from model.training.distillation import build_distiller, new_student
+    from model.training.distillation import build_distiller, examples_shown, new_student
     from model.training.trainer import TrainingFailed
     from search import teaching
     from search.display import distillation as display
@@ -57,7 +57,7 @@ def main(argv: list[str] | None = None) -> int:
     settings |= {key: TrialConfig.check(key, value, f"--{key}") for key, value in given.items()}
     student = new_student(teacher, pretrained, settings)
 
-    display.note_start(unlabelled)
+    display.note_start(unlabelled, examples_shown(student.network.config, data, unlabelled))
     trainer = build_distiller(teacher, student, data, unlabelled)
     try:
         trainer.fit(lambda evaluation: display.note_step(evaluation, trainer.steps))

@@ -17,7 +17,8 @@ def arguments() -> argparse.ArgumentParser:
     add("--support-text", metavar="COLUMN", help="the text column of the examples (default: --text, or text)")
     add("--label", default="label", metavar="COLUMN", help="the label column of the examples (default: label)")
     add("--task", help="the few-shot task to use, if the model has several")
-    cli.add_reading_arguments(parser)
+    cli.add_reading_arguments(parser, of="FILE")
+    cli.add_reading_arguments(parser, "support-", of="EXAMPLES")
     return parser
 
 
@@ -30,7 +31,8 @@ def main(argv: list[str] | None = None) -> int:
     from search.display.few_shot import support_note
     from search.prediction_file import check_target, predict_file, require_columns
 
-    table, examples = (Table(file, cli.reading_options(args)) for file in (args.file, args.support))
+    table = Table(args.file, cli.reading_options(args))
+    examples = Table(args.support, cli.reading_options(args, "support-"))
     check_target(args.out, args.file, args.support)
     support_text = args.support_text or (args.text if args.text and examples.find(args.text) else "text")
     text = args.text or support_text

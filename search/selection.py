@@ -5,7 +5,7 @@ from typing import Any
 
 from model.data.tasks import Task
 from model.errors import InputError
-from model.selection.choice import Rule, Team, choose
+from model.selection.choice import Reruns, Rule, Team, choose
 from model.selection.estimates import Bootstrap, Estimate, Estimates, corrected
 from model.selection.pool import Pool
 from search.description import Description
@@ -62,10 +62,28 @@ class Ensemble:
             "members": members,
             "trials_by_task": {task: self.trials_of(task) for task in self.teams},
             **values,
+            "test_digest": self.description.test_digest,
             "gain_over_best_member": self.gain.value,
             **({"by_shots": by_shots} if by_shots else {}),
             "intervals": ends | {"gain_over_best_member": [self.gain.low, self.gain.high]},
         }
+
+    def with_scores_of(self, summary: dict[str, Any]) -> "Ensemble":
+        """Takes the scores that need weights from an earlier summary, if it has the same members and test rows."""
+        now = self.summary()
+        if any(summary[key] != now[key] for key in ("members", "trials_by_task", "test_digest")):
+            return self
+        test = {
+            name: Estimate(value, *summary["intervals"]["test"][name])
+            for name, value in summary.get("test", {}).items()
+        }
+        by_shots = {
+            task: {
+                name: {int(shots): Estimate(**each) for shots, each in found.items()} for name, found in models.items()
+            }
+            for task, models in summary.get("by_shots", {}).items()
+        }
+        return replace(self, test=test or None, by_shots=by_shots)
 
 
 def select(search: SearchResults, rule: Rule) -> Ensemble:
@@ -84,7 +102,7 @@ def select(search: SearchResults, rule: Rule) -> Ensemble:
             return trials[kept[team[0]]].scores[task.name]
         return every_trial[about.tasks.index(task)].score(tuple(kept[index] for index in team), rule.combination)
 
-    chosen = choose(rule, about.tasks, len(kept), len(kept), judge)
+    chosen = choose(rule, about.tasks, len(kept), len(kept), judge, _reruns([trials[index] for index in kept]))
     used = sorted({index for team in chosen.values() for index in team})
     teams = {task: tuple(map(used.index, team)) for task, team in chosen.items()}
     pools = [replace(pool, outputs=[pool.outputs[kept[index]] for index in used]) for pool in every_trial]
@@ -98,7 +116,16 @@ def select(search: SearchResults, rule: Rule) -> Ensemble:
         pools=pools,
         dev=bootstrap.estimates(teams, rule.combination),
         member_dev=[bootstrap.estimates(dict.fromkeys(teams, (index,))) for index in range(len(used))],
-        gain=bootstrap.gain(teams, rule.combination, over=0),
-        corrected=corrected(every_trial, rule, len(kept)),
+        gain=Bootstrap(pools, by_text=True).gain(teams, rule.combination, over=0),
+        corrected=corrected(every_trial, rule, len(kept), _reruns(trials)),
         candidates=len(trials),
     )
+
+
+def _reruns(trials: list[ScoredTrial]) -> Reruns:
+    by_source: dict[int, list[int]] = {}
+    for index, trial in enumerate(trials):
+        if trial.finalist_of is not None and trial.status == "finished":
+            by_source.setdefault(trial.finalist_of, []).append(index)
+    sources = (trial.number if trial.finalist_of is None else trial.finalist_of for trial in trials)
+    return {index: by_source[source] for index, source in enumerate(sources) if source in by_source}

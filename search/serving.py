@@ -37,7 +37,7 @@ def write_package(folder: Path, tasks: list[Task], package: Path) -> None:
         loader_module=__name__,
         data_path=str(folder),
         code_paths=[*model.__path__, *search.__path__],
-        signature=ModelSignature(Schema([*inputs]), Schema(outputs), ParamSchema([task_name])),
+        signature=ModelSignature(Schema([*inputs]), Schema([*outputs]), ParamSchema([task_name])),
         input_example=(pd.DataFrame({name: ["An example text."] for name in tasks[0].text}), {"task": tasks[0].name}),
         pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in _REQUIREMENTS],
     )

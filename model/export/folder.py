@@ -1,5 +1,6 @@
 """Writes an export folder, and checks it against PyTorch."""
 
+import json
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -46,10 +47,19 @@ def _check_replaceable(folder: Path) -> None:
         return
     if not folder.is_dir() or folder.resolve() == Path.cwd():
         raise InputError(f"{folder} can't be replaced by an export. Choose a new folder.")
-    ours = (MANIFEST, TOKENIZER, _RUNNER.name) if (folder / MANIFEST).exists() else ()
+    ours = _exported_files(folder)
     for file in folder.rglob("*"):
-        if file.is_file() and not (ours and (file.name in ours or file.suffix in (".onnx", ".pyc"))):
+        if file.is_file() and file not in ours and not (ours and file.match(f"__pycache__/{_RUNNER.stem}.*")):
             raise InputError(f"{folder} holds {file.name!r}, which is no part of an export. Choose a new folder.")
+
+
+def _exported_files(folder: Path) -> set[Path]:
+    try:
+        tasks = json.loads((folder / MANIFEST).read_bytes())["tasks"].values()
+        listed = [member[key] for task in tasks for member in task["members"] for key in ("graph", "tokenizer")]
+        return {folder / name for name in (MANIFEST, _RUNNER.name, *listed)}
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        return set()
 
 
 def _write(predictor: Predictor, index: int, task: Task, folder: Path) -> dict[str, Any]:

@@ -14,6 +14,8 @@ import numpy as np
 from onnxruntime import InferenceSession
 from tokenizers import Tokenizer
 
+BATCH_SIZE = 64
+
 
 class OnnxModel:
     def __init__(self, folder: str | Path) -> None:
@@ -22,7 +24,13 @@ class OnnxModel:
         self._loaded: dict[str, tuple[Tokenizer, InferenceSession]] = {}
 
     def predict(self, examples: Sequence[Any], task: str) -> list[Any]:
-        """A label or a value per example. The examples are one batch."""
+        """A label or a value per example."""
+        if isinstance(examples, str):
+            raise TypeError("Give a list of examples, not one string.")
+        batches = (examples[start : start + BATCH_SIZE] for start in range(0, len(examples), BATCH_SIZE))
+        return [answer for batch in batches for answer in self._decide(batch, task)]
+
+    def _decide(self, examples: Sequence[Any], task: str) -> list[Any]:
         outputs, classes = self.outputs(examples, task), self._manifest["tasks"][task]["classes"]
         mean = outputs.mean(axis=0)
         if not classes:
@@ -33,10 +41,12 @@ class OnnxModel:
         return [classes[index] for index in mean.argmax(axis=1)]
 
     def outputs(self, examples: Sequence[Any], task: str) -> np.ndarray:
-        """Each member's class probabilities or values."""
+        """Each member's class probabilities or values, for one batch."""
         rows = [[example] if isinstance(example, str) else example for example in examples]
         rows = [[text.strip() for text in row] for row in rows]
-        members = self._manifest["tasks"][task]["members"]
+        members, columns = (self._manifest["tasks"][task][key] for key in ("members", "text"))
+        if any(len(row) != len(columns) for row in rows):
+            raise ValueError(f"An example of {task} has {len(columns)} text{'s' * (len(columns) > 1)}.")
         distinct = {member["graph"]: member for member in members}
         given = {graph: self._run(member, rows) for graph, member in distinct.items()}
         return np.stack([given[member["graph"]] for member in members])

@@ -1,8 +1,9 @@
 """Chooses an ensemble's members."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 from model.data.tasks import Task
 from model.metrics import overall
@@ -14,6 +15,8 @@ Team = tuple[int, ...]
 """Candidates by their index. One that occurs twice counts double."""
 Judge = Callable[[Task, Team], float]
 """A team's score on a task."""
+Reruns = Mapping[int, Sequence[int]]
+"""For each run of a finalist's configuration, the runs of it with new seeds."""
 
 
 @dataclass(frozen=True)
@@ -29,8 +32,13 @@ class Rule:
         return "mean" if self.method == "greedy" else self.method
 
 
-def choose(rule: Rule, tasks: Sequence[Task], candidates: int, kept: int, judge: Judge) -> dict[str, Team]:
-    """Each task's team, from the `kept` candidates that are best over all tasks."""
+def choose(
+    rule: Rule, tasks: Sequence[Task], candidates: int, kept: int, judge: Judge, reruns: Reruns | None = None
+) -> dict[str, Team]:
+    """Each task's team, from the `kept` candidates that are best over all tasks.
+
+    Finalists come first, by their reruns' mean: any other trial's score still holds its luck.
+    """
 
     def quality(group: Sequence[Task]) -> Callable[[Team], float]:
         def of(team: Team) -> float:
@@ -41,7 +49,12 @@ def choose(rule: Rule, tasks: Sequence[Task], candidates: int, kept: int, judge:
 
     def best_first(indices: Sequence[int], group: Sequence[Task]) -> list[int]:
         of = quality(group)
-        return sorted(indices, key=lambda index: -of((index,)))
+
+        def standing(index: int) -> tuple[float, float]:
+            again = (reruns or {}).get(index)
+            return fmean(of((each,)) for each in again) if again else -math.inf, of((index,))
+
+        return sorted(indices, key=standing, reverse=True)
 
     shortlist = best_first(range(candidates), tasks)[:kept]
     teams: dict[str, tuple[int, ...]] = {}

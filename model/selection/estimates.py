@@ -8,7 +8,7 @@ import numpy as np
 
 from model.data.tasks import Task
 from model.metrics import overall
-from model.selection.choice import Rule, Team, choose
+from model.selection.choice import Reruns, Rule, Team, choose
 from model.selection.pool import Pool, Resamples, bootstrap
 
 RESAMPLES, REPEATED_CHOICES = 1000, 100
@@ -33,12 +33,15 @@ Estimates = dict[str, Estimate]
 
 
 class Bootstrap:
-    """Every team is scored on the same resamples, so that two can be compared in pairs."""
+    """Every team is scored on the same resamples, so that two can be compared in pairs.
 
-    def __init__(self, pools: Sequence[Pool]) -> None:
+    With `by_text`, a few-shot task resamples its texts and not its episodes, which all share one set of texts.
+    """
+
+    def __init__(self, pools: Sequence[Pool], by_text: bool = False) -> None:
         self._pools, random = pools, np.random.default_rng(0)
         count = max(min(RESAMPLES, _MOST_COUNTS // sum(len(pool.labels) for pool in pools)), REPEATED_CHOICES)
-        self._resamples = [Resamples(bootstrap(pool.units, count, random)) for pool in pools]
+        self._resamples = [Resamples(bootstrap(pool.rows if by_text else pool.units, count, random)) for pool in pools]
 
     def estimates(self, teams: Mapping[str, Team], method: str = "mean") -> Estimates:
         return {name: _percentile(scores) for name, scores in self._scores(teams, method).items()}
@@ -58,7 +61,7 @@ class Bootstrap:
         return scores | {"mean": overall([pool.task for pool in self._pools], scores)}
 
 
-def corrected(pools: Sequence[Pool], rule: Rule, kept: int) -> Estimates:
+def corrected(pools: Sequence[Pool], rule: Rule, kept: int, reruns: Reruns | None = None) -> Estimates:
     """Repeats the whole choice on a bootstrap sample of the rows, and scores it on the rows that were left out.
 
     This is the bootstrap bias correction of Tsamardinos, Greasidou and Borboudakis (2018). The pools must hold every
@@ -71,16 +74,23 @@ def corrected(pools: Sequence[Pool], rule: Rule, kept: int) -> Estimates:
         splits[pool.task.name] = pool, Resamples(drawn), Resamples((drawn == 0).astype(np.float32))
 
     @cache
-    def scores(task: str, team: Team, left_out: bool) -> np.ndarray:
+    def scores(task: str, team: Team, left_out: bool, only: int | None) -> np.ndarray:
         pool, drawn, rest = splits[task]
-        return pool.resampled_scores(team, rule.combination, rest if left_out else drawn)
+        resamples = rest if left_out else drawn
+        wanted = resamples if only is None else Resamples(resamples.counts[only : only + 1])
+        return pool.resampled_scores(team, rule.combination, wanted)
+
+    def score(task: str, team: Team, left_out: bool, repeat: int) -> float:
+        if splits[task][0].scores_at_once:
+            return scores(task, team, left_out, None)[repeat]
+        return scores(task, team, left_out, repeat)[0]
 
     def outcome(repeat: int) -> list[float]:
         def judge(task: Task, team: Team) -> float:
-            return scores(task.name, team, False)[repeat]
+            return score(task.name, team, False, repeat)
 
-        teams = choose(rule, tasks, len(pools[0].outputs), kept, judge)
-        return [scores(name, teams[name], True)[repeat] for name in splits]
+        teams = choose(rule, tasks, len(pools[0].outputs), kept, judge, reruns)
+        return [score(name, teams[name], True, repeat) for name in splits]
 
     held_out = dict(zip(splits, np.array([outcome(repeat) for repeat in range(REPEATED_CHOICES)]).T, strict=True))
     return {name: _normal(values) for name, values in (held_out | {"mean": overall(tasks, held_out)}).items()}
@@ -92,10 +102,10 @@ def _percentile(scores: np.ndarray) -> Estimate:
 
 
 def _normal(scores: np.ndarray) -> Estimate:
-    """A hundred values are too few to read the tails from."""
+    """A hundred values are too few to read the tails from. Their range keeps the ends within the metric's."""
     values = _defined(scores)
     middle, reach = values.mean(), _Z_95 * values.std()
-    return Estimate(float(middle), float(middle - reach), float(middle + reach))
+    return Estimate(float(middle), *map(float, np.clip([middle - reach, middle + reach], values.min(), values.max())))
 
 
 def _defined(scores: np.ndarray) -> np.ndarray:

@@ -56,6 +56,11 @@ class Pool:
         count = self.task.episodes.count if self.task.episodes else len(self.labels)
         return np.arange(count).repeat(len(self.labels) // count)
 
+    @property
+    def scores_at_once(self) -> bool:
+        """Whether many resamples cost little more than one."""
+        return metrics.metric_name(self.task) in ("accuracy", "pearson")
+
     def combined(self, team: Team, method: str) -> Combined:
         return combine(self.task, [self.outputs[index] for index in team], method if len(team) > 1 else "mean")
 

@@ -42,26 +42,34 @@ def new_student(teacher: Predictor, pretrained: Pretrained | None, changes: Mapp
     return Member(network, best.vocabulary)
 
 
+def examples_shown(config: TrialConfig, data: Sequence[TaskData], unlabelled: Mapping[str, Texts]) -> dict[str, int]:
+    """How many examples of each task the student will train on."""
+    sizes = _sizes(data, unlabelled)
+    batches = plan_steps(sizes, config.sampling, count_steps(config, sizes), config.seed).sum(axis=0)
+    return {item.task.name: max(int(count) * config.batch_size, 1) for item, count in zip(data, batches, strict=True)}
+
+
+def _sizes(data: Sequence[TaskData], unlabelled: Mapping[str, Texts]) -> list[int]:
+    return [len(item.train) + len(unlabelled.get(item.task.name, [])) for item in data]
+
+
 def build_distiller(
     teacher: Predictor, student: Member, data: Sequence[TaskData], unlabelled: Mapping[str, Texts]
 ) -> Trainer:
-    config = student.network.config
-    texts = [[*item.train.texts, *unlabelled.get(item.task.name, [])] for item in data]
-    sizes = list(map(len, texts))
-    steps = count_steps(config, sizes)
-    needed = plan_steps(sizes, config.sampling, steps, config.seed).sum(axis=0) * config.batch_size
+    config, sizes = student.network.config, _sizes(data, unlabelled)
+    counts = examples_shown(config, data, unlabelled)
     random, sources = np.random.default_rng(config.seed), []
-    for item, rows, count in zip(data, texts, needed, strict=True):
-        shown = _transfer_set(rows, max(count, 1), random)
+    for item, size in zip(data, sizes, strict=True):
+        shown = _transfer_set(unlabelled.get(item.task.name, []), item.train.texts, counts[item.task.name], random)
         targets = np.mean(teacher.outputs(item.task, shown), axis=0)
-        sources.append(Source(item.task.name, LabelledTokens(student.vocabulary.encode(shown), targets), 1, len(rows)))
-    batches = TaskMixer(sources, config.sampling, steps, config.batch_size, config.seed)
+        sources.append(Source(item.task.name, LabelledTokens(student.vocabulary.encode(shown), targets), 1, size))
+    batches = TaskMixer(sources, config.sampling, count_steps(config, sizes), config.batch_size, config.seed)
     scored = tokenise([replace(item, extra=None) for item in data], student.vocabulary)
     return Trainer(student.network, batches, imitation_loss, partial(evaluate, data=scored))
 
 
-def _transfer_set(texts: Texts, count: int, random: np.random.Generator) -> Texts:
-    """`count` examples. Each text occurs once as it is, and then with words left out.
+def _transfer_set(new: Texts, known: Texts, count: int, random: np.random.Generator) -> Texts:
+    """`count` examples: the new texts, then the training texts, then copies of both with words left out.
 
     On its training rows a teacher mostly repeats the labels. What it adds to them shows on text that it hasn't seen.
     """
@@ -71,7 +79,8 @@ def _transfer_set(texts: Texts, count: int, random: np.random.Generator) -> Text
         kept = random.random(len(words)) >= random.uniform(0, _MOST_DROPPED)
         return " ".join(word for word, keep in zip(words, kept, strict=True) if keep) or text
 
-    order = np.resize(random.permutation(len(texts)), count).tolist()
+    texts = [*new, *known]
+    order = np.resize(np.append(random.permutation(len(new)), len(new) + random.permutation(len(known))), count)
     return [texts[row] if place < len(texts) else tuple(map(thinned, texts[row])) for place, row in enumerate(order)]
 
 

@@ -9,9 +9,11 @@ from search.display.text import listed_scores, new_console, new_table
 from search.teaching import Exam
 
 
-def note_start(unlabelled: Mapping[str, Sized]) -> None:
+def note_start(unlabelled: Mapping[str, Sized], shown: Mapping[str, int]) -> None:
     for task, rows in unlabelled.items():
         print(f"{task}: {len(rows):,} unlabelled rows, after dropping any found in dev or test.", file=sys.stderr)
+        if shown[task] < len(rows):
+            print(f"{task}: the student has time for {shown[task]:,} of them. Raise --steps for more.", file=sys.stderr)
     print("The teacher is labelling the training text.", file=sys.stderr)
 
 
@@ -24,6 +26,7 @@ def print_comparison(teacher: Exam, student: Exam, data: Sequence[TaskData]) -> 
     rows = [
         ("teacher", teacher.scores, f"{teacher.rows_per_second:,.0f}"),
         ("its average member", teacher.average_member, ""),
+        ("its best member", teacher.best_member, ""),
         ("student", student.scores, f"{student.rows_per_second:,.0f}"),
     ]
     cells = [[label, *(f"{scores[name]:.4f}" for name in names), speed] for label, scores, speed in rows]
@@ -34,3 +37,5 @@ def print_comparison(teacher: Exam, student: Exam, data: Sequence[TaskData]) -> 
         print(f"It keeps {kept / gain:.0%} of the teacher's gain over its average member.")
     else:
         print(f"Against the teacher's average member, the student scores {kept:+.4f} and the teacher {gain:+.4f}.")
+    if student.scores["mean"] < teacher.best_member["mean"]:
+        print("The teacher's best member scores higher than the student. Try more --steps or more --unlabelled text.")

@@ -66,7 +66,8 @@ def correction_note(ensemble: Ensemble) -> str:
     return (
         f"Choosing on dev flatters dev. The corrected score repeats the choice among all {ensemble.candidates} scored "
         "trials on part of the dev rows, and scores it on the rest. It does not correct for dev having chosen each "
-        "trial's checkpoint, guided the sampler and stopped trials, nor for new data that is unlike dev."
+        "trial's checkpoint, guided the sampler, stopped trials and named finalists, nor for new data that is "
+        "unlike dev."
     )
 
 
@@ -95,3 +96,5 @@ def print_next(ensemble: Ensemble, folder: Path, model_uri: str | None, tracking
         store = f"MLFLOW_TRACKING_URI={shlex.quote(tracking_uri)} " if tracking_uri else ""
         commands.append(f"{store}mlflow models serve -m {model_uri} --env-manager local")
     print("\nNext:", *commands, sep="\n  ")
+    if model_uri and model_uri.count("/") == 1:  # a registered model's address ends in /VERSION
+        print("The next ensemble of this search replaces MLflow's copy of this one. To keep it, give --register NAME.")

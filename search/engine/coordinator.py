@@ -78,6 +78,7 @@ class Coordinator:
                 number=record.number,
                 config=record.config,
                 best_so_far=record.objective,
+                always_keeps_weights=record.finalist_of is not None,
                 has_checkpoint=has_checkpoint,
                 micro_batches=record.micro_batches,
                 threads=min(record.values.get("threads", self._share.cpus), self._share.cpus),

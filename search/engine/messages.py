@@ -23,6 +23,7 @@ class Assignment:
     number: int
     config: dict[str, Any]
     best_so_far: float
+    always_keeps_weights: bool
     has_checkpoint: bool
     micro_batches: int
     threads: int

@@ -69,7 +69,7 @@ class TrialWorker(tune.Trainable):
 
         if report.evaluation and report.evaluation.objective > self._best:
             self._best = report.evaluation.objective
-            if self._best > orders.score_to_keep:
+            if self._best > orders.score_to_keep or self._assignment.always_keeps_weights:
                 report.description, report.weights = bundle.describe(trainer.scored), bundle.weights_of(trainer.scored)
         self._unsaved_seconds += time.monotonic() - started
         if not trainer.done and (orders.pause or self._unsaved_seconds >= self._assignment.checkpoint_seconds):

@@ -27,7 +27,8 @@ class Effect:
 def varied_settings(records: Sequence[TrialRecord]) -> pd.DataFrame:
     """A row per trial. A setting that did not apply to a trial is missing there."""
     values = pd.DataFrame([record.values for record in records], dtype=object)
-    values = values.drop(columns=_NOT_SETTINGS, errors="ignore")
+    derived = ["steps"] if "epochs" in values else []
+    values = values.drop(columns=_NOT_SETTINGS + derived, errors="ignore")
     return values.loc[:, values.nunique() > 1]
 
 

@@ -54,7 +54,7 @@ def analyse(pool: Pool, combined: Combined, dev: Examples) -> Analysis:
     shown, classes = np.sort(np.argsort(-errors, kind="stable")[:_CLASSES]), []
     for index in shown:
         given = np.bincount(predicted[labels == index], minlength=len(task.classes))
-        shares = task.class_counts[index] / sum(task.class_counts), given.sum() / len(labels)
+        shares = task.class_counts[index] / sum(task.class_counts), float(np.mean(dev.labels == index))
         accuracy = given[index] / given.sum() if given.any() else None
         classes.append(ClassResult(task.classes[index], *shares, accuracy, given[shown].tolist()))
     graded = task.ordered and len(task.classes) > 2 and wrong.any()

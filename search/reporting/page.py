@@ -1,15 +1,14 @@
 """Gathers a search's results into the report's template."""
 
-from dataclasses import replace
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from model.selection.choice import Rule
-from model.selection.estimates import Estimate
 from search import finalists
 from search.description import Description
 from search.display.ensemble import correction_note, make_up, score_rows
+from search.display.few_shot import shot_rows
 from search.records import TrialRecord, ranked
 from search.reporting import charts, rerun, summary
 from search.reporting.effects import effects, shown, varied_settings
@@ -40,16 +39,12 @@ def render(search: SearchResults) -> str:
 
 
 def _ensemble(search: SearchResults) -> Ensemble | None:
-    """By the rule that was last used. Its test scores hold only while the rule still picks the same members."""
+    """By the rule that was last used."""
     if not any(trial.has_weights for trial in search.scored_trials()):
         return None
     last = search.last_ensemble()
     ensemble = select(search, Rule(last["method"], last["top"], last["per_task"]) if last else Rule())
-    now = ensemble.summary()
-    if not last or "test" not in last or any(last[key] != now[key] for key in ("members", "trials_by_task")):
-        return ensemble
-    ends = last["intervals"]["test"]
-    return replace(ensemble, test={name: Estimate(value, *ends[name]) for name, value in last["test"].items()})
+    return ensemble.with_scores_of(last) if last else ensemble
 
 
 def _model_sections(ensemble: Ensemble) -> dict[str, Any]:
@@ -59,7 +54,7 @@ def _model_sections(ensemble: Ensemble) -> dict[str, Any]:
         analyses.append(analyse(pool, combined, ensemble.description.rows["dev"][pool.task.name]))
     return {
         "opening": [summary.of_model(ensemble), summary.of_mistakes(analyses)],
-        "scores": score_rows(ensemble),
+        "scores": [score_rows(ensemble), *(shot_rows(ensemble, task) for task in ensemble.by_shots)],
         "notes": [make_up(ensemble), correction_note(ensemble)],
         "analyses": [(each, None if each.classes else charts.predicted_against_true(each)) for each in analyses],
     }

@@ -35,6 +35,11 @@ class ScoredTrial:
     has_weights: bool
     run: Run = field(repr=False, compare=False)
 
+    @property
+    def finalist_of(self) -> int | None:
+        number = self.run.data.tags.get("trial.finalist_of")
+        return None if number is None else int(number)
+
 
 class SearchResults:
     def __init__(self, client: MlflowClient, experiment: Experiment) -> None:

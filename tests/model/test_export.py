@@ -52,6 +52,13 @@ def test_a_mixed_ensemble_gives_predicts_answers_without_torch(pretrained, token
         expected = predictor.predict(item.dev.texts, item.task.name)["prediction"].tolist()
         found = OnnxModel(tmp_path / "onnx").predict(item.dev.texts, item.task.name)
         assert found == (expected if item.task.classifies else pytest.approx(expected, abs=1e-4))
+    exported = OnnxModel(tmp_path / "onnx")
+    assert exported.predict([], "sentiment") == []
+    assert len(exported.predict(["a film"] * 70, "sentiment")) == 70
+    with pytest.raises(TypeError, match="not one string"):
+        exported.predict("a film", "sentiment")
+    with pytest.raises(ValueError, match="has 2 texts"):
+        exported.predict(["a film"], "paraphrase")
     program = (
         "import sys; sys.modules.update(dict.fromkeys(['torch', 'model', 'transformers', 'pandas']))\n"
         "import json, onnx_predict; print(json.dumps(onnx_predict.OnnxModel('.').predict(['a film'], 'sentiment')))"
@@ -65,6 +72,11 @@ def test_a_wrong_graph_or_a_folder_in_use_is_refused(pretrained, tokens, tmp_pat
     (tmp_path / "notes.txt").touch()
     with pytest.raises(InputError, match=r"notes\.txt"):
         exporting.export(Predictor([right]), tmp_path)
+    for _ in range(2):
+        exporting.export(Predictor([right]), tmp_path / "used")
+    (tmp_path / "used/quantised.onnx").touch()
+    with pytest.raises(InputError, match=r"quantised\.onnx"):
+        exporting.export(Predictor([right]), tmp_path / "used")
     write = exporting.write_graph
     monkeypatch.setattr(exporting, "write_graph", lambda _, task, path: write(wrong.network, task, path))
     with pytest.raises(exporting.ExportFailed, match="differs from PyTorch"):

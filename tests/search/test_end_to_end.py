@@ -62,8 +62,11 @@ def test_every_trial_is_one_child_run_with_its_values_curve_and_predictions(fold
 
 def test_only_the_best_keep_their_weights(folder):
     runs = sorted(trial_runs(folder), key=lambda each: -each.data.metrics["best/mean"])
-    assert [each.data.tags["trial.weights"] for each in runs] == ["kept"] * 3 + ["dropped"] * 9
-    assert len(list((folder / "runs" / "toy" / "artifacts").glob("*/artifacts/model/*.safetensors"))) == 3
+    searched = [each.data.tags["trial.weights"] for each in runs if "trial.finalist_of" not in each.data.tags]
+    assert searched == ["kept"] * 3 + ["dropped"] * 7
+    assert (
+        len(list((folder / "runs" / "toy" / "artifacts").glob("*/artifacts/model/*.safetensors"))) == 3 + 2
+    )  # keep, and the reruns
     assert not list((folder / "runs" / "toy" / "trials").iterdir())
 
 

@@ -29,11 +29,16 @@ def test_a_search_resumes_and_its_ensemble_classifies_new_classes(folder, encode
     table = call(ensemble, "--out", "model", "--method", "greedy", "--no-test").out
     assert "chance" in table and "1 shot" in table and "search.fewshot" in table and ", test" not in table
     call(report, "--out", "report.html")
+    assert "untrained, dev" in (folder / "report.html").read_text()
 
     arguments = "--support", SAMPLE / "paraphrase-dev.csv", "--support-text", "question1", "--label", "duplicate"
     said = call(fewshot, "model", SAMPLE / "new.csv", *arguments, "--text", "text", "--out", "out.csv").out
     assert "Leave-one-out accuracy" in said
     assert list(pd.read_csv("out.csv")) == ["id", "prediction", "probability_no", "probability_yes"]
+    (folder / "support.csv").write_text("Examples\ntext;label\ncafé;a\nthé;b\n", encoding="cp1252")
+    reading = "--support-encoding", "cp1252", "--support-skip-rows", 1
+    call(fewshot, "model", SAMPLE / "new.csv", "--support", "support.csv", *reading, "--out", "out.csv")
+    assert len(pd.read_csv("out.csv")) == len(pd.read_csv(SAMPLE / "new.csv"))
     for command, more in ((predict, [SAMPLE / "new.csv"]), (distill, []), (export, [])):
         assert "search.fewshot" in call(command, "model", *more, "--out", "other", code=2).err
     assert "search.fewshot" in call(ensemble, "--register", "few", code=2).err

@@ -117,7 +117,7 @@ def test_storage_is_tried_before_it_is_used(tmp_path):
         check_storage(str(tmp_path / "file" / "weights"))
 
 
-def test_finalists_get_new_seeds_run_whole_and_decide_the_best_configuration(folder, encoder, evaluations):
+def test_finalists_get_new_seeds_run_whole_and_decide_the_best_configuration(folder, encoder, evaluations, call):
     driver = Driver(write_space(folder, encoder, keep=3, trials=4, finalists=2), evaluations)
     lucky, steady, *_ = [driver.trial(mean, mean) for mean in (0.9, 0.8, 0.7, 0.6)]
     reruns = [driver.trial(0.1, 0.1, 0.1, mean) for mean in (0.5, 0.6)]
@@ -130,7 +130,10 @@ def test_finalists_get_new_seeds_run_whole_and_decide_the_best_configuration(fol
     best = standings(driver.ledger.records.values())[0]
     assert (best.source.number, best.scores["mean"]) == (steady.number, pytest.approx(0.8))
     driver.publish()
-    assert trial_runs(folder)[7].data.tags["trial.weights"] == "kept"
+    assert [each.data.tags["trial.weights"] == "kept" for each in trial_runs(folder)] == [True] * 3 + [False] + [
+        True
+    ] * 4
+    assert [each["trial"] for each in json.loads(call(ensemble, "--json").out)["members"]] == [7, steady.number, 6]
 
     extended = Driver(write_space(folder, encoder, keep=3, trials=5, finalists=2), evaluations)
     assert [extended.trial(0.95).finalist_of for _ in range(3)] == [None, 8, 8]

@@ -1,0 +1,55 @@
+"""What a release accepted or stored keeps working."""
+
+import json
+import shlex
+import shutil
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+from search.__main__ import COMMANDS
+from tests.commands import finish, run, start_faulty, starts, trial_runs
+from tests.released import names
+from tests.released.store import answers
+
+
+@pytest.fixture(params=sorted(Path(__file__).parent.glob("*.zip")), ids=lambda path: path.stem)
+def stored(request, tmp_path):
+    shutil.unpack_archive(request.param, tmp_path)
+    return tmp_path
+
+
+def test_no_public_name_is_gone():
+    assert names.pinned() - names.current() == set()
+
+
+def test_every_public_name_is_pinned():
+    assert names.current() - names.pinned() == set(), "run python -m tests.released.names"
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_the_help_ends_with_a_valid_example(command):
+    parser = import_module(f"search.{command}").arguments()
+    example = shlex.split(parser.format_help().splitlines()[-1])
+    assert example[:3] == ["python", "-m", f"search.{command}"]
+    parser.parse_args(example[3:])
+
+
+def test_stored_models_predict_as_they_did(stored):
+    given = answers(stored)
+    for task, columns in json.loads((stored / "answers.json").read_text()).items():
+        assert given[task] == {name: pytest.approx(values, abs=1e-4) for name, values in columns.items()}
+
+
+def test_a_stored_search_resumes_from_its_checkpoint_and_extends(stored):
+    before = trial_runs(stored, "stored")
+    assert [each.data.tags["trial.status"] for each in before] == ["finished", "finished", "paused"]
+    arguments = "--trials", 3, "--set", "search.finalists=1", "--set", "search.finalist_seeds=1"
+    finish(start_faulty(stored / "stored.yaml", {}, *arguments))
+    after = trial_runs(stored, "stored")
+    assert [each.data.tags["trial.status"] for each in after] == ["finished"] * 4
+    assert [each.data.metrics for each in after[:2]] == [each.data.metrics for each in before[:2]]
+    assert [(note["trial"], note["step"] > 0) for note in starts(stored)] == [(2, True), (3, False)]
+    assert len(json.loads(run("ensemble", "--top", 4, "--json", cwd=stored).stdout)["members"]) == 4
+    run("report", cwd=stored)
