@@ -19,6 +19,7 @@ from benchmarks.processes import kill_tree
 TARGET, STEPS, EVALUATIONS, TRIALS = 0.79, 400, 4, 24
 LR, WARMUP, DECAY = (1e-5, 1e-3), (0.0, 0.2), (1e-3, 1e-1)
 _RANDOM_TRIALS = 10
+_BASELINE_PATIENCE = 300  # seconds; a slower baseline counts as this
 _LABEL_MEAN, _LABEL_DEVIATION = 2.6, 1.5
 
 
@@ -71,6 +72,8 @@ def _time_to_target(name: str, seed: int, data_dir: Path, folder: Path) -> float
         process = subprocess.Popen(command, cwd=folder, env=common.VARIABLES, stdout=file, stderr=file)
     try:
         while not any(float(score) >= TARGET for score in re.findall(r": task (\d\.\d{4})", log.read_text())):
+            if name != "ours" and time.perf_counter() - started > _BASELINE_PATIENCE:
+                break
             if process.poll() is not None:
                 raise RuntimeError(f"{name} ended below the target:\n{log.read_text()[-2000:]}")
             time.sleep(0.1)

@@ -1,6 +1,7 @@
 """What the commands share: argument types, exit codes and error messages."""
 
 import argparse
+import gc
 import re
 import sys
 from collections.abc import Callable
@@ -69,6 +70,9 @@ def reading_options(args: argparse.Namespace, prefix: str = "") -> "ReadOptions"
 
 
 def exit_with(main: Callable[[], int]) -> NoReturn:
+    gc.set_threshold(
+        200_000
+    )  # imports and rows make millions of lasting objects, which the default walks over and over
     try:
         code = main()
     except (InputError, SearchError, OSError) as error:
@@ -78,6 +82,7 @@ def exit_with(main: Callable[[], int]) -> NoReturn:
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         code = INTERRUPTED
+    gc.freeze()  # spares the exit a last walk
     sys.exit(code)
 
 

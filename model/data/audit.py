@@ -1,6 +1,5 @@
 """Finds what in the data would mislead a search."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -27,15 +26,16 @@ class Repeats:
     """Compares rows by `text_keys`."""
 
     def __init__(self, data: Sequence[TaskData]) -> None:
-        self._labels: dict[str, defaultdict[str, set[float]]] = {}
+        self._labels: dict[str, dict[str, float]] = {}
+        self._conflicts: dict[str, int] = {}
         for item in data:
-            labels = self._labels[item.task.name] = defaultdict(set)
-            for key, label in zip(text_keys(item.train.texts), item.train.labels.tolist(), strict=True):
-                labels[key].add(label)
+            rows = list(zip(text_keys(item.train.texts), item.train.labels.tolist(), strict=True))
+            last = self._labels[item.task.name] = dict(rows)
+            self._conflicts[item.task.name] = len({key for key, label in rows if last[key] != label})
 
     def conflicts(self, task: str) -> int:
         """The number of training texts that occur with different labels."""
-        return sum(len(labels) > 1 for labels in self._labels[task].values())
+        return self._conflicts[task]
 
     def in_training(self, rows: list[tuple[str, ...]]) -> dict[str, int]:
         """Per task whose training rows hold any of `rows`, how many they hold."""

@@ -14,12 +14,19 @@ class _Kept(dict[int, int | None]):
 
 
 _KEPT = _Kept()
+_ASCII_DROPPED = bytes(code for code in range(128) if _KEPT[code] is None)
+
+
+def _key(text: str) -> str:
+    if text.isascii():  # the same result, several times as fast
+        return text.encode().translate(None, _ASCII_DROPPED).lower().decode() or text
+    return text.casefold().translate(_KEPT) or text
 
 
 def text_keys(examples: Iterable[tuple[str, ...]]) -> list[str]:
     """A key per example that ignores letter case, spaces, punctuation and the order of a pair.
 
-    >>> text_keys([("A cat.", "It's 2"), ("its 2", "a  CAT")])
+    >>> text_keys([("A cat.", "It's 2"), ("it\N{RIGHT SINGLE QUOTATION MARK}s 2", "a  CAT")])
     ['acat|its2', 'acat|its2']
     """
-    return ["|".join(sorted([text.casefold().translate(_KEPT) or text for text in texts])) for texts in examples]
+    return ["|".join(sorted(map(_key, texts))) for texts in examples]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -48,12 +49,17 @@ class BertShape(Settings):
         return self.max_position_embeddings - self.position_offset
 
 
+def _table(rows: int, width: int, padding: int | None = None) -> nn.Embedding:
+    """Zeros, until a checkpoint fills it. A random start on the meta device would import torch's compiler: 2 s."""
+    return nn.Embedding.from_pretrained(torch.zeros(rows, width), freeze=False, padding_idx=padding)
+
+
 class Embeddings(nn.Module):
     def __init__(self, shape: BertShape, dropout: float) -> None:
         super().__init__()
-        self.words = nn.Embedding(shape.vocab_size, shape.hidden_size, padding_idx=shape.pad_token_id)
-        self.positions = nn.Embedding(shape.max_position_embeddings, shape.hidden_size)
-        self.segments = nn.Embedding(shape.type_vocab_size, shape.hidden_size) if shape.type_vocab_size else None
+        self.words = _table(shape.vocab_size, shape.hidden_size, shape.pad_token_id)
+        self.positions = _table(shape.max_position_embeddings, shape.hidden_size)
+        self.segments = _table(shape.type_vocab_size, shape.hidden_size) if shape.type_vocab_size else None
         self._offset = shape.position_offset
         self.norm = nn.LayerNorm(shape.hidden_size, shape.layer_norm_eps)
         self.dropout = Dropout(dropout)

@@ -162,16 +162,15 @@ class Trainer:
         factor = lr_factor(self.config.scheduler, self.step, self.steps, self.config.warmup)
         for group in self.optimiser.param_groups:
             group["lr"] = group["peak_lr"] * factor
-        parameters = [
-            each for group in self.optimiser.param_groups for each in group["params"] if each.grad is not None
-        ]
-        if not parameters:
+        gradients = [each.grad for each in self.optimiser.parameters if each.grad is not None]
+        if not gradients:
             return
         if self.config.clip:
-            self._scaler.unscale_(self.optimiser)
+            self._scaler.unscale_(self.optimiser)  # type: ignore[arg-type]
             # A fixed limit would cancel the task's weight whenever a step is clipped.
-            torch.nn.utils.clip_grad_norm_(parameters, self.config.clip * mean_weight, foreach=True)
-        self._scaler.step(self.optimiser)
+            excess = torch.nn.utils.get_total_norm(gradients, foreach=True) / (self.config.clip * mean_weight)
+            self.optimiser.grad_scale = excess.clamp(min=1)
+        self._scaler.step(self.optimiser)  # type: ignore[arg-type]
         self._scaler.update()
 
     def _evaluation(self) -> Evaluation:
@@ -190,8 +189,7 @@ class Trainer:
         state = {f"network.{name}": tensor for name, tensor in self.network.state_dict().items()}
         if self._average:
             state |= {f"average.{name}": tensor for name, tensor in self.scored.state_dict().items()}
-        for index, moments in self.optimiser.state_dict()["state"].items():
-            state |= {f"optimiser.{index}.{name}": tensor for name, tensor in moments.items()}
+        state |= {f"optimiser.{name}": tensor for name, tensor in self.optimiser.state_dict().items()}
         state |= {f"scaler.{name}": torch.tensor(value) for name, value in self._scaler.state_dict().items()}
         counters = {"step": self.step, "micro_batches": self.micro_batches}
         return state | {name: torch.tensor(value) for name, value in counters.items()} | {"losses": self._loss_totals}
@@ -203,11 +201,7 @@ class Trainer:
         self.network.load_state_dict(section("network."))
         if self._average:
             self.scored.load_state_dict(section("average."))
-        moments: dict[int, dict[str, Tensor]] = {}
-        for key, tensor in section("optimiser.").items():
-            index, name = key.split(".")
-            moments.setdefault(int(index), {})[name] = tensor.clone()
-        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})
+        self.optimiser.load_state_dict(section("optimiser."))
         if scaler := section("scaler."):
             self._scaler.load_state_dict({name: tensor.item() for name, tensor in scaler.items()})
         self.step, self.micro_batches = int(state["step"]), int(state["micro_batches"])

@@ -69,3 +69,21 @@ def test_biases_and_norms_are_not_decayed(new_trainer):
 
 def test_training_learns_the_sample(new_trainer):
     assert new_trainer(steps=300, batch_size=16, lr=1e-2, sampling="annealed").fit().dev.scores["mean"] > 0.45
+
+
+@pytest.mark.parametrize("clip", [0, 0.05])
+def test_a_step_is_pytorchs_clipping_and_adamw(new_trainer, clip):
+    ours, plain = (new_trainer(clip=clip, precision="fp32", scheduler="constant", warmup=0) for _ in range(2))
+    groups = [group | {"lr": group["peak_lr"]} for group in plain.optimiser.param_groups]
+    reference = torch.optim.AdamW(groups)
+
+    def update(mean_weight):
+        if clip:
+            torch.nn.utils.clip_grad_norm_(plain.network.parameters(), clip)
+        reference.step()
+
+    plain._update = update
+    for _ in range(4):
+        ours.advance()
+        plain.advance()
+    torch.testing.assert_close(ours.network.state_dict(), plain.network.state_dict(), atol=2e-4, rtol=0)
