@@ -1,6 +1,7 @@
 """Train one model to give an ensemble's answers."""
 
 import argparse
+from functools import partial
 from pathlib import Path
 
 from search import cli
@@ -64,7 +65,10 @@ def main(argv: list[str] | None = None) -> int:
     except TrainingFailed as error:
         raise cli.SearchError(f"The student is of no use: {error}.") from error
     bundle.save_model(args.out, student.network, student.vocabulary)
-    display.print_comparison(teaching.examine(teacher, data), teaching.examine(Predictor([student]), data), data)
+    examine = partial(teaching.examine, data=data)
+    display.print_comparison(
+        examine(teacher), examine(Predictor(teacher.members[:1])), examine(Predictor([student])), data
+    )
     print(f"Wrote {args.out}")
     return cli.DONE
 

@@ -43,7 +43,7 @@ class TrialRecord(BaseModel):
     history: list[Point] = Field(default_factory=list)
     best: Point | None = None
     has_weights: bool = False
-    """Whether the weights of `best` were saved. They are deleted once `keep` other trials are better."""
+    """Whether the weights of `best` were saved. They are deleted once `keep` trials are better, but for a rerun's."""
     micro_batches: int = 1
     deaths: int = 0
     """How often its worker has died since its last checkpoint."""

@@ -1,6 +1,8 @@
 """Chooses an ensemble from a search's stored predictions."""
 
+import math
 from dataclasses import asdict, dataclass, field, replace
+from statistics import fmean
 from typing import Any
 
 from model.data.tasks import Task
@@ -87,7 +89,7 @@ class Ensemble:
 
 
 def select(search: SearchResults, rule: Rule) -> Ensemble:
-    trials, about = search.scored_trials(), search.description
+    trials, about = _finalists_first(search.scored_trials()), search.description
     kept = [index for index, trial in enumerate(trials) if trial.has_weights]
     if not kept:
         raise InputError(f"The search {search.name!r} has no trial with weights yet. Run it until one has finished.")
@@ -128,4 +130,14 @@ def _reruns(trials: list[ScoredTrial]) -> Reruns:
         if trial.finalist_of is not None and trial.status == "finished":
             by_source.setdefault(trial.finalist_of, []).append(index)
     sources = (trial.number if trial.finalist_of is None else trial.finalist_of for trial in trials)
-    return {index: by_source[source] for index, source in enumerate(sources) if source in by_source}
+    return {
+        index: by_source[source]
+        for index, source in enumerate(sources)
+        if source in by_source and trials[index].status == "finished"
+    }
+
+
+def _finalists_first(trials: list[ScoredTrial]) -> list[ScoredTrial]:
+    """In the order that `choose` ranks them, so that the first member is the one that `--top 1` gives."""
+    means = {index: fmean(trials[each].scores["mean"] for each in again) for index, again in _reruns(trials).items()}
+    return [trials[index] for index in sorted(range(len(trials)), key=lambda index: -means.get(index, -math.inf))]

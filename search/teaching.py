@@ -4,7 +4,6 @@ import statistics
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from operator import itemgetter
 from pathlib import Path
 
 from model import bundle, metrics
@@ -23,7 +22,6 @@ from search.cli import SearchError
 class Exam:
     scores: metrics.Scores
     average_member: metrics.Scores
-    best_member: metrics.Scores
     rows_per_second: float
 
 
@@ -81,10 +79,6 @@ def examine(predictor: Predictor, data: Sequence[TaskData]) -> Exam:
         outputs = predictor.outputs(task, item.dev.texts)
         seconds += time.perf_counter() - started
         scores[task.name] = metrics.score(task, combine(task, outputs, predictor.method), labels)
-        members[task.name] = [metrics.score_outputs(task, each, labels) for each in outputs]
+        members[task.name] = statistics.fmean(metrics.score_outputs(task, each, labels) for each in outputs)
     tasks, rows = [item.task for item in data], sum(len(item.dev) for item in data)
-    average, first = (
-        {name: pick(found) for name, found in members.items()} for pick in (statistics.fmean, itemgetter(0))
-    )
-    together, average, first = (metrics.with_means(tasks, each) for each in (scores, average, first))
-    return Exam(together, average, first, rows / seconds)
+    return Exam(metrics.with_means(tasks, scores), metrics.with_means(tasks, members), rows / seconds)

@@ -1,6 +1,6 @@
 # BERT-tiny on the CS224N files, for a search of 30 minutes. docs/results.md has the commands and the scores.
 tasks: tasks/cs224n.yaml
-search: {trials: 16, keep: 8, seed: 0, grace: 0.33, reduction: 2}
+search: {trials: 8, keep: 8, seed: 0, grace: 0.33, reduction: 2}
 trial:
   encoder: google/bert_uncased_L-2_H-128_A-2
   steps: 7500

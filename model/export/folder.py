@@ -74,7 +74,7 @@ def _write(predictor: Predictor, index: int, task: Task, folder: Path) -> dict[s
         write_graph(member.network, task.name, folder / place / f"{task.name}.onnx")
     except (RuntimeError, AttributeError, TypeError, IndexError) as error:
         raise ExportFailed(f"The task {task.name} can't be traced: {' '.join(str(error).split())[:300]}") from error
-    reads = "texts apart" if member.network.head(task.name).pair.apart else "pairs" if task.paired else "texts"
+    reads = "pairs" if task.paired and not member.network.head(task.name).pair.apart else "texts"
     return {"graph": f"{place}{task.name}.onnx", "tokenizer": place + TOKENIZER, "reads": reads}
 
 

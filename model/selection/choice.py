@@ -37,7 +37,8 @@ def choose(
 ) -> dict[str, Team]:
     """Each task's team, from the `kept` candidates that are best over all tasks.
 
-    Finalists come first, by their reruns' mean: any other trial's score still holds its luck.
+    Finalists come first, by their reruns' mean: any other trial's score still holds its luck. They were picked over
+    all tasks, so `per_task` gives them no such lead.
     """
 
     def quality(group: Sequence[Task]) -> Callable[[Team], float]:
@@ -47,19 +48,19 @@ def choose(
 
         return of
 
-    def best_first(indices: Sequence[int], group: Sequence[Task]) -> list[int]:
+    def best_first(indices: Sequence[int], group: Sequence[Task], by_reruns: bool) -> list[int]:
         of = quality(group)
 
         def standing(index: int) -> tuple[float, float]:
-            again = (reruns or {}).get(index)
+            again = reruns.get(index) if reruns and by_reruns else None
             return fmean(of((each,)) for each in again) if again else -math.inf, of((index,))
 
         return sorted(indices, key=standing, reverse=True)
 
-    shortlist = best_first(range(candidates), tasks)[:kept]
+    shortlist = best_first(range(candidates), tasks, True)[:kept]
     teams: dict[str, tuple[int, ...]] = {}
     for group in [[task] for task in tasks] if rule.per_task else [list(tasks)]:
-        order = best_first(shortlist, group)
+        order = best_first(shortlist, group, not rule.per_task)
         if rule.method == "greedy":
             team = _greedy(order, rule.top or len(order), quality(group))
         else:

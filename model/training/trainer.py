@@ -165,8 +165,8 @@ class Trainer:
         gradients = [each.grad for each in self.optimiser.parameters if each.grad is not None]
         if not gradients:
             return
+        self._scaler.unscale_(self.optimiser)  # type: ignore[arg-type]
         if self.config.clip:
-            self._scaler.unscale_(self.optimiser)  # type: ignore[arg-type]
             # A fixed limit would cancel the task's weight whenever a step is clipped.
             excess = torch.nn.utils.get_total_norm(gradients, foreach=True) / (self.config.clip * mean_weight)
             self.optimiser.grad_scale = excess.clamp(min=1)

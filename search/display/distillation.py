@@ -21,12 +21,12 @@ def note_step(evaluation: Evaluation, steps: int) -> None:
     print(f"step {evaluation.step}/{steps}: {listed_scores(evaluation.dev.scores)}", file=sys.stderr)
 
 
-def print_comparison(teacher: Exam, student: Exam, data: Sequence[TaskData]) -> None:
+def print_comparison(teacher: Exam, best_member: Exam, student: Exam, data: Sequence[TaskData]) -> None:
     names = [*(item.task.name for item in data), "mean"]
     rows = [
         ("teacher", teacher.scores, f"{teacher.rows_per_second:,.0f}"),
         ("its average member", teacher.average_member, ""),
-        ("its best member", teacher.best_member, ""),
+        ("its best member", best_member.scores, f"{best_member.rows_per_second:,.0f}"),
         ("student", student.scores, f"{student.rows_per_second:,.0f}"),
     ]
     cells = [[label, *(f"{scores[name]:.4f}" for name in names), speed] for label, scores, speed in rows]
@@ -37,5 +37,5 @@ def print_comparison(teacher: Exam, student: Exam, data: Sequence[TaskData]) -> 
         print(f"It keeps {kept / gain:.0%} of the teacher's gain over its average member.")
     else:
         print(f"Against the teacher's average member, the student scores {kept:+.4f} and the teacher {gain:+.4f}.")
-    if student.scores["mean"] < teacher.best_member["mean"]:
+    if student.scores["mean"] < best_member.scores["mean"]:
         print("The teacher's best member scores higher than the student. Try more --steps or more --unlabelled text.")

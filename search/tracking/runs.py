@@ -61,7 +61,7 @@ class TrackedSearch:
             assert best[0].best
             # Not `best/`, so that sorting the table by that column puts a trial first.
             scores = _metrics("winner/", best[0].best.scores, time.time(), 0)
-            self._client.log_batch(self._parent_id, scores, tags=[RunTag("search.best_trial", str(best[0].number))])
+            self._client.log_batch(self._parent_id, scores)
         self._client.set_terminated(self._parent_id, status)
 
     def publish(self, record: TrialRecord, files: Path | None, keep: bool, live: bool) -> None:

@@ -16,7 +16,14 @@ def test_the_same_seed_gives_the_same_weights(new_trainer):
 
 
 @pytest.mark.parametrize(
-    "changes", [{}, {"precision": "bf16"}, {"precision": "fp16"}, {"averaging": 0.5, "loss_weighting": "uncertainty"}]
+    "changes",
+    [
+        {},
+        {"precision": "bf16"},
+        {"precision": "fp16"},
+        {"precision": "fp16", "clip": 0},
+        {"averaging": 0.5, "loss_weighting": "uncertainty"},
+    ],
 )
 def test_a_resumed_run_equals_an_unbroken_one(new_trainer, changes):
     settings = {"steps": 9, "evaluations": 2, "sampling": "annealed"} | changes

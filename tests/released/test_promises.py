@@ -13,8 +13,10 @@ from tests.commands import finish, run, start_faulty, starts, trial_runs
 from tests.released import names
 from tests.released.store import answers
 
+ARCHIVES = ["format-1"]
 
-@pytest.fixture(params=sorted(Path(__file__).parent.glob("*.zip")), ids=lambda path: path.stem)
+
+@pytest.fixture(params=[Path(__file__).with_name(f"{name}.zip") for name in ARCHIVES], ids=lambda path: path.stem)
 def stored(request, tmp_path):
     shutil.unpack_archive(request.param, tmp_path)
     return tmp_path
