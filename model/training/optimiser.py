@@ -36,7 +36,7 @@ class AdamW:
         for group in self.param_groups:
             used = [each for each in group["params"] if each.grad is not None]
             first, second, steps = ([self._of(each)[name] for each in used] for name in ("first", "second", "step"))
-            settings = _USUAL | {"grad_scale": self.grad_scale, "found_inf": self.found_inf}
+            settings: dict[str, Any] = _USUAL | {"grad_scale": self.grad_scale, "found_inf": self.found_inf}
             settings |= {"lr": group["lr"], "weight_decay": group["weight_decay"]}
             adamw(used, [each.grad for each in used], first, second, [], steps, fused=True, **settings)
 
