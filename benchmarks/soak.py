@@ -127,7 +127,7 @@ class Soak:
             "rerun after they ended": len(self._ended()) - len(set(self._ended())),
             "not FINISHED": sum(run.info.status != "FINISHED" for run in runs),
             "processes left": len(alive(self._orphans)),
-            "stored weights": len(list(self._folder.glob("mlartifacts/**/*.safetensors"))),
+            "stored weights": len(list(self._folder.glob("mlartifacts/**/model/*.safetensors"))),
             "top three's largest score difference": max(abs(a - b) for a, b in zip(best[:3], again, strict=True)),
         }
 

@@ -70,9 +70,8 @@ def reading_options(args: argparse.Namespace, prefix: str = "") -> "ReadOptions"
 
 
 def exit_with(main: Callable[[], int]) -> NoReturn:
-    gc.set_threshold(
-        200_000
-    )  # imports and rows make millions of lasting objects, which the default walks over and over
+    # Imports and rows make millions of lasting objects, which the default threshold walks over and over.
+    gc.set_threshold(200_000)
     try:
         code = main()
     except (InputError, SearchError, OSError) as error:

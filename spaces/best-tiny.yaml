@@ -1,22 +1,26 @@
 # BERT-tiny on the CS224N files, for a search of 30 minutes. docs/results.md has the commands and the scores.
+# Quora gains from a long trial, and the two small tasks from short ones that give each task the same share of steps.
 tasks: tasks/cs224n.yaml
-search: {trials: 8, keep: 8, seed: 0, grace: 0.33, reduction: 2}
+search: {trials: 6, keep: 8, seed: 0, early_stopping: false}
 trial:
   encoder: google/bert_uncased_L-2_H-128_A-2
-  steps: 7500
-  evaluations: 3
+  steps: {choice: [2400, 7000]}
+  evaluations: 2
   lr: {log: [2e-4, 6e-4]}
   warmup: 0.05
   dropout: {choice: [0, 0.1]}
-  sampling: {choice: [annealed, round_robin]}
-  scheduler: {choice: [linear, cosine]}
+  sampling: {choice: [round_robin, annealed]}
   each_task:
-    head: {choice: [linear, dense]}
+    head: {choice: [linear, dense, attention]}
     pooling: {choice: [mean, layer_mean]}
+    class_loss: {choice: [cross_entropy, ordinal]}
     extra_data: {choice: [false, true]}
   task:
     sentiment: {extra_data: true}
 first_trials:
-  - {lr: 4e-4, dropout: 0, each_task: {head: linear}}
-  - {lr: 5e-4, dropout: 0.1, each_task: {head: linear}}
-  - {lr: 4e-4, dropout: 0, sampling: round_robin, task: {similarity: {extra_data: true}}}
+  - {steps: 7000, lr: 4e-4, dropout: 0, sampling: annealed, each_task: {head: linear}}
+  - {steps: 2400, lr: 3e-4, dropout: 0, sampling: round_robin, each_task: {head: linear}}
+  - {steps: 2400, lr: 4e-4, dropout: 0, sampling: round_robin, task: {similarity: {extra_data: true}}}
+  - {steps: 2400, lr: 3e-4, dropout: 0, sampling: round_robin, task: {sentiment: {class_loss: ordinal}}}
+  - {steps: 2400, lr: 4e-4, dropout: 0, sampling: round_robin, each_task: {head: attention}}
+  - {steps: 2400, lr: 4e-4, dropout: 0.1, sampling: round_robin, each_task: {head: linear, pooling: layer_mean}}

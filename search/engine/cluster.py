@@ -18,6 +18,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 import model
 import search
 from model.errors import InputError
+from search.cli import SearchError
 from search.engine import reaper
 from search.engine.mailbox import Mailbox
 from search.engine.resources import Cluster
@@ -75,6 +76,8 @@ def _start_local(scratch: Path) -> None:
     os.environ["HOME"] = str(home)
     try:
         ray.init("local", include_dashboard=False, configure_logging=False)
+    except Exception as error:  # Ray raises the base class when its start times out
+        raise SearchError(f"Ray did not start, perhaps on a busy machine. Run the command again. {error}") from error
     finally:
         os.environ["HOME"] = real_home
 

@@ -9,6 +9,7 @@ import torch
 import model
 from model.bundle import save_model
 from model.config import TaskConfig, TrialConfig
+from model.data.loading import load_tasks
 from model.data.tokens import tokenise
 from model.encoder.pretrained import load_pretrained
 from model.errors import InputError
@@ -16,7 +17,7 @@ from model.heads import pairs
 from model.heads.readers import HEADS
 from model.settings import OneOf
 from model.training.supervised import build_trainer
-from tests.toys import toy_config, write_toy_encoder
+from tests.toys import few_shot_tasks, toy_config, write_toy_encoder
 
 SIAMESE = {"pair": "siamese"}
 # Per key: a value other than the default, and what else must be set for the key to apply.
@@ -61,6 +62,7 @@ TASK_CASES = {
     "extra_data": (True, {}),
     "weight": (2, {"task": "sentiment"}),
 }
+FEW_SHOT_CASES = {"projection_size": 3, "distance": "cosine", "temperature": 3, "shots": 3}
 
 
 @pytest.fixture(scope="module")
@@ -86,13 +88,23 @@ def test_every_trial_key_takes_effect(key, pretrained, data):
     assert outcome(before, pretrained, data) == outcome(before, pretrained, data) != outcome(after, pretrained, data)
 
 
-@pytest.mark.parametrize("key", TaskConfig.model_fields)
+@pytest.mark.parametrize("key", sorted(TaskConfig.model_fields.keys() - FEW_SHOT_CASES.keys()))
 def test_every_task_key_takes_effect(key, pretrained, data):
     value, context = TASK_CASES[key]
     context = dict(context)
     only = context.pop("task", None)
     after = toy_config(task={only: {key: value}}) if only else toy_config(context | {key: value})
     assert outcome(toy_config(context), pretrained, data) != outcome(after, pretrained, data)
+
+
+@pytest.mark.parametrize("key", FEW_SHOT_CASES)
+def test_every_few_shot_key_takes_effect(key, pretrained, tmp_path):
+    episodic = tokenise(load_tasks(few_shot_tasks(tmp_path)), pretrained.vocabulary)
+    before, after = (
+        TrialConfig(steps=3, batch_size=9, evaluations=1, task={"mood": TaskConfig(**{"shots": 2} | own)})
+        for own in ({}, {key: FEW_SHOT_CASES[key]})
+    )
+    assert outcome(before, pretrained, episodic) != outcome(after, pretrained, episodic)
 
 
 def test_the_encoder_key_takes_effect(pretrained, data, tmp_path):

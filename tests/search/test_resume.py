@@ -100,7 +100,7 @@ def test_a_moved_search_resumes_and_extends_with_nothing_lost_or_doubled(space, 
     assert [note["trial"] for note in starts(folder)] == [0, 1, 2, 2, 3, 3, 4, 4, 5, 5, 6, 7]
     study = optuna.load_study(study_name="search", storage=f"sqlite:///{folder}/runs/toy/study.db")
     assert [trial.value for trial in study.trials] == [each.data.metrics["best/mean"] for each in runs]
-    assert len(list((folder / "runs" / "toy" / "artifacts").rglob("*.safetensors"))) == 3
+    assert len(list((folder / "runs" / "toy" / "artifacts").rglob("model/*.safetensors"))) == 3
 
     monkeypatch.chdir(folder.rename(folder.with_name("moved again")))
     call(ensemble)

@@ -88,12 +88,13 @@ def test_rare_options_get_few_of_tpes_trials(tmp_path, examples):
     assert 1 < drawn.count("constant") < 10
 
 
-def test_the_full_space_offers_every_key_and_option():
-    space = load_space(ROOT / "spaces" / "full.yaml").trial
+def test_the_full_and_few_shot_spaces_offer_every_key_and_option():
+    full, proto = (load_space(ROOT / "spaces" / name).trial for name in ("full.yaml", "proto.yaml"))
     fixed = {"precision", "epochs", "accumulation", "clip", "max_length", "seed", "task", "threshold"}
     for settings in (TrialConfig, TaskConfig):
         for key in settings.model_fields.keys() - fixed:
             named = settings.marker(key, OneOf)
+            space = proto if key in ("projection_size", "distance", "temperature", "shots") else full
             assert set(space.offers(key)) == set(named.table) if named else space.offers(key), key
 
 
