@@ -42,5 +42,6 @@ trial:
 # Keys left out here take their defaults: joint pairs, dense heads, mean pooling, annealed sampling.
 first_trials:
   - {lr: 3e-5}
+  - {lr: 3e-5, sampling: round_robin, each_task: {class_loss: ordinal}}
   - {lr: 5e-5, scheduler: cosine, each_task: {pooling: cls, extra_data: true}}
   - {lr: 2e-5, adapter: pal, weight_decay: 3e-2, each_task: {head: attention}}
