@@ -24,3 +24,9 @@ trial:
         squared_euclidean: {temperature: {log: [0.3, 10]}}
         euclidean: {temperature: {log: [0.3, 3]}}
         cosine: {temperature: {log: [0.05, 0.5]}}
+first_trials: # the best of a search with BERT-tiny, at a learning rate for BERT-base
+  - lr: 4e-5
+    scheduler: linear
+    dropout: 0.1
+    each_task:
+      {head: lstm, pooling: cls, projection_size: 64, distance: cosine, temperature: 0.1, shots: 2, extra_data: true}
