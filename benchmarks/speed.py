@@ -1,4 +1,4 @@
-"""Measures each speed target, and prints the table. All of it takes about 45 minutes on two cores."""
+"""Measures each speed target, and prints the table. All of it takes about an hour on two cores."""
 
 import argparse
 from pathlib import Path
