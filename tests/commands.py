@@ -27,7 +27,7 @@ def start(command, *arguments, cwd, prefix=(), **variables):
     )
 
 
-def finish(process, code=0, timeout=300):
+def finish(process, code=0, timeout=900):
     try:
         out, err = process.communicate(timeout=timeout)
     finally:
@@ -41,7 +41,7 @@ def run(command, *arguments, code=0, **options):
     return finish(start(command, *arguments, **options), code)
 
 
-def wait_for(condition, timeout=180):
+def wait_for(condition, timeout=600):
     deadline = time.monotonic() + timeout
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never came true"

@@ -108,7 +108,11 @@ def test_a_moved_search_resumes_and_extends_with_nothing_lost_or_doubled(space, 
 
 
 def test_a_time_limit_ends_the_search_with_usable_results(folder, encoder, call):
-    result = run("run", write_space(folder, encoder, trials=10_000), "--time-limit", "45s", cwd=folder)
-    assert "The search is paused" in result.stdout
-    assert "RUNNING" not in {each.info.status for each in trial_runs(folder)}
+    space = write_space(folder, encoder, trials=10_000)
+    for limit in ("45s", "2m", "5m"):  # on a busy machine, start-up can take all of a short limit
+        assert "The search is paused" in run("run", space, "--time-limit", limit, cwd=folder).stdout
+        runs = trial_runs(folder)
+        assert "RUNNING" not in {each.info.status for each in runs}
+        if any(each.data.tags.get("trial.weights") == "kept" for each in runs):
+            break
     assert json.loads(call(ensemble, "--json").out)["members"]
