@@ -1,13 +1,11 @@
 """Chooses an ensemble from a search's stored predictions."""
 
-import math
 from dataclasses import asdict, dataclass, field, replace
-from statistics import fmean
 from typing import Any
 
 from model.data.tasks import Task
 from model.errors import InputError
-from model.selection.choice import Reruns, Rule, Team, choose
+from model.selection.choice import Reruns, Rule, Team, best_first, choose
 from model.selection.estimates import Bootstrap, Estimate, Estimates, corrected
 from model.selection.pool import Pool
 from search.description import Description
@@ -89,7 +87,9 @@ class Ensemble:
 
 
 def select(search: SearchResults, rule: Rule) -> Ensemble:
-    trials, about = _finalists_first(search.scored_trials()), search.description
+    scored, about = search.scored_trials(), search.description
+    order = best_first(range(len(scored)), lambda index: scored[index].scores["mean"], _reruns(scored))
+    trials = [scored[index] for index in order]
     kept = [index for index, trial in enumerate(trials) if trial.has_weights]
     if not kept:
         raise InputError(f"The search {search.name!r} has no trial with weights yet. Run it until one has finished.")
@@ -135,9 +135,3 @@ def _reruns(trials: list[ScoredTrial]) -> Reruns:
         for index, source in enumerate(sources)
         if source in by_source and trials[index].status == "finished"
     }
-
-
-def _finalists_first(trials: list[ScoredTrial]) -> list[ScoredTrial]:
-    """In the order that `choose` ranks them, so that the first member is the one that `--top 1` gives."""
-    means = {index: fmean(trials[each].scores["mean"] for each in again) for index, again in _reruns(trials).items()}
-    return [trials[index] for index in sorted(range(len(trials)), key=lambda index: -means.get(index, -math.inf))]

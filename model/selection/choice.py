@@ -37,8 +37,7 @@ def choose(
 ) -> dict[str, Team]:
     """Each task's team, from the `kept` candidates that are best over all tasks.
 
-    Finalists come first, by their reruns' mean: any other trial's score still holds its luck. They were picked over
-    all tasks, so `per_task` gives them no such lead.
+    Finalists were picked over all tasks, so `per_task` gives them no lead.
     """
 
     def quality(group: Sequence[Task]) -> Callable[[Team], float]:
@@ -48,25 +47,29 @@ def choose(
 
         return of
 
-    def best_first(indices: Sequence[int], group: Sequence[Task], by_reruns: bool) -> list[int]:
-        of = quality(group)
+    def alone(group: Sequence[Task]) -> Callable[[int], float]:
+        return lambda index: quality(group)((index,))
 
-        def standing(index: int) -> tuple[float, float]:
-            again = reruns.get(index) if reruns and by_reruns else None
-            return fmean(of((each,)) for each in again) if again else -math.inf, of((index,))
-
-        return sorted(indices, key=standing, reverse=True)
-
-    shortlist = best_first(range(candidates), tasks, True)[:kept]
+    shortlist = best_first(range(candidates), alone(tasks), reruns)[:kept]
     teams: dict[str, tuple[int, ...]] = {}
     for group in [[task] for task in tasks] if rule.per_task else [list(tasks)]:
-        order = best_first(shortlist, group, not rule.per_task)
+        order = best_first(shortlist, alone(group), None if rule.per_task else reruns)
         if rule.method == "greedy":
             team = _greedy(order, rule.top or len(order), quality(group))
         else:
             team = tuple(sorted(order[: rule.top or DEFAULT_TOP]))
         teams |= {task.name: team for task in group}
     return teams
+
+
+def best_first(indices: Sequence[int], score: Callable[[int], float], reruns: Reruns | None) -> list[int]:
+    """Finalists come first, by their reruns' mean: any other trial's score still holds its luck."""
+
+    def standing(index: int) -> tuple[float, float]:
+        again = reruns.get(index) if reruns else None
+        return fmean(map(score, again)) if again else -math.inf, score(index)
+
+    return sorted(indices, key=standing, reverse=True)
 
 
 def _greedy(order: list[int], most: int, quality: Callable[[Team], float]) -> Team:
