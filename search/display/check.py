@@ -9,7 +9,7 @@ from model.metrics import metric_name
 from model.settings import Applies
 from search.cost import cpu_seconds
 from search.display.audit import audit_lines, unknown_text_warnings
-from search.display.text import format_duration, new_console, new_table
+from search.display.text import counted, format_duration, new_console, new_table
 from search.inputs import Inputs
 
 _LONG_SECONDS = 3600
@@ -44,7 +44,8 @@ def print_check(inputs: Inputs) -> None:
     if not torch.cuda.is_available() and (warning := cost_warning(inputs, os.cpu_count() or 1)):
         notes.append(warning)
     searched = len(inputs.varying_keys())
-    notes.append(f"The space and the data are in order: {inputs.plan.trials} trials over {searched} dimensions.")
+    size = f"{counted(inputs.plan.trials, 'trial')} over {counted(searched, 'dimension')}"
+    notes.append(f"The space and the data are in order: {size}.")
     console.print("\n" + "\n".join(notes), soft_wrap=True)
 
 
@@ -58,8 +59,8 @@ def cost_warning(inputs: Inputs, cores: int) -> str | None:
         return None
     stopping = ", or about half that with early stopping" if inputs.plan.early_stopping else ""
     return (
-        f"There is no GPU. On {cores} CPU cores, {inputs.plan.total([])} whole trials would take an estimated "
-        f"{format_duration(seconds)}{stopping}. spaces/quick.yaml takes minutes."
+        f"There is no GPU. On {counted(cores, 'CPU core')}, {counted(inputs.plan.total([]), 'whole trial')} would take "
+        f"an estimated {format_duration(seconds)}{stopping}. spaces/quick.yaml takes minutes."
     )
 
 

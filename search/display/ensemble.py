@@ -64,10 +64,10 @@ def verdict(ensemble: Ensemble) -> str:
 
 def correction_note(ensemble: Ensemble) -> str:
     return (
-        f"Choosing on dev flatters dev. The corrected score repeats the choice among all {ensemble.candidates} scored "
-        "trials on part of the dev rows, and scores it on the rest. It does not correct for dev having chosen each "
-        "trial's checkpoint, guided the sampler, stopped trials and named finalists, nor for new data that is "
-        "unlike dev."
+        "Choosing on dev flatters dev. The corrected score repeats the choice among every scored trial "
+        f"({ensemble.candidates}) on part of the dev rows, and scores it on the rest. It does not correct for dev "
+        "having chosen each trial's checkpoint, guided the sampler, stopped trials and named finalists, nor for new "
+        "data that is unlike dev."
     )
 
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from rich.console import Group
 from rich.live import Live
 
-from search.display.text import format_duration, listed_scores, new_console, score_table
+from search.display.text import counted, format_duration, listed_scores, new_console, score_table
 from search.engine.messages import Report
 from search.engine.resources import Share
 from search.inputs import Inputs
@@ -39,7 +39,7 @@ class Progress:
         done = sum(record.is_over for record in records.values())
         start = f"Resuming {self._name} with {done} of" if records else f"Starting {self._name}:"
         at_once = f", {share.slots} at a time" if share.slots else ""
-        self.note(f"{start} {self._total} trials{' done' * bool(records)}{at_once}, each on {share}.")
+        self.note(f"{start} {counted(self._total, 'trial')}{' done' * bool(records)}{at_once}, each on {share}.")
         if not share.slots:
             self.note(f"Waiting for the autoscaler to add a node with {share}.")
         if not self._console.is_terminal:

@@ -48,6 +48,14 @@ def listed_scores(scores: Mapping[str, float]) -> str:
     return ", ".join(f"{name} {score:.4f}" for name, score in scores.items() if name != "mean_rescaled")
 
 
+def counted(number: int, noun: str) -> str:
+    """
+    >>> counted(1, "trial"), counted(3, "CPU core")
+    ('1 trial', '3 CPU cores')
+    """
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
 def format_duration(seconds: float) -> str:
     """
     >>> [format_duration(seconds) for seconds in (42, 600, 9000, 300000)]
