@@ -94,6 +94,8 @@ def test_a_step_is_pytorchs_clipping_and_adamw(new_trainer, clip):
         ours.advance()
         plain.advance()
     # The keys' bias has no true gradient, so Adam turns its rounding errors into whole steps.
-    names = [name for name in plain.network.state_dict() if not name.endswith("qkv.bias")]
-    given, wanted = ({name: each.network.state_dict()[name] for name in names} for each in (ours, plain))
+    given, wanted = (
+        {name: tensor.view(3, -1)[::2] if name.endswith("qkv.bias") else tensor for name, tensor in weights.items()}
+        for weights in (ours.network.state_dict(), plain.network.state_dict())
+    )
     torch.testing.assert_close(given, wanted, atol=2e-4, rtol=0)
