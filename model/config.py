@@ -81,12 +81,14 @@ class TaskConfig(Settings):
     """Divides the distances before the softmax."""
     shots: Annotated[int, Field(ge=1, le=100), FEW_SHOT] = 5
     """The support rows of each class in a training episode. `batch_size` is the number of its queries."""
+    max_layers: Count | None = None
+    """The task runs only this many of the encoder's lowest layers, and so runs faster. Left out, it runs them all."""
     top_layers: Annotated[int, Field(ge=0)] = 0
-    """The task trains its own copy of this many of the encoder's highest layers, even if the encoder is frozen."""
+    """The task trains its own copy of this many of the highest layers that it runs, even if the encoder is frozen."""
     extra_data: Annotated[bool, HAS_EXTRA] = False
     """Adds the task's extra sources to its training rows."""
     weight: Annotated[float, Field(ge=0)] = 1.0
-    """Multiplies the task's loss. At 0 the task is scored but not trained."""
+    """Multiplies the task's loss. At 0 the task is scored but not trained; `max_layers: 1` makes that quick."""
 
 
 class TrialConfig(Settings):
@@ -166,8 +168,8 @@ def task_facts(task: Task) -> dict[str, Any]:
 def values_in_effect(config: TrialConfig, tasks: list[Task]) -> dict[str, Any]:
     """Every key that has an effect, as `lr` or `<task>.pooling`."""
     shared = config.in_effect(trial_facts(tasks))
-    values = {key: value for key, value in shared.items() if key != "task" and value is not None}
+    values = {key: value for key, value in shared.items() if key != "task"}
     for task in tasks:
         own = config.of(task).in_effect(shared | task_facts(task))
         values |= {f"{task.name}.{key}": value for key, value in own.items()}
-    return values
+    return {key: value for key, value in values.items() if value is not None}

@@ -55,9 +55,9 @@ class Network(nn.Module):
                     raise InputError(f"`{key}: {value}` can't be used: the encoder {reason}.")
         # Lists in the tasks' order, since a ModuleDict refuses task names such as "type".
         self.heads = nn.ModuleList(TaskHead(task, self.settings[task.name], shape, config.dropout) for task in tasks)
-        own_counts = [config.of(task).top_layers for task in tasks]
         self.top_layers = nn.ModuleList(
-            deepcopy(self._minbert.layers[-count:]) if count else nn.ModuleList() for count in own_counts
+            deepcopy(self._minbert.layers[: own.max_layers][-own.top_layers :]) if own.top_layers else nn.ModuleList()
+            for own in map(config.of, tasks)
         )
         new_pal = partial(Pal, shape.hidden_size, config.adapter_size, dropout=config.dropout)
         self.shared_pal = new_pal(layers=1) if config.adapter == "pal" else None
@@ -115,9 +115,8 @@ class Network(nn.Module):
         pooling = POOLINGS[self.settings[task].get("pooling", "mean")]
         reads_tokens = HEADS[self.settings[task]["head"]].reads_sequence or self.shared_pal or pooling.all_layers
         first_only = shortcut and pooling.reduce is first_token and not reads_tokens
-        layers = self.encoder(
-            tokens, self.top_layers[index], self.task_pals[index] if self.task_pals else None, first_only
-        )
+        pal = self.task_pals[index] if self.task_pals else None
+        layers = self.encoder(tokens, self.top_layers[index], pal, first_only, self.settings[task]["max_layers"])
         layout = Layout(np.ones_like(tokens.layout.lengths), self.device) if first_only else tokens.layout
         states = torch.stack(layers).mean(dim=0) if pooling.all_layers else layers[-1]
         if self.shared_pal is not None:

@@ -16,21 +16,25 @@ def cpu_seconds(inputs: Inputs) -> float:
     """Core-seconds for every trial at full length."""
     vocabulary = next(iter(inputs.encoders.values())).vocabulary
     lengths = [vocabulary.encode(item.train.texts[:_SAMPLED_ROWS]).sequence_lengths for item in inputs.data]
-    operations = inputs.plan.total([]) * np.mean(
-        [_operations(inputs, each, lengths) for each in inputs.example_configs]
-    )
+    configs = inputs.example_configs[: inputs.plan.trials] if inputs.plan.is_ablation else inputs.example_configs
+    operations = inputs.plan.total([]) * np.mean([_operations(inputs, each, lengths) for each in configs])
     return 0.0 if operations < _SMALL_SEARCH else float(operations / core_flops() / _SHARE_OF_PEAK)
 
 
 def _operations(inputs: Inputs, config: TrialConfig, lengths: list[np.ndarray]) -> float:
-    """Six per weight and token in training, and two in evaluation."""
-    size = inputs.encoders[config.encoder].layer_parameters
+    """Two per weight and token on the way up, and four more on the way down through the layers that learn."""
+    encoder, tasks = inputs.encoders[config.encoder], [config.of(item.task) for item in inputs.data]
+    depth = encoder.shape.num_hidden_layers
+    run = np.minimum([each.max_layers or depth for each in tasks], depth)
+    frozen = 0 if config.adapter == "task_pal" else depth if config.frozen else config.freeze_layers
+    learning = np.clip(run - frozen, [each.top_layers for each in tasks], run)
     tokens = np.array([np.minimum(each, config.max_length).mean() for each in lengths])
-    rows = np.array([_training_rows(item, config.of(item.task)) for item in inputs.data])
+    rows = np.array([_training_rows(item, own) for item, own in zip(inputs.data, tasks, strict=True)])
     tasks_per_step = np.count_nonzero(rows) if config.sampling == "all" else 1
     examples = config.steps * config.batch_size * tasks_per_step if config.steps else config.epochs * rows.sum()
-    evaluated = config.evaluations * (tokens @ [len(item.dev) for item in inputs.data])
-    return float(size * (6 * examples * np.average(tokens, weights=rows) + 2 * evaluated))
+    trained = examples * np.average(tokens * (2 * run + 4 * learning), weights=rows)
+    evaluated = config.evaluations * ((2 * run * tokens) @ [len(item.dev) for item in inputs.data])
+    return float(encoder.layer_parameters / depth * (trained + evaluated))
 
 
 def _training_rows(data: TaskData, config: TaskConfig) -> int:

@@ -106,16 +106,21 @@ class MinBert(nn.Module):
             self.pooler = nn.Linear(shape.hidden_size, shape.hidden_size)
 
     def forward(
-        self, tokens: Packed, top: Sequence[nn.Module] = (), pal: Pal | None = None, first_only: bool = False
+        self,
+        tokens: Packed,
+        top: Sequence[nn.Module] = (),
+        pal: Pal | None = None,
+        first_only: bool = False,
+        depth: int | None = None,
     ) -> list[Tensor]:
-        """Each layer's output, shaped (tokens, width). `top` stands in for the highest layers.
+        """The outputs of the lowest `depth` layers, shaped (tokens, width). `top` stands in for the highest of them.
 
         With `first_only`, the last layer is computed at each sequence's first token alone.
         """
-        filled = tokens.filled()
+        filled, layers = tokens.filled(), list(self.layers)[:depth]
         states, layout, outputs = self.embeddings(filled), filled.layout, []
-        for index, layer in enumerate([*list(self.layers)[: len(self.layers) - len(top)], *top]):
-            narrow = first_only and index == len(self.layers) - 1
+        for index, layer in enumerate([*layers[: len(layers) - len(top)], *top]):
+            narrow = first_only and index == len(layers) - 1
             states = layer(states, layout, pal(states, layout, index) if pal else None, narrow)
             outputs.append(states[: len(tokens.layout) if narrow else tokens.ids.shape[0]])
         return outputs

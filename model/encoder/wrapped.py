@@ -12,7 +12,7 @@ from model.data.packing import Packed
 from model.encoder.minbert import BertShape
 from model.errors import InputError
 
-_PLAIN_VALUES = {"top_layers": 0, "freeze_layers": 0, "layer_decay": 1}
+_PLAIN_VALUES = {"max_layers": None, "top_layers": 0, "freeze_layers": 0, "layer_decay": 1}
 
 
 def needs_minbert(key: str, value: object) -> bool:
@@ -34,7 +34,12 @@ class WrappedEncoder(nn.Module):
                 module.p = dropout
 
     def forward(
-        self, tokens: Packed, top: Sequence[nn.Module] = (), pal: None = None, first_only: bool = False
+        self,
+        tokens: Packed,
+        top: Sequence[nn.Module] = (),
+        pal: None = None,
+        first_only: bool = False,
+        depth: None = None,
     ) -> list[Tensor]:
         padding = tokens.layout.one_block
         [mask] = padding.masks

@@ -60,14 +60,21 @@ def open_embedder(source: str | Path, task: str | None = None, device: str | Non
     predictor = bundle.read_model(Path(source), device)
     few_shot = [each for each in predictor.tasks.values() if each.episodes]
     if task is None and not few_shot:
-        members = [_plain(each.network.encoder, each.vocabulary, each.network.max_length) for each in predictor.members]
-        return Embedder(Predictor(members, "mean"), _PLAIN_TASK)
+        return Embedder(Predictor(list(map(_lent, predictor.members)), "mean"), _PLAIN_TASK)
     chosen = few_shot[0] if task is None and len(few_shot) == 1 else predictor.task(task)
     if not chosen.episodes:
         raise InputError(f"{chosen.name} is not a few-shot task. Leave the task out, or name one that is.")
     return Embedder(predictor, chosen)
 
 
-def _plain(encoder: Encoder, vocabulary: Vocabulary, max_length: int) -> Member:
-    config = TrialConfig(max_length=max_length, task={_PLAIN_TASK.name: _PLAIN_HEAD})
+def _lent(member: Member) -> Member:
+    """Its encoder, up to the highest layer that a trained task runs."""
+    network = member.network
+    depths = [own["max_layers"] for own in network.settings.values() if own["weight"]]
+    return _plain(network.encoder, member.vocabulary, network.max_length, None if None in depths else max(depths))
+
+
+def _plain(encoder: Encoder, vocabulary: Vocabulary, max_length: int, max_layers: int | None = None) -> Member:
+    head = _PLAIN_HEAD.model_copy(update={"max_layers": max_layers})
+    config = TrialConfig(max_length=max_length, task={_PLAIN_TASK.name: head})
     return Member(Network(encoder, [_PLAIN_TASK], config), vocabulary)

@@ -15,7 +15,9 @@ from model.encoder.pretrained import load_pretrained
 from model.errors import InputError
 from model.heads import pairs
 from model.heads.readers import HEADS
+from model.predictor import Member, Predictor
 from model.settings import OneOf
+from model.training.distillation import new_student
 from model.training.supervised import build_trainer
 from tests.toys import few_shot_tasks, toy_config, write_toy_encoder
 
@@ -58,6 +60,7 @@ TASK_CASES = {
     "class_balance": (1, {}),
     "ranking_weight": (0.2, SIAMESE),
     "threshold": (0.8, SIAMESE | {"regression_loss": "cosine_embedding"}),
+    "max_layers": (1, {}),
     "top_layers": (1, {}),
     "extra_data": (True, {}),
     "weight": (2, {"task": "sentiment"}),
@@ -113,15 +116,18 @@ def test_the_encoder_key_takes_effect(pretrained, data, tmp_path):
 
 
 def every_option():
+    yield pytest.param({}, id="defaults")
     for settings, cases in ((TrialConfig, TRIAL_CASES), (TaskConfig, TASK_CASES)):
         for key, (value, context) in cases.items():
             named = settings.marker(key, OneOf)
-            if key in ("steps", "epochs", "extra_data", "weight", "batch_size", "threshold"):
+            if key in ("steps", "epochs", "extra_data", "weight", "batch_size", "threshold", "lr"):
                 continue
             for option in named.table if named else [value]:
                 needs = (named.needs or {}).get(option, {}) if named else {}
                 values = context | {other: allowed[0] for other, allowed in needs.items()} | {key: option}
-                yield pytest.param(values if settings is TrialConfig else {"each_task": values}, id=f"{key}={option}")
+                if values != {key: settings.model_fields[key].default}:
+                    given = values if settings is TrialConfig else {"each_task": values}
+                    yield pytest.param(given, id=f"{key}={option}")
 
 
 @pytest.mark.parametrize("settings", list(every_option()))
@@ -168,6 +174,34 @@ def test_frozen_layers_and_untrained_tasks_stay_as_they_were(new_trainer):
     assert not any(name.startswith(("encoder.embeddings", "encoder.layers.0", "heads.1")) for name in changed)
     changed = changed_parameters(new_trainer(frozen=True, task={"sentiment": {"top_layers": 1}}))
     assert {name.split(".")[0] for name in changed} == {"heads", "top_layers"}
+
+
+@pytest.mark.parametrize("own", [{}, {"pooling": "cls"}, {"top_layers": 1}, {"pooling": "layer_mean", "top_layers": 2}])
+def test_max_layers_gives_the_outputs_of_an_encoder_that_ends_there(own, new_trainer, tokens):
+    cut = new_trainer(each_task=own | {"max_layers": 1}).network.eval()
+    short = new_trainer(each_task=own | {"top_layers": 0}).network.eval()
+    del short.encoder.layers[1:]
+    assert torch.equal(cut("sentiment", tokens[0].dev.tokens).scores, short("sentiment", tokens[0].dev.tokens).scores)
+
+
+def test_layers_above_max_layers_are_neither_trained_nor_lent(new_trainer, pretrained, tmp_path):
+    trainer = new_trainer(
+        task={"sentiment": {"max_layers": 1}, "paraphrase": {"weight": 0}, "similarity": {"weight": 0}}
+    )
+    changed = changed_parameters(trainer)
+    assert {name.split(".")[2] for name in changed if name.startswith("encoder.layers")} == {"0"}
+    answers = []
+    for _ in range(2):
+        save_model(tmp_path / "model", trainer.network, pretrained.vocabulary)
+        answers.append(model.few_shot(tmp_path / "model", ["a good film", "a bad film"], "ab").predict(["good"]))
+        trainer.network.encoder.layers[1].expand.weight.data.normal_()
+    assert answers[0].equals(answers[1])
+
+
+def test_a_student_runs_every_layer_for_a_task_that_its_start_did_not_train(new_trainer, pretrained):
+    network = new_trainer(task={"sentiment": {"max_layers": 1}, "paraphrase": {"weight": 0, "max_layers": 1}}).network
+    student = new_student(Predictor([Member(network, pretrained.vocabulary)]), None, {})
+    assert [own["max_layers"] for own in student.network.settings.values()] == [1, None, None]
 
 
 @pytest.mark.parametrize("adapter", ["pal", "task_pal"])

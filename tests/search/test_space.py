@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from model.config import TaskConfig, TrialConfig, values_in_effect
+from model.config import FEW_SHOT, TaskConfig, TrialConfig, values_in_effect
 from model.data.tasks import Task, read_tasks_file
 from model.errors import InputError
-from model.settings import OneOf
+from model.settings import Applies, OneOf
 from search import run
 from search.engine.resources import Cluster, choose_share
 from search.engine.study import Study
@@ -90,11 +90,11 @@ def test_rare_options_get_few_of_tpes_trials(tmp_path, examples):
 
 def test_the_full_and_few_shot_spaces_offer_every_key_and_option():
     full, proto = (load_space(ROOT / "spaces" / name).trial for name in ("full.yaml", "proto.yaml"))
-    fixed = {"precision", "epochs", "accumulation", "clip", "max_length", "seed", "task", "threshold"}
+    fixed = {"precision", "epochs", "accumulation", "clip", "max_length", "max_layers", "seed", "task", "threshold"}
     for settings in (TrialConfig, TaskConfig):
         for key in settings.model_fields.keys() - fixed:
             named = settings.marker(key, OneOf)
-            space = proto if key in ("projection_size", "distance", "temperature", "shots") else full
+            space = proto if settings.marker(key, Applies) is FEW_SHOT else full
             assert set(space.offers(key)) == set(named.table) if named else space.offers(key), key
 
 
