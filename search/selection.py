@@ -5,7 +5,7 @@ from typing import Any
 
 from model.data.tasks import Task
 from model.errors import InputError
-from model.selection.choice import Reruns, Rule, Team, best_first, choose
+from model.selection.choice import Reruns, Rule, Team, Trains, best_first, choose
 from model.selection.estimates import Bootstrap, Estimate, Estimates, corrected
 from model.selection.pool import Pool
 from search.description import Description
@@ -91,6 +91,7 @@ def select(search: SearchResults, rule: Rule) -> Ensemble:
     order = best_first(range(len(scored)), lambda index: scored[index].scores["mean"], _reruns(scored))
     trials = [scored[index] for index in order]
     kept = [index for index, trial in enumerate(trials) if trial.has_weights]
+    with_weights = [trials[index] for index in kept]
     if not kept:
         raise InputError(f"The search {search.name!r} has no trial with weights yet. Run it until one has finished.")
     stored = search.read_dev(trials, lambda folder: [read_dev_predictions(folder, task) for task in about.tasks])
@@ -101,10 +102,10 @@ def select(search: SearchResults, rule: Rule) -> Ensemble:
 
     def judge(task: Task, team: Team) -> float:
         if len(team) == 1:
-            return trials[kept[team[0]]].scores[task.name]
+            return with_weights[team[0]].scores[task.name]
         return every_trial[about.tasks.index(task)].score(tuple(kept[index] for index in team), rule.combination)
 
-    chosen = choose(rule, about.tasks, len(kept), len(kept), judge, _reruns([trials[index] for index in kept]))
+    chosen = choose(rule, about.tasks, len(kept), len(kept), judge, _reruns(with_weights), _trains(with_weights))
     used = sorted({index for team in chosen.values() for index in team})
     teams = {task: tuple(map(used.index, team)) for task, team in chosen.items()}
     pools = [replace(pool, outputs=[pool.outputs[kept[index]] for index in used]) for pool in every_trial]
@@ -113,15 +114,19 @@ def select(search: SearchResults, rule: Rule) -> Ensemble:
         search=search.name,
         description=about,
         rule=rule,
-        members=[trials[kept[index]] for index in used],
+        members=[with_weights[index] for index in used],
         teams=teams,
         pools=pools,
         dev=bootstrap.estimates(teams, rule.combination),
         member_dev=[bootstrap.estimates(dict.fromkeys(teams, (index,))) for index in range(len(used))],
         gain=Bootstrap(pools, by_text=True).gain(teams, rule.combination, over=0),
-        corrected=corrected(every_trial, rule, len(kept), _reruns(trials)),
+        corrected=corrected(every_trial, rule, len(kept), _reruns(trials), _trains(trials)),
         candidates=len(trials),
     )
+
+
+def _trains(trials: list[ScoredTrial]) -> Trains:
+    return lambda index, task: trials[index].trains(task.name)
 
 
 def _reruns(trials: list[ScoredTrial]) -> Reruns:

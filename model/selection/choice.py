@@ -17,6 +17,8 @@ Judge = Callable[[Task, Team], float]
 """A team's score on a task."""
 Reruns = Mapping[int, Sequence[int]]
 """For each run of a finalist's configuration, the runs of it with new seeds."""
+Trains = Callable[[int, Task], bool]
+"""Whether a candidate was trained on a task."""
 
 
 @dataclass(frozen=True)
@@ -33,11 +35,18 @@ class Rule:
 
 
 def choose(
-    rule: Rule, tasks: Sequence[Task], candidates: int, kept: int, judge: Judge, reruns: Reruns | None = None
+    rule: Rule,
+    tasks: Sequence[Task],
+    candidates: int,
+    kept: int,
+    judge: Judge,
+    reruns: Reruns | None = None,
+    trains: Trains | None = None,
 ) -> dict[str, Team]:
     """Each task's team, from the `kept` candidates that are best over all tasks.
 
-    Finalists were picked over all tasks, so `per_task` gives them no lead.
+    Finalists were picked over all tasks, so `per_task` gives them no lead. It passes over candidates that were not
+    trained on a task, unless none was.
     """
 
     def quality(group: Sequence[Task]) -> Callable[[Team], float]:
@@ -54,6 +63,8 @@ def choose(
     teams: dict[str, tuple[int, ...]] = {}
     for group in [[task] for task in tasks] if rule.per_task else [list(tasks)]:
         order = best_first(shortlist, alone(group), None if rule.per_task else reruns)
+        if rule.per_task and trains:
+            order = [index for index in order if trains(index, group[0])] or order
         if rule.method == "greedy":
             team = _greedy(order, rule.top or len(order), quality(group))
         else:

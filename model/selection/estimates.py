@@ -8,7 +8,7 @@ import numpy as np
 
 from model.data.tasks import Task
 from model.metrics import overall
-from model.selection.choice import Reruns, Rule, Team, choose
+from model.selection.choice import Reruns, Rule, Team, Trains, choose
 from model.selection.pool import Pool, Resamples, bootstrap
 
 RESAMPLES, REPEATED_CHOICES = 1000, 100
@@ -61,7 +61,9 @@ class Bootstrap:
         return scores | {"mean": overall([pool.task for pool in self._pools], scores)}
 
 
-def corrected(pools: Sequence[Pool], rule: Rule, kept: int, reruns: Reruns | None = None) -> Estimates:
+def corrected(
+    pools: Sequence[Pool], rule: Rule, kept: int, reruns: Reruns | None = None, trains: Trains | None = None
+) -> Estimates:
     """Repeats the whole choice on a bootstrap sample of the rows, and scores it on the rows that were left out.
 
     This is the bootstrap bias correction of Tsamardinos, Greasidou and Borboudakis (2018). The pools must hold every
@@ -89,7 +91,7 @@ def corrected(pools: Sequence[Pool], rule: Rule, kept: int, reruns: Reruns | Non
         def judge(task: Task, team: Team) -> float:
             return score(task.name, team, False, repeat)
 
-        teams = choose(rule, tasks, len(pools[0].outputs), kept, judge, reruns)
+        teams = choose(rule, tasks, len(pools[0].outputs), kept, judge, reruns, trains)
         return [score(name, teams[name], True, repeat) for name in splits]
 
     held_out = dict(zip(splits, np.array([outcome(repeat) for repeat in range(REPEATED_CHOICES)]).T, strict=True))

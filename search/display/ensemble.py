@@ -10,6 +10,7 @@ from model.selection.estimates import Estimates
 from search.display.few_shot import shot_rows
 from search.display.text import new_console, new_table
 from search.selection import Ensemble
+from search.tracking import ScoredTrial
 
 
 def score_rows(ensemble: Ensemble) -> list[list[str]]:
@@ -19,11 +20,17 @@ def score_rows(ensemble: Ensemble) -> list[list[str]]:
     def row(label: str, estimates: Estimates) -> list[str]:
         return [label, *(str(estimates.get(name, "")) for name in names)]
 
+    def member_row(member: ScoredTrial, estimates: Estimates) -> list[str]:
+        cells = (
+            str(each) if member.trains(name) else f"{each.value:.4f} untrained" for name, each in estimates.items()
+        )
+        return [f"trial {member.number}, dev", *cells]
+
     floor = with_means(ensemble.tasks, ensemble.description.baselines)
     members = zip(ensemble.members, ensemble.member_dev, strict=True)
     return [
         ["model", *names],
-        *(row(f"trial {member.number}, dev", estimates) for member, estimates in members),
+        *(member_row(member, estimates) for member, estimates in members),
         row("ensemble, dev", ensemble.dev),
         row("ensemble, corrected", ensemble.corrected),
         *([row("ensemble, test", ensemble.test)] if ensemble.test else []),
@@ -46,6 +53,11 @@ def verdict(ensemble: Ensemble) -> str:
     best, gain = f"trial {ensemble.members[0].number}", ensemble.gain
     if len(ensemble.members) == 1:
         return f"The model is {best} alone."
+    for task, team in ensemble.teams.items():
+        if len({ensemble.members[index].trains(task) for index in team}) > 1:
+            return f"Members that were not trained on {task} have a say in it. Use --per-task to leave them out."
+    if ensemble.rule.per_task and not all(map(ensemble.members[0].trains, ensemble.teams)):
+        return f"The best member, {best}, was not trained on every task, so the ensemble is not compared with it."
     if abs(gain.value) < 1e-9:
         return f"The ensemble scores the same as its best member, {best}."
     noise = "more than noise" if gain.low > 0 or gain.high < 0 else "within noise"

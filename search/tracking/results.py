@@ -40,6 +40,9 @@ class ScoredTrial:
         number = self.run.data.tags.get("trial.finalist_of")
         return None if number is None else int(number)
 
+    def trains(self, task: str) -> bool:
+        return float(self.run.data.params.get(f"{task}.weight", 1)) > 0
+
 
 class SearchResults:
     def __init__(self, client: MlflowClient, experiment: Experiment) -> None:

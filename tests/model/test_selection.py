@@ -43,6 +43,13 @@ def test_per_task_takes_each_tasks_own_best():
     assert teams(Rule(top=1, per_task=True), pools) == {"a": (0,), "b": (1,)}
 
 
+def test_the_corrected_score_passes_over_untrained_candidates_as_the_choice_does():
+    pool, rule = guessers([0.9, 0.5, 0.5], 1000, 0), Rule(top=3, per_task=True)
+    alone = pytest.approx(pool.score((0,), "mean"), abs=0.005)
+    assert corrected([pool], rule, kept=3, trains=lambda index, task: index == 0)["a"].value == alone
+    assert corrected([pool], rule, kept=3, trains=lambda index, task: False) == corrected([pool], rule, kept=3)
+
+
 @pytest.mark.parametrize("name", metrics.METRICS)
 def test_a_resample_scores_as_its_rows_do(name):
     random = np.random.default_rng(0)

@@ -43,6 +43,19 @@ def test_an_ensemble_that_is_worse_than_its_best_member_says_so(driver, call, ex
     assert "That is more than noise" in printed
 
 
+def test_per_task_leaves_out_heads_that_were_not_trained(folder, encoder, evaluations, call):
+    rows = {"all": {}, "no sentiment": {"task": {"sentiment": {"weight": 0}}}}
+    driver = Driver(write_space(folder, encoder, {"lr": 0.01}, top={"rows": rows}, trials=2), evaluations)
+    driver.trial(0.5)
+    driver.trial(0.6)
+    driver.publish()
+    teams = json.loads(call(ensemble, "--per-task", "--json").out)["trials_by_task"]
+    assert teams == {"sentiment": [0], "paraphrase": [1, 0], "similarity": [1, 0]}
+    printed = call(ensemble).out
+    assert printed.count(" untrained") == 1
+    assert "not trained on sentiment have a say in it. Use --per-task" in printed
+
+
 def test_asha_keeps_its_history_over_a_resume_and_a_stopped_trial_keeps_its_weights(driver, call):
     for first in (0.6, 0.7, 0.8):
         assert driver.trial(first, 0.1, 0.1, 0.1).status == "finished"
