@@ -77,7 +77,7 @@ def _start_local(scratch: Path) -> None:
     try:
         ray.init("local", include_dashboard=False, configure_logging=False)
     except Exception as error:  # Ray raises the base class when its start times out
-        raise SearchError(f"Ray did not start, perhaps on a busy machine. Run the command again. {error}") from error
+        raise SearchError(f"Ray did not start: {error}\nIf the machine was busy, run the command again.") from error
     finally:
         os.environ["HOME"] = real_home
 

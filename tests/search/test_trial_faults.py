@@ -1,6 +1,7 @@
 """Faults inside trials: each touches its own trial alone."""
 
 import json
+import re
 from pathlib import Path
 from urllib.request import url2pathname
 
@@ -72,3 +73,12 @@ def test_a_request_that_no_node_can_meet_exits_2_and_stores_no_search(folder, en
     space = write_space(folder, encoder, top={"resources": {"cpus_per_trial": 999}})
     assert "asks for 999 CPUs" in run("run", space, cwd=folder, code=2).stderr
     assert client_of(folder).get_experiment_by_name("toy") is None
+
+
+def test_a_ray_that_cannot_start_says_why_and_the_search_runs_afterwards(folder, encoder):
+    space = write_space(folder, encoder, trials=1)
+    too_long_for_a_socket = str(folder / ("x" * 120))
+    printed = run("run", space, cwd=folder, code=1, RAY_TMPDIR=too_long_for_a_socket).stderr
+    assert re.search("Ray did not start: .*path length", printed)
+    run("run", space, cwd=folder)
+    assert [each.info.status for each in trial_runs(folder)] == ["FINISHED"]
