@@ -1,4 +1,4 @@
-"""Estimates what a search would cost on CPUs like this machine's."""
+"""Estimates what a search would cost on CPUs like this machine's, and how its trials differ in cost."""
 
 import numpy as np
 
@@ -14,11 +14,20 @@ _SMALL_SEARCH = 1e13  # operations; not worth timing the CPU for
 
 def cpu_seconds(inputs: Inputs) -> float:
     """Core-seconds for every trial at full length."""
+    configs = inputs.example_configs[: inputs.plan.trials] if inputs.plan.is_ablation else inputs.example_configs
+    operations = inputs.plan.total([]) * np.mean(_operations_of(inputs, configs))
+    return 0.0 if operations < _SMALL_SEARCH else float(operations / core_flops() / _SHARE_OF_PEAK)
+
+
+def trial_sizes(inputs: Inputs) -> list[float]:
+    """The relative work of trials, in a cycle that repeats. Only a grid's trials are known before they start."""
+    return _operations_of(inputs, inputs.example_configs) if inputs.space.sampler == "grid" else [1.0]
+
+
+def _operations_of(inputs: Inputs, configs: list[TrialConfig]) -> list[float]:
     vocabulary = next(iter(inputs.encoders.values())).vocabulary
     lengths = [vocabulary.encode(item.train.texts[:_SAMPLED_ROWS]).sequence_lengths for item in inputs.data]
-    configs = inputs.example_configs[: inputs.plan.trials] if inputs.plan.is_ablation else inputs.example_configs
-    operations = inputs.plan.total([]) * np.mean([_operations(inputs, each, lengths) for each in configs])
-    return 0.0 if operations < _SMALL_SEARCH else float(operations / core_flops() / _SHARE_OF_PEAK)
+    return [_operations(inputs, each, lengths) for each in configs]
 
 
 def _operations(inputs: Inputs, config: TrialConfig, lengths: list[np.ndarray]) -> float:

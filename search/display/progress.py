@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from rich.console import Group
 from rich.live import Live
 
+from search.cost import trial_sizes
 from search.display.text import counted, format_duration, listed_scores, new_console, score_table
 from search.engine.messages import Report
 from search.engine.resources import Share
@@ -21,7 +22,7 @@ _REDRAW_SECONDS, _QUIET_SECONDS = 1.0, 60.0
 class Progress:
     def __init__(self, inputs: Inputs, name: str, deadline: float | None) -> None:
         self._inputs, self._name, self._deadline = inputs, name, deadline
-        self._baselines = inputs.baselines
+        self._baselines, self._sizes = inputs.baselines, trial_sizes(inputs)
         self._console = new_console(sys.stderr)
         self._records: Mapping[int, TrialRecord] = {}
         self._live: Live | None = None
@@ -96,14 +97,20 @@ class Progress:
         return self._inputs.plan.total(self._records.values())
 
     def _work_done(self) -> float:
-        return sum(1 if record.is_over else record.step / max(record.steps, 1) for record in self._records.values())
+        return sum(
+            self._size(record.number) * (1 if record.is_over else record.step / max(record.steps, 1))
+            for record in self._records.values()
+        )
+
+    def _size(self, number: int) -> float:
+        return self._sizes[number % len(self._sizes)]
 
     def _headline(self) -> str:
         text = f"{sum(record.is_over for record in self._records.values())}/{self._total} trials done"
-        now, done = time.monotonic(), self._work_done()
-        if self._first_work and self._first_work[1] < done < self._total:
+        now, done, work = time.monotonic(), self._work_done(), sum(map(self._size, range(self._total)))
+        if self._first_work and self._first_work[1] < done < work:
             since, done_then = self._first_work
-            left = (self._total - done) * (now - since) / (done - done_then)
+            left = (work - done) * (now - since) / (done - done_then)
             text += f", about {format_duration(max(0, min(left, (self._deadline or now + left) - now)))} left"
         return text
 

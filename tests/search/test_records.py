@@ -5,6 +5,7 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +14,9 @@ import model
 from model.errors import InputError
 from search import ensemble
 from search import run as run_command
+from search.display import progress
+from search.engine.messages import Report
+from search.engine.resources import Share
 from search.finalists import standings
 from search.tracking.store import check_storage
 from tests.commands import client_of, environment, trial_runs, write_space
@@ -54,6 +58,19 @@ def test_per_task_leaves_out_heads_that_were_not_trained(folder, encoder, evalua
     printed = call(ensemble).out
     assert printed.count(" untrained") == 1
     assert "not trained on sentiment have a say in it. Use --per-task" in printed
+
+
+def test_the_time_left_allows_for_rows_of_unequal_length(folder, encoder, evaluations, capsys, monkeypatch):
+    rows = {"short": {"steps": 1000}, "long": {"steps": 10_000}}
+    driver = Driver(write_space(folder, encoder, {"lr": 0.01, "evaluations": 1}, top={"rows": rows}), evaluations)
+    clock = SimpleNamespace(monotonic=lambda: 0)
+    monkeypatch.setattr(progress, "time", clock)
+    shown, report = progress.Progress(driver.inputs, "toy", None), Report(0, 1)
+    with shown.showing(driver.ledger.records, Share(1, 0, 1, 1, 1)):
+        shown.on_report(SimpleNamespace(status="running", is_over=False), report)
+        clock.monotonic = lambda: 120
+        shown.on_report(driver.trial(0.5), report)
+    assert "1/2 trials done, about 20 min left" in capsys.readouterr().err
 
 
 def test_asha_keeps_its_history_over_a_resume_and_a_stopped_trial_keeps_its_weights(driver, call):
