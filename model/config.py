@@ -82,7 +82,7 @@ class TaskConfig(Settings):
     shots: Annotated[int, Field(ge=1, le=100), FEW_SHOT] = 5
     """The support rows of each class in a training episode. `batch_size` is the number of its queries."""
     max_layers: Count | None = None
-    """The task runs only this many of the encoder's lowest layers, and so runs faster. Left out, it runs them all."""
+    """The task runs at most this many of the encoder's lowest layers, and so runs faster. Left out, it runs all."""
     top_layers: Annotated[int, Field(ge=0)] = 0
     """The task trains its own copy of this many of the highest layers that it runs, even if the encoder is frozen."""
     extra_data: Annotated[bool, HAS_EXTRA] = False

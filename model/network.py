@@ -87,13 +87,24 @@ class Network(nn.Module):
             module.eval()
         return self
 
+    @property
+    def depth(self) -> int:
+        """How many of the encoder's layers the deepest trained task runs."""
+        trained = [task for task in self.tasks if self.config.of(task).weight]
+        return max(map(self._depth_of, trained or self.tasks))
+
+    def _depth_of(self, task: Task) -> int:
+        layers = self.encoder.shape.num_hidden_layers
+        return min(self.config.of(task).max_layers or layers, layers)
+
     def pretrained_modules(self) -> Iterator[tuple[int, nn.Module]]:
-        """Each with the number of layers above it. A later entry overrides an earlier one that contains it."""
+        """Each with the number of layers in use above it. A later entry overrides an earlier one that contains it."""
         yield 0, self.encoder
         if isinstance(self.encoder, MinBert):
-            yield len(self.encoder.layers), self.encoder.embeddings
-            for stack in (self.encoder.layers, *self.top_layers):
-                yield from enumerate(reversed(list(stack.children())))
+            yield self.depth, self.encoder.embeddings
+            yield from enumerate(reversed(list(self.encoder.layers)[: self.depth]))
+            for task, copies in zip(self.tasks, self.top_layers, strict=True):
+                yield from enumerate(reversed(list(copies.children())), max(self.depth - self._depth_of(task), 0))
 
     def index(self, task: str) -> int:
         return list(self.settings).index(task)

@@ -70,8 +70,8 @@ def open_embedder(source: str | Path, task: str | None = None, device: str | Non
 def _lent(member: Member) -> Member:
     """Its encoder, up to the highest layer that a trained task runs."""
     network = member.network
-    depths = [own["max_layers"] for own in network.settings.values() if own["weight"]]
-    return _plain(network.encoder, member.vocabulary, network.max_length, None if None in depths else max(depths))
+    max_layers = network.depth if network.depth < network.encoder.shape.num_hidden_layers else None
+    return _plain(network.encoder, member.vocabulary, network.max_length, max_layers)
 
 
 def _plain(encoder: Encoder, vocabulary: Vocabulary, max_length: int, max_layers: int | None = None) -> Member:

@@ -37,14 +37,15 @@ def new_student(teacher: Predictor, pretrained: Pretrained | None, changes: Mapp
         heads = {task.name: TaskConfig(head="linear") for task in tasks}
         network = Network(pretrained.build(), tasks, TrialConfig(**kept | settings, task=heads))
         return Member(network.to(best.network.device), pretrained.vocabulary)
-    # A task that the member did not train may have been cut short only to save time.
-    settings["task"] = {
-        name: own if own.weight or own.top_layers else own.model_copy(update={"max_layers": None})
-        for name, own in config.task.items()
-    }
+    settings["task"] = {name: own if own.weight else _taken_up(own) for name, own in config.task.items()}
     network = Network(empty_encoder(best.network.encoder.shape), tasks, TrialConfig(**config.model_dump() | settings))
     network.load_state_dict(deepcopy(best.network.state_dict()), assign=True)
     return Member(network, best.vocabulary)
+
+
+def _taken_up(untrained: TaskConfig) -> TaskConfig:
+    """The task may have been cut short only to save time. Its own copies of layers tie it to that depth, though."""
+    return untrained.model_copy(update={"weight": 1.0} | ({} if untrained.top_layers else {"max_layers": None}))
 
 
 def examples_shown(config: TrialConfig, data: Sequence[TaskData], unlabelled: Mapping[str, Texts]) -> dict[str, int]:

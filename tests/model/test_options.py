@@ -202,6 +202,7 @@ def test_a_student_runs_every_layer_for_a_task_that_its_start_did_not_train(new_
     network = new_trainer(task={"sentiment": {"max_layers": 1}, "paraphrase": {"weight": 0, "max_layers": 1}}).network
     student = new_student(Predictor([Member(network, pretrained.vocabulary)]), None, {})
     assert [own["max_layers"] for own in student.network.settings.values()] == [1, None, None]
+    assert all(own["weight"] for own in student.network.settings.values())
 
 
 @pytest.mark.parametrize("adapter", ["pal", "task_pal"])
@@ -219,6 +220,14 @@ def test_layer_decay_by_hand(new_trainer):
     layers = [*network.encoder.layers, *network.top_layers[0]]
     modules = [network.encoder.embeddings.words, *(layer.expand for layer in layers), network.heads[0].output]
     assert [rates[module.weight] for module in modules] == [0.25, 0.5, 1, 0.5, 1, 3]
+
+
+def test_layer_decay_counts_from_the_highest_layer_in_use(new_trainer):
+    trainer = new_trainer(lr=1.0, layer_decay=0.5, each_task={"max_layers": 1, "top_layers": 1})
+    rates = {each: group["peak_lr"] for group in trainer.optimiser.param_groups for each in group["params"]}
+    encoder, [copy] = trainer.network.encoder, trainer.network.top_layers[0]
+    modules = [encoder.embeddings.words, encoder.layers[0].expand, copy.expand]
+    assert [rates[module.weight] for module in modules] == [0.5, 1, 1]
 
 
 def test_a_full_length_average_is_the_mean_of_every_step(new_trainer):
