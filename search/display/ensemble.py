@@ -51,12 +51,14 @@ def make_up(ensemble: Ensemble) -> str:
 
 def verdict(ensemble: Ensemble) -> str:
     best, gain = f"trial {ensemble.members[0].number}", ensemble.gain
+    for task, team in ensemble.teams.items():
+        if not all(ensemble.members[index].trains(task) for index in team):
+            if ensemble.rule.per_task:
+                return f"No trial with weights was trained on {task}. If any trial was, `search.keep` was too low."
+            return f"Members that were not trained on {task} have a say in it. Use --per-task to leave them out."
     if len(ensemble.members) == 1:
         return f"The model is {best} alone."
-    for task, team in ensemble.teams.items():
-        if len({ensemble.members[index].trains(task) for index in team}) > 1:
-            return f"Members that were not trained on {task} have a say in it. Use --per-task to leave them out."
-    if ensemble.rule.per_task and not all(map(ensemble.members[0].trains, ensemble.teams)):
+    if not all(map(ensemble.members[0].trains, ensemble.teams)):
         return f"The best member, {best}, was not trained on every task, so the ensemble is not compared with it."
     if abs(gain.value) < 1e-9:
         return f"The ensemble scores the same as its best member, {best}."

@@ -58,7 +58,10 @@ def print_summary(
         say("\nThe search is paused. Run the same command to resume it.")
     if best:
         say("\nNext:")
-        for command in _next_commands(name, tracking_uri, runs_dir, min(3, inputs.space.search.keep, len(best))):
+        rule = ["--top", str(min(3, inputs.space.search.keep, len(best)))]
+        if any(record.values.get(f"{task.name}.weight") == 0 for record in best for task in inputs.tasks):
+            rule.append("--per-task")
+        for command in _next_commands(name, tracking_uri, runs_dir, rule):
             say(f"  {command}")
 
 
@@ -69,8 +72,8 @@ def _settings(inputs: Inputs, record: TrialRecord) -> str:
     return ", ".join(shown) or "no setting was searched."
 
 
-def _next_commands(name: str, tracking_uri: str | None, runs_dir: Path, top: int) -> list[str]:
-    ensemble = ["python", "-m", "search.ensemble", "--top", str(top), "--name", name]
+def _next_commands(name: str, tracking_uri: str | None, runs_dir: Path, rule: list[str]) -> list[str]:
+    ensemble = ["python", "-m", "search.ensemble", *rule, "--name", name]
     ui = "mlflow ui"
     if tracking_uri:
         uri = re.sub(r"//[^/@]*@", "//", tracking_uri)

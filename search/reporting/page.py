@@ -40,10 +40,12 @@ def render(search: SearchResults) -> str:
 
 def _ensemble(search: SearchResults) -> Ensemble | None:
     """By the rule that was last used."""
-    if not any(trial.has_weights for trial in search.scored_trials()):
+    kept = [trial for trial in search.scored_trials() if trial.has_weights]
+    if not kept:
         return None
     last = search.last_ensemble()
-    ensemble = select(search, Rule(last["method"], last["top"], last["per_task"]) if last else Rule())
+    partial = not all(trial.trains(task.name) for trial in kept for task in search.description.tasks)
+    ensemble = select(search, Rule(last["method"], last["top"], last["per_task"]) if last else Rule(per_task=partial))
     return ensemble.with_scores_of(last) if last else ensemble
 
 

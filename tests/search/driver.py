@@ -39,6 +39,6 @@ class Driver:
     def publish(self, outcome="FINISHED"):
         about = describe(self.inputs)
         search = Tracking(None, create=True).open_search("toy", "an id", self._folder.artifacts, None, about)
-        publisher = Publisher(lambda: search, self.ledger.records, self._folder, 3, print)
+        publisher = Publisher(lambda: search, self.ledger.records, self._folder, self.inputs.space.search.keep, print)
         publisher.close(outcome)
         assert publisher.problem is None

@@ -60,6 +60,15 @@ def test_per_task_leaves_out_heads_that_were_not_trained(folder, encoder, evalua
     assert "not trained on sentiment have a say in it. Use --per-task" in printed
 
 
+def test_a_task_whose_trained_heads_were_all_dropped_is_named(folder, encoder, evaluations, call):
+    rows = {"all": {}, "no sentiment": {"task": {"sentiment": {"weight": 0}}}}
+    driver = Driver(write_space(folder, encoder, {"lr": 0.01}, top={"rows": rows}, keep=1), evaluations)
+    driver.trial(0.5)
+    driver.trial(0.6)
+    driver.publish()
+    assert "No trial with weights was trained on sentiment" in call(ensemble, "--per-task").out
+
+
 def test_the_time_left_allows_for_rows_of_unequal_length(folder, encoder, evaluations, capsys, monkeypatch):
     rows = {"short": {"steps": 1000}, "long": {"steps": 10_000}}
     driver = Driver(write_space(folder, encoder, {"lr": 0.01, "evaluations": 1}, top={"rows": rows}), evaluations)
