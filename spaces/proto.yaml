@@ -5,6 +5,7 @@ trial:
   encoder: google-bert/bert-base-uncased
   steps: 550
   evaluations: 4
+  max_length: 256 # reviews are far longer than SST's sentences
   batch_size: 25 # the queries of an episode
   lr: {log: [2e-5, 1e-4]}
   head_lr_factor: {log: [1, 10]}
@@ -25,7 +26,8 @@ trial:
         euclidean: {temperature: {log: [0.3, 3]}}
         cosine: {temperature: {log: [0.05, 0.5]}}
 first_trials: # chosen with BERT-tiny, at a learning rate for BERT-base
-  - lr: 6e-5
+  - &first
+    lr: 6e-5
     head_lr_factor: 5
     freeze_layers: 4
     scheduler: linear
@@ -34,3 +36,9 @@ first_trials: # chosen with BERT-tiny, at a learning rate for BERT-base
     dropout: 0
     each_task:
       {head: dense, pooling: cls, projection_size: 64, distance: cosine, temperature: 0.2, shots: 3, extra_data: true}
+  - <<: *first
+    each_task:
+      {head: dense, pooling: mean, projection_size: 64, distance: cosine, temperature: 0.2, shots: 3, extra_data: false}
+  - <<: *first
+    each_task:
+      {head: linear, pooling: cls, projection_size: 16, distance: euclidean, temperature: 1, shots: 5, extra_data: true}
