@@ -26,8 +26,7 @@ trial:
         euclidean: {temperature: {log: [0.3, 3]}}
         cosine: {temperature: {log: [0.05, 0.5]}}
 first_trials: # chosen with BERT-tiny, at a learning rate for BERT-base
-  - &first
-    lr: 6e-5
+  - lr: 6e-5
     head_lr_factor: 5
     freeze_layers: 4
     scheduler: linear
@@ -36,9 +35,3 @@ first_trials: # chosen with BERT-tiny, at a learning rate for BERT-base
     dropout: 0
     each_task:
       {head: dense, pooling: cls, projection_size: 64, distance: cosine, temperature: 0.2, shots: 3, extra_data: true}
-  - <<: *first
-    each_task:
-      {head: dense, pooling: mean, projection_size: 64, distance: cosine, temperature: 0.2, shots: 3, extra_data: false}
-  - <<: *first
-    each_task:
-      {head: linear, pooling: cls, projection_size: 16, distance: euclidean, temperature: 1, shots: 5, extra_data: true}
