@@ -32,8 +32,3 @@ rows:
     batch_size: 64
     seed: 1
     task: {sentiment: {weight: 1, max_layers: 12, class_loss: ordinal, extra_data: true, pooling: mean}}
-  sentiment by token means:
-    steps: 400
-    lr: 1e-4
-    seed: 2
-    task: {sentiment: {weight: 1, max_layers: 12, class_loss: ordinal, pooling: mean}}
