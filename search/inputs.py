@@ -17,6 +17,7 @@ from model.encoder.minbert import BertShape
 from model.encoder.pretrained import Pretrained, find_encoder, load_pretrained
 from model.errors import InputError
 from model.network import unsupported
+from search.records import comparable
 from search.space.distributions import Choice, constant, extremes, walk
 from search.space.file import Space
 from search.space.plan import Plan
@@ -47,7 +48,7 @@ class Inputs:
         """The keys that differ between trials, as `lr` or `<task>.pooling`."""
         seen: defaultdict[str, set[object]] = defaultdict(set)
         for config in self.example_configs:
-            for key, value in values_in_effect(config, self.tasks).items():
+            for key, value in comparable(values_in_effect(config, self.tasks), config.task).items():
                 seen[key].add(value)
         return {key for key, values in seen.items() if len(values) > 1 and key != "seed"}
 

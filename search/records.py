@@ -62,8 +62,22 @@ class TrialRecord(BaseModel):
     def objective(self) -> float:
         return self.best.scores["mean"] if self.best else -math.inf
 
+    @property
+    def untrained(self) -> set[str]:
+        """The tasks of weight 0, whose heads are scored though they never learned."""
+        return {task for task in self.config.get("task", {}) if self.values.get(f"{task}.weight") == 0}
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return comparable(self.values, self.config.get("task", {}))
+
     def changed(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
+
+
+def comparable(values: dict[str, Any], tasks: Iterable[str]) -> dict[str, Any]:
+    """A `max_layers` that is left out is one of its values, and lies above every number."""
+    return values | {key: math.inf for task in tasks if (key := f"{task}.max_layers") not in values}
 
 
 def ranked(records: Iterable[TrialRecord]) -> list[TrialRecord]:

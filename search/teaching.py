@@ -23,6 +23,8 @@ class Exam:
     scores: metrics.Scores
     average_member: metrics.Scores
     rows_per_second: float
+    untrained: set[str]
+    """The tasks that no member with a say in them was trained on."""
 
 
 def teachers_data(
@@ -81,4 +83,9 @@ def examine(predictor: Predictor, data: Sequence[TaskData]) -> Exam:
         scores[task.name] = metrics.score(task, combine(task, outputs, predictor.method), labels)
         members[task.name] = statistics.fmean(metrics.score_outputs(task, each, labels) for each in outputs)
     tasks, rows = [item.task for item in data], sum(len(item.dev) for item in data)
-    return Exam(metrics.with_means(tasks, scores), metrics.with_means(tasks, members), rows / seconds)
+    untrained = {
+        task.name
+        for task in tasks
+        if not any(predictor.members[index].network.config.of(task).weight for index in predictor.teams[task.name])
+    }
+    return Exam(metrics.with_means(tasks, scores), metrics.with_means(tasks, members), rows / seconds, untrained)

@@ -20,7 +20,9 @@ def ablation_table(records: Iterable[TrialRecord], tasks: Sequence[Task], baseli
     for row, trials in rows.items():
         scores = [trial.best.scores for trial in trials if trial.is_over and trial.best]
         seeds = str(len(scores)) if len(scores) == len(trials) else f"{len(scores)} of {len(trials)}"
-        cells.append([row, seeds, *(_spread([each[name] for each in scores]) for name in names)])
+        spreads = {name: _spread([each[name] for each in scores]) for name in names}
+        spreads |= {name: f"{spreads[name]} untrained" for name in trials[0].untrained if scores}
+        cells.append([row, seeds, *spreads.values()])
     floor = with_means(tasks, baselines)
     return new_table(["row", "seeds", *names], [*cells, ["baseline", "", *(_spread([floor[name]]) for name in names)]])
 

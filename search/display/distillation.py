@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence, Sized
 
 from model.data.examples import TaskData
 from model.training.trainer import Evaluation
-from search.display.text import listed_scores, new_console, new_table
+from search.display.text import listed_scores, new_console, new_table, shown_scores
 from search.teaching import Exam
 
 
@@ -24,12 +24,16 @@ def note_step(evaluation: Evaluation, steps: int) -> None:
 def print_comparison(teacher: Exam, best_member: Exam, student: Exam, data: Sequence[TaskData]) -> None:
     names = [*(item.task.name for item in data), "mean"]
     rows = [
-        ("teacher", teacher.scores, f"{teacher.rows_per_second:,.0f}"),
-        ("its average member", teacher.average_member, ""),
-        ("its best member", best_member.scores, f"{best_member.rows_per_second:,.0f}"),
-        ("student", student.scores, f"{student.rows_per_second:,.0f}"),
+        ("teacher", shown_scores(teacher.scores, teacher.untrained), f"{teacher.rows_per_second:,.0f}"),
+        ("its average member", shown_scores(teacher.average_member, teacher.untrained), ""),
+        (
+            "its best member",
+            shown_scores(best_member.scores, best_member.untrained),
+            f"{best_member.rows_per_second:,.0f}",
+        ),
+        ("student", shown_scores(student.scores), f"{student.rows_per_second:,.0f}"),
     ]
-    cells = [[label, *(f"{scores[name]:.4f}" for name in names), speed] for label, scores, speed in rows]
+    cells = [[label, *(scores[name] for name in names), speed] for label, scores, speed in rows]
     new_console().print(new_table(["dev scores", *names, "rows a second"], cells, numeric_from=1))
     gain, kept = (exam.scores["mean"] - teacher.average_member["mean"] for exam in (teacher, student))
     print(f"\nThe student runs at {student.rows_per_second / teacher.rows_per_second:.1f} times the teacher's speed.")

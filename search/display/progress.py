@@ -8,8 +8,9 @@ from contextlib import contextmanager
 from rich.console import Group
 from rich.live import Live
 
-from search.cost import trial_sizes
-from search.display.text import counted, format_duration, listed_scores, new_console, score_table
+from search.cost import trial_work
+from search.display.text import counted, format_duration, listed_scores, new_console, score_table, shown_scores
+from search.display.time_left import TimeLeft
 from search.engine.messages import Report
 from search.engine.resources import Share
 from search.inputs import Inputs
@@ -22,12 +23,12 @@ _REDRAW_SECONDS, _QUIET_SECONDS = 1.0, 60.0
 class Progress:
     def __init__(self, inputs: Inputs, name: str, deadline: float | None) -> None:
         self._inputs, self._name, self._deadline = inputs, name, deadline
-        self._baselines, self._sizes = inputs.baselines, trial_sizes(inputs)
+        self._baselines, self._works = inputs.baselines, trial_work(inputs)
         self._console = new_console(sys.stderr)
         self._records: Mapping[int, TrialRecord] = {}
         self._live: Live | None = None
         self._share = ""
-        self._first_work: tuple[float, float] | None = None
+        self._time_left: TimeLeft | None = None
         self._drawn = self._spoke = time.monotonic()
 
     def note(self, text: str) -> None:
@@ -54,16 +55,15 @@ class Progress:
         self._live = None
 
     def on_report(self, record: TrialRecord, report: Report) -> None:
-        if self._first_work is None:
-            self._first_work = time.monotonic(), self._work_done()
+        if self._time_left is None:
+            self._time_left = TimeLeft(self._works, self._records, time.monotonic())
         if record.status == "failed":
             self.note(f"trial {record.number} failed: {record.error}")
         elif self._live is None and record.is_over and record.best:
-            self.note(
-                f"trial {record.number} {record.status}: {listed_scores(record.best.scores)} ({self._headline()})"
-            )
+            scores = listed_scores(record.best.scores, record.untrained)
+            self.note(f"trial {record.number} {record.status}: {scores} ({self._headline()})")
         elif self._live is None and report.evaluation:
-            scores = listed_scores(report.evaluation.dev.scores)
+            scores = listed_scores(report.evaluation.dev.scores, record.untrained)
             self.note(f"trial {record.number} step {record.step}/{record.steps}: {scores}")
 
     def on_death(self, record: TrialRecord, out_of_memory: bool) -> None:
@@ -96,21 +96,10 @@ class Progress:
     def _total(self) -> int:
         return self._inputs.plan.total(self._records.values())
 
-    def _work_done(self) -> float:
-        return sum(
-            self._size(record.number) * (1 if record.is_over else record.step / max(record.steps, 1))
-            for record in self._records.values()
-        )
-
-    def _size(self, number: int) -> float:
-        return self._sizes[number % len(self._sizes)]
-
     def _headline(self) -> str:
         text = f"{sum(record.is_over for record in self._records.values())}/{self._total} trials done"
-        now, done, work = time.monotonic(), self._work_done(), sum(map(self._size, range(self._total)))
-        if self._first_work and self._first_work[1] < done < work:
-            since, done_then = self._first_work
-            left = (work - done) * (now - since) / (done - done_then)
+        now = time.monotonic()
+        if self._time_left and (left := self._time_left.seconds(self._total, now)) is not None:
             text += f", about {format_duration(max(0, min(left, (self._deadline or now + left) - now)))} left"
         return text
 
@@ -121,5 +110,6 @@ class Progress:
         for record in best + others[:_RUNNING_SHOWN]:
             state = record.status if record.is_over else "running" if record.number in running else "waiting"
             steps = f"{record.step}/{record.steps}" if record.steps else ""
-            rows.append(([str(record.number), state, steps], record.best.scores if record.best else None))
+            scores = shown_scores(record.best.scores, record.untrained) if record.best else {}
+            rows.append(([str(record.number), state, steps], scores))
         return Group(score_table(["trial", "state", "steps"], rows, self._inputs.tasks, self._baselines))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from model.metrics import merit
 from search.display.ablation import ablation_table
-from search.display.text import new_console, score_table
+from search.display.text import new_console, score_table, shown_scores, shown_setting
 from search.finalists import standings
 from search.inputs import Inputs
 from search.records import TrialRecord, ranked
@@ -34,7 +34,10 @@ def print_summary(
         say(f"\nTrial {best[0].number} is the best ({best[0].row}): {_settings(inputs, best[0])}")
     elif best:
         rows = [
-            ([str(record.number), record.status, f"{record.best.step}/{record.steps}"], record.best.scores)
+            (
+                [str(record.number), record.status, f"{record.best.step}/{record.steps}"],
+                shown_scores(record.best.scores, record.untrained),
+            )
             for record in best[:_SHOWN]
             if record.best
         ]
@@ -42,14 +45,18 @@ def print_summary(
         say(f"\nTrial {best[0].number}: {_settings(inputs, best[0])}")
         assert best[0].best
         for task, floor in zip(inputs.tasks, inputs.baselines.values(), strict=True):
-            if merit(task, best[0].best.scores[task.name]) <= merit(task, floor):
+            is_no_better = merit(task, best[0].best.scores[task.name]) <= merit(task, floor)
+            if is_no_better and task.name not in best[0].untrained:
                 say(f"On {task.name} it does no better than the baseline, which ignores the text.")
     else:
         say("No trial has a score yet.")
 
     if finalists := standings(records):
         say("\nFinalists, by their mean over new seeds:\n")
-        means = [([str(each.source.number), str(len(each.reruns))], each.scores) for each in finalists]
+        means = [
+            ([str(each.source.number), str(len(each.reruns))], shown_scores(each.scores, each.source.untrained))
+            for each in finalists
+        ]
         console.print(score_table(["from trial", "new seeds"], means, inputs.tasks, inputs.baselines))
         winner = finalists[0].source
         say(f"\nThe best configuration is that of trial {winner.number}: {_settings(inputs, winner)}")
@@ -59,7 +66,7 @@ def print_summary(
     if best:
         say("\nNext:")
         rule = ["--top", str(min(3, inputs.space.search.keep, len(best)))]
-        if any(record.values.get(f"{task.name}.weight") == 0 for record in best for task in inputs.tasks):
+        if any(record.untrained for record in best):
             rule.append("--per-task")
         for command in _next_commands(name, tracking_uri, runs_dir, rule):
             say(f"  {command}")
@@ -67,8 +74,7 @@ def print_summary(
 
 def _settings(inputs: Inputs, record: TrialRecord) -> str:
     searched = inputs.varying_keys()
-    values = {key: value for key, value in record.values.items() if key in searched}
-    shown = [f"{key}={value:.3g}" if isinstance(value, float) else f"{key}={value}" for key, value in values.items()]
+    shown = [f"{key}={shown_setting(value)}" for key, value in record.settings.items() if key in searched]
     return ", ".join(shown) or "no setting was searched."
 
 

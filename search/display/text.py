@@ -1,7 +1,8 @@
 """Tables and durations. Cells are never read as markup, so users' text stays text."""
 
+import math
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TextIO
 
 from rich import box
@@ -30,22 +31,41 @@ def new_table(headers: Sequence[str], rows: Iterable[Sequence[str]], numeric_fro
 
 def score_table(
     labels: Sequence[str],
-    rows: Iterable[tuple[Sequence[str], Mapping[str, float] | None]],
+    rows: Iterable[tuple[Sequence[str], Mapping[str, str]]],
     tasks: Sequence[Task],
     baselines: Mapping[str, float],
 ) -> Table:
-    """Each row's labels and scores, above the score of a model that ignores the text."""
+    """Each row's labels and `shown_scores`, above the score of a model that ignores the text."""
     names = [*(task.name for task in tasks), "mean"]
-    floor = with_means(tasks, baselines)
+    floor = shown_scores(with_means(tasks, baselines))
     every_row = [*rows, (["baseline", *[""] * (len(labels) - 1)], floor)]
-    cells = [[*row, *(f"{scores[name]:.4f}" if scores else "" for name in names)] for row, scores in every_row]
+    cells = [[*row, *(scores.get(name, "") for name in names)] for row, scores in every_row]
     table = new_table([*labels, *names], cells, numeric_from=len(labels))
     table.rows[-1].style = "dim"
     return table
 
 
-def listed_scores(scores: Mapping[str, float]) -> str:
-    return ", ".join(f"{name} {score:.4f}" for name, score in scores.items() if name != "mean_rescaled")
+def shown_scores(scores: Mapping[str, float], untrained: Collection[str] = ()) -> dict[str, str]:
+    """
+    >>> shown_scores({"a": 0.5, "b": 0.25}, untrained={"b"})
+    {'a': '0.5000', 'b': '0.2500 untrained'}
+    """
+    return {name: f"{score:.4f}{' untrained' * (name in untrained)}" for name, score in scores.items()}
+
+
+def listed_scores(scores: Mapping[str, float], untrained: Collection[str] = ()) -> str:
+    shown = shown_scores(scores, untrained)
+    return ", ".join(f"{name} {score}" for name, score in shown.items() if name != "mean_rescaled")
+
+
+def shown_setting(value: object) -> str:
+    """
+    >>> [shown_setting(value) for value in (0.012345, math.inf, True, 12000, "mean")]
+    ['0.0123', 'no limit', 'true', '12000', 'mean']
+    """
+    if isinstance(value, float):
+        return "no limit" if value == math.inf else f"{value:.3g}"
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def counted(number: int, noun: str) -> str:

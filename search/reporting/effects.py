@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from search.display.text import shown_setting
 from search.records import TrialRecord
 
 _NOT_SETTINGS = ["seed", "warmup_steps", "device", "threads"]
@@ -26,7 +27,7 @@ class Effect:
 
 def varied_settings(records: Sequence[TrialRecord]) -> pd.DataFrame:
     """A row per trial. A setting that did not apply to a trial is missing there."""
-    values = pd.DataFrame([record.values for record in records], dtype=object)
+    values = pd.DataFrame([record.settings for record in records], dtype=object)
     derived = ["steps"] if "epochs" in values else []
     values = values.drop(columns=_NOT_SETTINGS + derived, errors="ignore")
     return values.loc[:, values.nunique() > 1]
@@ -43,10 +44,6 @@ def effects(scored: Sequence[TrialRecord], names: Sequence[str]) -> list[Effect]
     return sorted(found, key=lambda effect: -effect.importance)
 
 
-def shown(value: object) -> str:
-    return f"{value:.3g}" if isinstance(value, float) else str(value).lower() if isinstance(value, bool) else str(value)
-
-
 def _groups(values: pd.Series) -> pd.Series:
     """Each trial's group as a number: its value, or for a range, its third."""
     ranks = values.rank(method="dense")
@@ -55,7 +52,7 @@ def _groups(values: pd.Series) -> pd.Series:
 
 
 def _label(values: pd.Series) -> str:
-    return " to ".join(dict.fromkeys(map(shown, (values.min(), values.max()))))
+    return " to ".join(dict.fromkeys(map(shown_setting, (values.min(), values.max()))))
 
 
 def _explained(ranks: pd.Series, groups: pd.Series, all_ranks: pd.Series) -> float:

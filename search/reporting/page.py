@@ -9,9 +9,10 @@ from search import finalists
 from search.description import Description
 from search.display.ensemble import correction_note, make_up, score_rows
 from search.display.few_shot import shot_rows
+from search.display.text import shown_scores, shown_setting
 from search.records import TrialRecord, ranked
 from search.reporting import charts, rerun, summary
-from search.reporting.effects import effects, shown, varied_settings
+from search.reporting.effects import effects, varied_settings
 from search.reporting.mistakes import analyse
 from search.selection import Ensemble, select
 from search.tracking import SearchResults
@@ -26,7 +27,7 @@ def render(search: SearchResults) -> str:
         model = _model_sections(ensemble) if ensemble else None
         trials = _trial_sections(records, about, names) if ranked(records) else None
     templates = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
-    templates.filters["shown"] = shown
+    templates.filters |= {"shown": shown_setting, "shown_scores": shown_scores}
     return templates.get_template("page.html").render(
         name=search.name,
         state=summary.of_trials(records, search.is_finished),

@@ -1,10 +1,12 @@
 """The driver's records."""
 
 import json
+import re
 import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,9 +14,10 @@ import pytest
 
 import model
 from model.errors import InputError
-from search import ensemble
+from search import distill, ensemble, report
 from search import run as run_command
 from search.display import progress
+from search.display.summary import print_summary
 from search.engine.messages import Report
 from search.engine.resources import Share
 from search.finalists import standings
@@ -60,6 +63,40 @@ def test_per_task_leaves_out_heads_that_were_not_trained(folder, encoder, evalua
     assert "not trained on sentiment have a say in it. Use --per-task" in printed
 
 
+@pytest.mark.parametrize("sampler", ["grid", "tpe"])
+def test_summary_and_report_mark_untrained_heads_and_see_no_layer_limit_as_a_value(
+    folder, encoder, evaluations, call, capsys, sampler
+):
+    own = {"sentiment": {"weight": 0}, "similarity": {"max_layers": {"choice": [None, 1]}}}
+    first = [{"task": {"similarity": {"max_layers": limit}}} for limit in (None, 1)]
+    top = {"first_trials": first} if sampler == "tpe" else {}
+    space = write_space(folder, encoder, {"lr": 0.01, "task": own}, top=top, sampler=sampler, trials=2)
+    driver = Driver(space, evaluations)
+    print_summary(driver.inputs, [driver.trial(0.6), driver.trial(0.5)], "toy", None, Path("runs"))
+    printed = capsys.readouterr().out
+    assert re.search(r"0\.6000 untrained +0\.6000 +0\.6000", printed)
+    assert "similarity.max_layers=no limit" in printed
+    driver.publish()
+    call(report)
+    page = (folder / "runs/toy/report.html").read_text()
+    assert "<td>0.6000 untrained</td><td>0.6000</td>" in page
+    assert "<caption>similarity.max_layers" in page
+    assert "<td>no limit</td>" in page
+
+
+def test_distill_marks_a_head_that_the_best_member_never_trained(folder, encoder, new_trainer, call):
+    trainers = [new_trainer(task={"sentiment": {"weight": weight}}) for weight in (0, 1)]
+    evaluations = [(trainer.fit().dev, trainer.network) for trainer in trainers]
+    rows = {"no sentiment": {"task": {"sentiment": {"weight": 0}}}, "all": {}}
+    driver = Driver(write_space(folder, encoder, {"lr": 0.01}, top={"rows": rows}, trials=2), evaluations)
+    driver.trial(0.6)
+    driver.trial(0.1, 0.5)
+    driver.publish()
+    call(ensemble, "--per-task")
+    printed = call(distill, "runs/toy/ensemble", "--out", "student", "--steps", 4).out
+    assert [line.split("  ")[0] for line in printed.splitlines() if "untrained" in line] == ["its best member"]
+
+
 def test_a_task_whose_trained_heads_were_all_dropped_is_named(folder, encoder, evaluations, call):
     rows = {"all": {}, "no sentiment": {"task": {"sentiment": {"weight": 0}}}}
     driver = Driver(write_space(folder, encoder, {"lr": 0.01}, top={"rows": rows}, keep=1), evaluations)
@@ -74,11 +111,11 @@ def test_the_time_left_allows_for_rows_of_unequal_length(folder, encoder, evalua
     driver = Driver(write_space(folder, encoder, {"lr": 0.01, "evaluations": 1}, top={"rows": rows}), evaluations)
     clock = SimpleNamespace(monotonic=lambda: 0)
     monkeypatch.setattr(progress, "time", clock)
-    shown, report = progress.Progress(driver.inputs, "toy", None), Report(0, 1)
+    shown, news = progress.Progress(driver.inputs, "toy", None), Report(0, 1)
     with shown.showing(driver.ledger.records, Share(1, 0, 1, 1, 1)):
-        shown.on_report(SimpleNamespace(status="running", is_over=False), report)
+        shown.on_report(SimpleNamespace(status="running", is_over=False), news)
         clock.monotonic = lambda: 120
-        shown.on_report(driver.trial(0.5), report)
+        shown.on_report(driver.trial(0.5), news)
     assert "1/2 trials done, about 20 min left" in capsys.readouterr().err
 
 
