@@ -133,18 +133,17 @@ def every_option():
 @pytest.mark.parametrize("settings", list(every_option()))
 def test_every_option_overfits_and_survives_saving(settings, pretrained, data, examples, tmp_path):
     pace = {"steps": 300, "lr": 2e-2} if settings.get("frozen") else {"steps": 180, "lr": 1e-2}
-    config = toy_config(**pace | {"dropout": 0.01, "evaluations": 10} | settings)
-    trainer = build_trainer(config, pretrained, data, "cpu")
+    trainer = build_trainer(toy_config(**pace | {"dropout": 0.01} | settings), pretrained, data, "cpu")
+    best = trainer.fit()
     by_threshold = settings.get("each_task", {}).get("regression_loss") == "cosine_embedding"
-    fitted = next((each for each in trainer if min(each.dev.scores.values()) > (0.75 if by_threshold else 0.87)), None)
-    assert fitted, "it never fitted its eight rows"
+    assert min(best.dev.scores.values()) > (0.75 if by_threshold else 0.87), best.dev.scores
 
-    save_model(tmp_path / "model", trainer.scored, pretrained.vocabulary)
+    save_model(tmp_path / "model", trainer.network, pretrained.vocabulary)
     loaded = model.load(tmp_path / "model", "cpu")
     for item in examples:
         frame = loaded.predict(item.train.texts[:8], item.task.name)
         predicted = frame.filter(like="probability_") if item.task.classifies else frame["prediction"]
-        assert np.array_equal(predicted.to_numpy(), fitted.dev.predictions[item.task.name])
+        assert np.array_equal(predicted.to_numpy(), best.dev.predictions[item.task.name])
 
 
 @pytest.mark.parametrize("pair", pairs.PAIR_MODES)
