@@ -1,14 +1,28 @@
-"""Chooses the device and the number format."""
+"""Chooses the device and the number format, and says what a device's errors mean."""
 
 import ctypes
 import platform
+import re
 import timeit
+import warnings
 
 import torch
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 PRECISIONS = ("auto", *DTYPES)
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+
+# Only PyTorch's own GPU allocator has an error class. The CPU's, the driver and each library raise a RuntimeError.
+_OUT_OF_MEMORY = re.compile(
+    r"out of memory|OUT_OF_MEMORY|cudaErrorMemoryAllocation|_ALLOC(ATION)?_FAILED"
+    r"|can't allocate memory|not enough memory|std::bad_alloc"
+)
+_DEVICE_ERROR = re.compile(
+    r"(CUDA|cuDNN)( driver| runtime| unknown| Frontend)? error|CUDA_ERROR_|CU[A-Z]+_STATUS_"
+    r"|CUDA driver initialization failed|cudaGetDeviceCount|NVIDIA driver|No CUDA GPUs are available"
+)
+# A library that turns a call's arguments down has run nothing, and would turn them down on any card.
+_REFUSED_CALL = re.compile(r"_STATUS_(NOT_SUPPORTED|BAD_PARAM|INVALID_VALUE)")
 
 
 def choose_device(name: str | None = None) -> torch.device:
@@ -48,7 +62,56 @@ def core_flops() -> float:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    # The CPU allocator raises a plain RuntimeError.
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(
-        sign in str(error) for sign in ("can't allocate memory", "std::bad_alloc")
-    )
+    """Whether an allocation failed, on the host or the device. The same work may fit in smaller parts."""
+    if isinstance(error, torch.OutOfMemoryError | MemoryError):
+        return True
+    return isinstance(error, RuntimeError) and bool(_OUT_OF_MEMORY.search(str(error)))
+
+
+def is_device_error(error: BaseException) -> bool:
+    """Whether the GPU, its driver or a CUDA library failed. After that, only a new process can rely on the GPU."""
+    if not isinstance(error, RuntimeError) or is_out_of_memory(error) or _REFUSED_CALL.search(str(error)):
+        return False
+    return isinstance(error, torch.AcceleratorError) or bool(_DEVICE_ERROR.search(str(error)))
+
+
+def gpu_problem() -> str | None:
+    """Why PyTorch can't compute on the current GPU, in one sentence. None if it can, or if the GPU is only full.
+
+    It starts CUDA in this process. Call it before anything else does: PyTorch warns of an old driver only once.
+    """
+    if not torch.backends.cuda.is_built():
+        return f"PyTorch {torch.__version__} is a build for CPUs only."
+    build = f"PyTorch {torch.__version__} (CUDA {torch.version.cuda})"
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        available = torch.cuda.is_available()
+    if not available and caught:
+        return f"{build} can't start CUDA: {first_sentence(caught[0].message)}."
+    try:
+        total = _sum_of_squares("cuda")  # with no GPU available, its error says why
+    except Exception as error:  # CUDA's start also raises AssertionError and DeferredCudaCallError
+        if is_out_of_memory(error):
+            return None
+        if "no kernel image" in str(error):
+            card, (major, minor) = torch.cuda.get_device_name(), torch.cuda.get_device_capability()
+            built_for = ", ".join(torch.cuda.get_arch_list())
+            return f"{build} has no kernels for the {card} (sm_{major}{minor}), only for {built_for}."
+        failure = "failed to run a kernel on the GPU" if available else "can't start CUDA"
+        return f"{build} {failure}: {first_sentence(error)}."
+    expected = _sum_of_squares("cpu")
+    return None if total == expected else f"The GPU computes wrongly: it gave {total:g} for a sum of {expected:g}."
+
+
+def _sum_of_squares(device: str) -> float:
+    """No matrix product, because cuBLAS can't start on a full GPU, and doesn't always say that this is why."""
+    return torch.arange(64.0, device=device).square().sum().item()
+
+
+def first_sentence(problem: object) -> str:
+    """The cause in one of PyTorch's messages, which go on with lines of advice.
+
+    >>> first_sentence("CUDA out of memory. Tried to allocate 2.00 GiB.")
+    'CUDA out of memory'
+    """
+    return re.split(r"\.\s|\n", str(problem).strip())[0].rstrip(".")[:300]
