@@ -19,10 +19,11 @@ from model.encoder.pal import Pal
 from model.encoder.pretrained import Encoder
 from model.encoder.wrapped import needs_minbert
 from model.errors import InputError
-from model.hardware import autocast, choose_precision, is_out_of_memory
+from model.hardware import autocast, choose_precision
 from model.heads.output import Output, TaskHead
 from model.heads.pooling import POOLINGS, first_token
 from model.heads.readers import HEADS
+from model.memory import in_parts
 
 # A CPU is fastest when a batch's states fit its cache; a GPU wants far more.
 _PREDICTION_TOKENS = {"cpu": 2048, "cuda": 32768}
@@ -146,16 +147,12 @@ class Network(nn.Module):
         lengths = np.minimum(examples.sequence_lengths, self.max_length)
         order = np.argsort(-lengths, kind="stable")  # rows of like length need no padding
         budget = _PREDICTION_TOKENS.get(self.device.type, _PREDICTION_TOKENS["cuda"])
-        parts, done = [], 0
         precision = precision or choose_precision("fp32" if self.config.precision == "fp32" else "auto", self.device)
+
+        def score(rows: slice) -> Tensor:
+            return self(task, examples.take(order[rows])).scores
+
         with autocast(precision, self.device):
-            while done < len(order):
-                rows = order[done : done + max(1, budget // lengths[order[done]])]
-                try:
-                    parts.append(self(task, examples.take(rows)).scores)
-                    done += len(rows)
-                except (RuntimeError, MemoryError) as error:
-                    if len(rows) == 1 or not is_out_of_memory(error):
-                        raise
-                    budget //= 2
-        return self.head(task).predictions(torch.cat(parts)).cpu().numpy()[np.argsort(order)]
+            parts = list(in_parts(score, len(order), budget, cost=lambda start: lengths[order[start]]))
+        # Joined on the host, so that no step from here on needs the device's memory.
+        return self.head(task).predictions(torch.cat([part.cpu() for part in parts])).numpy()[np.argsort(order)]

@@ -11,11 +11,15 @@ class WeightAverage:
     """The plain mean of the first `horizon` steps, then an exponential average that looks about as far back."""
 
     def __init__(self, source: Network, horizon: float) -> None:
-        self.network, self._horizon = deepcopy(source), max(horizon, 1.0)
-        pairs = zip(self.network.parameters(), source.parameters(), strict=True)
-        self._pairs = [(average, current) for average, current in pairs if current.requires_grad]
+        # `to` lays a copied LSTM's weights out in one block, which cuDNN would otherwise do on every call.
+        self.network, self._horizon = deepcopy(source).to(source.device), max(horizon, 1.0)
+        self._averages, self._current = _trained_parameters(self.network), _trained_parameters(source)
 
     @torch.no_grad()
     def update(self, steps_done: int) -> None:
-        for average, current in self._pairs:
-            average.lerp_(current, 1 / min(steps_done, self._horizon))
+        """In place, and with a few kernel launches in all."""
+        torch._foreach_lerp_(self._averages, self._current, 1 / min(steps_done, self._horizon))
+
+
+def _trained_parameters(network: Network) -> list[torch.Tensor]:
+    return [parameter for parameter in network.parameters() if parameter.requires_grad]

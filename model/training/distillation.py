@@ -71,7 +71,7 @@ def build_distiller(
         sources.append(Source(item.task.name, LabelledTokens(student.vocabulary.encode(shown), targets), 1, size))
     batches = TaskMixer(sources, config.sampling, count_steps(config, sizes), config.batch_size, config.seed)
     scored = tokenise([replace(item, extra=None) for item in data], student.vocabulary)
-    return Trainer(student.network, batches, imitation_loss, partial(evaluate, data=scored))
+    return Trainer(student.network, batches, imitation_loss, partial(evaluate, data=scored), uses_ranking=False)
 
 
 def _transfer_set(new: Texts, known: Texts, count: int, random: np.random.Generator) -> Texts:

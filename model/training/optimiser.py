@@ -7,10 +7,15 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
+from model.hardware import is_out_of_memory
 from model.network import Network
 
 _UNCERTAINTY_LR = 1e-2  # at an encoder's rate, a log variance would hardly move in a whole run
 _USUAL: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False}
+
+
+class UpdateInterrupted(RuntimeError):
+    """Some weights may have changed and others not, so the step can't be taken again."""
 
 
 class AdamW:
@@ -26,6 +31,7 @@ class AdamW:
         self.param_groups = groups
         self.parameters: list[nn.Parameter] = [each for group in groups for each in group["params"]]
         self._state: dict[nn.Parameter, dict[str, Tensor]] = {}
+        self._kernel_loaded = False
 
     def zero_grad(self) -> None:
         for parameter in self.parameters:
@@ -33,12 +39,31 @@ class AdamW:
 
     @torch.no_grad()
     def step(self) -> None:
-        for group in self.param_groups:
-            used = [each for each in group["params"] if each.grad is not None]
-            first, second, steps = ([self._of(each)[name] for each in used] for name in ("first", "second", "step"))
-            settings: dict[str, Any] = _USUAL | {"grad_scale": self.grad_scale, "found_inf": self.found_inf}
-            settings |= {"lr": group["lr"], "weight_decay": group["weight_decay"]}
-            adamw(used, [each.grad for each in used], first, second, [], steps, fused=True, **settings)
+        """Everything is allocated before any weight changes, so after an out-of-memory error, none has."""
+        used = [[each for each in group["params"] if each.grad is not None] for group in self.param_groups]
+        states = [list(map(self._of, parameters)) for parameters in used]
+        if not self._kernel_loaded:
+            self._load_kernel()
+        try:
+            for group, parameters, own in zip(self.param_groups, used, states, strict=True):
+                self._apply(parameters, own, group["lr"], group["weight_decay"])
+        except (RuntimeError, MemoryError) as error:
+            if is_out_of_memory(error):
+                raise UpdateInterrupted("memory ran out in the middle of a weight update") from error
+            raise
+
+    def _apply(self, parameters: list[Any], states: list[dict[str, Tensor]], lr: float, weight_decay: float) -> None:
+        first, second, steps = ([state[name] for state in states] for name in ("first", "second", "step"))
+        settings: dict[str, Any] = _USUAL | {"grad_scale": self.grad_scale, "found_inf": self.found_inf}
+        settings |= {"lr": lr, "weight_decay": weight_decay}
+        adamw(parameters, [each.grad for each in parameters], first, second, [], steps, fused=True, **settings)
+
+    def _load_kernel(self) -> None:
+        """Update a spare tensor. CUDA copies a kernel to the GPU when it is first launched, and that takes memory."""
+        spare = self.parameters[0].new_zeros(1)
+        spare.grad = torch.zeros_like(spare)
+        self._apply([spare], [_new_state(spare)], lr=0.0, weight_decay=0.0)
+        self._kernel_loaded = True
 
     def state_dict(self) -> dict[str, Tensor]:
         states = (self._state.get(parameter, {}) for parameter in self.parameters)
@@ -52,9 +77,13 @@ class AdamW:
 
     def _of(self, parameter: nn.Parameter) -> dict[str, Tensor]:
         if parameter not in self._state:
-            moments = {name: torch.zeros_like(parameter) for name in ("first", "second")}
-            self._state[parameter] = moments | {"step": torch.zeros((), device=parameter.device)}
+            self._state[parameter] = _new_state(parameter)
         return self._state[parameter]
+
+
+def _new_state(parameter: Tensor) -> dict[str, Tensor]:
+    moments = {name: torch.zeros_like(parameter) for name in ("first", "second")}
+    return moments | {"step": torch.zeros((), device=parameter.device)}
 
 
 def build_optimiser(network: Network) -> AdamW:

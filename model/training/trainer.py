@@ -2,8 +2,10 @@
 
 import math
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -12,7 +14,8 @@ from torch import Tensor
 
 from model.data.sampling import Batch
 from model.encoder.minbert import MinBert
-from model.hardware import autocast, choose_precision, is_out_of_memory
+from model.hardware import autocast, choose_precision
+from model.memory import within_memory
 from model.metrics import Scores
 from model.network import Network
 from model.training.averaging import WeightAverage
@@ -65,14 +68,19 @@ class Trainer:
         batches: BatchSource,
         loss: Callable[[Network, Batch], Tensor],
         evaluate: Callable[[Network], DevResult],
+        uses_ranking: bool = True,
     ) -> None:
+        """`uses_ranking` is false for a `loss` that ignores the tasks' `ranking_weight`."""
         self.network, self.config = network, network.config
         self._batches, self._loss, self._evaluate = batches, loss, evaluate
         self.step, self.steps = 0, len(batches)
         self.micro_batches = self.config.accumulation
+        self._ranks = uses_ranking and any(
+            own["weight"] and own.get("ranking_weight") for own in network.settings.values()
+        )
         self.precision = choose_precision(self.config.precision, network.device)
         self.optimiser = build_optimiser(network)
-        self._scaler = torch.amp.GradScaler(network.device.type, enabled=self.precision == "fp16")
+        self._scaler = self._new_scaler()
         self._average = WeightAverage(network, self.config.averaging * self.steps) if self.config.averaging else None
         self.scored = self._average.network if self._average else network
         count = min(self.config.evaluations, self.steps)
@@ -85,9 +93,28 @@ class Trainer:
     def done(self) -> bool:
         return self.step == self.steps
 
+    @property
+    def ranking_is_split(self) -> bool:
+        """Whether a lack of memory has left the ranking loss with fewer negatives than the config gives it.
+
+        Every other loss is a mean over examples, and so is the same however a batch is split.
+        """
+        return self._ranks and self.micro_batches > self.config.accumulation
+
     def __iter__(self) -> Iterator[Evaluation]:
+        remarked = self.config.accumulation
         while not self.done:
-            if evaluation := self.advance():
+            evaluation = self.advance()
+            if self.ranking_is_split and self.micro_batches > remarked:
+                remarked = self.micro_batches
+                warnings.warn(
+                    f"Memory ran out, so each batch of {self.config.batch_size} is now split into {remarked} parts. "
+                    "The ranking loss takes its negatives from the same part, so it has fewer than the config asks "
+                    "for. To keep them, free some memory or lower `max_length`.",
+                    RuntimeWarning,
+                    stacklevel=2,
+                )
+            if evaluation:
                 yield evaluation
 
     def fit(self, watch: Callable[[Evaluation], object] = lambda evaluation: None) -> Evaluation:
@@ -106,25 +133,38 @@ class Trainer:
     def advance(self) -> Evaluation | None:
         """Take one optimiser step, and evaluate if that is due."""
         self._timed_from = self._timed_from or (self.step, time.monotonic())
-        batches = self._batches[self.step]
-        self._loss_totals += self._gradients_within_memory(batches)
-        self._update(mean_weight=sum(batch.weight for batch in batches) / len(batches))
+        totals, updated = within_memory(partial(self._try_step, self._batches[self.step]), self._split_further)
+        # The weights have changed, so the step must not start again. Each of these works in place.
+        if updated:
+            within_memory(self._scaler.update)
+        within_memory(partial(self._loss_totals.add_, totals))
         self.step += 1
         if self._average:
-            self._average.update(self.step)
+            within_memory(partial(self._average.update, self.step))
         due = self.step in self._evaluation_steps
-        if (due or self.step % _STEPS_BETWEEN_CHECKS == 0) and not self._loss_totals.isfinite().all():
+        if (due or self.step % _STEPS_BETWEEN_CHECKS == 0) and not self._loss_totals.cpu().isfinite().all():
             raise TrainingFailed(f"the loss became NaN or infinite by step {self.step}; try a lower lr")
         return self._evaluation() if due else None
 
-    def _gradients_within_memory(self, batches: list[Batch]) -> Tensor:
-        while True:
-            try:
-                return self._gradients(batches)
-            except (RuntimeError, MemoryError) as error:
-                if not is_out_of_memory(error) or self.micro_batches >= self.config.batch_size:
-                    raise
-            self.micro_batches = min(2 * self.micro_batches, self.config.batch_size)
+    def _try_step(self, batches: list[Batch]) -> tuple[Tensor, bool]:
+        """The losses, and whether there was anything to update. If memory runs out, no weight has changed."""
+        totals = self._gradients(batches)
+        return totals, self._update(mean_weight=sum(batch.weight for batch in batches) / len(batches))
+
+    def _split_further(self) -> bool:
+        """Forget a failed attempt at a step, and halve the micro-batches if they have more than one example."""
+        self.optimiser.zero_grad()
+        # A scaler remembers that it has unscaled this step's gradients, and would refuse the next attempt's.
+        scale = self._scaler.state_dict()
+        self._scaler = self._new_scaler()
+        self._scaler.load_state_dict(scale)
+        if self.micro_batches >= self.config.batch_size:
+            return False
+        self.micro_batches = min(2 * self.micro_batches, self.config.batch_size)
+        return True
+
+    def _new_scaler(self) -> torch.amp.GradScaler:
+        return torch.amp.GradScaler(self.network.device.type, enabled=self.precision == "fp16")
 
     def _gradients(self, batches: list[Batch]) -> Tensor:
         if not self.network.training:
@@ -156,22 +196,22 @@ class Trainer:
         seed = int(np.random.SeedSequence([self.config.seed, self.step]).generate_state(1)[0])
         torch.default_generator.manual_seed(seed)
         if self.network.device.type == "cuda":
-            torch.cuda.manual_seed(seed)
+            torch.cuda.manual_seed_all(seed)  # the network's GPU need not be the current one
 
-    def _update(self, mean_weight: float) -> None:
+    def _update(self, mean_weight: float) -> bool:
         factor = lr_factor(self.config.scheduler, self.step, self.steps, self.config.warmup)
         for group in self.optimiser.param_groups:
             group["lr"] = group["peak_lr"] * factor
         gradients = [each.grad for each in self.optimiser.parameters if each.grad is not None]
         if not gradients:
-            return
+            return False
         self._scaler.unscale_(self.optimiser)  # type: ignore[arg-type]
         if self.config.clip:
             # A fixed limit would cancel the task's weight whenever a step is clipped.
             excess = torch.nn.utils.get_total_norm(gradients, foreach=True) / (self.config.clip * mean_weight)
             self.optimiser.grad_scale = excess.clamp(min=1)
         self._scaler.step(self.optimiser)  # type: ignore[arg-type]
-        self._scaler.update()
+        return True
 
     def _evaluation(self) -> Evaluation:
         assert self._timed_from
