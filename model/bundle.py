@@ -5,7 +5,7 @@ from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
-from pydantic import ValidationError
+import torch
 from safetensors import SafetensorError
 from safetensors.numpy import save
 from safetensors.torch import load_file
@@ -18,7 +18,7 @@ from model.encoder.minbert import BertShape
 from model.encoder.pretrained import empty_encoder
 from model.errors import InputError
 from model.files import atomic, read_json, write_json
-from model.hardware import choose_device
+from model.hardware import choose_device, is_out_of_memory, load_onto
 from model.network import Network
 from model.predictor import Member, Predictor
 
@@ -82,22 +82,24 @@ def check_replaceable(folder: Path) -> None:
 
 
 def read_model(folder: Path, device: str | None = None) -> Predictor:
-    manifest = _read_manifest(folder)
+    manifest, target = _read_manifest(folder), choose_device(device)
     try:
         if manifest["kind"] == "model":
-            return Predictor([_read_member(folder, device)])
+            return Predictor([_read_member(folder, target)])
         if manifest["method"] not in METHODS or not manifest["members"]:
             raise ValueError("no members, or an unknown method")
         if any(PurePath(name).is_absolute() or ".." in PurePath(name).parts for name in manifest["members"]):
             raise ValueError("a member lies outside the folder")
-        members = [_read_member(folder / name, device) for name in manifest["members"]]
+        members = [_read_member(folder / name, target) for name in manifest["members"]]
         predictor = Predictor(members, manifest["method"], manifest.get("teams"))
         if not all(team and set(team) <= set(range(len(members))) for team in predictor.teams.values()):
             raise ValueError("a task has no members, or unknown ones")
         return predictor
     except InputError:
         raise
-    except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError, ValidationError) as error:
+    except (OSError, ValueError, KeyError, TypeError, RuntimeError, MemoryError, SafetensorError) as error:
+        if is_out_of_memory(error):
+            raise InputError(f"This machine has too little free memory to read the model in {folder}.") from error
         cause = " ".join(str(error).split())[:300]
         raise InputError(f"The model in {folder} is damaged or incomplete: {cause}. Copy or write it again.") from error
 
@@ -110,7 +112,7 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
     return read_json(folder / MANIFEST, "model folder", FORMAT)
 
 
-def _read_member(folder: Path, device: str | None) -> Member:
+def _read_member(folder: Path, device: torch.device) -> Member:
     manifest = _read_manifest(folder)
     tasks = [Task(**task) for task in manifest["tasks"]]
     network = Network(empty_encoder(BertShape(**manifest["shape"])), tasks, TrialConfig(**manifest["config"]))
@@ -120,4 +122,4 @@ def _read_member(folder: Path, device: str | None) -> Member:
         vocabulary.encode([("check",)])
     except Exception as error:  # the tokenizers library raises a bare Exception
         raise ValueError(f"{TOKENIZER}: {error}") from error
-    return Member(network.to(choose_device(device)), vocabulary)
+    return Member(load_onto(network, device), vocabulary)

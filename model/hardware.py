@@ -5,8 +5,13 @@ import platform
 import re
 import timeit
 import warnings
+from typing import TypeVar
 
 import torch
+
+from model.errors import InputError
+
+Module = TypeVar("Module", bound=torch.nn.Module)
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 PRECISIONS = ("auto", *DTYPES)
@@ -15,7 +20,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 # Only PyTorch's own GPU allocator has an error class. The CPU's, the driver and each library raise a RuntimeError.
 _OUT_OF_MEMORY = re.compile(
     r"out of memory|OUT_OF_MEMORY|cudaErrorMemoryAllocation|_ALLOC(ATION)?_FAILED"
-    r"|can't allocate memory|not enough memory|std::bad_alloc"
+    r"|can't allocate memory|Cannot allocate memory|not enough memory|std::bad_alloc"
 )
 _DEVICE_ERROR = re.compile(
     r"(CUDA|cuDNN)( driver| runtime| unknown| Frontend)? error|CUDA_ERROR_|CU[A-Z]+_STATUS_"
@@ -26,7 +31,23 @@ _REFUSED_CALL = re.compile(r"_STATUS_(NOT_SUPPORTED|BAD_PARAM|INVALID_VALUE)")
 
 
 def choose_device(name: str | None = None) -> torch.device:
-    return torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+    """The device of that name, or with no name, a GPU where there is one."""
+    try:
+        return torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+    except RuntimeError as error:
+        raise InputError(f"{name!r} is not a device. Give `cpu`, `cuda`, or one GPU as in `cuda:1`.") from error
+
+
+def load_onto(module: Module, device: torch.device) -> Module:
+    """Move a model to a device. If that fails, the error says what is wrong with the device."""
+    try:
+        return module.to(device)
+    except (RuntimeError, MemoryError, AssertionError, ImportError) as error:  # the last two: a build without it
+        if is_out_of_memory(error):
+            cause = "has too little free memory for the model. Free some, or choose"
+        else:
+            cause = f"can't be used: {first_sentence(error)}. Choose"
+        raise InputError(f"The device '{device}' {cause} another device, such as `cpu`.") from error
 
 
 def choose_precision(setting: str, device: torch.device) -> str:

@@ -37,6 +37,10 @@ def add_tracking_argument(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_device_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", help="cpu, cuda, or one GPU as in cuda:1 (default: a GPU where there is one)")
+
+
 def add_record_arguments(parser: argparse.ArgumentParser) -> None:
     add_tracking_argument(parser)
     parser.add_argument(

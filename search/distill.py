@@ -25,6 +25,7 @@ def arguments() -> argparse.ArgumentParser:
     add("--lr", help="the peak learning rate (default: the best member's, or one that suits --encoder)")
     add("--tasks", type=cli.here_or_shipped, metavar="FILE", help="the tasks file (default: the search's)")
     add("--data-dir", type=Path, metavar="DIR", help="what its data paths are relative to (default: the search's)")
+    cli.add_device_argument(parser)
     cli.add_tracking_argument(parser)
     cli.add_reading_arguments(parser)
     return parser
@@ -44,7 +45,7 @@ def main(argv: list[str] | None = None) -> int:
     from search import teaching
     from search.display import distillation as display
 
-    teacher = model.load(args.model)
+    teacher = model.load(args.model, args.device)
     refuse_few_shot(teacher.tasks.values())
     source, target = args.model.resolve(), args.out.resolve()
     if source.is_relative_to(target) or target.is_relative_to(source):

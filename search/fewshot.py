@@ -17,6 +17,7 @@ def arguments() -> argparse.ArgumentParser:
     add("--support-text", metavar="COLUMN", help="the text column of the examples (default: --text, or text)")
     add("--label", default="label", metavar="COLUMN", help="the label column of the examples (default: label)")
     add("--task", help="the few-shot task to use, if the model has several")
+    cli.add_device_argument(parser)
     cli.add_reading_arguments(parser, of="FILE")
     cli.add_reading_arguments(parser, "support-", of="EXAMPLES")
     return parser
@@ -41,7 +42,7 @@ def main(argv: list[str] | None = None) -> int:
     require_columns(table, [text], "--text")
     rows = [row for chunk in examples.rows([support_text, args.label]) for row in chunk]
     support = checked_support([row[0] for row in rows], [row[1] for row in rows], args.support)
-    classifier = FewShotClassifier(open_embedder(args.model, args.task), support)
+    classifier = FewShotClassifier(open_embedder(args.model, args.task, args.device), support)
     print(support_note(classifier, len(support[1])))
     predict_file(classifier, classifier.task(), table, [text], args.out)
     return cli.DONE

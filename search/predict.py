@@ -16,6 +16,7 @@ def arguments() -> argparse.ArgumentParser:
     add("--task", help="the task to predict; a model with one task needs none")
     add("--out", type=Path, required=True, metavar="OUT.csv", help="where to write the predictions")
     add("--text", nargs="+", metavar="COLUMN", help="the text columns, if they are named otherwise than in training")
+    cli.add_device_argument(parser)
     cli.add_reading_arguments(parser)
     return parser
 
@@ -28,7 +29,7 @@ def main(argv: list[str] | None = None) -> int:
 
     table = Table(args.file, cli.reading_options(args))
     check_target(args.out, args.file)
-    predictor = model.load(args.model)
+    predictor = model.load(args.model, args.device)
     task = predictor.task(args.task)
     columns = args.text or task.text
     if len(columns) != len(task.text):

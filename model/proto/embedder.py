@@ -12,7 +12,7 @@ from model.data.tasks import EpisodeShape, Task
 from model.data.tokens import Vocabulary
 from model.encoder.pretrained import Encoder, load_pretrained
 from model.errors import InputError
-from model.hardware import choose_device
+from model.hardware import choose_device, load_onto
 from model.network import Network
 from model.predictor import Member, Predictor
 from model.settings import Values
@@ -46,8 +46,8 @@ class Embedder:
 
 def untrained(name: str | Path, max_length: int = TrialConfig().max_length, device: str | None = None) -> Embedder:
     """A pretrained encoder's token mean, compared by cosine."""
-    pretrained = load_pretrained(name)
-    encoder = pretrained.build().to(choose_device(device))
+    target, pretrained = choose_device(device), load_pretrained(name)
+    encoder = load_onto(pretrained.build(), target)
     return Embedder(Predictor([_plain(encoder, pretrained.vocabulary, max_length)]), _PLAIN_TASK)
 
 

@@ -1,7 +1,6 @@
 """Sets the trainer up to imitate a teacher. The teacher's outputs are the student's label column."""
 
 from collections.abc import Mapping, Sequence
-from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,6 +15,7 @@ from model.data.examples import TaskData
 from model.data.sampling import Batch, Source, TaskMixer, plan_steps
 from model.data.tokens import LabelledTokens, tokenise
 from model.encoder.pretrained import Pretrained, empty_encoder
+from model.hardware import load_onto
 from model.network import Network
 from model.predictor import Member, Predictor
 from model.training import losses
@@ -36,11 +36,12 @@ def new_student(teacher: Predictor, pretrained: Pretrained | None, changes: Mapp
         kept = config.model_dump(include={"steps", "epochs", "batch_size", "max_length", "seed"})
         heads = {task.name: TaskConfig(head="linear") for task in tasks}
         network = Network(pretrained.build(), tasks, TrialConfig(**kept | settings, task=heads))
-        return Member(network.to(best.network.device), pretrained.vocabulary)
+        return Member(load_onto(network, best.network.device), pretrained.vocabulary)
     settings["task"] = {name: own if own.weight else _taken_up(own) for name, own in config.task.items()}
     network = Network(empty_encoder(best.network.encoder.shape), tasks, TrialConfig(**config.model_dump() | settings))
-    network.load_state_dict(deepcopy(best.network.state_dict()), assign=True)
-    return Member(network, best.vocabulary)
+    weights = {name: tensor.to("cpu", copy=True) for name, tensor in best.network.state_dict().items()}
+    network.load_state_dict(weights, assign=True)
+    return Member(load_onto(network, best.network.device), best.vocabulary)
 
 
 def _taken_up(untrained: TaskConfig) -> TaskConfig:
