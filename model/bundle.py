@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import torch
 from safetensors import SafetensorError
-from safetensors.numpy import save
 from safetensors.torch import load_file
 
 from model.combine import METHODS
@@ -17,7 +16,7 @@ from model.data.tokens import Vocabulary
 from model.encoder.minbert import BertShape
 from model.encoder.pretrained import empty_encoder
 from model.errors import InputError
-from model.files import atomic, read_json, write_json
+from model.files import atomic, read_json, write_json, write_tensors
 from model.hardware import choose_device, is_out_of_memory, load_onto
 from model.network import Network
 from model.predictor import Member, Predictor
@@ -45,7 +44,7 @@ def write_model(
 ) -> None:
     with atomic(folder) as draft:
         write_json(draft / MANIFEST, FORMAT, description)
-        (draft / WEIGHTS).write_bytes(save(dict(weights)))
+        write_tensors(draft / WEIGHTS, weights)
         (draft / TOKENIZER).write_text(vocabulary.json, encoding="utf-8")
 
 

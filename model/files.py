@@ -2,13 +2,17 @@
 
 import json
 import os
+import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from model.errors import InputError
+
+if TYPE_CHECKING:
+    import numpy as np
 
 
 def remove(path: Path) -> None:
@@ -42,6 +46,22 @@ def atomic(path: Path) -> Iterator[Path]:
         remove(previous)
     finally:
         remove(draft)
+
+
+def write_tensors(path: Path, tensors: Mapping[str, "np.ndarray"]) -> None:
+    """A safetensors file, written with no copy in memory and while other threads run."""
+    from safetensors import SafetensorError
+    from safetensors.numpy import save_file
+
+    path.touch()
+    mode = path.stat().st_mode  # the library would leave the file to its owner alone
+    try:
+        save_file({name: array.astype(array.dtype, "C", copy=False) for name, array in tensors.items()}, path)
+    except SafetensorError as error:
+        if code := re.search(r"os error (\d+)", str(error)):
+            raise OSError(int(code[1]), os.strerror(int(code[1])), str(path)) from error
+        raise
+    path.chmod(mode)
 
 
 def write_json(path: Path, version: int, content: dict[str, Any]) -> None:

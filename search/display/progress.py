@@ -42,8 +42,8 @@ class Progress:
         start = f"Resuming {self._name} with {done} of" if records else f"Starting {self._name}:"
         at_once = f", {share.slots} at a time" if share.slots else ""
         self.note(f"{start} {counted(self._total, 'trial')}{' done' * bool(records)}{at_once}, each on {share}.")
-        if not share.slots:
-            self.note(f"Waiting for the autoscaler to add a node with {share}.")
+        if share.may_grow and share.slots < (wanted := min(share.most_waiting, self._total - done)):
+            self.note(_growth(share, wanted))
         if not self._console.is_terminal:
             self.note(f"Baselines that ignore the text: {listed_scores(self._baselines)}")
             yield
@@ -54,34 +54,49 @@ class Progress:
             yield
         self._live = None
 
-    def on_report(self, record: TrialRecord, report: Report) -> None:
+    def on_new_worker(self, up: int, expected: int) -> None:
+        self.note(f"{counted(up, 'worker')} up{f', waiting for {expected} more' * bool(expected)}.")
+
+    def on_report(self, record: TrialRecord, report: Report, earlier_parts: int = 1) -> None:
         if self._time_left is None:
             self._time_left = TimeLeft(self._works, self._records, time.monotonic())
-        if record.status == "failed":
-            self.note(f"trial {record.number} failed: {record.error}")
-        elif self._live is None and record.is_over and record.best:
-            scores = listed_scores(record.best.scores, record.untrained)
-            self.note(f"trial {record.number} {record.status}: {scores} ({self._headline()})")
-        elif self._live is None and report.evaluation:
+        if report.micro_batches > max(earlier_parts, record.config["accumulation"]):
+            self._note_split(record)
+        if self._live is None and report.evaluation and not record.is_over:
             scores = listed_scores(report.evaluation.dev.scores, record.untrained)
             self.note(f"trial {record.number} step {record.step}/{record.steps}: {scores}")
 
-    def on_death(self, record: TrialRecord, out_of_memory: bool) -> None:
-        if record.is_over:
+    def on_end(self, record: TrialRecord) -> None:
+        if record.best is None:
             self.note(f"trial {record.number} failed: {record.error}")
-        elif out_of_memory:
-            self.note(
-                f"trial {record.number} ran out of memory, and goes on with each batch in {record.micro_batches} parts."
-            )
+        elif record.error:
+            kept = f"keeps its checkpoint of step {record.best.step}"
+            self.note(f"trial {record.number} stopped early, and {kept}, after an error: {record.error}")
+        elif self._live is None:
+            scores = listed_scores(record.best.scores, record.untrained)
+            self.note(f"trial {record.number} {record.status}: {scores} ({self._headline()})")
+
+    def on_death(self, record: TrialRecord, out_of_memory: bool) -> None:
+        if out_of_memory:
+            self._note_split(record)
         else:
             self.note(f"trial {record.number} lost its worker, and goes on from its last checkpoint.")
 
-    def refresh(self, running: Collection[int], waiting: int) -> None:
+    def on_unsaved(self, numbers: Collection[int]) -> None:
+        self.note(f"Not saved, and so to go on from an earlier checkpoint: trial {', '.join(map(str, numbers))}.")
+
+    def _note_split(self, record: TrialRecord) -> None:
+        ranking = " Its ranking loss now has fewer negatives: those in the same part." * record.ranking_is_split
+        parts = f"each batch in {record.micro_batches} parts"
+        self.note(f"trial {record.number} ran out of memory, and goes on with {parts}.{ranking}")
+
+    def refresh(self, running: Collection[int], waiting: int, unwritten: int) -> None:
         now = time.monotonic()
         if now - self._drawn < _REDRAW_SECONDS:
             return
         self._drawn = now
         headline = self._headline() + (f", waiting for a worker with {self._share}" if waiting and not running else "")
+        headline += f", writing the files of {counted(unwritten, 'trial')}" if unwritten and not running else ""
         if self._live:
             self._live.update(Group(f"{self._name}: {headline}", "", self._table(running)), refresh=True)
         elif now - self._spoke > _QUIET_SECONDS:
@@ -113,3 +128,13 @@ class Progress:
             scores = shown_scores(record.best.scores, record.untrained) if record.best else {}
             rows.append(([str(record.number), state, steps], scores))
         return Group(score_table(["trial", "state", "steps"], rows, self._inputs.tasks, self._baselines))
+
+
+def _growth(share: Share, wanted: int) -> str:
+    asking = f"Asking for {counted(wanted, 'worker')} with {share}{' each' * (wanted > 1)}"
+    if share.capacity is None:
+        return (
+            f"{asking}. The nodes that this cluster may add can't be read from here, so the search can't tell whether "
+            "one fits, and waits. `ray status` shows what the autoscaler is doing."
+        )
+    return f"{asking}. Waiting for the autoscaler to add nodes; `ray status` shows what it is doing."

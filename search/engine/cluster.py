@@ -9,18 +9,15 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
-from typing import Any
 
 import ray
-from ray._private import ray_constants, state
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+from ray._private import ray_constants
 
 import model
 import search
 from model.errors import InputError
 from search.cli import SearchError
-from search.engine import reaper
-from search.engine.mailbox import Mailbox
+from search.engine import autoscaler, reaper
 from search.engine.resources import Cluster
 
 
@@ -46,19 +43,15 @@ def ray_session(address: str | None, log: Path, scratch: Path) -> Iterator[Clust
         try:
             if address and address != "local":
                 _join(address)
+                node_types = autoscaler.node_types()
             else:
                 _start_local(scratch)
-            yield _describe()
+                node_types = []
+            yield Cluster([node["Resources"] for node in ray.nodes() if node["Alive"]], node_types)
         finally:
             ray.shutdown()
             for name in ("ray", "ray.tune"):
                 logging.getLogger(name).handlers = [logging.NullHandler()]
-
-
-def start_mailbox() -> Any:
-    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    options: dict[str, Any] = {"num_cpus": 0, "max_restarts": -1, "max_task_retries": -1, "scheduling_strategy": here}
-    return ray.remote(**options)(Mailbox).remote()
 
 
 def _start_local(scratch: Path) -> None:
@@ -93,10 +86,3 @@ def _join(address: str) -> None:
         ray.init(address, runtime_env={"py_modules": packages}, configure_logging=False)
     except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise InputError(f"--address {address}: could not join the cluster. {error}") from error
-
-
-def _describe() -> Cluster:
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    autoscaler = state.state.get_cluster_config()
-    groups = autoscaler.node_group_configs if autoscaler else []
-    return Cluster(nodes, [dict(group.resources) for group in groups if group.max_count != 0])

@@ -1,25 +1,28 @@
-"""Decides, as Tune asks, what runs next and when the search ends."""
+"""Decides, as Tune reports, what each worker does next and when the search ends. Nothing here waits for the disk."""
 
 import time
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any
 
-import ray
-
+from search.cli import SearchError
 from search.display.progress import Progress
 from search.engine.folder import SearchFolder
 from search.engine.ledger import Ledger
-from search.engine.mailbox import Orders
-from search.engine.messages import Assignment, Report
+from search.engine.messages import Assignment, Idle, Report
+from search.engine.pool import WorkerPool
 from search.engine.publisher import Publisher
+from search.engine.remote import RemoteWorker
 from search.engine.resources import Share
-from search.engine.retention import score_to_keep
 from search.inputs import Inputs
 from search.records import TrialRecord
 
 EARLY_FAILURES = 5
-_PAUSE_GRACE_SECONDS = 30.0
+WAITING_CHECKPOINT_BYTES = 4e9
+"""While this much waits for the disk, trials put their next checkpoint off."""
+_MOST_UNWRITTEN_RESULTS = 64
+_IDLE_WORKER_SECONDS = 30.0
+_SILENT_WORKER_SECONDS = 600.0
 
 
 class Coordinator:
@@ -30,27 +33,104 @@ class Coordinator:
         ledger: Ledger,
         publisher: Publisher,
         progress: Progress,
-        mailbox: Any,
         share: Share,
         deadline: float | None,
     ) -> None:
         self._inputs, self._folder, self._ledger = inputs, folder, ledger
-        self._publisher, self._progress, self._mailbox = publisher, progress, mailbox
+        self._publisher, self._progress = publisher, progress
         self._share, self._deadline = share, deadline
+        self.pool = WorkerPool(share)
         self._queue = [number for number, record in ledger.records.items() if not record.is_over]
-        self._placed: dict[str, int] = {}
-        """The trial behind each of Tune's ids."""
-        self._running: set[int] = set()
+        self._reader = ThreadPoolExecutor(1)
+        self._reads: list[Future[None]] = []
         self._failures = 0
         self._paused_at: float | None = None
         self.interrupted = False
         self.timed_out = False
         self.fault: Exception | None = None
-        self._post_orders()
 
     @property
     def gave_up(self) -> bool:
-        return self._is_failing and not self._placed and not self._queue
+        return self._is_failing and not self.pool.busy and not self._queue
+
+    def ask_for_worker(self, tune_id: str) -> bool:
+        """Whether one more worker would have a trial to run. If so, it is expected under this id."""
+        if self.pool.size >= self._workers_wanted:
+            return False
+        self.pool.expect(tune_id)
+        return True
+
+    def cancel_surplus(self) -> list[str]:
+        """The workers that have not started and are no longer needed, so that no node is added for them."""
+        return self.pool.cancel_beyond(self._workers_wanted)
+
+    def on_idle(self, tune_id: str, news: Idle) -> bool:
+        """Whether the worker stays."""
+        with self._guarded():
+            if tune_id not in self.pool.workers:
+                self._welcome(tune_id, news)
+            worker = self.pool.workers[tune_id]
+            if worker.trial is None:
+                self._give_work(worker)
+            # A worker on a bad GPU stays, because Ray would hand a free GPU to the next one.
+            is_spare = worker.trial is None and self.pool.is_usable(worker) and len(self.pool.usable) > 1
+            if is_spare and time.monotonic() - worker.idle_since > _IDLE_WORKER_SECONDS:
+                self.pool.remove(tune_id)
+        return tune_id in self.pool.workers
+
+    def on_report(self, tune_id: str, report: Report) -> bool:
+        """Whether the worker stays."""
+        with self._guarded():
+            worker = self.pool.workers[tune_id]
+            if worker.trial is not None and report.is_device_error:
+                self._take_device_error(worker, worker.trial, report)
+            elif worker.trial is not None:
+                self._take_progress(worker, worker.trial, report)
+            if report.is_device_error:  # CUDA can't be started again in the same process
+                self.pool.remove(tune_id)
+        return tune_id in self.pool.workers
+
+    def on_death(self, tune_id: str, out_of_memory: bool) -> None:
+        worker = self.pool.take_death(tune_id)
+        if worker is None or worker.trial is None or self.interrupted:  # the signal may have reached the workers
+            return
+        with self._guarded():
+            self._requeue(self._ledger.take_death(worker.trial, out_of_memory), out_of_memory)
+
+    def should_stop(self) -> bool:
+        """Tune calls this ten times a second."""
+        now, writer = time.monotonic(), self._ledger.writer
+        with self._guarded():
+            self._take_outcomes()
+            has_work = bool(self.pool.busy or self._queue or (self._ledger.drawable and not self._is_failing))
+            if has_work and self._paused_at is None:
+                self.timed_out = self._deadline is not None and now >= self._deadline
+                if self.timed_out or self.interrupted:
+                    self._paused_at = now
+                    self._progress.note("Pausing: running trials are saving checkpoints.")
+            if self._paused_at is not None and now - self._paused_at > _SILENT_WORKER_SECONDS:
+                for worker in self.pool.busy:
+                    self._progress.note(
+                        f"trial {worker.trial} does not answer, and will go on from its last checkpoint."
+                    )
+                    worker.release(now)
+            running = [worker.trial for worker in self.pool.busy if worker.trial is not None]
+            self._progress.refresh(running, len(self.pool.expected), len(writer.unwritten()))
+            is_over = not running and (not has_work or self._paused_at is not None or bool(self.pool.dead_end))
+            if is_over and not writer.unsettled():
+                if has_work and self._paused_at is None:
+                    raise SearchError(f"{self.pool.dead_end} Finished trials are safe, and the same command resumes.")
+                return True
+        return self.fault is not None
+
+    def close(self) -> None:
+        """Call this before Ray ends. Writes still wait only after a fault or a second Ctrl-C."""
+        writer = self._ledger.writer
+        self._reader.shutdown(cancel_futures=True)
+        unsaved = {write.record.number for write in writer.unwritten()} | {each.trial for each in self.pool.busy}
+        if unsaved and self.fault is None:
+            self._progress.on_unsaved(sorted(number for number in unsaved if number is not None))
+        writer.wait(give_up=self.fault is None)
 
     @property
     def _is_failing(self) -> bool:
@@ -58,97 +138,107 @@ class Coordinator:
         return self._failures >= EARLY_FAILURES and not any(record.best for record in self._ledger.records.values())
 
     @property
-    def is_finished(self) -> bool:
-        return not self._placed and (self._paused_at is not None or not self._has_work())
+    def _workers_wanted(self) -> int:
+        if self._paused_at is not None or self.pool.dead_end:
+            return 0
+        startable = len(self._queue) + (0 if self._is_failing else self._ledger.drawable)
+        return min(self._share.most_at_once, len(self.pool.busy) + startable)
 
-    def assign(self, tune_id: str) -> Assignment | None:
-        if self._paused_at is not None or not self._has_work() or len(self._placed) >= self._share.most_at_once:
-            return None
-        if self._is_failing and not self._queue:
-            return None
-        with self._guarded():
-            record = self._ledger.records[self._queue.pop(0)] if self._queue else self._ledger.new_trial()
-            if record is None:
-                return None
-            checkpoint = self._folder.checkpoint(record.number)
-            if has_checkpoint := checkpoint.exists():
-                ray.get(self._mailbox.post_checkpoint.remote(record.number, [ray.put(checkpoint.read_bytes())]))
-            self._placed[tune_id] = record.number
-            return Assignment(
-                number=record.number,
-                config=record.config,
-                best_so_far=record.objective,
-                always_keeps_weights=record.finalist_of is not None,
-                has_checkpoint=has_checkpoint,
-                micro_batches=record.micro_batches,
-                threads=min(record.values.get("threads", self._share.cpus), self._share.cpus),
-                checkpoint_seconds=self._inputs.space.search.checkpoint_seconds,
-            )
-        return None
+    def _welcome(self, tune_id: str, news: Idle) -> None:
+        was_good = news.gpu not in self.pool.gpus.given_up
+        self.pool.add(tune_id, RemoteWorker(news.actor, news.gpu, time.monotonic()), news.gpu_problem)
+        if news.gpu_problem and was_good:
+            self._progress.note(f"{news.gpu} gets no trials: {news.gpu_problem}")
+        elif self._share.may_grow and not news.gpu_problem:
+            self._progress.on_new_worker(len(self.pool.usable), len(self.pool.expected))
 
-    def on_start(self, tune_id: str) -> None:
-        self._running.add(self._placed[tune_id])
-
-    def on_report(self, tune_id: str, report: Report) -> bool:
-        """Whether the trial goes on."""
-        goes_on = False
-        with self._guarded():
-            record = self._ledger.take_report(self._placed[tune_id], report)
-            goes_on = not (record.is_over or report.paused)
-            if self._share.gpus and report.values.get("device") == "cpu":
-                self._progress.note(
-                    f"Warning: trial {record.number} holds a GPU that its PyTorch can't use, so it runs on a CPU."
-                )
-            self._progress.on_report(record, report)
-            self._after_change(record)
-        report.release()
-        if not goes_on:
-            self._running.discard(self._placed.pop(tune_id))
-        return goes_on
-
-    def on_death(self, tune_id: str, out_of_memory: bool) -> None:
-        number = self._placed.pop(tune_id, None)
-        if number is None:
+    def _give_work(self, worker: RemoteWorker) -> None:
+        if self._paused_at is not None or not self.pool.is_usable(worker) or (record := self._next_for(worker)) is None:
             return
-        self._running.discard(number)
-        if self.interrupted:  # the same signal may have reached the workers
-            return
-        with self._guarded():
-            record = self._ledger.take_death(number, out_of_memory)
-            if not record.is_over:
-                self._queue.append(number)
-            self._progress.on_death(record, out_of_memory)
-            self._after_change(record)
+        threads = min(record.values.get("threads", self._share.cpus), self._share.cpus)
+        assignment = Assignment(record.number, record.config, record.micro_batches, threads)
+        checkpoint = self._folder.checkpoint(record.number)
+        if read := worker.start(assignment, checkpoint if record.steps and checkpoint.exists() else None, self._reader):
+            self._reads.append(read)
 
-    def should_stop(self) -> bool:
-        """Tune calls this ten times a second."""
-        now = time.monotonic()
-        if self._paused_at is None and not self.is_finished:
-            self.timed_out = self._deadline is not None and now >= self._deadline
-            if self.timed_out or self.interrupted:
-                self._paused_at = now
-                self._progress.note("Pausing: running trials are saving checkpoints.")
-                self._post_orders()
-        self._progress.refresh(self._running, waiting=len(self._placed) - len(self._running))
-        paused = self._paused_at is not None and (not self._running or now - self._paused_at > _PAUSE_GRACE_SECONDS)
-        return paused or self.gave_up or self.fault is not None
+    def _next_for(self, worker: RemoteWorker) -> TrialRecord | None:
+        """An unfinished trial or else a new one, which is drawn only now, so that it gains from every result."""
+        if len(self.pool.busy) >= self._share.most_at_once:
+            return None
+        writer = self._ledger.writer
+        unsettled = writer.unsettled()  # their checkpoints may be on their way
+        ready = [number for number in self._queue if number not in unsettled]
+        suited = [number for number in ready if not self.pool.gpus.should_avoid(worker.gpu, number)]
+        may_draw = self._ledger.drawable and not self._is_failing
+        if suited or (ready and not may_draw):
+            self._queue.remove(number := (suited or ready)[0])
+            return self._ledger.records[number]
+        is_far_behind = sum(write.record.is_over for write in writer.unwritten()) >= _MOST_UNWRITTEN_RESULTS
+        return self._ledger.new_trial() if may_draw and not is_far_behind else None
 
-    def _has_work(self) -> bool:
-        return bool(self._queue) or self._ledger.lacks_trials
-
-    def _after_change(self, record: TrialRecord) -> None:
-        self._publisher.wake()
-        if record.is_over:
+    def _take_progress(self, worker: RemoteWorker, number: int, report: Report) -> None:
+        worker.unsaved_seconds += report.seconds
+        before, must_leave = self._ledger.records[number], self._paused_at is not None
+        checkpoint = must_leave or self._checkpoint_is_due(worker, report.checkpoint_bytes)
+        record = self._ledger.take_report(number, report, worker, checkpoint)
+        self._progress.on_report(record, report, before.micro_batches)
+        if record.is_over and not report.error:
+            self.pool.gpus.take_success(worker.gpu, number)
+        if record.is_over or must_leave:
             self._failures += record.status == "failed"
-            self._post_orders()
+            self._queue += [] if record.is_over else [number]
+            worker.release(time.monotonic())
+            self._give_work(worker)
 
-    def _post_orders(self) -> None:
-        bar = score_to_keep(self._ledger.records.values(), self._inputs.space.search.keep)
-        self._mailbox.post_orders.remote(Orders(self._paused_at is not None, bar))
+    def _checkpoint_is_due(self, worker: RemoteWorker, size: int) -> bool:
+        """When the disk is behind, the trials that have gone longest without a checkpoint come first."""
+        if worker.unsaved_seconds < self._inputs.space.search.checkpoint_seconds:
+            return False
+        waiting = sum(write.checkpoint_bytes for write in self._ledger.writer.unwritten())
+        ahead = waiting + size * sum(other.unsaved_seconds > worker.unsaved_seconds for other in self.pool.busy)
+        return not ahead or ahead + size <= WAITING_CHECKPOINT_BYTES
+
+    def _take_device_error(self, worker: RemoteWorker, number: int, report: Report) -> None:
+        gpus = self.pool.gpus
+        if gpus.is_to_blame(number):
+            self._failures += self._ledger.take_report(number, report, worker).status == "failed"
+            return
+        was_good = self.pool.is_usable(worker)
+        gpus.take_error(worker.gpu, number, str(report.error))
+        self._queue.append(number)
+        self._progress.note(f"trial {number} goes on with a new worker, after a device error: {report.error}")
+        if was_good and not self.pool.is_usable(worker):
+            self._progress.note(f"{worker.gpu} gets no more trials: {gpus.given_up[worker.gpu]}")
+
+    def _take_outcomes(self) -> None:
+        outcomes = self._ledger.writer.take_outcomes()
+        for number in outcomes.checkpointed:
+            self._ledger.forgive_deaths(number)
+        for record in outcomes.stored:
+            self._publisher.wake()
+            if record.is_over:  # only now is it safe from a kill
+                self._progress.on_end(record)
+        for number in outcomes.lost:
+            for worker in (each for each in self.pool.busy if each.trial == number):
+                worker.release(time.monotonic())
+            self._requeue(self._ledger.take_loss(number), out_of_memory=False)
+        for read in [read for read in self._reads if read.done()]:
+            self._reads.remove(read)
+            read.result()
+        if self._ledger.writer.fault:
+            raise self._ledger.writer.fault
+
+    def _requeue(self, record: TrialRecord, out_of_memory: bool) -> None:
+        self._failures += record.status == "failed"
+        if record.is_over and record.number in self._queue:
+            self._queue.remove(record.number)
+        elif not record.is_over and record.number not in self._queue:
+            self._queue.append(record.number)
+            self._progress.on_death(record, out_of_memory)
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
-        """Tune would blame the trial for an error of the driver's, such as a full disk."""
+        """Tune would blame the worker for an error of the driver's, such as a full disk."""
         try:
             yield
         except Exception as error:

@@ -8,10 +8,9 @@ from pathlib import Path
 
 import numpy as np
 from filelock import FileLock, Timeout
-from safetensors.numpy import save
 
 from model.errors import InputError
-from model.files import atomic, read_json, remove, write_json
+from model.files import atomic, read_json, remove, write_json, write_tensors
 from search.records import TrialRecord
 
 FORMAT = 1
@@ -81,7 +80,7 @@ class SearchFolder:
 
     def write_checkpoint(self, number: int, state: Mapping[str, np.ndarray]) -> None:
         with atomic(self.checkpoint(number)) as draft:
-            draft.write_bytes(save(dict(state)))
+            write_tensors(draft, state)
 
     def tidy(self, record: TrialRecord) -> None:
         """Delete the trial's files that its stored record has no use for."""

@@ -1,16 +1,16 @@
-"""Turns workers' reports into stored records. A trial's files are always written before the record that names them."""
+"""Turns workers' reports into trials' records. It decides at once, and leaves the writing to the background."""
 
 import time
+from dataclasses import replace
 
-from model import bundle
-from model.files import atomic
 from model.training.trainer import Evaluation
 from search import finalists
-from search.dev_predictions import write_dev_predictions
 from search.engine import asha
 from search.engine.folder import SearchFolder
-from search.engine.messages import Report
-from search.engine.study import Study
+from search.engine.messages import Report, Snapshots
+from search.engine.retention import kept_numbers, score_to_keep
+from search.engine.study import Sampler, StoredStudy
+from search.engine.writer import Write, Writer
 from search.inputs import Inputs
 from search.records import Point, Status, TrialRecord
 
@@ -19,9 +19,14 @@ MOST_DEATHS = 8
 
 class Ledger:
     def __init__(self, inputs: Inputs, folder: SearchFolder) -> None:
-        self._inputs, self._folder = inputs, folder
-        self._study = Study(folder.study, inputs.tasks, inputs.plan.trials)
-        self.records = self._study.records
+        self._inputs = inputs
+        study = StoredStudy(folder.study)
+        self._sampler = Sampler(study.trials(), inputs.tasks, inputs.plan.trials)
+        self.writer = Writer(inputs, folder, study)
+        self.stored = study.records
+        """What the disk holds."""
+        self.records = dict(self.stored)
+        """What workers have reported. It is ahead of `stored` by the writes that are waiting."""
         for record in self.records.values():
             folder.tidy(record)
 
@@ -29,20 +34,31 @@ class Ledger:
     def lacks_trials(self) -> bool:
         return len(self.records) < self._inputs.plan.total(self.records.values())
 
-    def new_trial(self) -> TrialRecord | None:
-        """None if there is none to add, or while the finalists wait for the last trials to end."""
-        records, plan = self.records.values(), self._inputs.plan
+    @property
+    def drawable(self) -> int:
+        """How many new trials could start now. Finalists wait until the other trials have ended."""
+        records = self.records.values()
         proposed = finalists.searched(records)
-        if len(proposed) < plan.trials:
-            return self._study.add(plan.proposal(len(proposed)))
-        if all(record.is_over for record in proposed) and (due := finalists.due(records, self._inputs.space.search)):
-            return self._study.repeat(due[0], finalists.new_seed(due[0], records))
-        return None
+        if len(proposed) < self._inputs.plan.trials:
+            return self._inputs.plan.trials - len(proposed)
+        ended = all(record.is_over for record in proposed)
+        return len(finalists.due(records, self._inputs.space.search)) if ended else 0
 
-    def take_report(self, number: int, report: Report) -> TrialRecord:
+    def new_trial(self) -> TrialRecord:
+        """The next trial, drawn with every result so far. `drawable` must be above 0."""
+        records, plan = self.records.values(), self._inputs.plan
+        if (proposed := len(finalists.searched(records))) < plan.trials:
+            drawn = self._sampler.draw(plan.proposal(proposed))
+        else:
+            source = finalists.due(records, self._inputs.space.search)[0]
+            drawn = self._sampler.repeat(source, finalists.new_seed(source, records))
+        self.records[drawn.record.number] = drawn.record
+        self.writer.submit(Write(drawn.record, drawn))
+        return drawn.record
+
+    def take_report(self, number: int, report: Report, snapshots: Snapshots, checkpoint: bool = False) -> TrialRecord:
+        """With `checkpoint`, a trial that goes on also saves one."""
         record = before = self.records[number]
-        if not report.steps and not report.error:  # paused before it began
-            return record
         record = record.changed(
             started=record.started or time.time() - report.seconds,
             seconds=record.seconds + report.seconds,
@@ -50,26 +66,20 @@ class Ledger:
             values=record.values if record.steps else record.values | report.values,
         )
         if report.error:
-            return self._end(record, "failed", report.error, report.traceback)
-        record = record.changed(step=report.step, micro_batches=report.micro_batches)
+            return self._end(Write(record), "failed", report.error, report.traceback)
+        write = Write(record.changed(step=report.step, micro_batches=report.micro_batches))
         if report.evaluation:
-            record = self._with_evaluation(record, report.evaluation, report)
-            is_new = len(record.history) > len(before.history)
-            search = self._inputs.space.search
-            if record.step == record.steps:
-                return self._end(record, "finished")
-            may_stop = is_new and self._inputs.plan.early_stopping and record.finalist_of is None
-            if may_stop and asha.should_stop(record, self.records.values(), search.grace, search.reduction):
-                return self._end(record, "stopped early")
-        if report.checkpoint:
-            record = record.changed(deaths=0)
-        if report.evaluation or report.checkpoint or not before.steps:
-            record = self._save(record)
-        else:
-            self.records[number] = record  # progress alone is not worth a write
-        if report.checkpoint:  # after the record, or a kill in between would skip the evaluation for good
-            self._folder.write_checkpoint(number, report.checkpoint)
-        return record
+            write = self._with_evaluation(write.record, report.evaluation, snapshots)
+            if write.record.step == write.record.steps:
+                return self._end(write, "finished")
+            if len(write.record.history) > len(before.history) and self._is_weak(write.record):
+                return self._end(write, "stopped early")
+        if checkpoint:
+            write = replace(write, checkpoint=snapshots.checkpoint(), checkpoint_bytes=report.checkpoint_bytes)
+        if report.evaluation or checkpoint or not before.steps:
+            return self._save(write)
+        self.records[number] = write.record  # progress alone is not worth a write
+        return write.record
 
     def take_death(self, number: int, out_of_memory: bool) -> TrialRecord:
         """The trial's worker died. It will run again, unless it keeps killing its workers."""
@@ -77,12 +87,29 @@ class Ledger:
         record = record.changed(deaths=record.deaths + 1)
         parts, batch_size = max(record.micro_batches, record.config["accumulation"]), record.config["batch_size"]
         if out_of_memory and parts >= batch_size:
-            return self._end(record, "failed", "out of memory: Ray killed its worker, even at one example a pass")
+            return self._end(
+                Write(record), "failed", "out of memory: Ray killed its worker, even at one example a pass"
+            )
         if record.deaths >= MOST_DEATHS:
-            return self._end(record, "failed", f"its worker died {record.deaths} times in a row; see ray.log")
-        return self._save(record.changed(micro_batches=min(2 * parts, batch_size)) if out_of_memory else record)
+            return self._end(Write(record), "failed", f"its worker died {record.deaths} times in a row; see ray.log")
+        return self._save(Write(record.changed(micro_batches=min(2 * parts, batch_size)) if out_of_memory else record))
 
-    def _with_evaluation(self, record: TrialRecord, evaluation: Evaluation, report: Report) -> TrialRecord:
+    def forgive_deaths(self, number: int) -> None:
+        """The trial has a new checkpoint on the disk, so it is getting somewhere."""
+        self.records[number] = self.records[number].changed(deaths=0)
+
+    def take_loss(self, number: int) -> TrialRecord:
+        """A snapshot of the trial died with its node. The trial goes back to what the disk holds."""
+        split = self.records[number].micro_batches
+        self.records[number] = self.stored[number].changed(micro_batches=split)
+        return self.take_death(number, out_of_memory=False)
+
+    def _is_weak(self, record: TrialRecord) -> bool:
+        search = self._inputs.space.search
+        may_stop = self._inputs.plan.early_stopping and record.finalist_of is None
+        return may_stop and asha.should_stop(record, self.records.values(), search.grace, search.reduction)
+
+    def _with_evaluation(self, record: TrialRecord, evaluation: Evaluation, snapshots: Snapshots) -> Write:
         dev = evaluation.dev
         point = Point(
             step=evaluation.step,
@@ -98,29 +125,25 @@ class Ledger:
         if all(point.step > earlier.step for earlier in record.history):
             record = record.changed(history=[*record.history, point])
         if evaluation.objective <= record.objective:
-            return record
-        record = record.changed(best=point, has_weights=report.weights is not None)
-        with atomic(self._folder.best(record)) as draft:
-            for item in self._inputs.data:
-                write_dev_predictions(draft / "dev", item, dev.predictions[item.task.name])
-            if report.weights is not None:
-                vocabulary = self._inputs.encoders[record.config["encoder"]].vocabulary
-                bundle.write_model(draft / "model", report.description, report.weights, vocabulary)
-        return record
+            return Write(record)
+        bar = score_to_keep(self.records.values(), self._inputs.space.search.keep)
+        may_be_kept = evaluation.objective > bar or record.finalist_of is not None
+        weights = snapshots.weights() if may_be_kept else None
+        return Write(record.changed(best=point, has_weights=may_be_kept), predictions=dev.predictions, weights=weights)
 
-    def _end(
-        self, record: TrialRecord, status: Status, error: str | None = None, trace: str | None = None
-    ) -> TrialRecord:
+    def _end(self, write: Write, status: Status, error: str | None = None, trace: str | None = None) -> TrialRecord:
+        record, now = write.record, time.time()
         if record.best is None and error is None:
             status, error = "failed", record.history[-1].defect
-        if status == "failed":
-            record = record.changed(best=None, has_weights=False)
-        now = time.time()
-        return self._save(
-            record.changed(status=status, error=error, traceback=trace, started=record.started or now, ended=now)
-        )
+        elif record.best and error:  # what came before a late error is a sound model
+            status = "stopped early"
+        record = record.changed(status=status, error=error, traceback=trace, started=record.started or now, ended=now)
+        record = self._save(replace(write, record=record))
+        self._sampler.tell(record)
+        self.writer.drop_weights(kept_numbers(self.records.values(), self._inputs.space.search.keep))
+        return record
 
-    def _save(self, record: TrialRecord) -> TrialRecord:
-        record = self._study.save(record)
-        self._folder.tidy(record)
+    def _save(self, write: Write) -> TrialRecord:
+        record = self.records[write.record.number] = write.record.changed(revision=write.record.revision + 1)
+        self.writer.submit(replace(write, record=record))
         return record

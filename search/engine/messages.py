@@ -1,13 +1,16 @@
 """What passes between the driver and its workers."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from model.data.tokens import TaskTokens
 from model.encoder.pretrained import Pretrained
 from model.training.trainer import Evaluation
+
+Tensors = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -18,21 +21,39 @@ class Materials:
     data: list[TaskTokens]
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(repr=False)
 class Assignment:
     number: int
     config: dict[str, Any]
-    best_so_far: float
-    always_keeps_weights: bool
-    has_checkpoint: bool
     micro_batches: int
     threads: int
-    checkpoint_seconds: float
+    checkpoint: Any = None
+    """Ray's reference to the bytes of the checkpoint to go on from."""
+
+
+class Gpu(NamedTuple):
+    node_id: str
+    host: str
+    index: str
+
+    def __str__(self) -> str:
+        return f"GPU {self.index} of {self.host}"
+
+
+@dataclass(repr=False)
+class Idle:
+    """A worker's news while it has no trial."""
+
+    actor: Any
+    """Ray's handle, through which the driver calls the worker between two of Tune's steps."""
+    gpu: Gpu | None
+    gpu_problem: str | None
+    """Why PyTorch can't use the worker's GPU."""
 
 
 @dataclass(repr=False)
 class Report:
-    """A worker's news after a few seconds of training."""
+    """A worker's news after a few seconds of training. It is small: weights travel apart from it."""
 
     step: int = 0
     steps: int = 0
@@ -40,14 +61,24 @@ class Report:
     micro_batches: int = 1
     values: dict[str, Any] = field(default_factory=dict)
     evaluation: Evaluation | None = None
-    description: dict[str, Any] = field(default_factory=dict)
-    weights: dict[str, np.ndarray] | None = None
-    checkpoint: dict[str, np.ndarray] | None = None
-    paused: bool = False
+    checkpoint_bytes: int = 0
+    """How large a checkpoint would be."""
     error: str | None = None
     traceback: str | None = None
+    is_device_error: bool = False
 
-    def release(self) -> None:
-        """Tune holds each trial's last result for ever."""
-        self.evaluation = self.weights = self.checkpoint = None
-        self.description = {}
+
+class Weights(NamedTuple):
+    description: dict[str, Any]
+    tensors: Tensors
+
+
+class Snapshots(Protocol):
+    """Copies of a trial's state as of its last report. Each call returns at once, with a function that fetches one."""
+
+    def weights(self) -> Callable[[], Weights]: ...
+    def checkpoint(self) -> Callable[[], Tensors]: ...
+
+
+class SnapshotLost(Exception):
+    """The worker or its node died before a snapshot reached the driver."""

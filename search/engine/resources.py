@@ -8,20 +8,28 @@ from search.space.sections import Resources
 
 Node = dict[str, float]
 
+HEAD_RESOURCE = "node:__internal_head__"
 _LARGE_ENCODER = 40_000_000  # parameters
 _THREADS_FOR_LARGE = 4
 _GPU_FOR_SMALL = 0.25
 # Weights, gradients, two moments, a checkpoint on its way and activations, beside the libraries themselves.
 _BYTES_PER_PARAMETER, _BYTES_PER_WORKER = 40, 1e9
-_MOST_WAITING = 16
+_MOST_WAITING = 256
+
+
+@dataclass(frozen=True)
+class NodeType:
+    resources: Node
+    count: int
+    """The most nodes of this type that the autoscaler may run."""
 
 
 @dataclass(frozen=True)
 class Cluster:
     nodes: list[Node]
     """Each live node's resources."""
-    node_types: list[Node]
-    """What an autoscaler may add."""
+    node_types: list[NodeType] | None
+    """What an autoscaler may add. None if there may be one whose settings can't be read."""
 
 
 @dataclass(frozen=True)
@@ -29,10 +37,20 @@ class Share:
     cpus: int
     gpus: float
     slots: int
-    """How many trials fit on the nodes that are up."""
+    """How many trials can run at once on the nodes that are up."""
     most_at_once: int
-    most_waiting: int
-    """Waiting trials are what makes an autoscaler add nodes."""
+    capacity: int | None
+    """How many trials fit on the cluster at its largest, if that is known."""
+    may_grow: bool = False
+
+    @property
+    def most_waiting(self) -> int:
+        """How many workers are asked for ahead of a place for them. That is what makes an autoscaler add nodes."""
+        return min(self.capacity or _MOST_WAITING, self.most_at_once, _MOST_WAITING)
+
+    @property
+    def trials_per_gpu(self) -> int:
+        return _trials_per_gpu(self.gpus)
 
     def __str__(self) -> str:
         cpus = f"{self.cpus} CPU{'s' * (self.cpus > 1)}"
@@ -41,28 +59,42 @@ class Share:
 
 def choose_share(asked: Resources, cluster: Cluster, parameters: int, trials: int) -> Share:
     """`parameters` is the size of the largest encoder."""
-    possible = cluster.nodes + cluster.node_types
-    large = parameters >= _LARGE_ENCODER
+    node_types = cluster.node_types or []
+    possible = cluster.nodes + [each.resources for each in node_types]
+    has_no_workers = not any(node.get("CPU") for node in possible)  # a bare head: they are still to come
+    is_unknown = cluster.node_types is None or has_no_workers
     gpus = asked.gpus_per_trial
+    if gpus is None and has_no_workers:
+        raise InputError(
+            "resources: the cluster has no worker yet, and the nodes that it may add can't be read from here. "
+            "Say what to wait for, with `--set resources.gpus_per_trial=1`, or 0 to train on CPUs."
+        )
     if gpus is None:
-        gpus = (1.0 if large else _GPU_FOR_SMALL) if any(node.get("GPU") for node in possible) else 0.0
-    at_once = min(asked.max_concurrent or trials, trials)
+        has_gpus = any(node.get("GPU") for node in possible)
+        gpus = (1.0 if parameters >= _LARGE_ENCODER else _GPU_FOR_SMALL) if has_gpus else 0.0
+    at_once = max(min(asked.max_concurrent or trials, trials), 1)
     cpus = asked.cpus_per_trial or (1 if gpus else _cores_per_trial(possible, parameters, at_once))
 
     def fitting(node: Node) -> int:
         by_cpu = int(node.get("CPU", 0) // cpus)
-        return min(by_cpu, int(node.get("GPU", 0)) * int(1 / gpus + 1e-6)) if gpus else by_cpu
+        return min(by_cpu, int(node.get("GPU", 0)) * _trials_per_gpu(gpus)) if gpus else by_cpu
 
-    if not any(map(fitting, possible)):
+    if not is_unknown and not any(map(fitting, possible)):
         sizes = sorted({f"{node.get('CPU', 0):g} CPUs and {node.get('GPU', 0):g} GPUs" for node in possible})
         raise InputError(
             f"resources: each trial asks for {cpus} CPUs and {gpus:g} GPUs, but no node has that. Nodes have "
             f"{'; '.join(sizes)}. Lower cpus_per_trial or gpus_per_trial, or set them to auto."
         )
-    slots = min(sum(map(fitting, cluster.nodes)), at_once)
-    # Tune keeps a finished worker only for a trial that is already waiting, and two may finish together.
-    waiting = _MOST_WAITING if cluster.node_types else max(1, min(slots, 2))
-    return Share(cpus, gpus, slots, asked.max_concurrent or max(trials, 1), waiting)
+    now = sum(map(fitting, cluster.nodes))
+    added = sum(fitting(each.resources) * each.count for each in node_types)
+    on_head = sum(fitting(node) for node in cluster.nodes if HEAD_RESOURCE in node)
+    capacity = None if is_unknown else max(now, on_head + added)  # the workers that are up count among `added`
+    may_grow = capacity is None or capacity > now
+    return Share(cpus, gpus, min(now, at_once), asked.max_concurrent or max(trials, 1), capacity, may_grow)
+
+
+def _trials_per_gpu(share: float) -> int:
+    return int(1 / share + 1e-6)
 
 
 def _cores_per_trial(nodes: list[Node], parameters: int, at_once: int) -> int:

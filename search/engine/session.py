@@ -7,7 +7,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -21,15 +21,17 @@ from search.description import describe
 from search.display.check import cost_warning, data_notes
 from search.display.progress import Progress
 from search.display.summary import print_summary
-from search.engine.cluster import ray_session, start_mailbox
+from search.engine.cluster import ray_session
 from search.engine.coordinator import Coordinator
 from search.engine.folder import SearchFolder
 from search.engine.ledger import Ledger
 from search.engine.messages import Materials
+from search.engine.pool import WorkerPool
 from search.engine.publisher import Publisher
 from search.engine.resources import Cluster, Share, choose_share
 from search.engine.tuner import run_trials
 from search.inputs import Inputs
+from search.space.sections import Resources
 from search.tracking import Tracking
 from search.tracking.store import Unreachable, check_storage
 
@@ -92,30 +94,51 @@ class _Session:
             ray_session(address, self._folder.ray_log, Path(scratch)) as cluster,
         ):
             signal.signal(signal.SIGTERM, signal.default_int_handler)  # Ray has just replaced it
-            share = self._choose_share(cluster)
-            mailbox = start_mailbox()
+            asked = inputs.space.resources
+            share = self._choose_share(asked, cluster)
             with ThreadPoolExecutor(1) as background:
                 tokenising = background.submit(_materials, inputs)
-                ledger, publisher = self._open_records()
+                self._open_records()
                 materials = {name: ray.put(each) for name, each in tokenising.result().items()}
-            self._coordinator = Coordinator(
-                inputs, self._folder, ledger, publisher, self._progress, mailbox, share, options.deadline
-            )
-            with _pausing_on_signal(self._coordinator), self._progress.showing(ledger.records, share):
-                run_trials(self._coordinator, materials, mailbox, share, Path(scratch))
+            pool = self._run_trials(materials, share, Path(scratch))
+            if pool.was_usable or not pool.gpus.given_up or not pool.dead_end:
+                return
+            if asked.gpus_per_trial is not None or share.may_grow:  # rented GPU nodes are dear CPUs
+                raise InputError(
+                    f"{pool.dead_end} docs/gpu.md says which driver and PyTorch go together. "
+                    "To train on CPUs instead, give `--set resources.gpus_per_trial=0`."
+                )
+            self._progress.note("Warning: no GPU can be used, so the search runs on CPUs.")
+            share = self._choose_share(asked.model_copy(update={"gpus_per_trial": 0.0}), cluster)
+            self._run_trials(materials, share, Path(scratch))
 
-    def _choose_share(self, cluster: Cluster) -> Share:
+    def _run_trials(self, materials: dict[str, ray.ObjectRef], share: Share, scratch: Path) -> WorkerPool:
+        assert self._ledger and self._publisher
+        coordinator = self._coordinator = Coordinator(
+            self._inputs, self._folder, self._ledger, self._publisher, self._progress, share, self._options.deadline
+        )
+        with _pausing_on_signal(coordinator), closing(coordinator), self._progress.showing(self._ledger.records, share):
+            run_trials(coordinator, materials, share, scratch)
+        return coordinator.pool
+
+    def _choose_share(self, asked: Resources, cluster: Cluster) -> Share:
         inputs = self._inputs
         sizes = [encoder.parameters for encoder in inputs.encoders.values()]
         try:
-            share = choose_share(inputs.space.resources, cluster, max(sizes), inputs.plan.total([]))
+            share = choose_share(asked, cluster, max(sizes), inputs.plan.total([]))
         except InputError as error:
             raise InputError(f"{inputs.space.path}: {error}") from error
-        if not share.gpus and (warning := cost_warning(inputs, max(share.slots, 1) * share.cpus)):
+        if share.capacity is None and asked.gpus_per_trial is None and not share.gpus:
+            self._progress.note(
+                "No node that is up has a GPU, and the nodes that the cluster may add can't be read from here. "
+                "To wait for GPUs, give `--set resources.gpus_per_trial=1`."
+            )
+        at_once = min(share.capacity or share.slots, share.most_at_once)
+        if not share.gpus and (warning := cost_warning(inputs, max(at_once, 1) * share.cpus)):
             self._progress.note(warning)
         return share
 
-    def _open_records(self) -> tuple[Ledger, Publisher]:
+    def _open_records(self) -> None:
         inputs, options = self._inputs, self._options
         tracking = Tracking(options.tracking_uri, create=True)
         try:
@@ -133,10 +156,9 @@ class _Session:
         if self._ledger is None:
             self._ledger = Ledger(inputs, self._folder)
         self._publisher = Publisher(
-            connect, self._ledger.records, self._folder, inputs.space.search.keep, self._progress.note
+            connect, self._ledger.stored, self._folder, inputs.space.search.keep, self._progress.note
         )
         self._publisher.start()
-        return self._ledger, self._publisher
 
     def _outcome(self) -> str:
         """The parent run's status."""
@@ -150,7 +172,7 @@ class _Session:
 
     def _conclude(self) -> int:
         assert self._ledger and self._publisher
-        coordinator, records = self._coordinator, list(self._ledger.records.values())
+        coordinator, records = self._coordinator, list(self._ledger.stored.values())
         if coordinator and coordinator.fault:
             _raise_fault(coordinator.fault, self._folder)
         if self._outcome() == "FAILED":

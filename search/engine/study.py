@@ -1,14 +1,16 @@
 """The Optuna study: the record of what was tried. This is the only module that talks to Optuna."""
 
 import warnings
+from copy import copy
 from pathlib import Path
 from random import Random
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
-from optuna.trial import TrialState
+from optuna.storages import BaseStorage
+from optuna.trial import FrozenTrial, TrialState
 
 from model.config import TrialConfig, values_in_effect
 from model.data.tasks import Task
@@ -26,35 +28,66 @@ optuna.logging.set_verbosity(optuna.logging.ERROR)
 warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
 
 
-class Study:
-    """Trials are drawn in a copy held in memory, then stored in one transaction, so a kill leaves no half-drawn one."""
+class Drawn(NamedTuple):
+    """A new trial, and Optuna's own account of its values."""
 
-    def __init__(self, path: Path, tasks: list[Task], planned_trials: int) -> None:
+    record: TrialRecord
+    params: dict[str, Any]
+    distributions: dict[str, BaseDistribution]
+
+
+class StoredStudy:
+    """`study.db`. A new trial is stored in one transaction, so a kill leaves no half-drawn one."""
+
+    def __init__(self, path: Path) -> None:
         if not path.exists():
             with atomic(path) as draft:
                 storage = optuna.storages.RDBStorage(sqlite_uri(draft))
                 optuna.create_study(storage=storage, study_name=_STUDY, direction="maximize")
                 storage.engine.dispose()
+        self._storage = optuna.storages.RDBStorage(sqlite_uri(path))
+        self._study = optuna.load_study(storage=self._storage, study_name=_STUDY)
+        self.records: dict[int, TrialRecord] = {}
+        for trial in self.trials():
+            record = self.records[trial.number] = TrialRecord(**trial.user_attrs["record"])
+            if record.is_over and not trial.state.is_finished():  # killed between the two writes of `save`
+                _finish(self._storage, record)
+
+    def trials(self) -> list[FrozenTrial]:
+        return self._study.get_trials(deepcopy=False)
+
+    def add(self, drawn: Drawn) -> None:
+        trial = _running(drawn.params, drawn.distributions)
+        trial.user_attrs = {"record": drawn.record.model_dump()}
+        self._study.add_trial(trial)
+        self.records[drawn.record.number] = drawn.record
+
+    def save(self, record: TrialRecord) -> None:
+        self._storage.set_trial_user_attr(_trial_id(self._storage, record.number), "record", record.model_dump())
+        if record.is_over:
+            _finish(self._storage, record)
+        self.records[record.number] = record
+
+
+class Sampler:
+    """Draws trials from a copy of the study that is held in memory, and so never waits for the disk."""
+
+    def __init__(self, earlier: list[FrozenTrial], tasks: list[Task], planned_trials: int) -> None:
         self._tasks = tasks
         self._random_trials = min(max(planned_trials // 4, 4), 10)
-        self._storages = [optuna.storages.RDBStorage(sqlite_uri(path)), optuna.storages.InMemoryStorage()]
-        self._stored = optuna.load_study(storage=self._storages[0], study_name=_STUDY)
-        self._memory = optuna.create_study(storage=self._storages[1], study_name=_STUDY, direction="maximize")
-        self.records: dict[int, TrialRecord] = {}
-        for trial in self._stored.get_trials(deepcopy=False):
-            record = self.records[trial.number] = TrialRecord(**trial.user_attrs["record"])
+        self._storage = optuna.storages.InMemoryStorage()
+        self._study = optuna.create_study(storage=self._storage, study_name=_STUDY, direction="maximize")
+        for trial in map(copy, earlier):
             trial.user_attrs = {}  # Optuna copies trials often
-            self._memory.add_trial(trial)
-            if record.is_over and not trial.state.is_finished():  # killed between the two writes of `save`
-                self._finish(record)
+            self._study.add_trial(trial)
 
-    def add(self, proposal: Proposal) -> TrialRecord:
+    def draw(self, proposal: Proposal) -> Drawn:
         # A seed per trial: one sampler seeded once would repeat its first draws after every resume.
         seed = int(np.random.SeedSequence(proposal.seed).generate_state(1)[0])
-        self._memory.sampler = optuna.samplers.TPESampler(
+        self._study.sampler = optuna.samplers.TPESampler(
             seed=seed, n_startup_trials=self._random_trials, multivariate=True, group=True, constant_liar=True
         )
-        trial, chance = self._memory.ask(), Random(seed)
+        trial, chance = self._study.ask(), Random(seed)
 
         def pick(dimension: Dimension) -> Any:
             if proposal.pick is None:
@@ -63,62 +96,46 @@ class Study:
             value = proposal.pick(dimension)
             dimension = dimension.tier(rare=value not in dimension.tier(rare=False).distribution)
             span = _as_optuna(dimension.distribution)
-            self._storages[1].set_trial_param(
-                self._id(1, trial.number), dimension.name, span.to_internal_repr(value), span
-            )
+            trial_id = _trial_id(self._storage, trial.number)
+            self._storage.set_trial_param(trial_id, dimension.name, span.to_internal_repr(value), span)
             return value
 
-        config = proposal.space.draw(self._tasks, pick, proposal.seed)
-        return self._store(self._new_record(trial.number, config, proposal.row))
+        return self._drawn(trial.number, proposal.space.draw(self._tasks, pick, proposal.seed), proposal.row)
 
-    def repeat(self, source: TrialRecord, seed: int) -> TrialRecord:
+    def repeat(self, source: TrialRecord, seed: int) -> Drawn:
         """A trial with the configuration of `source` and another seed."""
-        drawn = self._storages[1].get_trial(self._id(1, source.number))
-        self._memory.add_trial(
-            optuna.trial.create_trial(state=TrialState.RUNNING, params=drawn.params, distributions=drawn.distributions)
-        )
+        original = self._trial(source.number)
+        self._study.add_trial(_running(original.params, original.distributions))
         config = TrialConfig.model_validate(source.config | {"seed": seed})
-        return self._store(self._new_record(len(self.records), config, source.row).changed(finalist_of=source.number))
+        return self._drawn(len(self._study.get_trials(deepcopy=False)) - 1, config, source.row, source.number)
 
-    def _new_record(self, number: int, config: TrialConfig, row: str | None) -> TrialRecord:
-        return TrialRecord(
-            number=number, config=config.model_dump(), values=values_in_effect(config, self._tasks), row=row
-        )
+    def tell(self, record: TrialRecord) -> None:
+        """A trial that is run again, because its weights were lost with a node, keeps its first result here."""
+        if not self._trial(record.number).state.is_finished():
+            _finish(self._storage, record)
 
-    def _store(self, record: TrialRecord) -> TrialRecord:
-        drawn = self._storages[1].get_trial(self._id(1, record.number))
-        self._stored.add_trial(
-            optuna.trial.create_trial(
-                state=TrialState.RUNNING,
-                params=drawn.params,
-                distributions=drawn.distributions,
-                user_attrs={"record": record.model_dump()},
-            )
-        )
-        self.records[record.number] = record
-        return record
+    def _drawn(self, number: int, config: TrialConfig, row: str | None, finalist_of: int | None = None) -> Drawn:
+        values, trial = values_in_effect(config, self._tasks), self._trial(number)
+        record = TrialRecord(number=number, config=config.model_dump(), values=values, row=row, finalist_of=finalist_of)
+        return Drawn(record, trial.params, trial.distributions)
 
-    def save(self, record: TrialRecord) -> TrialRecord:
-        record = record.changed(revision=record.revision + 1)
-        self._storages[0].set_trial_user_attr(self._id(0, record.number), "record", record.model_dump())
-        self.records[record.number] = record
-        if record.is_over:
-            self._finish(record)
-        return record
+    def _trial(self, number: int) -> FrozenTrial:
+        return self._storage.get_trial(_trial_id(self._storage, number))
 
-    def _finish(self, record: TrialRecord) -> None:
-        values = [record.objective] if record.best else None
-        for index, storage in enumerate(self._storages):
-            trial_id = self._id(index, record.number)
-            if record.status == "stopped early" and record.best:  # TPE ranks these by how far they got
-                storage.set_trial_intermediate_value(
-                    trial_id, round(100 * record.step / record.steps), record.objective
-                )
-            storage.set_trial_state_values(trial_id, _STATES[record.status], values)
 
-    def _id(self, index: int, number: int) -> int:
-        storage = self._storages[index]
-        return storage.get_trial_id_from_study_id_trial_number(storage.get_study_id_from_name(_STUDY), number)
+def _running(params: dict[str, Any], distributions: dict[str, BaseDistribution]) -> FrozenTrial:
+    return optuna.trial.create_trial(state=TrialState.RUNNING, params=params, distributions=distributions)
+
+
+def _finish(storage: BaseStorage, record: TrialRecord) -> None:
+    trial_id = _trial_id(storage, record.number)
+    if record.status == "stopped early" and record.best:  # TPE ranks these by how far they got
+        storage.set_trial_intermediate_value(trial_id, round(100 * record.step / record.steps), record.objective)
+    storage.set_trial_state_values(trial_id, _STATES[record.status], [record.objective] if record.best else None)
+
+
+def _trial_id(storage: BaseStorage, number: int) -> int:
+    return storage.get_trial_id_from_study_id_trial_number(storage.get_study_id_from_name(_STUDY), number)
 
 
 def _as_optuna(span: Distribution) -> BaseDistribution:

@@ -1,4 +1,7 @@
-"""Hands a coordinator's decisions to Ray Tune. Tune's own state is thrown away: the study is the record."""
+"""Hands a coordinator's decisions to Ray Tune. Tune's own state is thrown away: the study is the record.
+
+What Tune calls a trial is here a worker, which runs one of our trials after another.
+"""
 
 import os
 from pathlib import Path
@@ -10,6 +13,7 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from search.engine.coordinator import Coordinator
+from search.engine.messages import Idle
 from search.engine.resources import Share
 from search.engine.worker import TrialWorker
 
@@ -28,12 +32,11 @@ class _Adapter:
 
 class _Searcher(_Adapter, Searcher):
     def suggest(self, trial_id: str) -> Any:
-        if self.coordinator.is_finished:
-            return Searcher.FINISHED
-        assignment = self.coordinator.assign(trial_id)
-        if self.coordinator.fault:
-            return Searcher.FINISHED
-        return assignment and {"assignment": assignment}
+        if self.coordinator.ask_for_worker(trial_id):
+            return {}
+        # With no worker up or expected, Tune waits here and does not call the stopper.
+        is_waiting = not self.coordinator.pool.workers and not self.coordinator.pool.expected
+        return Searcher.FINISHED if is_waiting and self.coordinator.should_stop() else None
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         pass
@@ -43,14 +46,19 @@ class _Searcher(_Adapter, Searcher):
 
 
 class _Scheduler(_Adapter, FIFOScheduler):
+    def choose_trial_to_run(self, tune_controller: Any) -> Any:
+        if surplus := self.coordinator.cancel_surplus():
+            for trial in [each for each in tune_controller.get_live_trials() if each.trial_id in surplus]:
+                tune_controller.stop_trial(trial)
+        return super().choose_trial_to_run(tune_controller)
+
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
-        return self.CONTINUE if self.coordinator.on_report(trial.trial_id, result["report"]) else self.STOP
+        news = result["news"].pop()
+        take = self.coordinator.on_idle if isinstance(news, Idle) else self.coordinator.on_report
+        return self.CONTINUE if take(trial.trial_id, news) else self.STOP
 
 
 class _Watcher(_Adapter, tune.Callback):
-    def on_trial_start(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        self.coordinator.on_start(trial.trial_id)
-
     def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
         self.coordinator.on_death(trial.trial_id, "running low on memory" in str(trial.get_error()))
 
@@ -63,23 +71,21 @@ class _Stopper(_Adapter, tune.Stopper):
         return self.coordinator.should_stop()
 
 
-def run_trials(
-    coordinator: Coordinator, materials: dict[str, ray.ObjectRef], mailbox: Any, share: Share, scratch: Path
-) -> None:
+def run_trials(coordinator: Coordinator, materials: dict[str, ray.ObjectRef], share: Share, scratch: Path) -> None:
     os.environ.update(
         TUNE_DISABLE_SIGINT_HANDLER="1",
         TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1",
         TUNE_GLOBAL_CHECKPOINT_S="1000000000",
         TUNE_MAX_PENDING_TRIALS_PG=str(share.most_waiting),
     )
-    worker = tune.with_parameters(TrialWorker, materials=materials, mailbox=mailbox)
+    worker = tune.with_parameters(TrialWorker, materials=materials)
     tune.Tuner(
         tune.with_resources(worker, {"cpu": share.cpus, "gpu": share.gpus}),
         tune_config=tune.TuneConfig(
             search_alg=_Searcher(coordinator),
             scheduler=_Scheduler(coordinator),
             num_samples=-1,
-            reuse_actors=True,
+            reuse_actors=False,
             trial_dirname_creator=lambda trial: trial.trial_id,
         ),
         run_config=tune.RunConfig(

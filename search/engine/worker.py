@@ -1,8 +1,9 @@
-"""Trains trials on a Ray worker, a few seconds at a time. It reads and writes no file."""
+"""Trains one trial after another on a Ray worker, a few seconds at a time. It reads and writes no file."""
 
 import gc
 import time
 import traceback
+from collections.abc import Mapping
 from typing import Any
 
 import ray
@@ -12,85 +13,94 @@ from safetensors.torch import load
 
 from model import bundle
 from model.config import TrialConfig
-from model.hardware import is_out_of_memory, keep_freed_memory
+from model.hardware import gpu_problem, is_device_error, is_out_of_memory, keep_freed_memory
 from model.training.schedules import warmup_steps
 from model.training.supervised import build_trainer
 from model.training.trainer import Trainer, TrainingFailed
-from search.engine.mailbox import Orders
-from search.engine.messages import Assignment, Materials, Report
+from search.engine.messages import Assignment, Gpu, Idle, Materials, Report, Tensors, Weights
 
-_SLICE_SECONDS = 3.0
+_SLICE_SECONDS, _IDLE_SECONDS = 3.0, 0.2
 
 
 class TrialWorker(tune.Trainable):
-    def setup(self, config: dict[str, Any], materials: Any = None, mailbox: Any = None) -> None:
+    """Tune calls `step` over and over. Between two steps, the driver may call `assign`, `weights` and `checkpoint`."""
+
+    def setup(self, config: dict[str, Any], materials: Any = None) -> None:
         self._materials: dict[str, ray.ObjectRef] = materials
-        self._mailbox = mailbox
         self._fetched: dict[str, Materials] = {}
+        self._assignment: Assignment | None = None
+        self._trainer: Trainer | None = None
+        self._gpu = _own_gpu()
+        self._device, self._gpu_problem = self._open_gpu() if self._gpu else ("cpu", None)
         keep_freed_memory()
         gc.freeze()  # spares each collection between trials a walk through torch's own objects
-        self.reset_config(config)
 
-    def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self._assignment: Assignment = new_config["assignment"]
-        self._best = self._assignment.best_so_far
-        self._unsaved_seconds = 0.0
-        self._trainer: Trainer | None = None
+    def assign(self, assignment: Assignment | None) -> None:
+        self._assignment, self._trainer = assignment, None
         gc.collect()
         torch.cuda.empty_cache()  # other trials may share the GPU
-        return True
+
+    def weights(self) -> Weights:
+        assert self._trainer
+        return Weights(bundle.describe(self._trainer.scored), _on_host(self._trainer.scored.state_dict()))
+
+    def checkpoint(self) -> Tensors:
+        assert self._trainer
+        return _on_host(self._trainer.state_dict())
 
     def step(self) -> dict[str, Any]:
-        started = time.monotonic()
-        # Ray's own errors are left to Tune: they are no fault of the trial, which is then run again.
-        orders = ray.get(self._mailbox.orders.remote())
-        report = Report()
+        if self._assignment is None:
+            time.sleep(_IDLE_SECONDS if self.iteration else 0)
+            return {"news": [Idle(ray.get_runtime_context().current_actor, self._gpu, self._gpu_problem)]}
+        started, report = time.monotonic(), Report()
         try:
-            self._work(report, orders)
-        except ray.exceptions.RayError:
+            self._work(self._assignment, report)
+        except ray.exceptions.RayError:  # no fault of the trial: Tune reports a death, and it is run again
             raise
         except Exception as error:
             report.error, report.traceback = _cause(error), traceback.format_exc()
+            report.is_device_error = is_device_error(error)
         report.seconds = time.monotonic() - started
-        return {"report": report}
+        return {"news": [report]}  # in a list, which the driver empties: Tune holds each last result for ever
 
-    def _work(self, report: Report, orders: Orders) -> None:
-        report.paused = orders.pause
+    def _open_gpu(self) -> tuple[str, str | None]:
+        """The device to train on, and why PyTorch can't use it."""
+        return "cuda", gpu_problem()
+
+    def _work(self, assignment: Assignment, report: Report) -> None:
         if self._trainer is None:
-            if orders.pause:
-                return
-            self._trainer = self._start()
+            self._trainer = self._start(assignment)
             report.values = _values_used(self._trainer)
         trainer, started = self._trainer, time.monotonic()
         report.steps = trainer.steps
-        while not (orders.pause or report.evaluation or time.monotonic() - started > _SLICE_SECONDS):
+        while not (report.evaluation or time.monotonic() - started > _SLICE_SECONDS):
             report.evaluation = trainer.advance()
         report.step, report.micro_batches = trainer.step, trainer.micro_batches
+        report.checkpoint_bytes = sum(tensor.nbytes for tensor in trainer.state_dict().values())
 
-        if report.evaluation and report.evaluation.objective > self._best:
-            self._best = report.evaluation.objective
-            if self._best > orders.score_to_keep or self._assignment.always_keeps_weights:
-                report.description, report.weights = bundle.describe(trainer.scored), bundle.weights_of(trainer.scored)
-        self._unsaved_seconds += time.monotonic() - started
-        if not trainer.done and (orders.pause or self._unsaved_seconds >= self._assignment.checkpoint_seconds):
-            # Ray serialises the report before training goes on, so these need no copy.
-            report.checkpoint = {name: tensor.cpu().numpy() for name, tensor in trainer.state_dict().items()}
-            self._unsaved_seconds = 0.0
-
-    def _start(self) -> Trainer:
-        assignment = self._assignment
+    def _start(self, assignment: Assignment) -> Trainer:
         config = TrialConfig(**assignment.config)
         if config.encoder not in self._fetched:
             self._fetched[config.encoder] = ray.get(self._materials[config.encoder])
         materials = self._fetched[config.encoder]
         torch.set_num_threads(assignment.threads)
-        device = "cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu"
-        trainer = build_trainer(config, materials.pretrained, materials.data, device)
-        if assignment.has_checkpoint:
-            [reference] = ray.get(self._mailbox.take_checkpoint.remote(assignment.number))
-            trainer.load_state_dict(load(ray.get(reference)))
+        trainer = build_trainer(config, materials.pretrained, materials.data, self._device)
+        if assignment.checkpoint is not None:
+            trainer.load_state_dict(load(ray.get(assignment.checkpoint).tobytes()))
+            assignment.checkpoint = None  # frees its place in the object store
         trainer.micro_batches = max(trainer.micro_batches, assignment.micro_batches)
         return trainer
+
+
+def _own_gpu() -> Gpu | None:
+    if not (indices := ray.get_gpu_ids()):
+        return None
+    return Gpu(ray.get_runtime_context().get_node_id(), ray.util.get_node_ip_address(), str(indices[0]))
+
+
+def _on_host(tensors: Mapping[str, torch.Tensor]) -> Tensors:
+    """Ray copies a call's result into its object store before training goes on, so these need no copy."""
+    return {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
 
 
 def _values_used(trainer: Trainer) -> dict[str, Any]:

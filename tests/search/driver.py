@@ -1,11 +1,13 @@
 """The driver's side of a search, with real Optuna and MLflow. Reports come from the test, so it can set scores."""
 
+from types import SimpleNamespace
+
 from model import bundle
 from model.training.trainer import DevResult, Evaluation
 from search.description import describe
 from search.engine.folder import SearchFolder
 from search.engine.ledger import Ledger
-from search.engine.messages import Report
+from search.engine.messages import Report, Weights
 from search.engine.publisher import Publisher
 from search.inputs import load_inputs
 from search.space.file import load_space
@@ -28,17 +30,21 @@ class Driver:
         for step, (mean, (dev, network)) in enumerate(zip(means, self._evaluations, strict=False), 1):
             result = DevResult(dict.fromkeys(dev.scores, mean), predictions or dev.predictions, None)
             evaluation = Evaluation(step, result, {}, 0.1)
-            model_files = {"description": bundle.describe(network), "weights": bundle.weights_of(network)}
-            record = self.ledger.take_report(
-                record.number, Report(step, len(means), evaluation=evaluation, **model_files)
-            )
+            record = self.report(record.number, Report(step, len(means), evaluation=evaluation), network)
             if record.is_over:
                 break
+        return record
+
+    def report(self, number, report, network=None):
+        weights = network and Weights(bundle.describe(network), bundle.weights_of(network))
+        record = self.ledger.take_report(number, report, SimpleNamespace(weights=lambda: lambda: weights))
+        self.ledger.writer.wait()
+        assert self.ledger.writer.fault is None
         return record
 
     def publish(self, outcome="FINISHED"):
         about = describe(self.inputs)
         search = Tracking(None, create=True).open_search("toy", "an id", self._folder.artifacts, None, about)
-        publisher = Publisher(lambda: search, self.ledger.records, self._folder, self.inputs.space.search.keep, print)
+        publisher = Publisher(lambda: search, self.ledger.stored, self._folder, self.inputs.space.search.keep, print)
         publisher.close(outcome)
         assert publisher.problem is None

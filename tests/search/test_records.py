@@ -113,9 +113,9 @@ def test_the_time_left_allows_for_rows_of_unequal_length(folder, encoder, evalua
     monkeypatch.setattr(progress, "time", clock)
     shown, news = progress.Progress(driver.inputs, "toy", None), Report(0, 1)
     with shown.showing(driver.ledger.records, Share(1, 0, 1, 1, 1)):
-        shown.on_report(SimpleNamespace(status="running", is_over=False), news)
+        shown.on_report(SimpleNamespace(config={"accumulation": 1}), news)
         clock.monotonic = lambda: 120
-        shown.on_report(driver.trial(0.5), news)
+        shown.on_end(driver.trial(0.5))
     assert "1/2 trials done, about 20 min left" in capsys.readouterr().err
 
 

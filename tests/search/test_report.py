@@ -67,8 +67,8 @@ def test_it_works_at_every_stage_is_logged_and_its_space_gives_the_best_config(d
         return html.unescape((folder / "runs/toy/report.html").read_text())
 
     assert "none has started" in page()
-    driver.ledger.take_report(driver.ledger.new_trial().number, Report(1, 4))
-    driver.ledger.take_report(driver.ledger.new_trial().number, Report(error="a fault"))
+    driver.report(driver.ledger.new_trial().number, Report(1, 4))
+    driver.report(driver.ledger.new_trial().number, Report(error="a fault"))
     assert "is not complete. Of its trials, 1 still under way, 1 failed" in page()
     best = driver.trial(0.5, 0.6)
     (folder / "again.yaml").write_text(re.search(r'<pre id="space">(.*)</pre>', page(), re.DOTALL)[1])

@@ -9,7 +9,7 @@ from model.errors import InputError
 from model.settings import Applies, OneOf
 from search import run
 from search.engine.resources import Cluster, choose_share
-from search.engine.study import Study
+from search.engine.study import Sampler
 from search.inputs import load_inputs
 from search.space.file import load_space
 from search.space.plan import Plan
@@ -82,8 +82,8 @@ def test_rare_options_get_few_of_tpes_trials(tmp_path, examples):
     text = "trial: {scheduler: {choice: [linear, cosine], rarely: [constant]}}\nfirst_trials: [{scheduler: constant}]"
     tasks = [item.task for item in examples]
     plan = Plan(load_space(write_yaml(tmp_path / "space.yaml", text), tasks=SAMPLE_TASKS), tasks)
-    study = Study(tmp_path / "study.db", tasks, 100)
-    drawn = [study.add(plan.proposal(number)).values["scheduler"] for number in range(100)]
+    sampler = Sampler([], tasks, 100)
+    drawn = [sampler.draw(plan.proposal(number)).record.values["scheduler"] for number in range(100)]
     assert drawn[0] == "constant"
     assert 1 < drawn.count("constant") < 10
 

@@ -1,0 +1,77 @@
+"""The workers of one search: those that are expected, those that are up, and whether any more can be of use."""
+
+from search.engine.gpus import GpuHealth
+from search.engine.remote import RemoteWorker
+from search.engine.resources import Share
+
+_MOST_FALSE_STARTS = 8
+_MOST_BAD_NODES = 3
+
+
+class WorkerPool:
+    """A worker goes by the id of its trial in Tune."""
+
+    def __init__(self, share: Share) -> None:
+        self._share = share
+        self.expected: list[str] = []
+        self.workers: dict[str, RemoteWorker] = {}
+        self.gpus = GpuHealth()
+        self._false_starts = 0
+        self.was_usable = False
+        """Whether any worker could ever take a trial."""
+
+    @property
+    def usable(self) -> list[RemoteWorker]:
+        return [worker for worker in self.workers.values() if self.is_usable(worker)]
+
+    @property
+    def busy(self) -> list[RemoteWorker]:
+        return [worker for worker in self.workers.values() if worker.trial is not None]
+
+    @property
+    def size(self) -> int:
+        return len(self.expected) + len(self.usable)
+
+    @property
+    def dead_end(self) -> str | None:
+        """Why waiting for another worker would be in vain, if it would."""
+        share, bad = self._share, self.gpus.given_up
+        if self.usable:
+            return None
+        if self._false_starts >= _MOST_FALSE_STARTS + share.most_waiting:
+            return f"{self._false_starts} workers in a row died as they started. The search's ray.log has the cause."
+        if not bad:
+            return None
+        none_left = share.capacity is not None and len(bad) * share.trials_per_gpu >= share.capacity
+        # An autoscaler's nodes are alike, and each one that it adds in vain costs money.
+        all_alike = share.may_grow and len({gpu and gpu.node_id for gpu in bad}) >= _MOST_BAD_NODES
+        if none_left or all_alike:
+            gpu, cause = list(bad.items())[-1]
+            return f"No GPU can be used. {gpu}: {cause.rstrip('.')}."
+        return None
+
+    def is_usable(self, worker: RemoteWorker) -> bool:
+        return worker.gpu not in self.gpus.given_up
+
+    def expect(self, tune_id: str) -> None:
+        self.expected.append(tune_id)
+
+    def cancel_beyond(self, size: int) -> list[str]:
+        return [self.expected.pop() for _ in range(min(self.size - size, len(self.expected)))]
+
+    def add(self, tune_id: str, worker: RemoteWorker, gpu_problem: str | None) -> None:
+        self.expected.remove(tune_id)
+        self.workers[tune_id], self._false_starts = worker, 0
+        if gpu_problem:
+            self.gpus.given_up.setdefault(worker.gpu, gpu_problem)
+        self.was_usable |= self.is_usable(worker)
+
+    def remove(self, tune_id: str) -> None:
+        del self.workers[tune_id]
+
+    def take_death(self, tune_id: str) -> RemoteWorker | None:
+        """The worker, if it had started."""
+        if tune_id in self.expected:
+            self.expected.remove(tune_id)
+            self._false_starts += 1
+        return self.workers.pop(tune_id, None)

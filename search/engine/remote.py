@@ -1,0 +1,56 @@
+"""The driver's side of one worker."""
+
+from collections.abc import Callable
+from concurrent.futures import Executor, Future
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import ray
+
+from search.engine.messages import Assignment, Gpu, SnapshotLost, Tensors, Weights
+
+
+@dataclass(eq=False)
+class RemoteWorker:
+    """No method waits. Ray runs one caller's calls in order, so each takes effect before Tune's next step.
+
+    A snapshot stays in the object store of the worker's node until it is fetched. It outlives the worker, but not
+    the node.
+    """
+
+    actor: Any
+    gpu: Gpu | None
+    idle_since: float
+    trial: int | None = None
+    unsaved_seconds: float = 0.0
+    """Training time since the trial's last checkpoint."""
+
+    def start(self, assignment: Assignment, checkpoint: Path | None, reader: Executor) -> Future[None] | None:
+        """A checkpoint is read by `reader`, and the worker idles until then."""
+        self.trial, self.unsaved_seconds = assignment.number, 0.0
+        self.actor.assign.remote(None if checkpoint else assignment)
+        return reader.submit(self._resume, assignment, checkpoint) if checkpoint else None
+
+    def release(self, now: float) -> None:
+        self.trial, self.idle_since = None, now
+        self.actor.assign.remote(None)
+
+    def weights(self) -> Callable[[], Weights]:
+        return partial(_fetch, self.actor.weights.remote())
+
+    def checkpoint(self) -> Callable[[], Tensors]:
+        self.unsaved_seconds = 0.0
+        return partial(_fetch, self.actor.checkpoint.remote())
+
+    def _resume(self, assignment: Assignment, checkpoint: Path) -> None:
+        self.actor.assign.remote(replace(assignment, checkpoint=ray.put(np.fromfile(checkpoint, np.uint8))))
+
+
+def _fetch(reference: ray.ObjectRef) -> Any:
+    try:
+        return ray.get(reference)
+    except ray.exceptions.RayError as error:
+        raise SnapshotLost from error

@@ -1,0 +1,144 @@
+"""Stores trials' records and files in the background, so that no worker waits for the disk."""
+
+import threading
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from model import bundle
+from model.files import atomic
+from search.dev_predictions import write_dev_predictions
+from search.engine.folder import SearchFolder
+from search.engine.messages import SnapshotLost, Tensors, Weights
+from search.engine.study import Drawn, StoredStudy
+from search.inputs import Inputs
+from search.records import TrialRecord
+
+
+@dataclass(frozen=True)
+class Write:
+    """All of one trial that is not on the disk yet."""
+
+    record: TrialRecord
+    drawn: Drawn | None = None
+    """Given until the study has the trial."""
+    predictions: dict[str, np.ndarray] | None = None
+    """With `weights`, they belong to `record.best`."""
+    weights: Callable[[], Weights] | None = None
+    checkpoint: Callable[[], Tensors] | None = None
+    checkpoint_bytes: int = 0
+
+    def after(self, older: "Write") -> "Write":
+        """One write that does the work of both. What this one outdates is never fetched."""
+        merged = replace(self, drawn=older.drawn)
+        if self.predictions is None:
+            merged = replace(merged, predictions=older.predictions, weights=older.weights)
+        if self.checkpoint is None and not self.record.is_over:
+            merged = replace(merged, checkpoint=older.checkpoint, checkpoint_bytes=older.checkpoint_bytes)
+        return merged
+
+
+@dataclass
+class Outcomes:
+    stored: list[TrialRecord] = field(default_factory=list)
+    checkpointed: set[int] = field(default_factory=set)
+    lost: set[int] = field(default_factory=set)
+    """The trials with a snapshot that never arrived."""
+
+
+class Writer:
+    """One thread that takes trials in turn. A trial has one waiting write at most, and one file is in memory."""
+
+    def __init__(self, inputs: Inputs, folder: SearchFolder, study: StoredStudy) -> None:
+        self._inputs, self._folder, self._study = inputs, folder, study
+        self._waiting: dict[int, Write] = {}
+        self._current: Write | None = None
+        self._outcomes = Outcomes()
+        self._changed = threading.Condition()
+        self.fault: Exception | None = None
+        """What stopped the writing, such as a full disk."""
+
+    def submit(self, write: Write) -> None:
+        number = write.record.number
+        with self._changed:
+            if self.fault or number in self._outcomes.lost:
+                return
+            is_running = bool(self._waiting or self._current)
+            self._waiting[number] = write.after(self._waiting[number]) if number in self._waiting else write
+            if not is_running:
+                threading.Thread(target=self._write_all, daemon=True).start()
+
+    def drop_weights(self, kept: Collection[int]) -> None:
+        """Spare the disk the weights of trials that better ones displaced while they waited."""
+        with self._changed:
+            for number, write in self._waiting.items():
+                if write.weights and number not in kept:
+                    self._waiting[number] = replace(write, record=write.record.changed(has_weights=False), weights=None)
+
+    def unwritten(self) -> list[Write]:
+        with self._changed:
+            return [*([self._current] if self._current else []), *self._waiting.values()]
+
+    def unsettled(self) -> set[int]:
+        """The trials with a write to come, or with one whose outcome `take_outcomes` has not handed over."""
+        with self._changed:
+            records = [*self._outcomes.stored, *(write.record for write in self.unwritten())]
+            return self._outcomes.lost | {record.number for record in records}
+
+    def take_outcomes(self) -> Outcomes:
+        """What came of the writes since the last call."""
+        with self._changed:
+            outcomes, self._outcomes = self._outcomes, Outcomes()
+            return outcomes
+
+    def wait(self, give_up: bool = False) -> None:
+        """Return once all is written or, with `give_up`, once the write under way has ended."""
+        with self._changed:
+            if give_up:
+                self._waiting.clear()
+            self._changed.wait_for(lambda: not self.unwritten())
+
+    def _write_all(self) -> None:
+        while write := self._next():
+            try:
+                self._write(write)
+            except SnapshotLost:
+                with self._changed:  # later writes build on this one
+                    self._outcomes.lost.add(write.record.number)
+                    self._waiting.pop(write.record.number, None)
+            except Exception as error:
+                with self._changed:
+                    self.fault = error
+                    self._waiting.clear()
+
+    def _next(self) -> Write | None:
+        with self._changed:
+            self._current = self._waiting.pop(next(iter(self._waiting))) if self._waiting else None
+            self._changed.notify_all()
+            return self._current
+
+    def _write(self, write: Write) -> None:
+        record = write.record
+        if write.drawn:
+            self._study.add(write.drawn)
+        if write.predictions is not None:  # before the record that names them
+            self._write_best(record, write.predictions, write.weights() if write.weights else None)
+        if record.revision:
+            self._study.save(record)
+            self._folder.tidy(record)
+        with self._changed:
+            self._outcomes.stored.append(record)
+        if write.checkpoint:  # after the record, or a kill in between would skip an evaluation for good
+            self._folder.write_checkpoint(record.number, write.checkpoint())
+            with self._changed:
+                self._outcomes.checkpointed.add(record.number)
+
+    def _write_best(self, record: TrialRecord, predictions: dict[str, np.ndarray], weights: Weights | None) -> None:
+        with atomic(self._folder.best(record)) as draft:
+            for item in self._inputs.data:
+                write_dev_predictions(draft / "dev", item, predictions[item.task.name])
+            if weights:
+                bundle.write_model(
+                    draft / "model", *weights, self._inputs.encoders[record.config["encoder"]].vocabulary
+                )
