@@ -1,5 +1,5 @@
-# A Ray cluster on AWS: a small head node with the MLflow server, and spot GPU workers that scale from zero.
-# docs/cluster.md has the steps. Set ImageId first.
+# A Ray cluster on AWS: a head node with the MLflow server, and spot GPU workers that scale from zero.
+# docs/aws.md has the steps. Set ImageId first, and launch from the folder that holds this file.
 cluster_name: minbert-search
 max_workers: 16
 upscaling_speed: 4.0
@@ -8,12 +8,13 @@ idle_timeout_minutes: 5
 provider:
   type: aws
   region: us-west-2
+  # Tried in this order by the head and the workers alike: checkpoints that cross zones are charged for.
+  availability_zone: us-west-2a,us-west-2b,us-west-2c
   cache_stopped_nodes: false
+  # Ray makes this group. It lets the nodes reach each other, and opens SSH to every address. Rules added here can only
+  # widen that. To narrow it, make your own group as docs/aws.md shows, and fill in both SecurityGroupIds below.
   security_group:
     GroupName: minbert-search
-    # Ray adds a rule that lets the nodes reach each other. Narrow the range to your own address if you can.
-    IpPermissions:
-      - {IpProtocol: tcp, FromPort: 22, ToPort: 22, IpRanges: [{CidrIp: 0.0.0.0/0}]}
 
 auth:
   ssh_user: ubuntu
@@ -25,10 +26,14 @@ available_node_types:
     resources: {CPU: 0}
     max_workers: 0
     node_config:
-      InstanceType: r6i.xlarge
+      # Every checkpoint passes through its network, memory and disk. It sustains 12.5 Gbit/s, and 781 MB/s to EBS.
+      InstanceType: r6in.2xlarge
       ImageId: &image ami-REPLACE-ME # Deep Learning Base OSS Nvidia Driver GPU AMI (Ubuntu 24.04)
+      # SecurityGroupIds: [sg-REPLACE-ME]
       BlockDeviceMappings:
-        - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 300, VolumeType: gp3}}
+        - DeviceName: /dev/sda1
+          # Throughput is in MiB/s: 125 if left out, and at most a quarter of Iops.
+          Ebs: {VolumeSize: 300, VolumeType: gp3, Iops: 3000, Throughput: 700, DeleteOnTermination: true}
   gpu:
     resources: {CPU: 4, GPU: 1}
     min_workers: 0
@@ -36,22 +41,28 @@ available_node_types:
     node_config:
       InstanceType: g5.xlarge
       ImageId: *image
+      # SecurityGroupIds: [sg-REPLACE-ME]
       InstanceMarketOptions: {MarketType: spot}
       BlockDeviceMappings:
-        - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 150, VolumeType: gp3}}
+        - DeviceName: /dev/sda1
+          Ebs: {VolumeSize: 150, VolumeType: gp3, DeleteOnTermination: true}
 
+# Ray adds its own token to these, and creates one if there is none.
 file_mounts:
   ~/minbert-search: .
-  ~/.ray/auth_token: ~/.ray/auth_token # every node needs the same token
 rsync_exclude: ["**/.git", "**/.git/**"]
 rsync_filter: [.gitignore]
 
 # These replace Ray's own set-up, which would install a nightly build.
 setup_commands:
-  - sudo apt-get update -qq && sudo apt-get install -y -qq python3-venv
+  # A new Ubuntu machine runs apt itself. `apt-get update` can't be told to wait for its lock, so this tries again.
+  - >-
+    until sudo apt-get update -qq &&
+    sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq -o DPkg::Lock::Timeout=300 python3-venv tmux;
+    do [ $SECONDS -lt 600 ] || exit 1; sleep 1; done
   - python3 -m venv ~/venv
   - cd ~/minbert-search && ~/venv/bin/pip install --quiet -c constraints.txt -e '.[cluster]'
-  - grep -q venv/bin ~/.bashrc || echo 'export PATH=~/venv/bin:$PATH' >> ~/.bashrc
+  - grep -qF 'PATH=~/venv/bin' ~/.bashrc || echo 'export PATH=~/venv/bin:$PATH' >> ~/.bashrc
 head_setup_commands:
   - >-
     grep -q MLFLOW_TRACKING_URI ~/.bashrc ||
@@ -68,6 +79,10 @@ head_start_ray_commands:
     mkdir -p ~/mlflow && cd ~/mlflow && (curl -sf http://127.0.0.1:5000/health ||
     MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false MLFLOW_DISABLE_TELEMETRY=true
     setsid -f mlflow server --host 127.0.0.1 --port 5000 --workers 1 > server.log 2>&1 < /dev/null)
+  # Its first start takes a while, and a new search is refused until it answers.
+  - >-
+    curl -sf --retry 60 --retry-delay 2 --retry-connrefused http://127.0.0.1:5000/health ||
+    (cat ~/mlflow/server.log; exit 1)
 worker_start_ray_commands:
   - ray stop
   - ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats
