@@ -9,12 +9,22 @@ os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "30")
 os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
 os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
 
+from search.tracking.address import brief, check_address, without_password
 from search.tracking.models import check_registry_name
 from search.tracking.results import ScoredTrial, SearchResults
 from search.tracking.runs import TrackedSearch
 from search.tracking.store import Tracking
 
-__all__ = ["ScoredTrial", "SearchResults", "TrackedSearch", "Tracking", "check_registry_name"]
+__all__ = [
+    "ScoredTrial",
+    "SearchResults",
+    "TrackedSearch",
+    "Tracking",
+    "brief",
+    "check_address",
+    "check_registry_name",
+    "without_password",
+]
 
 for _name in ("mlflow", "alembic"):
     logging.getLogger(_name).setLevel(logging.ERROR)

@@ -13,6 +13,7 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 
 from model.errors import InputError
 from search.cli import SearchError
+from search.tracking.address import brief
 
 _NAME = "ensemble"
 
@@ -24,7 +25,7 @@ def explaining(failure: str) -> Iterator[None]:
     except SearchError:
         raise
     except Exception as error:  # each artifact store has its own errors
-        raise SearchError(f"{failure}: {str(error)[:400]}") from error
+        raise SearchError(f"{failure}: {brief(error, 400)}") from error
 
 
 def check_registry_name(name: str) -> None:

@@ -34,18 +34,27 @@ class TrackedSearch:
         assert self._parent
         return str(self._parent.info.run_id)
 
-    def begin(self, about: description.Description) -> None:
+    @property
+    def has_trials(self) -> bool:
+        return bool(self._trials)
+
+    def start_parent(self) -> Run:
+        """The parent run, created if need be, and marked as running."""
         if self._parent is None:
             self._parent = self._client.create_run(self._experiment, tags={"search.parent": "true"}, run_name=self.name)
         if self._parent.info.lifecycle_stage != "active":  # deleted in the UI
             self._client.restore_run(self._parent_id)
         self._client.update_run(self._parent_id, "RUNNING")
+        return self._parent
+
+    def begin(self, about: description.Description) -> None:
+        parent = self.start_parent()
         files = about.files()
         digest = hashlib.sha256(b"".join(files.values())).hexdigest()[:12]
-        if self._parent.data.tags.get(DESCRIBED) == digest:
+        if parent.data.tags.get(DESCRIBED) == digest:
             return
         self._client.set_tag(self._parent_id, DESCRIBED, "changing")
-        artifacts = get_artifact_repository(self._parent.info.artifact_uri)
+        artifacts = get_artifact_repository(parent.info.artifact_uri)
         if artifacts.list_artifacts(description.FOLDER):  # a test file may have been taken out
             artifacts.delete_artifacts(description.FOLDER)
         with tempfile.TemporaryDirectory() as scratch:

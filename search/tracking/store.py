@@ -1,16 +1,15 @@
 """Finds or creates a search in a tracking store."""
 
 import os
-import re
 import tempfile
 import time
 import uuid
+from contextlib import suppress
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import mlflow
 from mlflow import MlflowClient
-from mlflow.entities import Experiment
+from mlflow.entities import Experiment, RunTag
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
@@ -20,11 +19,20 @@ from search.cli import SearchError
 from search.description import Description
 from search.sqlite import sqlite_uri
 from search.tracking import database
+from search.tracking.address import brief, check_address, is_server, without_password
 from search.tracking.results import SearchResults
 from search.tracking.runs import TrackedSearch, local_folder
 
 FORMAT = 1
 DEFAULT_DATABASE = Path("mlflow.db")
+
+_ACCESS_ADVICE = (
+    "A server takes credentials from MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN, "
+    "and answers only to the host names in its --allowed-hosts."
+)
+_WRITING_ADVICE = "Use an account that may create experiments and runs there, or give another --tracking-uri."
+_ARTIFACT_ADVICE = "Give this machine that access, or give --storage a folder or s3:// address that it can write to."
+_SERVER_ADVICE = " A server started with --artifacts-destination, not --default-artifact-root, stores the files itself."
 
 
 class Unreachable(SearchError):
@@ -33,13 +41,11 @@ class Unreachable(SearchError):
 
 class Tracking:
     def __init__(self, uri: str | None, create: bool) -> None:
-        given = uri or os.environ.get("MLFLOW_TRACKING_URI")
+        given = check_address(uri)
         self.uri = given or sqlite_uri(DEFAULT_DATABASE)
-        self.shown = re.sub(r"//[^/@]*@", "//", given) if given else f"./{DEFAULT_DATABASE}"
+        self.shown = without_password(given) if given else f"./{DEFAULT_DATABASE}"
         """The address without its password."""
-        self.is_server = urlsplit(self.uri).scheme in ("http", "https", "databricks") or self.uri == "databricks"
-        if not self.is_server and urlsplit(self.uri).scheme in ("", "file"):
-            raise InputError(f"--tracking-uri {self.shown}: give a server, as http://HOST:5000, or sqlite:///FILE.db.")
+        self.is_server = is_server(self.uri)
         self._database = database.file_of(self.uri)
         if self._database and not self._database.exists():
             if not create:
@@ -53,7 +59,7 @@ class Tracking:
                 mlflow.set_tracking_uri(self.uri)  # its artifacts' addresses are resolved against this
             self._client = MlflowClient(self.uri)
         except Exception as error:  # each database driver has its own errors
-            raise InputError(f"{self.shown} can't be opened as an MLflow store: {_brief(error)}") from error
+            raise InputError(f"{self.shown} can't be opened as an MLflow store: {brief(error)}") from error
 
     def find_search(self, name: str | None) -> SearchResults:
         """The search called `name`, or else the one that ran last."""
@@ -71,7 +77,7 @@ class Tracking:
         try:
             experiment = self._client.get_experiment_by_name(name)
         except MlflowException as error:
-            raise Unreachable(f"MLflow at {self.shown} does not answer: {_brief(error)}") from error
+            raise self._unreachable(error) from error
         if experiment is None:
             if must_exist:
                 raise InputError(
@@ -92,35 +98,80 @@ class Tracking:
         experiment = self._checked(experiment)
         if storage and _location(storage, search_id) != experiment.artifact_location:
             raise InputError(
-                f"--storage {storage}: the search {name!r} keeps its weights in {experiment.artifact_location}. "
-                "Leave --storage out to resume it."
+                f"--storage {without_password(storage)}: the search {name!r} keeps its weights in "
+                f"{without_password(experiment.artifact_location)}. Leave --storage out to resume it."
             )
         return experiment
+
+    def check_writable(self, name: str, search_id: str, local_artifacts: Path, storage: str | None) -> None:
+        """Refuse a store that answers but won't take records, by making each kind of write that a search makes.
+
+        It leaves the experiment and its parent run for `open_search`. After a refusal, the name is free again.
+        """
+        experiment, search = None, None
+        step, advice = f"create the experiment {name!r}", _WRITING_ADVICE
+        try:
+            experiment = self._find_or_create(name, search_id, local_artifacts, storage)
+            step = "record a run"
+            search = TrackedSearch(self._client, experiment)
+            self._stamp(experiment)
+            parent = search.start_parent().info
+            self._client.log_batch(parent.run_id, tags=[RunTag("search.parent", "true")])
+            step = f"write, list and delete files in {without_password(experiment.artifact_location)}"
+            advice = _ARTIFACT_ADVICE + _SERVER_ADVICE * self.is_server
+            _try_artifacts(parent.artifact_uri)
+        except InputError:
+            raise
+        except Exception as error:  # each database and artifact store has its own errors
+            if experiment and search and not search.has_trials:
+                self._set_aside(experiment)
+            raise InputError(
+                f"MLflow at {self.shown} won't take this search's records. "
+                f"It could not {step}: {brief(error)}\n{advice}"
+            ) from error
 
     def open_search(
         self, name: str, search_id: str, local_artifacts: Path, storage: str | None, about: Description
     ) -> TrackedSearch:
         """Create the search's experiment and parent run where they are missing, and mark it as running."""
-        experiment = self.check_name(name, search_id, must_exist=False, storage=storage)
-        if experiment is None:
-            tags = {"search.id": search_id, "search.format": str(FORMAT), "search.last_run": str(time.time())}
-            tags["mlflow.experimentKind"] = "custom_model_development"  # the UI then opens on its table of runs
-            location = _location(storage, search_id) if storage else None
-            if not storage and not self.is_server:
-                location = local_artifacts.resolve().as_uri()
-            if self._database and location and (folder := local_folder(location)):
-                tags["search.artifacts"] = os.path.relpath(folder, self._database.resolve().parent)
-            experiment = self._client.get_experiment(self._client.create_experiment(name, location, tags))
-        self._client.set_experiment_tag(experiment.experiment_id, "search.last_run", str(time.time()))
+        experiment = self._find_or_create(name, search_id, local_artifacts, storage)
+        self._stamp(experiment)
         search = TrackedSearch(self._client, experiment)
         search.begin(about)
         return search
+
+    def _find_or_create(self, name: str, search_id: str, local_artifacts: Path, storage: str | None) -> Experiment:
+        if experiment := self.check_name(name, search_id, must_exist=False, storage=storage):
+            return experiment
+        tags = {"search.id": search_id, "search.format": str(FORMAT), "search.last_run": str(time.time())}
+        tags["mlflow.experimentKind"] = "custom_model_development"  # the UI then opens on its table of runs
+        location = _location(storage, search_id) if storage else None
+        if not storage and not self.is_server:
+            location = local_artifacts.resolve().as_uri()
+        if self._database and location and (folder := local_folder(location)):
+            tags["search.artifacts"] = os.path.relpath(folder, self._database.resolve().parent)
+        return self._client.get_experiment(self._client.create_experiment(name, location, tags))
+
+    def _stamp(self, experiment: Experiment) -> None:
+        self._client.set_experiment_tag(experiment.experiment_id, "search.last_run", str(time.time()))
+
+    def _set_aside(self, experiment: Experiment) -> None:
+        """An experiment's place for artifacts can never change, and a deleted one still reserves its name."""
+        with suppress(MlflowException):  # one that can't be renamed is found again by the next start
+            aside = f"{experiment.name} (refused, {uuid.uuid4().hex[:8]})"
+            self._client.rename_experiment(experiment.experiment_id, aside)
+            self._client.delete_experiment(experiment.experiment_id)
+
+    def _unreachable(self, error: MlflowException) -> Unreachable:
+        if error.get_http_status_code() in (401, 403):
+            return Unreachable(f"MLflow at {self.shown} denies access: {brief(error)}\n{_ACCESS_ADVICE}")
+        return Unreachable(f"MLflow at {self.shown} does not answer: {brief(error)}")
 
     def _experiments(self) -> list[Experiment]:
         try:
             return list(self._client.search_experiments(filter_string="tags.`search.id` != ''", max_results=10_000))
         except MlflowException as error:
-            raise Unreachable(f"MLflow at {self.shown} does not answer: {_brief(error)}") from error
+            raise self._unreachable(error) from error
 
     def _checked(self, experiment: Experiment) -> Experiment:
         check_version(
@@ -136,20 +187,21 @@ class Tracking:
 
 def check_storage(storage: str) -> None:
     """An experiment's place for artifacts can never change, so it is tried before it is set."""
-    probe = f"probe-{uuid.uuid4().hex}"
     try:
-        artifacts = get_artifact_repository(_location(storage, "").rstrip("/"))
-        with tempfile.NamedTemporaryFile() as file:
-            artifacts.log_artifact(file.name, probe)
-        artifacts.delete_artifacts(probe)
+        _try_artifacts(_location(storage, "").rstrip("/"))
     except Exception as error:  # each artifact store has its own errors
-        raise InputError(f"--storage {storage} can't be written to: {_brief(error)}") from error
+        raise InputError(f"--storage {without_password(storage)} can't be written to: {brief(error)}") from error
+
+
+def _try_artifacts(location: str) -> None:
+    """A search also lists and deletes files, to keep only its best trials' weights."""
+    artifacts, probe = get_artifact_repository(location), f"probe-{uuid.uuid4().hex}"
+    with tempfile.NamedTemporaryFile() as file:
+        artifacts.log_artifact(file.name, probe)
+    artifacts.list_artifacts(probe)
+    artifacts.delete_artifacts(probe)
 
 
 def _location(storage: str, search_id: str) -> str:
     root = storage.rstrip("/") if "://" in storage else Path(storage).expanduser().resolve().as_uri()
     return f"{root}/{search_id}"
-
-
-def _brief(error: Exception) -> str:
-    return re.sub(r"//[^/@ ]*@", "//", " ".join(str(error).split()))[:200]
