@@ -14,6 +14,7 @@ from model.data.layout import Layout
 from model.data.packing import Packed, pack
 from model.data.tasks import Task
 from model.data.tokens import TokenTable
+from model.encoder.attention import without_cudnn_attention
 from model.encoder.minbert import BertShape, MinBert
 from model.encoder.pal import Pal
 from model.encoder.pretrained import Encoder
@@ -119,7 +120,8 @@ class Network(nn.Module):
 
     def forward(self, task: str, examples: TokenTable) -> Output:
         sequences = examples.apart() if self.head(task).pair.apart else examples
-        return self.read(task, pack(sequences, self.max_length, self.device))
+        with without_cudnn_attention():
+            return self.read(task, pack(sequences, self.max_length, self.device))
 
     def read(self, task: str, tokens: Packed, shortcut: bool = True) -> Output:
         """With `shortcut`, the last layer is computed only where the head reads it."""

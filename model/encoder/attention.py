@@ -1,6 +1,7 @@
 """Multi-head self-attention over packed tokens."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -9,13 +10,16 @@ from torch.nn import functional
 from model.data.layout import Layout
 from model.encoder.dropout import dropout
 
+# CUDA's fused kernels take only head widths that are multiples of 8, and a PAL's may be 11 or 17.
+_HEAD_WIDTH_MULTIPLE = {"cuda": 8}
+
 
 class SelfAttention(nn.Module):
     """Attention with one product for queries, keys and values. The caller adds any output projection."""
 
     def __init__(self, width: int, heads: int, dropout_rate: float) -> None:
         super().__init__()
-        self.heads, self.dropout_rate = heads, dropout_rate
+        self.heads, self.head_width, self.dropout_rate = heads, width // heads, dropout_rate
         self.qkv = nn.Linear(width, 3 * width)
 
     def forward(self, states: Tensor, layout: Layout) -> Tensor:
@@ -42,18 +46,36 @@ class SelfAttention(nn.Module):
 
     def _attend(self, block: Tensor, mask: Tensor) -> Tensor:
         on_cpu = block.device.type == "cpu"
-        parts = block.unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        parts = block.unflatten(2, (3, self.heads, -1))  # (sequences, length, 3, heads, head width)
+        # Zeros add nothing to a query's product with a key, so long as the scale stays that of the true width.
+        zeros, scale = -self.head_width % _HEAD_WIDTH_MULTIPLE.get(block.device.type, 1), self.head_width**-0.5
+        parts = (functional.pad(parts, (0, zeros)) if zeros else parts).permute(2, 0, 3, 1, 4)
         query, key, value = (
             parts.to(torch.float32, memory_format=torch.contiguous_format) if on_cpu else parts
         ).unbind()
         mask = mask[:, None, None, :]
         rate = self.dropout_rate if self.training else 0.0
         if rate and on_cpu:  # the fused CPU kernel has no dropout
-            scores = torch.add(torch.where(mask, 0.0, -torch.inf), query @ key.mT, alpha=query.shape[-1] ** -0.5)
+            scores = torch.add(torch.where(mask, 0.0, -torch.inf), query @ key.mT, alpha=scale)
             mixed = dropout(scores.softmax(dim=-1), rate) @ value
         else:
-            mixed = functional.scaled_dot_product_attention(query, key, value, mask, dropout_p=rate)
+            mixed = functional.scaled_dot_product_attention(query, key, value, mask, dropout_p=rate, scale=scale)
+        mixed = mixed[..., : self.head_width] if zeros else mixed
         return mixed.transpose(1, 2).to(block.dtype, memory_format=torch.contiguous_format).flatten(2)
+
+
+@contextmanager
+def without_cudnn_attention() -> Iterator[None]:
+    """Newer GPUs prefer cuDNN's attention, which builds a plan for each new shape, and most batches have a new one.
+
+    The backward pass uses the kernel that the forward pass chose, so only that needs to be inside.
+    """
+    enabled = torch.backends.cuda.cudnn_sdp_enabled()
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
+        yield
+    finally:
+        torch.backends.cuda.enable_cudnn_sdp(enabled)
 
 
 def _full_precision_on_cpu(states: Tensor) -> AbstractContextManager[object]:
