@@ -2,7 +2,7 @@
 # docs/aws.md has the steps. Set ImageId first, and launch from the folder that holds this file.
 cluster_name: minbert-search
 max_workers: 16
-upscaling_speed: 4.0
+upscaling_speed: 16.0 # every worker that a search asks for starts at once
 idle_timeout_minutes: 5
 
 provider:

@@ -1,6 +1,5 @@
 """The result of a search, on stdout."""
 
-import re
 import shlex
 from collections import Counter
 from collections.abc import Sequence
@@ -12,6 +11,7 @@ from search.display.text import new_console, score_table, shown_scores, shown_se
 from search.finalists import standings
 from search.inputs import Inputs
 from search.records import TrialRecord, ranked
+from search.tracking import without_password
 
 _SHOWN = 10
 
@@ -88,7 +88,7 @@ def _next_commands(name: str, tracking_uri: str | None, runs_dir: Path, rule: li
     ensemble = ["python", "-m", "search.ensemble", *rule, "--name", name]
     ui = "mlflow ui"
     if tracking_uri:
-        uri = re.sub(r"//[^/@]*@", "//", tracking_uri)
+        uri = without_password(tracking_uri)
         ensemble += ["--tracking-uri", uri]
         ui = f"open {uri} in a browser" if uri.startswith("http") else f"{ui} --backend-store-uri {shlex.quote(uri)}"
     if runs_dir != Path("runs"):

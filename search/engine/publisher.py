@@ -7,7 +7,7 @@ from model.files import remove
 from search.engine.folder import SearchFolder
 from search.engine.retention import kept_numbers
 from search.records import TrialRecord
-from search.tracking import TrackedSearch
+from search.tracking import TrackedSearch, brief
 
 _RETRY_SECONDS = 3.0
 
@@ -65,7 +65,7 @@ class Publisher:
             self._publish(outcome)
             self.problem = None
         except Exception as error:  # whatever the cause, the records are safe in the study
-            self.problem = " ".join(str(error).split())[:160] or type(error).__name__
+            self.problem = brief(error, 160)
             self._search = None  # a request may have arrived without its answer, so ask what is there
 
     def _publish(self, outcome: str | None) -> None:

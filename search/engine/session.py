@@ -32,7 +32,7 @@ from search.engine.resources import Cluster, Share, choose_share
 from search.engine.tuner import run_trials
 from search.inputs import Inputs
 from search.space.sections import Resources
-from search.tracking import Tracking
+from search.tracking import Tracking, check_address
 from search.tracking.store import Unreachable, check_storage
 
 
@@ -48,6 +48,7 @@ class Options:
 
 
 def run_search(inputs: Inputs, options: Options) -> int:
+    check_address(options.tracking_uri)
     folder = SearchFolder(options.runs_dir, options.name)
     with folder.locked():
         return _Session(inputs, options, folder).run()
@@ -145,11 +146,13 @@ class _Session:
             known = tracking.check_name(options.name, self._id, self._folder.published.exists(), options.storage)
             if options.storage and not known:
                 check_storage(options.storage)
+            if self._ledger is None:
+                self._id = self._folder.create(self._fingerprint, self._id)
+            if self._ledger is None or not known:
+                tracking.check_writable(options.name, str(self._id), self._folder.artifacts, options.storage)
         except Unreachable as error:
             if self._ledger is None:  # for a new search, the address is more likely wrong than the server down
                 raise InputError(f"{error} Check --tracking-uri, and that the server is up.") from error
-        if self._ledger is None:
-            self._id = self._folder.create(self._fingerprint, self._id)
         connect = partial(
             tracking.open_search, options.name, str(self._id), self._folder.artifacts, options.storage, describe(inputs)
         )

@@ -14,6 +14,8 @@ from safetensors.torch import load
 from model import bundle
 from model.config import TrialConfig
 from model.hardware import gpu_problem, is_device_error, is_out_of_memory, keep_freed_memory
+from model.memory import release_memory
+from model.training.optimiser import UpdateInterrupted
 from model.training.schedules import warmup_steps
 from model.training.supervised import build_trainer
 from model.training.trainer import Trainer, TrainingFailed
@@ -37,8 +39,7 @@ class TrialWorker(tune.Trainable):
 
     def assign(self, assignment: Assignment | None) -> None:
         self._assignment, self._trainer = assignment, None
-        gc.collect()
-        torch.cuda.empty_cache()  # other trials may share the GPU
+        release_memory()  # other trials may share the GPU
 
     def weights(self) -> Weights:
         assert self._trainer
@@ -55,7 +56,7 @@ class TrialWorker(tune.Trainable):
         started, report = time.monotonic(), Report()
         try:
             self._work(self._assignment, report)
-        except ray.exceptions.RayError:  # no fault of the trial: Tune reports a death, and it is run again
+        except (ray.exceptions.RayError, UpdateInterrupted):  # Tune reports a death, and the trial is run again
             raise
         except Exception as error:
             report.error, report.traceback = _cause(error), traceback.format_exc()

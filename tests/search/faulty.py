@@ -1,6 +1,7 @@
-"""`search.run` with faults in chosen trials. $FAULTS maps a trial's number to its fault, as JSON.
+"""`search.run` with faults. $FAULTS maps a trial's number, or `gpu N`, to its fault, as JSON.
 
-Ray, Optuna and MLflow are real. Each worker appends a line to $NOTES as a trial starts.
+Ray, Optuna and MLflow are real. Each worker appends a line to $NOTES as a trial starts. Ray's GPUs are logical, and
+trials on them compute on the CPU. While a file called `stalled` lies beside $NOTES, the driver's large writes wait.
 """
 
 import errno
@@ -10,19 +11,29 @@ import time
 from pathlib import Path
 
 import psutil
+import ray
 import torch
 
+from model import bundle, files
 from search import cli, run
-from search.engine import tuner, worker
+from search.engine import folder, tuner, worker
 
 FAULTS = json.loads(os.environ.get("FAULTS", "{}"))
 NOTES = Path(os.environ.get("NOTES", "notes"))
+ILLEGAL_ACCESS = "CUDA error: an illegal memory access was encountered"
 
 
 class FaultyWorker(worker.TrialWorker):
-    def _start(self):
-        trainer, number = super()._start(), self._assignment.number
+    def _open_gpu(self):
+        return "cpu", "the driver is too old." if self._gpu_fault() == "old driver" else None
+
+    def _gpu_fault(self):
+        return self._gpu and FAULTS.get(f"gpu {self._gpu.index}")
+
+    def _start(self, assignment):
+        trainer, number = super()._start(assignment), assignment.number
         note = {"trial": number, "step": trainer.step, "pid": os.getpid(), "memory": psutil.Process().memory_info().rss}
+        note |= {"gpu": self._gpu and self._gpu.index, "node": ray.get_runtime_context().get_node_id()}
         with NOTES.open("a") as file:
             print(json.dumps(note), file=file)
         fault, first_step = FAULTS.get(str(number)), trainer.step
@@ -30,13 +41,15 @@ class FaultyWorker(worker.TrialWorker):
         def before_forward(network, arguments):
             if not network.training:
                 return
-            if fault == "exception":
+            if self._gpu_fault() == "bad card":
+                raise torch.AcceleratorError(ILLEGAL_ACCESS)
+            if fault == "exception" or (fault == "late exception" and trainer.step == 15):
                 raise KeyError("a bug")
             if fault == "no memory" or (fault == "little memory" and len(arguments[1]) > 2):
                 raise torch.OutOfMemoryError("tried to allocate")
             if fault == "death" and first_step == 0 and trainer.step == 15:
                 os._exit(1)
-            if fault == "slow":
+            if fault == "slow" or (fault == "held" and not NOTES.with_name("released").exists()):
                 time.sleep(0.4)
 
         trainer.network.register_forward_pre_hook(before_forward)
@@ -46,13 +59,16 @@ class FaultyWorker(worker.TrialWorker):
         return trainer
 
 
-def write_or_fill_disk(path, content, write=Path.write_bytes):
+def write_tensors(path, tensors):
+    while NOTES.with_name("stalled").exists():
+        time.sleep(0.1)
     if any(fault == "full disk" and f"/trials/{number}/" in str(path) for number, fault in FAULTS.items()):
-        write(path, content[: len(content) // 2])
+        path.write_bytes(b"half")
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-    return write(path, content)
+    files.write_tensors(path, tensors)
 
 
 if __name__ == "__main__":
-    tuner.TrialWorker, Path.write_bytes = FaultyWorker, write_or_fill_disk
+    tuner.TrialWorker = FaultyWorker
+    bundle.write_tensors = folder.write_tensors = write_tensors
     cli.exit_with(run.main)

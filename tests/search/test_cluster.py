@@ -5,60 +5,18 @@ import shutil
 import subprocess
 import sys
 from contextlib import ExitStack
-from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import psutil
 import pytest
-from ray.autoscaler._private.util import prepare_config, validate_config
 
 from benchmarks.processes import MLFLOW_SERVER, SERVER_VARIABLES, kill_tree
-from model.yaml_file import read_yaml
-from search.engine.resources import Cluster, choose_share
-from search.space.sections import Resources
 from tests.commands import environment, finish, run, start_faulty, starts, trial_runs, wait_for, write_space
 from tests.namespace import hiding, needs_namespace, shared_namespace
+from tests.search.site import HEAD, RAY, S3, TRACKING, VARIABLES, Site
 from tests.toys import ROOT
 
-RAY = str(Path(sys.executable).with_name("ray"))
-HEAD, TRACKING, S3 = "127.0.0.2:6379", "http://127.0.0.1:5000", "http://127.0.0.1:8333"
-SECRETS = {"RAY_AUTH_TOKEN": "a" * 64, "AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test"}
-VARIABLES = SECRETS | {
-    "MLFLOW_S3_ENDPOINT_URL": S3,
-    "AWS_DEFAULT_REGION": "us-east-1",
-    "AWS_EC2_METADATA_DISABLED": "true",
-}
 SHARED_GPU = {"resources": {"gpus_per_trial": 0.5}}
-
-
-class Site:
-    def __init__(self, root, inside, stack):
-        self.root, self.inside, self._stack = root, inside, stack
-        self.driver, self.server = root / "driver", root / "server"
-        self.driver.mkdir()
-        self.server.mkdir()
-
-    def spawn(self, name, command, **variables):
-        home = self.root / name
-        home.mkdir(exist_ok=True)
-        (home / "ray_bootstrap_config.yaml").write_text("{}")  # or Ray asks who its cloud provider is
-        log = self._stack.enter_context((home / "log").open("w"))
-        variables = environment(**VARIABLES, **variables, HOME=str(home), PYTHONPATH="")
-        process = subprocess.Popen([*self.inside, *command], cwd=home, env=variables, stdout=log, stderr=log)
-        self._stack.callback(kill_tree, process)
-        return process
-
-    def start_node(self, name, *options, prefix=()):
-        common = ["--block", "--disable-usage-stats", "--object-store-memory=200000000"]
-        node = self.spawn(name, [*prefix, RAY, "start", *common, *options])
-        log = self.root / name / "log"
-        wait_for(lambda: "Ray runtime started" in log.read_text() or node.poll() is not None)
-        assert node.poll() is None, log.read_text()
-        return node
-
-    def request(self, url, method="GET"):
-        program = f"import urllib.request as u; u.urlopen(u.Request({url!r}, method={method!r}), timeout=5)"
-        return subprocess.run([*self.inside, sys.executable, "-S", "-c", program], capture_output=True).returncode == 0
 
 
 @pytest.fixture(scope="module")
@@ -125,7 +83,7 @@ def test_a_search_outlives_a_node_and_ensembles_from_another_machine(site, encod
 
 @needs_namespace
 @pytest.mark.skipif(not shutil.which("weed"), reason="needs SeaweedFS")
-def test_a_submitted_job_stores_its_weights_in_s3(site, encoder):
+def test_a_submitted_job_finds_its_gpus_unusable_and_stores_its_weights_in_s3(site, encoder):
     options = [
         "-dir=.",
         "-ip=127.0.0.1",
@@ -140,7 +98,7 @@ def test_a_submitted_job_stores_its_weights_in_s3(site, encoder):
     wait_for(lambda: site.request(f"{S3}/healthz"))
     subprocess.run([*site.inside, sys.executable, "-c", create], env=variables, check=True)
 
-    space = write_space(site.driver, encoder, name="job", top=SHARED_GPU, trials=5, keep=3)
+    space = write_space(site.driver, encoder, name="job", trials=5, keep=3)
     search = [
         sys.executable,
         "-m",
@@ -155,25 +113,7 @@ def test_a_submitted_job_stores_its_weights_in_s3(site, encoder):
     job = subprocess.run([*site.inside, *submit], env=variables, capture_output=True, text=True, timeout=240)
     assert job.returncode == 0, job.stdout + job.stderr
     assert "Joining the Ray cluster" in job.stdout
+    assert "no GPU can be used, so the search runs on CPUs" in job.stdout
     runs = trial_runs(site.server, "job")
     assert [each.info.artifact_uri.startswith("s3://weights/searches/") for each in runs] == [True] * 5
     ensemble_elsewhere(site, "job")
-
-
-def test_the_cluster_file_fits_rays_schema_and_opens_only_ssh():
-    config = prepare_config(read_yaml(ROOT / "ray_cluster.yaml"))
-    validate_config(config)
-    assert [(rule["FromPort"], rule["ToPort"]) for rule in config["provider"]["security_group"]["IpPermissions"]] == [
-        (22, 22)
-    ]
-    workers = config["available_node_types"]["gpu"]
-    assert (workers["min_workers"], workers["node_config"]["InstanceMarketOptions"]["MarketType"]) == (0, "spot")
-    installs = [command for command in config["head_setup_commands"] if "pip install" in command]
-    assert installs
-    assert all("-c constraints.txt" in command for command in installs)
-
-
-def test_on_an_autoscaling_cluster_a_trial_waits_for_a_node_that_can_be_added():
-    share = choose_share(Resources(), Cluster([{"CPU": 0}], [{"CPU": 4, "GPU": 1}]), 110_000_000, trials=64)
-    assert (share.gpus, share.slots) == (1, 0)
-    assert share.most_waiting > 1

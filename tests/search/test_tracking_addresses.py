@@ -18,10 +18,11 @@ from mlflow.entities import ViewType
 from benchmarks.processes import SERVER_VARIABLES, kill_tree
 from model.errors import InputError
 from search import ensemble
+from search import run as run_command
 from search.description import Description
 from search.tracking import Tracking, check_address
 from search.tracking.store import Unreachable, check_storage
-from tests.commands import client_of, environment, wait_for
+from tests.commands import client_of, environment, run, wait_for, write_space
 
 PASSWORD = "hunter2"
 
@@ -242,3 +243,13 @@ def test_a_refusal_leaves_an_experiment_with_trials_alone(folder):
 
 def test_a_password_in_a_storage_address_is_not_shown():
     assert "ftp://127.0.0.1" in refusal(check_storage, f"ftp://ada:{PASSWORD}@127.0.0.1:{free_port()}/weights")
+
+
+def test_a_search_is_refused_before_it_trains(folder, encoder, call, gateway):
+    space = write_space(folder, encoder)
+    assert "Databricks is not supported" in call(run_command, space, "--tracking-uri", "databricks", code=2).err
+    assert not (folder / "runs").exists()
+    gateway.denied = "runs/create"
+    printed = run("run", space, "--tracking-uri", gateway.address, cwd=folder, code=2).stderr
+    assert "Use an account that may create experiments and runs" in printed
+    assert not (folder / "runs/toy/study.db").exists()

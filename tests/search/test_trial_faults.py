@@ -13,15 +13,17 @@ from search import ensemble
 from tests.commands import client_of, finish, run, start_faulty, starts, trial_runs, write_space
 from tests.toys import same_weights
 
-FAULTS = {0: "death", 1: "constant", 2: "nan", 3: "exception", 4: "little memory", 5: "no memory"}
+FAULTS = {0: "death", 1: "constant", 2: "nan", 3: "exception", 4: "little memory", 5: "no memory", 6: "late exception"}
 
 
 @pytest.fixture(scope="module")
 def searched(tmp_path_factory, encoder):
     folder = tmp_path_factory.mktemp("faults")
     search = {"trials": 20, "keep": 20, "early_stopping": False, "checkpoint_seconds": 0}
-    space = write_space(folder, encoder, top={"resources": {"cpus_per_trial": 1, "max_concurrent": 1}}, **search)
-    finish(start_faulty(space, FAULTS))
+    ranking = {"task": {"similarity": {"pair": "siamese", "ranking_weight": 0.1}}}
+    one_at_a_time = {"resources": {"cpus_per_trial": 1, "max_concurrent": 1}}
+    space = write_space(folder, encoder, ranking, top=one_at_a_time, **search)
+    (folder / "progress").write_text(finish(start_faulty(space, FAULTS)).stderr)
     return folder
 
 
@@ -40,14 +42,29 @@ def test_a_failed_trial_is_never_a_member(searched, call, monkeypatch):
     assert {member["trial"] for member in members} == set(range(20)) - {1, 2, 3, 5}
 
 
+def test_a_late_error_keeps_the_best_checkpoint_before_it(searched):
+    tags = trial_runs(searched)[6].data.tags
+    assert (tags["trial.status"], tags["trial.weights"]) == ("stopped early", "kept")
+    assert tags["trial.best_step"] in ("6", "12")
+    assert "KeyError: 'a bug'" in tags["trial.error"]
+
+
 def test_only_the_trial_that_ran_out_of_memory_splits_its_batches(searched):
     parts = [each.data.tags["trial.micro_batches"] for each in trial_runs(searched)]
     assert parts[4] == "4"
     assert set(parts[6:]) == {"1"}
 
 
+def test_a_split_that_changes_the_ranking_loss_is_remarked(searched):
+    assert [number for number, each in enumerate(trial_runs(searched)) if "trial.ranking_split" in each.data.tags] == [
+        4
+    ]
+    remark = "trial 4 ran out of memory, and goes on with each batch in 4 parts. Its ranking loss now has fewer"
+    assert remark in (searched / "progress").read_text()
+
+
 def test_a_worker_is_reused_and_its_memory_stays_flat(searched):
-    later = starts(searched)[6:]
+    later = starts(searched)[7:]
     assert len({note["pid"] for note in later}) == 1
     assert later[-1]["memory"] - later[1]["memory"] < 30e6
 
