@@ -5,6 +5,7 @@ Everything else is the product: Ray, the sampler, the writes to the disk and MLf
 
 import argparse
 import json
+import mmap
 import os
 import random
 import resource
@@ -13,7 +14,6 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 
-import numpy as np
 import torch
 
 from model.training.trainer import DevResult, Evaluation
@@ -56,7 +56,8 @@ class SleepingTrainer:
         return {name: self.tensor() for name in ("weights", "first moments", "second moments")}
 
     def tensor(self) -> torch.Tensor:
-        return torch.from_numpy(np.zeros(self._parameters, np.float32))  # takes no memory until Ray copies it
+        untouched = mmap.mmap(-1, 4 * self._parameters, mmap.MAP_PRIVATE)  # takes no memory until Ray copies it
+        return torch.frombuffer(untouched, dtype=torch.float32)
 
 
 def sleeping_worker(settings: dict) -> type:

@@ -4,11 +4,15 @@ What Tune calls a trial is here a worker, which runs one of our trials after ano
 """
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import ray
 from ray import tune
+from ray.air.execution._internal.actor_manager import RayActorManager
+from ray.exceptions import RayActorError, RayTaskError
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
@@ -60,7 +64,8 @@ class _Scheduler(_Adapter, FIFOScheduler):
 
 class _Watcher(_Adapter, tune.Callback):
     def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        self.coordinator.on_death(trial.trial_id, "running low on memory" in str(trial.get_error()))
+        error = Path(trial.error_file).read_text(errors="replace")  # `get_error` finds it only once Tune has ended
+        self.coordinator.on_death(trial.trial_id, "running low on memory" in error)
 
 
 class _Stopper(_Adapter, tune.Stopper):
@@ -71,6 +76,23 @@ class _Stopper(_Adapter, tune.Stopper):
         return self.coordinator.should_stop()
 
 
+@contextmanager
+def _any_error_as_a_death() -> Iterator[None]:
+    """Tune itself ends the whole run on an error of a kind that it doesn't expect, as when Ray kills for memory."""
+    original = RayActorManager._actor_task_failed
+
+    def handle(self: RayActorManager, tracked_actor_task: Any, exception: Exception) -> None:
+        is_expected = isinstance(exception, RayActorError | RayTaskError)
+        original(self, tracked_actor_task, exception if is_expected else RayActorError(error_msg=str(exception)))
+
+    RayActorManager._actor_task_failed = handle  # type: ignore[method-assign]
+    try:
+        yield
+    finally:
+        RayActorManager._actor_task_failed = original  # type: ignore[method-assign]
+
+
+@_any_error_as_a_death()
 def run_trials(coordinator: Coordinator, materials: dict[str, ray.ObjectRef], share: Share, scratch: Path) -> None:
     os.environ.update(
         TUNE_DISABLE_SIGINT_HANDLER="1",

@@ -20,6 +20,7 @@ from search.engine import folder, tuner, worker
 
 FAULTS = json.loads(os.environ.get("FAULTS", "{}"))
 NOTES = Path(os.environ.get("NOTES", "notes"))
+HOG_BYTES = float(os.environ.get("HOG_BYTES", 0))
 ILLEGAL_ACCESS = "CUDA error: an illegal memory access was encountered"
 
 
@@ -49,6 +50,12 @@ class FaultyWorker(worker.TrialWorker):
                 raise torch.OutOfMemoryError("tried to allocate")
             if fault == "death" and first_step == 0 and trainer.step == 15:
                 os._exit(1)
+            if fault == "hog" and trainer.micro_batches == 1:
+                hoard = []
+                while len(hoard) * 1e8 < HOG_BYTES + 4e9:  # until Ray's memory monitor kills the worker
+                    hoard.append(torch.ones(25_000_000))
+                    time.sleep(0.02)
+                time.sleep(30)
             if fault == "slow" or (fault == "held" and not NOTES.with_name("released").exists()):
                 time.sleep(0.4)
 

@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 import optuna
 import psutil
 import pytest
+from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID, FakeMultiNodeProvider
 
 import model
 from model.errors import InputError
@@ -52,11 +53,13 @@ def start_autoscaler(site, head_cpus=0, version=1):
     config |= {"available_node_types": types, "head_node_type": "ray.head.default", "idle_timeout_minutes": 5}
     config |= {"file_mounts": {}, "cluster_synced_files": [], "initialization_commands": [], "setup_commands": []}
     config |= {f"{node}_{stage}_commands": [] for node in ("head", "worker") for stage in ("setup", "start_ray")}
-    path = write_yaml(site.root / "autoscaler.yaml", config)
     variables = {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
     if version == 2:  # as `ray up` starts it
-        head_id = "f" * 51 + "00000"
-        variables |= {"RAY_enable_autoscaler_v2": "1", "RAY_CLOUD_INSTANCE_ID": head_id}
+        variables |= {"RAY_enable_autoscaler_v2": "1", "RAY_CLOUD_INSTANCE_ID": FAKE_HEAD_NODE_ID}
+        variables |= {"RAY_OVERRIDE_NODE_ID_FOR_TESTING": FAKE_HEAD_NODE_ID}
+        # The wheel lacks the defaults that this version reads for the provider's own name.
+        provider |= {"type": "external", "module": f"{FakeMultiNodeProvider.__module__}.FakeMultiNodeProvider"}
+    path = write_yaml(site.root / "autoscaler.yaml", config)
     return start_head(site, f"--num-cpus={head_cpus}", f"--autoscaling-config={path}", **variables)
 
 

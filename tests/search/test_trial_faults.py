@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 from urllib.request import url2pathname
 
+import psutil
 import pytest
 
 import model
@@ -76,6 +77,16 @@ def test_a_trial_whose_worker_died_goes_on_from_its_checkpoint_to_the_same_weigh
     unbroken = build_trainer(stored.members[0].network.config, pretrained, tokens, "cpu")
     assert unbroken.fit().step == int(record.data.tags["trial.best_step"]) > 12
     assert same_weights(unbroken.network, stored.members[0].network)
+
+
+@pytest.mark.skipif(psutil.virtual_memory().available < 14e9, reason="needs 14 GB of free memory")
+def test_a_worker_that_ray_kills_for_memory_costs_only_a_split_batch(folder, encoder):
+    memory, margin = psutil.virtual_memory(), 7e9  # more than the tests that run beside this one take
+    threshold = (memory.total - memory.available + margin) / memory.total
+    limits = {"RAY_memory_usage_threshold": f"{threshold:.3f}", "HOG_BYTES": str(margin)}
+    progress = finish(start_faulty(write_space(folder, encoder, trials=1), {0: "hog"}, **limits)).stderr
+    assert "trial 0 ran out of memory, and goes on with each batch in 2 parts" in progress
+    assert [each.data.tags["trial.status"] for each in trial_runs(folder)] == ["finished"]
 
 
 def test_a_search_whose_first_trials_all_fail_stops_and_says_why(folder, encoder):
