@@ -64,6 +64,7 @@ def sleeping_worker(settings: dict) -> type:
     class SleepingWorker(worker.TrialWorker):
         def setup(self, config: dict, materials: object = None) -> None:
             super().setup(config, materials)
+            worker.SLICE_SECONDS = settings["report_seconds"]
             Path(f"{settings['log']}.{os.getpid()}").touch()
             while len(list(Path(settings["log"]).parent.glob("log.*"))) < settings["workers"]:
                 time.sleep(1)  # on one machine, workers that are still starting would slow those that train
@@ -115,8 +116,11 @@ if __name__ == "__main__":
     add = parser.add_argument
     add("--workers", type=int, default=16)
     add("--rounds", type=int, default=2, help="trials for each worker")
-    add("--seconds", type=float, default=400, help="a trial's mean length; it is evaluated eight times")
+    add("--seconds", type=float, default=360, help="a trial's mean length; it is evaluated eight times")
     add("--checkpoint-seconds", type=float, default=300)
+    add(
+        "--report-seconds", type=float, default=worker.SLICE_SECONDS, help="lower it to load Tune as more workers would"
+    )
     add("--parameters", type=int, default=110_000_000)
     add("--encoder", default="google/bert_uncased_L-2_H-128_A-2", help="any small one; it only gives dev predictions")
     with tempfile.TemporaryDirectory() as scratch:

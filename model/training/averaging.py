@@ -18,7 +18,8 @@ class WeightAverage:
     @torch.no_grad()
     def update(self, steps_done: int) -> None:
         """In place, and with a few kernel launches in all."""
-        torch._foreach_lerp_(self._averages, self._current, 1 / min(steps_done, self._horizon))
+        if self._averages:
+            torch._foreach_lerp_(self._averages, self._current, 1 / min(steps_done, self._horizon))
 
 
 def _trained_parameters(network: Network) -> list[torch.Tensor]:

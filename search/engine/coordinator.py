@@ -46,6 +46,8 @@ class Coordinator:
         self._failures = 0
         self._paused_at: float | None = None
         self.interrupted = False
+        self.is_impatient = False
+        """Set by a second Ctrl-C: writes that have not begun are dropped."""
         self.timed_out = False
         self.fault: Exception | None = None
 
@@ -96,6 +98,8 @@ class Coordinator:
             return
         with self._guarded():
             self._requeue(self._ledger.take_death(worker.trial, out_of_memory), out_of_memory)
+            if worker.gpu and not out_of_memory:
+                self._count_against_gpu(worker, worker.trial, "the death of its worker")
 
     def should_stop(self) -> bool:
         """Tune calls this ten times a second."""
@@ -124,13 +128,13 @@ class Coordinator:
         return self.fault is not None
 
     def close(self) -> None:
-        """Call this before Ray ends. Writes still wait only after a fault or a second Ctrl-C."""
+        """Call this before Ray ends, which takes the waiting snapshots with it."""
         writer = self._ledger.writer
         self._reader.shutdown(cancel_futures=True)
         unsaved = {write.record.number for write in writer.unwritten()} | {each.trial for each in self.pool.busy}
-        if unsaved and self.fault is None:
+        if unsaved and self.is_impatient:
             self._progress.on_unsaved(sorted(number for number in unsaved if number is not None))
-        writer.wait(give_up=self.fault is None)
+        writer.wait(give_up=self.is_impatient)
 
     @property
     def _is_failing(self) -> bool:
@@ -146,11 +150,12 @@ class Coordinator:
 
     def _welcome(self, tune_id: str, news: Idle) -> None:
         was_good = news.gpu not in self.pool.gpus.given_up
-        self.pool.add(tune_id, RemoteWorker(news.actor, news.gpu, time.monotonic()), news.gpu_problem)
+        now = time.monotonic()
+        self.pool.add(tune_id, RemoteWorker(news.actor, news.gpu, started=now, idle_since=now), news.gpu_problem)
         if news.gpu_problem and was_good:
             self._progress.note(f"{news.gpu} gets no trials: {news.gpu_problem}")
         elif self._share.may_grow and not news.gpu_problem:
-            self._progress.on_new_worker(len(self.pool.usable), len(self.pool.expected))
+            self._progress.on_new_worker(len(self.pool.usable), self.pool.to_come)
 
     def _give_work(self, worker: RemoteWorker) -> None:
         if self._paused_at is not None or not self.pool.is_usable(worker) or (record := self._next_for(worker)) is None:
@@ -199,16 +204,20 @@ class Coordinator:
         return not ahead or ahead + size <= WAITING_CHECKPOINT_BYTES
 
     def _take_device_error(self, worker: RemoteWorker, number: int, report: Report) -> None:
-        gpus = self.pool.gpus
-        if gpus.is_to_blame(number):
+        if self.pool.gpus.is_to_blame(number):
             self._failures += self._ledger.take_report(number, report, worker).status == "failed"
             return
-        was_good = self.pool.is_usable(worker)
-        gpus.take_error(worker.gpu, number, str(report.error))
         self._queue.append(number)
         self._progress.note(f"trial {number} goes on with a new worker, after a device error: {report.error}")
+        is_shared = any(other is not worker and other.gpu == worker.gpu for other in self.pool.busy)
+        if not (is_shared and str(report.error).startswith("out of memory")):  # our own trials fill it
+            self._count_against_gpu(worker, number, str(report.error))
+
+    def _count_against_gpu(self, worker: RemoteWorker, number: int, cause: str) -> None:
+        was_good = self.pool.is_usable(worker)
+        self.pool.gpus.take_error(worker.gpu, number, cause, worker.started)
         if was_good and not self.pool.is_usable(worker):
-            self._progress.note(f"{worker.gpu} gets no more trials: {gpus.given_up[worker.gpu]}")
+            self._progress.note(f"{worker.gpu} gets no more trials: {self.pool.gpus.given_up[worker.gpu]}")
 
     def _take_outcomes(self) -> None:
         outcomes = self._ledger.writer.take_outcomes()

@@ -3,7 +3,7 @@
 import re
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -88,7 +88,8 @@ class SearchFolder:
         needed += [] if record.is_over else [self.checkpoint(record.number)]
         for path in self._trial(record.number).glob("*"):
             if path not in needed:
-                remove(path)
+                with suppress(FileNotFoundError):  # the publisher may be clearing the same trial
+                    remove(path)
 
     def remove_trial(self, number: int) -> None:
         remove(self._trial(number))

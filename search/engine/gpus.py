@@ -1,5 +1,7 @@
 """Tells a GPU that keeps failing from a trial that makes every GPU fail."""
 
+import math
+import time
 from collections import Counter, defaultdict
 
 from search.engine.messages import Gpu
@@ -13,11 +15,18 @@ class GpuHealth:
     def __init__(self) -> None:
         self._errors: defaultdict[Gpu | None, list[int]] = defaultdict(list)
         """The trial behind each of a GPU's errors since it last completed one."""
+        self._last_error: dict[Gpu | None, float] = {}
         self._blame: Counter[int] = Counter()
         self.given_up: dict[Gpu | None, str] = {}
         """The GPUs that get no more trials, each with the cause."""
 
-    def take_error(self, gpu: Gpu | None, trial: int, cause: str) -> None:
+    def take_error(self, gpu: Gpu | None, trial: int, cause: str, worker_started: float = math.inf) -> None:
+        if "device-side assert" in cause:  # a kernel checked the trial's own indices or values
+            self._blame[trial] += 1
+            return
+        if worker_started < self._last_error.get(gpu, -math.inf):  # one incident hits all who share the GPU
+            return
+        self._last_error[gpu] = time.monotonic()
         errors = self._errors[gpu]
         errors.append(trial)
         if len(errors) == MOST_ERRORS:

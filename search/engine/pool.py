@@ -1,11 +1,13 @@
 """The workers of one search: those that are expected, those that are up, and whether any more can be of use."""
 
+import time
+
 from search.engine.gpus import GpuHealth
 from search.engine.remote import RemoteWorker
 from search.engine.resources import Share
 
 _MOST_FALSE_STARTS = 8
-_MOST_BAD_NODES = 3
+_MOST_BAD_NODES, _BAD_NODE_SECONDS = 3, 900
 
 
 class WorkerPool:
@@ -33,6 +35,12 @@ class WorkerPool:
         return len(self.expected) + len(self.usable)
 
     @property
+    def to_come(self) -> int:
+        """How many of the expected workers the cluster has room for."""
+        room = len(self.expected) if self._share.capacity is None else self._share.capacity - len(self.workers)
+        return max(min(len(self.expected), room), 0)
+
+    @property
     def dead_end(self) -> str | None:
         """Why waiting for another worker would be in vain, if it would."""
         share, bad = self._share, self.gpus.given_up
@@ -45,7 +53,8 @@ class WorkerPool:
         none_left = share.capacity is not None and len(bad) * share.trials_per_gpu >= share.capacity
         # An autoscaler's nodes are alike, and each one that it adds in vain costs money.
         all_alike = share.may_grow and len({gpu and gpu.node_id for gpu in bad}) >= _MOST_BAD_NODES
-        if none_left or all_alike:
+        waited = min((time.monotonic() - each.idle_since for each in self.workers.values()), default=0)
+        if none_left or all_alike or waited > _BAD_NODE_SECONDS:
             gpu, cause = list(bad.items())[-1]
             return f"No GPU can be used. {gpu}: {cause.rstrip('.')}."
         return None

@@ -12,6 +12,8 @@ import ray
 
 from search.engine.messages import Assignment, Gpu, SnapshotLost, Tensors, Weights
 
+_FETCH_SECONDS = 600  # a frozen worker must not hold up the other trials' writes for ever
+
 
 @dataclass(eq=False)
 class RemoteWorker:
@@ -23,6 +25,7 @@ class RemoteWorker:
 
     actor: Any
     gpu: Gpu | None
+    started: float
     idle_since: float
     trial: int | None = None
     unsaved_seconds: float = 0.0
@@ -51,6 +54,6 @@ class RemoteWorker:
 
 def _fetch(reference: ray.ObjectRef) -> Any:
     try:
-        return ray.get(reference)
+        return ray.get(reference, timeout=_FETCH_SECONDS)
     except ray.exceptions.RayError as error:
         raise SnapshotLost from error

@@ -102,6 +102,8 @@ class _Session:
                 self._open_records()
                 materials = {name: ray.put(each) for name, each in tokenising.result().items()}
             pool = self._run_trials(materials, share, Path(scratch))
+            if self._coordinator and self._coordinator.interrupted:
+                return
             if pool.was_usable or not pool.gpus.given_up or not pool.dead_end:
                 return
             if asked.gpus_per_trial is not None or share.may_grow:  # rented GPU nodes are dear CPUs
@@ -206,6 +208,7 @@ def _pausing_on_signal(coordinator: Coordinator) -> Iterator[None]:
 
     def handle(number: int, frame: object) -> None:
         if coordinator.interrupted:
+            coordinator.is_impatient = True
             raise KeyboardInterrupt
         coordinator.interrupted = True
 

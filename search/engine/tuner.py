@@ -16,10 +16,13 @@ from ray.exceptions import RayActorError, RayTaskError
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
+from model.training.optimiser import UpdateInterrupted
 from search.engine.coordinator import Coordinator
 from search.engine.messages import Idle
 from search.engine.resources import Share
 from search.engine.worker import TrialWorker
+
+_OUT_OF_MEMORY = "running low on memory", UpdateInterrupted.__name__
 
 
 class _Adapter:
@@ -65,7 +68,7 @@ class _Scheduler(_Adapter, FIFOScheduler):
 class _Watcher(_Adapter, tune.Callback):
     def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
         error = Path(trial.error_file).read_text(errors="replace")  # `get_error` finds it only once Tune has ended
-        self.coordinator.on_death(trial.trial_id, "running low on memory" in error)
+        self.coordinator.on_death(trial.trial_id, any(sign in error for sign in _OUT_OF_MEMORY))
 
 
 class _Stopper(_Adapter, tune.Stopper):

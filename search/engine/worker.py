@@ -21,7 +21,7 @@ from model.training.supervised import build_trainer
 from model.training.trainer import Trainer, TrainingFailed
 from search.engine.messages import Assignment, Gpu, Idle, Materials, Report, Tensors, Weights
 
-_SLICE_SECONDS, _IDLE_SECONDS = 3.0, 0.2
+SLICE_SECONDS, _IDLE_SECONDS = 3.0, 0.2
 
 
 class TrialWorker(tune.Trainable):
@@ -60,7 +60,9 @@ class TrialWorker(tune.Trainable):
             raise
         except Exception as error:
             report.error, report.traceback = _cause(error), traceback.format_exc()
-            report.is_device_error = is_device_error(error)
+            # Smaller batches can't help a GPU that has no room for the model itself.
+            is_full = self._gpu is not None and self._trainer is None and is_out_of_memory(error)
+            report.is_device_error = is_full or is_device_error(error)
         report.seconds = time.monotonic() - started
         return {"news": [report]}  # in a list, which the driver empties: Tune holds each last result for ever
 
@@ -74,7 +76,7 @@ class TrialWorker(tune.Trainable):
             report.values = _values_used(self._trainer)
         trainer, started = self._trainer, time.monotonic()
         report.steps = trainer.steps
-        while not (report.evaluation or time.monotonic() - started > _SLICE_SECONDS):
+        while not (report.evaluation or time.monotonic() - started > SLICE_SECONDS):
             report.evaluation = trainer.advance()
         report.step, report.micro_batches = trainer.step, trainer.micro_batches
         report.checkpoint_bytes = sum(tensor.nbytes for tensor in trainer.state_dict().values())

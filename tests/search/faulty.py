@@ -37,12 +37,17 @@ class FaultyWorker(worker.TrialWorker):
         note |= {"gpu": self._gpu and self._gpu.index, "node": ray.get_runtime_context().get_node_id()}
         with NOTES.open("a") as file:
             print(json.dumps(note), file=file)
+        earlier_failures = NOTES.read_text().count(f'"gpu": "{note["gpu"]}"') - 1
+        if self._gpu_fault() == "bad card" and earlier_failures == 0:  # it fails in another way each time
+            raise torch.OutOfMemoryError("CUDA out of memory")
         fault, first_step = FAULTS.get(str(number)), trainer.step
 
         def before_forward(network, arguments):
             if not network.training:
                 return
             if self._gpu_fault() == "bad card":
+                if earlier_failures == 1:
+                    os._exit(1)
                 raise torch.AcceleratorError(ILLEGAL_ACCESS)
             if fault == "exception" or (fault == "late exception" and trainer.step == 15):
                 raise KeyError("a bug")

@@ -1,6 +1,7 @@
 """GPUs that can't be used, or that fail. Ray's GPUs are logical here."""
 
 import json
+import time
 
 from search.engine.gpus import GpuHealth
 from search.engine.messages import Gpu
@@ -70,3 +71,18 @@ def test_errors_that_pass_are_forgotten():
         health.take_success(THIRD, trial)
     assert not health.given_up
     assert not any(map(health.is_to_blame, range(10)))
+
+
+def test_one_incident_on_a_shared_gpu_counts_once():
+    health, started = GpuHealth(), time.monotonic()
+    for trial in range(4):
+        health.take_error(FIRST, trial, "an error", started)
+    assert not health.given_up
+
+
+def test_a_failed_assertion_in_a_kernel_is_the_trials_own():
+    health = GpuHealth()
+    for _ in range(3):
+        health.take_error(FIRST, 0, "CUDA error: device-side assert triggered")
+    assert health.is_to_blame(0)
+    assert not health.given_up
