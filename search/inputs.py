@@ -17,6 +17,7 @@ from model.encoder.minbert import BertShape
 from model.encoder.pretrained import Pretrained, find_encoder, load_pretrained
 from model.errors import InputError
 from model.network import unsupported
+from model.reading import LATEST_READING
 from search.records import comparable
 from search.space.distributions import Choice, constant, extremes, walk
 from search.space.file import Space
@@ -35,6 +36,7 @@ class Inputs:
     encoders: dict[str, Pretrained]
     example_configs: list[TrialConfig]
     data_dir: Path | None = None
+    reading: int = LATEST_READING
 
     @property
     def tasks(self) -> list[Task]:
@@ -78,12 +80,12 @@ class Inputs:
         return facts | {f"the weights of {name}": _checksum(encoder) for name, encoder in self.encoders.items()}
 
 
-def load_inputs(space: Space, data_dir: Path | None) -> Inputs:
+def load_inputs(space: Space, data_dir: Path | None, reading: int = LATEST_READING) -> Inputs:
     if data_dir and not data_dir.is_dir():
         raise InputError(f"--data-dir {data_dir}: there is no such folder.")
     variants = space.variants().values()
     extra = any(any(part.offers("extra_data")) for part in variants)
-    data = load_tasks(space.tasks_file, data_dir, space.search.max_dev_rows, extra)
+    data = load_tasks(space.tasks_file, data_dir, space.search.max_dev_rows, extra, reading)
     plan = Plan(space, [item.task for item in data])
     examples = plan.examples(_EXAMPLE_CONFIGS)  # drawing finds impossible spaces
     encoders: dict[str, Pretrained] = {}
@@ -95,9 +97,9 @@ def load_inputs(space: Space, data_dir: Path | None) -> Inputs:
             )
         for name in _encoder_choice(part).options:
             if name not in encoders:
-                encoders[name] = _load_encoder(name, space.encoder_base, part.place)
+                encoders[name] = _load_encoder(name, space.encoder_base, part.place, reading)
             _check_supported(part, name, encoders[name].shape)
-    return Inputs(space, plan, data, encoders, examples, data_dir)
+    return Inputs(space, plan, data, encoders, examples, data_dir, reading)
 
 
 def _encoder_choice(part: TrialSpace) -> Choice:
@@ -106,9 +108,9 @@ def _encoder_choice(part: TrialSpace) -> Choice:
     return choice
 
 
-def _load_encoder(name: str, base: Path, place: str) -> Pretrained:
+def _load_encoder(name: str, base: Path, place: str, reading: int) -> Pretrained:
     try:
-        return load_pretrained(find_encoder(name, base))
+        return load_pretrained(find_encoder(name, base), reading)
     except InputError as error:
         raise InputError(f"{place}.encoder: {error}") from error
 

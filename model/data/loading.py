@@ -15,12 +15,17 @@ from model.data.labels import with_classes, with_statistics
 from model.data.overlap import text_keys
 from model.data.tasks import Task, read_tasks_file
 from model.errors import InputError
+from model.reading import LATEST_READING
 
 HELD_OUT_SHARE = 0.1
 
 
 def load_tasks(
-    path: str | Path, data_dir: str | Path | None = None, max_dev_rows: int | None = None, extra: bool = False
+    path: str | Path,
+    data_dir: str | Path | None = None,
+    max_dev_rows: int | None = None,
+    extra: bool = False,
+    reading: int = LATEST_READING,
 ) -> list[TaskData]:
     """Read a tasks file and its tables. Their paths are relative to `data_dir`, or else to the tasks file.
 

@@ -20,6 +20,7 @@ from model.encoder.minbert import ACTIVATIONS, BertShape, MinBert
 from model.encoder.tokenizer import load_vocabulary
 from model.encoder.wrapped import WrappedEncoder, load_wrapped
 from model.errors import InputError
+from model.reading import LATEST_READING
 
 Encoder = MinBert | WrappedEncoder
 
@@ -72,7 +73,7 @@ def find_encoder(name: str, base: Path = Path()) -> Path:
     return folder if folder.is_dir() else hub.encoder_folder(name)
 
 
-def load_pretrained(name: str | Path) -> Pretrained:
+def load_pretrained(name: str | Path, reading: int = LATEST_READING) -> Pretrained:
     folder = find_encoder(str(name))
     shape, weights = load_weights(folder)
     return Pretrained(shape, weights, load_vocabulary(folder, shape.vocab_size))
