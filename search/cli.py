@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from model.errors import InputError
+from search.streams import Forgiving
 
 if TYPE_CHECKING:
     from model.data.dialect import ReadOptions
@@ -78,12 +79,16 @@ def exit_with(main: Callable[[], int]) -> NoReturn:
     gc.set_threshold(200_000)
     try:
         code = main()
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        Forgiving(sys.stdout).flush()
+        code = INTERRUPTED
     except (InputError, SearchError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {error}", file=Forgiving(sys.stderr))
         bad_path = isinstance(error, PermissionError | NotADirectoryError | IsADirectoryError | FileExistsError)
         code = BAD_INPUT if isinstance(error, InputError) or bad_path else FAILED
     except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
+        print("Interrupted.", file=Forgiving(sys.stderr))
         code = INTERRUPTED
     gc.freeze()  # spares the exit a last walk
     sys.exit(code)

@@ -3,30 +3,40 @@
 import logging
 import os
 import secrets
+import signal
 import site
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from functools import partial
 from pathlib import Path
+from typing import TextIO, cast
 
 import ray
-from ray._private import ray_constants
+from ray._private import ray_constants, worker
+from ray._private.utils import get_num_cpus
 
 import model
 import search
+from model.cores import usable_cores
 from model.errors import InputError
 from search.cli import SearchError
 from search.engine import autoscaler, reaper
 from search.engine.resources import Cluster
+from search.interrupts import SIGNALS
+from search.streams import Forgiving
+
+_LONGEST_TEMP_PATH = 30  # a socket's path has 107 bytes, and Ray adds up to 73
 
 
 @contextmanager
 def ray_session(address: str | None, log: Path, scratch: Path) -> Iterator[Cluster]:
     """Inside, whatever Ray or its libraries print goes to `log`. Afterwards, `scratch` is deleted."""
     with (
-        log.open("a", encoding="utf-8", buffering=1) as file,
-        redirect_stdout(file),
+        log.open("a", encoding="utf-8", buffering=1) as opened,
+        redirect_stdout(file := cast(TextIO, Forgiving(opened))),
         redirect_stderr(file),
         subprocess.Popen(
             [sys.executable, "-P", reaper.__file__, str(os.getpid()), scratch],
@@ -67,12 +77,28 @@ def _start_local(scratch: Path) -> None:
     os.environ.setdefault("PYTHONUSERBASE", site.getuserbase())  # packages installed with --user stay in reach
     real_home = os.environ.get("HOME", str(Path.home()))
     os.environ["HOME"] = str(home)
+    if len(os.fsencode(tempfile.gettempdir())) > _LONGEST_TEMP_PATH:
+        os.environ.setdefault("RAY_TMPDIR", "/tmp")
+    cores = usable_cores()  # Ray minds a container's limit, but not the cores that Slurm or taskset allow
+    # Ray's processes inherit this mask, so a signal to the whole job leaves them up while the trials save.
+    mask, on_sigterm = signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS), signal.getsignal(signal.SIGTERM)
     try:
-        ray.init("local", include_dashboard=False, configure_logging=False)
+        ray.init(
+            "local",
+            num_cpus=min(cores, get_num_cpus()),
+            include_dashboard=False,
+            configure_logging=False,
+            object_spilling_directory=str(scratch / "spilled"),
+        )
+        node = worker.global_worker.node
+        kill = partial(node.kill_all_processes, check_alive=False, allow_graceful=False, wait=True)
+        node.kill_all_processes = lambda **gently: kill()  # they would not hear a SIGTERM
     except Exception as error:  # Ray raises the base class when its start times out
         raise SearchError(f"Ray did not start: {error}\nIf the machine was busy, run the command again.") from error
     finally:
         os.environ["HOME"] = real_home
+        signal.signal(signal.SIGTERM, on_sigterm)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def _join(address: str) -> None:

@@ -15,6 +15,7 @@ from search.engine.publisher import Publisher
 from search.engine.remote import RemoteWorker
 from search.engine.resources import Share
 from search.inputs import Inputs
+from search.interrupts import Interrupts
 from search.records import TrialRecord
 
 EARLY_FAILURES = 5
@@ -35,19 +36,17 @@ class Coordinator:
         progress: Progress,
         share: Share,
         deadline: float | None,
+        interrupts: Interrupts,
     ) -> None:
         self._inputs, self._folder, self._ledger = inputs, folder, ledger
         self._publisher, self._progress = publisher, progress
-        self._share, self._deadline = share, deadline
+        self._share, self._deadline, self._interrupts = share, deadline, interrupts
         self.pool = WorkerPool(share)
         self._queue = [number for number, record in ledger.records.items() if not record.is_over]
         self._reader = ThreadPoolExecutor(1)
         self._reads: list[Future[None]] = []
         self._failures = 0
         self._paused_at: float | None = None
-        self.interrupted = False
-        self.is_impatient = False
-        """Set by a second Ctrl-C: writes that have not begun are dropped."""
         self.timed_out = False
         self.fault: Exception | None = None
 
@@ -94,7 +93,11 @@ class Coordinator:
 
     def on_death(self, tune_id: str, out_of_memory: bool) -> None:
         worker = self.pool.take_death(tune_id)
-        if worker is None or worker.trial is None or self.interrupted:  # the signal may have reached the workers
+        if worker is None or worker.trial is None:
+            return
+        if self._interrupts.is_requested:  # no fault of the trial: the signal may have reached its node
+            self._queue.append(worker.trial)
+            self._progress.on_unsaved([worker.trial])
             return
         with self._guarded():
             self._requeue(self._ledger.take_death(worker.trial, out_of_memory), out_of_memory)
@@ -109,7 +112,7 @@ class Coordinator:
             has_work = bool(self.pool.busy or self._queue or (self._ledger.drawable and not self._is_failing))
             if has_work and self._paused_at is None:
                 self.timed_out = self._deadline is not None and now >= self._deadline
-                if self.timed_out or self.interrupted:
+                if self.timed_out or self._interrupts.is_requested:
                     self._paused_at = now
                     self._progress.note("Pausing: running trials are saving checkpoints.")
             if self._paused_at is not None and now - self._paused_at > _SILENT_WORKER_SECONDS:
@@ -132,9 +135,9 @@ class Coordinator:
         writer = self._ledger.writer
         self._reader.shutdown(cancel_futures=True)
         unsaved = {write.record.number for write in writer.unwritten()} | {each.trial for each in self.pool.busy}
-        if unsaved and self.is_impatient:
+        if unsaved and self._interrupts.is_impatient:
             self._progress.on_unsaved(sorted(number for number in unsaved if number is not None))
-        writer.wait(give_up=self.is_impatient)
+        writer.wait(give_up=self._interrupts.is_impatient)
 
     @property
     def _is_failing(self) -> bool:

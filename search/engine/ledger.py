@@ -1,15 +1,17 @@
 """Turns workers' reports into trials' records. It decides at once, and leaves the writing to the background."""
 
 import time
+from collections.abc import Iterable
 from dataclasses import replace
 
+from model.errors import InputError
 from model.training.trainer import Evaluation
 from search import finalists
 from search.engine import asha
 from search.engine.folder import SearchFolder
 from search.engine.messages import Report, Snapshots
 from search.engine.retention import kept_numbers, score_to_keep
-from search.engine.study import Sampler, StoredStudy
+from search.engine.study import DamagedStudy, Sampler, StoredStudy
 from search.engine.writer import Write, Writer
 from search.inputs import Inputs
 from search.records import Point, Status, TrialRecord
@@ -20,7 +22,11 @@ MOST_DEATHS = 8
 class Ledger:
     def __init__(self, inputs: Inputs, folder: SearchFolder) -> None:
         self._inputs = inputs
-        study = StoredStudy(folder.study)
+        self.keep = inputs.space.search.keep
+        try:
+            study = StoredStudy(folder.study)
+        except DamagedStudy as error:
+            raise InputError(f"{folder.study} is damaged ({error}). {folder.lost_study_advice}") from error
         self._sampler = Sampler(study.trials(), inputs.tasks, inputs.plan.trials)
         self.writer = Writer(inputs, folder, study)
         self.stored = study.records
@@ -94,6 +100,11 @@ class Ledger:
             return self._end(Write(record), "failed", f"its worker died {record.deaths} times in a row; see ray.log")
         return self._save(Write(record.changed(micro_batches=min(2 * parts, batch_size)) if out_of_memory else record))
 
+    def forget_weights(self, numbers: Iterable[int]) -> None:
+        """These ended trials' weights are gone or of no use. The study is not told: each run asks MLflow anew."""
+        for number in numbers:
+            self.records[number] = self.stored[number] = self.stored[number].changed(has_weights=False)
+
     def forgive_deaths(self, number: int) -> None:
         """The trial has a new checkpoint on the disk, so it is getting somewhere."""
         self.records[number] = self.records[number].changed(deaths=0)
@@ -126,7 +137,7 @@ class Ledger:
             record = record.changed(history=[*record.history, point])
         if evaluation.objective <= record.objective:
             return Write(record)
-        bar = score_to_keep(self.records.values(), self._inputs.space.search.keep)
+        bar = score_to_keep(self.records.values(), self.keep)
         may_be_kept = evaluation.objective > bar or record.finalist_of is not None
         weights = snapshots.weights() if may_be_kept else None
         return Write(record.changed(best=point, has_weights=may_be_kept), predictions=dev.predictions, weights=weights)
@@ -140,7 +151,7 @@ class Ledger:
         record = record.changed(status=status, error=error, traceback=trace, started=record.started or now, ended=now)
         record = self._save(replace(write, record=record))
         self._sampler.tell(record)
-        self.writer.drop_weights(kept_numbers(self.records.values(), self._inputs.space.search.keep))
+        self.writer.drop_weights(kept_numbers(self.records.values(), self.keep))
         return record
 
     def _save(self, write: Write) -> TrialRecord:

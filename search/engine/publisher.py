@@ -1,7 +1,7 @@
 """Brings MLflow in line with the study's records, in the background, so that training never waits for it."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from model.files import remove
 from search.engine.folder import SearchFolder
@@ -22,7 +22,10 @@ class Publisher:
         folder: SearchFolder,
         keep: int,
         note: Callable[[str], None],
+        left_out: Collection[int] = (),
     ) -> None:
+        """The runs of the trials in `left_out` are not touched."""
+        self._left_out = left_out
         self._connect, self._records, self._folder, self._keep, self._note = connect, records, folder, keep, note
         self._search: TrackedSearch | None = None
         self._cleared: set[int] = set()
@@ -78,7 +81,7 @@ class Publisher:
         self._folder.published.touch()
         # New winners arrive before the weights that they displace are deleted.
         for record in sorted(records, key=lambda record: record.number not in kept):
-            if record.started is None:
+            if record.started is None or record.number in self._left_out:
                 continue
             files = self._folder.best(record) if record.best else None
             self._search.publish(record, files, record.number in kept, live=outcome is None)

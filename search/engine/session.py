@@ -1,13 +1,14 @@
 """One run of `search.run`, from checked inputs to the exit code."""
 
-import errno
 import os
-import signal
+import re
+import shutil
 import sys
 import tempfile
+import traceback
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -21,6 +22,8 @@ from search.description import describe
 from search.display.check import cost_warning, data_notes
 from search.display.progress import Progress
 from search.display.summary import print_summary
+from search.display.text import counted
+from search.engine import recovery
 from search.engine.cluster import ray_session
 from search.engine.coordinator import Coordinator
 from search.engine.folder import SearchFolder
@@ -31,9 +34,14 @@ from search.engine.publisher import Publisher
 from search.engine.resources import Cluster, Share, choose_share
 from search.engine.tuner import run_trials
 from search.inputs import Inputs
+from search.interrupts import Interrupts
 from search.space.sections import Resources
+from search.stored_space import store_space
 from search.tracking import Tracking, check_address
 from search.tracking.store import Unreachable, check_storage
+
+_FULL_DISK = re.compile("No space left on device|Disk quota exceeded|disk is full")
+_NO_ROOM_BYTES = 100_000
 
 
 @dataclass(frozen=True)
@@ -45,28 +53,33 @@ class Options:
     storage: str | None
     deadline: float | None
     """On the clock of `time.monotonic`."""
+    prune: bool = False
+    rebuild_records: bool = False
 
 
-def run_search(inputs: Inputs, options: Options) -> int:
+def run_search(inputs: Inputs, options: Options, interrupts: Interrupts) -> int:
     check_address(options.tracking_uri)
     folder = SearchFolder(options.runs_dir, options.name)
-    with folder.locked():
-        return _Session(inputs, options, folder).run()
+    with _explaining_a_full_disk(folder), folder.locked():
+        return _Session(inputs, options, folder, interrupts).run()
 
 
 class _Session:
-    def __init__(self, inputs: Inputs, options: Options, folder: SearchFolder) -> None:
-        self._inputs, self._options, self._folder = inputs, options, folder
+    def __init__(self, inputs: Inputs, options: Options, folder: SearchFolder, interrupts: Interrupts) -> None:
+        self._inputs, self._options, self._folder, self._interrupts = inputs, options, folder, interrupts
         self._fingerprint = inputs.fingerprint()
         self._id = folder.stored_id(self._fingerprint)
         self._ledger = Ledger(inputs, folder) if self._id and folder.study.exists() else None
         self._progress = Progress(inputs, options.name, options.deadline)
+        self._left_out: set[int] = set()
         self._publisher: Publisher | None = None
         self._coordinator: Coordinator | None = None
 
     def run(self) -> int:
         for note in data_notes(self._inputs):
             self._progress.note(note)
+        if self._ledger:
+            self._recover(self._ledger)
         outcome = "FAILED"
         try:
             if self._has_work():
@@ -79,8 +92,31 @@ class _Session:
             raise
         finally:
             if self._publisher:
-                self._publisher.close(outcome)
+                with self._interrupts.deferred():
+                    self._publisher.close(outcome)
         return self._conclude()
+
+    def _recover(self, ledger: Ledger) -> None:
+        options, folder, note = self._options, self._folder, self._progress.note
+        tracking = Tracking(options.tracking_uri, create=True)
+        with suppress(Unreachable):  # training goes on without it
+            must_exist = folder.published.exists() and not options.rebuild_records
+            if known := tracking.check_name(options.name, self._id, must_exist, options.storage):
+                self._left_out = recovery.check_against(tracking.tracked(known), ledger, folder, self._inputs.tasks)
+            elif folder.published.exists():
+                found = recovery.stage_artifacts(folder, ledger.records)
+                note(f"Rebuilding the records in {tracking.shown}, with the files of {counted(found, 'trial')}.")
+                folder.published.unlink()
+        for number in sorted(self._left_out):
+            note(f"trial {number} is left out: its run was deleted from MLflow, or its files are damaged.")
+        asked, earlier = ledger.keep, recovery.earlier_keep(folder, options.tracking_uri)
+        if earlier is None and not options.prune:
+            ledger.keep = max(asked, sum(record.has_weights for record in ledger.records.values()))
+            return
+        if earlier and earlier > asked and not options.prune:
+            note(f"search.keep stays at {earlier}. To delete the weights of all but the best {asked}, add --prune.")
+            ledger.keep = earlier
+        folder.remember(keep=ledger.keep)
 
     def _has_work(self) -> bool:
         ledger = self._ledger
@@ -94,7 +130,7 @@ class _Session:
             tempfile.TemporaryDirectory(prefix="minbert-search-") as scratch,
             ray_session(address, self._folder.ray_log, Path(scratch)) as cluster,
         ):
-            signal.signal(signal.SIGTERM, signal.default_int_handler)  # Ray has just replaced it
+            self._interrupts.install()  # Ray has just replaced a handler
             asked = inputs.space.resources
             share = self._choose_share(asked, cluster)
             with ThreadPoolExecutor(1) as background:
@@ -102,7 +138,7 @@ class _Session:
                 self._open_records()
                 materials = {name: ray.put(each) for name, each in tokenising.result().items()}
             pool = self._run_trials(materials, share, Path(scratch))
-            if self._coordinator and self._coordinator.interrupted:
+            if self._interrupts.is_requested:
                 return
             if pool.was_usable or not pool.gpus.given_up or not pool.dead_end:
                 return
@@ -118,9 +154,16 @@ class _Session:
     def _run_trials(self, materials: dict[str, ray.ObjectRef], share: Share, scratch: Path) -> WorkerPool:
         assert self._ledger and self._publisher
         coordinator = self._coordinator = Coordinator(
-            self._inputs, self._folder, self._ledger, self._publisher, self._progress, share, self._options.deadline
+            self._inputs,
+            self._folder,
+            self._ledger,
+            self._publisher,
+            self._progress,
+            share,
+            self._options.deadline,
+            self._interrupts,
         )
-        with _pausing_on_signal(coordinator), closing(coordinator), self._progress.showing(self._ledger.records, share):
+        with self._interrupts.deferred(), closing(coordinator), self._progress.showing(self._ledger.records, share):
             run_trials(coordinator, materials, share, scratch)
         return coordinator.pool
 
@@ -149,19 +192,21 @@ class _Session:
             if options.storage and not known:
                 check_storage(options.storage)
             if self._ledger is None:
-                self._id = self._folder.create(self._fingerprint, self._id)
+                self._id = self._folder.create(self._fingerprint, self._id, inputs.reading)
+                self._folder.remember(keep=inputs.space.search.keep)
             if self._ledger is None or not known:
                 tracking.check_writable(options.name, str(self._id), self._folder.artifacts, options.storage)
         except Unreachable as error:
             if self._ledger is None:  # for a new search, the address is more likely wrong than the server down
                 raise InputError(f"{error} Check --tracking-uri, and that the server is up.") from error
+        store_space(self._folder, inputs)
         connect = partial(
             tracking.open_search, options.name, str(self._id), self._folder.artifacts, options.storage, describe(inputs)
         )
         if self._ledger is None:
             self._ledger = Ledger(inputs, self._folder)
         self._publisher = Publisher(
-            connect, self._ledger.stored, self._folder, inputs.space.search.keep, self._progress.note
+            connect, self._ledger.stored, self._folder, self._ledger.keep, self._progress.note, self._left_out
         )
         self._publisher.start()
 
@@ -179,7 +224,9 @@ class _Session:
         assert self._ledger and self._publisher
         coordinator, records = self._coordinator, list(self._ledger.stored.values())
         if coordinator and coordinator.fault:
-            _raise_fault(coordinator.fault, self._folder)
+            raise coordinator.fault
+        if self._publisher.problem and _FULL_DISK.search(self._publisher.problem):
+            raise cli.SearchError(self._publisher.problem)
         if self._outcome() == "FAILED":
             causes = "\n".join(f"  trial {record.number}: {record.error}" for record in records[-10:] if record.error)
             raise cli.SearchError(f"Every trial so far has failed, so there is no model.\n{causes}")
@@ -190,7 +237,7 @@ class _Session:
                 "run the same command again to send them.",
                 file=sys.stderr,
             )
-        if coordinator and coordinator.interrupted:
+        if self._interrupts.is_requested:
             return cli.INTERRUPTED
         ended_unasked = self._has_work() and not (coordinator and coordinator.timed_out)
         return cli.FAILED if self._publisher.problem or ended_unasked else cli.DONE
@@ -203,28 +250,16 @@ def _materials(inputs: Inputs) -> dict[str, Materials]:
 
 
 @contextmanager
-def _pausing_on_signal(coordinator: Coordinator) -> Iterator[None]:
-    """The first Ctrl-C or SIGTERM lets trials save a checkpoint. A second doesn't wait."""
-
-    def handle(number: int, frame: object) -> None:
-        if coordinator.interrupted:
-            coordinator.is_impatient = True
-            raise KeyboardInterrupt
-        coordinator.interrupted = True
-
-    previous = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
+def _explaining_a_full_disk(folder: SearchFolder) -> Iterator[None]:
     try:
         yield
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
-
-
-def _raise_fault(fault: Exception, folder: SearchFolder) -> None:
-    causes = f"{fault} {fault.__cause__}"
-    if getattr(fault, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or "disk is full" in causes:
+    except Exception as error:
+        # SQLite may say only that it can't open its file.
+        has_no_room = folder.path.exists() and shutil.disk_usage(folder.path).free < _NO_ROOM_BYTES
+        is_writable = os.access(folder.path, os.W_OK)
+        if not (has_no_room and is_writable) and not _FULL_DISK.search("".join(traceback.format_exception(error))):
+            raise
         raise cli.SearchError(
             f"The disk that holds {folder.path} is full. Finished trials are safe. "
             "Free some space, then run the same command again."
-        ) from fault
-    raise fault
+        ) from error

@@ -28,6 +28,10 @@ optuna.logging.set_verbosity(optuna.logging.ERROR)
 warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
 
 
+class DamagedStudy(Exception):
+    pass
+
+
 class Drawn(NamedTuple):
     """A new trial, and Optuna's own account of its values."""
 
@@ -45,11 +49,14 @@ class StoredStudy:
                 storage = optuna.storages.RDBStorage(sqlite_uri(draft))
                 optuna.create_study(storage=storage, study_name=_STUDY, direction="maximize")
                 storage.engine.dispose()
-        self._storage = optuna.storages.RDBStorage(sqlite_uri(path))
-        self._study = optuna.load_study(storage=self._storage, study_name=_STUDY)
-        self.records: dict[int, TrialRecord] = {}
-        for trial in self.trials():
-            record = self.records[trial.number] = TrialRecord(**trial.user_attrs["record"])
+        try:
+            self._storage = optuna.storages.RDBStorage(sqlite_uri(path))
+            self._study = optuna.load_study(storage=self._storage, study_name=_STUDY)
+            trials = self.trials()
+            self.records = {trial.number: TrialRecord(**trial.user_attrs["record"]) for trial in trials}
+        except Exception as error:  # SQLite, SQLAlchemy, Optuna and the records each fail in their own way
+            raise DamagedStudy(str(error.__cause__ or error).partition("\n")[0][:200]) from error
+        for trial, record in zip(trials, self.records.values(), strict=True):
             if record.is_over and not trial.state.is_finished():  # killed between the two writes of `save`
                 _finish(self._storage, record)
 

@@ -40,18 +40,29 @@ class Space:
 
 
 def load_space(path: Path, changes: Sequence[str] = (), tasks: Path | None = None, trials: int | None = None) -> Space:
-    content = read_yaml(path)
+    return parse_space(read_yaml(path), path, changes, tasks, trials)
+
+
+def parse_space(
+    content: dict[str, Any],
+    path: Path,
+    changes: Sequence[str],
+    tasks: Path | None,
+    trials: int | None,
+    stored_base: Path | None = None,
+) -> Space:
+    """For a search's stored copy of its space, `stored_base` is what the original's encoder was relative to."""
     changed = [_apply(content, change) for change in [*changes, *([f"search.trials={trials}"] if trials else [])]]
     place = f"{path} with --set" if changes else str(path)
     for key in content.keys() - set(KEYS):
         raise InputError(f"{place}: {key}: unknown key. {suggest(key, KEYS)}")
 
     def base(key: str) -> Path:
-        return Path() if key in changed else path.parent
+        return Path() if key in changed else stored_base or path.parent
 
     trial = TrialSpace.parse(content.get("trial"), f"{place}: trial")
     first_trials = _first_trials(content.get("first_trials") or [], f"{place}: first_trials")
-    if not any(key.startswith("trial") for key in changed):  # --set may narrow the space past them
+    if not stored_base and not any(key.startswith("trial") for key in changed):  # --set may narrow the space past them
         for first in first_trials:
             _check_within(first, trial)
     search = SearchSettings.parse(mapping(content.get("search"), f"{place}: search"), f"{place}: search")

@@ -14,6 +14,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Experiment, Metric, Param, Run, RunTag, ViewType
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
+from model.data.tasks import Task
 from model.files import flush
 from search import description
 from search.records import Point, TrialRecord, ranked
@@ -37,6 +38,19 @@ class TrackedSearch:
     @property
     def has_trials(self) -> bool:
         return bool(self._trials)
+
+    @property
+    def numbers(self) -> set[int]:
+        return set(self._trials)
+
+    def is_gone(self, number: int) -> bool:
+        return number not in self._trials or self._trials[number].info.lifecycle_stage != "active"
+
+    def has_weights(self, number: int) -> bool:
+        return not self.is_gone(number) and self._trials[number].data.tags.get(WEIGHTS) == "kept"
+
+    def is_damaged(self, number: int, tasks: list[Task]) -> bool:
+        return False
 
     def start_parent(self) -> Run:
         """The parent run, created if need be, and marked as running."""
@@ -75,6 +89,8 @@ class TrackedSearch:
 
     def publish(self, record: TrialRecord, files: Path | None, keep: bool, live: bool) -> None:
         """Bring the trial's run up to date. `files` has its `dev` and `model` folders, unless they were sent before."""
+        if record.number not in self._trials and record.is_over and files and not files.is_dir():
+            return  # it was sent before, and has since been deleted for good
         status = record.status if record.is_over else "running" if live else "paused"
         state = f"{record.revision} {status}{' kept' * (keep and status != 'running')}"
         run = self._trials.get(record.number) or self._create(record)

@@ -1,6 +1,7 @@
 """Finds or creates a search in a tracking store."""
 
 import os
+import shlex
 import tempfile
 import time
 import uuid
@@ -51,7 +52,7 @@ class Tracking:
             if not create:
                 raise InputError(
                     f"There is no search here: {self.shown} does not exist. "
-                    "Run this in the folder where the search ran, or give --tracking-uri."
+                    f"Run this in the folder where the search ran, or give --tracking-uri. {_rebuilding('NAME')}"
                 )
             database.create(self._database)
         try:
@@ -65,12 +66,25 @@ class Tracking:
         """The search called `name`, or else the one that ran last."""
         searches = {experiment.name: experiment for experiment in self._experiments()}
         if not searches:
-            raise InputError(f"{self.shown} holds no search. Run `python -m search.run` first.")
+            raise InputError(f"{self.shown} holds no search. Run `python -m search.run` first. {_rebuilding('NAME')}")
         if name is None:
             name = max(searches, key=lambda each: float(searches[each].tags["search.last_run"]))
         if name not in searches:
             raise InputError(f"{self.shown} holds no search called {name!r}. {suggest(name, searches)}")
-        return SearchResults(self._client, self._checked(searches[name]))
+        experiment = self._checked(searches[name])
+        place = self._moved_to(experiment) or experiment.artifact_location
+        if (folder := local_folder(place)) and not folder.is_dir():
+            raise InputError(
+                f"The search {name!r} kept its predictions and weights in {folder}, which is gone. Put that folder "
+                "back, or run the search again under another --name. `mlflow ui` still shows its settings and scores."
+            )
+        return SearchResults(self._client, experiment)
+
+    def tracked(self, experiment: Experiment) -> TrackedSearch:
+        try:
+            return TrackedSearch(self._client, experiment)
+        except MlflowException as error:
+            raise self._unreachable(error) from error
 
     def check_name(self, name: str, search_id: str | None, must_exist: bool, storage: str | None) -> Experiment | None:
         """The search's experiment, if it has one. Refuses a name that means something else in this store."""
@@ -82,7 +96,7 @@ class Tracking:
             if must_exist:
                 raise InputError(
                     f"The search {name!r} has run before, but {self.shown} has no record of it. "
-                    "Give the --tracking-uri that it ran with, or start a new search with --name."
+                    f"Give the --tracking-uri that it ran with, or start a new search with --name. {_rebuilding(name)}"
                 )
             return None
         if experiment.lifecycle_stage != "active":
@@ -93,7 +107,9 @@ class Tracking:
         if search_id is None or experiment.tags.get("search.id") != search_id:
             raise InputError(
                 f"{self.shown} already has an experiment called {name!r} that this folder did not start. "
-                "Give another --name, or resume that search from the folder that holds its runs/."
+                "Resume that search from the folder that holds its runs/, or give another --name. If that folder is "
+                "gone, the search can't go on, but MLflow still has its settings and scores. To use the name again: "
+                f"`mlflow experiments rename --experiment-id {experiment.experiment_id} --new-name OLD`."
             )
         experiment = self._checked(experiment)
         if storage and _location(storage, search_id) != experiment.artifact_location:
@@ -177,12 +193,23 @@ class Tracking:
         check_version(
             int(experiment.tags["search.format"]), FORMAT, "search record", f"{experiment.name!r} in {self.shown}"
         )
+        if self._database and os.access(self._database, os.W_OK) and (place := self._moved_to(experiment)):
+            database.move_artifacts(self._database, experiment, place)
+            return self._client.get_experiment(experiment.experiment_id)
+        return experiment
+
+    def _moved_to(self, experiment: Experiment) -> str | None:
+        """Where the artifacts are now, if they were moved or copied along with the database."""
         if self._database and (relative := experiment.tags.get("search.artifacts")):
             folder = (self._database.resolve().parent / relative).resolve()
             if folder.is_dir() and folder.as_uri() != experiment.artifact_location:
-                database.move_artifacts(self._database, experiment, folder.as_uri())
-                return self._client.get_experiment(experiment.experiment_id)
-        return experiment
+                return folder.as_uri()
+        return None
+
+
+def _rebuilding(name: str) -> str:
+    command = f"python -m search.run --name {shlex.quote(name)} --rebuild-records"
+    return f"If the store was lost, `{command}` fills a new one from the search's folder."
 
 
 def check_storage(storage: str) -> None:

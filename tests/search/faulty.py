@@ -74,13 +74,17 @@ class FaultyWorker(worker.TrialWorker):
 def write_tensors(path, tensors):
     while NOTES.with_name("stalled").exists():
         time.sleep(0.1)
-    if any(fault == "full disk" and f"/trials/{number}/" in str(path) for number, fault in FAULTS.items()):
-        path.write_bytes(b"half")
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
     files.write_tensors(path, tensors)
 
 
+def write_or_fill_disk(path, content, write=Path.write_bytes):
+    if any(fault == "full disk" and f"/trials/{number}/" in str(path) for number, fault in FAULTS.items()):
+        write(path, content[: len(content) // 2])
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    return write(path, content)
+
+
 if __name__ == "__main__":
-    tuner.TrialWorker = FaultyWorker
+    tuner.TrialWorker, Path.write_bytes = FaultyWorker, write_or_fill_disk
     bundle.write_tensors = folder.write_tensors = write_tensors
     cli.exit_with(run.main)

@@ -60,10 +60,13 @@ def test_kill_9_leaves_no_ray_process(space):
     assert first == 0 < resumed
 
 
-def test_sigterm_pauses(space):
-    driver, _ = reach_slow_trial(space, 4)
+def test_sigterm_to_the_process_group_pauses(space):
+    driver, helpers = reach_slow_trial(space, 4)
     driver.terminate()
+    os.killpg(driver.pid, signal.SIGTERM)  # `timeout` sends both
     finish(driver, 130)
+    assert (space.parent / "runs/toy/trials/4/checkpoint.safetensors").exists()
+    wait_for(lambda: not alive(helpers), timeout=30)
     assert statuses(space.parent) == ["finished"] * 4 + ["paused"]
 
 

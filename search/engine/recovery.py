@@ -1,0 +1,62 @@
+"""Squares a stored search with what MLflow holds, before it goes on. Either may have lost something since."""
+
+import json
+import shutil
+from collections.abc import Mapping
+from contextlib import suppress
+
+from model.data.tasks import Task
+from model.errors import InputError
+from model.files import atomic
+from search.cli import SearchError
+from search.engine.folder import SearchFolder
+from search.engine.ledger import Ledger
+from search.records import TrialRecord
+from search.space.sections import SearchSettings
+from search.stored_space import first_release_copy
+from search.tracking import TrackedSearch
+from search.tracking.runs import RECORD
+
+
+def check_against(tracked: TrackedSearch, ledger: Ledger, folder: SearchFolder, tasks: list[Task]) -> set[int]:
+    """Returns the trials that MLflow has lost or holds damaged. Only whole trials with weights keep a `keep` slot."""
+    if unknown := tracked.numbers - ledger.records.keys():
+        raise InputError(
+            f"{folder.study} is older than MLflow's records: it lacks trial {min(unknown)}. {folder.lost_study_advice}"
+        )
+    sent = [each for each in ledger.records.values() if each.is_over and each.best and not folder.best(each).is_dir()]
+    numbers = {record.number for record in sent}
+    kept = {number for number in numbers if tracked.has_weights(number)}
+    left_out = {
+        number
+        for number in numbers
+        if tracked.is_gone(number) or (number in kept and tracked.is_damaged(number, tasks))
+    }
+    ledger.forget_weights((numbers - kept) | left_out)
+    return left_out
+
+
+def earlier_keep(folder: SearchFolder, tracking_uri: str | None) -> int | None:
+    """The `keep` that the search has had so far. None if that can't be told now."""
+    if "keep" in folder.manifest:
+        return int(folder.manifest["keep"])
+    with suppress(InputError, SearchError):
+        space, _ = first_release_copy(folder, tracking_uri)
+        return int((space.get("search") or {}).get("keep", SearchSettings().keep))
+    return None
+
+
+def stage_artifacts(folder: SearchFolder, records: Mapping[int, TrialRecord]) -> int:
+    """Put the files of a lost store's runs where the publisher finds them. Returns how many trials have theirs."""
+    found = sorted(
+        folder.artifacts.glob(f"*/artifacts/{RECORD}"), key=lambda path: not (path.parent / "model").is_dir()
+    )
+    for path in found:
+        with suppress(ValueError):  # a damaged record
+            old = TrialRecord(**json.loads(path.read_bytes()))
+            record = records.get(old.number)
+            is_current = record and record.best and old.best and old.best.time == record.best.time
+            if record and is_current and (path.parent / "dev").is_dir() and not folder.best(record).exists():
+                with atomic(folder.best(record)) as draft:
+                    shutil.copytree(path.parent, draft)
+    return sum(bool(record.best) and folder.best(record).is_dir() for record in records.values())
