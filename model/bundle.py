@@ -16,13 +16,14 @@ from model.data.tokens import Vocabulary
 from model.encoder.minbert import BertShape
 from model.encoder.pretrained import empty_encoder
 from model.errors import InputError
-from model.files import atomic, read_json, write_json, write_tensors
+from model.files import atomic, check_holds_only, read_json, write_json, write_tensors
 from model.hardware import choose_device, is_out_of_memory, load_onto
 from model.network import Network
 from model.predictor import Member, Predictor
 
 FORMAT = 1
 MANIFEST, WEIGHTS, TOKENIZER, CARD = "model.json", "weights.safetensors", "tokenizer.json", "MODEL_CARD.md"
+_MODEL_FILES = MANIFEST, WEIGHTS, TOKENIZER
 
 
 def describe(network: Network) -> dict[str, Any]:
@@ -71,13 +72,22 @@ def read_about(folder: Path) -> dict[str, Any]:
 
 def check_replaceable(folder: Path) -> None:
     """Writing a model replaces the whole folder, so it must hold nothing else."""
-    if not folder.exists():
-        return
-    if not folder.is_dir() or folder.resolve() == Path.cwd():
-        raise InputError(f"{folder} can't be replaced by a model folder. Choose a new folder.")
-    names = {entry.name for entry in folder.iterdir()}
-    if others := sorted(names - {MANIFEST, WEIGHTS, TOKENIZER, CARD, "members"} if MANIFEST in names else names):
-        raise InputError(f"{folder} holds {others[0]!r}, which is no part of a model. Choose a new folder.")
+    check_holds_only(folder, _written_files(folder), "a model")
+
+
+def _written_files(folder: Path) -> set[Path]:
+    """The files that the folder's manifest accounts for. Other programs write a `model.json` too."""
+    try:
+        manifest = _read_manifest(folder)
+    except InputError:
+        return set()
+    match manifest:
+        case {"kind": "model", "config": _, "shape": _, "tasks": _}:
+            return {folder / name for name in _MODEL_FILES}
+        case {"kind": "ensemble", "method": _, "members": [*members]}:
+            inside = {folder / str(member) / name for member in members for name in _MODEL_FILES}
+            return {folder / MANIFEST, folder / CARD, *inside}
+    return set()
 
 
 def read_model(folder: Path, device: str | None = None) -> Predictor:

@@ -4,8 +4,9 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import stat
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,9 +15,12 @@ from model.errors import InputError
 if TYPE_CHECKING:
     import numpy as np
 
+_INNER_DRAFT, _INNER_PREVIOUS = ".minbert.draft", ".minbert.previous"
+_NOT_CONTENT = {_INNER_DRAFT, _INNER_PREVIOUS, "lost+found"}  # a new disk comes with the last
+
 
 def remove(path: Path) -> None:
-    if path.is_dir():
+    if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
@@ -32,13 +36,27 @@ def flush(path: Path) -> None:
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yield a draft path for a file or folder. It replaces `path` only once it is whole and on the disk."""
+    """Yield a draft path for a file or folder. It replaces `path` only once it is whole and on the disk.
+
+    A link is followed, and what is replaced passes on its permissions.
+    """
+    if path.is_symlink():
+        path = Path(os.path.realpath(path))
+    with _refilled(path) if path.is_dir() and _is_fixed(path) else _renamed(path) as draft:
+        yield draft
+
+
+@contextmanager
+def _renamed(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft, previous = (path.with_name(f".{path.name}.{suffix}") for suffix in ("draft", "previous"))
     remove(draft)
     try:
+        if path.is_file():
+            draft.touch(0o600)  # the file may be private, so its draft is
         yield draft
         flush(draft)
+        _copy_permissions(path, draft)
         if draft.is_dir() and path.is_dir():  # a folder can't be renamed onto a full one
             remove(previous)
             path.rename(previous)
@@ -46,6 +64,65 @@ def atomic(path: Path) -> Iterator[Path]:
         remove(previous)
     finally:
         remove(draft)
+
+
+def _copy_permissions(source: Path, target: Path) -> None:
+    with suppress(OSError):  # there is no source, or the disk or the user's rights don't allow it
+        status = source.stat()
+        target.chmod(stat.S_IMODE(status.st_mode))
+        if os.name == "posix":
+            os.chown(target, status.st_uid if os.geteuid() == 0 else -1, status.st_gid)
+
+
+def _is_fixed(folder: Path) -> bool:
+    """Whether the folder can't be renamed. `Path.is_mount` would miss one that is bound from the same disk."""
+    import psutil
+
+    mount_points = {partition.mountpoint for partition in psutil.disk_partitions(all=True)}
+    return str(folder.resolve()) in mount_points or not os.access(folder.parent, os.W_OK)
+
+
+@contextmanager
+def _refilled(folder: Path) -> Iterator[Path]:
+    """Swap the folder's contents. The old all leave before the new come, so a crash can't mix the two."""
+    draft, previous = folder / _INNER_DRAFT, folder / _INNER_PREVIOUS
+    remove(draft)
+    try:
+        yield draft
+        flush(draft)
+        arriving = list(draft.iterdir())
+        remove(previous)
+        previous.mkdir()
+        for entry in _contents(folder):
+            entry.rename(previous / entry.name)
+        for entry in arriving:
+            entry.rename(folder / entry.name)
+        remove(previous)
+    finally:
+        remove(draft)
+
+
+def _contents(folder: Path) -> list[Path]:
+    return sorted(entry for entry in folder.iterdir() if entry.name not in _NOT_CONTENT)
+
+
+def check_holds_only(folder: Path, ours: Collection[Path], kind: str) -> None:
+    """Refuse to replace a folder that holds, at any depth, anything but the files `ours`. `kind` is as "a model"."""
+    if not folder.exists():
+        return
+    if not folder.is_dir() or Path.cwd().is_relative_to(folder.resolve()):
+        raise InputError(f"{folder} can't be replaced by {kind}: it is a file or the working folder. Choose a new one.")
+    our_folders = {parent for file in ours for parent in file.parents}
+    entries = _contents(folder)
+    while entries:
+        entry = entries.pop(0)
+        if entry.is_symlink() or entry not in (our_folders if entry.is_dir() else ours):
+            name = entry.relative_to(folder).as_posix()
+            raise InputError(
+                f"{folder} holds {name!r}, which is no part of {kind} that minbert-search wrote. "
+                "Move that away, or choose a new folder."
+            )
+        entries += sorted(entry.iterdir()) if entry.is_dir() else []
 
 
 def write_tensors(path: Path, tensors: Mapping[str, "np.ndarray"]) -> None:

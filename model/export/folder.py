@@ -1,6 +1,5 @@
 """Writes an export folder, and checks it against PyTorch."""
 
-import json
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,10 +11,9 @@ from tokenizers import Tokenizer
 
 from model.bundle import TOKENIZER
 from model.data.tasks import Task
-from model.errors import InputError
 from model.export import onnx_predict
 from model.export.graph import write_graph
-from model.files import atomic, write_json
+from model.files import atomic, check_holds_only, read_json, write_json
 from model.predictor import Member, Predictor
 
 FORMAT = 1
@@ -30,7 +28,7 @@ class ExportFailed(RuntimeError):
 
 def export(predictor: Predictor, folder: Path) -> dict[str, float]:
     """Returns each task's largest difference from PyTorch, in probability or in deviations of the labels."""
-    _check_replaceable(folder)
+    check_holds_only(folder, _exported_files(folder), "an export")
     with atomic(folder) as draft:
         tasks = {}
         for name, task in predictor.tasks.items():
@@ -42,22 +40,12 @@ def export(predictor: Predictor, folder: Path) -> dict[str, float]:
         return {name: _check(predictor, task, draft) for name, task in predictor.tasks.items()}
 
 
-def _check_replaceable(folder: Path) -> None:
-    if not folder.exists():
-        return
-    if not folder.is_dir() or folder.resolve() == Path.cwd():
-        raise InputError(f"{folder} can't be replaced by an export. Choose a new folder.")
-    ours = _exported_files(folder)
-    for file in folder.rglob("*"):
-        if file.is_file() and file not in ours and not (ours and file.match(f"__pycache__/{_RUNNER.stem}.*")):
-            raise InputError(f"{folder} holds {file.name!r}, which is no part of an export. Choose a new folder.")
-
-
 def _exported_files(folder: Path) -> set[Path]:
     try:
-        tasks = json.loads((folder / MANIFEST).read_bytes())["tasks"].values()
+        tasks = read_json(folder / MANIFEST, "export", FORMAT)["tasks"].values()
         listed = [member[key] for task in tasks for member in task["members"] for key in ("graph", "tokenizer")]
-        return {folder / name for name in (MANIFEST, _RUNNER.name, *listed)}
+        compiled = folder.glob(f"__pycache__/{_RUNNER.stem}.*")
+        return {folder / name for name in (MANIFEST, _RUNNER.name, *listed)} | set(compiled) if listed else set()
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         return set()
 
