@@ -7,7 +7,15 @@ from model.errors import InputError
 
 DATASET_PREFIX = "hf://"
 _DATASET_PATH = re.compile(r"hf://datasets/(?P<repo>[^/]+/[^/@]+)(@(?P<revision>[^/]+))?/(?P<file>.+)")
-_ENCODER_FILES = ["config.json", "vocab.*", "merges.txt", "*.model", "tokenizer*.json", "*_tokens*.json"]
+_ENCODER_FILES = [
+    "config.json",
+    "vocab.*",
+    "merges.txt",
+    "*.model",
+    "tokenizer*.json",
+    "*_tokens*.json",
+    "*.index.json",
+]
 
 
 def dataset_file(path: str) -> Path:

@@ -13,7 +13,14 @@ from model.data.examples import Examples, TaskData, joined
 from model.data.tasks import Task
 
 MAX_TOKENS = 512
-_CHUNK_TEXTS = 10_000
+_CHUNK_TEXTS = 2_000
+_FIRST_CHARACTERS = 5_000  # in English, about twice MAX_TOKENS
+_SPARE_WORDS = 64  # a cut can change the tokens just before it, as when it splits an added token
+
+
+def whole_characters(text: str) -> str:
+    """Half of an emoji, which a cut in UTF-16 leaves and no tokenizer takes, becomes the replacement character."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 @dataclass(frozen=True)
@@ -62,8 +69,7 @@ class Vocabulary:
         pieces = []
         lengths: list[int] = []
         for start in range(0, len(texts), _CHUNK_TEXTS):
-            encodings = self.tokenizer.encode_batch_fast(texts[start : start + _CHUNK_TEXTS], add_special_tokens=False)
-            rows = [encoding.ids[:MAX_TOKENS] for encoding in encodings]
+            rows = self._first_tokens(texts[start : start + _CHUNK_TEXTS])
             pieces.append(np.array([token for row in rows for token in row], dtype=np.int32))
             lengths += map(len, rows)
         sizes = np.array(lengths, dtype=np.int64)
@@ -73,6 +79,20 @@ class Vocabulary:
             lengths=sizes.reshape(len(examples), -1),
             template=self.template,
         )
+
+    def _first_tokens(self, texts: Sequence[str], characters: int = _FIRST_CHARACTERS) -> list[list[int]]:
+        """Each text's first MAX_TOKENS tokens. Of a long text, only as much is tokenised as settles them."""
+        starts = [whole_characters(text[:characters]) for text in texts]
+        cut = [row for row, text in enumerate(texts) if len(text) > characters]
+        # Only the slower of the two says which word a token is from.
+        encode = self.tokenizer.encode_batch if cut else self.tokenizer.encode_batch_fast
+        encodings = encode(starts, add_special_tokens=False)
+        rows = [encoding.ids[:MAX_TOKENS] for encoding in encodings]
+        for row in cut:
+            words = encodings[row].word_ids
+            if len(words) <= MAX_TOKENS or words[-1] - words[MAX_TOKENS] < _SPARE_WORDS:
+                [rows[row]] = self._first_tokens([texts[row]], characters * 4)
+        return rows
 
 
 @dataclass(frozen=True)

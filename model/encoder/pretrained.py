@@ -17,10 +17,10 @@ from model import hub
 from model.data.tokens import Vocabulary
 from model.encoder.families import FAMILIES, Family
 from model.encoder.minbert import ACTIVATIONS, BertShape, MinBert
-from model.encoder.tokenizer import load_vocabulary
+from model.encoder.tokenizer import load_vocabulary, tokenizer_notes
 from model.encoder.wrapped import WrappedEncoder, load_wrapped
 from model.errors import InputError
-from model.reading import LATEST_READING
+from model.reading import FIRST_READING, LATEST_READING
 
 Encoder = MinBert | WrappedEncoder
 
@@ -36,6 +36,8 @@ class Pretrained:
     shape: BertShape
     weights: dict[str, np.ndarray]
     vocabulary: Vocabulary
+    notes: tuple[str, ...] = ()
+    """Warnings for the user, each with what to do."""
 
     @property
     def parameters(self) -> int:
@@ -76,7 +78,11 @@ def find_encoder(name: str, base: Path = Path()) -> Path:
 def load_pretrained(name: str | Path, reading: int = LATEST_READING) -> Pretrained:
     folder = find_encoder(str(name))
     shape, weights = load_weights(folder)
-    return Pretrained(shape, weights, load_vocabulary(folder, shape.vocab_size))
+    vocabulary = load_vocabulary(folder, shape.vocab_size, reading)
+    # A search of the first reading is under way, and acting on a note would change its tokens.
+    return Pretrained(
+        shape, weights, vocabulary, () if reading == FIRST_READING else tokenizer_notes(folder, vocabulary)
+    )
 
 
 def load_weights(folder: Path) -> tuple[BertShape, dict[str, np.ndarray]]:

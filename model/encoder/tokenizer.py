@@ -1,45 +1,99 @@
-"""Loads a checkpoint's tokenizer."""
+"""Loads a checkpoint's tokenizer, as transformers' `AutoTokenizer` builds it."""
 
 import json
+import re
 from pathlib import Path
+from typing import Any
 
 from tokenizers import BertWordPieceTokenizer, Tokenizer
 
 from model.data.tokens import Vocabulary
 from model.errors import InputError
+from model.reading import FIRST_READING, LATEST_READING
+
+_ROLES = "cls", "sep", "pad", "mask", "unk", "bos", "eos"
+_USUAL_ROLE_TOKEN = re.compile(r"\[(CLS|SEP|PAD|MASK|UNK)]|<(/?s|pad|mask|unk)>")
+_CASED_SHARE = 0.02  # of bert-base-cased's words 37% have a capital, and of bert-base-uncased's none
 
 
-def load_vocabulary(folder: Path, embeddings: int) -> Vocabulary:
-    if not any(
-        (folder / name).is_file()
-        for name in (
-            "tokenizer.json",
-            "vocab.txt",
-            "vocab.json",
-            "spiece.model",
-            "sentencepiece.bpe.model",
-            "spm.model",
-        )
-    ):
-        raise InputError(f"{folder} has no tokenizer. Add its tokenizer.json or vocab.txt.")
+def load_vocabulary(folder: Path, embeddings: int, reading: int = LATEST_READING) -> Vocabulary:
     try:
-        tokenizer = _load(folder)
+        vocabulary = Vocabulary(_first_reading(folder) if reading == FIRST_READING else _latest_reading(folder))
+        tokenizer = vocabulary.tokenizer
     except Exception as error:  # the tokenizers library raises a bare Exception
-        raise InputError(f"{folder}: its tokenizer can't be loaded as a fast tokenizer: {error}") from error
-    if tokenizer.get_vocab_size() > embeddings:
-        raise InputError(f"{folder}: the tokenizer has more tokens than the encoder's {embeddings:,} embeddings.")
-    vocabulary = Vocabulary(tokenizer.to_str())
+        raise InputError(
+            f"{folder}: its tokenizer can't be loaded as a fast tokenizer: {' '.join(str(error).split())[:300]} "
+            "Add its tokenizer.json or vocab.txt, or download them again."
+        ) from error
+    special = {index for index, token in tokenizer.get_added_tokens_decoder().items() if token.special}
+    ordinary = set(tokenizer.get_vocab().values()) - special
+    if not ordinary:  # given no files, transformers builds one of special tokens alone
+        raise InputError(f"{folder} has no tokenizer. Add its tokenizer.json or vocab.txt.")
     if len(vocabulary.template.pair) != 3 or not vocabulary.template.single[0]:
         raise InputError(f"{folder}: its tokenizer puts no special token, such as [CLS], before a text.")
+    if max(ordinary.union(*vocabulary.template.pair, vocabulary.unknown_ids)) >= embeddings:
+        raise InputError(
+            f"{folder}: the tokenizer has more tokens than the encoder's {embeddings:,} embeddings. "
+            "If you added tokens, call `resize_token_embeddings` before you save the model."
+        )
     return vocabulary
 
 
-def _load(folder: Path) -> Tokenizer | BertWordPieceTokenizer:
-    """The usual cases do without transformers, which takes seconds to import."""
+def tokenizer_notes(folder: Path, vocabulary: Vocabulary) -> tuple[str, ...]:
+    """Warnings about a tokenizer that loads, but is probably not the one that the encoder was trained with."""
+    tokenizer = vocabulary.tokenizer
+    lowers = tokenizer.normalizer is not None and "a" in tokenizer.normalizer.normalize_str("A")
+    if not lowers or "do_lower_case" in _settings(folder / "tokenizer_config.json"):
+        return ()
+    added = {token.content for token in tokenizer.get_added_tokens_decoder().values()}
+    words = [token for token in tokenizer.get_vocab() if token.isalpha() and token not in added]
+    cased = sum(word != word.lower() for word in words)
+    if cased <= _CASED_SHARE * len(words):
+        return ()
+    return (
+        f"{folder}: text will be lower-cased, but {cased:,} words of the vocabulary have capitals. "
+        'If the encoder is cased, put {"do_lower_case": false} in a tokenizer_config.json in that folder.',
+    )
+
+
+def _latest_reading(folder: Path) -> str:
+    loaded = _auto_tokenizer(folder)
+    roles = {getattr(loaded, f"{role}_token") for role in _ROLES}
+    content = json.loads(loaded.backend_tokenizer.to_str())
+    # A special token that a user types stays text. Markers such as [E1] are there to be typed, so they are not special.
+    for token in content["added_tokens"]:
+        token["special"] = token["content"] in roles or bool(_USUAL_ROLE_TOKEN.fullmatch(token["content"]))
+    if content["model"]["type"] == "Unigram":
+        _split_special_tokens(content)
+    return json.dumps(content, ensure_ascii=False, separators=(",", ":"))
+
+
+def _split_special_tokens(content: dict[str, Any]) -> None:
+    """A SentencePiece vocabulary also lists special tokens as pieces of words, so a typed one is cut in two."""
+    special = [token["content"] for token in content["added_tokens"] if token["special"]]
+    if pattern := "|".join(f"{re.escape(token[0])}(?={re.escape(token[1:])})" for token in special):
+        split = {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "MergedWithPrevious", "invert": False}
+        steps = [step for step in (content["pre_tokenizer"], split) if step]
+        content["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": steps}
+
+
+def _auto_tokenizer(folder: Path) -> Any:
+    import transformers  # here, so that loading a model folder doesn't wait for it
+
+    transformers.logging.set_verbosity_error()
+    # The first BERT checkpoints name no model type.
+    config = None if "model_type" in _settings(folder / "config.json") else transformers.BertConfig()
+    loaded = transformers.AutoTokenizer.from_pretrained(folder, config=config, trust_remote_code=False)
+    if not hasattr(loaded, "backend_tokenizer"):
+        raise ValueError(f"{type(loaded).__name__} runs in Python only.")
+    return loaded
+
+
+def _first_reading(folder: Path) -> str:
+    """The rules that searches of that reading began with. Their trials compare only while these stay as they are."""
     if (folder / "tokenizer.json").is_file():
-        return Tokenizer.from_file(str(folder / "tokenizer.json"))
-    path = folder / "tokenizer_config.json"
-    config = json.loads(path.read_bytes()) if path.is_file() else {}
+        return Tokenizer.from_file(str(folder / "tokenizer.json")).to_str()
+    config = _settings(folder / "tokenizer_config.json")
     is_plain = config.get("tokenizer_class", "BertTokenizer").removesuffix("Fast").endswith("BertTokenizer")
     if is_plain and (folder / "vocab.txt").is_file() and not (folder / "added_tokens.json").exists():
         return BertWordPieceTokenizer(
@@ -47,7 +101,9 @@ def _load(folder: Path) -> Tokenizer | BertWordPieceTokenizer:
             lowercase=config.get("do_lower_case", True),
             strip_accents=config.get("strip_accents"),
             handle_chinese_chars=config.get("tokenize_chinese_chars", True),
-        )
-    from transformers import AutoTokenizer
+        ).to_str()
+    return _auto_tokenizer(folder).backend_tokenizer.to_str()
 
-    return AutoTokenizer.from_pretrained(folder, trust_remote_code=False).backend_tokenizer
+
+def _settings(path: Path) -> dict[str, Any]:
+    return json.loads(path.read_bytes()) if path.is_file() else {}

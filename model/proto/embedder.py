@@ -26,6 +26,8 @@ class Embedder:
     predictor: Predictor
     task: Task
     """One of the predictor's few-shot tasks."""
+    notes: tuple[str, ...] = ()
+    """Warnings about a pretrained encoder."""
 
     @property
     def method(self) -> str:
@@ -48,7 +50,7 @@ def untrained(name: str | Path, max_length: int = TrialConfig().max_length, devi
     """A pretrained encoder's token mean, compared by cosine."""
     target, pretrained = choose_device(device), load_pretrained(name)
     encoder = load_onto(pretrained.build(), target)
-    return Embedder(Predictor([_plain(encoder, pretrained.vocabulary, max_length)]), _PLAIN_TASK)
+    return Embedder(Predictor([_plain(encoder, pretrained.vocabulary, max_length)]), _PLAIN_TASK, pretrained.notes)
 
 
 def open_embedder(source: str | Path, task: str | None = None, device: str | None = None) -> Embedder:
