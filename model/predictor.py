@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from model.combine import Combined, combine
 from model.data.tasks import Task
-from model.data.tokens import Vocabulary
+from model.data.tokens import Vocabulary, whole_characters
 from model.errors import InputError, suggest
 from model.network import Network
 
@@ -41,14 +42,16 @@ class Predictor:
     def predict(self, texts: Iterable[str] | Iterable[Sequence[str]], task: str | None = None) -> pd.DataFrame:
         """One row per text or pair, with `prediction` and, for classes, `probability_<label>` columns.
 
-        A row with an empty text keeps its place and has no prediction.
+        A row with an empty text keeps its place and has no prediction. A DataFrame's or Series' index is kept.
         """
         chosen = self.task(task)
         refuse_few_shot([chosen])
-        examples = _as_examples(texts, chosen)
+        given = pd.DataFrame(texts, dtype=object) if isinstance(texts, Mapping) else texts
+        examples = _as_examples(given, chosen)
         complete = [row for row, example in enumerate(examples) if all(example)]
         columns = self.combined(chosen, [examples[row] for row in complete]).columns(chosen)
-        return pd.DataFrame(columns, index=complete).reindex(range(len(examples)))
+        frame = pd.DataFrame(columns, index=complete).reindex(range(len(examples)))
+        return frame.set_axis(given.index) if isinstance(given, pd.DataFrame | pd.Series) else frame
 
     def combined(self, task: Task, examples: Sequence[tuple[str, ...]]) -> Combined:
         if not examples:
@@ -73,16 +76,20 @@ def refuse_few_shot(tasks: Iterable[Task]) -> None:
             )
 
 
+def cell_text(cell: Any) -> str:
+    """What a model reads of a value from a list or a DataFrame. A missing one is empty."""
+    return "" if pd.isna(cell) else whole_characters(str(cell)).strip()
+
+
 def _as_examples(texts: Iterable[str] | Iterable[Sequence[str]], task: Task) -> list[tuple[str, ...]]:
-    if isinstance(texts, pd.DataFrame | Mapping):
-        frame = pd.DataFrame(texts)
-        if missing := [column for column in task.text if column not in frame]:
+    if isinstance(texts, pd.DataFrame):
+        if missing := [column for column in task.text if column not in texts]:
             raise InputError(f"The task {task.name} reads the column {missing[0]!r}, which the DataFrame lacks.")
-        texts = frame[task.text].itertuples(index=False)
+        texts = texts[task.text].itertuples(index=False)
     examples = []
     for item in [texts] if isinstance(texts, str) else texts:
         cells = item if isinstance(item, tuple | list | np.ndarray) else [item]
         if len(cells) != len(task.text):
             raise InputError(f"The task {task.name} takes a list of {'pairs of texts' if task.paired else 'texts'}.")
-        examples.append(tuple("" if pd.isna(cell) else str(cell).strip() for cell in cells))
+        examples.append(tuple(map(cell_text, cells)))
     return examples

@@ -6,7 +6,8 @@ OnnxModel("this folder").predict(["A text."], "a task")  # for a pair task, [("A
 """
 
 import json
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,18 +18,51 @@ from tokenizers import Tokenizer
 BATCH_SIZE = 64
 
 
+def _pandas() -> Any:
+    """None unless the caller has imported it, for it need not be installed."""
+    return sys.modules.get("pandas")
+
+
+def _text(cell: Any) -> str:
+    missing = _pandas().isna(cell) if _pandas() else cell is None or cell != cell
+    # The round trip replaces half of an emoji, which no tokenizer takes.
+    return "" if missing else str(cell).encode("utf-16", "surrogatepass").decode("utf-16", "replace").strip()
+
+
 class OnnxModel:
     def __init__(self, folder: str | Path) -> None:
         self._folder = Path(folder)
         self._manifest = json.loads((self._folder / "export.json").read_bytes())
         self._loaded: dict[str, tuple[Tokenizer, InferenceSession]] = {}
 
-    def predict(self, examples: Sequence[Any], task: str) -> list[Any]:
-        """A label or a value per example."""
+    def predict(self, examples: Iterable[Any], task: str) -> Any:
+        """A list with a label or a value per example, and None where a text is empty or missing.
+
+        A pandas Series, or a DataFrame with the task's columns, gets a Series with the same index.
+        """
         if isinstance(examples, str):
             raise TypeError("Give a list of examples, not one string.")
-        batches = (examples[start : start + BATCH_SIZE] for start in range(0, len(examples), BATCH_SIZE))
-        return [answer for batch in batches for answer in self._decide(batch, task)]
+        rows = self._rows(examples, task)
+        complete = [index for index, row in enumerate(rows) if all(row)]
+        decided: dict[int, Any] = {}
+        for start in range(0, len(complete), BATCH_SIZE):
+            batch = complete[start : start + BATCH_SIZE]
+            decided.update(zip(batch, self._decide([rows[index] for index in batch], task), strict=True))
+        answers, pandas = [decided.get(index) for index in range(len(rows))], _pandas()
+        if pandas and isinstance(examples, (pandas.Series, pandas.DataFrame)):
+            return pandas.Series(answers, examples.index, name="prediction")
+        return answers
+
+    def _rows(self, examples: Any, task: str) -> list[list[str]]:
+        columns = self._manifest["tasks"][task]["text"]
+        if isinstance(examples, dict) or hasattr(examples, "columns"):
+            if missing := [column for column in columns if column not in examples]:
+                raise ValueError(f"The task {task} reads the column {missing[0]!r}, which the DataFrame lacks.")
+            examples = zip(*(examples[column] for column in columns), strict=True)
+        rows = [example if isinstance(example, (tuple, list, np.ndarray)) else [example] for example in examples]
+        if any(len(row) != len(columns) for row in rows):
+            raise ValueError(f"An example of {task} has {len(columns)} text{'s' * (len(columns) > 1)}.")
+        return [[_text(cell) for cell in row] for row in rows]
 
     def _decide(self, examples: Sequence[Any], task: str) -> list[Any]:
         outputs, classes = self.outputs(examples, task), self._manifest["tasks"][task]["classes"]
@@ -42,11 +76,7 @@ class OnnxModel:
 
     def outputs(self, examples: Sequence[Any], task: str) -> np.ndarray:
         """Each member's class probabilities or values, for one batch."""
-        rows = [[example] if isinstance(example, str) else example for example in examples]
-        rows = [[text.strip() for text in row] for row in rows]
-        members, columns = (self._manifest["tasks"][task][key] for key in ("members", "text"))
-        if any(len(row) != len(columns) for row in rows):
-            raise ValueError(f"An example of {task} has {len(columns)} text{'s' * (len(columns) > 1)}.")
+        rows, members = self._rows(examples, task), self._manifest["tasks"][task]["members"]
         distinct = {member["graph"]: member for member in members}
         given = {graph: self._run(member, rows) for graph, member in distinct.items()}
         return np.stack([given[member["graph"]] for member in members])

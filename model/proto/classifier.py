@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import torch
 
 from model.combine import combine
@@ -13,7 +12,7 @@ from model.data.episodic import with_own_classes
 from model.data.examples import Examples, list_rows
 from model.data.tasks import Task
 from model.errors import InputError
-from model.predictor import Predictor
+from model.predictor import Predictor, cell_text
 from model.proto.embedder import Embedder
 from model.proto.prototypes import class_logits
 
@@ -57,7 +56,7 @@ def checked_support(
     texts: Iterable[object], labels: Iterable[object], source: str | Path = "The support"
 ) -> tuple[Task, Examples]:
     """The classes, and the distinct rows in an order that depends on their text alone."""
-    cells = [["" if pd.isna(cell) else str(cell).strip() for cell in column] for column in (texts, labels)]
+    cells = [list(map(cell_text, column)) for column in (texts, labels)]
     if len(cells[0]) != len(cells[1]):
         raise InputError(f"{source} has {len(cells[0])} texts and {len(cells[1])} labels. Give one label per text.")
     for kind, column in zip(("text", "label"), cells, strict=True):
