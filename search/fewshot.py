@@ -1,6 +1,7 @@
 """Classify a file into classes that a few examples define, with no training."""
 
 import argparse
+import sys
 from pathlib import Path
 
 from search import cli
@@ -12,7 +13,7 @@ def arguments() -> argparse.ArgumentParser:
     add("model", metavar="MODEL", help="a model folder, or a pretrained encoder's Hub name or folder")
     add("file", type=cli.here_or_shipped, metavar="FILE", help="the rows to classify")
     add("--support", type=cli.here_or_shipped, required=True, metavar="EXAMPLES", help="labelled rows of each class")
-    add("--out", type=Path, required=True, metavar="OUT.csv", help="where to write the predictions")
+    add("--out", type=Path, required=True, metavar="OUT.csv", help="a .csv, .tsv, .jsonl, .parquet or .xlsx file")
     add("--text", metavar="COLUMN", help="the text column of FILE (default: that of the examples)")
     add("--support-text", metavar="COLUMN", help="the text column of the examples (default: --text, or text)")
     add("--label", default="label", metavar="COLUMN", help="the label column of the examples (default: label)")
@@ -42,7 +43,10 @@ def main(argv: list[str] | None = None) -> int:
     require_columns(table, [text], "--text")
     rows = [row for chunk in examples.rows([support_text, args.label]) for row in chunk]
     support = checked_support([row[0] for row in rows], [row[1] for row in rows], args.support)
-    classifier = FewShotClassifier(open_embedder(args.model, args.task, args.device), support)
+    embedder = open_embedder(args.model, args.task, args.device)
+    for note in embedder.notes:
+        print(f"warning: {note}", file=sys.stderr)
+    classifier = FewShotClassifier(embedder, support)
     print(support_note(classifier, len(support[1])))
     predict_file(classifier, classifier.task(), table, [text], args.out)
     return cli.DONE

@@ -14,7 +14,7 @@ def arguments() -> argparse.ArgumentParser:
     add("model", type=Path, metavar="MODEL_DIR", help="a folder written by search.ensemble")
     add("file", type=cli.here_or_shipped, metavar="FILE", help="a CSV, TSV, JSON Lines, Parquet or Excel file")
     add("--task", help="the task to predict; a model with one task needs none")
-    add("--out", type=Path, required=True, metavar="OUT.csv", help="where to write the predictions")
+    add("--out", type=Path, required=True, metavar="OUT.csv", help="a .csv, .tsv, .jsonl, .parquet or .xlsx file")
     add("--text", nargs="+", metavar="COLUMN", help="the text columns, if they are named otherwise than in training")
     cli.add_device_argument(parser)
     cli.add_reading_arguments(parser)

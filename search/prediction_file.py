@@ -1,9 +1,10 @@
-"""Streams a table through a model into a CSV file."""
+"""Streams a table through a model into a file of predictions."""
 
-import re
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
+import pandas as pd
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
@@ -13,23 +14,15 @@ from model.data.tasks import Task
 from model.errors import InputError
 from model.files import atomic
 from model.predictor import Predictor
+from search.table_writers import writer_for
 
 _ROWS_AT_ONCE = 5_000
-_NUMBER = re.compile(r"[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
-
-
-def as_text(cell: str) -> str:
-    """Keep a spreadsheet from running the cell as a formula.
-
-    >>> as_text("=1+1"), as_text("-1"), as_text("+")
-    ("'=1+1", '-1', '+')
-    """
-    return f"'{cell}" if len(cell) > 1 and cell[0] in "=+-@" and not _NUMBER.fullmatch(cell) else cell
 
 
 def check_target(out: Path, *inputs: Path) -> None:
     if out.exists() and (not out.is_file() or out.parent == Path("/dev") or any(map(out.samefile, inputs))):
         raise InputError(f"--out {out} is a folder, a device or the input file. Name a new file.")
+    writer_for(out)  # refuses a format before any time is spent
 
 
 def require_columns(table: Table, columns: list[str], flag: str) -> None:
@@ -50,28 +43,32 @@ def predict_file(predictor: Predictor, task: Task, table: Table, columns: list[s
 def _write(predictor: Predictor, task: Task, table: Table, columns: list[str], out: Path) -> tuple[int, list[int]]:
     """Returns the number of rows, and those of them that had an empty text."""
     id_columns = [table.id_column] if table.id_column else []
-    count, empty = 0, []
+    count = 0
+    empty: list[int] = []
     console = Console(stderr=True)
     parts = BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
-    with (
-        atomic(out) as draft,
-        draft.open("w", encoding="utf-8", newline="") as file,
-        Progress(*parts, console=console, transient=True, disable=not console.is_terminal) as progress,
-    ):
 
-        def write(rows: list[tuple[str, ...]], header: bool = False) -> None:
-            frame = predictor.predict([row[: len(columns)] for row in rows], task.name)
-            empty.extend(frame.index[frame["prediction"].isna()] + count + 1)
-            if task.classifies:
-                frame["prediction"] = frame["prediction"].map(as_text, na_action="ignore")
-            if id_columns:
-                frame.insert(0, id_columns[0], [as_text(row[-1]) for row in rows])
-            frame.to_csv(file, header=header, index=False, lineterminator="\n")
+    def predicted(rows: list[tuple[str, ...]]) -> pd.DataFrame:
+        frame = predictor.predict([row[: len(columns)] for row in rows], task.name)
+        if task.classifies:
+            frame["prediction"] = frame["prediction"].astype("str")
+        if id_columns:
+            frame.insert(0, id_columns[0], pd.array([row[-1] for row in rows], "str"))
+        return frame
 
+    def frames(progress: Progress) -> Iterator[pd.DataFrame]:
+        nonlocal count
         bar = progress.add_task("", total=table.count() if console.is_terminal else None)
-        write([], header=True)
         for rows in table.rows(columns + id_columns, _ROWS_AT_ONCE):
-            write(rows)
+            frame = predicted(rows)
+            empty.extend(frame.index[frame["prediction"].isna()] + count + 1)
+            yield frame
             count += len(rows)
             progress.update(bar, completed=count)
+
+    with (
+        atomic(out) as draft,
+        Progress(*parts, console=console, transient=True, disable=not console.is_terminal) as progress,
+    ):
+        writer_for(out)(draft, predicted([]), frames(progress))
     return count, empty

@@ -1,0 +1,140 @@
+"""Writes a table, a few rows at a time, in the format that its file's name says."""
+
+import bz2
+import gzip
+import io
+import json
+import lzma
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, nullcontext
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import pandas as pd
+
+from model.errors import InputError
+
+Frames = Iterable[pd.DataFrame]
+Writer = Callable[[BinaryIO, pd.DataFrame, Frames], None]
+"""Takes the file, a frame with the columns but no rows, and the frames with the rows."""
+
+_NUMBER = re.compile(r"[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ufffe\uffff]")
+_EXCEL_ROWS = 1_048_576
+
+
+def _spelled_out(cell: str) -> str:
+    """A terminal would obey a control character, and Excel's format has no room for one."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], cell)
+
+
+def as_text(cell: str) -> str:
+    r"""Keep a spreadsheet from running the cell as a formula, and a terminal from obeying it.
+
+    >>> print(as_text("=1+1"), as_text("-1"), as_text("+"), as_text("\x1b[2J"))
+    '=1+1 -1 + \x1b[2J
+    """
+    is_formula = len(cell) > 1 and cell[0] in "=+-@" and not _NUMBER.fullmatch(cell)
+    return _spelled_out(f"'{cell}" if is_formula else cell)
+
+
+def _rows(frames: Frames) -> Iterator[list[Any]]:
+    """With None for a missing value."""
+    for frame in frames:
+        yield from frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
+
+
+def _delimited(file: BinaryIO, header: pd.DataFrame, frames: Frames, delimiter: str = ",") -> None:
+    with io.TextIOWrapper(file, encoding="utf-8", newline="") as text:
+        settings: dict[str, Any] = {"sep": delimiter, "index": False, "lineterminator": "\n"}
+        header.rename(columns=as_text).to_csv(text, **settings)
+        for frame in frames:
+            for name in header.select_dtypes("str"):
+                frame[name] = frame[name].map(as_text, na_action="ignore")
+            frame.to_csv(text, header=False, **settings)
+
+
+def _records(header: pd.DataFrame, frames: Frames) -> Iterator[bytes]:
+    names = list(header)
+    return (json.dumps(dict(zip(names, row, strict=True)), ensure_ascii=False).encode() for row in _rows(frames))
+
+
+def _json_lines(file: BinaryIO, header: pd.DataFrame, frames: Frames) -> None:
+    file.writelines(record + b"\n" for record in _records(header, frames))
+
+
+def _json(file: BinaryIO, header: pd.DataFrame, frames: Frames) -> None:
+    file.write(b"[")
+    file.writelines((b",\n" if index else b"\n") + record for index, record in enumerate(_records(header, frames)))
+    file.write(b"\n]\n")
+
+
+def _parquet(file: BinaryIO, header: pd.DataFrame, frames: Frames) -> None:
+    import pyarrow as pa
+    from pyarrow.parquet import ParquetWriter
+
+    schema = pa.Schema.from_pandas(header, preserve_index=False)
+    with ParquetWriter(file, schema) as writer:
+        for frame in frames:
+            writer.write_table(pa.Table.from_pandas(frame, schema, preserve_index=False))
+
+
+def _excel(file: BinaryIO, header: pd.DataFrame, frames: Frames) -> None:
+    from openpyxl import Workbook
+    from openpyxl.cell import WriteOnlyCell
+
+    book = Workbook(write_only=True)
+    sheet = book.create_sheet("predictions")
+
+    def text_cell(text: str) -> Any:
+        cell = WriteOnlyCell(sheet, _spelled_out(text))
+        cell.data_type = "s"  # else "=1+1" is stored as a formula
+        return cell
+
+    with closing(sheet):
+        sheet.append([text_cell(name) for name in header])
+        for number, row in enumerate(_rows(frames), 2):
+            if number > _EXCEL_ROWS:
+                raise InputError(f"--out: an Excel sheet holds {_EXCEL_ROWS:,} rows. Name a .csv or .parquet file.")
+            sheet.append([text_cell(value) if isinstance(value, str) else value for value in row])
+    book.save(file)
+
+
+_WRITERS: dict[str, Writer] = {
+    ".tsv": partial(_delimited, delimiter="\t"),
+    ".jsonl": _json_lines,
+    ".ndjson": _json_lines,
+    ".json": _json,
+    ".parquet": _parquet,
+    ".pq": _parquet,
+    ".xlsx": _excel,
+}
+_COMPRESSORS: dict[str, Callable[[BinaryIO], Any]] = {
+    ".gz": partial(gzip.GzipFile, "", "wb", 6),  # with no name, it would record that of the draft
+    ".bz2": partial(bz2.BZ2File, mode="wb"),
+    ".xz": partial(lzma.LZMAFile, mode="wb"),
+}
+_NOT_WRITTEN = {
+    *(".xls", ".xlsm", ".xlsb", ".ods", ".feather", ".arrow", ".orc", ".avro", ".h5", ".pkl", ".pickle", ".npy"),
+    *(".db", ".sqlite", ".html", ".xml", ".zip", ".zst", ".lz4", ".7z", ".tar", ".tgz"),
+}
+
+
+def writer_for(name: Path) -> Callable[[Path, pd.DataFrame, Frames], None]:
+    """Writes the format that `name` says to any path. A name that says none, such as `out.txt`, means CSV."""
+    compress = _COMPRESSORS.get(name.suffix.lower())
+    kind = Path(name.stem if compress else name.name).suffix.lower()
+    writer = _WRITERS.get(kind, _delimited)
+    if kind in _NOT_WRITTEN or kind in _COMPRESSORS or (compress and writer in (_parquet, _excel)):
+        raise InputError(
+            f"--out {name}: that format can't be written. End the name in .parquet or .xlsx, "
+            "or in .csv, .tsv, .jsonl or .json, to which you may add .gz, .bz2 or .xz."
+        )
+
+    def write(path: Path, header: pd.DataFrame, frames: Frames) -> None:
+        with path.open("wb") as file, (compress or nullcontext)(file) as stream:
+            writer(stream, header, frames)
+
+    return write

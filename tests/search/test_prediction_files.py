@@ -1,0 +1,94 @@
+"""`--out` gets the format that its name says, with the user's text as text."""
+
+import shutil
+import subprocess
+import sys
+from functools import partial
+
+import openpyxl
+import pandas as pd
+import pytest
+
+from model.bundle import describe, weights_of, write_model
+from search import fewshot, predict, prediction_file, table_writers
+from tests.commands import environment
+
+READERS = {
+    **dict.fromkeys(["p.csv.gz", "p.CSV.BZ2", "p.csv.xz", "p.txt"], partial(pd.read_csv, dtype={"id": str})),
+    "p.tsv": partial(pd.read_csv, sep="\t", dtype={"id": str}),
+    "p.jsonl.gz": partial(pd.read_json, lines=True, dtype={"id": "str"}),
+    "p.json": partial(pd.read_json, dtype={"id": "str"}),
+    "p.parquet": pd.read_parquet,
+    "p.xlsx": partial(pd.read_excel, engine="calamine", dtype={"id": str}),
+}
+RED = "\x1b[31mred"
+
+
+@pytest.fixture(scope="module")
+def model_folder(new_trainer, pretrained, tmp_path_factory):
+    network, folder = new_trainer().network, tmp_path_factory.mktemp("predict") / "model"
+    write_model(folder, describe(network), weights_of(network), pretrained.vocabulary)
+    return folder
+
+
+@pytest.fixture
+def predict_to(call, model_folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(prediction_file, "_ROWS_AT_ONCE", 1)
+    (tmp_path / "new.csv").write_text("id,text,sentence1,sentence2\n007,,,\n008,a film,a film,a plot\n009,dull,a,b\n")
+    return lambda name, task="sentiment", code=0: call(
+        predict, model_folder, tmp_path / "new.csv", "--task", task, "--out", tmp_path / name, code=code
+    )
+
+
+@pytest.mark.parametrize(("task", "names"), [("sentiment", list(READERS)), ("similarity", ["p.parquet", "p.xlsx"])])
+def test_each_format_holds_what_the_csv_does(task, names, predict_to, tmp_path):
+    predict_to("p.csv", task)
+    expected = pd.read_csv(tmp_path / "p.csv", dtype={"id": str})
+    assert expected["prediction"].isna().tolist() == [True, False, False]
+    for name in names:
+        predict_to(name, task)
+        pd.testing.assert_frame_equal(READERS[name](tmp_path / name), expected, obj=name)
+
+
+@pytest.mark.parametrize("name", ["p.xls", "p.csv.zip", "p.parquet.gz"])
+def test_a_format_that_is_not_written_is_refused(name, predict_to, tmp_path):
+    assert "can't be written" in predict_to(name, code=2).err
+    assert not (tmp_path / name).exists()
+
+
+def test_more_rows_than_a_sheet_holds_are_refused(predict_to, tmp_path, monkeypatch):
+    monkeypatch.setattr(table_writers, "_EXCEL_ROWS", 3)
+    assert ".parquet" in predict_to("p.xlsx", code=2).err
+    assert [path.name for path in tmp_path.iterdir()] == ["new.csv"]
+
+
+def test_formulas_and_escapes_stay_text(call, encoder, tmp_path):
+    (tmp_path / "support.csv").write_text(f"text,label\na good film,{RED}\na dull plot,=2+2\n")
+    (tmp_path / "new.csv").write_text("=1+1 id,text\n=A1,a good film\n2,a dull plot\n")
+    for name in ("p.csv", "p.xlsx", "p.parquet"):
+        call(fewshot, encoder, tmp_path / "new.csv", "--support", tmp_path / "support.csv", "--out", tmp_path / name)
+    header, *rows = (line.split(",") for line in (tmp_path / "p.csv").read_text().splitlines())
+    assert sorted(header) == ["'=1+1 id", "prediction", "probability_=2+2", r"probability_\x1b[31mred"]
+    assert [row[:2] for row in rows] == [["'=A1", r"\x1b[31mred"], ["2", "'=2+2"]]
+    cells = [cell for row in openpyxl.load_workbook(tmp_path / "p.xlsx").active["A1:B3"] for cell in row]
+    assert [cell.value for cell in cells] == ["=1+1 id", "prediction", "=A1", r"\x1b[31mred", "2", "=2+2"]
+    assert {cell.data_type for cell in cells} == {"s"}
+    assert pd.read_parquet(tmp_path / "p.parquet")["prediction"].tolist() == [RED, "=2+2"]
+
+
+def test_fewshot_warns_of_a_cased_vocabulary(call, encoder, tmp_path):
+    vocabulary = shutil.copytree(encoder, tmp_path / "cased") / "vocab.txt"
+    words = vocabulary.read_text().split()
+    vocabulary.write_text("\n".join([*words[:-40], *map(str.upper, words[-40:])]))
+    (rows := tmp_path / "rows.csv").write_text("text,label\na good film,good\na dull plot,dull\n")
+    assert "lower-cased" in call(fewshot, vocabulary.parent, rows, "--support", rows, "--out", tmp_path / "p.csv").err
+
+
+@pytest.mark.parametrize("own", ["model.py", "model/__init__.py"])
+def test_the_commands_work_beside_the_users_own_model(own, tmp_path):
+    (tmp_path / own).parent.mkdir(exist_ok=True)
+    (tmp_path / own).write_text("raise SystemExit('the model of the user was run')")
+    run = partial(subprocess.check_output, cwd=tmp_path, env=environment(), text=True)
+    assert "search.fewshot" in run([sys.executable, "-m", "search"])  # which imports every command
+    like_a_ray_worker = "import os, sys; sys.path.insert(0, os.getcwd()); import search.cli; print(search.cli.DONE)"
+    assert run([sys.executable, "-P", "-c", like_a_ray_worker]) == "0\n"
