@@ -1,13 +1,13 @@
 """Sizes a first search for this machine."""
 
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
+from model.cores import usable_cores
 from model.data.audit import sampled_texts
 from model.data.examples import TaskData
 from model.encoder.pretrained import Pretrained
@@ -36,7 +36,7 @@ def default_encoder() -> str:
 
 def size_search(data: Sequence[TaskData], encoder: Pretrained, seconds: float) -> Sizing:
     gpus, width = torch.cuda.device_count(), encoder.shape.hidden_size
-    workers = gpus or os.cpu_count() or 1
+    workers = gpus or usable_cores()
     lengths = [encoder.vocabulary.encode(sampled_texts(item)).sequence_lengths for item in data]
     wanted = max(np.percentile(each, 95) for each in lengths)
     max_length = min(max(64, 32 * math.ceil(wanted / 32)), 512 if gpus else 256, encoder.shape.max_tokens)
