@@ -3,9 +3,14 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from model.printable import printable
+
 
 class InputError(ValueError):
     """Bad input. The message names the place, the cause and the remedy."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())  # it may quote a file
 
 
 def suggest(name: object, known: Iterable[str]) -> str:
