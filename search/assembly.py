@@ -5,6 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from model import bundle
+from model.combine import combine
+from model.data.examples import Examples
+from model.data.labels import UNSEEN_CLASS, wrong_where_unseen
 from model.data.tasks import Task
 from model.encoder.pretrained import find_encoder
 from model.errors import InputError
@@ -14,7 +17,7 @@ from model.proto.embedder import Embedder, untrained
 from model.proto.shots import accuracy_by_shots
 from model.selection.estimates import Bootstrap, Estimate, Estimates
 from model.selection.pool import Pool
-from search.display.card import model_card
+from search.display.card import model_card, unseen_label_notes
 from search.selection import Ensemble
 from search.tracking import SearchResults
 
@@ -33,6 +36,8 @@ def write_ensemble(search: SearchResults, ensemble: Ensemble, folder: Path, scor
         ensemble = replace(ensemble, by_shots=by_shots)
         if score_test:
             ensemble = replace(ensemble, test=_test_scores(predictor, ensemble))
+            for note in unseen_label_notes(ensemble):
+                print(note, file=sys.stderr)
         (draft / bundle.CARD).write_text(model_card(ensemble, predictor), encoding="utf-8")
     return ensemble
 
@@ -40,7 +45,7 @@ def write_ensemble(search: SearchResults, ensemble: Ensemble, folder: Path, scor
 def _test_scores(predictor: Predictor, ensemble: Ensemble) -> Estimates | None:
     labelled = ensemble.description.rows.get("test", {})
     tasks = [task for task in ensemble.tasks if task.name in labelled and not task.episodes]
-    pools = [Pool.of(task, labelled[task.name], predictor.outputs(task, labelled[task.name].texts)) for task in tasks]
+    pools = [_test_pool(predictor, task, labelled[task.name]) for task in tasks]
     teams = {pool.task.name: tuple(range(len(pool.outputs))) for pool in pools}
     scores = Bootstrap(pools).estimates(teams, predictor.method) if pools else {}
     if tasks != ensemble.tasks:  # a mean over fewer tasks would not compare with dev's
@@ -49,6 +54,15 @@ def _test_scores(predictor: Predictor, ensemble: Ensemble) -> Estimates | None:
         if task.episodes and task.name in labelled:
             scores[task.name] = ensemble.by_shots[task.name]["ensemble, test"][task.episodes.shots]
     return scores or None
+
+
+def _test_pool(predictor: Predictor, task: Task, rows: Examples) -> Pool:
+    outputs = predictor.outputs(task, rows.texts)
+    if task.classifies and UNSEEN_CLASS in rows.labels:
+        given = combine(task, outputs, predictor.method)
+        assert given.probabilities is not None
+        rows = replace(rows, labels=wrong_where_unseen(rows.labels, given.decisions, given.probabilities))
+    return Pool.of(task, rows, outputs)
 
 
 def _by_shots(

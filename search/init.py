@@ -6,6 +6,7 @@ import shlex
 from pathlib import Path
 
 from model.errors import InputError
+from model.printable import printable
 from search import cli
 
 
@@ -17,6 +18,7 @@ def arguments() -> argparse.ArgumentParser:
     add("--label", nargs="+", metavar="COLUMN", help="the label columns, a task each (default: proposed)")
     add("--type", choices=["classification", "regression"], help="the tasks' type (default: proposed)")
     add("--decimal", choices=[".", ","], metavar="MARK", help="the labels' decimal mark, where 1,250 could be either")
+    add("--skip-labels", nargs="+", metavar="LABEL", help='marks for "no label", such as NA; their rows are skipped')
     add("--encoder", help="a Hub name or a folder (default: BERT-base with a GPU, else BERT-tiny)")
     add("--time", type=cli.duration, default="10m", help="the training time to size the search for (default: 10m)")
     add("--out", type=Path, default=Path(), metavar="DIR", help="where to write tasks.yaml and space.yaml (default: .)")
@@ -42,27 +44,29 @@ def main(argv: list[str] | None = None) -> int:
     args.out.mkdir(parents=True, exist_ok=True)
     folder, files = args.out.resolve(), [file.parent.resolve() / file.name for file in args.files]
     entries = propose_tasks(files, folder, cli.reading_options(args), args.text, args.label, args.type)
-    entries = {name: entry | ({"decimal": args.decimal} if args.decimal else {}) for name, entry in entries.items()}
+    given = {key: value for key in ("decimal", "skip_labels") if (value := getattr(args, key))}
+    entries = {name: entry | given for name, entry in entries.items()}
     data = [load_task(name, TaskFiles(TaskSpec.parse(entry, name), folder, name)) for name, entry in entries.items()]
     encoder = args.encoder or default_encoder()
     sizing = size_search(data, load_pretrained(encoder), args.time)
     if Path(encoder).is_dir() and not Path(encoder).is_absolute():
         encoder = os.path.relpath(Path(encoder).resolve(), folder)
-    tasks_file.write_text(tasks_text(entries, [item.task for item in data]), encoding="utf-8")
-    space_file.write_text(space_text(encoder, sizing), encoding="utf-8")
+    tasks = [item.task for item in data]
+    tasks_file.write_text(tasks_text(entries, tasks), encoding="utf-8")
+    space_file.write_text(space_text(encoder, sizing, tasks), encoding="utf-8")
 
     for item in data:
         task = item.task
         labels = f"{len(task.classes)} classes" if task.classifies else f"values from {task.low:g} to {task.high:g}"
-        print(
-            f"Task {task.name}: {task.type} of {entries[task.name]['label']!r} ({labels}) from {' + '.join(task.text)}."
-        )
-        for split in ("train", "dev", "test"):
-            if paths := getattr(item.files.spec, split):
-                print(f"  {split}: {', '.join(paths)}")
-        print(
-            f"  {len(item.train):,} training rows and {len(item.dev):,} dev rows.", *item.notes, sep="\n  ", end="\n\n"
-        )
+        spec = item.files.spec
+        lines = [
+            f"Task {task.name}: {task.type} of {spec.label!r} ({labels}) from {' + '.join(task.text)}.",
+            *(f"{split}: {', '.join(paths)}" for split in ("train", "dev", "test") if (paths := getattr(spec, split))),
+            f"{len(item.train):,} training rows and {len(item.dev):,} dev rows.",
+            *item.notes,
+            *(f"Warning: {warning}" for warning in item.warnings),
+        ]
+        print(printable("\n  ".join(lines)), end="\n\n")
     command = f"python -m search.run {shlex.quote(str(space_file))}"
     print(f"Search: {sizing.trials} trials of {sizing.steps:,} steps of {encoder}, sized for {sizing.hardware}.")
     print(f"Wrote {tasks_file} and {space_file}. Edit them if a choice is wrong.\n")

@@ -15,6 +15,7 @@ from model.data.overlap import text_keys
 from model.data.tables import Table
 from model.errors import InputError
 from model.predictor import Predictor
+from model.reading import FIRST_READING, LATEST_READING
 from search.cli import SearchError
 
 
@@ -47,7 +48,18 @@ def teachers_data(
             raise InputError(f"The search read {tasks_file}, which is not there. {remedy}")
         data_dir = data_dir or (Path(stored_dir) if stored_dir else None)
         max_dev_rows = found.max_dev_rows
-    data = {item.task.name: item for item in load_tasks(tasks_file, data_dir, max_dev_rows)}
+    # A model folder does not say by which rules its data was read, but its labels tell them apart.
+    errors = []
+    for reading in range(LATEST_READING, FIRST_READING - 1, -1):
+        try:
+            return _for_teacher(load_tasks(tasks_file, data_dir, max_dev_rows, reading=reading), teacher, tasks_file)
+        except InputError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def _for_teacher(loaded: Sequence[TaskData], teacher: Predictor, tasks_file: Path) -> list[TaskData]:
+    data = {item.task.name: item for item in loaded}
     for name, task in teacher.tasks.items():
         if name not in data or (data[name].task.classes, data[name].task.paired) != (task.classes, task.paired):
             raise InputError(f"{tasks_file} has no task {name!r} with the teacher's labels and number of texts.")

@@ -6,9 +6,11 @@ import numpy as np
 
 from model.data.examples import TaskData
 from model.data.overlap import text_keys
+from model.data.tasks import Task
 from model.data.tokens import Vocabulary
 
 _SAMPLED_ROWS = 1_000
+_LOPSIDED = 0.95
 
 
 def sampled_texts(data: TaskData) -> list[tuple[str, ...]]:
@@ -20,6 +22,19 @@ def token_shares(data: TaskData, vocabulary: Vocabulary, max_length: int) -> tup
     table = vocabulary.encode(sampled_texts(data))
     unknown = np.isin(table.ids, vocabulary.unknown_ids).sum() / max(len(table.ids), 1)
     return float((table.sequence_lengths > max_length).mean()), float(unknown)
+
+
+def is_lopsided(task: Task) -> bool:
+    """Whether nearly every training row has one class."""
+    return task.classifies and not task.episodes and max(task.class_counts) >= _LOPSIDED * sum(task.class_counts)
+
+
+def leaked_rows(data: TaskData) -> dict[str, tuple[int, int]]:
+    """For the dev and labelled test files: how many rows are among the task's own training rows, and of how many."""
+    splits = {"dev": data.dev if data.files.spec.dev else None, "test": data.test}  # held-out rows never are
+    keys = {split: text_keys(rows.texts) for split, rows in splits.items() if rows}
+    known = set(text_keys(data.train.texts)) if keys else set()
+    return {split: (sum(key in known for key in each), len(each)) for split, each in keys.items()}
 
 
 class Repeats:

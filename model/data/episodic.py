@@ -5,10 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from model.data.examples import Examples, joined, read_examples
+from model.data.examples import Examples, joined
 from model.data.files import TaskFiles
 from model.data.labels import with_classes
 from model.data.overlap import text_keys
+from model.data.reader import ExampleReader
 from model.data.tasks import EpisodeShape, Task
 from model.errors import InputError
 
@@ -49,12 +50,13 @@ def check_episodes(classes: Sequence[str], labels: np.ndarray, shape: EpisodeSha
         )
 
 
-def load_meta_test(files: TaskFiles) -> Examples | None:
+def load_meta_test(files: TaskFiles, reader: ExampleReader) -> Examples | None:
     spec, tables = files.spec, files.tables("test")
     if not (spec.episodes and tables):
         return None
     column = spec.episodes.test_label or spec.label
-    spelled = joined([read_examples(table, spec.test_text, column, []) for table in tables])
+    spelled = joined([reader.read(table, spec.test_text, column) for table in tables])
+    spelled = spelled.respelled(reader.usual_spellings([spelled.labels], tables[0].path))
     own, examples = with_own_classes(spelled, tables[0].path, column)
     examples = without_repeats(examples).at_most(spec.episodes.max_test_rows)
     check_episodes(own.classes, examples.labels, spec.episodes, f"{files.place}.test")

@@ -1,7 +1,7 @@
-"""Labelled texts, and how a file becomes them."""
+"""Labelled texts."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -9,9 +9,7 @@ import numpy as np
 
 from model.data.files import TaskFiles
 from model.data.labels import parse_labels
-from model.data.tables import Table
 from model.data.tasks import Task
-from model.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -30,6 +28,11 @@ class Examples:
 
     def parsed(self, task: Task, file: Path, decimal: str | None = None) -> "Examples":
         return replace(self, labels=parse_labels(task, self.labels, self.rows, file, decimal))
+
+    def respelled(self, spellings: Mapping[str, str]) -> "Examples":
+        if not spellings:
+            return self
+        return replace(self, labels=np.array([spellings.get(label, label) for label in self.labels], dtype=object))
 
     def at_most(self, count: int) -> "Examples":
         """Evenly spaced."""
@@ -59,7 +62,9 @@ class TaskData:
     extra: Examples | None = None
     """The rows of the task's extra sources, if they were read."""
     test: Examples | None = None
-    """The test rows, if they have labels."""
+    """The test rows, if they have labels. A label that training lacks is `UNSEEN_CLASS`."""
+    warnings: list[str] = field(default_factory=list)
+    """What was probably not meant, each with what to do about it."""
 
 
 def list_rows(rows: Sequence[int]) -> str:
@@ -69,16 +74,3 @@ def list_rows(rows: Sequence[int]) -> str:
     """
     more = f" and {len(rows) - 5:,} more" if len(rows) > 5 else ""
     return f"row{'s' * (len(rows) > 1)} {', '.join(map(str, rows[:5]))}{more}"
-
-
-def read_examples(table: Table, text: list[str], label: str, notes: list[str]) -> Examples:
-    """The complete rows, with labels as they are spelled."""
-    cells = [row for chunk in table.rows([*text, label]) for row in chunk]
-    complete = np.array([all(row) for row in cells], dtype=bool)
-    if not complete.any():
-        raise InputError(f"{table.path} has no row with both a text and a label.")
-    if not complete.all():
-        skipped = (np.flatnonzero(~complete) + 1).tolist()
-        notes.append(f"{table.path}: skipped {list_rows(skipped)} for an empty text or label.")
-    kept = np.flatnonzero(complete)
-    return Examples([cells[i][:-1] for i in kept], np.array([cells[i][-1] for i in kept], dtype=object), kept + 1)

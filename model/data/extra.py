@@ -8,8 +8,9 @@ import numpy as np
 
 from model.data import episodic
 from model.data.episodes import SOURCE_STRIDE
-from model.data.examples import Examples, TaskData, joined, read_examples
+from model.data.examples import Examples, TaskData, joined
 from model.data.overlap import text_keys
+from model.data.reader import ExampleReader
 from model.data.tables import Table
 from model.data.tasks import ExtraSpec, Task, TaskSpec
 from model.data.trees import read_phrases
@@ -18,15 +19,18 @@ from model.errors import InputError
 
 def with_extra(data: TaskData, held_out: Collection[str]) -> TaskData:
     """`held_out` has the `text_keys` of every dev and test row."""
-    spec, notes, parts = data.files.spec, list(data.notes), []
+    spec, notes, warnings, parts = data.files.spec, list(data.notes), list(data.warnings), []
     sources = [
         (source, file)
         for name, source in spec.extra.items()
         for file in data.files.locate(source.train, f"extra.{name}.train")
     ]
     for number, (source, file) in enumerate(sources, 1):
-        examples = _read(file, source, spec, notes)
+        skip_labels = spec.skip_labels if source.skip_labels is None else source.skip_labels
+        reader = ExampleReader(data.files.reading, skip_labels or (), spec.classes or (), notes, warnings)
+        examples = _read(file, source, spec, reader)
         if spec.episodes:
+            examples = examples.respelled(reader.usual_spellings([examples.labels], file))
             own, examples = episodic.with_own_classes(examples, file, source.label or spec.label)
         else:
             examples = examples.parsed(data.task, file, source.decimal)
@@ -40,17 +44,18 @@ def with_extra(data: TaskData, held_out: Collection[str]) -> TaskData:
             episodic.check_class_sizes(own.classes, kept.labels, spec.episodes.shots, 1, file)
             kept = replace(kept, labels=kept.labels + number * SOURCE_STRIDE)
         parts.append(kept)
-    return replace(data, notes=notes, extra=joined(parts)) if parts else data
+    return replace(data, notes=notes, warnings=warnings, extra=joined(parts)) if parts else data
 
 
-def _read(file: Path, source: ExtraSpec, spec: TaskSpec, notes: list[str]) -> Examples:
+def _read(file: Path, source: ExtraSpec, spec: TaskSpec, reader: ExampleReader) -> Examples:
     if source.format == "table":
-        return read_examples(Table(file, source), source.text or spec.text, source.label or spec.label, notes)
+        return reader.read(Table(file, source), source.text or spec.text, source.label or spec.label)
     phrases = read_phrases(file, source.min_words)
     if not phrases:
         raise InputError(f"{file} has no phrase of {source.min_words} or more words.")
     texts, labels, lines = zip(*phrases, strict=True)
-    return Examples([(text,) for text in texts], np.array(labels, dtype=object), np.array(lines))
+    examples = Examples([(text,) for text in texts], np.array(labels, dtype=object), np.array(lines))
+    return reader.without_marked(examples, file)
 
 
 def _rescaled(examples: Examples, ends: list[float], task: Task, file: Path) -> Examples:

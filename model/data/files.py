@@ -8,6 +8,7 @@ from model import hub
 from model.data.tables import Table
 from model.data.tasks import TaskSpec
 from model.errors import InputError
+from model.reading import LATEST_READING
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class TaskFiles:
     """What the spec's paths are relative to."""
     place: str
     """The task's place in its tasks file, for messages."""
+    reading: int = LATEST_READING
 
     def locate(self, patterns: list[str], key: str) -> list[Path]:
         return list(dict.fromkeys(file for pattern in patterns for file in self._matching(pattern, key)))

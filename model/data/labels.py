@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Collection
+import unicodedata
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,8 @@ from model.data.tasks import Task
 from model.errors import InputError, suggest
 
 MAX_CLASSES = 10_000
+UNSEEN_CLASS = -1
+"""The index of a test label that training lacks."""
 _WHOLE_NUMBER = re.compile(r"([+-]?\d+)[.,]0{0,2}|([+-]?\d+)\.0*")
 _MARKED = re.compile(r"[+-]?\d+([.,]\d+)+")
 _CURRENCIES = "$€£¥₹ \u00a0"
@@ -21,6 +24,24 @@ def _class_key(label: str) -> str:
     """`1` and `1.0` are one class, and so are `True` and `true`."""
     whole = _WHOLE_NUMBER.fullmatch(label)
     return (whole[1] or whole[2]) if whole else label.lower() if label.lower() in _TRUTHS[0] else label
+
+
+def loose_key(label: str) -> str:
+    """What is left of a label without its letter case, its spacing and its way of encoding accents."""
+    return _class_key(" ".join(unicodedata.normalize("NFC", label).casefold().split()))
+
+
+def respellings(labels: Iterable[str], listed: Collection[str]) -> dict[str, str]:
+    """For each label that is another way to write a listed or an earlier one, that one.
+
+    >>> respellings(["good", "Good", "A", "a"], listed=["A", "a"])
+    {'Good': 'good'}
+    """
+    first: dict[str, str] = {}
+    usual = {label: first.setdefault(loose_key(label), label) for label in [*listed, *labels]}
+    return {
+        label: other for label, other in usual.items() if label not in listed and _class_key(label) != _class_key(other)
+    }
 
 
 def as_number(label: str, decimal: str = ".") -> float:
@@ -95,17 +116,39 @@ def with_statistics(task: Task, labels: np.ndarray, place: str) -> Task:
     return task.model_copy(update={key: float(value) for key, value in scale.items()})
 
 
+def class_indices(task: Task, labels: Iterable[str]) -> dict[str, int]:
+    """The class of each of these labels that has one."""
+    exact = {_class_key(label): index for index, label in enumerate(task.classes)}
+    loose = {loose_key(label): index for index, label in enumerate(task.classes)}
+    found = {label: exact.get(_class_key(label), loose.get(loose_key(label))) for label in labels}
+    return {label: index for label, index in found.items() if index is not None}
+
+
+def wrong_where_unseen(labels: np.ndarray, decisions: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    """The labels with each `UNSEEN_CLASS` replaced by the least likely class that the model did not give.
+
+    Every metric then counts that row as one mistake, and none has to know of a class that the model lacks.
+    """
+    unseen, labels = labels == UNSEEN_CLASS, labels.copy()
+    is_given = np.arange(probabilities.shape[1]) == decisions[unseen, None]
+    labels[unseen] = np.where(is_given, np.inf, probabilities[unseen]).argmin(axis=1)
+    return labels
+
+
 def parse_labels(
     task: Task, labels: np.ndarray, rows: np.ndarray, file: Path, decimal: str | None = None
 ) -> np.ndarray:
     distinct = set(labels)
     if task.classifies:
-        indices = {_class_key(label): index for index, label in enumerate(task.classes)}
-        parsed = {label: indices.get(_class_key(label), math.nan) for label in distinct}
+        indices = class_indices(task, distinct)
+        parsed = {label: indices.get(label, math.nan) for label in distinct}
         cause = "does not occur in the training file."
     elif decimal := decimal or decimal_mark(set(map(str, distinct))):
         parsed = {label: as_number(str(label), decimal) for label in distinct}
-        cause = f"is not a number such as 3{decimal}5. Correct it, or make the task a classification."
+        cause = (
+            f"is not a number such as 3{decimal}5. Correct it, list it in `skip_labels`, "
+            "or make the task a classification."
+        )
     else:
         parsed = {label: math.nan if _MARKED.fullmatch(label.strip(_CURRENCIES)) else 0 for label in distinct}
         cause = 'may have decimals or thousands. Set `decimal` to "," or ".".'

@@ -1,6 +1,7 @@
 """Turns a tasks file into each task's checked training and dev examples."""
 
-import hashlib
+import json
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,16 +9,17 @@ import numpy as np
 
 from model import metrics
 from model.data import episodic
-from model.data.examples import Examples, TaskData, joined, read_examples
+from model.data.examples import Examples, TaskData, joined, list_rows
 from model.data.extra import with_extra
 from model.data.files import TaskFiles
-from model.data.labels import with_classes, with_statistics
+from model.data.held_out import hold_out
+from model.data.label_marks import likely_marks
+from model.data.labels import UNSEEN_CLASS, class_indices, loose_key, with_classes, with_statistics
 from model.data.overlap import text_keys
-from model.data.tasks import Task, read_tasks_file
+from model.data.reader import ExampleReader
+from model.data.tasks import Task, TaskSpec, read_tasks_file
 from model.errors import InputError
 from model.reading import LATEST_READING
-
-HELD_OUT_SHARE = 0.1
 
 
 def load_tasks(
@@ -33,7 +35,8 @@ def load_tasks(
     """
     path = Path(path)
     base = Path(data_dir) if data_dir else path.parent
-    data = [load_task(name, TaskFiles(spec, base, f"{path}: {name}")) for name, spec in read_tasks_file(path).items()]
+    specs = read_tasks_file(path)
+    data = [load_task(name, TaskFiles(spec, base, f"{path}: {name}", reading)) for name, spec in specs.items()]
     if extra and any(item.task.extra for item in data):
         held_out = set(text_keys(row for item in data for row in item.dev.texts + item.files.test_texts()))
         data = [with_extra(item, held_out) for item in data]
@@ -42,10 +45,13 @@ def load_tasks(
 
 def load_task(name: str, files: TaskFiles) -> TaskData:
     spec = files.spec
-    notes: list[str] = []
+    reader = ExampleReader(files.reading, spec.skip_labels or (), spec.classes or ())
 
     def read(split: str) -> dict[Path, Examples]:
-        return {table.path: read_examples(table, spec.text, spec.label, notes) for table in files.tables(split)}
+        return {table.path: reader.read(table, spec.text, spec.label) for table in files.tables(split)}
+
+    def labels_of(*splits: dict[Path, Examples]) -> np.ndarray:
+        return np.concatenate([part.labels for parts in splits for part in parts.values()])
 
     def parse(parts: dict[Path, Examples]) -> Examples:
         return joined([part.parsed(task, file, spec.decimal) for file, part in parts.items()])
@@ -53,58 +59,87 @@ def load_task(name: str, files: TaskFiles) -> TaskData:
     spelled, spelled_dev = read("train"), read("dev")
     task = Task(name=name, extra=list(spec.extra), **spec.model_dump(include={"type", "text", "metric", "importance"}))
     if task.classifies:
+        usual = reader.usual_spellings([labels_of(parts) for parts in (spelled, spelled_dev) if parts], name)
+        spelled, spelled_dev = (
+            {file: part.respelled(usual) for file, part in parts.items()} for parts in (spelled, spelled_dev)
+        )
         # A few-shot task may be scored on classes that it was not trained on.
-        labels = joined([*spelled.values(), *(spelled_dev.values() if spec.episodes else [])]).labels
+        labels = labels_of(spelled, spelled_dev if spec.episodes else {})
         task = with_classes(task, labels, next(iter(spelled)), spec.label, spec.classes)
+    reader.warnings.extend(_mark_warnings(name, spec, labels_of(spelled)))
     if problem := metrics.problem_with(task):
         raise InputError(f"{files.place}.metric: {problem}")
     train = parse(spelled)
     if spec.dev:
         dev = parse(spelled_dev)
     else:
-        train, dev = _hold_out(train)
-        notes.append(f"{name} has no dev file: {len(dev):,} of its training rows are held out.")
+        train, dev = hold_out(task, train, files.place)
+        reader.notes.append(f"{name} has no dev file: {len(dev):,} of its training rows are held out.")
     if spec.episodes:
         task = task.model_copy(update={"episodes": spec.episodes.shape})
         train, dev = episodic.without_repeats(train), episodic.without_repeats(dev)
         episodic.check_episodes(task.classes, train.labels, spec.episodes, f"{files.place}.train")
-    data = TaskData(with_statistics(task, train.labels, files.place), train, dev, files, notes)
-    return replace(data, test=episodic.load_meta_test(files) if spec.episodes else _load_test(data))
+    task = with_statistics(task, train.labels, files.place)
+    test = episodic.load_meta_test(files, reader) if spec.episodes else _load_test(task, files, reader)
+    return TaskData(task, train, dev, files, reader.notes, test=test, warnings=reader.warnings)
 
 
-def _load_test(data: TaskData) -> Examples | None:
+def _mark_warnings(name: str, spec: TaskSpec, labels: np.ndarray) -> list[str]:
+    counts = Counter(labels)
+    if spec.classes or spec.skip_labels == [] or not (marks := likely_marks(counts)):
+        return []
+    rows, setting = sum(counts[mark] for mark in marks), json.dumps([*(spec.skip_labels or ()), *marks])
+    return [
+        f'{name} has {" and ".join(map(repr, marks))} in {rows:,} of its {len(labels):,} rows, a likely mark for "no '
+        f'label". To skip those rows, set `skip_labels: {setting}` in the tasks file. If it is a real label, set '
+        "`skip_labels: []`."
+    ]
+
+
+def _load_test(task: Task, files: TaskFiles, reader: ExampleReader) -> Examples | None:
     """The rows of the task's test files that have labels, if any do."""
-    spec, parts = data.files.spec, []
-    for table in data.files.tables("test"):
+    spec, parts = files.spec, []
+    no_label = {"", *map(loose_key, reader.skip_labels)}
+    for table in files.tables("test"):
         labels = (
             {label for chunk in table.rows([spec.label]) for (label,) in chunk} if table.find(spec.label) else set()
         )
-        if len(labels - {""}) > 1:  # one value in every row, such as GLUE's -1, stands for no label
-            parts.append(read_examples(table, spec.text, spec.label, []).parsed(data.task, table.path, spec.decimal))
+        # One value in every row, such as GLUE's -1, stands for no label.
+        if len(labels - {""}) > 1 and set(map(loose_key, labels)) - no_label:
+            examples = reader.read(table, spec.text, spec.label)
+            parts.append(_parsed_test(examples, task, table.path, spec.decimal, reader.warnings))
     return joined(parts) if parts else None
 
 
+def _parsed_test(examples: Examples, task: Task, file: Path, decimal: str | None, warnings: list[str]) -> Examples:
+    distinct = set(examples.labels)
+    # A file with none of the task's classes is labelled in another way, which `parsed` refuses.
+    if not (task.classifies and (known := class_indices(task, distinct))):
+        return examples.parsed(task, file, decimal)
+    labels = np.array([known.get(label, UNSEEN_CLASS) for label in examples.labels], dtype=np.int64)
+    if unseen := sorted(distinct - known.keys()):
+        shown = ", ".join(repr(label[:40]) for label in unseen[:5]) + ", ..." * (len(unseen) > 5)
+        warnings.append(
+            f"{file} has labels that training lacks ({shown}) in {list_rows(examples.rows[labels < 0].tolist())}. "
+            "Those rows count as wrong in the test score. Add training rows for them, or list them in `skip_labels`."
+        )
+    return replace(examples, labels=labels)
+
+
 def _with_dev_rows(data: TaskData, most: int | None) -> TaskData:
+    if not np.ptp(data.dev.labels):
+        raise InputError(
+            f"{data.files.place}: dev needs at least two rows, with different labels, to give a score, and every dev "
+            "row has the same label. Add dev rows with another."
+        )
     if most and len(data.dev) > most:
         note = f"{data.task.name} is scored on {most:,} of its {len(data.dev):,} dev rows, evenly spaced."
         data = replace(data, dev=data.dev.at_most(most), notes=[*data.notes, note])
-    if len(data.dev) < 2 or not np.ptp(data.dev.labels):
-        raise InputError(
-            f"{data.files.place}: dev needs at least two rows, with different labels, to give a score. Add rows."
-        )
+        if not np.ptp(data.dev.labels):
+            raise InputError(
+                f"{data.files.place}: the dev rows that `search.max_dev_rows: {most}` leaves all have the same label, "
+                "and so give no score. Raise it."
+            )
     if data.task.episodes:
         episodic.check_episodes(data.task.classes, data.dev.labels, data.task.episodes, f"{data.files.place}.dev")
     return data
-
-
-def _hold_out(examples: Examples) -> tuple[Examples, Examples]:
-    """A split with each label's share alike on both sides, and all repeats of a text on one side."""
-    first_row: dict[str, int] = {}
-    groups = np.array([first_row.setdefault(key, row) for row, key in enumerate(text_keys(examples.texts))])
-    # Hashes, unlike NumPy's generators, give the same order in every release.
-    leaders = sorted(
-        first_row.values(), key=lambda row: (examples.labels[row], hashlib.sha256(str(row).encode()).digest())
-    )
-    stride = round(1 / HELD_OUT_SHARE)
-    held = np.isin(groups, leaders[stride // 2 :: stride])
-    return examples.take(np.flatnonzero(~held)), examples.take(np.flatnonzero(held))

@@ -25,17 +25,23 @@ TextColumns = Annotated[list[Column], BeforeValidator(_as_list), Field(min_lengt
 Files = Annotated[list[str], BeforeValidator(_as_list), Field(min_length=1)]
 
 
-class SourceOptions(ReadOptions):
-    decimal: Annotated[str, OneOf((".", ","))] | None = None
-    """The decimal mark of a regression's labels, `.` or `,`. It is needed only where `1,234` could be either."""
-
-
 def _as_labels(value: Any) -> Any:
     return (
         [str(label).lower() if isinstance(label, bool) else str(label) for label in value]
         if isinstance(value, list)
         else value
     )
+
+
+def _as_marks(value: Any) -> Any:
+    return value if value is None else _as_labels(["null" if mark is None else mark for mark in _as_list(value)])
+
+
+class SourceOptions(ReadOptions):
+    decimal: Annotated[str, OneOf((".", ","))] | None = None
+    """The decimal mark of a regression's labels, `.` or `,`. It is needed only where `1,234` could be either."""
+    skip_labels: Annotated[list[str] | None, BeforeValidator(_as_marks)] = None
+    """Marks for "no label", such as `[NA, -1]`. Their rows are skipped. `[]` says that every label is a real one."""
 
 
 class ExtraSpec(SourceOptions):

@@ -3,9 +3,11 @@
 import re
 from collections.abc import Sequence
 
+from model.data.labels import UNSEEN_CLASS
 from model.data.tasks import Task
 from model.metrics import metric_name
 from model.predictor import Predictor
+from model.printable import printable
 from search.display.ensemble import correction_note, make_up, score_rows, usage, verdict
 from search.display.few_shot import shot_rows
 from search.selection import Ensemble
@@ -25,6 +27,7 @@ def model_card(ensemble: Ensemble, predictor: Predictor) -> str:
         "## Scores",
         *(_table(header, rows) for header, *rows in scores),
         f"Brackets hold 95% bootstrap intervals. The baseline ignores the text. {verdict(ensemble)}",
+        *map(_plain, unseen_label_notes(ensemble)),
         correction_note(ensemble),
         "## Use",
         f"```sh\n{usage(ensemble.tasks[0], 'MODEL_DIR')}\n```",
@@ -33,6 +36,16 @@ def model_card(ensemble: Ensemble, predictor: Predictor) -> str:
         "data apply to it.",
     ]
     return "\n\n".join(parts) + "\n"
+
+
+def unseen_label_notes(ensemble: Ensemble) -> list[str]:
+    tested = ensemble.description.rows.get("test", {}) if ensemble.test else {}
+    labels = {task.name: tested[task.name].labels for task in ensemble.tasks if task.classifies and task.name in tested}
+    return [
+        f"A label that training lacks is in {count:,} of the {len(each):,} test rows of {name}. They count as wrong."
+        for name, each in labels.items()
+        if (count := (each == UNSEEN_CLASS).sum())
+    ]
 
 
 def _labels(task: Task) -> str:
@@ -44,7 +57,7 @@ def _labels(task: Task) -> str:
 
 
 def _plain(text: str) -> str:
-    return re.sub(r"[\\`*_<>|&!~]|\](?=\()", r"\\\g<0>", " ".join(text.split()))
+    return re.sub(r"[\\`*_<>|&!~]|\](?=\()", r"\\\g<0>", printable(" ".join(text.split())))
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

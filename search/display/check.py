@@ -1,14 +1,13 @@
 """What a search is about to do: its tasks, its dimensions and its cost."""
 
-import os
-
 import torch
 
 from model.config import TaskConfig, TrialConfig, values_in_effect
+from model.cores import usable_cores
 from model.metrics import metric_name
 from model.settings import Applies
 from search.cost import cpu_seconds
-from search.display.audit import audit_lines, unknown_text_warnings
+from search.display.audit import audit_lines, data_warnings
 from search.display.text import counted, format_duration, new_console, new_table
 from search.inputs import Inputs
 
@@ -40,17 +39,24 @@ def print_check(inputs: Inputs) -> None:
         keys.append([f"rows.{name}", "; ".join(changes) or "as above"])
     console.print()
     console.print(new_table(["key", "values"], keys))
-    notes = [*data_notes(inputs)]
-    if not torch.cuda.is_available() and (warning := cost_warning(inputs, os.cpu_count() or 1)):
+    notes, warnings = _notes(inputs), data_warnings(inputs)
+    if not torch.cuda.is_available() and (warning := cost_warning(inputs, usable_cores())):
         notes.append(warning)
     searched = len(inputs.varying_keys())
     size = f"{counted(inputs.plan.trials, 'trial')} over {counted(searched, 'dimension')}"
-    notes.append(f"The space and the data are in order: {size}.")
-    console.print("\n" + "\n".join(notes), soft_wrap=True)
+    verdict = f"The space and the data are in order: {size}."
+    if warnings:
+        verdict = f"The search can run, with {size}, but read the {counted(len(warnings), 'warning')} above first."
+    console.print("\n" + "\n".join([*notes, *warnings, verdict]), soft_wrap=True)
 
 
 def data_notes(inputs: Inputs) -> list[str]:
-    return [note for item in inputs.data for note in item.notes] + unknown_text_warnings(inputs) + _idle_keys(inputs)
+    """The notes and warnings of `--check`, for a search to repeat as it starts."""
+    return _notes(inputs) + data_warnings(inputs)
+
+
+def _notes(inputs: Inputs) -> list[str]:
+    return [note for item in inputs.data for note in item.notes] + _idle_keys(inputs)
 
 
 def cost_warning(inputs: Inputs, cores: int) -> str | None:

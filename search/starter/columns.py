@@ -5,6 +5,8 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
+from model.data.label_lists import holds_lists, list_items
+from model.data.label_marks import MARKS
 from model.data.labels import as_number, decimal_mark
 from model.data.tables import ID_NAME, Table
 from model.errors import InputError
@@ -16,13 +18,26 @@ _DATE = re.compile(
 _LABEL_NAMES = ("label", "labels", "target", "class", "y")
 _CLASS_NAME = re.compile(r"label|class|categor|intent|topic", re.IGNORECASE)
 _MOST_WHOLE_NUMBER_CLASSES, _MOST_LABELS = 20, 2
+_MOSTLY_FILLED, _FILLED_ALIKE = 0.5, 0.9
 
 
 @dataclass(frozen=True)
 class Column:
     name: str
     cells: list[str]
-    """Its filled cells, from the first rows."""
+    """Its filled cells, from the first rows. A list gives its items."""
+    filled: float
+    """The share of rows that have something in it."""
+    has_lists: bool
+
+    @classmethod
+    def of(cls, name: str, cells: list[str]) -> "Column":
+        filled = list(filter(None, cells))
+        # Prose may stand in brackets too, so nearly every cell must start like a list.
+        if sum(cell[0] == "[" for cell in filled) > 0.9 * len(filled) and holds_lists(filled):
+            lists = list(filter(None, map(list_items, filled)))
+            return cls(name, [item for items in lists for item in items], len(lists) / len(cells), True)
+        return cls(name, filled, len(filled) / max(len(cells), 1), False)
 
     @cached_property
     def distinct(self) -> set[str]:
@@ -30,10 +45,11 @@ class Column:
 
     @cached_property
     def numbers(self) -> set[float]:
-        """Empty unless nearly every cell is a number."""
+        """Empty unless nearly every cell is a number, or a mark such as NA."""
         mark = decimal_mark(self.distinct) or "."
         values = [value for cell in self.cells if math.isfinite(value := as_number(cell, mark))]
-        return set(values) if len(values) >= 0.95 * len(self.cells) else set()
+        marked = sum(cell.lower() in MARKS for cell in self.cells)
+        return set(values) if len(values) >= 0.95 * (len(self.cells) - marked) else set()
 
     @property
     def is_date(self) -> bool:
@@ -41,8 +57,8 @@ class Column:
 
     @property
     def words(self) -> float:
-        """Per cell. It is 0 for a column of numbers, dates or a few repeated values."""
-        if self.is_date or self.numbers or len(self.distinct) <= 0.2 * len(self.cells):
+        """Per cell. It is 0 for a column of numbers, dates, lists or a few repeated values."""
+        if self.is_date or self.has_lists or self.numbers or len(self.distinct) <= 0.2 * len(self.cells):
             return 0
         unspaced = sum(ord(character) >= 0xE00 for cell in self.cells for character in cell[:50])  # Thai, Chinese...
         return (sum(len(cell.split()) for cell in self.cells) + unspaced / 2) / len(self.cells)
@@ -74,13 +90,19 @@ def choose_columns(
     table = tables[0]
     table.require_even_rows()
     rows = [row for each in tables for row in next(each.rows(table.columns, 20_000 // len(tables) + 1), [])]
-    columns = {
-        name: Column(name, [row[place] for row in rows if row[place]]) for place, name in enumerate(table.columns)
-    }
-    filled = [column for column in columns.values() if column.cells]
+    columns = {name: Column.of(name, [row[place] for row in rows]) for place, name in enumerate(table.columns)}
     listed = ", ".join(name[:40] for name in columns)
-    if not filled:
+    if not any(map(any, rows)):
         raise InputError(f"{table.path} has no rows.")
+    # A row is used only if it has every chosen column, so a mostly empty one is never a guess.
+    least = _MOSTLY_FILLED * sum(map(any, rows)) / len(rows)
+    filled = [
+        column
+        for column in columns.values()
+        if column.cells and (column.filled >= least or column.name.lower() in _LABEL_NAMES)
+    ]
+    if sparse := [name[:40] for name, column in columns.items() if column.cells and column not in filled]:
+        listed += f". Mostly empty: {', '.join(sparse)}"
     labels = labels and [table.require(name) for name in labels]
     text = [table.require(name) for name in text] if text else None
     if text is None:
@@ -88,7 +110,8 @@ def choose_columns(
         # Two words may be a query or a customer's name, so only the user can tell.
         doubtful = [name for name, count in words.items() if count >= 1.5]
         text = [name for name, count in words.items() if count >= 2.5]
-        if not text or len(text) > 2 or len(text) == 1 < len(doubtful):
+        shares = [columns[name].filled for name in text]
+        if not text or len(text) > 2 or len(text) == 1 < len(doubtful) or min(shares) < _FILLED_ALIKE * max(shares):
             found = f"{', '.join(doubtful)} could be the text" if doubtful else "no column looks like text"
             raise InputError(f"{table.path}: {found}. Give --text one column, or two for a pair, from: {listed}.")
     if labels:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from model.data.audit import is_lopsided
 from model.data.tasks import Task
 from model.metrics import METRICS, metric_name
 from search.cli import shipped
@@ -41,7 +42,9 @@ def tasks_text(entries: dict[str, dict[str, Any]], tasks: Sequence[Task]) -> str
     return "\n".join(lines) + "\n"
 
 
-def space_text(encoder: str, sizing: Sizing) -> str:
+def space_text(encoder: str, sizing: Sizing, tasks: Sequence[Task]) -> str:
+    # Left alone, a model of such a task learns to give the commonest class every time.
+    balance = "\n    class_balance: 1 # rare classes weigh as much as common ones" * any(map(is_lopsided, tasks))
     return f"""{_schema_line("space.json")}
 # What to try. Sized for {sizing.hardware}: an estimated {max(sizing.minutes, 1):.0f} min of training.
 tasks: tasks.yaml
@@ -60,7 +63,7 @@ trial:
   scheduler: {{choice: [linear, cosine]}}
   each_task: # drawn for each task separately
     head: {{choice: [linear, dense]}}
-    pooling: {{choice: [mean, cls]}}
+    pooling: {{choice: [mean, cls]}}{balance}
 first_trials: # a sound start
   - {{lr: {sizing.lr:g}, each_task: {{head: linear}}}}
 """

@@ -1,0 +1,75 @@
+"""From a table's rows to examples whose labels are still text."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from model.data.examples import Examples, list_rows
+from model.data.label_lists import holds_lists, single_labels
+from model.data.labels import loose_key, respellings
+from model.data.tables import Table
+from model.errors import InputError
+from model.reading import FIRST_READING
+
+_MANY_SKIPPED = 0.1
+_SPELLINGS_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class ExampleReader:
+    """Reads a task's tables, and keeps what the user should know of them."""
+
+    reading: int
+    skip_labels: Collection[str] = ()
+    classes: Collection[str] = ()
+    """Labels that the user listed. They are taken as they are spelled."""
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def read(self, table: Table, text: list[str], label: str) -> Examples:
+        """The complete rows, with labels as they are spelled."""
+        cells = [row for chunk in table.rows([*text, label]) for row in chunk]
+        labels = np.array([row[-1] for row in cells], dtype=object)
+        examples = Examples([row[:-1] for row in cells], labels, np.arange(1, len(cells) + 1))
+        unlisted = [each for each in dict.fromkeys(labels) if each and each not in self.classes]
+        if self.reading != FIRST_READING and unlisted and holds_lists(unlisted):
+            examples = examples.respelled(single_labels(unlisted, table.path, label))
+        complete = np.array([all(row) for row in cells], dtype=bool) & (examples.labels != "")
+        if not complete.any():
+            raise InputError(f"{table.path} has no row with both a text and a label.")
+        if not complete.all():
+            skipped = examples.rows[~complete].tolist()
+            self.notes.append(f"{table.path}: skipped {list_rows(skipped)} for an empty text or label.")
+            if len(skipped) > _MANY_SKIPPED * len(cells):
+                self.warnings.append(
+                    f"{len(skipped):,} of the {len(cells):,} rows of {table.path} are skipped, as they have nothing in "
+                    f"{' or '.join(map(repr, [*text, label]))}. Fill them in, or check `text` and `label`."
+                )
+            examples = examples.take(np.flatnonzero(complete))
+        return self.without_marked(examples, table.path)
+
+    def without_marked(self, examples: Examples, file: Path) -> Examples:
+        if not self.skip_labels:
+            return examples
+        keys = set(map(loose_key, self.skip_labels))
+        marks = {label for label in set(examples.labels) if loose_key(label) in keys}
+        marked = np.array([label in marks for label in examples.labels], dtype=bool)
+        if marked.all():
+            raise InputError(f"{file}: every label is one of `skip_labels`, so no row is left.")
+        if marked.any():
+            self.notes.append(f"{file}: skipped {list_rows(examples.rows[marked].tolist())} for `skip_labels`.")
+        return examples.take(np.flatnonzero(~marked))
+
+    def usual_spellings(self, splits: Iterable[np.ndarray], place: object) -> dict[str, str]:
+        """For labels that differ only in letter case or spacing, the commonest in the first split that has one."""
+        if self.reading == FIRST_READING:
+            return {}
+        by_count = [label for labels in splits for label, _ in Counter(labels).most_common()]
+        if spellings := respellings(by_count, self.classes):
+            changes = [f"{label[:40]!r} as {usual[:40]!r}" for label, usual in spellings.items()]
+            shown = ", ".join(changes[:_SPELLINGS_SHOWN]) + ", ..." * (len(changes) > _SPELLINGS_SHOWN)
+            self.notes.append(f"{place}: read the label {shown}. To keep them apart, list every label in `classes`.")
+        return spellings
