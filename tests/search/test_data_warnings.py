@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pandas as pd
 import pytest
 
+from model.bundle import CARD
 from model.data.loading import load_tasks
 from model.data.tasks import Task
 from model.reading import FIRST_READING, LATEST_READING
@@ -141,7 +142,7 @@ def test_an_ensemble_counts_unseen_test_labels_as_wrong(folder, encoder, evaluat
     assert json.loads(printed.out)["test"]["sentiment"] == pytest.approx(1 / 6)
     note = "5 of the 30 test rows of sentiment. They count as wrong."
     assert note in printed.err
-    assert note in (folder / "model" / "README.md").read_text()
+    assert note in (folder / "model" / CARD).read_text()
 
 
 def test_the_model_card_spells_out_escapes():
