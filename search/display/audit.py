@@ -60,7 +60,8 @@ def _row_warnings(data: TaskData) -> Iterator[str]:
     if is_lopsided(task) and metric_name(task) == "accuracy":
         yield (
             f"{max(task.class_counts) / sum(task.class_counts):.0%} of the training rows of {name} have one class, so "
-            "a model that ignores the text has a high accuracy. Set `metric: macro_f1` or `auroc` in the tasks file."
+            "a model that ignores the text has a high accuracy. Set `metric: macro_f1` or `auroc` in the tasks file, "
+            "and see that the space has `class_balance: 1` under `trial.each_task`."
         )
 
 
