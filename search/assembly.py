@@ -60,7 +60,6 @@ def _test_pool(predictor: Predictor, task: Task, rows: Examples) -> Pool:
     outputs = predictor.outputs(task, rows.texts)
     if task.classifies and UNSEEN_CLASS in rows.labels:
         given = combine(task, outputs, predictor.method)
-        assert given.probabilities is not None
         rows = replace(rows, labels=wrong_where_unseen(rows.labels, given.decisions, given.probabilities))
     return Pool.of(task, rows, outputs)
 

@@ -124,14 +124,18 @@ def class_indices(task: Task, labels: Iterable[str]) -> dict[str, int]:
     return {label: index for label, index in found.items() if index is not None}
 
 
-def wrong_where_unseen(labels: np.ndarray, decisions: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+def wrong_where_unseen(labels: np.ndarray, decisions: np.ndarray, probabilities: np.ndarray | None) -> np.ndarray:
     """The labels with each `UNSEEN_CLASS` replaced by the least likely class that the model did not give.
 
     Every metric then counts that row as one mistake, and none has to know of a class that the model lacks.
+    Without probabilities, it is the first class that the model did not give.
     """
     unseen, labels = labels == UNSEEN_CLASS, labels.copy()
-    is_given = np.arange(probabilities.shape[1]) == decisions[unseen, None]
-    labels[unseen] = np.where(is_given, np.inf, probabilities[unseen]).argmin(axis=1)
+    if probabilities is None:
+        labels[unseen] = decisions[unseen] == 0
+    else:
+        is_given = np.arange(probabilities.shape[1]) == decisions[unseen, None]
+        labels[unseen] = np.where(is_given, np.inf, probabilities[unseen]).argmin(axis=1)
     return labels
 
 

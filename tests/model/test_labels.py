@@ -129,6 +129,11 @@ def test_an_unseen_label_is_wrong_where_the_vote_goes_against_the_mean():
     assert wrong_where_unseen(np.array([UNSEEN_CLASS]), np.array([0]), np.array([[0.4, 0.6]])).tolist() == [1]
 
 
+def test_an_unseen_label_is_wrong_where_only_decisions_are_kept():
+    labels = np.array([UNSEEN_CLASS, UNSEEN_CLASS, 2])
+    assert wrong_where_unseen(labels, np.array([0, 2, 2]), None).tolist() == [1, 0, 2]
+
+
 @pytest.mark.parametrize("rare", ["a", "z"])
 def test_four_positives_in_200_rows_are_split_between_training_and_dev(load, rare):
     data = load([rare] * 4 + ["m"] * 196)
