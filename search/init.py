@@ -32,6 +32,7 @@ def main(argv: list[str] | None = None) -> int:
             raise InputError(f"{path} exists, and init overwrites nothing. Give --out another folder.")
 
     from model.data.files import TaskFiles
+    from model.data.formats.folders import splits_in
     from model.data.loading import load_task
     from model.data.tasks import TaskSpec
     from model.encoder.pretrained import load_pretrained
@@ -40,7 +41,8 @@ def main(argv: list[str] | None = None) -> int:
     from search.starter.text import space_text, tasks_text
 
     args.out.mkdir(parents=True, exist_ok=True)
-    folder, files = args.out.resolve(), [file.parent.resolve() / file.name for file in args.files]
+    folder = args.out.resolve()
+    files = [split for file in args.files for split in splits_in(file.parent.resolve() / file.name)]
     entries = propose_tasks(files, folder, cli.reading_options(args), args.text, args.label, args.type)
     entries = {name: entry | ({"decimal": args.decimal} if args.decimal else {}) for name, entry in entries.items()}
     data = [load_task(name, TaskFiles(TaskSpec.parse(entry, name), folder, name)) for name, entry in entries.items()]

@@ -25,7 +25,7 @@ def with_extra(data: TaskData, held_out: Collection[str]) -> TaskData:
         for file in data.files.locate(source.train, f"extra.{name}.train")
     ]
     for number, (source, file) in enumerate(sources, 1):
-        examples = _read(file, source, spec, notes)
+        examples = _read(file, source, spec, notes, data.files.reading)
         if spec.episodes:
             own, examples = episodic.with_own_classes(examples, file, source.label or spec.label)
         else:
@@ -43,9 +43,9 @@ def with_extra(data: TaskData, held_out: Collection[str]) -> TaskData:
     return replace(data, notes=notes, extra=joined(parts)) if parts else data
 
 
-def _read(file: Path, source: ExtraSpec, spec: TaskSpec, notes: list[str]) -> Examples:
+def _read(file: Path, source: ExtraSpec, spec: TaskSpec, notes: list[str], reading: int) -> Examples:
     if source.format == "table":
-        return read_examples(Table(file, source), source.text or spec.text, source.label or spec.label, notes)
+        return read_examples(Table(file, source, reading), source.text or spec.text, source.label or spec.label, notes)
     phrases = read_phrases(file, source.min_words)
     if not phrases:
         raise InputError(f"{file} has no phrase of {source.min_words} or more words.")

@@ -8,6 +8,7 @@ from model import hub
 from model.data.tables import Table
 from model.data.tasks import TaskSpec
 from model.errors import InputError
+from model.reading import LATEST_READING
 
 
 @dataclass(frozen=True)
@@ -17,21 +18,22 @@ class TaskFiles:
     """What the spec's paths are relative to."""
     place: str
     """The task's place in its tasks file, for messages."""
+    reading: int = LATEST_READING
 
     def locate(self, patterns: list[str], key: str) -> list[Path]:
         return list(dict.fromkeys(file for pattern in patterns for file in self._matching(pattern, key)))
 
     def tables(self, split: str) -> list[Table]:
-        return [Table(file, self.spec) for file in self.locate(getattr(self.spec, split) or [], split)]
+        return [Table(file, self.spec, self.reading) for file in self.locate(getattr(self.spec, split) or [], split)]
 
     def test_texts(self) -> list[tuple[str, ...]]:
         return [row for table in self.tables("test") for chunk in table.rows(self.spec.test_text) for row in chunk]
 
     def _matching(self, pattern: str, key: str) -> list[Path]:
         if pattern.startswith(hub.DATASET_PREFIX):
-            return [hub.dataset_file(pattern)]
+            return hub.dataset_files(pattern)
         path = Path(pattern).expanduser()
-        if (self.base / path).is_file():  # a name may hold [ or ?
+        if (self.base / path).exists():  # a name may hold [ or ?
             return [self.base / path]
         found = sorted(self.base / name for name in glob.glob(str(path), root_dir=self.base, recursive=True))  # noqa: PTH207
         if files := [file for file in found if file.is_file()]:

@@ -33,7 +33,8 @@ def load_tasks(
     """
     path = Path(path)
     base = Path(data_dir) if data_dir else path.parent
-    data = [load_task(name, TaskFiles(spec, base, f"{path}: {name}")) for name, spec in read_tasks_file(path).items()]
+    specs = read_tasks_file(path)
+    data = [load_task(name, TaskFiles(spec, base, f"{path}: {name}", reading)) for name, spec in specs.items()]
     if extra and any(item.task.extra for item in data):
         held_out = set(text_keys(row for item in data for row in item.dev.texts + item.files.test_texts()))
         data = [with_extra(item, held_out) for item in data]

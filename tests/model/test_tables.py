@@ -1,12 +1,16 @@
 """Files as people really save them."""
 
+import bz2
 import csv
 import gzip
 import io
 import json
+import lzma
+import zipfile
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -28,12 +32,20 @@ ROWS = [
     ("'tis 007", 5.0),
 ]
 FRAME = pd.DataFrame(ROWS, columns=["text", "score"])
+TITLED = pd.DataFrame([("Export of May", None), (None, None), ("text", "score"), *ROWS])
 CLEAN = FRAME.to_csv(index=False)
 SHARED = ROOT.parent / "shared" / "data"
 
 
 def excel(frame, **options):
     frame.to_excel(buffer := io.BytesIO(), index=False, **options)
+    return buffer.getvalue()
+
+
+def zipped(files):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
     return buffer.getvalue()
 
 
@@ -63,13 +75,35 @@ SAVED = {
     "lines.jsonl.gz": (gzip.compress(FRAME.to_json(orient="records", lines=True).encode()), {}),
     "columns.parquet": (FRAME.to_parquet(), {}),
     "book.xlsx": (excel(FRAME), {}),
-    "titled.xlsx": (excel(FRAME, startrow=2, sheet_name="Q3"), {"skip_rows": 2, "sheet": "Q3"}),
+    "titled.xlsx": (excel(TITLED, header=False, sheet_name="Q3"), {"skip_rows": 2, "sheet": "Q3"}),
+    "blank-top.xlsx": (excel(FRAME, startrow=2), {}),
     "no-header.csv": (FRAME.to_csv(index=False, header=False), {"header": False, "text": 1, "label": 2}),
     "title.csv": ("Export of May\n" + CLEAN, {"skip_rows": 1}),
     "utf-16.csv": (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
     "blank-top.csv": ("\n\n" + CLEAN, {}),
     "title-and-blank.csv": ("Export of May\n\n" + CLEAN, {"skip_rows": 1}),
     "ragged.csv": (CLEAN.replace("3.0\n", "3.0,a note\n"), {"ragged": True, "quoting": True}),
+    "appended-to-windows.csv": (CLEAN.replace("\n", "\r\n", 2), {}),
+    "crlf-inside-cells.csv": (CLEAN.replace("\n", "\r\n"), {}),
+    "spaces-only-line.csv": (CLEAN.replace("1.5\n", "1.5\n   \n"), {}),
+    "padded.csv": (CLEAN.replace('",1.5', '" , 1.5'), {}),
+    "backslashes.csv": (CLEAN.replace('""no""', '\\"no\\"'), {}),
+    "joined.csv": (FRAME[:2].to_csv(index=False) + "\ufeff" + FRAME[2:].to_csv(index=False), {}),
+    "sep-line.csv": ("sep=;\n" + FRAME.to_csv(index=False, sep=";"), {}),
+    "no-header-decimal-commas.csv": (
+        FRAME.to_csv(index=False, header=False, sep=";", decimal=","),
+        {"header": False, "text": 1, "label": 2},
+    ),
+    "packed.csv.zip": (zipped({"data/train.csv": CLEAN, "__MACOSX/data/._train.csv": "x"}), {}),
+    "packed-lines.zip": (zipped({"train.jsonl": FRAME.to_json(orient="records", lines=True)}), {}),
+    "packed.csv.bz2": (bz2.compress(CLEAN.encode()), {}),
+    "packed.csv.xz": (lzma.compress(CLEAN.encode()), {}),
+    "packed.csv.zst": (pa.compress(CLEAN.encode(), "zstd", asbytes=True), {}),
+    "wrapped.json": (json.dumps({"version": 1, "data": FRAME.to_dict("records")}), {}),
+    "lists.json": (json.dumps(FRAME.to_dict("list")), {}),
+    "indented.json": (FRAME.to_json(orient="records", indent=2), {}),
+    "utf-16.jsonl": (FRAME.to_json(orient="records", lines=True).encode("utf-16"), {"encoding": "utf-16"}),
+    **{f"pandas-{way}.json": (FRAME.to_json(orient=way), {}) for way in ("columns", "index", "split", "table")},
 }
 
 
@@ -91,6 +125,24 @@ def test_each_way_of_saving_gives_the_clean_files_rows(tmp_path, name):
 def test_an_ambiguous_file_gets_the_setting_that_fixes_it(tmp_path, name, message):
     with pytest.raises(InputError, match=message):
         load(tmp_path, {name: SAVED[name][0]})
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("two.zip", zipped({"a.csv": CLEAN, "b.csv": CLEAN}), "holds 2 files. Unzip it"),
+        ("cut.zip", zipped({"a.csv": CLEAN})[:60], "can't be unzipped"),
+        ("cut.csv.gz", gzip.compress(CLEAN.encode())[:60], "can't be read"),
+        ("cut.csv", '"text","score"\n"a","1"\n"b","2', "line 3: a quote is not closed"),
+        ("cut.jsonl", '{"text": "a"}\n\n{"text": \n{"text": "c"}\n', "line 3 is not valid JSON"),
+        ("splits.json", '{"train": [{"text": "a"}], "test": [{"text": "b"}]}', "several keys: train, test"),
+        ("twice.xlsx", excel(FRAME[["text", "text", "score"]]), "two columns called 'text'"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and len(value) < 12 else "",
+)
+def test_a_file_that_is_not_one_table_is_refused_with_the_cause(tmp_path, name, content, message):
+    with pytest.raises(InputError, match=message):
+        load(tmp_path, {name: content})
 
 
 def test_a_tsv_with_stray_quotes_needs_no_setting(tmp_path):
