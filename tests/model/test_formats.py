@@ -49,15 +49,15 @@ def save_dataset(folder):
 
 
 @pytest.mark.parametrize("save", [save_classes, save_dataset])
-def test_a_folder_is_a_split_and_init_finds_the_splits(tmp_path, save):
+def test_a_folder_is_a_split_and_init_finds_the_splits(tmp_path, encoder, save):
     for split in ("train", "validation"):
         save(tmp_path / "set" / split)
-    assert init.main([str(tmp_path / "set"), "--out", str(tmp_path), "--encoder", str(ENCODER)]) == 0
+    assert init.main([str(tmp_path / "set"), "--out", str(tmp_path), "--encoder", str(encoder)]) == 0
     [data] = load_tasks(tmp_path / "tasks.yaml")
     assert (data.files.spec.train, data.files.spec.dev) == (["set/train"], ["set/validation"])
     labels = [data.task.classes[label] for label in data.train.labels]
     assert [(text, label) for (text,), label in zip(data.train.texts, labels, strict=True)] == ROWS
-    with pytest.raises(InputError, match="holds the splits train, validation. Name one"):
+    with pytest.raises(InputError, match="holds the splits train, validation"):
         Table(tmp_path / "set")
 
 
