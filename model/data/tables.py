@@ -63,7 +63,10 @@ class Table:
         column = self.find(name)
         if column is None:
             remedy = suggest(name, [each[:60] for each in self.columns])
-            remedy += " If a title stands above the header, set `skip_rows`."
+            if not self.path.is_dir() and format_suffix(self.path) not in (*JSON_SUFFIXES, ".parquet", ".arrow"):
+                remedy += " If a title stands above the header, set `skip_rows`."
+            if format_suffix(self.path) in SHEET_SUFFIXES:
+                remedy += " If the table is on another sheet, set `sheet`."
             if name.isdecimal() and self._options.header:
                 remedy = "To give columns by position, set `header: false`."
             raise InputError(f"{self.path} has no column {name!r}. {remedy}")

@@ -102,6 +102,14 @@ def test_lines_of_prose_with_no_header_stay_whole(tmp_path):
     assert read(tmp_path / "a.txt", "\n".join(lines), header=False) == [(line,) for line in lines]
 
 
+def test_an_empty_line_in_one_column_keeps_its_place(tmp_path):
+    assert read(tmp_path / "a.csv", "text\na\n\nb, c\n") == [("a",), ("",), ("b, c",)]
+
+
+def test_a_backslash_may_escape_a_quote_or_itself(tmp_path):
+    assert read(tmp_path / "a.csv", "text,label\n" + r'"say \"C:\\\"",1') == [('say "C:\\"', "1")]
+
+
 def test_a_stored_search_keeps_the_rules_that_it_began_with(tmp_path):
     (tmp_path / "a.csv").write_bytes(b'text,label\r\n"two\r\nlines",a\r\ntext,label\r\nlast,b\r\n')
     (tmp_path / "more.jsonl").write_text('{"text": 1, "label": "a"}\n{"text": 2.5, "label": "b"}\n')

@@ -89,6 +89,7 @@ SAVED = {
     "padded.csv": (CLEAN.replace('",1.5', '" , 1.5'), {}),
     "backslashes.csv": (CLEAN.replace('""no""', '\\"no\\"'), {}),
     "joined.csv": (FRAME[:2].to_csv(index=False) + "\ufeff" + FRAME[2:].to_csv(index=False), {}),
+    "trailing-tabs.tsv": (FRAME.assign(x="").to_csv(index=False, sep="\t").replace("\tx", "", 1), {}),
     "sep-line.csv": ("sep=;\n" + FRAME.to_csv(index=False, sep=";"), {}),
     "no-header-decimal-commas.csv": (
         FRAME.to_csv(index=False, header=False, sep=";", decimal=","),
@@ -117,7 +118,7 @@ def test_each_way_of_saving_gives_the_clean_files_rows(tmp_path, name):
     ("name", "message"),
     [
         ("title.csv", "skip_rows"),
-        ("titled.xlsx", "skip_rows"),
+        ("titled.xlsx", "skip_rows.*set `sheet`"),
         ("utf-16.csv", "set `encoding`"),
         ("ragged.csv", "line 4 has 3 cells, and line 1 has 2.*`ragged: true`"),
     ],
@@ -134,6 +135,7 @@ def test_an_ambiguous_file_gets_the_setting_that_fixes_it(tmp_path, name, messag
         ("cut.zip", zipped({"a.csv": CLEAN})[:60], "can't be unzipped"),
         ("cut.csv.gz", gzip.compress(CLEAN.encode())[:60], "can't be read"),
         ("cut.csv", '"text","score"\n"a","1"\n"b","2', "line 3: a quote is not closed"),
+        ("comma.csv", "text,score\nwell, 2,\nfine,3\n", "line 2 has 3 cells"),
         ("cut.jsonl", '{"text": "a"}\n\n{"text": \n{"text": "c"}\n', "line 3 is not valid JSON"),
         ("splits.json", '{"train": [{"text": "a"}], "test": [{"text": "b"}]}', "several keys: train, test"),
         ("twice.xlsx", excel(FRAME[["text", "text", "score"]]), "two columns called 'text'"),

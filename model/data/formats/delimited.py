@@ -74,25 +74,36 @@ def _delimiter_of(lines: list[str], options: ReadOptions) -> str:
 
 def _rows(path: Path, options: ReadOptions, delimiter: str, style: str | None) -> Iterator[list[str]]:
     """Rows with as many cells as the first."""
-    width = needed = first_line = 0
-    for line, cells in _records(path, options, delimiter, style):
-        if not width:
-            if len(cells) < 2 and is_blank(cells):
-                continue
-            width, first_line = len(cells), line
-            # A delimiter at the end of the header asks for no cell.
-            needed = len(list(dropwhile(lambda name: not name.strip(), reversed(cells)))) if options.header else width
-        if len(cells) != width:
-            if is_blank(cells) and width > 1:
-                continue
-            if not options.ragged and (len(cells) < needed or not is_blank(cells[width:])):
-                raise _DoesNotFit(
-                    f"{path}, line {line} has {len(cells)} cell{'s' * (len(cells) > 1)}, and line {first_line} has "
-                    f"{width}. If a title stands above the header, set `skip_rows`. Otherwise correct the row, or "
-                    "set `ragged: true` to ignore extra cells and leave missing ones empty."
-                )
-            cells = (cells + [""] * width)[:width]
-        yield cells
+    records = dropwhile(
+        lambda record: len(record[1]) < 2 and is_blank(record[1]), _records(path, options, delimiter, style)
+    )
+    first_line, first = next(records, (0, []))
+    width = len(first)
+    # A delimiter may end the header alone, or every row under it. On only some rows, it may be a comma in a text.
+    fewest = len(list(dropwhile(lambda name: not name.strip(), reversed(first)))) if options.header else width
+    seen: dict[bool, tuple[int, int]] = {}  # a line and its number of cells, by whether it is longer than the first
+
+    def uneven(line: int, count: int) -> _DoesNotFit:
+        return _DoesNotFit(
+            f"{path}, line {line} has {count} cell{'s' * (count > 1)}, and line {first_line} has {width}. "
+            "If a title stands above the header, set `skip_rows`. Otherwise correct the row, or set "
+            "`ragged: true` to ignore extra cells and leave missing ones empty."
+        )
+
+    yield first
+    for line, cells in records:
+        count = len(cells)
+        if count != width and is_blank(cells):
+            if width == 1:  # an empty text, which keeps its place among the predictions
+                yield [""]
+            continue
+        if not options.ragged:
+            if count < fewest or (count > width and not is_blank(cells[width:])):
+                raise uneven(line, count)
+            seen.setdefault(count > width, (line, count))
+            if len(seen) > 1:
+                raise uneven(*seen[True])
+        yield cells if count == width else (cells + [""] * width)[:width]
 
 
 def _records(path: Path, options: ReadOptions, delimiter: str, style: str | None) -> Iterator[tuple[int, list[str]]]:
@@ -105,8 +116,11 @@ def _records(path: Path, options: ReadOptions, delimiter: str, style: str | None
 
     def taking(lines: Iterable[str]) -> Iterator[str]:
         for text in lines:
-            taken.append(text.replace(_BACKSLASH, _DOUBLED) if style == _BACKSLASH else text)
-            yield taken[-1].removeprefix("\ufeff")  # files that were joined keep their byte-order marks
+            text = text.removeprefix("\ufeff")  # files that were joined keep their byte-order marks
+            if style == _BACKSLASH:
+                text = "\\".join(part.replace(_BACKSLASH, _DOUBLED) for part in text.split("\\\\"))
+            taken.append(text)
+            yield text
 
     line = options.skip_rows + 1
     with open_text(path, options.encoding) as file:
