@@ -35,7 +35,7 @@ def test_labels_keep_their_spelling_and_numbers_sort_as_numbers(tmp_path):
 
 def test_stray_quotes_never_merge_rows_in_silence(tmp_path):
     content = 'text\tlabel\none\ta\n"two\tb\nthree\ta\nfour"\tb\nfive\ta\n'
-    with pytest.raises(InputError, match=r"row 2.*quoting: false"):
+    with pytest.raises(InputError, match=r"line 3.*quoting: false"):
         load(tmp_path, content, "rows.tsv")
     assert load(tmp_path, content, "rows.tsv", quoting=False).train.labels.tolist() == [0, 1, 0, 1, 0]
 
