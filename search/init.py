@@ -34,6 +34,7 @@ def main(argv: list[str] | None = None) -> int:
             raise InputError(f"{path} exists, and init overwrites nothing. Give --out another folder.")
 
     from model.data.files import TaskFiles
+    from model.data.formats.folders import splits_in
     from model.data.loading import load_task
     from model.data.tasks import TaskSpec
     from model.encoder.pretrained import load_pretrained
@@ -42,7 +43,8 @@ def main(argv: list[str] | None = None) -> int:
     from search.starter.text import space_text, tasks_text
 
     args.out.mkdir(parents=True, exist_ok=True)
-    folder, files = args.out.resolve(), [file.parent.resolve() / file.name for file in args.files]
+    folder = args.out.resolve()
+    files = [split for file in args.files for split in splits_in(file.parent.resolve() / file.name)]
     entries = propose_tasks(files, folder, cli.reading_options(args), args.text, args.label, args.type)
     given = {key: value for key in ("decimal", "skip_labels") if (value := getattr(args, key))}
     entries = {name: entry | given for name, entry in entries.items()}

@@ -49,7 +49,7 @@ def with_extra(data: TaskData, held_out: Collection[str]) -> TaskData:
 
 def _read(file: Path, source: ExtraSpec, spec: TaskSpec, reader: ExampleReader) -> Examples:
     if source.format == "table":
-        return reader.read(Table(file, source), source.text or spec.text, source.label or spec.label)
+        return reader.read(Table(file, source, reader.reading), source.text or spec.text, source.label or spec.label)
     phrases = read_phrases(file, source.min_words)
     if not phrases:
         raise InputError(f"{file} has no phrase of {source.min_words} or more words.")
