@@ -7,6 +7,8 @@ import numpy as np
 
 from model.data.tasks import Task
 
+_BLOCK = 1_000_000
+
 
 def vote(probabilities: np.ndarray) -> np.ndarray:
     """The class with the most votes. Mean probability breaks ties."""
@@ -28,9 +30,8 @@ class Combined:
     decisions: np.ndarray
     """Class indices, or values."""
     probabilities: np.ndarray | None
-
-    def take(self, rows: np.ndarray) -> "Combined":
-        return Combined(self.decisions[rows], None if self.probabilities is None else self.probabilities[rows])
+    confidence: np.ndarray | None = None
+    """The probability of each decided class, where `probabilities` are too many to hold."""
 
     def columns(self, task: Task) -> dict[str, np.ndarray]:
         """`prediction` in the user's own labels or units, and `probability_<label>` per class."""
@@ -44,9 +45,19 @@ def probability_columns(task: Task) -> list[str]:
     return [f"probability_{label}" for label in task.classes]
 
 
+def row_blocks(rows: int, width: int) -> list[slice]:
+    """Runs of rows with about a million values each, so that work on thousands of classes needs little memory."""
+    step = max(_BLOCK // width, 1)
+    return [slice(start, min(start + step, rows)) for start in range(0, rows, step)]
+
+
 def combine(task: Task, members: Sequence[np.ndarray], method: str = "vote") -> Combined:
     """Classes follow `method`. Values are blended with equal weights."""
-    stacked = np.stack(members)
-    if task.classifies:
-        return Combined(METHODS[method](stacked), stacked.mean(axis=0))
-    return Combined(stacked.mean(axis=0), None)
+    if not task.classifies:
+        return Combined(np.stack(members).mean(axis=0), None)
+    rows, classes = members[0].shape
+    decisions, means = np.empty(rows, np.intp), np.empty((rows, classes), np.result_type(np.float32, *members))
+    for block in row_blocks(rows, max(classes, 1)):
+        stacked = np.stack([member[block] for member in members])
+        decisions[block], means[block] = METHODS[method](stacked), stacked.mean(axis=0)
+    return Combined(decisions, means)

@@ -1,7 +1,7 @@
 """Each task's metric, and the overall scores."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -14,6 +14,9 @@ from model.errors import suggest
 Value = TypeVar("Value", float, np.ndarray)
 Scores = dict[str, float]
 """Each task's score by name, with `mean` and `mean_rescaled`."""
+UNKNOWN_CLASS = -1
+"""The label of a row whose class the model lacks. Every metric counts such a row as wrong."""
+_ROUNDING, _HALF_ROUNDING, _FEW_VALUES = 1e-5, 2**-6, 4
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:
@@ -27,15 +30,16 @@ def _correlation(first: np.ndarray, second: np.ndarray) -> float:
 
 
 def _counts(predicted: Combined, labels: np.ndarray) -> list[np.ndarray]:
-    """Per class: the rows that were right, that were given it, and that have it."""
-    assert predicted.probabilities is not None
+    """Per class, the unknown one first: the rows that were right, that were given it, and that have it."""
     groups = labels[predicted.decisions == labels], predicted.decisions, labels
-    return [np.bincount(group, minlength=predicted.probabilities.shape[1]).astype(float) for group in groups]
+    size = max(labels.max(), predicted.decisions.max()) - UNKNOWN_CLASS + 1
+    return [np.bincount(group - UNKNOWN_CLASS, minlength=size).astype(float) for group in groups]
 
 
 def _f1(predicted: Combined, labels: np.ndarray) -> float:
-    right, given, true = _counts(predicted, labels)
-    return 2 * right[-1] / max(given[-1] + true[-1], 1)
+    right = predicted.decisions == labels
+    found = (right & (labels == 1)).sum()
+    return 2 * found / max(2 * found + (~right).sum(), 1)
 
 
 def _macro_f1(predicted: Combined, labels: np.ndarray) -> float:
@@ -50,13 +54,21 @@ def _matthews(predicted: Combined, labels: np.ndarray) -> float:
     return (right.sum() * len(labels) - given @ true) / scale if scale else 0.0
 
 
+def class_columns(probabilities: np.ndarray, labels: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Each class that has rows, with every row's probability of it. Rows of an unknown class outrank all others."""
+    unknown = labels == UNKNOWN_CLASS
+    for index in np.unique(labels[~unknown]):
+        yield index, np.where(unknown, np.inf, probabilities[:, index])
+
+
 def _auroc(predicted: Combined, labels: np.ndarray) -> float:
     assert predicted.probabilities is not None
     areas = []
-    for index, count in zip(*np.unique(labels, return_counts=True), strict=True):
-        wins = _ranks(predicted.probabilities[:, index])[labels == index].sum() - count * (count + 1) / 2
-        areas.append(wins / (count * (len(labels) - count)) if count < len(labels) else math.nan)
-    return float(np.mean(areas))
+    for index, column in class_columns(predicted.probabilities, labels):
+        own, others = column[labels == index], np.sort(column[labels != index])
+        wins = (others.searchsorted(own, "left") + others.searchsorted(own, "right")).sum() / 2  # a tie is half
+        areas.append(wins / (len(own) * len(others)) if len(others) else math.nan)
+    return float(np.mean(areas)) if areas else 0.0
 
 
 @dataclass(frozen=True)
@@ -144,16 +156,25 @@ def with_means(tasks: Sequence[Task], scores: Mapping[str, float]) -> Scores:
     return {**scores, "mean": overall(tasks, scores), "mean_rescaled": float(mean_rescaled)}
 
 
+def _is_constant(task: Task, outputs: np.ndarray) -> bool:
+    """Rounding differs with a row's length and batch, and that alone can correlate with the labels."""
+    if task.classifies:
+        one_class = np.ptp(outputs.argmax(axis=1)) == 0
+        return bool(one_class or (np.ptp(outputs, axis=0) <= _ROUNDING * outputs.max(axis=0)).all())
+    spread = np.ptp(outputs)
+    if spread <= _ROUNDING * task.deviation + 2 * np.spacing(np.abs(outputs).max()):
+        return True
+    # Half precision rounds coarsely, before the labels' mean is added, and leaves a few neighbouring values.
+    is_coarse = len(np.unique(outputs)) <= min(_FEW_VALUES, len(outputs) / 2)
+    return bool(is_coarse and spread <= _HALF_ROUNDING * np.abs(outputs - task.mean).max())
+
+
 def defect(tasks: Sequence[Task], predictions: Mapping[str, np.ndarray]) -> str | None:
     """Why a model with these predictions must not be chosen, if it must not."""
     for task in tasks:
         if not np.isfinite(predictions[task.name]).all():
             return f"its predictions for {task.name} are NaN"
-    decided = {
-        task.name: predictions[task.name].argmax(axis=1) if task.classifies else predictions[task.name]
-        for task in tasks
-    }
-    constant = [task for task in tasks if np.ptp(decided[task.name]) == 0]
+    constant = [task for task in tasks if _is_constant(task, predictions[task.name])]
     # One class for every row still has an accuracy, so it counts unless the model does nothing else.
     if len(constant) == len(tasks) or any(not task.classifies for task in constant):
         return f"it predicts one value for every row of {' and '.join(task.name for task in constant)}"

@@ -1,19 +1,21 @@
 """Bootstrap intervals, and a score that is corrected for having been chosen on the same rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 
 from model.data.tasks import Task
 from model.metrics import overall
 from model.selection.choice import Reruns, Rule, Team, Trains, choose
-from model.selection.pool import Pool, Resamples, bootstrap
+from model.selection.pool import Pool
+from model.selection.resampling import Resamples, Scorer, bootstrap
 
 RESAMPLES, REPEATED_CHOICES = 1000, 100
 _MOST_COUNTS = 50_000_000  # a very large dev set gets fewer resamples, to bound memory
 _Z_95 = 1.96
+_SCORERS_HELD = 32
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,12 @@ class Estimate:
 
 Estimates = dict[str, Estimate]
 """Each task's by name, and `mean`."""
+Progress = Callable[[str, int, int], None]
+"""Is told what the work is, how many of its parts are done, and how many there are."""
+
+
+def silent(work: str, done: int, total: int) -> None:
+    """Shows no progress."""
 
 
 class Bootstrap:
@@ -38,7 +46,8 @@ class Bootstrap:
     With `by_text`, a few-shot task resamples its texts and not its episodes, which all share one set of texts.
     """
 
-    def __init__(self, pools: Sequence[Pool], by_text: bool = False) -> None:
+    def __init__(self, pools: Sequence[Pool], by_text: bool = False, progress: Progress = silent) -> None:
+        self._progress = progress
         self._pools, random = pools, np.random.default_rng(0)
         count = max(min(RESAMPLES, _MOST_COUNTS // sum(len(pool.labels) for pool in pools)), REPEATED_CHOICES)
         self._resamples = [Resamples(bootstrap(pool.rows if by_text else pool.units, count, random)) for pool in pools]
@@ -56,13 +65,19 @@ class Bootstrap:
         """The score on all rows, followed by that on each resample."""
         scores = {}
         for pool, resamples in zip(self._pools, self._resamples, strict=True):
+            self._progress("Resampling for an interval, tasks", len(scores), len(self._pools))
             team = teams[pool.task.name]
             scores[pool.task.name] = np.append(pool.score(team, method), pool.resampled_scores(team, method, resamples))
         return scores | {"mean": overall([pool.task for pool in self._pools], scores)}
 
 
 def corrected(
-    pools: Sequence[Pool], rule: Rule, kept: int, reruns: Reruns | None = None, trains: Trains | None = None
+    pools: Sequence[Pool],
+    rule: Rule,
+    kept: int,
+    reruns: Reruns | None = None,
+    trains: Trains | None = None,
+    progress: Progress = silent,
 ) -> Estimates:
     """Repeats the whole choice on a bootstrap sample of the rows, and scores it on the rows that were left out.
 
@@ -75,15 +90,21 @@ def corrected(
         drawn = bootstrap(pool.rows, REPEATED_CHOICES, random)
         splits[pool.task.name] = pool, Resamples(drawn), Resamples((drawn == 0).astype(np.float32))
 
+    @lru_cache(_SCORERS_HELD)
+    def scorer(task: str, team: Team) -> Scorer:
+        return splits[task][0].scorer(team, rule.combination)
+
     @cache
     def scores(task: str, team: Team, left_out: bool, only: int | None) -> np.ndarray:
         pool, drawn, rest = splits[task]
         resamples = rest if left_out else drawn
-        wanted = resamples if only is None else Resamples(resamples.counts[only : only + 1])
-        return pool.resampled_scores(team, rule.combination, wanted)
+        if only is None:
+            return pool.resampled_scores(team, rule.combination, resamples)
+        return scorer(task, team)(Resamples(resamples.counts[only : only + 1]))
 
     def score(task: str, team: Team, left_out: bool, repeat: int) -> float:
-        if splits[task][0].scores_at_once:
+        progress("Correcting the score, repeats", repeat, REPEATED_CHOICES)
+        if splits[task][0].scores_at_once or (len(team) == 1 and not left_out):  # every repeat ranks every candidate
             return scores(task, team, left_out, None)[repeat]
         return scores(task, team, left_out, repeat)[0]
 

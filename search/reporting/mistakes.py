@@ -64,7 +64,9 @@ def analyse(pool: Pool, combined: Combined, dev: Examples) -> Analysis:
 
 def _worst(pool: Pool, combined: Combined, dev: Examples) -> list[Mistake]:
     labels, predicted = pool.labels, combined.decisions
-    if combined.probabilities is None:
+    if combined.confidence is not None:
+        sizes = combined.confidence * (labels != predicted)
+    elif combined.probabilities is None:
         sizes = np.abs(labels - predicted)
     else:
         sizes = combined.probabilities[np.arange(len(labels)), predicted] * (labels != predicted)

@@ -5,7 +5,8 @@ from model import metrics
 from model.data.tasks import Task
 from model.selection.choice import Rule, choose
 from model.selection.estimates import Bootstrap, corrected
-from model.selection.pool import Pool, Resamples, bootstrap
+from model.selection.pool import Pool
+from model.selection.resampling import Resamples, bootstrap
 
 BINARY = Task(name="a", type="classification", text=["x"], classes=["0", "1"], ordered=True)
 VALUES = Task(name="b", type="regression", text=["x"], metric="mae")
