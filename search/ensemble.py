@@ -8,6 +8,7 @@ from pathlib import Path
 
 from model.errors import InputError
 from search import cli
+from search.default_out import default_out
 
 
 def arguments() -> argparse.ArgumentParser:
@@ -37,24 +38,30 @@ def main(argv: list[str] | None = None) -> int:
     from model.selection.choice import DEFAULT_TOP, Rule
     from search.assembly import write_ensemble
     from search.display import ensemble as display
+    from search.display.waiting import Waiting
     from search.selection import select
-    from search.tracking import Tracking, check_registry_name
+    from search.tracking import Tracking, Unreadable, check_registry_name
 
     if args.register is not None:
         check_registry_name(args.register)
     tracking = Tracking(args.tracking_uri, create=False)
     search = tracking.find_search(args.name)
-    folder = args.out or args.runs_dir / search.name / "ensemble"
+    folder = args.out or default_out(args.runs_dir, search.name, "ensemble")
     check_replaceable(folder)
     servable = [task for task in search.description.tasks if not task.episodes]
     if args.register and not servable:
         raise InputError(
             "--register: a few-shot model has no classes to serve. Use it with `python -m search.fewshot`."
         )
-    ensemble = select(search, Rule(args.method, args.top, args.per_task))
+    rule, progress = Rule(args.method, args.top, args.per_task), Waiting()
+    while True:  # some damage to weights shows only once they are loaded
+        try:
+            ensemble = write_ensemble(search, select(search, rule, progress), folder, not args.no_test, progress)
+            break
+        except Unreadable as damage:
+            search.leave_out(damage)
     if args.method != "greedy" and len(ensemble.members) < (asked := args.top or DEFAULT_TOP):
         print(f"Only {len(ensemble.members)} of the {asked} trials asked for have weights.", file=sys.stderr)
-    ensemble = write_ensemble(search, ensemble, folder, score_test=not args.no_test)
     if not args.json:
         display.print_ensemble(ensemble, folder)
 
@@ -64,7 +71,14 @@ def main(argv: list[str] | None = None) -> int:
         package = Path(scratch, "package") if servable else None
         if package:
             write_package(folder, servable, package)
-        model_uri = search.log_ensemble(ensemble.summary(), package, args.register)
+        try:
+            model_uri = search.log_ensemble(ensemble.summary(), package, args.register)
+        except cli.SearchError as error:
+            note = f"The model folder is written, but {error}"
+            if args.register:
+                raise cli.SearchError(note) from error
+            print(note, file=sys.stderr)
+            model_uri = None
     if args.json:
         print(json.dumps(ensemble.summary() | {"folder": str(folder), "model_uri": model_uri}))
         print(display.verdict(ensemble), file=sys.stderr)

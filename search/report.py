@@ -1,10 +1,12 @@
 """Write one HTML page on a search: how real its score is, what mattered and where the model fails."""
 
 import argparse
+import sys
 from pathlib import Path
 
 from model.errors import InputError
 from search import cli
+from search.default_out import default_out
 
 
 def arguments() -> argparse.ArgumentParser:
@@ -22,15 +24,20 @@ def main(argv: list[str] | None = None) -> int:
         raise InputError(f"--out {args.out}: name a file that ends in .html.")
 
     from model.files import atomic
+    from search.display.waiting import Waiting
     from search.reporting.page import render
     from search.tracking import Tracking
 
     search = Tracking(args.tracking_uri, create=False).find_search(args.name)
-    page, out = render(search), args.out or args.runs_dir / search.name / "report.html"
+    out = args.out or default_out(args.runs_dir, search.name, "report.html")
+    page = render(search, Waiting())
     with atomic(out) as draft:
         draft.write_text(page, encoding="utf-8")
     print(f"Wrote {out}")
-    search.log_text(page, "report.html")
+    try:
+        search.log_text(page, "report.html")
+    except cli.SearchError as error:
+        print(f"The report is written, but {error}", file=sys.stderr)
     return cli.DONE
 
 

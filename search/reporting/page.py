@@ -5,6 +5,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from model.selection.choice import Rule
+from model.selection.estimates import Progress, silent
 from search import finalists
 from search.description import Description
 from search.display.ensemble import correction_note, make_up, score_rows
@@ -18,10 +19,14 @@ from search.selection import Ensemble, select
 from search.tracking import SearchResults
 
 _CURVES = 5
+_APPROXIMATE = (
+    "The ensemble's dev score is approximated from each member's likeliest classes. "
+    "Run `python -m search.ensemble`, and then this report again, for the exact one."
+)
 
 
-def render(search: SearchResults) -> str:
-    records, about, ensemble = search.records(), search.description, _ensemble(search)
+def render(search: SearchResults, progress: Progress = silent) -> str:
+    records, about, ensemble = search.records(), search.description, _ensemble(search, progress)
     names = [*(task.name for task in about.tasks), "mean"]
     with charts.styled():
         model = _model_sections(ensemble) if ensemble else None
@@ -31,6 +36,7 @@ def render(search: SearchResults) -> str:
     return templates.get_template("page.html").render(
         name=search.name,
         state=summary.of_trials(records, search.is_finished),
+        left_out=[note for _, note in sorted(search.left_out.items())],
         names=names,
         model=model,
         trials=trials,
@@ -39,14 +45,15 @@ def render(search: SearchResults) -> str:
     )
 
 
-def _ensemble(search: SearchResults) -> Ensemble | None:
+def _ensemble(search: SearchResults, progress: Progress) -> Ensemble | None:
     """By the rule that was last used."""
     kept = [trial for trial in search.scored_trials() if trial.has_weights]
     if not kept:
         return None
     last = search.last_ensemble()
     partial = not all(trial.trains(task.name) for trial in kept for task in search.description.tasks)
-    ensemble = select(search, Rule(last["method"], last["top"], last["per_task"]) if last else Rule(per_task=partial))
+    rule = Rule(last["method"], last["top"], last["per_task"]) if last else Rule(per_task=partial)
+    ensemble = select(search, rule, progress)
     return ensemble.with_scores_of(last) if last else ensemble
 
 
@@ -58,7 +65,7 @@ def _model_sections(ensemble: Ensemble) -> dict[str, Any]:
     return {
         "opening": [summary.of_model(ensemble), summary.of_mistakes(analyses)],
         "scores": [score_rows(ensemble), *(shot_rows(ensemble, task) for task in ensemble.by_shots)],
-        "notes": [make_up(ensemble), correction_note(ensemble)],
+        "notes": [make_up(ensemble), correction_note(ensemble), *([] if ensemble.is_exact else [_APPROXIMATE])],
         "analyses": [(each, None if each.classes else charts.predicted_against_true(each)) for each in analyses],
     }
 

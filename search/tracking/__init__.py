@@ -11,7 +11,7 @@ os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
 
 from search.tracking.address import brief, check_address, without_password
 from search.tracking.models import check_registry_name
-from search.tracking.results import ScoredTrial, SearchResults
+from search.tracking.results import ScoredTrial, SearchResults, Unreadable, dev_is_unreadable
 from search.tracking.runs import TrackedSearch
 from search.tracking.store import Tracking
 
@@ -20,9 +20,11 @@ __all__ = [
     "SearchResults",
     "TrackedSearch",
     "Tracking",
+    "Unreadable",
     "brief",
     "check_address",
     "check_registry_name",
+    "dev_is_unreadable",
     "without_password",
 ]
 

@@ -16,6 +16,7 @@ from search.cli import SearchError
 from search.tracking.address import brief
 
 _NAME = "ensemble"
+NO_COPY = "MLflow could not take a copy"
 
 
 @contextmanager
@@ -36,7 +37,7 @@ def check_registry_name(name: str) -> None:
 def log_model(client: MlflowClient, parent: Run, package: Path, register_as: str | None) -> str:
     """It replaces the search's earlier ensembles, but for registered ones, so that trying rules fills no disk."""
     experiment, run_id = parent.info.experiment_id, parent.info.run_id
-    with explaining("The model folder is written, but MLflow could not take a copy"), _as_default(client):
+    with explaining(NO_COPY), _as_default(client):
         earlier = client.search_logged_models([experiment], f"name = '{_NAME}'")
         logged = client.create_logged_model(experiment, _NAME, run_id)
         client.log_model_artifacts(logged.model_id, str(package))

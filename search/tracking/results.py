@@ -2,6 +2,8 @@
 
 import json
 import math
+import stat
+import sys
 import tempfile
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -13,17 +15,35 @@ from typing import Any, TypeVar
 from mlflow import MlflowClient
 from mlflow.entities import Experiment, Run
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+from safetensors import safe_open
 
+from model.data.episodes import scored_rows
 from model.errors import InputError
+from model.selection.pool import Outputs
+from search.cli import SearchError
 from search.description import FOLDER, Description
+from search.dev_predictions import read_dev_predictions
 from search.records import TrialRecord
 from search.tracking import models
+from search.tracking.address import brief
 from search.tracking.runs import DESCRIBED, RECORD, WEIGHTS, best_scores, find_runs, local_folder
 
-Item = TypeVar("Item")
 Result = TypeVar("Result")
 _ENSEMBLE = "ensemble.json"
 _FETCHES_AT_ONCE = 8
+_MODEL_FILES = ("model.json", "tokenizer.json", "weights.safetensors")
+
+Moved = tuple[str, str] | None
+"""How artifact addresses began when they were recorded, and how they begin now."""
+
+
+class Unreadable(SearchError):
+    """The store answered, and an artifact is missing from it or damaged."""
+
+    def __init__(self, run: Run, artifact: str, damage: Exception | None = None) -> None:
+        state = f"damaged ({brief(damage)})" if damage else "missing"
+        super().__init__(f"The artifact {artifact!r} of MLflow run {run.info.run_id} is {state}.")
+        self.run = run
 
 
 @dataclass(frozen=True)
@@ -45,8 +65,12 @@ class ScoredTrial:
 
 
 class SearchResults:
-    def __init__(self, client: MlflowClient, experiment: Experiment) -> None:
-        self._client = client
+    """A trial with a missing or damaged artifact is left out of everything, with a note on stderr."""
+
+    def __init__(self, client: MlflowClient, experiment: Experiment, moved: Moved = None) -> None:
+        self._client, self._moved = client, moved
+        self.left_out: dict[int, str] = {}
+        """The note on each such trial, by its number."""
         self.name: str = experiment.name
         parent, trials = find_runs(client, experiment)
         if parent is None or parent.data.tags.get(DESCRIBED) in (None, "changing"):
@@ -66,10 +90,70 @@ class SearchResults:
             files = (file for file in folder.rglob("*") if file.is_file())
             return Description.from_files({file.relative_to(folder).as_posix(): file.read_bytes() for file in files})
 
-        return _read(self._parent, FOLDER, read)
+        try:
+            return _read(self._parent, self._moved, FOLDER, read)
+        except Unreadable as error:
+            raise SearchError(f"{error} It describes the search: restore it, or its folder, from a copy.") from error
 
     def scored_trials(self) -> list[ScoredTrial]:
         """The trials whose dev predictions are stored, best first."""
+        readable = self.dev_predictions
+        return [trial for trial in self._scored() if trial.number in readable]
+
+    def records(self) -> list[TrialRecord]:
+        records, _ = self._contents
+        return [record for number, record in records.items() if number not in self.left_out]
+
+    @property
+    def dev_predictions(self) -> dict[int, dict[str, Outputs]]:
+        """By trial, then by task."""
+        _, predictions = self._contents
+        return {number: each for number, each in predictions.items() if number not in self.left_out}
+
+    def leave_out(self, damage: Unreadable) -> None:
+        number = int(damage.run.data.tags["trial.number"])
+        self.left_out[number] = f"Trial {number} is left out. {damage}"
+        print(self.left_out[number], file=sys.stderr)
+
+    @cached_property
+    def _contents(self) -> tuple[dict[int, TrialRecord], dict[int, dict[str, Outputs]]]:
+        """Records and dev predictions are read together, so that every command leaves out the same trials."""
+        read_dev, scored = _dev_reader(self.description), self._scored()
+        records = self._of_each(
+            (run for run in self._trials.values() if "trial.status" in run.data.tags),
+            lambda run: _read(run, self._moved, RECORD, lambda file: TrialRecord(**json.loads(file.read_bytes()))),
+        )
+        self._of_each((trial.run for trial in scored if trial.has_weights), self._check_model)
+        return records, self._of_each(
+            (trial.run for trial in scored), lambda run: _read(run, self._moved, "dev", read_dev)
+        )
+
+    def _of_each(self, runs: Iterable[Run], read: Callable[[Run], Result]) -> dict[int, Result]:
+        numbered = {int(run.data.tags["trial.number"]): run for run in runs}
+        found = {}
+        with ThreadPoolExecutor(_FETCHES_AT_ONCE) as threads:
+            reads = {
+                number: threads.submit(read, run) for number, run in numbered.items() if number not in self.left_out
+            }
+            try:
+                for number, future in reads.items():
+                    try:
+                        found[number] = future.result()
+                    except Unreadable as damage:
+                        self.leave_out(damage)
+            finally:
+                threads.shutdown(cancel_futures=True)  # a server that is down would time out once for every trial
+        return found
+
+    def _check_model(self, run: Run) -> None:
+        """As far as that takes no download."""
+        for name in _MODEL_FILES:
+            if not _is_stored(run, self._moved, f"model/{name}"):
+                raise Unreadable(run, f"model/{name}")
+        if local_folder(_address(run, self._moved)):
+            _read(run, self._moved, "model", _open_model_files)
+
+    def _scored(self) -> list[ScoredTrial]:
         trials = [
             ScoredTrial(number, run.info.run_id, tags["trial.status"], best_scores(run), tags[WEIGHTS] == "kept", run)
             for number, run in self._trials.items()
@@ -78,50 +162,95 @@ class SearchResults:
         usable = [trial for trial in trials if math.isfinite(trial.scores.get("mean", math.nan))]
         return sorted(usable, key=lambda trial: (-trial.scores["mean"], trial.number))
 
-    def records(self) -> list[TrialRecord]:
-        def record(run: Run) -> TrialRecord:
-            return _read(run, RECORD, lambda file: TrialRecord(**json.loads(file.read_bytes())))
-
-        return _each(record, (run for run in self._trials.values() if "trial.status" in run.data.tags))
-
-    def read_dev(self, trials: Iterable[ScoredTrial], read: Callable[[Path], Result]) -> list[Result]:
-        """What `read` makes of each trial's `dev` folder."""
-        return _each(lambda trial: _read(trial.run, "dev", read), trials)
-
     def download_model(self, trial: ScoredTrial, target: Path) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-            _download(trial.run, "model", scratch).rename(target)
+            _download(trial.run, self._moved, "model", scratch).rename(target)
+        for file in target.iterdir():  # copies of a read-only store's files are read-only too
+            file.chmod(file.stat().st_mode | stat.S_IWUSR)
 
     def last_ensemble(self) -> dict[str, Any] | None:
         """The summary of the ensemble that was logged last."""
-        if _ENSEMBLE not in [entry.path for entry in self._client.list_artifacts(self._parent.info.run_id)]:
+        if not _is_stored(self._parent, self._moved, _ENSEMBLE):
             return None
-        return _read(self._parent, _ENSEMBLE, lambda file: json.loads(file.read_bytes()))
+        try:
+            return _read(self._parent, self._moved, _ENSEMBLE, lambda file: json.loads(file.read_bytes()))
+        except Unreadable as damage:
+            print(f"{damage} `python -m search.ensemble` writes it again.", file=sys.stderr)
+            return None
 
     def log_text(self, text: str, name: str) -> None:
-        with models.explaining(f"{name} could not be logged"):
-            self._client.log_text(self._parent.info.run_id, text, name)
+        with models.explaining(models.NO_COPY), tempfile.TemporaryDirectory() as scratch:
+            Path(scratch, name).write_text(text, encoding="utf-8")
+            get_artifact_repository(_address(self._parent, self._moved)).log_artifact(str(Path(scratch, name)))
 
     def log_ensemble(self, summary: dict[str, Any], package: Path | None, register_as: str | None) -> str | None:
         """Returns the address to serve `package` from."""
         self.log_text(json.dumps(summary, indent=2), _ENSEMBLE)
+        if package and self._moved:  # MLflow would write to the old place, and delete the original's ensemble there
+            raise SearchError(f"{models.NO_COPY}: it keeps this search's models where the search first ran.")
         return models.log_model(self._client, self._parent, package, register_as) if package else None
 
 
-def _each(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    with ThreadPoolExecutor(_FETCHES_AT_ONCE) as threads:
-        return list(threads.map(work, items))
+def dev_is_unreadable(run: Run, about: Description, moved: Moved = None) -> bool:
+    """Whether a trial's dev predictions are missing or damaged. A store that does not answer is a `SearchError`."""
+    try:
+        _read(run, moved, "dev", _dev_reader(about))
+    except Unreadable:
+        return True
+    return False
 
 
-def _read(run: Run, artifact: str, read: Callable[[Path], Result]) -> Result:
+def _dev_reader(about: Description) -> Callable[[Path], dict[str, Outputs]]:
+    sizes = [(task, len(scored_rows(task, about.rows["dev"][task.name].labels))) for task in about.tasks]
+    return lambda folder: {task.name: read_dev_predictions(folder, task, rows) for task, rows in sizes}
+
+
+def _open_model_files(folder: Path) -> None:
+    *texts, weights = (folder / name for name in _MODEL_FILES)
+    for file in texts:
+        json.loads(file.read_bytes())
+    with weights.open("rb"), safe_open(weights, "numpy"):  # the library's own errors don't tell a refusal from damage
+        pass
+
+
+def _address(run: Run, moved: Moved) -> str:
+    """Where the run's artifacts are now. Every artifact is reached through this."""
+    recorded: str = run.info.artifact_uri
+    return moved[1] + recorded.removeprefix(moved[0]) if moved and recorded.startswith(moved[0]) else recorded
+
+
+def _read(run: Run, moved: Moved, artifact: str, read: Callable[[Path], Result]) -> Result:
+    def parse(path: Path) -> Result:
+        if not path.exists():
+            raise Unreadable(run, artifact)
+        try:
+            return read(path)
+        except FileNotFoundError as error:
+            raise Unreadable(run, f"{artifact}/{Path(error.filename).name}") from error
+        except Exception as error:  # each format has its own errors
+            if isinstance(error, MemoryError) or getattr(error, "errno", None):  # this machine's fault, not the file's
+                raise
+            raise Unreadable(run, artifact, error) from error
+
     with models.explaining(f"Could not read {artifact!r} of MLflow run {run.info.run_id}"):
-        if folder := local_folder(run.info.artifact_uri):
-            return read(folder / artifact)
+        if folder := local_folder(_address(run, moved)):
+            return parse(folder / artifact)
         with tempfile.TemporaryDirectory() as scratch:
-            return read(_download(run, artifact, scratch))
+            return parse(_download(run, moved, artifact, scratch))
 
 
-def _download(run: Run, artifact: str, folder: str) -> Path:
+def _download(run: Run, moved: Moved, artifact: str, folder: str) -> Path:
     with models.explaining(f"Could not fetch {artifact!r} of MLflow run {run.info.run_id}"):
-        return Path(get_artifact_repository(run.info.artifact_uri).download_artifacts(artifact, folder))
+        try:
+            return Path(get_artifact_repository(_address(run, moved)).download_artifacts(artifact, folder))
+        except Exception as error:  # stores differ in how they say "no such file", so a listing decides
+            if _is_stored(run, moved, artifact):
+                raise
+            raise Unreadable(run, artifact) from error
+
+
+def _is_stored(run: Run, moved: Moved, artifact: str) -> bool:
+    with models.explaining(f"Could not list the artifacts of MLflow run {run.info.run_id}"):
+        entries = get_artifact_repository(_address(run, moved)).list_artifacts(artifact.rpartition("/")[0] or None)
+    return artifact in [entry.path for entry in entries]
