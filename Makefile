@@ -20,7 +20,7 @@ demo: install
 	@cut -d, -f1,2 predictions.csv
 
 test: install
-	$(BIN)/python -m pytest -n 2 --dist loadfile
+	$(BIN)/python -m pytest -n 3 --dist loadfile --no-loadscope-reorder
 
 lint: install
 	$(BIN)/ruff check .

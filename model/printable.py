@@ -2,8 +2,8 @@
 
 import re
 
-# Control characters other than tab and line feed, the marks that reverse the direction of text, and half characters.
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# Control characters other than tab and line feed, the marks that reverse the direction of text, and non-characters.
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 def printable(text: str) -> str:

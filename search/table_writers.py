@@ -15,19 +15,14 @@ from typing import Any, BinaryIO
 import pandas as pd
 
 from model.errors import InputError
+from model.printable import printable
 
 Frames = Iterable[pd.DataFrame]
 Writer = Callable[[BinaryIO, pd.DataFrame, Frames], None]
 """Takes the file, a frame with the columns but no rows, and the frames with the rows."""
 
 _NUMBER = re.compile(r"[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
-_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ufffe\uffff]")
 _EXCEL_ROWS = 1_048_576
-
-
-def _spelled_out(cell: str) -> str:
-    """A terminal would obey a control character, and Excel's format has no room for one."""
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], cell)
 
 
 def as_text(cell: str) -> str:
@@ -37,7 +32,7 @@ def as_text(cell: str) -> str:
     '=1+1 -1 + \x1b[2J
     """
     is_formula = len(cell) > 1 and cell[0] in "=+-@" and not _NUMBER.fullmatch(cell)
-    return _spelled_out(f"'{cell}" if is_formula else cell)
+    return printable(f"'{cell}" if is_formula else cell)
 
 
 def _rows(frames: Frames) -> Iterator[list[Any]]:
@@ -89,7 +84,7 @@ def _excel(file: BinaryIO, header: pd.DataFrame, frames: Frames) -> None:
     sheet = book.create_sheet("predictions")
 
     def text_cell(text: str) -> Any:
-        cell = WriteOnlyCell(sheet, _spelled_out(text))
+        cell = WriteOnlyCell(sheet, printable(text))
         cell.data_type = "s"  # else "=1+1" is stored as a formula
         return cell
 

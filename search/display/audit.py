@@ -34,11 +34,10 @@ def audit_lines(inputs: Inputs) -> list[str]:
 
 def data_warnings(inputs: Inputs) -> list[str]:
     """What would make the search's scores mislead, each with what to do about it."""
-    return [
-        f"Warning: {warning}"
-        for item in inputs.data
-        for warning in (*item.warnings, *_row_warnings(item), *_token_warnings(inputs, item))
-    ]
+    warnings = [note for encoder in inputs.encoders.values() for note in encoder.notes]
+    for item in inputs.data:
+        warnings += [*item.warnings, *_row_warnings(item), *_token_warnings(inputs, item)]
+    return [f"Warning: {warning}" for warning in warnings]
 
 
 def _row_warnings(data: TaskData) -> Iterator[str]:

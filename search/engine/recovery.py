@@ -5,20 +5,20 @@ import shutil
 from collections.abc import Mapping
 from contextlib import suppress
 
-from model.data.tasks import Task
 from model.errors import InputError
 from model.files import atomic
 from search.cli import SearchError
+from search.description import Description
 from search.engine.folder import SearchFolder
 from search.engine.ledger import Ledger
 from search.records import TrialRecord
 from search.space.sections import SearchSettings
 from search.stored_space import first_release_copy
-from search.tracking import TrackedSearch
+from search.tracking import TrackedSearch, is_damaged
 from search.tracking.runs import RECORD
 
 
-def check_against(tracked: TrackedSearch, ledger: Ledger, folder: SearchFolder, tasks: list[Task]) -> set[int]:
+def check_against(tracked: TrackedSearch, ledger: Ledger, folder: SearchFolder, about: Description) -> set[int]:
     """Returns the trials that MLflow has lost or holds damaged. Only whole trials with weights keep a `keep` slot."""
     if unknown := tracked.numbers - ledger.records.keys():
         raise InputError(
@@ -30,7 +30,7 @@ def check_against(tracked: TrackedSearch, ledger: Ledger, folder: SearchFolder, 
     left_out = {
         number
         for number in numbers
-        if tracked.is_gone(number) or (number in kept and tracked.is_damaged(number, tasks))
+        if tracked.is_gone(number) or (number in kept and is_damaged(tracked.run_of(number), about))
     }
     ledger.forget_weights((numbers - kept) | left_out)
     return left_out

@@ -99,10 +99,10 @@ class _Session:
     def _recover(self, ledger: Ledger) -> None:
         options, folder, note = self._options, self._folder, self._progress.note
         tracking = Tracking(options.tracking_uri, create=True)
-        with suppress(Unreachable):  # training goes on without it
+        with suppress(cli.SearchError):  # the server is down, and training goes on without it
             must_exist = folder.published.exists() and not options.rebuild_records
             if known := tracking.check_name(options.name, self._id, must_exist, options.storage):
-                self._left_out = recovery.check_against(tracking.tracked(known), ledger, folder, self._inputs.tasks)
+                self._left_out = recovery.check_against(tracking.tracked(known), ledger, folder, describe(self._inputs))
             elif folder.published.exists():
                 found = recovery.stage_artifacts(folder, ledger.records)
                 note(f"Rebuilding the records in {tracking.shown}, with the files of {counted(found, 'trial')}.")

@@ -14,7 +14,6 @@ from mlflow import MlflowClient
 from mlflow.entities import Experiment, Metric, Param, Run, RunTag, ViewType
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-from model.data.tasks import Task
 from model.files import flush
 from search import description
 from search.records import Point, TrialRecord, ranked
@@ -49,8 +48,8 @@ class TrackedSearch:
     def has_weights(self, number: int) -> bool:
         return not self.is_gone(number) and self._trials[number].data.tags.get(WEIGHTS) == "kept"
 
-    def is_damaged(self, number: int, tasks: list[Task]) -> bool:
-        return False
+    def run_of(self, number: int) -> Run:
+        return self._trials[number]
 
     def start_parent(self) -> Run:
         """The parent run, created if need be, and marked as running."""

@@ -72,13 +72,13 @@ class Tracking:
         if name not in searches:
             raise InputError(f"{self.shown} holds no search called {name!r}. {suggest(name, searches)}")
         experiment = self._checked(searches[name])
-        place = self._moved_to(experiment) or experiment.artifact_location
-        if (folder := local_folder(place)) and not folder.is_dir():
+        place = self._moved_to(experiment)  # only if the database is read-only, and so could not be told
+        if (folder := local_folder(place or experiment.artifact_location)) and not folder.is_dir():
             raise InputError(
                 f"The search {name!r} kept its predictions and weights in {folder}, which is gone. Put that folder "
                 "back, or run the search again under another --name. `mlflow ui` still shows its settings and scores."
             )
-        return SearchResults(self._client, experiment)
+        return SearchResults(self._client, experiment, (experiment.artifact_location, place) if place else None)
 
     def tracked(self, experiment: Experiment) -> TrackedSearch:
         try:

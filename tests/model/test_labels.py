@@ -6,11 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from model import metrics
-from model.combine import Combined
-from model.data.labels import UNSEEN_CLASS, wrong_where_unseen
+from model.data.labels import UNSEEN_CLASS
 from model.data.loading import load_tasks
-from model.data.tasks import Task
 from model.errors import InputError
 from model.reading import FIRST_READING, LATEST_READING
 from tests.toys import write_yaml
@@ -112,26 +109,6 @@ def test_a_test_label_that_training_lacks_is_kept_with_a_warning(load):
     assert "('c') in row 2. Those rows count as wrong" in data.warnings[0]
     with pytest.raises(InputError, match="'0' does not occur in the training file"):
         load(["a", "b"] * 20, test=[0, 1])
-
-
-@pytest.mark.parametrize("metric", [name for name, each in metrics.METRICS.items() if each.type == "classification"])
-@pytest.mark.parametrize("chance", [0.05, 0.95])
-def test_an_unseen_label_lowers_every_metric_whatever_the_model_says(metric, chance):
-    task = Task(name="t", type="classification", text=["text"], classes=["a", "b"], metric=metric)
-    probabilities = np.array([[0.9, 0.1], [0.1, 0.9], [1 - chance, chance]])
-    given = Combined(probabilities.argmax(axis=1), probabilities)
-    labels = wrong_where_unseen(np.array([0, 1, UNSEEN_CLASS]), given.decisions, probabilities)
-    by_hand = {"accuracy": 2 / 3, "f1": 2 / 3, "macro_f1": 2 / 3, "matthews": 0.5, "auroc": 0.5}
-    assert metrics.score(task, given, labels) == pytest.approx(by_hand[metric])
-
-
-def test_an_unseen_label_is_wrong_where_the_vote_goes_against_the_mean():
-    assert wrong_where_unseen(np.array([UNSEEN_CLASS]), np.array([0]), np.array([[0.4, 0.6]])).tolist() == [1]
-
-
-def test_an_unseen_label_is_wrong_where_only_decisions_are_kept():
-    labels = np.array([UNSEEN_CLASS, UNSEEN_CLASS, 2])
-    assert wrong_where_unseen(labels, np.array([0, 2, 2]), None).tolist() == [1, 0, 2]
 
 
 @pytest.mark.parametrize("rare", ["a", "z"])

@@ -29,7 +29,7 @@ class Driver:
     def recover(self):
         tracking = Tracking(None, create=True)
         tracked = tracking.tracked(tracking.check_name("toy", "an id", True, None))
-        self._left_out = check_against(tracked, self.ledger, self._folder, self.inputs.tasks)
+        self._left_out = check_against(tracked, self.ledger, self._folder, describe(self.inputs))
 
     def trial(self, *means, predictions=None):
         """A trial with these scores. The weights at each evaluation are the same in every trial."""
