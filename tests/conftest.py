@@ -20,6 +20,11 @@ for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
     os.environ.pop(name, None)
 
 
+def pytest_collection_modifyitems(items):
+    """The files that run searches come first, so that no process is left alone with a long one at the end."""
+    items.sort(key=lambda item: not item.nodeid.startswith(("tests/search/", "tests/released/")))
+
+
 @pytest.fixture(scope="session")
 def encoder(tmp_path_factory):
     return write_toy_encoder(tmp_path_factory.mktemp("encoder"))

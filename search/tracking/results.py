@@ -125,7 +125,7 @@ class SearchResults:
         read_dev, scored = _dev_reader(self.description), self._scored()
         records = self._of_each(
             (run for run in self._trials.values() if "trial.status" in run.data.tags),
-            lambda run: _read(run, self._moved, RECORD, lambda file: TrialRecord(**json.loads(file.read_bytes()))),
+            lambda run: _read(run, self._moved, RECORD, _read_record),
         )
         self._of_each((trial.run for trial in scored if trial.has_weights), lambda run: _check_model(run, self._moved))
         return records, self._of_each(
@@ -189,8 +189,9 @@ class SearchResults:
 
 
 def is_damaged(run: Run, about: Description) -> bool:
-    """Whether a trial's dev predictions or kept weights are missing or damaged. No answer is a `SearchError`."""
+    """Whether a trial's record, dev predictions or kept weights are missing or damaged. No answer is a `SearchError`."""
     try:
+        _read(run, None, RECORD, _read_record)
         _read(run, None, "dev", _dev_reader(about))
         if run.data.tags.get(WEIGHTS) == "kept":
             _check_model(run, None)
@@ -206,6 +207,10 @@ def _check_model(run: Run, moved: Moved) -> None:
             raise Unreadable(run, f"model/{name}")
     if local_folder(_address(run, moved)):
         _read(run, moved, "model", _open_model_files)
+
+
+def _read_record(file: Path) -> TrialRecord:
+    return TrialRecord(**json.loads(file.read_bytes()))
 
 
 def _dev_reader(about: Description) -> Callable[[Path], dict[str, Outputs]]:

@@ -63,7 +63,7 @@ def test_trials_with_missing_or_damaged_files_are_left_out_with_a_note(folder, e
     text = (folder / "runs/toy/report.html").read_text()
     assert [f"Trial {number} is left out" in text for number in range(9)] == [True] * 8 + [False]
     about = Tracking(None, create=False).find_search("toy").description
-    assert [is_damaged(run, about) for run in trial_runs(folder)] == [True] * 3 + [False] * 6
+    assert [is_damaged(run, about) for run in trial_runs(folder)] == [True] * 8 + [False]
     shutil.rmtree(files[8])
     assert "no trial left with weights" in call(ensemble, code=2).err
 
