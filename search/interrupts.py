@@ -35,7 +35,7 @@ class Interrupts:
         self.install()
         out, err = Forgiving(sys.stdout), Forgiving(sys.stderr, lambda: signal.raise_signal(signal.SIGHUP))
         try:
-            with redirect_stdout(out), redirect_stderr(err):  # type: ignore[type-var]
+            with redirect_stdout(out), redirect_stderr(err):
                 yield
         finally:
             out.flush()

@@ -89,7 +89,7 @@ class Vocabulary:
         encodings = encode(starts, add_special_tokens=False)
         rows = [encoding.ids[:MAX_TOKENS] for encoding in encodings]
         for row in cut:
-            words = encodings[row].word_ids
+            words = [word or 0 for word in encodings[row].word_ids]  # only a special token has none
             if len(words) <= MAX_TOKENS or words[-1] - words[MAX_TOKENS] < _SPARE_WORDS:
                 [rows[row]] = self._first_tokens([texts[row]], characters * 4)
         return rows

@@ -63,7 +63,7 @@ class Bootstrap:
 
     def _scores(self, teams: Mapping[str, Team], method: str) -> dict[str, np.ndarray]:
         """The score on all rows, followed by that on each resample."""
-        scores = {}
+        scores: dict[str, np.ndarray] = {}
         for pool, resamples in zip(self._pools, self._resamples, strict=True):
             self._progress("Resampling for an interval, tasks", len(scores), len(self._pools))
             team = teams[pool.task.name]

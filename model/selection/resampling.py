@@ -53,7 +53,8 @@ def scorer(task: Task, predicted: Combined, labels: np.ndarray) -> Scorer:
     if name == "pearson":
         return partial(_pearson, decisions, labels)
     if name == "spearman":
-        return partial(_spearman, *(np.unique(values, return_inverse=True)[1] for values in (decisions, labels)))
+        first, second = (np.unique(values, return_inverse=True)[1] for values in (decisions, labels))
+        return partial(_spearman, first, second)
     if name == "auroc":
         assert predicted.probabilities is not None
         return partial(_auroc, predicted.probabilities, labels)

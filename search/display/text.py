@@ -40,7 +40,9 @@ class _WrappingTable(Table):
             table = Table(*(column.copy() for column in columns), **_LOOK)
             for row, *cells in zip(self.rows, *(column.cells for column in columns), strict=True):
                 table.add_row(*cells, style=row.style)
-            yield from ["", table] if number else [table]
+            if number:
+                yield ""
+            yield table
 
 
 def _width(column: Column) -> int:

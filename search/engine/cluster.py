@@ -85,7 +85,7 @@ def _start_local(scratch: Path) -> None:
     try:
         ray.init(
             "local",
-            num_cpus=min(cores, get_num_cpus()),
+            num_cpus=min(cores, int(get_num_cpus())),
             include_dashboard=False,
             configure_logging=False,
             object_spilling_directory=str(scratch / "spilled"),

@@ -34,10 +34,10 @@ class Assignment:
 class Gpu(NamedTuple):
     node_id: str
     host: str
-    index: str
+    number: str
 
     def __str__(self) -> str:
-        return f"GPU {self.index} of {self.host}"
+        return f"GPU {self.number} of {self.host}"
 
 
 @dataclass(repr=False)

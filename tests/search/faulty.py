@@ -29,12 +29,12 @@ class FaultyWorker(worker.TrialWorker):
         return "cpu", "the driver is too old." if self._gpu_fault() == "old driver" else None
 
     def _gpu_fault(self):
-        return self._gpu and FAULTS.get(f"gpu {self._gpu.index}")
+        return self._gpu and FAULTS.get(f"gpu {self._gpu.number}")
 
     def _start(self, assignment):
         trainer, number = super()._start(assignment), assignment.number
         note = {"trial": number, "step": trainer.step, "pid": os.getpid(), "memory": psutil.Process().memory_info().rss}
-        note |= {"gpu": self._gpu and self._gpu.index, "node": ray.get_runtime_context().get_node_id()}
+        note |= {"gpu": self._gpu and self._gpu.number, "node": ray.get_runtime_context().get_node_id()}
         with NOTES.open("a") as file:
             print(json.dumps(note), file=file)
         earlier_failures = NOTES.read_text().count(f'"gpu": "{note["gpu"]}"') - 1

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import dropwhile, islice
 from pathlib import Path
+from typing import Literal
 
 from model.data.dialect import MAX_CELL, ReadOptions, Source
 from model.data.formats.grid import grid_source, is_blank
@@ -58,7 +59,7 @@ def read_delimited(path: Path, options: ReadOptions) -> Source:
 
 def _delimiter_of(lines: list[str], options: ReadOptions) -> str:
     """Of those that divide the first row, the one that divides the most rows alike."""
-    quoting = csv.QUOTE_NONE if options.quoting is False else csv.QUOTE_MINIMAL
+    quoting = _quoting(options.quoting is not False)
     shares = {}
     for delimiter in _DELIMITERS:
         rows = csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True)
@@ -124,7 +125,7 @@ def _records(path: Path, options: ReadOptions, delimiter: str, style: str | None
 
     line = options.skip_rows + 1
     with open_text(path, options.encoding) as file:
-        lines, quoting = taking(islice(file, options.skip_rows, None)), csv.QUOTE_MINIMAL if style else csv.QUOTE_NONE
+        lines, quoting = taking(islice(file, options.skip_rows, None)), _quoting(bool(style))
         try:
             for cells in csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=delimiter != " "):
                 if style and '"' in (written := "".join(taken)) and not well_quoted.fullmatch(written):
@@ -157,3 +158,7 @@ def _holds_rows(cells: list[str], delimiter: str, ragged: bool) -> bool:
         if set(whole) <= {between} and (ends_fit or len(whole) >= 5):
             return True
     return False
+
+
+def _quoting(has_quoted_cells: bool) -> Literal[0, 3]:
+    return csv.QUOTE_MINIMAL if has_quoted_cells else csv.QUOTE_NONE
