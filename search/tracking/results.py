@@ -189,7 +189,7 @@ class SearchResults:
 
 
 def is_damaged(run: Run, about: Description) -> bool:
-    """Whether a trial's record, dev predictions or kept weights are missing or damaged. No answer is a `SearchError`."""
+    """Whether a trial has a missing or damaged artifact. A store that does not answer is a `SearchError`."""
     try:
         _read(run, None, RECORD, _read_record)
         _read(run, None, "dev", _dev_reader(about))
