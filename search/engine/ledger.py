@@ -23,6 +23,8 @@ class Ledger:
     def __init__(self, inputs: Inputs, folder: SearchFolder) -> None:
         self._inputs = inputs
         self.keep = inputs.space.search.keep
+        self.left_out: set[int] = set()
+        """Trials whose runs were deleted from MLflow, or are damaged there."""
         try:
             study = StoredStudy(folder.study)
         except DamagedStudy as error:
@@ -101,7 +103,7 @@ class Ledger:
         return self._save(Write(record.changed(micro_batches=min(2 * parts, batch_size)) if out_of_memory else record))
 
     def forget_weights(self, numbers: Iterable[int]) -> None:
-        """These ended trials' weights are gone or of no use. The study is not told: each run asks MLflow anew."""
+        """These ended trials' weights are gone. Optuna lets no ended trial change, so the study is not told."""
         for number in numbers:
             self.records[number] = self.stored[number] = self.stored[number].changed(has_weights=False)
 
@@ -114,6 +116,9 @@ class Ledger:
         split = self.records[number].micro_batches
         self.records[number] = self.stored[number].changed(micro_batches=split)
         return self.take_death(number, out_of_memory=False)
+
+    def _contenders(self) -> list[TrialRecord]:
+        return [record for record in self.records.values() if record.number not in self.left_out]
 
     def _is_weak(self, record: TrialRecord) -> bool:
         search = self._inputs.space.search
@@ -137,7 +142,7 @@ class Ledger:
             record = record.changed(history=[*record.history, point])
         if evaluation.objective <= record.objective:
             return Write(record)
-        bar = score_to_keep(self.records.values(), self.keep)
+        bar = score_to_keep(self._contenders(), self.keep)
         may_be_kept = evaluation.objective > bar or record.finalist_of is not None
         weights = snapshots.weights() if may_be_kept else None
         return Write(record.changed(best=point, has_weights=may_be_kept), predictions=dev.predictions, weights=weights)
@@ -151,7 +156,7 @@ class Ledger:
         record = record.changed(status=status, error=error, traceback=trace, started=record.started or now, ended=now)
         record = self._save(replace(write, record=record))
         self._sampler.tell(record)
-        self.writer.drop_weights(kept_numbers(self.records.values(), self.keep))
+        self.writer.drop_weights(kept_numbers(self._contenders(), self.keep))
         return record
 
     def _save(self, write: Write) -> TrialRecord:

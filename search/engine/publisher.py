@@ -72,7 +72,7 @@ class Publisher:
             self._search = None  # a request may have arrived without its answer, so ask what is there
 
     def _publish(self, outcome: str | None) -> None:
-        records = list(dict(self._records).values())
+        records = [record for record in dict(self._records).values() if record.number not in self._left_out]
         kept = kept_numbers(records, self._keep)
         for record in records:
             if record.is_over and record.best and record.number not in kept | self._cleared:
@@ -81,7 +81,7 @@ class Publisher:
         self._folder.published.touch()
         # New winners arrive before the weights that they displace are deleted.
         for record in sorted(records, key=lambda record: record.number not in kept):
-            if record.started is None or record.number in self._left_out:
+            if record.started is None:
                 continue
             files = self._folder.best(record) if record.best else None
             self._search.publish(record, files, record.number in kept, live=outcome is None)

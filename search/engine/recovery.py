@@ -4,6 +4,7 @@ import json
 import shutil
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 
 from model.errors import InputError
 from model.files import atomic
@@ -18,8 +19,8 @@ from search.tracking import TrackedSearch, is_damaged
 from search.tracking.runs import RECORD
 
 
-def check_against(tracked: TrackedSearch, ledger: Ledger, folder: SearchFolder, about: Description) -> set[int]:
-    """Returns the trials that MLflow has lost or holds damaged. Only whole trials with weights keep a `keep` slot."""
+def check_against(tracked: TrackedSearch, ledger: Ledger, folder: SearchFolder, about: Description) -> None:
+    """Leave out the trials that MLflow has lost or holds damaged. Only whole trials with weights hold a `keep` slot."""
     if unknown := tracked.numbers - ledger.records.keys():
         raise InputError(
             f"{folder.study} is older than MLflow's records: it lacks trial {min(unknown)}. {folder.lost_study_advice}"
@@ -32,8 +33,17 @@ def check_against(tracked: TrackedSearch, ledger: Ledger, folder: SearchFolder, 
         for number in numbers
         if tracked.is_gone(number) or (number in kept and is_damaged(tracked.run_of(number), about))
     }
-    ledger.forget_weights((numbers - kept) | left_out)
-    return left_out
+    left_out |= {number for number in tracked.numbers if tracked.is_gone(number)}  # paused ones too
+    folder.remember(
+        left_out=sorted(left_out), without_weights=sorted(numbers - kept)
+    )  # the server may be down next time
+
+
+def apply_findings(ledger: Ledger, folder: SearchFolder) -> None:
+    """Give the ledger what the last `check_against` found."""
+    manifest = folder.manifest
+    ledger.left_out = set(manifest.get("left_out", ()))
+    ledger.forget_weights(ledger.records.keys() & manifest.get("without_weights", ()))
 
 
 def earlier_keep(folder: SearchFolder, tracking_uri: str | None) -> int | None:
@@ -46,11 +56,10 @@ def earlier_keep(folder: SearchFolder, tracking_uri: str | None) -> int | None:
     return None
 
 
-def stage_artifacts(folder: SearchFolder, records: Mapping[int, TrialRecord]) -> int:
+def stage_artifacts(folder: SearchFolder, records: Mapping[int, TrialRecord], storage: str | None) -> int:
     """Put the files of a lost store's runs where the publisher finds them. Returns how many trials have theirs."""
-    found = sorted(
-        folder.artifacts.glob(f"*/artifacts/{RECORD}"), key=lambda path: not (path.parent / "model").is_dir()
-    )
+    place = Path(storage, folder.manifest["id"]).expanduser() if storage else folder.artifacts
+    found = sorted(place.glob(f"*/artifacts/{RECORD}"), key=lambda path: not (path.parent / "model").is_dir())
     for path in found:
         with suppress(ValueError):  # a damaged record
             old = TrialRecord(**json.loads(path.read_bytes()))

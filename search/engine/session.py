@@ -71,7 +71,6 @@ class _Session:
         self._id = folder.stored_id(self._fingerprint)
         self._ledger = Ledger(inputs, folder) if self._id and folder.study.exists() else None
         self._progress = Progress(inputs, options.name, options.deadline)
-        self._left_out: set[int] = set()
         self._publisher: Publisher | None = None
         self._coordinator: Coordinator | None = None
 
@@ -102,18 +101,18 @@ class _Session:
         with suppress(cli.SearchError):  # the server is down, and training goes on without it
             must_exist = folder.published.exists() and not options.rebuild_records
             if known := tracking.check_name(options.name, self._id, must_exist, options.storage):
-                self._left_out = recovery.check_against(tracking.tracked(known), ledger, folder, describe(self._inputs))
+                recovery.check_against(tracking.tracked(known), ledger, folder, describe(self._inputs))
             elif folder.published.exists():
-                found = recovery.stage_artifacts(folder, ledger.records)
+                found = recovery.stage_artifacts(folder, ledger.records, options.storage)
                 note(f"Rebuilding the records in {tracking.shown}, with the files of {counted(found, 'trial')}.")
                 folder.published.unlink()
-        for number in sorted(self._left_out):
+        recovery.apply_findings(ledger, folder)
+        for number in sorted(ledger.left_out):
             note(f"trial {number} is left out: its run was deleted from MLflow, or its files are damaged.")
         asked, earlier = ledger.keep, recovery.earlier_keep(folder, options.tracking_uri)
         if earlier is None and not options.prune:
             ledger.keep = max(asked, sum(record.has_weights for record in ledger.records.values()))
-            return
-        if earlier and earlier > asked and not options.prune:
+        elif earlier and earlier > asked and not options.prune:
             note(f"search.keep stays at {earlier}. To delete the weights of all but the best {asked}, add --prune.")
             ledger.keep = earlier
         folder.remember(keep=ledger.keep)
@@ -206,7 +205,7 @@ class _Session:
         if self._ledger is None:
             self._ledger = Ledger(inputs, self._folder)
         self._publisher = Publisher(
-            connect, self._ledger.stored, self._folder, self._ledger.keep, self._progress.note, self._left_out
+            connect, self._ledger.stored, self._folder, self._ledger.keep, self._progress.note, self._ledger.left_out
         )
         self._publisher.start()
 
@@ -225,12 +224,13 @@ class _Session:
         coordinator, records = self._coordinator, list(self._ledger.stored.values())
         if coordinator and coordinator.fault:
             raise coordinator.fault
-        if self._publisher.problem and _FULL_DISK.search(self._publisher.problem):
+        if self._publisher.problem and _has_no_room(self._folder):
             raise cli.SearchError(self._publisher.problem)
         if self._outcome() == "FAILED":
             causes = "\n".join(f"  trial {record.number}: {record.error}" for record in records[-10:] if record.error)
             raise cli.SearchError(f"Every trial so far has failed, so there is no model.\n{causes}")
-        print_summary(self._inputs, records, self._options.name, self._options.tracking_uri, self._options.runs_dir)
+        shown = [each.changed(best=None) if each.number in self._ledger.left_out else each for each in records]
+        print_summary(self._inputs, shown, self._options.name, self._options.tracking_uri, self._options.runs_dir)
         if self._publisher.problem:
             print(
                 f"MLflow is missing some records ({self._publisher.problem}). They are safe in {self._folder.path}: "
@@ -254,12 +254,18 @@ def _explaining_a_full_disk(folder: SearchFolder) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        # SQLite may say only that it can't open its file.
-        has_no_room = folder.path.exists() and shutil.disk_usage(folder.path).free < _NO_ROOM_BYTES
-        is_writable = os.access(folder.path, os.W_OK)
-        if not (has_no_room and is_writable) and not _FULL_DISK.search("".join(traceback.format_exception(error))):
+        failure = "".join(traceback.format_exception(error))
+        # A failed write takes its draft with it, and so may leave room. SQLite may say only that it can't open a file.
+        is_ours = _FULL_DISK.search(failure) and str(folder.path) in str(
+            getattr(error, "filename", None) or folder.path
+        )
+        if not _has_no_room(folder) and (isinstance(error, InputError) or not is_ours):
             raise
         raise cli.SearchError(
             f"The disk that holds {folder.path} is full. Finished trials are safe. "
             "Free some space, then run the same command again."
         ) from error
+
+
+def _has_no_room(folder: SearchFolder) -> bool:
+    return os.access(folder.path, os.W_OK) and shutil.disk_usage(folder.path).free < _NO_ROOM_BYTES

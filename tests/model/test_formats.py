@@ -153,3 +153,8 @@ def test_a_hub_path_may_have_a_glob_and_a_revision(tmp_path, monkeypatch, path, 
     assert asked == [("owner/set", revision)]
     with pytest.raises(InputError, match=r"no file in owner/set matches \*\.csv"):
         locate("hf://datasets/owner/set/*.csv")
+
+
+def test_a_comma_before_a_closing_bracket_is_passed_over_but_stays_in_a_text(tmp_path):
+    typed = '[{"text": "a \\"list\\" [1, ]", "label": "x",},\n]'
+    assert read(tmp_path / "typed.json", typed) == [('a "list" [1, ]', "x")]

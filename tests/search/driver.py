@@ -9,7 +9,7 @@ from search.engine.folder import SearchFolder
 from search.engine.ledger import Ledger
 from search.engine.messages import Report, Weights
 from search.engine.publisher import Publisher
-from search.engine.recovery import check_against
+from search.engine.recovery import apply_findings, check_against
 from search.inputs import load_inputs
 from search.space.file import load_space
 from search.tracking import Tracking
@@ -20,7 +20,6 @@ class Driver:
         self.inputs, self._evaluations = load_inputs(load_space(space), None), evaluations
         self._folder = SearchFolder(space.parent / "runs", "toy")
         self._folder.create(self.inputs.fingerprint(), "an id")
-        self._left_out = set()
         self.reopen()
 
     def reopen(self):
@@ -29,7 +28,8 @@ class Driver:
     def recover(self):
         tracking = Tracking(None, create=True)
         tracked = tracking.tracked(tracking.check_name("toy", "an id", True, None))
-        self._left_out = check_against(tracked, self.ledger, self._folder, describe(self.inputs))
+        check_against(tracked, self.ledger, self._folder, describe(self.inputs))
+        apply_findings(self.ledger, self._folder)
 
     def trial(self, *means, predictions=None):
         """A trial with these scores. The weights at each evaluation are the same in every trial."""
@@ -52,6 +52,8 @@ class Driver:
     def publish(self, outcome="FINISHED"):
         about = describe(self.inputs)
         search = Tracking(None, create=True).open_search("toy", "an id", self._folder.artifacts, None, about)
-        publisher = Publisher(lambda: search, self.ledger.stored, self._folder, self.ledger.keep, print, self._left_out)
+        publisher = Publisher(
+            lambda: search, self.ledger.stored, self._folder, self.ledger.keep, print, self.ledger.left_out
+        )
         publisher.close(outcome)
         assert publisher.problem is None

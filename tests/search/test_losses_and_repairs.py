@@ -6,8 +6,10 @@ import shutil
 import pytest
 from mlflow.cli import gc
 
+from model.training.trainer import DevResult, Evaluation
 from search import ensemble, report
 from search import run as run_command
+from search.engine.messages import Report
 from tests.commands import client_of, finish, run, start, trial_runs, write_space
 from tests.namespace import needs_namespace
 from tests.search.driver import Driver
@@ -72,7 +74,9 @@ def test_a_lost_trial_is_left_out_and_holds_no_slot(searched, folder, encoder, e
         uri = f"sqlite:///{folder}/mlflow.db"
         monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
         gc.main(["--backend-store-uri", uri], standalone_mode=False)
-    assert "trial 1 is left out" in call(run_command, "toy.yaml").err
+    printed = call(run_command, "toy.yaml")
+    assert "trial 1 is left out" in printed.err
+    assert "Trial 3: lr=" in printed.out
     assert members(call) == [3, 2]
     call(report)
 
@@ -81,6 +85,19 @@ def test_a_lost_trial_is_left_out_and_holds_no_slot(searched, folder, encoder, e
     extended.trial(0.6)
     extended.publish()
     assert members(call) == [3, 2, 4]
+
+
+def test_a_paused_trial_whose_run_was_deleted_displaces_no_winner(searched, folder, encoder, evaluations, call):
+    driver, (dev, network) = Driver(write_space(folder, encoder, keep=3, trials=5), evaluations), evaluations[0]
+    number = driver.ledger.new_trial().number
+    driver.report(number, Report(1, 2))
+    driver.publish("KILLED")
+    client_of(folder).delete_run(trial_runs(folder)[number].info.run_id)
+    driver.recover()
+    best = DevResult(dict.fromkeys(dev.scores, 1.0), dev.predictions, None)
+    driver.report(number, Report(2, 2, evaluation=Evaluation(2, best, {}, 0.1)), network)
+    driver.publish()
+    assert members(call) == [1, 3, 2]
 
 
 def test_a_lost_store_is_rebuilt_from_the_searchs_folder(searched, folder, call, empty_database):

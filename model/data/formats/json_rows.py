@@ -15,6 +15,8 @@ from model.errors import InputError
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _DECODER = json.JSONDecoder(strict=False)
 _VALUE_START = re.compile(r"[^\s,\ufeff]")
+_STRING_OR_LAST_COMMA = re.compile(r'("[^"\\]*+(?:\\.[^"\\]*+)*+")|,(?=\s*[}\]])')
+_LAST_COMMA = re.compile(r",\s*[}\]]")
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")  # what is left of an emoji when a text is cut in the middle of it
 
 
@@ -58,6 +60,8 @@ def _values(path: Path, options: ReadOptions) -> Iterator[Any]:
         is_record = first.lstrip().startswith("{") and first.rstrip().endswith("}")
         for number, text in chain([(start, first)], lines) if is_record else [(start, first + file.read())]:
             end = 0
+            if _LAST_COMMA.search(text):  # people type one before a closing bracket, and JSON forbids it
+                text = _STRING_OR_LAST_COMMA.sub(lambda found: found[1] or " ", text)
             while found := _VALUE_START.search(text, end):
                 try:
                     value, end = _DECODER.raw_decode(text.rstrip("\n") if is_record else text, found.start())
