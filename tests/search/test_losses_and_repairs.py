@@ -4,7 +4,6 @@ import json
 import shutil
 
 import pytest
-from mlflow.cli import gc
 
 from model.training.trainer import DevResult, Evaluation
 from search import ensemble, report
@@ -64,7 +63,7 @@ def test_weights_go_only_when_asked(searched, folder, call):
 
 
 @pytest.mark.parametrize("loss", ["deleted", "collected", "damaged"])
-def test_a_lost_trial_is_left_out_and_holds_no_slot(searched, folder, encoder, evaluations, call, loss, monkeypatch):
+def test_a_lost_trial_is_left_out_and_holds_no_slot(searched, folder, encoder, evaluations, call, loss):
     best = trial_runs(folder)[1].info.run_id
     if loss == "damaged":
         (folder / f"runs/toy/artifacts/{best}/artifacts/dev/sentiment.parquet").write_bytes(b"PAR1")
@@ -72,8 +71,7 @@ def test_a_lost_trial_is_left_out_and_holds_no_slot(searched, folder, encoder, e
         client_of(folder).delete_run(best)
     if loss == "collected":
         uri = f"sqlite:///{folder}/mlflow.db"
-        monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
-        gc.main(["--backend-store-uri", uri], standalone_mode=False)
+        run("mlflow.__main__", "gc", "--backend-store-uri", uri, cwd=folder, MLFLOW_TRACKING_URI=uri)
     printed = call(run_command, "toy.yaml")
     assert "trial 1 is left out" in printed.err
     assert "Trial 3: lr=" in printed.out
