@@ -28,5 +28,5 @@ __all__ = [
     "without_password",
 ]
 
-for _name in ("mlflow", "alembic"):
-    logging.getLogger(_name).setLevel(logging.ERROR)
+for _name in ("mlflow", "alembic"):  # MLflow logs a traceback for errors that it also raises
+    logging.getLogger(_name).setLevel(logging.CRITICAL)
