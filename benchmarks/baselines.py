@@ -13,7 +13,7 @@ from transformers import (
 )
 
 from benchmarks.common import BATCH_SIZE, MAX_LENGTH, Row
-from model.hardware import choose_device, choose_precision
+from model.hardware.devices import choose_device, choose_precision
 
 
 def encode(encoder: str, rows: list[Row], classes: int) -> list[dict[str, Any]]:

@@ -11,6 +11,8 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.common import ENCODERS, VARIABLES, python
+from model.tasks import new_task
+from search.utils.process_state import set_library_defaults
 
 CASES = {"classes": ("accuracy", 5_000, 20_000), "auroc": ("auroc", 150, 20_000), "spearman": ("spearman", 0, 200_000)}
 """The metric, the classes and the dev rows."""
@@ -20,21 +22,22 @@ def store_search(folder: Path, encoder: str, trials: int, metric: str, classes: 
     import numpy as np
     from scipy.special import softmax
 
-    from model import bundle, metrics
+    from model import bundle
     from model.config import TrialConfig
-    from model.data.examples import Examples, TaskData
-    from model.data.tasks import Task
+    from model.data.examples import Examples
     from model.encoder.pretrained import load_pretrained
     from model.network import Network
-    from search.description import Description
-    from search.dev_predictions import write_dev_predictions
-    from search.records import Point, TrialRecord
-    from search.tracking import Tracking
+    from model.objectives import metrics
+    from model.tasks_file.task_data import TaskData
+    from search.storage.description import Description
+    from search.storage.dev_predictions import write_dev_predictions
+    from search.storage.tracking import Tracking
+    from search.trials.record import Point, TrialRecord
 
     os.chdir(folder)
     random, pretrained = np.random.default_rng(0), load_pretrained(encoder)
     kind, names = "classification" if classes else "regression", [f"class {index}" for index in range(classes)]
-    task = Task(name="task", type=kind, text=["text"], classes=names, class_counts=[1] * classes, metric=metric)
+    task = new_task(name="task", type=kind, text=["text"], classes=names, class_counts=[1] * classes, metric=metric)
     labels = random.integers(classes, size=rows) if classes else random.normal(size=rows)
     dev = Examples([(f"this is row {row}",) for row in range(rows)], labels, np.arange(1, rows + 1))
     about = Description({}, [task], {"task": 0.0}, {}, {"dev": {"task": dev}})
@@ -75,6 +78,7 @@ def measure(case: str, encoder: str, trials: int, method: str) -> str:
 
 
 if __name__ == "__main__":
+    set_library_defaults()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="+", choices=CASES)
     parser.add_argument("--encoder", default=ENCODERS["tiny"])

@@ -6,12 +6,13 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.common import ENCODERS, MAX_LENGTH, SAME_MODEL, Line, ratio, read_pairs, spread
+from model.bundle import Member
 from model.config import TaskConfig, TrialConfig
-from model.data.tasks import Task
 from model.encoder.pretrained import load_pretrained
-from model.hardware import DTYPES, choose_device, choose_precision
+from model.hardware.devices import DTYPES, choose_device, choose_precision
 from model.network import Network
-from model.predictor import Member, Predictor
+from model.predictor import Predictor
+from model.tasks import Classification
 
 _PAIRS, _TRIAL_STRIDE = 5_000, 8
 _BATCH_SIZES = (16, 32, 64, 128)
@@ -22,7 +23,7 @@ def measure(data_dir: Path, rounds: int) -> list[Line]:
 
     pairs = [row[:2] for row in read_pairs(data_dir / "cs224n/quora-dev.csv")[:_PAIRS]]
     device, pretrained = choose_device(), load_pretrained(ENCODERS["base"])
-    task = Task(name="task", type="classification", text=["a", "b"], classes=["0", "1"])
+    task = Classification(name="task", text=["a", "b"], classes=["0", "1"])
     network = Network(pretrained.build(), [task], TrialConfig(task={"task": TaskConfig(**SAME_MODEL)}))
     ours = Predictor([Member(network.to(device), pretrained.vocabulary)])
     dtype = DTYPES[choose_precision("auto", device)]

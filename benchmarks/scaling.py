@@ -20,6 +20,7 @@ from model.training.trainer import DevResult, Evaluation
 from search import cli, run
 from search.engine import tuner, worker
 from search.engine.messages import Assignment, Weights
+from search.utils.process_state import set_library_defaults
 
 TASKS = Path(__file__).parents[1] / "spaces" / "tasks" / "sample.yaml"
 _STEP_SECONDS = 0.25
@@ -62,8 +63,8 @@ class SleepingTrainer:
 
 def sleeping_worker(settings: dict) -> type:
     class SleepingWorker(worker.TrialWorker):
-        def setup(self, config: dict, materials: object = None) -> None:
-            super().setup(config, materials)
+        def setup(self, config: dict, training_inputs: object = None) -> None:
+            super().setup(config, training_inputs)
             worker.SLICE_SECONDS = settings["report_seconds"]
             Path(f"{settings['log']}.{os.getpid()}").touch()
             while len(list(Path(settings["log"]).parent.glob("log.*"))) < settings["workers"]:
@@ -112,6 +113,7 @@ def measure(args: argparse.Namespace, folder: Path) -> dict[str, object]:
 
 
 if __name__ == "__main__":
+    set_library_defaults()
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--workers", type=int, default=16)

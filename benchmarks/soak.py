@@ -12,17 +12,18 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
 
 import model
 from benchmarks.processes import MLFLOW_SERVER, SERVER_VARIABLES, alive, descendants, kill_tree, trial_workers
-from model import metrics
-from model.combine import Combined
-from model.data.labels import parse_labels
-from model.data.loading import load_tasks
-from search.tracking import database
+from model.objectives import metrics
+from model.tasks.predictions import Combined
+from model.tasks_file.loading import load_tasks
+from search.storage.tracking import database
+from search.utils.process_state import set_library_defaults
 
 ROOT = Path(__file__).parents[1]
 TASKS = ROOT / "spaces" / "tasks" / "sample.yaml"
@@ -136,12 +137,13 @@ def _dev_mean(folder: Path) -> float:
     predictor, scores = model.load(folder, "cpu"), []
     for data in load_tasks(TASKS):
         predicted = predictor.predict(data.dev.texts, data.task.name)["prediction"].to_numpy()
-        decisions = parse_labels(data.task, predicted, data.dev.rows, folder)
+        decisions = data.task.parse_labels(replace(data.dev, labels=predicted), folder).labels
         scores.append(metrics.score(data.task, Combined(decisions, None), data.dev.labels))
     return sum(scores) / len(scores)
 
 
 if __name__ == "__main__":
+    set_library_defaults()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--encoder", default="google/bert_uncased_L-2_H-128_A-2")
     for flag, default in {"--trials": 200, "--kills": 20, "--steps": 12, "--seed": 0}.items():

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from benchmarks import overheads, prediction, searching, training
-from model.hardware import choose_device, choose_precision
+from model.hardware.devices import choose_device, choose_precision
 
 PARTS = {
     "base": lambda args: training.measure(args.data_dir, "base", args.rounds, args.also),

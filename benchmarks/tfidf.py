@@ -7,10 +7,10 @@ from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from model import metrics
-from model.combine import combine
-from model.data.examples import Examples, TaskData
-from model.data.loading import load_tasks
+from model.data.examples import Examples
+from model.objectives import metrics
+from model.tasks_file.loading import load_tasks
+from model.tasks_file.task_data import TaskData
 
 _STRENGTHS = (0.3, 1, 3, 10)
 
@@ -28,11 +28,11 @@ def best_score(data: TaskData) -> float:
 
     train, dev, scores = features(data.train), features(data.dev), []
     for strength in _STRENGTHS:
-        if data.task.classifies:
+        if data.task.classes:
             predicted = LogisticRegression(C=strength, max_iter=300).fit(train, data.train.labels).predict_proba(dev)
         else:
             predicted = Ridge(strength).fit(train, data.train.labels).predict(dev)
-        scores.append(metrics.score(data.task, combine(data.task, [predicted]), data.dev.labels))
+        scores.append(metrics.score(data.task, data.task.combine([predicted]), data.dev.labels))
     return max(scores, key=lambda score: metrics.merit(data.task, score))
 
 
@@ -40,4 +40,4 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks")
     for item in load_tasks(parser.parse_args().tasks):
-        print(f"{item.task.name}: {metrics.metric_name(item.task)} {best_score(item):.4f}")
+        print(f"{item.task.name}: {item.task.metric_name} {best_score(item):.4f}")

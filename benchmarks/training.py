@@ -15,7 +15,7 @@ import torch
 
 from benchmarks import common
 from benchmarks.common import BATCH_SIZE, ENCODERS, SAME_MODEL, Line, Row, ratio, spread
-from model.hardware import DTYPES, choose_device, choose_precision, keep_freed_memory
+from model.hardware.devices import DTYPES, choose_device, choose_precision, keep_freed_memory
 
 _BATCHES = {"tiny": 100, "base": 5}
 _PASSES = {"tiny": 8, "base": 4}
@@ -109,9 +109,9 @@ def _baseline(name: str, size: str, rows: list[Row]) -> float:
 def _bare(name: str, size: str, rows: list[Row]) -> float:
     """Our trainer with no Ray. `mean` is the default pooling, which needs the whole last layer."""
     from model.config import TaskConfig, TrialConfig
-    from model.data.loading import load_tasks
-    from model.data.tokens import tokenise
     from model.encoder.pretrained import load_pretrained
+    from model.tasks_file.loading import load_tasks
+    from model.tasks_file.tokenised import tokenise
     from model.training.supervised import build_trainer
 
     keep_freed_memory()

@@ -5,9 +5,9 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from model.config import TaskConfig, TrialConfig
-from model.data.tasks import EpisodeSpec, ExtraSpec, SourceOptions, TaskSpec
-from model.metrics import METRICS
-from model.settings import Applies, OneOf, Settings
+from model.objectives.metrics import METRICS
+from model.tasks_file.spec import EpisodeSpec, ExtraSpec, SourceOptions, TaskSpec
+from model.utils.settings import Applies, OneOf, Settings
 from search.space.sections import Resources, SearchSettings
 
 PATH = Path(__file__).with_name("reference.md")

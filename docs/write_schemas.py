@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from model.config import TaskConfig, TrialConfig
-from model.data.tasks import EpisodeSpec, ExtraSpec, TaskSpec
-from model.metrics import METRICS
-from model.settings import OneOf, Settings
+from model.objectives.metrics import METRICS
+from model.tasks_file.spec import EpisodeSpec, ExtraSpec, TaskSpec
+from model.utils.settings import OneOf, Settings
 from search.space.sections import Resources, SearchSettings
 
 FOLDER = Path(__file__).parents[1] / "spaces" / "schemas"
@@ -82,6 +82,7 @@ def schemas() -> dict[str, str]:
         key: {"anyOf": [value, {"const": "auto"}]} for key, value in _keys(Resources).items() if "per_trial" in key
     }
     sections = {
+        "imports": files | {"description": "Your own .py files or modules, which register metrics, losses and more."},
         "tasks": {"type": "string", "description": "The tasks file, relative to this one."},
         "search": _record(_keys(SearchSettings)),
         "resources": _record(_keys(Resources, **or_auto)),

@@ -1,6 +1,7 @@
 """The model folder: `model.json`, safetensors weights and the tokenizer. An ensemble is a folder of such folders."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -9,21 +10,43 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
-from model.combine import METHODS
+from model.batching.tokens import Vocabulary
 from model.config import TrialConfig
-from model.data.tasks import Task
-from model.data.tokens import Vocabulary
-from model.encoder.minbert import BertShape
+from model.encoder.interface import BertShape
 from model.encoder.pretrained import empty_encoder
 from model.errors import InputError
-from model.files import atomic, check_holds_only, read_json, write_json, write_tensors
-from model.hardware import choose_device, is_out_of_memory, load_onto
+from model.hardware.devices import choose_device, is_out_of_memory, load_onto
 from model.network import Network
-from model.predictor import Member, Predictor
+from model.tasks import new_task
+from model.tasks.predictions import METHODS
+from model.utils.files import atomic, check_holds_only, read_json, write_json, write_tensors
+from model.utils.user_code import require, requirements
 
 FORMAT = 1
 MANIFEST, WEIGHTS, TOKENIZER, CARD = "model.json", "weights.safetensors", "tokenizer.json", "MODEL_CARD.md"
 _MODEL_FILES = MANIFEST, WEIGHTS, TOKENIZER
+
+
+@dataclass(frozen=True)
+class Member:
+    """One network, with the tokenizer that it reads by."""
+
+    network: Network
+    vocabulary: Vocabulary
+
+
+@dataclass(frozen=True)
+class Contents:
+    """All that a model folder holds. A single model is an ensemble of one."""
+
+    members: list[Member]
+    method: str = "vote"
+    task_members: Mapping[str, Sequence[int]] | None = None
+    """Each task's members by their index, where a repeat counts double. Left out, every task has them all."""
+    about: dict[str, Any] = field(default_factory=dict)
+    """Where an ensemble came from, and its scores. It has no effect on predictions."""
+    card: str | None = None
+    """The model card, in Markdown."""
 
 
 def describe(network: Network) -> dict[str, Any]:
@@ -33,7 +56,10 @@ def describe(network: Network) -> dict[str, Any]:
     if PurePath(config["encoder"]).is_absolute():
         config["encoder"] = PurePath(config["encoder"]).name
     tasks = [task.model_dump() for task in network.tasks]
-    return {"kind": "model", "config": config, "shape": network.encoder.shape.model_dump(), "tasks": tasks}
+    description = {"kind": "model", "config": config, "shape": network.encoder.shape.model_dump(), "tasks": tasks}
+    # Predicting needs no loss and no metric.
+    code = requirements((key, own.get(key)) for own in network.settings.values() for key in ("head", "pooling"))
+    return description | ({"code": code} if code else {})
 
 
 def weights_of(network: Network) -> dict[str, np.ndarray]:
@@ -54,15 +80,32 @@ def save_model(folder: str | Path, network: Network, vocabulary: Vocabulary) -> 
     write_model(Path(folder), describe(network), weights_of(network), vocabulary)
 
 
+def write_contents(folder: Path, contents: Contents) -> None:
+    """Write a model folder, in place of any that is there. A folder with other files in it is refused."""
+    first, *others = contents.members
+    if not (others or contents.about):
+        save_model(folder, first.network, first.vocabulary)
+        return
+    check_replaceable(folder)
+    trials = [f"trial-{member['trial']}" for member in contents.about.get("members", ())]
+    names = [f"members/{name}" for name in trials or range(len(contents.members))]
+    with atomic(folder) as draft:
+        for name, member in zip(names, contents.members, strict=True):
+            write_model(draft / name, describe(member.network), weights_of(member.network), member.vocabulary)
+        write_ensemble_manifest(draft, names, contents.method, contents.about, contents.task_members)
+        if contents.card:
+            (draft / CARD).write_text(contents.card, encoding="utf-8")
+
+
 def write_ensemble_manifest(
     folder: Path,
     members: list[str],
     method: str,
     about: dict[str, Any],
-    teams: Mapping[str, Sequence[int]] | None = None,
+    task_members: Mapping[str, Sequence[int]] | None = None,
 ) -> None:
-    """`members` are model folders inside `folder`, and `teams` is as for `Predictor`. `about` has no effect."""
-    content = {"kind": "ensemble", "method": method, "members": members, "teams": teams, "about": about}
+    """`members` are model folders inside `folder`. The other arguments are as in `Contents`."""
+    content = {"kind": "ensemble", "method": method, "members": members, "teams": task_members, "about": about}
     write_json(folder / MANIFEST, FORMAT, content)
 
 
@@ -90,20 +133,23 @@ def _written_files(folder: Path) -> set[Path]:
     return set()
 
 
-def read_model(folder: Path, device: str | None = None) -> Predictor:
+def read_contents(folder: Path, device: str | None = None) -> Contents:
+    """Read a model folder onto a device. Nothing in it is unpickled, imported or run."""
     manifest, target = _read_manifest(folder), choose_device(device)
     try:
         if manifest["kind"] == "model":
-            return Predictor([_read_member(folder, target)])
+            return Contents([_read_member(folder, target)])
         if manifest["method"] not in METHODS or not manifest["members"]:
             raise ValueError("no members, or an unknown method")
         if any(PurePath(name).is_absolute() or ".." in PurePath(name).parts for name in manifest["members"]):
             raise ValueError("a member lies outside the folder")
         members = [_read_member(folder / name, target) for name in manifest["members"]]
-        predictor = Predictor(members, manifest["method"], manifest.get("teams"))
-        if not all(team and set(team) <= set(range(len(members))) for team in predictor.teams.values()):
-            raise ValueError("a task has no members, or unknown ones")
-        return predictor
+        task_members = manifest.get("teams")
+        for indices in (task_members[task.name] for task in members[0].network.tasks) if task_members else ():
+            if not indices or not set(indices) <= set(range(len(members))):
+                raise ValueError("a task has no members, or unknown ones")
+        card = (folder / CARD).read_text(encoding="utf-8", errors="replace") if (folder / CARD).is_file() else None
+        return Contents(members, manifest["method"], task_members, manifest.get("about", {}), card)
     except InputError:
         raise
     except (OSError, ValueError, KeyError, TypeError, RuntimeError, MemoryError, SafetensorError) as error:
@@ -123,8 +169,9 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
 
 def _read_member(folder: Path, device: torch.device) -> Member:
     manifest = _read_manifest(folder)
-    tasks = [Task(**task) for task in manifest["tasks"]]
-    network = Network(empty_encoder(BertShape(**manifest["shape"])), tasks, TrialConfig(**manifest["config"]))
+    require(manifest.get("code", ()), "This model")
+    tasks = [new_task(**task) for task in manifest["tasks"]]
+    network = Network(empty_encoder(BertShape(**manifest["shape"])), tasks, TrialConfig.stored(manifest["config"]))
     network.load_state_dict(load_file(folder / WEIGHTS), assign=True)
     vocabulary = Vocabulary((folder / TOKENIZER).read_text(encoding="utf-8"))
     try:

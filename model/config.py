@@ -1,38 +1,46 @@
 """Every setting of one training run. Keys are drawn in this order, so a key's condition reads only those above it."""
 
+import math
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 from pydantic import Field
 
-from model.data.sampling import SAMPLINGS
-from model.data.tasks import Task
-from model.data.tokens import MAX_TOKENS
+from model.batching.sampling import SAMPLINGS
+from model.batching.tokens import MAX_TOKENS
 from model.encoder.pal import ADAPTERS
-from model.hardware import PRECISIONS
+from model.hardware.devices import PRECISIONS
 from model.heads import pairs
+from model.heads.layers import HEADS
 from model.heads.pooling import POOLINGS
-from model.heads.readers import HEADS
-from model.proto.prototypes import DISTANCES
-from model.settings import Applies, OneOf, Settings, Values
-from model.training import losses
-from model.training.schedules import SCHEDULES
+from model.objectives import losses
+from model.objectives.prototypes import DISTANCES
+from model.objectives.schedules import SCHEDULES
+from model.tasks import Task
+from model.utils.settings import Applies, OneOf, Settings, Values
+from model.utils.user_code import REGISTERED
 
 Positive = Annotated[float, Field(gt=0)]
 Count = Annotated[int, Field(ge=1)]
-Share = Annotated[float, Field(ge=0, lt=1)]
+Fraction = Annotated[float, Field(ge=0, lt=1)]
 
 
 def _has_features(values: Values) -> bool:
     return values.get("pair") in pairs.TWO_VECTORS and values.get("regression_loss") != "cosine_embedding"
 
 
+def _has_choice_of_loss(values: Values) -> bool:
+    is_graded = values["ordered"] and values["class_count"] > 2
+    return is_graded or (values["type"] == "classification" and any(key == "class_loss" for key, _ in REGISTERED))
+
+
 PAIRS = Applies("the task has two texts", lambda v: v["paired"])
 REGRESSION = Applies("the task is a regression", lambda v: v["type"] == "regression")
 CLASSES = Applies("the task is a classification without `episodes`", lambda v: v["type"] == "classification")
 FEW_SHOT = Applies("the task has `episodes`", lambda v: v["type"] == "few_shot")
-GRADES = Applies(
-    "the task has three or more classes, and they are numbers or listed in `classes`",
-    lambda v: v["ordered"] and v["class_count"] > 2,
+CHOICE_OF_LOSS = Applies(
+    "the task has three or more classes that are numbers or listed in `classes`, or you have registered a class loss",
+    _has_choice_of_loss,
 )
 RANKABLE = Applies(
     "`pair` gives a vector per text, and the labels are numbers or listed in `classes`",
@@ -42,7 +50,7 @@ SIMILAR_PAIRS = Applies(
     "`regression_loss` is `cosine_embedding`, or `ranking_weight` is above 0",
     lambda v: v.get("regression_loss") == "cosine_embedding" or v.get("ranking_weight"),
 )
-POOLS = Applies("`head` does not end in a CNN", lambda v: HEADS[v["head"]].uses_pooling)
+POOLS = Applies("`head` neither ends in a CNN nor is one of your own", lambda v: HEADS[v["head"]].uses_pooling)
 HAS_EXTRA = Applies("the tasks file gives the task `extra` sources", lambda v: v["has_extra"])
 TUNED = Applies("the encoder is not `frozen`", lambda v: not v["frozen"])
 DROPOUT = Applies("`dropout` is above 0", lambda v: v["dropout"])
@@ -55,17 +63,17 @@ NO_STEPS = Applies("`steps` is not given", lambda v: v["steps"] is None)
 class TaskConfig(Settings):
     pair: Annotated[str, OneOf(pairs.PAIR_MODES, pairs.NEEDS), PAIRS] = "joint"
     """How two texts are read."""
-    head: Annotated[str, OneOf(HEADS)] = "dense"
+    head: Annotated[str, OneOf(HEADS, extensible=True)] = "dense"
     """The task's own layers above the encoder."""
-    regression_loss: Annotated[str, OneOf(losses.REGRESSION_LOSSES, losses.NEEDS), REGRESSION] = "mse"
+    regression_loss: Annotated[str, OneOf(losses.REGRESSION_LOSSES, losses.NEEDS, extensible=True), REGRESSION] = "mse"
     """The loss, on labels scaled to mean 0 and deviation 1."""
-    class_loss: Annotated[str, OneOf(losses.CLASS_LOSSES), GRADES] = "cross_entropy"
-    """The loss for ordered classes. Other classes always use cross-entropy."""
+    class_loss: Annotated[str, OneOf(losses.CLASS_LOSSES, extensible=True), CHOICE_OF_LOSS] = "cross_entropy"
+    """The loss for classes. Where they have no order, `ordinal` is cross-entropy."""
     features: Annotated[str, OneOf(pairs.FEATURES), TWO_VECTORS] = "uv_diff"
     """How the two texts' vectors u and v are combined."""
-    pooling: Annotated[str, OneOf(POOLINGS), POOLS] = "mean"
+    pooling: Annotated[str, OneOf(POOLINGS, extensible=True), POOLS] = "mean"
     """How token states become one vector."""
-    label_smoothing: Annotated[Share, CLASSES] = 0.0
+    label_smoothing: Annotated[Fraction, CLASSES] = 0.0
     """The share of the target that is spread over all classes."""
     class_balance: Annotated[float, Field(ge=0, le=1), CLASSES] = 0.0
     """Class weights: each row's loss is divided by its class's count to this power. At 1, all classes count alike."""
@@ -124,11 +132,11 @@ class TrialConfig(Settings):
     """Each encoder layer's learning rate is this times that of the layer above. The embeddings come lowest."""
     freeze_layers: Annotated[int, Field(ge=0), TUNED] = 0
     """Freezes this many of the lowest layers, and the embeddings with them."""
-    warmup: Share = 0.1
+    warmup: Fraction = 0.1
     """The share of the steps, from 0 to below 1, over which the learning rate rises."""
     weight_decay: Annotated[float, Field(ge=0)] = 0.01
     """AdamW's decay. Biases and norms have none."""
-    dropout: Share = 0.1
+    dropout: Fraction = 0.1
     """The dropout rate of the encoder and the heads."""
     rdrop: Annotated[float, Field(ge=0), DROPOUT] = 0.0
     """R-Drop: each batch but an episode runs twice, and the outputs' disagreement, times this, joins the loss."""
@@ -154,22 +162,16 @@ def trial_facts(tasks: list[Task]) -> dict[str, Any]:
     return {"task_count": len(tasks)}
 
 
-def task_facts(task: Task) -> dict[str, Any]:
-    """What the conditions of `TaskConfig` may read beside its own keys and the trial's."""
-    return {
-        "type": "few_shot" if task.episodes else task.type,
-        "paired": task.paired,
-        "ordered": task.ordered and not task.episodes,
-        "class_count": len(task.classes),
-        "has_extra": bool(task.extra),
-    }
-
-
 def values_in_effect(config: TrialConfig, tasks: list[Task]) -> dict[str, Any]:
     """Every key that has an effect, as `lr` or `<task>.pooling`."""
     shared = config.in_effect(trial_facts(tasks))
     values = {key: value for key, value in shared.items() if key != "task"}
     for task in tasks:
-        own = config.of(task).in_effect(shared | task_facts(task))
+        own = config.of(task).in_effect(shared | task.facts())
         values |= {f"{task.name}.{key}": value for key, value in own.items()}
     return {key: value for key, value in values.items() if value is not None}
+
+
+def comparable(values: dict[str, Any], tasks: Iterable[str]) -> dict[str, Any]:
+    """A `max_layers` that is left out is one of its values, and lies above every number."""
+    return values | {key: math.inf for task in tasks if (key := f"{task}.max_layers") not in values}

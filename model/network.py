@@ -1,6 +1,6 @@
 """A shared encoder with a head per task."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 from functools import partial
 from typing import Self, cast
@@ -9,22 +9,21 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from model.config import TaskConfig, TrialConfig, task_facts, trial_facts
-from model.data.layout import Layout
-from model.data.packing import Packed, pack
-from model.data.tasks import Task
-from model.data.tokens import TokenTable
+from model.batching.layout import Layout
+from model.batching.packing import Packed, pack
+from model.batching.tokens import TokenTable
+from model.config import TaskConfig, TrialConfig, trial_facts
 from model.encoder.attention import without_cudnn_attention
-from model.encoder.minbert import BertShape, MinBert
+from model.encoder.interface import BertShape, Encoder
 from model.encoder.pal import Pal
-from model.encoder.pretrained import Encoder
 from model.encoder.wrapped import needs_minbert
 from model.errors import InputError
-from model.hardware import autocast, choose_precision
+from model.hardware.devices import autocast, choose_precision
+from model.hardware.memory import in_parts
+from model.heads.layers import HEADS
 from model.heads.output import Output, TaskHead
-from model.heads.pooling import POOLINGS, first_token
-from model.heads.readers import HEADS
-from model.memory import in_parts
+from model.heads.pooling import POOLINGS, first_token, token_mean
+from model.tasks import Task
 
 # A CPU is fastest when a batch's states fit its cache; a GPU wants far more.
 _PREDICTION_TOKENS = {"cpu": 2048, "cuda": 32768}
@@ -48,7 +47,7 @@ class Network(nn.Module):
         shape = encoder.shape
         self.max_length = min(config.max_length, shape.max_tokens)
         shared = config.in_effect(trial_facts(tasks))
-        self.settings = {task.name: config.of(task).in_effect(shared | task_facts(task)) for task in tasks}
+        self.settings = {task.name: config.of(task).in_effect(shared | task.facts()) for task in tasks}
         for name, settings in self.settings.items():
             if conflict := TaskConfig.conflict(settings):
                 raise InputError(f"Task {name}: {conflict}.")
@@ -57,8 +56,9 @@ class Network(nn.Module):
                     raise InputError(f"`{key}: {value}` can't be used: the encoder {reason}.")
         # Lists in the tasks' order, since a ModuleDict refuses task names such as "type".
         self.heads = nn.ModuleList(TaskHead(task, self.settings[task.name], shape, config.dropout) for task in tasks)
+        layers = encoder.stages()[1:]
         self.top_layers = nn.ModuleList(
-            deepcopy(self._minbert.layers[: own.max_layers][-own.top_layers :]) if own.top_layers else nn.ModuleList()
+            nn.ModuleList(deepcopy(layers[: own.max_layers][-own.top_layers :]) if own.top_layers else [])
             for own in map(config.of, tasks)
         )
         new_pal = partial(Pal, shape.hidden_size, config.adapter_size, dropout=config.dropout)
@@ -71,16 +71,11 @@ class Network(nn.Module):
         for module in self._frozen_modules():
             module.requires_grad_(False)
 
-    @property
-    def _minbert(self) -> MinBert:
-        """For the settings that `unsupported` refuses with any other encoder."""
-        return cast(MinBert, self.encoder)
-
     def _frozen_modules(self) -> list[nn.Module]:
         if self.config.frozen:
-            return [self.encoder]
+            return list(self.encoder.children())
         count = self.config.freeze_layers
-        return [self._minbert.embeddings, *self._minbert.layers[:count]] if count else []
+        return self.encoder.stages()[: count + 1] if count else []
 
     def train(self, mode: bool = True) -> Self:
         """Frozen layers never drop out."""
@@ -101,12 +96,10 @@ class Network(nn.Module):
 
     def pretrained_modules(self) -> Iterator[tuple[int, nn.Module]]:
         """Each with the number of layers in use above it. A later entry overrides an earlier one that contains it."""
-        yield 0, self.encoder
-        if isinstance(self.encoder, MinBert):
-            yield self.depth, self.encoder.embeddings
-            yield from enumerate(reversed(list(self.encoder.layers)[: self.depth]))
-            for task, copies in zip(self.tasks, self.top_layers, strict=True):
-                yield from enumerate(reversed(list(copies.children())), max(self.depth - self._depth_of(task), 0))
+        yield from ((0, module) for module in self.encoder.children())
+        yield from enumerate(reversed(self.encoder.stages()[: self.depth + 1]))
+        for task, copies in zip(self.tasks, self.top_layers, strict=True):
+            yield from enumerate(reversed(list(copies.children())), max(self.depth - self._depth_of(task), 0))
 
     def index(self, task: str) -> int:
         return list(self.settings).index(task)
@@ -129,8 +122,10 @@ class Network(nn.Module):
         pooling = POOLINGS[self.settings[task].get("pooling", "mean")]
         reads_tokens = HEADS[self.settings[task]["head"]].reads_sequence or self.shared_pal or pooling.all_layers
         first_only = shortcut and pooling.reduce is first_token and not reads_tokens
-        pal = self.task_pals[index] if self.task_pals else None
-        layers = self.encoder(tokens, self.top_layers[index], pal, first_only, self.settings[task]["max_layers"])
+        pal = cast(Pal, self.task_pals[index]) if self.task_pals else None
+        layers = self.encoder(
+            tokens, list(self.top_layers[index].children()), pal, first_only, self.settings[task]["max_layers"]
+        )
         layout = Layout(np.ones_like(tokens.layout.lengths), self.device) if first_only else tokens.layout
         states = torch.stack(layers).mean(dim=0) if pooling.all_layers else layers[-1]
         if self.shared_pal is not None:
@@ -138,23 +133,41 @@ class Network(nn.Module):
 
         def pool(states: Tensor, layout: Layout) -> Tensor:
             vectors = pooling.reduce(states.float(), layout)
-            return self._minbert.pool(vectors) if pooling.through_pooler else vectors
+            return self.encoder.pool(vectors) if pooling.through_pooler else vectors
 
         return head(states, layout, pool)
 
-    @torch.no_grad()  # under inference_mode, autocast would cast every weight again for each batch
     def predict(self, task: str, examples: TokenTable, precision: str | None = None) -> np.ndarray:
         """Class probabilities shaped (examples, classes), a value per example or, for a few-shot task, a vector."""
+        scores = self._for_each(examples, lambda batch: self(task, batch).scores, precision)
+        return self.head(task).task.outputs(scores).numpy()
+
+    def embed(self, texts: TokenTable) -> np.ndarray:
+        """The mean of each text's token states in the highest trained layer, shaped (texts, width)."""
+        depth = self.depth if self.depth < self.encoder.shape.num_hidden_layers else None
+
+        def mean_states(batch: TokenTable) -> Tensor:
+            tokens = pack(batch, self.max_length, self.device)
+            with without_cudnn_attention():
+                return token_mean(self.encoder(tokens, depth=depth)[-1].float(), tokens.layout)
+
+        return self._for_each(texts, mean_states).numpy()
+
+    @torch.no_grad()  # under inference_mode, autocast would cast every weight again for each batch
+    def _for_each(
+        self, examples: TokenTable, compute: Callable[[TokenTable], Tensor], precision: str | None = None
+    ) -> Tensor:
+        """What `compute` gives for each example, in their order and on the host. It is called on batches that fit."""
         self.eval()
         lengths = np.minimum(examples.sequence_lengths, self.max_length)
         order = np.argsort(-lengths, kind="stable")  # rows of like length need no padding
         budget = _PREDICTION_TOKENS.get(self.device.type, _PREDICTION_TOKENS["cuda"])
         precision = precision or choose_precision("fp32" if self.config.precision == "fp32" else "auto", self.device)
 
-        def score(rows: slice) -> Tensor:
-            return self(task, examples.take(order[rows])).scores
+        def compute_part(rows: slice) -> Tensor:
+            return compute(examples.take(order[rows]))
 
         with autocast(precision, self.device):
-            parts = list(in_parts(score, len(order), budget, cost=lambda start: lengths[order[start]]))
+            parts = list(in_parts(compute_part, len(order), budget, cost=lambda start: lengths[order[start]]))
         # Joined on the host, so that no step from here on needs the device's memory.
-        return self.head(task).predictions(torch.cat([part.cpu() for part in parts])).numpy()[np.argsort(order)]
+        return torch.cat([part.cpu() for part in parts])[np.argsort(order)]

@@ -1,33 +1,47 @@
 """Predicts from raw text with one model or several."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from model.combine import Combined, combine
-from model.data.tasks import Task
-from model.data.tokens import Vocabulary, whole_characters
+from model import bundle
+from model.batching.tokens import whole_characters
+from model.bundle import Member
 from model.errors import InputError, suggest
-from model.network import Network
-
-
-@dataclass(frozen=True)
-class Member:
-    network: Network
-    vocabulary: Vocabulary
+from model.tasks import Task
+from model.tasks.predictions import Combined
 
 
 class Predictor:
+    """A trained model or ensemble, as `model.load` returns it.
+
+    Attributes:
+        tasks: The tasks that it predicts, by name.
+        members: Its networks, the best first.
+        method: How the members agree on a class: `vote` or `mean`.
+        task_members: Each task's members by their index. A repeat counts double.
+    """
+
     def __init__(
-        self, members: Sequence[Member], method: str = "vote", teams: Mapping[str, Sequence[int]] | None = None
+        self,
+        members: Sequence[Member],
+        method: str = "vote",
+        task_members: Mapping[str, Sequence[int]] | None = None,
+        about: Mapping[str, Any] | None = None,
+        card: str | None = None,
     ) -> None:
-        """`teams` has each task's members by their index, repeats counting double. Left out, every task has all."""
-        self.members, self.method = members, method
+        """The arguments are those of `bundle.Contents`."""
+        self.members, self.method, self.about, self.card = members, method, dict(about or {}), card
         self.tasks = {task.name: task for task in members[0].network.tasks}
-        self.teams = {name: tuple(teams[name] if teams else range(len(members))) for name in self.tasks}
+        everyone = range(len(members))
+        self.task_members = {name: tuple(task_members[name] if task_members else everyone) for name in self.tasks}
+
+    def __repr__(self) -> str:
+        count = len(self.members)
+        return f"<{type(self).__name__} of {', '.join(self.tasks)}, with {count} member{'s' * (count > 1)}>"
 
     def task(self, name: str | None = None) -> Task:
         """The task called `name`, which may be left out if there is only one."""
@@ -40,36 +54,69 @@ class Predictor:
         return self.tasks[name]
 
     def predict(self, texts: Iterable[str] | Iterable[Sequence[str]], task: str | None = None) -> pd.DataFrame:
-        """One row per text or pair, with `prediction` and, for classes, `probability_<label>` columns.
+        """Predict one task.
 
-        A row with an empty text keeps its place and has no prediction. A DataFrame's or Series' index is kept.
+        Args:
+            texts: Texts or pairs of texts, or a DataFrame or `datasets.Dataset` with the task's text columns.
+            task: The task's name. A model with one task needs none.
+
+        Returns:
+            A row per example, with `prediction` and, for classes, a `probability_<label>` column each. A row with an
+            empty text keeps its place and has no prediction. A DataFrame's or Series' index is kept.
         """
-        chosen = self.task(task)
+        chosen, given = self.task(task), _as_frame_if_table(texts)
         refuse_few_shot([chosen])
-        given = pd.DataFrame(texts, dtype=object) if isinstance(texts, Mapping) else texts
         examples = _as_examples(given, chosen)
         complete = [row for row, example in enumerate(examples) if all(example)]
-        columns = self.combined(chosen, [examples[row] for row in complete]).columns(chosen)
+        combined = self.combined(chosen, [examples[row] for row in complete])
+        columns: dict[str, Any] = chosen.columns(combined)
+        if chosen.label_type != "text":  # pandas' own types have room for a missing value
+            columns["prediction"] = pd.array(chosen.in_users_type(combined.decisions))
         frame = pd.DataFrame(columns, index=complete).reindex(range(len(examples)))
         return frame.set_axis(given.index) if isinstance(given, pd.DataFrame | pd.Series) else frame
 
+    def embed(self, texts: Iterable[str]) -> np.ndarray:
+        """A vector per text, shaped (texts, width), for search, clustering or plots. An empty text's is all NaN.
+
+        It is the mean of the text's token states in the fine-tuned encoder, which all tasks share. An ensemble uses
+        its best member, since the members' vectors don't lie in one space.
+        """
+        given = [texts] if isinstance(texts, str) else _as_frame_if_table(texts)
+        if isinstance(given, pd.DataFrame) or any(map(pd.api.types.is_list_like, cells := list(given))):
+            raise InputError("`embed` takes a list of single texts, such as one column of a DataFrame.")
+        best, cleaned = self.members[0], list(map(cell_text, cells))
+        vectors = np.full((len(cleaned), best.network.encoder.shape.hidden_size), np.nan, np.float32)
+        if complete := [row for row, text in enumerate(cleaned) if text]:
+            vectors[complete] = best.network.embed(best.vocabulary.encode([(cleaned[row],) for row in complete]))
+        return vectors
+
+    def save(self, folder: str | Path) -> None:
+        """Write a model folder for `model.load` and the commands. It replaces an earlier model, and nothing else."""
+        contents = bundle.Contents(list(self.members), self.method, self.task_members, self.about, self.card)
+        bundle.write_contents(Path(folder).expanduser(), contents)
+
     def combined(self, task: Task, examples: Sequence[tuple[str, ...]]) -> Combined:
+        """The ensemble's prediction for each example. None may have an empty text."""
         if not examples:
-            return combine(task, [np.empty((0, len(task.classes)) if task.classifies else 0)])
-        return combine(task, self.outputs(task, examples), self.method)
+            return task.combine([task.read_outputs(lambda columns: np.empty((0, len(columns))))])
+        return task.combine(self.outputs(task, examples), self.method)
 
     def outputs(self, task: Task, examples: Sequence[tuple[str, ...]]) -> list[np.ndarray]:
-        """What each member of the task's team gives: probabilities, values or, for a few-shot task, vectors."""
-        team = {index: self.members[index] for index in self.teams[task.name]}
-        vocabularies = {member.vocabulary for member in team.values()}
+        """What each of the task's members gives: probabilities, values or, for a few-shot task, vectors."""
+        distinct = {index: self.members[index] for index in self.task_members[task.name]}
+        vocabularies = {member.vocabulary for member in distinct.values()}
         tokens = {vocabulary: vocabulary.encode(examples) for vocabulary in vocabularies}
-        given = {index: member.network.predict(task.name, tokens[member.vocabulary]) for index, member in team.items()}
-        return [given[index] for index in self.teams[task.name]]
+        given = {index: each.network.predict(task.name, tokens[each.vocabulary]) for index, each in distinct.items()}
+        return [given[index] for index in self.task_members[task.name]]
+
+
+def load_predictor(folder: Path, device: str | None = None) -> Predictor:
+    return Predictor(**vars(bundle.read_contents(folder, device)))
 
 
 def refuse_few_shot(tasks: Iterable[Task]) -> None:
     for task in tasks:
-        if task.episodes:
+        if task.needs_support:
             raise InputError(
                 f"{task.name} is a few-shot task: it has no classes until you give examples. "
                 "Use `python -m search.fewshot`, or `model.few_shot` in Python."
@@ -79,6 +126,12 @@ def refuse_few_shot(tasks: Iterable[Task]) -> None:
 def cell_text(cell: Any) -> str:
     """What a model reads of a value from a list or a DataFrame. A missing one is empty."""
     return "" if pd.isna(cell) else whole_characters(str(cell)).strip()
+
+
+def _as_frame_if_table(texts: Any) -> Any:
+    if isinstance(texts, Mapping):
+        return pd.DataFrame(texts, dtype=object)
+    return texts.to_pandas() if hasattr(texts, "to_pandas") else texts  # a Dataset would yield a dict per row
 
 
 def _as_examples(texts: Iterable[str] | Iterable[Sequence[str]], task: Task) -> list[tuple[str, ...]]:

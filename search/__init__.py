@@ -1,16 +1,26 @@
-"""Hyperparameter search over the `model` package's trainer."""
+"""Hyperparameter search for multi-task BERT. `tune` runs a search, and `load` opens an earlier one."""
 
 import os
 import sys
+from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-# These libraries read their switches on import, and report home unless told not to.
-for _name, _value in {
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "MLFLOW_DISABLE_TELEMETRY": "true",
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-}.items():
-    os.environ.setdefault(_name, _value)
+if TYPE_CHECKING:
+    from search.api import load, tune
+
+__all__ = ["load", "tune"]
+
+
+def __getattr__(name: str) -> Any:
+    """The API is imported on first use, once the path below is in order."""
+    if name in __all__:
+        return getattr(import_module("search.api"), name)
+    raise AttributeError(f"module 'search' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
 
 
 def _hides_our_model(folder: str) -> bool:

@@ -1,7 +1,6 @@
 """Train one model to give an ensemble's answers."""
 
 import argparse
-import sys
 from functools import partial
 from pathlib import Path
 
@@ -26,6 +25,7 @@ def arguments() -> argparse.ArgumentParser:
     add("--lr", help="the peak learning rate (default: the best member's, or one that suits --encoder)")
     add("--tasks", type=cli.here_or_shipped, metavar="FILE", help="the tasks file (default: the search's)")
     add("--data-dir", type=Path, metavar="DIR", help="what its data paths are relative to (default: the search's)")
+    cli.add_import_argument(parser)
     cli.add_device_argument(parser)
     cli.add_tracking_argument(parser)
     cli.add_reading_arguments(parser)
@@ -34,6 +34,7 @@ def arguments() -> argparse.ArgumentParser:
 
 def main(argv: list[str] | None = None) -> int:
     args = arguments().parse_args(argv)
+    cli.run_imports(args)
 
     import model
     from model import bundle
@@ -43,8 +44,8 @@ def main(argv: list[str] | None = None) -> int:
     from model.predictor import Predictor, refuse_few_shot
     from model.training.distillation import build_distiller, examples_shown, new_student
     from model.training.trainer import TrainingFailed
-    from search import teaching
-    from search.display import distillation as display
+    from search.cli import distillation as display
+    from search.results.distillation import measure_on_dev, read_unlabelled, teachers_data
 
     teacher = model.load(args.model, args.device)
     refuse_few_shot(teacher.tasks.values())
@@ -52,11 +53,11 @@ def main(argv: list[str] | None = None) -> int:
     if source.is_relative_to(target) or target.is_relative_to(source):
         raise InputError(f"--out {args.out} would replace the teacher, or part of it. Choose a new folder.")
     bundle.check_replaceable(args.out)
-    data = teaching.teachers_data(teacher, args.model, args.tasks, args.data_dir, args.tracking_uri)
-    unlabelled = teaching.read_unlabelled(args.unlabelled, cli.reading_options(args), data)
+    data = teachers_data(teacher, args.model, args.tasks, args.data_dir, args.tracking_uri)
+    unlabelled = read_unlabelled(args.unlabelled, cli.reading_options(args), data)
     pretrained = load_pretrained(args.encoder) if args.encoder else None
     for note in pretrained.notes if pretrained else ():
-        print(f"warning: {note}", file=sys.stderr)
+        cli.note(f"warning: {note}")
     settings = {"encoder": args.encoder, "lr": pretrained.usual_lr} if pretrained else {}
     given = {key: value for key in ("steps", "lr") if (value := getattr(args, key)) is not None}
     settings |= {key: TrialConfig.check(key, value, f"--{key}") for key, value in given.items()}
@@ -69,9 +70,12 @@ def main(argv: list[str] | None = None) -> int:
     except TrainingFailed as error:
         raise cli.SearchError(f"The student is of no use: {error}.") from error
     bundle.save_model(args.out, student.network, student.vocabulary)
-    examine = partial(teaching.examine, data=data)
+    measure = partial(measure_on_dev, data=data)
     display.print_comparison(
-        examine(teacher), examine(Predictor(teacher.members[:1])), examine(Predictor([student])), data
+        measure(teacher),
+        measure(Predictor(teacher.members[:1])),
+        measure(Predictor([student])),
+        data,
     )
     print(f"Wrote {args.out}")
     return cli.DONE

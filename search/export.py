@@ -12,11 +12,13 @@ def arguments() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("model", type=Path, metavar="MODEL_DIR", help="a folder written by search.ensemble or search.distill")
     add("--out", type=Path, required=True, metavar="DIR", help="the folder to write")
+    cli.add_import_argument(parser)
     return parser
 
 
 def main(argv: list[str] | None = None) -> int:
     args = arguments().parse_args(argv)
+    cli.run_imports(args)
 
     from model.export.folder import ExportFailed, export
     from model.predictor import refuse_few_shot

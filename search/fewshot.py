@@ -1,7 +1,6 @@
 """Classify a file into classes that a few examples define, with no training."""
 
 import argparse
-import sys
 from pathlib import Path
 
 from search import cli
@@ -18,6 +17,7 @@ def arguments() -> argparse.ArgumentParser:
     add("--support-text", metavar="COLUMN", help="the text column of the examples (default: --text, or text)")
     add("--label", default="label", metavar="COLUMN", help="the label column of the examples (default: label)")
     add("--task", help="the few-shot task to use, if the model has several")
+    cli.add_import_argument(parser)
     cli.add_device_argument(parser)
     cli.add_reading_arguments(parser, of="FILE")
     cli.add_reading_arguments(parser, "support-", of="EXAMPLES")
@@ -26,12 +26,13 @@ def arguments() -> argparse.ArgumentParser:
 
 def main(argv: list[str] | None = None) -> int:
     args = arguments().parse_args(argv)
+    cli.run_imports(args)
 
-    from model.data.tables import Table
-    from model.proto.classifier import FewShotClassifier, checked_support
-    from model.proto.embedder import open_embedder
-    from search.display.few_shot import support_note
-    from search.prediction_file import check_target, predict_file, require_columns
+    from model.data.io.tables import Table
+    from model.fewshot.classifier import FewShotClassifier, checked_support
+    from model.fewshot.embedder import open_embedder
+    from search.cli.few_shot import support_note
+    from search.cli.prediction_file import check_target, predict_file, require_columns
 
     table = Table(args.file, cli.reading_options(args))
     examples = Table(args.support, cli.reading_options(args, "support-"))
@@ -45,7 +46,7 @@ def main(argv: list[str] | None = None) -> int:
     support = checked_support([row[0] for row in rows], [row[1] for row in rows], args.support)
     embedder = open_embedder(args.model, args.task, args.device)
     for note in embedder.notes:
-        print(f"warning: {note}", file=sys.stderr)
+        cli.note(f"warning: {note}")
     classifier = FewShotClassifier(embedder, support)
     print(support_note(classifier, len(support[1])))
     predict_file(classifier, classifier.task(), table, [text], args.out)

@@ -33,14 +33,14 @@ def main(argv: list[str] | None = None) -> int:
         if path.exists():
             raise InputError(f"{path} exists, and init overwrites nothing. Give --out another folder.")
 
-    from model.data.files import TaskFiles
-    from model.data.formats.folders import splits_in
-    from model.data.loading import load_task
-    from model.data.tasks import TaskSpec
+    from model.data.io.folders import splits_in
     from model.encoder.pretrained import load_pretrained
-    from search.starter.sizing import default_encoder, size_search
-    from search.starter.tasks import propose_tasks
-    from search.starter.text import space_text, tasks_text
+    from model.tasks_file.files import TaskFiles
+    from model.tasks_file.loading import load_task
+    from model.tasks_file.spec import TaskSpec
+    from search.scaffold.sizing import default_encoder, size_search
+    from search.scaffold.tasks import propose_tasks
+    from search.scaffold.text import space_text, tasks_text
 
     args.out.mkdir(parents=True, exist_ok=True)
     folder = args.out.resolve()
@@ -59,10 +59,9 @@ def main(argv: list[str] | None = None) -> int:
 
     for item in data:
         task = item.task
-        labels = f"{len(task.classes)} classes" if task.classifies else f"values from {task.low:g} to {task.high:g}"
         spec = item.files.spec
         lines = [
-            f"Task {task.name}: {task.type} of {spec.label!r} ({labels}) from {' + '.join(task.text)}.",
+            f"Task {task.name}: {task.type} of {spec.label!r} ({task.describe_labels()}) from {' + '.join(task.text)}.",
             *(f"{split}: {', '.join(paths)}" for split in ("train", "dev", "test") if (paths := getattr(spec, split))),
             f"{len(item.train):,} training rows and {len(item.dev):,} dev rows.",
             *item.notes,

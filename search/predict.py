@@ -16,6 +16,7 @@ def arguments() -> argparse.ArgumentParser:
     add("--task", help="the task to predict; a model with one task needs none")
     add("--out", type=Path, required=True, metavar="OUT.csv", help="a .csv, .tsv, .jsonl, .parquet or .xlsx file")
     add("--text", nargs="+", metavar="COLUMN", help="the text columns, if they are named otherwise than in training")
+    cli.add_import_argument(parser)
     cli.add_device_argument(parser)
     cli.add_reading_arguments(parser)
     return parser
@@ -23,9 +24,10 @@ def arguments() -> argparse.ArgumentParser:
 
 def main(argv: list[str] | None = None) -> int:
     args = arguments().parse_args(argv)
+    cli.run_imports(args)
 
-    from model.data.tables import Table
-    from search.prediction_file import check_target, predict_file, require_columns
+    from model.data.io.tables import Table
+    from search.cli.prediction_file import check_target, predict_file, require_columns
 
     table = Table(args.file, cli.reading_options(args))
     check_target(args.out, args.file)

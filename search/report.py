@@ -1,12 +1,11 @@
 """Write one HTML page on a search: how real its score is, what mattered and where the model fails."""
 
 import argparse
-import sys
 from pathlib import Path
 
 from model.errors import InputError
-from search import cli
-from search.default_out import default_out
+from search import api, cli
+from search.results.default_out import default_out
 
 
 def arguments() -> argparse.ArgumentParser:
@@ -14,6 +13,7 @@ def arguments() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("--name", help="the search (default: the one run last)")
     add("--out", type=Path, metavar="FILE.html", help="the page to write (default: runs/NAME/report.html)")
+    cli.add_import_argument(parser)
     cli.add_record_arguments(parser)
     return parser
 
@@ -22,22 +22,10 @@ def main(argv: list[str] | None = None) -> int:
     args = arguments().parse_args(argv)
     if args.out and (args.out.is_dir() or args.out.suffix.lower() not in (".html", ".htm")):
         raise InputError(f"--out {args.out}: name a file that ends in .html.")
-
-    from model.files import atomic
-    from search.display.waiting import Waiting
-    from search.reporting.page import render
-    from search.tracking import Tracking
-
-    search = Tracking(args.tracking_uri, create=False).find_search(args.name)
-    out = args.out or default_out(args.runs_dir, search.name, "report.html")
-    page = render(search, Waiting())
-    with atomic(out) as draft:
-        draft.write_text(page, encoding="utf-8")
-    print(f"Wrote {out}")
-    try:
-        search.log_text(page, "report.html")
-    except cli.SearchError as error:
-        print(f"The report is written, but {error}", file=sys.stderr)
+    cli.run_imports(args)
+    search = api.load(args.name, runs_dir=args.runs_dir, tracking_uri=args.tracking_uri)
+    written = search.report(args.out or default_out(args.runs_dir, search.name, "report.html"))
+    print(f"Wrote {written}")
     return cli.DONE
 
 

@@ -1,12 +1,12 @@
 """Run a search, or resume or extend the one with the same name."""
 
 import argparse
-import time
 from pathlib import Path
+from typing import Any
 
 from model.errors import InputError
-from search import cli
-from search.interrupts import Interrupts
+from search import api, cli
+from search.cli.interrupts import COMMAND_SIGNALS, Interrupts, pausing_if_output_closes
 
 
 def arguments() -> argparse.ArgumentParser:
@@ -25,44 +25,47 @@ def arguments() -> argparse.ArgumentParser:
     add("--storage", metavar="URI", help="a folder or s3:// address for weights (default: MLflow's artifact store)")
     add("--prune", action="store_true", help="delete the stored weights that a lowered search.keep has no room for")
     add("--rebuild-records", action="store_true", help="fill a new MLflow store from the search's folder")
+    cli.add_import_argument(parser)
     cli.add_record_arguments(parser)
     return parser
 
 
 def main(argv: list[str] | None = None) -> int:
-    started = time.monotonic()
     args = arguments().parse_args(argv)
     if args.space is None and args.name is None:
         raise InputError("Give a space file, such as spaces/quick.yaml, or the --name of a search to resume.")
-    interrupts = Interrupts()
-    with interrupts.listening():
-        return _run(args, None if args.time_limit is None else started + args.time_limit, interrupts)
+    args.name = args.space.stem if args.name is None else args.name
+    interrupts = Interrupts(COMMAND_SIGNALS)
+    with interrupts.listening(), pausing_if_output_closes():
+        cli.run_imports(args)
+        return _check(args) if args.check else _run(args, interrupts)
 
 
-def _run(args: argparse.Namespace, deadline: float | None, interrupts: Interrupts) -> int:
-    from model.reading import LATEST_READING
-    from search.display.check import print_check
-    from search.engine.folder import SearchFolder
-    from search.inputs import load_inputs
-    from search.space.file import load_space
-    from search.stored_space import load_stored_space
+def _what_to_search(args: argparse.Namespace) -> dict[str, Any]:
+    flags = ("tasks", "space", "trials", "data_dir", "runs_dir", "tracking_uri")
+    return {"overrides": args.set} | {flag: getattr(args, flag) for flag in flags}
 
-    name = args.space.stem if args.name is None else args.name
-    if args.space:
-        space, data_dir = load_space(args.space, args.set, args.tasks, args.trials), None
-    else:
-        folder = SearchFolder(args.runs_dir, name)
-        space, data_dir = load_stored_space(folder, args.tracking_uri, args.set, args.tasks, args.trials)
-    reading = SearchFolder(args.runs_dir, name).reading if (args.runs_dir / name).is_dir() else LATEST_READING
-    inputs = load_inputs(space, args.data_dir or data_dir, reading)
-    if args.check:
-        print_check(inputs)
-        return cli.DONE
 
-    from search.engine.session import Options, run_search
+def _check(args: argparse.Namespace) -> int:
+    from search.cli.check import print_check
+    from search.scaffold.request import Request
 
-    places = args.runs_dir, args.address, args.tracking_uri, args.storage
-    return run_search(inputs, Options(name, *places, deadline, args.prune, args.rebuild_records), interrupts)
+    print_check(Request(given_name=args.name, **_what_to_search(args)).load())
+    return cli.DONE
+
+
+def _run(args: argparse.Namespace, interrupts: Interrupts) -> int:
+    how = {flag: getattr(args, flag) for flag in ("address", "storage", "prune", "rebuild_records")}
+    search = api.tune(**_what_to_search(args), **how, name=args.name, time=args.time_limit, pause=interrupts)
+
+    from search.cli.summary import print_summary
+
+    outcome = search.outcome
+    assert outcome
+    print_summary(outcome.inputs, outcome.records, search.name, args.tracking_uri, args.runs_dir, args.imports)
+    if interrupts.is_requested:
+        return cli.INTERRUPTED
+    return cli.DONE if (outcome.is_complete or outcome.timed_out) and not outcome.unsent else cli.FAILED
 
 
 if __name__ == "__main__":

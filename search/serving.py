@@ -1,46 +1,16 @@
-"""A model folder as an MLflow pyfunc model. It carries this code, and no pickle."""
+"""What MLflow runs to serve a logged model. Stored models name this module, so it can't move."""
 
-from importlib.metadata import version
-from pathlib import Path
+import os
 from typing import Any
 
 import pandas as pd
-from mlflow import pyfunc
 from mlflow.exceptions import MlflowException
-from mlflow.models import ModelSignature
-from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
-from mlflow.types.schema import AnyType
 
 import model
-import search
-from model.combine import probability_columns
-from model.data.tasks import Task
 from model.errors import InputError
 from model.predictor import Predictor
-
-_REQUIREMENTS = (
-    *("duckdb", "mlflow", "numpy", "pandas", "pyarrow", "pydantic", "python-calamine", "ruamel.yaml"),
-    *("safetensors", "tokenizers", "torch", "transformers"),
-)
-
-
-def write_package(folder: Path, tasks: list[Task], package: Path) -> None:
-    columns = dict.fromkeys(column for task in tasks for column in task.text)
-    inputs = [ColSpec("string", name, required=all(name in task.text for task in tasks)) for name in columns]
-    kinds = {"string" if task.classifies else "double" for task in tasks}
-    probabilities = dict.fromkeys(name for task in tasks for name in probability_columns(task))
-    outputs = [ColSpec(kinds.pop() if len(kinds) == 1 else AnyType(), "prediction")]
-    outputs += [ColSpec("double", name, required=len(tasks) == 1) for name in probabilities]
-    task_name = ParamSpec("task", "string", tasks[0].name if len(tasks) == 1 else "")
-    pyfunc.save_model(
-        package,
-        loader_module=__name__,
-        data_path=str(folder),
-        code_paths=[*model.__path__, *search.__path__],
-        signature=ModelSignature(Schema([*inputs]), Schema([*outputs]), ParamSchema([task_name])),
-        input_example=(pd.DataFrame({name: ["An example text."] for name in tasks[0].text}), {"task": tasks[0].name}),
-        pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in _REQUIREMENTS],
-    )
+from model.utils.user_code import import_code
+from search.results.package import IMPORTS_VARIABLE
 
 
 class _Served:
@@ -49,12 +19,17 @@ class _Served:
 
     def predict(self, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
         try:
-            frame = self._predictor.predict(model_input, (params or {}).get("task") or None)
+            task = self._predictor.task((params or {}).get("task") or None)
+            frame = self._predictor.predict(model_input, task.name)
         except InputError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from error
+        if task.labels_are_names:  # as the signature has it, whatever the task's `label_type`
+            frame["prediction"] = frame["prediction"].astype("str")
         return frame.astype(object).where(frame.notna(), None)  # NaN is not JSON
 
 
 def _load_pyfunc(path: str) -> _Served:
     """MLflow calls this by name."""
+    for name in filter(None, os.environ.get(IMPORTS_VARIABLE, "").split(os.pathsep)):
+        import_code(name)
     return _Served(model.load(path))

@@ -4,13 +4,14 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-import search  # noqa: F401  (turns the libraries' reporting off before any test imports them)
-from model.data.loading import load_tasks
-from model.data.tokens import tokenise
 from model.encoder.pretrained import load_pretrained
+from model.tasks_file.loading import load_tasks
+from model.tasks_file.tokenised import tokenise
 from model.training.supervised import build_trainer
+from search.utils.process_state import set_library_defaults
 from tests.toys import SAMPLE_TASKS, toy_config, write_toy_encoder
 
+set_library_defaults()  # before any test imports Ray or MLflow
 settings.register_profile(
     "seeded", derandomize=True, max_examples=30, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )

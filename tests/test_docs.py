@@ -11,7 +11,7 @@ import pytest
 from docs.write_reference import PATH, reference
 from docs.write_schemas import FOLDER, schemas
 from model.heads import pooling
-from model.yaml_file import read_yaml
+from model.utils.yaml_file import read_yaml
 from search.space.file import load_space
 from search.space.plan import Plan
 from tests.toys import ROOT, SAMPLE_TASKS, write_yaml

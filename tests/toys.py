@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from model.batching.tokens import Template, TokenTable
 from model.config import TaskConfig, TrialConfig
-from model.data.tokens import Template, TokenTable
 
 ROOT = Path(__file__).parents[1]
 SAMPLE = ROOT / "spaces" / "sample"

@@ -16,8 +16,8 @@ from benchmarks.gpu.comparison import agreement, new_run
 from benchmarks.gpu.synthetic import DUPLICATES, GRADES, SIMILARITY, random_task, random_texts, vocabulary
 from benchmarks.gpu.workers import Failed
 from model.bundle import save_model
-from model.hardware import choose_precision
-from model.memory import release_memory
+from model.hardware.devices import choose_precision
+from model.hardware.memory import release_memory
 
 # Rows in a batch, and the bytes that it may use: well under half of what it needs.
 _TOO_LARGE = {"cpu": (128, 32 * 2**20), "cuda": (2048, 256 * 2**20)}
@@ -82,7 +82,7 @@ def check_prediction(device: str) -> str:
         for task in tasks:
             texts, name = random_texts(task, 200), f"{task.name} predictions"
             frame = predictor.predict(texts, task.name)
-            given[name] = (frame.filter(like="probability_") if task.classifies else frame["prediction"]).to_numpy()
+            given[name] = (frame.filter(like="probability_") if task.classes else frame["prediction"]).to_numpy()
             wanted[name] = on_cpu.predict(task.name, vocabulary().encode(texts), "fp32")
         texts = [text for (text,) in random_texts(GRADES, 20)]
         for found, place in ((given, device), (wanted, "cpu")):

@@ -5,8 +5,8 @@ from typing import Any
 
 from benchmarks.gpu.comparison import USUAL, agreement, new_run
 from benchmarks.gpu.synthetic import SMALL, TASKS, trial_config
-from model.config import TaskConfig, TrialConfig, task_facts, trial_facts, values_in_effect
-from model.settings import OneOf
+from model.config import TaskConfig, TrialConfig, trial_facts, values_in_effect
+from model.utils.settings import OneOf
 
 # The keys with a table of names bring their own values.
 VALUES: dict[str, Any] = {
@@ -62,7 +62,7 @@ def settings_for(key: str, value: object) -> dict[str, Any]:
         config = trial_config(**USUAL | context | {key: value})
         shared = config.in_effect(trial_facts(TASKS))
         has_effect = any(name.rpartition(".")[2] == key for name in values_in_effect(config, TASKS))
-        conflicts = (TaskConfig.conflict(config.of(task).in_effect(shared | task_facts(task))) for task in TASKS)
+        conflicts = (TaskConfig.conflict(config.of(task).in_effect(shared | task.facts())) for task in TASKS)
         if has_effect and not any(conflicts):
             return context | {key: value}
     raise LookupError(f"`{key}: {value}` has an effect in none of the benchmark's contexts")

@@ -15,9 +15,9 @@ from benchmarks.common import BATCH_SIZE, MAX_LENGTH, SAME_MODEL
 from benchmarks.gpu import synthetic
 from benchmarks.gpu.synthetic import DUPLICATES
 from benchmarks.gpu.workers import Failed, Skipped, Worker
-from model.encoder.minbert import BertShape
-from model.hardware import keep_freed_memory
-from model.memory import release_memory
+from model.encoder.interface import BertShape
+from model.hardware.devices import keep_freed_memory
+from model.hardware.memory import release_memory
 from model.training.supervised import build_trainer
 from model.training.trainer import Trainer
 

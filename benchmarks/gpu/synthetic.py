@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 from tokenizers import BertWordPieceTokenizer
 
+from model.batching.tokens import LabelledTokens, Vocabulary
 from model.config import TaskConfig, TrialConfig
-from model.data.labels import with_statistics
-from model.data.tasks import EpisodeShape, Task
-from model.data.tokens import LabelledTokens, TaskTokens, Vocabulary
-from model.encoder.minbert import BertShape
+from model.data.episodes import EpisodeShape
+from model.encoder.interface import BertShape
 from model.encoder.pretrained import Pretrained, empty_encoder
+from model.tasks import Classification, FewShot, Regression, Task
+from model.tasks_file.tokenised import TaskTokens
 
 _SPECIAL_TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 _WORDS = [f"w{number}" for number in range(200)]
@@ -24,11 +25,11 @@ SMALL = BertShape(
     vocab_size=len(TOKENS), hidden_size=32, num_hidden_layers=2, num_attention_heads=2, intermediate_size=64
 )
 
-GRADES = Task(name="grades", type="classification", text=["a"], classes=["1", "2", "3"], ordered=True)
-DUPLICATES = Task(name="duplicates", type="classification", text=["a", "b"], classes=["0", "1"], ordered=True)
-SIMILARITY = Task(name="similarity", type="regression", text=["a", "b"])
+GRADES = Classification(name="grades", text=["a"], classes=["1", "2", "3"], ordered=True)
+DUPLICATES = Classification(name="duplicates", text=["a", "b"], classes=["0", "1"], ordered=True)
+SIMILARITY = Regression(name="similarity", text=["a", "b"])
 _FEW_EPISODES = EpisodeShape.model_construct(ways=2, shots=2, queries=2, count=4)  # fewer than a tasks file may ask for
-INTENTS = Task(name="intents", type="classification", text=["a"], classes=["x", "y"], episodes=_FEW_EPISODES)
+INTENTS = FewShot(name="intents", text=["a"], classes=["x", "y"], episodes=_FEW_EPISODES)
 TASKS = [GRADES, DUPLICATES, SIMILARITY, INTENTS]
 
 
@@ -55,9 +56,9 @@ def random_texts(task: Task, rows: int, words: int = 12) -> list[tuple[str, ...]
 
 def random_task(task: Task, rows: int = 16, words: int = 12) -> TaskTokens:
     """Dev is the first eight training rows."""
-    labels = np.arange(rows) % len(task.classes) if task.classifies else np.linspace(0, 5, rows)
+    labels = np.arange(rows) % len(task.classes) if task.classes else np.linspace(0, 5, rows)
     train = LabelledTokens(vocabulary().encode(random_texts(task, rows, words)), labels)
-    return TaskTokens(with_statistics(task, labels, task.name), train, rows, train.take(slice(8)))
+    return TaskTokens(task.with_statistics(labels, task.name), train, rows, train.take(slice(8)))
 
 
 def trial_config(**settings: Any) -> TrialConfig:

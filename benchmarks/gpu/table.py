@@ -11,7 +11,7 @@ import torch
 
 from benchmarks.gpu import lifecycle, options, speed
 from benchmarks.gpu.workers import Failed, Skipped, Worker
-from model.hardware import choose_precision, gpu_problem
+from model.hardware.devices import choose_precision, gpu_problem
 
 OK, FAILED, SKIPPED = "ok", "FAILED", "skipped"
 _SECONDS_PER_CHECK, _SECONDS_FOR_STOCK = 60, 120

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import torch
 
-from model.hardware import first_sentence
+from model.hardware.devices import first_sentence
 
 
 class Failed(Exception):

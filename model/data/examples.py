@@ -1,22 +1,21 @@
 """Labelled texts."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from model.data.files import TaskFiles
-from model.data.labels import parse_labels
-from model.data.tasks import Task
+from model.errors import InputError
 
 
 @dataclass(frozen=True)
 class Examples:
     texts: list[tuple[str, ...]]
     labels: np.ndarray
-    """Class indices, or values in the user's units. Before `parsed`, they are as the file spells them."""
+    """Class indices, or values in the user's units. Before `Task.parse_labels`, they are as the file spells them."""
     rows: np.ndarray
     """Each example's row in its file. The first row under the header is 1."""
 
@@ -26,8 +25,13 @@ class Examples:
     def take(self, indices: np.ndarray) -> "Examples":
         return Examples([self.texts[index] for index in indices], self.labels[indices], self.rows[indices])
 
-    def parsed(self, task: Task, file: Path, decimal: str | None = None) -> "Examples":
-        return replace(self, labels=parse_labels(task, self.labels, self.rows, file, decimal))
+    def relabelled(self, parsed: Mapping[Any, float], file: Path, problem: Callable[[str], str]) -> "Examples":
+        """With each label replaced by its number. For the first that has none, `problem` ends the error's sentence."""
+        values = np.array([parsed.get(label, np.nan) for label in self.labels], dtype=np.float64)
+        if len(bad := np.flatnonzero(~np.isfinite(values))):
+            label = self.labels[bad[0]]
+            raise InputError(f"{file}, row {self.rows[bad[0]]}: the label {label[:80]!r} {problem(label)}")
+        return replace(self, labels=values)
 
     def respelled(self, spellings: Mapping[str, str]) -> "Examples":
         if not spellings:
@@ -35,7 +39,7 @@ class Examples:
         return replace(self, labels=np.array([spellings.get(label, label) for label in self.labels], dtype=object))
 
     def at_most(self, count: int) -> "Examples":
-        """Evenly spaced."""
+        """At most `count` rows, taken at even intervals so that sorted files keep every class."""
         return self if len(self) <= count else self.take(np.arange(count) * len(self) // count)
 
     def digest(self) -> str:
@@ -49,22 +53,6 @@ def joined(parts: Sequence[Examples]) -> Examples:
     return Examples(
         texts, np.concatenate([part.labels for part in parts]), np.concatenate([part.rows for part in parts])
     )
-
-
-@dataclass(frozen=True)
-class TaskData:
-    task: Task
-    train: Examples
-    dev: Examples
-    files: TaskFiles
-    notes: list[str] = field(default_factory=list)
-    """What was skipped or held out, for the user to read."""
-    extra: Examples | None = None
-    """The rows of the task's extra sources, if they were read."""
-    test: Examples | None = None
-    """The test rows, if they have labels. A label that training lacks is `UNSEEN_CLASS`."""
-    warnings: list[str] = field(default_factory=list)
-    """What was probably not meant, each with what to do about it."""
 
 
 def list_rows(rows: Sequence[int]) -> str:

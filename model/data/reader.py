@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from model.data.examples import Examples, list_rows
+from model.data.io.tables import Table
 from model.data.label_lists import holds_lists, single_labels
 from model.data.labels import loose_key, respellings
-from model.data.tables import Table
+from model.data.reading import FIRST_READING
 from model.errors import InputError
-from model.reading import FIRST_READING
 
 _MANY_SKIPPED = 0.1
 _SPELLINGS_SHOWN = 5

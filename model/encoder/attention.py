@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from model.data.layout import Layout
+from model.batching.layout import Layout
 from model.encoder.dropout import dropout
 
 # CUDA's fused kernels take only head widths that are multiples of 8, and a PAL's may be 11 or 17.

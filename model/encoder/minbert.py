@@ -2,18 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from model.data.layout import Layout
-from model.data.packing import Packed
+from model.batching.layout import Layout
+from model.batching.packing import Packed
 from model.encoder.attention import SelfAttention
 from model.encoder.dropout import Dropout
+from model.encoder.interface import BertShape
 from model.encoder.pal import Pal
-from model.settings import Settings
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": functional.gelu,
@@ -23,30 +22,6 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "silu": functional.silu,
     "swish": functional.silu,
 }
-
-
-class BertShape(Settings):
-    """An encoder's sizes, under the names of the Hub's `config.json`."""
-
-    vocab_size: int
-    hidden_size: int
-    num_hidden_layers: int
-    num_attention_heads: int
-    intermediate_size: int
-    max_position_embeddings: int = 512
-    type_vocab_size: int = 2
-    layer_norm_eps: float = 1e-12
-    hidden_act: str = "gelu"
-    pad_token_id: int | None = 0
-    position_offset: int = 0
-    """The first token's position. RoBERTa counts on from its padding token's id."""
-    has_pooler: bool = True
-    transformers_config: dict[str, Any] | None = None
-    """Given only for an encoder that runs through transformers."""
-
-    @property
-    def max_tokens(self) -> int:
-        return self.max_position_embeddings - self.position_offset
 
 
 def _table(rows: int, width: int, padding: int | None = None) -> nn.Embedding:
@@ -113,10 +88,7 @@ class MinBert(nn.Module):
         first_only: bool = False,
         depth: int | None = None,
     ) -> list[Tensor]:
-        """The outputs of the lowest `depth` layers, shaped (tokens, width). `top` stands in for the highest of them.
-
-        With `first_only`, the last layer is computed at each sequence's first token alone.
-        """
+        """See `Encoder.__call__`."""
         filled, layers = tokens.filled(), list(self.layers)[:depth]
         states, layout, outputs = self.embeddings(filled), filled.layout, []
         for index, layer in enumerate([*layers[: len(layers) - len(top)], *top]):
@@ -124,6 +96,12 @@ class MinBert(nn.Module):
             states = layer(states, layout, pal(states, layout, index) if pal else None, narrow)
             outputs.append(states[: len(tokens.layout) if narrow else tokens.ids.shape[0]])
         return outputs
+
+    def stages(self) -> list[nn.Module]:
+        return [self.embeddings, *self.layers]
+
+    def word_embeddings(self) -> nn.Embedding:
+        return self.embeddings.words
 
     def pool(self, first_states: Tensor) -> Tensor:
         return self.pooler(first_states).tanh()

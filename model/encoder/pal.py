@@ -5,7 +5,7 @@ import math
 from torch import Tensor, nn
 from torch.nn import functional
 
-from model.data.layout import Layout
+from model.batching.layout import Layout
 from model.encoder.attention import SelfAttention
 
 _MOST_HEADS = 12

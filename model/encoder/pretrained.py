@@ -13,16 +13,15 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
-from model import hub
-from model.data.tokens import Vocabulary
+from model.batching.tokens import Vocabulary
+from model.data.reading import FIRST_READING, LATEST_READING
 from model.encoder.families import FAMILIES, Family
-from model.encoder.minbert import ACTIVATIONS, BertShape, MinBert
+from model.encoder.interface import BertShape, Encoder
+from model.encoder.minbert import ACTIVATIONS, MinBert
 from model.encoder.tokenizer import load_vocabulary, tokenizer_notes
 from model.encoder.wrapped import WrappedEncoder, load_wrapped
 from model.errors import InputError
-from model.reading import FIRST_READING, LATEST_READING
-
-Encoder = MinBert | WrappedEncoder
+from model.utils import hub
 
 _NOT_ENCODER = re.compile(
     r"(cls|lm_head|(pre_)?classifier|qa_outputs|vocab_\w+)\.|embeddings\.(position_ids|token_type_ids)$"

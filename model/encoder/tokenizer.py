@@ -7,9 +7,9 @@ from typing import Any
 
 from tokenizers import BertWordPieceTokenizer, Tokenizer
 
-from model.data.tokens import Vocabulary
+from model.batching.tokens import Vocabulary
+from model.data.reading import FIRST_READING, LATEST_READING
 from model.errors import InputError
-from model.reading import FIRST_READING, LATEST_READING
 
 _ROLES = "cls", "sep", "pad", "mask", "unk", "bos", "eos"
 _USUAL_ROLE_TOKEN = re.compile(r"\[(CLS|SEP|PAD|MASK|UNK)]|<(/?s|pad|mask|unk)>")

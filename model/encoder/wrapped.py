@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from model.data.packing import Packed
-from model.encoder.minbert import BertShape
+from model.batching.packing import Packed
+from model.encoder.interface import BertShape
 from model.errors import InputError
 
 _PLAIN_VALUES = {"max_layers": None, "top_layers": 0, "freeze_layers": 0, "layer_decay": 1}
@@ -49,6 +49,15 @@ class WrappedEncoder(nn.Module):
         result = self.model(**inputs, output_hidden_states=True)
         *lower, last = (padding.unpad([states]) for states in (*result.hidden_states[1:-1], result.last_hidden_state))
         return [*lower, last.index_select(0, tokens.layout.first_tokens) if first_only else last]
+
+    def stages(self) -> list[nn.Module]:
+        return []
+
+    def word_embeddings(self) -> None:
+        return None
+
+    def pool(self, first_states: Tensor) -> Tensor:
+        raise InputError("An encoder that runs through transformers has no pooler that can be used.")
 
 
 def load_wrapped(folder: Path) -> tuple[BertShape, dict[str, np.ndarray]]:

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from tokenizers import Tokenizer
 
-from model.bundle import TOKENIZER
-from model.data.tasks import Task
+from model.bundle import TOKENIZER, Member
 from model.export import onnx_predict
 from model.export.graph import write_graph
-from model.files import atomic, check_holds_only, read_json, write_json
-from model.predictor import Member, Predictor
+from model.predictor import Predictor
+from model.tasks import Task
+from model.utils.files import atomic, check_holds_only, read_json, write_json
 
 FORMAT = 1
 MANIFEST = "export.json"
@@ -32,9 +32,9 @@ def export(predictor: Predictor, folder: Path) -> dict[str, float]:
     with atomic(folder) as draft:
         tasks = {}
         for name, task in predictor.tasks.items():
-            team = predictor.teams[name]
-            written = {index: _write(predictor, index, task, draft) for index in dict.fromkeys(team)}
-            tasks[name] = {"text": task.text, "classes": task.classes, "members": [written[index] for index in team]}
+            indices = predictor.task_members[name]
+            written = {index: _write(predictor, index, task, draft) for index in dict.fromkeys(indices)}
+            tasks[name] = {"text": task.text, "classes": task.classes, "members": [written[index] for index in indices]}
         write_json(draft / MANIFEST, FORMAT, {"method": predictor.method, "tasks": tasks})
         shutil.copy(_RUNNER, draft)
         return {name: _check(predictor, task, draft) for name, task in predictor.tasks.items()}
@@ -68,7 +68,7 @@ def _write(predictor: Predictor, index: int, task: Task, folder: Path) -> dict[s
 
 def _check(predictor: Predictor, task: Task, folder: Path) -> float:
     exported, worst = onnx_predict.OnnxModel(folder), 0.0
-    members = [predictor.members[index] for index in predictor.teams[task.name]]
+    members = [predictor.members[index] for index in predictor.task_members[task.name]]
     for examples in _probes(members[0], task):
         expected = [each.network.predict(task.name, each.vocabulary.encode(examples), "fp32") for each in members]
         try:

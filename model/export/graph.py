@@ -9,8 +9,8 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from model.data.layout import Layout, Stream
-from model.data.packing import Packed
+from model.batching.layout import Layout, Stream
+from model.batching.packing import Packed
 from model.network import Network
 
 _INPUTS = ("input_ids", "attention_mask", "token_type_ids")
@@ -93,12 +93,12 @@ class _TaskGraph(nn.Module):
     def forward(self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor) -> Tensor:
         tokens = _Padded(input_ids.flatten(), token_type_ids.flatten(), cast(Layout, _Grid(attention_mask > 0)))
         scores = self.network.read(self.task, tokens, shortcut=False).scores
-        return self.network.head(self.task).predictions(scores)
+        return self.network.head(self.task).task.outputs(scores)
 
 
 def write_graph(network: Network, task: str, path: Path) -> None:
     """The output is `probabilities`, or `prediction` in the user's units."""
-    output = "probabilities" if network.head(task).task.classifies else "prediction"
+    output = "probabilities" if network.head(task).task.probability_columns else "prediction"
     mask = (torch.arange(5) < torch.tensor([[5], [3], [4], [2]])).long()
     axes = {name: {0: "sequences", 1: "length"} for name in _INPUTS} | {output: {0: "examples"}}
     with warnings.catch_warnings(), torch.no_grad():

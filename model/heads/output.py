@@ -6,14 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from model.data.layout import Layout
-from model.data.tasks import Task
+from model.batching.layout import Layout
 from model.encoder.dropout import Dropout
-from model.encoder.minbert import BertShape
+from model.encoder.interface import BertShape
+from model.heads.layers import HEADS, PoolingFunction
 from model.heads.pairs import FEATURES, PAIR_MODES, cosine
-from model.heads.readers import HEADS, Pool
-
-_COSINE_LOGIT = 5.0
+from model.tasks import Task
 
 
 @dataclass(frozen=True)
@@ -35,23 +33,15 @@ class TaskHead(nn.Module):
         by_cosine = self.pair.vectors > 1 and self.combine is cosine
         self.dropout = Dropout(0.0 if by_cosine else dropout)
         width = self._features([torch.zeros(1, shape.hidden_size)] * self.pair.vectors).shape[1]
-        size = settings["projection_size"] if task.episodes else len(task.classes) or 1
+        size = task.output_size(settings)
         self.output = nn.Linear(width, size) if size else nn.Identity()
         if by_cosine:
             self._spread_cosine_over_labels()
 
-    def forward(self, states: Tensor, layout: Layout, pool: Pool) -> Output:
+    def forward(self, states: Tensor, layout: Layout, pool: PoolingFunction) -> Output:
         vectors = [vector.float() for vector in self.pair(states, layout, pool)]
         with torch.autocast(states.device.type, enabled=False):  # bf16 would leave a regression 256 levels
             return Output(self.output(self.dropout(self._features(vectors))), vectors)
-
-    def predictions(self, scores: Tensor) -> Tensor:
-        """Class probabilities, values in the user's units within the range seen in training, or vectors."""
-        if self.task.episodes:
-            return scores
-        if self.task.classifies:
-            return scores.softmax(dim=1)
-        return (scores[:, 0].double() * self.task.deviation + self.task.mean).clamp(self.task.low, self.task.high)
 
     def _features(self, vectors: list[Tensor]) -> Tensor:
         return vectors[0] if len(vectors) == 1 else torch.cat([self.combine(*vectors[:2]), *vectors[2:]], dim=1)
@@ -59,12 +49,5 @@ class TaskHead(nn.Module):
     @torch.no_grad()
     def _spread_cosine_over_labels(self) -> None:
         """Start with cosine 0 at the lowest label and 1 at the highest. One weight would take too long to get there."""
-        task = self.task
         assert isinstance(self.output, nn.Linear)
-        if task.classifies:
-            slope = torch.linspace(-_COSINE_LOGIT, _COSINE_LOGIT, len(task.classes))
-            self.output.weight[:, 0] = slope
-            self.output.bias.copy_(-slope / 2)
-        else:
-            self.output.weight[:, 0] = (task.high - task.low) / task.deviation
-            self.output.bias.fill_((task.low - task.mean) / task.deviation)
+        self.output.weight[:, 0], self.output.bias[:] = map(torch.from_numpy, self.task.cosine_line())

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from model.data.layout import Layout, Stream
-from model.heads.readers import SEQUENCE_HEADS, Pool, Reader
+from model.batching.layout import Layout, Stream
+from model.heads.layers import SEQUENCE_HEADS, Head, PoolingFunction
 
 
 class Joint(nn.Module):
@@ -17,13 +17,13 @@ class Joint(nn.Module):
     apart = False
     """The encoder reads each text alone: all the first texts, then all the second."""
     vectors = 1
-    readers_needed = 1
+    heads_needed = 1
 
-    def __init__(self, new_reader: Callable[[], Reader]) -> None:
+    def __init__(self, new_head: Callable[[], Head]) -> None:
         super().__init__()
-        self.readers = nn.ModuleList(new_reader() for _ in range(self.readers_needed))
+        self.readers = nn.ModuleList(new_head() for _ in range(self.heads_needed))
 
-    def forward(self, states: Tensor, layout: Layout, pool: Pool) -> list[Tensor]:
+    def forward(self, states: Tensor, layout: Layout, pool: PoolingFunction) -> list[Tensor]:
         return [
             reader(*stream, pool) for reader, stream in zip(self.readers, self.streams(states, layout), strict=True)
         ]
@@ -39,7 +39,7 @@ class Siamese(Joint):
     apart = True
     vectors = 2
 
-    def forward(self, states: Tensor, layout: Layout, pool: Pool) -> list[Tensor]:
+    def forward(self, states: Tensor, layout: Layout, pool: PoolingFunction) -> list[Tensor]:
         return list(self.readers[0](states, layout, pool).unflatten(0, (2, -1)).unbind())
 
 
@@ -56,7 +56,7 @@ class Separate(Joint):
     """Each text is encoded alone, and has a head of its own."""
 
     apart = True
-    vectors = readers_needed = 2
+    vectors = heads_needed = 2
 
     def streams(self, states: Tensor, layout: Layout) -> list[Stream]:
         return layout.halves(states)
@@ -65,7 +65,7 @@ class Separate(Joint):
 class ThreeStreams(Separate):
     """As `separate`, with a third head over the token-wise u - v. The shorter text is padded with zeros."""
 
-    vectors = readers_needed = 3
+    vectors = heads_needed = 3
 
     def streams(self, states: Tensor, layout: Layout) -> list[Stream]:
         return [*layout.halves(states), layout.halves_subtracted(states)]

@@ -1,1 +1,1 @@
-"""Prototypical networks: a class is the mean of its examples' vectors."""
+"""Keeps the released import path of `FewShotClassifier`. The code is in `model.fewshot`."""

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
+from model.batching.sampling import Batch, Source, TaskMixer, plan_steps
+from model.batching.tokens import LabelledTokens
+from model.bundle import Member
 from model.config import TaskConfig, TrialConfig
-from model.data.examples import TaskData
-from model.data.sampling import Batch, Source, TaskMixer, plan_steps
-from model.data.tokens import LabelledTokens, tokenise
 from model.encoder.pretrained import Pretrained, empty_encoder
-from model.hardware import load_onto
+from model.hardware.devices import load_onto
 from model.network import Network
-from model.predictor import Member, Predictor
-from model.training import losses
+from model.predictor import Predictor
+from model.tasks_file.task_data import TaskData
+from model.tasks_file.tokenised import tokenise
 from model.training.supervised import count_steps, evaluate
 from model.training.trainer import Trainer
 
@@ -38,7 +38,9 @@ def new_student(teacher: Predictor, pretrained: Pretrained | None, changes: Mapp
         network = Network(pretrained.build(), tasks, TrialConfig(**kept | settings, task=heads))
         return Member(load_onto(network, best.network.device), pretrained.vocabulary)
     settings["task"] = {name: own if own.weight else _taken_up(own) for name, own in config.task.items()}
-    network = Network(empty_encoder(best.network.encoder.shape), tasks, TrialConfig(**config.model_dump() | settings))
+    network = Network(
+        empty_encoder(best.network.encoder.shape), tasks, TrialConfig.stored(config.model_dump() | settings)
+    )
     weights = {name: tensor.to("cpu", copy=True) for name, tensor in best.network.state_dict().items()}
     network.load_state_dict(weights, assign=True)
     return Member(load_onto(network, best.network.device), best.vocabulary)
@@ -92,9 +94,6 @@ def _transfer_set(new: Texts, known: Texts, count: int, random: np.random.Genera
 
 
 def imitation_loss(network: Network, batch: Batch) -> Tensor:
-    """Cross-entropy against the teacher's probabilities, or the squared distance from its values."""
+    """`batch.labels` holds the teacher's outputs."""
     targets = torch.from_numpy(batch.labels).to(network.device, non_blocking=True)
-    task, output = network.head(batch.task).task, network(batch.task, batch.tokens)
-    if task.classifies:
-        return functional.cross_entropy(output.scores, targets)
-    return losses.mse(output, targets, task, {})
+    return network.head(batch.task).task.imitation_loss(network(batch.task, batch.tokens).scores, targets)

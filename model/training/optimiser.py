@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
-from model.hardware import is_out_of_memory
+from model.hardware.devices import is_out_of_memory
 from model.network import Network
 
 _UNCERTAINTY_LR = 1e-2  # at an encoder's rate, a log variance would hardly move in a whole run

@@ -8,17 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from model import metrics
+from model.batching.episodes import EpisodeBatch, EpisodeSource
+from model.batching.sampling import Batch, Source, TaskMixer
 from model.config import TrialConfig
-from model.data.episodes import EpisodeBatch, EpisodeSource
-from model.data.sampling import Batch, Source, TaskMixer
-from model.data.tokens import TaskTokens
 from model.encoder.pretrained import Pretrained
 from model.errors import InputError
-from model.hardware import choose_device
+from model.hardware.devices import choose_device
 from model.network import Network
-from model.proto.training import episode_loss, score_episodes
-from model.training.losses import by_uncertainty, disagreement, task_loss
+from model.objectives import metrics
+from model.objectives.losses import by_uncertainty, task_loss
+from model.tasks_file.tokenised import TaskTokens
+from model.training.episodic import episode_loss, score_episodes
 from model.training.trainer import DevResult, Trainer
 
 _TRAIN_ROWS_SCORED, _TRAIN_EPISODES_SCORED = 256, 4
@@ -65,7 +65,9 @@ def _labelled_loss(network: Network, batch: Batch) -> Tensor:
     loss = task_loss(output, labels, task, settings)
     if config.rdrop and config.dropout:
         again = network(batch.task, batch.tokens)
-        loss = (loss + task_loss(again, labels, task, settings)) / 2 + config.rdrop * disagreement(output, again, task)
+        loss = (loss + task_loss(again, labels, task, settings)) / 2 + config.rdrop * task.disagreement(
+            output.scores, again.scores
+        )
     return loss
 
 

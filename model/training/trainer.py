@@ -12,15 +12,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from model.data.sampling import Batch
-from model.encoder.minbert import MinBert
-from model.hardware import autocast, choose_precision
-from model.memory import within_memory
-from model.metrics import Scores
+from model.batching.sampling import Batch
+from model.hardware.devices import autocast, choose_precision
+from model.hardware.memory import within_memory
 from model.network import Network
+from model.objectives.metrics import Scores
+from model.objectives.schedules import lr_factor
 from model.training.averaging import WeightAverage
 from model.training.optimiser import build_optimiser
-from model.training.schedules import lr_factor
 
 _STEPS_BETWEEN_CHECKS = 20  # reading a loss makes a GPU wait
 
@@ -182,8 +181,7 @@ class Trainer:
         return totals
 
     def _clear_gradients(self) -> None:
-        encoder = self.network.encoder
-        words = encoder.embeddings.words if isinstance(encoder, MinBert) else None
+        words = self.network.encoder.word_embeddings()
         table = None if words is None else words.weight.grad
         self.optimiser.zero_grad()
         if words is not None and words.weight.requires_grad and self.network.device.type == "cpu":

@@ -1,1 +1,1 @@
-"""Runs a search: the driver, its workers and what it stores."""
+"""Runs trials on Ray. It returns values and raises errors: it prints nothing and handles no signal."""

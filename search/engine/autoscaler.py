@@ -9,7 +9,7 @@ import ray
 from ray._private import state, worker
 
 from model.errors import InputError
-from model.yaml_file import read_yaml
+from model.utils.yaml_file import read_yaml
 from search.engine.resources import HEAD_RESOURCE, NodeType
 
 _ASKING_SECONDS = 60

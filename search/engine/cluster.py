@@ -16,52 +16,75 @@ from typing import TextIO, cast
 
 import ray
 from ray._private import ray_constants, worker
+from ray._private.authentication.authentication_token_setup import AuthenticationTokenLoader
 from ray._private.utils import get_num_cpus
 
-import model
-import search
-from model.cores import usable_cores
 from model.errors import InputError
-from search.cli import SearchError
+from model.hardware.cores import usable_cores
 from search.engine import autoscaler, reaper
-from search.engine.resources import Cluster
-from search.interrupts import SIGNALS
-from search.streams import Forgiving
+from search.engine.resources import Cluster, NodeType
+from search.utils.errors import SearchError
+from search.utils.process_state import keeping_signal_handlers, library_settings
+from search.utils.shipped import CODE_FOLDERS
+from search.utils.streams import Forgiving
 
 _LONGEST_TEMP_PATH = 30  # a socket's path has 107 bytes, and Ray adds up to 73
+_JOB_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
 
 
 @contextmanager
 def ray_session(address: str | None, log: Path, scratch: Path) -> Iterator[Cluster]:
-    """Inside, whatever Ray or its libraries print goes to `log`. Afterwards, `scratch` is deleted."""
+    """Ray, for as long as the block lasts. One that the program had already started is used, and left running.
+
+    Inside, whatever Ray or its libraries print goes to `log`. `scratch` is deleted even if the driver is killed.
+    """
     with (
+        library_settings(),
         log.open("a", encoding="utf-8", buffering=1) as opened,
-        redirect_stdout(file := cast(TextIO, Forgiving(opened))),
-        redirect_stderr(file),
-        subprocess.Popen(
-            [sys.executable, "-P", reaper.__file__, str(os.getpid()), scratch],
-            stdin=subprocess.PIPE,
-            stdout=file,
-            stderr=file,
-            start_new_session=True,
-        ),
+        _logging_to(file := cast(TextIO, Forgiving(opened))),
     ):
-        handler = logging.StreamHandler(file)
-        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
-        for name in ("ray", "ray.tune"):
-            logging.getLogger(name).handlers = [handler]
-        try:
-            if address and address != "local":
-                _join(address)
-                node_types = autoscaler.node_types()
-            else:
-                _start_local(scratch)
-                node_types = []
-            yield Cluster([node["Resources"] for node in ray.nodes() if node["Alive"]], node_types)
-        finally:
-            ray.shutdown()
-            for name in ("ray", "ray.tune"):
-                logging.getLogger(name).handlers = [logging.NullHandler()]
+        if ray.is_initialized():
+            yield _describe_cluster(autoscaler.node_types())
+            return
+        reaping = [sys.executable, "-P", reaper.__file__, str(os.getpid()), str(scratch)]
+        with subprocess.Popen(reaping, stdin=subprocess.PIPE, stdout=file, stderr=file, start_new_session=True):
+            may_cluster, is_local = ray_constants.ENABLE_RAY_CLUSTER, address in (None, "", "local")
+            try:
+                if is_local:
+                    _start_local(scratch)
+                else:
+                    _join(str(address))
+                yield _describe_cluster([] if is_local else autoscaler.node_types())
+            finally:
+                ray.shutdown()
+                ray_constants.ENABLE_RAY_CLUSTER = may_cluster
+                AuthenticationTokenLoader.instance().reset_cache()  # the next Ray of this process has another token
+
+
+def starting_note(address: str | None) -> str:
+    """What `ray_session` is about to do."""
+    if ray.is_initialized():
+        return "Using the Ray that this program has started."
+    return f"Joining the Ray cluster at {address}." if address else "Starting Ray on this machine."
+
+
+def _describe_cluster(node_types: list[NodeType] | None) -> Cluster:
+    return Cluster([node["Resources"] for node in ray.nodes() if node["Alive"]], node_types)
+
+
+@contextmanager
+def _logging_to(file: TextIO) -> Iterator[None]:
+    handler = logging.StreamHandler(file)
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+    before = {logger: logger.handlers for logger in map(logging.getLogger, ("ray", "ray.tune"))}
+    for logger in before:
+        logger.handlers = [handler]
+    try:
+        with redirect_stdout(file), redirect_stderr(file):
+            yield
+    finally:
+        for logger, handlers in before.items():
+            logger.handlers = handlers
 
 
 def _start_local(scratch: Path) -> None:
@@ -79,17 +102,19 @@ def _start_local(scratch: Path) -> None:
     os.environ["HOME"] = str(home)
     if len(os.fsencode(tempfile.gettempdir())) > _LONGEST_TEMP_PATH:
         os.environ.setdefault("RAY_TMPDIR", "/tmp")
+    AuthenticationTokenLoader.instance().reset_cache()  # the program may have run a Ray of its own before
     cores = usable_cores()  # Ray minds a container's limit, but not the cores that Slurm or taskset allow
     # Ray's processes inherit this mask, so a signal to the whole job leaves them up while the trials save.
-    mask, on_sigterm = signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS), signal.getsignal(signal.SIGTERM)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, _JOB_SIGNALS)
     try:
-        ray.init(
-            "local",
-            num_cpus=min(cores, int(get_num_cpus())),
-            include_dashboard=False,
-            configure_logging=False,
-            object_spilling_directory=str(scratch / "spilled"),
-        )
+        with keeping_signal_handlers():
+            ray.init(
+                "local",
+                num_cpus=min(cores, int(get_num_cpus())),
+                include_dashboard=False,
+                configure_logging=False,
+                object_spilling_directory=str(scratch / "spilled"),
+            )
         node = worker.global_worker.node
         kill = partial(node.kill_all_processes, check_alive=False, allow_graceful=False, wait=True)
         node.kill_all_processes = lambda **gently: kill()  # they would not hear a SIGTERM
@@ -97,7 +122,6 @@ def _start_local(scratch: Path) -> None:
         raise SearchError(f"Ray did not start: {error}\nIf the machine was busy, run the command again.") from error
     finally:
         os.environ["HOME"] = real_home
-        signal.signal(signal.SIGTERM, on_sigterm)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
@@ -107,8 +131,8 @@ def _join(address: str) -> None:
             f"--address {address}: the search must run on a node of the cluster. Give HOST:PORT or `auto` there, "
             "or send the command with `ray job submit`."
         )
-    packages = [*model.__path__, *search.__path__]
     try:
-        ray.init(address, runtime_env={"py_modules": packages}, configure_logging=False)
+        with keeping_signal_handlers():
+            ray.init(address, runtime_env={"py_modules": list(CODE_FOLDERS)}, configure_logging=False)
     except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise InputError(f"--address {address}: could not join the cluster. {error}") from error

@@ -1,22 +1,22 @@
 """Decides, as Tune reports, what each worker does next and when the search ends. Nothing here waits for the disk."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 
-from search.cli import SearchError
-from search.display.progress import Progress
-from search.engine.folder import SearchFolder
 from search.engine.ledger import Ledger
+from search.engine.listener import Listener
 from search.engine.messages import Assignment, Idle, Report
+from search.engine.pause import Deadline, Pause
 from search.engine.pool import WorkerPool
-from search.engine.publisher import Publisher
 from search.engine.remote import RemoteWorker
-from search.engine.resources import Share
-from search.inputs import Inputs
-from search.interrupts import Interrupts
-from search.records import TrialRecord
+from search.engine.resources import TrialResources
+from search.space.inputs import Inputs
+from search.storage.folder import SearchFolder
+from search.storage.publisher import Publisher
+from search.trials.record import TrialRecord
+from search.utils.errors import SearchError
 
 EARLY_FAILURES = 5
 WAITING_CHECKPOINT_BYTES = 4e9
@@ -33,15 +33,18 @@ class Coordinator:
         folder: SearchFolder,
         ledger: Ledger,
         publisher: Publisher,
-        progress: Progress,
-        share: Share,
-        deadline: float | None,
-        interrupts: Interrupts,
+        listener: Listener,
+        per_trial: TrialResources,
+        deadline: Deadline | None,
+        pause: Pause,
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
+        """`clock` gives the time in seconds, for the deadline and for every wait."""
+        self._clock = clock
         self._inputs, self._folder, self._ledger = inputs, folder, ledger
-        self._publisher, self._progress = publisher, progress
-        self._share, self._deadline, self._interrupts = share, deadline, interrupts
-        self.pool = WorkerPool(share)
+        self._publisher, self._listener = publisher, listener
+        self._per_trial, self._deadline, self._pause = per_trial, deadline, pause
+        self.pool = WorkerPool(per_trial, clock)
         self._queue = [number for number, record in ledger.records.items() if not record.is_over]
         self._reader = ThreadPoolExecutor(1)
         self._reads: list[Future[None]] = []
@@ -75,7 +78,7 @@ class Coordinator:
                 self._give_work(worker)
             # A worker on a bad GPU stays, because Ray would hand a free GPU to the next one.
             is_spare = worker.trial is None and self.pool.is_usable(worker) and len(self.pool.usable) > 1
-            if is_spare and time.monotonic() - worker.idle_since > _IDLE_WORKER_SECONDS:
+            if is_spare and self._clock() - worker.idle_since > _IDLE_WORKER_SECONDS:
                 self.pool.remove(tune_id)
         return tune_id in self.pool.workers
 
@@ -95,9 +98,9 @@ class Coordinator:
         worker = self.pool.take_death(tune_id)
         if worker is None or worker.trial is None:
             return
-        if self._interrupts.is_requested:  # no fault of the trial: the signal may have reached its node
+        if self._pause.is_requested:  # no fault of the trial: the signal may have reached its node
             self._queue.append(worker.trial)
-            self._progress.on_unsaved([worker.trial])
+            self._listener.on_unsaved([worker.trial])
             return
         with self._guarded():
             self._requeue(self._ledger.take_death(worker.trial, out_of_memory), out_of_memory)
@@ -106,23 +109,23 @@ class Coordinator:
 
     def should_stop(self) -> bool:
         """Tune calls this ten times a second."""
-        now, writer = time.monotonic(), self._ledger.writer
+        now, writer = self._clock(), self._ledger.writer
         with self._guarded():
             self._take_outcomes()
             has_work = bool(self.pool.busy or self._queue or (self._ledger.drawable and not self._is_failing))
             if has_work and self._paused_at is None:
-                self.timed_out = self._deadline is not None and now >= self._deadline
-                if self.timed_out or self._interrupts.is_requested:
+                self.timed_out = self._deadline is not None and self._deadline.has_passed(now, self._has_score)
+                if self.timed_out or self._pause.is_requested:
                     self._paused_at = now
-                    self._progress.note("Pausing: running trials are saving checkpoints.")
+                    self._listener.note("Pausing: running trials are saving checkpoints.")
             if self._paused_at is not None and now - self._paused_at > _SILENT_WORKER_SECONDS:
                 for worker in self.pool.busy:
-                    self._progress.note(
+                    self._listener.note(
                         f"trial {worker.trial} does not answer, and will go on from its last checkpoint."
                     )
                     worker.release(now)
             running = [worker.trial for worker in self.pool.busy if worker.trial is not None]
-            self._progress.refresh(running, len(self.pool.expected), len(writer.unwritten()))
+            self._listener.refresh(running, len(self.pool.expected), len(writer.unwritten()))
             is_over = not running and (not has_work or self._paused_at is not None or bool(self.pool.dead_end))
             if is_over and not writer.unsettled():
                 if has_work and self._paused_at is None:
@@ -135,35 +138,39 @@ class Coordinator:
         writer = self._ledger.writer
         self._reader.shutdown(cancel_futures=True)
         unsaved = {write.record.number for write in writer.unwritten()} | {each.trial for each in self.pool.busy}
-        if unsaved and self._interrupts.is_impatient:
-            self._progress.on_unsaved(sorted(number for number in unsaved if number is not None))
-        writer.wait(give_up=self._interrupts.is_impatient)
+        if unsaved and self._pause.is_impatient:
+            self._listener.on_unsaved(sorted(number for number in unsaved if number is not None))
+        writer.wait(give_up=self._pause.is_impatient)
 
     @property
     def _is_failing(self) -> bool:
         """No new trial starts. Those under way may yet get a score, since failing is quicker than training."""
-        return self._failures >= EARLY_FAILURES and not any(record.best for record in self._ledger.records.values())
+        return self._failures >= EARLY_FAILURES and not self._has_score
+
+    @property
+    def _has_score(self) -> bool:
+        return any(record.best for record in self._ledger.records.values())
 
     @property
     def _workers_wanted(self) -> int:
         if self._paused_at is not None or self.pool.dead_end:
             return 0
         startable = len(self._queue) + (0 if self._is_failing else self._ledger.drawable)
-        return min(self._share.most_at_once, len(self.pool.busy) + startable)
+        return min(self._per_trial.most_at_once, len(self.pool.busy) + startable)
 
     def _welcome(self, tune_id: str, news: Idle) -> None:
         was_good = news.gpu not in self.pool.gpus.given_up
-        now = time.monotonic()
+        now = self._clock()
         self.pool.add(tune_id, RemoteWorker(news.actor, news.gpu, started=now, idle_since=now), news.gpu_problem)
         if news.gpu_problem and was_good:
-            self._progress.note(f"{news.gpu} gets no trials: {news.gpu_problem}")
-        elif self._share.may_grow and not news.gpu_problem:
-            self._progress.on_new_worker(len(self.pool.usable), self.pool.to_come)
+            self._listener.note(f"{news.gpu} gets no trials: {news.gpu_problem}")
+        elif self._per_trial.may_grow and not news.gpu_problem:
+            self._listener.on_new_worker(len(self.pool.usable), self.pool.to_come)
 
     def _give_work(self, worker: RemoteWorker) -> None:
         if self._paused_at is not None or not self.pool.is_usable(worker) or (record := self._next_for(worker)) is None:
             return
-        threads = min(record.values.get("threads", self._share.cpus), self._share.cpus)
+        threads = min(record.values.get("threads", self._per_trial.cpus), self._per_trial.cpus)
         assignment = Assignment(record.number, record.config, record.micro_batches, threads)
         checkpoint = self._folder.checkpoint(record.number)
         if read := worker.start(assignment, checkpoint if record.steps and checkpoint.exists() else None, self._reader):
@@ -171,7 +178,7 @@ class Coordinator:
 
     def _next_for(self, worker: RemoteWorker) -> TrialRecord | None:
         """An unfinished trial or else a new one, which is drawn only now, so that it gains from every result."""
-        if len(self.pool.busy) >= self._share.most_at_once:
+        if len(self.pool.busy) >= self._per_trial.most_at_once:
             return None
         writer = self._ledger.writer
         unsettled = writer.unsettled()  # their checkpoints may be on their way
@@ -189,13 +196,13 @@ class Coordinator:
         before, must_leave = self._ledger.records[number], self._paused_at is not None
         checkpoint = must_leave or self._checkpoint_is_due(worker, report.checkpoint_bytes)
         record = self._ledger.take_report(number, report, worker, checkpoint)
-        self._progress.on_report(record, report, before.micro_batches)
+        self._listener.on_report(record, report, before.micro_batches)
         if record.is_over and not report.error:
             self.pool.gpus.take_success(worker.gpu, number)
         if record.is_over or must_leave:
             self._failures += record.status == "failed"
             self._queue += [] if record.is_over else [number]
-            worker.release(time.monotonic())
+            worker.release(self._clock())
             self._give_work(worker)
 
     def _checkpoint_is_due(self, worker: RemoteWorker, size: int) -> bool:
@@ -211,7 +218,7 @@ class Coordinator:
             self._failures += self._ledger.take_report(number, report, worker).status == "failed"
             return
         self._queue.append(number)
-        self._progress.note(f"trial {number} goes on with a new worker, after a device error: {report.error}")
+        self._listener.note(f"trial {number} goes on with a new worker, after a device error: {report.error}")
         is_shared = any(other is not worker and other.gpu == worker.gpu for other in self.pool.busy)
         if not (is_shared and str(report.error).startswith("out of memory")):  # our own trials fill it
             self._count_against_gpu(worker, number, str(report.error))
@@ -220,7 +227,7 @@ class Coordinator:
         was_good = self.pool.is_usable(worker)
         self.pool.gpus.take_error(worker.gpu, number, cause, worker.started)
         if was_good and not self.pool.is_usable(worker):
-            self._progress.note(f"{worker.gpu} gets no more trials: {self.pool.gpus.given_up[worker.gpu]}")
+            self._listener.note(f"{worker.gpu} gets no more trials: {self.pool.gpus.given_up[worker.gpu]}")
 
     def _take_outcomes(self) -> None:
         outcomes = self._ledger.writer.take_outcomes()
@@ -229,10 +236,10 @@ class Coordinator:
         for record in outcomes.stored:
             self._publisher.wake()
             if record.is_over:  # only now is it safe from a kill
-                self._progress.on_end(record)
+                self._listener.on_end(record)
         for number in outcomes.lost:
             for worker in (each for each in self.pool.busy if each.trial == number):
-                worker.release(time.monotonic())
+                worker.release(self._clock())
             self._requeue(self._ledger.take_loss(number), out_of_memory=False)
         for read in [read for read in self._reads if read.done()]:
             self._reads.remove(read)
@@ -246,7 +253,7 @@ class Coordinator:
             self._queue.remove(record.number)
         elif not record.is_over and record.number not in self._queue:
             self._queue.append(record.number)
-            self._progress.on_death(record, out_of_memory)
+            self._listener.on_death(record, out_of_memory)
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:

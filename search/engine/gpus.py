@@ -3,6 +3,7 @@
 import math
 import time
 from collections import Counter, defaultdict
+from collections.abc import Callable
 
 from search.engine.messages import Gpu
 
@@ -12,7 +13,8 @@ MOST_ERRORS = 3
 class GpuHealth:
     """A device error counts against the GPU. It passes to its trial once that GPU has seen another trial through."""
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
         self._errors: defaultdict[Gpu | None, list[int]] = defaultdict(list)
         """The trial behind each of a GPU's errors since it last completed one."""
         self._last_error: dict[Gpu | None, float] = {}
@@ -26,7 +28,7 @@ class GpuHealth:
             return
         if worker_started < self._last_error.get(gpu, -math.inf):  # one incident hits all who share the GPU
             return
-        self._last_error[gpu] = time.monotonic()
+        self._last_error[gpu] = self._clock()
         errors = self._errors[gpu]
         errors.append(trial)
         if len(errors) == MOST_ERRORS:

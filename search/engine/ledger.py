@@ -6,15 +6,16 @@ from dataclasses import replace
 
 from model.errors import InputError
 from model.training.trainer import Evaluation
-from search import finalists
-from search.engine import asha
-from search.engine.folder import SearchFolder
 from search.engine.messages import Report, Snapshots
-from search.engine.retention import kept_numbers, score_to_keep
-from search.engine.study import DamagedStudy, Sampler, StoredStudy
 from search.engine.writer import Write, Writer
-from search.inputs import Inputs
-from search.records import Point, Status, TrialRecord
+from search.space.inputs import Inputs
+from search.storage.folder import SearchFolder
+from search.trials import asha, finalists
+from search.trials.finalists import total_trials
+from search.trials.record import Point, Status, TrialRecord
+from search.trials.retention import kept_numbers, score_to_keep
+from search.trials.sampler import Sampler
+from search.trials.study import DamagedStudy, StoredStudy
 
 MOST_DEATHS = 8
 
@@ -26,10 +27,10 @@ class Ledger:
         self.left_out: set[int] = set()
         """Trials whose runs were deleted from MLflow, or are damaged there."""
         try:
-            study = StoredStudy(folder.study)
+            study = StoredStudy(folder.study, inputs.space.whole_range)
         except DamagedStudy as error:
             raise InputError(f"{folder.study} is damaged ({error}). {folder.lost_study_advice}") from error
-        self._sampler = Sampler(study.trials(), inputs.tasks, inputs.plan.trials)
+        self._sampler = Sampler(study.drawn_trials(), inputs.tasks, inputs.plan.trials)
         self.writer = Writer(inputs, folder, study)
         self.stored = study.records
         """What the disk holds."""
@@ -40,7 +41,7 @@ class Ledger:
 
     @property
     def lacks_trials(self) -> bool:
-        return len(self.records) < self._inputs.plan.total(self.records.values())
+        return len(self.records) < total_trials(self.records.values(), self._inputs)
 
     @property
     def drawable(self) -> int:

@@ -6,19 +6,21 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from model.data.tokens import TaskTokens
 from model.encoder.pretrained import Pretrained
+from model.tasks_file.tokenised import TaskTokens
 from model.training.trainer import Evaluation
 
 Tensors = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
-class Materials:
+class TrainingInputs:
     """All that trials of one encoder need. Ray's object store holds it once per node."""
 
     pretrained: Pretrained
     data: list[TaskTokens]
+    components: bytes
+    """The user's own, from `pack_components`."""
 
 
 @dataclass(repr=False)

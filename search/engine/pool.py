@@ -1,10 +1,10 @@
 """The workers of one search: those that are expected, those that are up, and whether any more can be of use."""
 
-import time
+from collections.abc import Callable
 
 from search.engine.gpus import GpuHealth
 from search.engine.remote import RemoteWorker
-from search.engine.resources import Share
+from search.engine.resources import TrialResources
 
 _MOST_FALSE_STARTS = 8
 _MOST_BAD_NODES, _BAD_NODE_SECONDS = 3, 900
@@ -13,11 +13,11 @@ _MOST_BAD_NODES, _BAD_NODE_SECONDS = 3, 900
 class WorkerPool:
     """A worker goes by the id of its trial in Tune."""
 
-    def __init__(self, share: Share) -> None:
-        self._share = share
+    def __init__(self, per_trial: TrialResources, clock: Callable[[], float]) -> None:
+        self._per_trial, self._clock = per_trial, clock
         self.expected: list[str] = []
         self.workers: dict[str, RemoteWorker] = {}
-        self.gpus = GpuHealth()
+        self.gpus = GpuHealth(clock)
         self._false_starts = 0
         self.was_usable = False
         """Whether any worker could ever take a trial."""
@@ -37,23 +37,23 @@ class WorkerPool:
     @property
     def to_come(self) -> int:
         """How many of the expected workers the cluster has room for."""
-        room = len(self.expected) if self._share.capacity is None else self._share.capacity - len(self.workers)
+        room = len(self.expected) if self._per_trial.capacity is None else self._per_trial.capacity - len(self.workers)
         return max(min(len(self.expected), room), 0)
 
     @property
     def dead_end(self) -> str | None:
         """Why waiting for another worker would be in vain, if it would."""
-        share, bad = self._share, self.gpus.given_up
+        per_trial, bad = self._per_trial, self.gpus.given_up
         if self.usable:
             return None
-        if self._false_starts >= _MOST_FALSE_STARTS + share.most_waiting:
+        if self._false_starts >= _MOST_FALSE_STARTS + per_trial.most_waiting:
             return f"{self._false_starts} workers in a row died as they started. The search's ray.log has the cause."
         if not bad:
             return None
-        none_left = share.capacity is not None and len(bad) * share.trials_per_gpu >= share.capacity
+        none_left = per_trial.capacity is not None and len(bad) * per_trial.trials_per_gpu >= per_trial.capacity
         # An autoscaler's nodes are alike, and each one that it adds in vain costs money.
-        all_alike = share.may_grow and len({gpu and gpu.node_id for gpu in bad}) >= _MOST_BAD_NODES
-        waited = min((time.monotonic() - each.idle_since for each in self.workers.values()), default=0)
+        all_alike = per_trial.may_grow and len({gpu and gpu.node_id for gpu in bad}) >= _MOST_BAD_NODES
+        waited = min((self._clock() - each.idle_since for each in self.workers.values()), default=0)
         if none_left or all_alike or waited > _BAD_NODE_SECONDS:
             gpu, cause = list(bad.items())[-1]
             return f"No GPU can be used. {gpu}: {cause.rstrip('.')}."

@@ -7,16 +7,16 @@ from contextlib import suppress
 from pathlib import Path
 
 from model.errors import InputError
-from model.files import atomic
-from search.cli import SearchError
-from search.description import Description
-from search.engine.folder import SearchFolder
+from model.utils.files import atomic
 from search.engine.ledger import Ledger
-from search.records import TrialRecord
 from search.space.sections import SearchSettings
-from search.stored_space import first_release_copy
-from search.tracking import TrackedSearch, is_damaged
-from search.tracking.runs import RECORD
+from search.storage.description import Description
+from search.storage.folder import SearchFolder
+from search.storage.stored_space import first_release_copy
+from search.storage.tracking import TrackedSearch, is_damaged
+from search.storage.tracking.runs import RECORD
+from search.trials.record import TrialRecord
+from search.utils.errors import SearchError
 
 
 def check_against(tracked: TrackedSearch, ledger: Ledger, folder: SearchFolder, about: Description) -> None:

@@ -33,7 +33,7 @@ class Cluster:
 
 
 @dataclass(frozen=True)
-class Share:
+class TrialResources:
     cpus: int
     gpus: float
     slots: int
@@ -57,7 +57,7 @@ class Share:
         return f"{cpus} and {self.gpus:g} GPU" if self.gpus else cpus
 
 
-def choose_share(asked: Resources, cluster: Cluster, parameters: int, trials: int) -> Share:
+def choose_trial_resources(asked: Resources, cluster: Cluster, parameters: int, trials: int) -> TrialResources:
     """`parameters` is the size of the largest encoder."""
     node_types = cluster.node_types or []
     possible = cluster.nodes + [each.resources for each in node_types]
@@ -90,7 +90,7 @@ def choose_share(asked: Resources, cluster: Cluster, parameters: int, trials: in
     on_head = sum(fitting(node) for node in cluster.nodes if HEAD_RESOURCE in node)
     capacity = None if is_unknown else max(now, on_head + added)  # the workers that are up count among `added`
     may_grow = capacity is None or capacity > now
-    return Share(cpus, gpus, min(now, at_once), asked.max_concurrent or max(trials, 1), capacity, may_grow)
+    return TrialResources(cpus, gpus, min(now, at_once), asked.max_concurrent or max(trials, 1), capacity, may_grow)
 
 
 def _trials_per_gpu(share: float) -> int:

@@ -1,9 +1,8 @@
-"""One run of `search.run`, from checked inputs to the exit code."""
+"""One run of a search, from checked inputs to its outcome."""
 
 import os
 import re
 import shutil
-import sys
 import tempfile
 import traceback
 from collections.abc import Iterator
@@ -15,30 +14,31 @@ from pathlib import Path
 
 import ray
 
-from model.data.tokens import tokenise
 from model.errors import InputError
-from search import cli
-from search.description import describe
-from search.display.check import cost_warning, data_notes
-from search.display.progress import Progress
-from search.display.summary import print_summary
-from search.display.text import counted
+from model.tasks_file.tokenised import tokenise
 from search.engine import recovery
-from search.engine.cluster import ray_session
+from search.engine.cluster import ray_session, starting_note
 from search.engine.coordinator import Coordinator
-from search.engine.folder import SearchFolder
 from search.engine.ledger import Ledger
-from search.engine.messages import Materials
+from search.engine.listener import Listener
+from search.engine.messages import TrainingInputs
+from search.engine.pause import Deadline, Pause
 from search.engine.pool import WorkerPool
-from search.engine.publisher import Publisher
-from search.engine.resources import Cluster, Share, choose_share
+from search.engine.resources import Cluster, TrialResources, choose_trial_resources
 from search.engine.tuner import run_trials
-from search.inputs import Inputs
-from search.interrupts import Interrupts
+from search.engine.user_code import pack_components
+from search.space.inputs import Inputs
 from search.space.sections import Resources
-from search.stored_space import store_space
-from search.tracking import Tracking, check_address
-from search.tracking.store import Unreachable, check_storage
+from search.storage.description import describe
+from search.storage.folder import SearchFolder
+from search.storage.publisher import Publisher
+from search.storage.stored_space import store_space
+from search.storage.tracking import Tracking, check_address
+from search.storage.tracking.store import Unreachable, check_storage, mlflow_settings
+from search.trials.outcome import Outcome
+from search.utils.errors import SearchError
+from search.utils.formatting import counted
+from search.utils.process_state import quiet_loggers
 
 _FULL_DISK = re.compile("No space left on device|Disk quota exceeded|disk is full")
 _NO_ROOM_BYTES = 100_000
@@ -51,54 +51,58 @@ class Options:
     address: str | None
     tracking_uri: str | None
     storage: str | None
-    deadline: float | None
-    """On the clock of `time.monotonic`."""
+    deadline: Deadline | None
     prune: bool = False
     rebuild_records: bool = False
 
 
-def run_search(inputs: Inputs, options: Options, interrupts: Interrupts) -> int:
+def run_search(inputs: Inputs, options: Options, listener: Listener, pause: Pause) -> Outcome:
+    """Run trials until none is left, or until a pause or the deadline."""
     check_address(options.tracking_uri)
     folder = SearchFolder(options.runs_dir, options.name)
-    with _explaining_a_full_disk(folder), folder.locked():
-        return _Session(inputs, options, folder, interrupts).run()
+    with mlflow_settings(), quiet_loggers("optuna"), _explaining_a_full_disk(folder), folder.locked():
+        return _Session(inputs, options, folder, listener, pause).run()
 
 
 class _Session:
-    def __init__(self, inputs: Inputs, options: Options, folder: SearchFolder, interrupts: Interrupts) -> None:
-        self._inputs, self._options, self._folder, self._interrupts = inputs, options, folder, interrupts
+    def __init__(
+        self, inputs: Inputs, options: Options, folder: SearchFolder, listener: Listener, pause: Pause
+    ) -> None:
+        self._inputs, self._options, self._folder, self._pause = inputs, options, folder, pause
         self._fingerprint = inputs.fingerprint()
         self._id = folder.stored_id(self._fingerprint)
+        if self._id:
+            folder.upgrade()
         self._ledger = Ledger(inputs, folder) if self._id and folder.study.exists() else None
-        self._progress = Progress(inputs, options.name, options.deadline)
+        self._listener = listener
+        self._components = pack_components(inputs.code)
         self._publisher: Publisher | None = None
         self._coordinator: Coordinator | None = None
 
-    def run(self) -> int:
-        for note in data_notes(self._inputs):
-            self._progress.note(note)
+    def run(self) -> Outcome:
+        self._listener.on_start()
         if self._ledger:
             self._recover(self._ledger)
-        outcome = "FAILED"
+        status = "FAILED"
         try:
             if self._has_work():
                 self._train()
             else:
                 self._open_records()
-            outcome = self._outcome()
+            status = self._parent_status()
         except KeyboardInterrupt:
-            outcome = "KILLED"
+            status = "KILLED"
             raise
         finally:
             if self._publisher:
-                with self._interrupts.deferred():
-                    self._publisher.close(outcome)
+                with self._pause.deferred():
+                    self._publisher.close(status)
         return self._conclude()
 
     def _recover(self, ledger: Ledger) -> None:
-        options, folder, note = self._options, self._folder, self._progress.note
+        options, folder, note = self._options, self._folder, self._listener.note
         tracking = Tracking(options.tracking_uri, create=True)
-        with suppress(cli.SearchError):  # the server is down, and training goes on without it
+        with suppress(SearchError):  # the server is down, and training goes on without it
             must_exist = folder.published.exists() and not options.rebuild_records
             if known := tracking.check_name(options.name, self._id, must_exist, options.storage):
                 recovery.check_against(tracking.tracked(known), ledger, folder, describe(self._inputs))
@@ -124,64 +128,65 @@ class _Session:
     def _train(self) -> None:
         inputs, options = self._inputs, self._options
         address = options.address or os.environ.get("RAY_ADDRESS")
-        self._progress.note(f"Joining the Ray cluster at {address}." if address else "Starting Ray on this machine.")
+        self._listener.note(starting_note(address))
         with (
             tempfile.TemporaryDirectory(prefix="minbert-search-") as scratch,
             ray_session(address, self._folder.ray_log, Path(scratch)) as cluster,
         ):
-            self._interrupts.install()  # Ray has just replaced a handler
             asked = inputs.space.resources
-            share = self._choose_share(asked, cluster)
+            per_trial = self._choose_resources(asked, cluster)
             with ThreadPoolExecutor(1) as background:
-                tokenising = background.submit(_materials, inputs)
+                tokenising = background.submit(_training_inputs, inputs, self._components)
                 self._open_records()
-                materials = {name: ray.put(each) for name, each in tokenising.result().items()}
-            pool = self._run_trials(materials, share, Path(scratch))
-            if self._interrupts.is_requested:
+                training_inputs = {name: ray.put(each) for name, each in tokenising.result().items()}
+            pool = self._run_trials(training_inputs, per_trial, Path(scratch))
+            if self._pause.is_requested:
                 return
             if pool.was_usable or not pool.gpus.given_up or not pool.dead_end:
                 return
-            if asked.gpus_per_trial is not None or share.may_grow:  # rented GPU nodes are dear CPUs
+            if asked.gpus_per_trial is not None or per_trial.may_grow:  # rented GPU nodes are dear CPUs
                 raise InputError(
                     f"{pool.dead_end} docs/gpu.md says which driver and PyTorch go together. "
                     "To train on CPUs instead, give `--set resources.gpus_per_trial=0`."
                 )
-            self._progress.note("Warning: no GPU can be used, so the search runs on CPUs.")
-            share = self._choose_share(asked.model_copy(update={"gpus_per_trial": 0.0}), cluster)
-            self._run_trials(materials, share, Path(scratch))
+            self._listener.note("Warning: no GPU can be used, so the search runs on CPUs.")
+            per_trial = self._choose_resources(asked.model_copy(update={"gpus_per_trial": 0.0}), cluster)
+            self._run_trials(training_inputs, per_trial, Path(scratch))
 
-    def _run_trials(self, materials: dict[str, ray.ObjectRef], share: Share, scratch: Path) -> WorkerPool:
+    def _run_trials(
+        self, training_inputs: dict[str, ray.ObjectRef], per_trial: TrialResources, scratch: Path
+    ) -> WorkerPool:
         assert self._ledger and self._publisher
         coordinator = self._coordinator = Coordinator(
             self._inputs,
             self._folder,
             self._ledger,
             self._publisher,
-            self._progress,
-            share,
+            self._listener,
+            per_trial,
             self._options.deadline,
-            self._interrupts,
+            self._pause,
         )
-        with self._interrupts.deferred(), closing(coordinator), self._progress.showing(self._ledger.records, share):
-            run_trials(coordinator, materials, share, scratch)
+        with self._pause.deferred(), closing(coordinator), self._listener.showing(self._ledger.records, per_trial):
+            run_trials(coordinator, training_inputs, per_trial, scratch)
         return coordinator.pool
 
-    def _choose_share(self, asked: Resources, cluster: Cluster) -> Share:
+    def _choose_resources(self, asked: Resources, cluster: Cluster) -> TrialResources:
         inputs = self._inputs
         sizes = [encoder.parameters for encoder in inputs.encoders.values()]
         try:
-            share = choose_share(asked, cluster, max(sizes), inputs.plan.total([]))
+            per_trial = choose_trial_resources(asked, cluster, max(sizes), inputs.plan.total)
         except InputError as error:
             raise InputError(f"{inputs.space.path}: {error}") from error
-        if share.capacity is None and asked.gpus_per_trial is None and not share.gpus:
-            self._progress.note(
+        if per_trial.capacity is None and asked.gpus_per_trial is None and not per_trial.gpus:
+            self._listener.note(
                 "No node that is up has a GPU, and the nodes that the cluster may add can't be read from here. "
                 "To wait for GPUs, give `--set resources.gpus_per_trial=1`."
             )
-        at_once = min(share.capacity or share.slots, share.most_at_once)
-        if not share.gpus and (warning := cost_warning(inputs, max(at_once, 1) * share.cpus)):
-            self._progress.note(warning)
-        return share
+        at_once = min(per_trial.capacity or per_trial.slots, per_trial.most_at_once)
+        if not per_trial.gpus:
+            self._listener.on_cpus_only(max(at_once, 1) * per_trial.cpus)
+        return per_trial
 
     def _open_records(self) -> None:
         inputs, options = self._inputs, self._options
@@ -205,11 +210,11 @@ class _Session:
         if self._ledger is None:
             self._ledger = Ledger(inputs, self._folder)
         self._publisher = Publisher(
-            connect, self._ledger.stored, self._folder, self._ledger.keep, self._progress.note, self._ledger.left_out
+            connect, self._ledger.stored, self._folder, self._ledger.keep, self._listener.note, self._ledger.left_out
         )
         self._publisher.start()
 
-    def _outcome(self) -> str:
+    def _parent_status(self) -> str:
         """The parent run's status."""
         assert self._ledger
         coordinator = self._coordinator
@@ -219,34 +224,28 @@ class _Session:
             return "KILLED"
         return "FINISHED" if any(record.best for record in self._ledger.records.values()) else "FAILED"
 
-    def _conclude(self) -> int:
+    def _conclude(self) -> Outcome:
         assert self._ledger and self._publisher
         coordinator, records = self._coordinator, list(self._ledger.stored.values())
         if coordinator and coordinator.fault:
             raise coordinator.fault
         if self._publisher.problem and _has_no_room(self._folder):
-            raise cli.SearchError(self._publisher.problem)
-        if self._outcome() == "FAILED":
+            raise SearchError(self._publisher.problem)
+        if self._parent_status() == "FAILED":
             causes = "\n".join(f"  trial {record.number}: {record.error}" for record in records[-10:] if record.error)
-            raise cli.SearchError(f"Every trial so far has failed, so there is no model.\n{causes}")
+            raise SearchError(f"Every trial so far has failed, so there is no model.\n{causes}")
         shown = [each.changed(best=None) if each.number in self._ledger.left_out else each for each in records]
-        print_summary(self._inputs, shown, self._options.name, self._options.tracking_uri, self._options.runs_dir)
-        if self._publisher.problem:
-            print(
-                f"MLflow is missing some records ({self._publisher.problem}). They are safe in {self._folder.path}: "
-                "run the same command again to send them.",
-                file=sys.stderr,
-            )
-        if self._interrupts.is_requested:
-            return cli.INTERRUPTED
-        ended_unasked = self._has_work() and not (coordinator and coordinator.timed_out)
-        return cli.FAILED if self._publisher.problem or ended_unasked else cli.DONE
+        timed_out = bool(coordinator and coordinator.timed_out)
+        return Outcome(self._inputs, shown, not self._has_work(), timed_out, self._publisher.problem)
 
 
-def _materials(inputs: Inputs) -> dict[str, Materials]:
+def _training_inputs(inputs: Inputs, components: bytes) -> dict[str, TrainingInputs]:
     vocabularies = {encoder.vocabulary for encoder in inputs.encoders.values()}
     tokens = {vocabulary: tokenise(inputs.data, vocabulary) for vocabulary in vocabularies}
-    return {name: Materials(encoder, tokens[encoder.vocabulary]) for name, encoder in inputs.encoders.items()}
+    return {
+        name: TrainingInputs(encoder, tokens[encoder.vocabulary], components)
+        for name, encoder in inputs.encoders.items()
+    }
 
 
 @contextmanager
@@ -261,7 +260,7 @@ def _explaining_a_full_disk(folder: SearchFolder) -> Iterator[None]:
         )
         if not _has_no_room(folder) and (isinstance(error, InputError) or not is_ours):
             raise
-        raise cli.SearchError(
+        raise SearchError(
             f"The disk that holds {folder.path} is full. Finished trials are safe. "
             "Free some space, then run the same command again."
         ) from error

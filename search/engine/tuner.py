@@ -19,8 +19,9 @@ from ray.tune.search import Searcher
 from model.training.optimiser import UpdateInterrupted
 from search.engine.coordinator import Coordinator
 from search.engine.messages import Idle
-from search.engine.resources import Share
+from search.engine.resources import TrialResources
 from search.engine.worker import TrialWorker
+from search.utils.process_state import keeping_signal_handlers
 
 _OUT_OF_MEMORY = "running low on memory", UpdateInterrupted.__name__
 
@@ -96,16 +97,19 @@ def _any_error_as_a_death() -> Iterator[None]:
 
 
 @_any_error_as_a_death()
-def run_trials(coordinator: Coordinator, materials: dict[str, ray.ObjectRef], share: Share, scratch: Path) -> None:
+@keeping_signal_handlers()
+def run_trials(
+    coordinator: Coordinator, training_inputs: dict[str, ray.ObjectRef], per_trial: TrialResources, scratch: Path
+) -> None:
     os.environ.update(
         TUNE_DISABLE_SIGINT_HANDLER="1",
         TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1",
         TUNE_GLOBAL_CHECKPOINT_S="1000000000",
-        TUNE_MAX_PENDING_TRIALS_PG=str(share.most_waiting),
+        TUNE_MAX_PENDING_TRIALS_PG=str(per_trial.most_waiting),
     )
-    worker = tune.with_parameters(TrialWorker, materials=materials)
+    worker = tune.with_parameters(TrialWorker, training_inputs=training_inputs)
     tune.Tuner(
-        tune.with_resources(worker, {"cpu": share.cpus, "gpu": share.gpus}),
+        tune.with_resources(worker, {"cpu": per_trial.cpus, "gpu": per_trial.gpus}),
         tune_config=tune.TuneConfig(
             search_alg=_Searcher(coordinator),
             scheduler=_Scheduler(coordinator),

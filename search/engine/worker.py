@@ -13,13 +13,15 @@ from safetensors.torch import load
 
 from model import bundle
 from model.config import TrialConfig
-from model.hardware import gpu_problem, is_device_error, is_out_of_memory, keep_freed_memory
-from model.memory import release_memory
+from model.errors import InputError
+from model.hardware.devices import gpu_problem, is_device_error, is_out_of_memory, keep_freed_memory
+from model.hardware.memory import release_memory
+from model.objectives.schedules import warmup_steps
 from model.training.optimiser import UpdateInterrupted
-from model.training.schedules import warmup_steps
 from model.training.supervised import build_trainer
 from model.training.trainer import Trainer, TrainingFailed
-from search.engine.messages import Assignment, Gpu, Idle, Materials, Report, Tensors, Weights
+from search.engine.messages import Assignment, Gpu, Idle, Report, Tensors, TrainingInputs, Weights
+from search.engine.user_code import install_components
 
 SLICE_SECONDS, _IDLE_SECONDS = 3.0, 0.2
 
@@ -27,9 +29,9 @@ SLICE_SECONDS, _IDLE_SECONDS = 3.0, 0.2
 class TrialWorker(tune.Trainable):
     """Tune calls `step` over and over. Between two steps, the driver may call `assign`, `weights` and `checkpoint`."""
 
-    def setup(self, config: dict[str, Any], materials: Any = None) -> None:
-        self._materials: dict[str, ray.ObjectRef] = materials
-        self._fetched: dict[str, Materials] = {}
+    def setup(self, config: dict[str, Any], training_inputs: Any = None) -> None:
+        self._training_inputs: dict[str, ray.ObjectRef] = training_inputs
+        self._fetched: dict[str, TrainingInputs] = {}
         self._assignment: Assignment | None = None
         self._trainer: Trainer | None = None
         self._gpu = _own_gpu()
@@ -82,12 +84,14 @@ class TrialWorker(tune.Trainable):
         report.checkpoint_bytes = sum(tensor.nbytes for tensor in trainer.state_dict().values())
 
     def _start(self, assignment: Assignment) -> Trainer:
+        encoder = assignment.config["encoder"]
+        if encoder not in self._fetched:
+            self._fetched[encoder] = ray.get(self._training_inputs[encoder])
+        training_inputs = self._fetched[encoder]
+        install_components(training_inputs.components)
         config = TrialConfig(**assignment.config)
-        if config.encoder not in self._fetched:
-            self._fetched[config.encoder] = ray.get(self._materials[config.encoder])
-        materials = self._fetched[config.encoder]
         torch.set_num_threads(assignment.threads)
-        trainer = build_trainer(config, materials.pretrained, materials.data, self._device)
+        trainer = build_trainer(config, training_inputs.pretrained, training_inputs.data, self._device)
         if assignment.checkpoint is not None:
             trainer.load_state_dict(load(ray.get(assignment.checkpoint).tobytes()))
             assignment.checkpoint = None  # frees its place in the object store
@@ -118,7 +122,7 @@ def _values_used(trainer: Trainer) -> dict[str, Any]:
 
 
 def _cause(error: Exception) -> str:
-    if isinstance(error, TrainingFailed):
+    if isinstance(error, TrainingFailed | InputError):
         return str(error)
     kind = "out of memory" if is_out_of_memory(error) else type(error).__name__
     return f"{kind}: {str(error).strip().partition(chr(10))[0]}"[:500]

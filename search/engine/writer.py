@@ -7,13 +7,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from model import bundle
-from model.files import atomic
-from search.dev_predictions import write_dev_predictions
-from search.engine.folder import SearchFolder
+from model.utils.files import atomic
 from search.engine.messages import SnapshotLost, Tensors, Weights
-from search.engine.study import Drawn, StoredStudy
-from search.inputs import Inputs
-from search.records import TrialRecord
+from search.space.inputs import Inputs
+from search.storage.dev_predictions import write_dev_predictions
+from search.storage.folder import SearchFolder
+from search.trials.record import TrialRecord
+from search.trials.study import Drawn, StoredStudy
 
 
 @dataclass(frozen=True)

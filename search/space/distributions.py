@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, get_args
 
 from model.errors import InputError, suggest
-from model.settings import OneOf, Settings
+from model.utils.settings import OneOf, Settings
 
 KINDS = ("choice", "uniform", "log")
 
@@ -73,6 +73,15 @@ def walk(block: Block) -> Iterator[tuple[str, Distribution]]:
 
 def extremes(distribution: Distribution) -> list[Any]:
     return list(distribution.options) if isinstance(distribution, Choice) else [distribution.low, distribution.high]
+
+
+def union(distributions: list[Distribution]) -> Distribution:
+    """One distribution that covers them all. Beside a range, an option that is no number is left out."""
+    values = [value for each in distributions for value in extremes(each)]
+    if ranges := [each for each in distributions if isinstance(each, Range)]:
+        numbers = [value for value in values if value is not None]
+        return Range(min(numbers), max(numbers), log=min(numbers) > 0 and all(each.log for each in ranges))
+    return Choice({value: {} for value in values})
 
 
 def parse_block(settings: type[Settings], content: object, place: str) -> Block:

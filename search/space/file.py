@@ -1,17 +1,19 @@
 """Reads a space file, with the command line's changes."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from model.errors import InputError, suggest
-from model.yaml_file import parse_yaml, read_yaml
-from search.space.distributions import extremes, mapping, walk
+from model.utils.user_code import import_code
+from model.utils.yaml_file import parse_yaml, read_yaml
+from search.space.distributions import Distribution, extremes, mapping, union, walk
 from search.space.sections import Resources, SearchSettings
 from search.space.trial_space import TrialSpace
 
-KEYS = ("tasks", "search", "resources", "trial", "first_trials", "rows")
+KEYS = ("imports", "tasks", "search", "resources", "trial", "first_trials", "rows")
 _OTHER_LENGTH = {"steps": "epochs", "epochs": "steps"}
 
 
@@ -29,10 +31,18 @@ class Space:
     """Each named row's own keys."""
     encoder_base: Path
     """What an encoder's folder is relative to."""
+    imports: list[str]
+    """The user's files and modules, which have been imported. A file's path is as seen from the working folder."""
 
     @property
     def sampler(self) -> str:
         return "grid" if self.rows else self.search.sampler
+
+    def whole_range(self, name: str) -> Distribution:
+        """Every value that any trial may draw for `lr` or `<task>.pooling`."""
+        task, _, key = name.rpartition(".")
+        blocks = (variant.block(task or None) for variant in self.variants().values())
+        return union([span for block in blocks for found, span in walk(block) if found == key])
 
     def variants(self) -> dict[str, TrialSpace]:
         """What trials are drawn from: each row laid over `trial`, or `trial` alone under the name ""."""
@@ -60,6 +70,7 @@ def parse_space(
     def base(key: str) -> Path:
         return Path() if key in changed else stored_base or path.parent
 
+    imports = _import_all(content.get("imports"), Path() if "imports" in changed else path.parent, f"{place}: imports")
     trial = TrialSpace.parse(content.get("trial"), f"{place}: trial")
     first_trials = _first_trials(content.get("first_trials") or [], f"{place}: first_trials")
     if not stored_base and not any(key.startswith("trial") for key in changed):  # --set may narrow the space past them
@@ -74,9 +85,25 @@ def parse_space(
         name: TrialSpace.parse(row, f"{place}: rows.{name}")
         for name, row in mapping(content.get("rows"), f"{place}: rows").items()
     }
-    space = Space(path, content, tasks_file, search, resources, trial, first_trials, rows, base("trial.encoder"))
+    space = Space(
+        path, content, tasks_file, search, resources, trial, first_trials, rows, base("trial.encoder"), imports
+    )
     _check_sampler(space, place)
     return space
+
+
+def _import_all(listed: object, base: Path, place: str) -> list[str]:
+    """They register the names that the rest of the space may use, so they come first."""
+    names = [listed] if isinstance(listed, str) else listed or []
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise InputError(f"{place}: expected a list of .py files or module names.")
+    found = [os.path.normpath(base / Path(name).expanduser()) if name.endswith(".py") else name for name in names]
+    for name in found:
+        try:
+            import_code(name)
+        except InputError as error:
+            raise InputError(f"{place}: {error}") from error
+    return found
 
 
 def _check_sampler(space: Space, place: str) -> None:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from model.data.tasks import Task
 from model.errors import InputError
+from model.tasks import Task
 from search.space.distributions import Choice
 from search.space.trial_space import Dimension, TrialSpace
 
@@ -17,19 +17,19 @@ class GridPoint:
     name: str
     space: TrialSpace
     values: dict[str, Any]
-    """By each dimension's name."""
+    """By each dimension's `unique_name`."""
 
     def pick(self, dimension: Dimension) -> Any:
-        return self.values[dimension.name]
+        return self.values[dimension.unique_name]
 
 
 def grid_points(spaces: dict[str, TrialSpace], tasks: list[Task]) -> list[GridPoint]:
     points: list[GridPoint] = []
     for row, space in spaces.items():
         for picks in _combinations(space, tasks, MAX_POINTS - len(points)):
-            parts = [row, *(f"{dimension.label}={value}" for dimension, value in picks)]
+            parts = [row, *(f"{dimension.name}={value}" for dimension, value in picks)]
             name = ", ".join(filter(None, parts)) or "trial"
-            points.append(GridPoint(name, space, {dimension.name: value for dimension, value in picks}))
+            points.append(GridPoint(name, space, {dimension.unique_name: value for dimension, value in picks}))
     return points
 
 
@@ -41,7 +41,7 @@ def _combinations(space: TrialSpace, tasks: list[Task], room: int) -> Iterator[l
     def pick(dimension: Dimension) -> Any:
         if not isinstance(dimension.distribution, Choice):
             raise InputError(
-                f"{space.place}: {dimension.label} is a range. In a grid or a row, give a value or a choice."
+                f"{space.place}: {dimension.name} is a range. In a grid or a row, give a value or a choice."
             )
         first, *others = dimension.distribution.options
         if len(picks) == len(branch):

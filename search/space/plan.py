@@ -2,14 +2,11 @@
 
 import math
 import random
-from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
 from model.config import TrialConfig
-from model.data.tasks import Task
-from search import finalists
-from search.records import TrialRecord
+from model.tasks import Task
 from search.space.distributions import Choice, extremes, walk
 from search.space.file import Space
 from search.space.grid import grid_points
@@ -38,17 +35,14 @@ class Plan:
         self.trials = len(self._grid) * search.seeds or search.trials
         if "trials" in search.model_fields_set:
             self.trials = min(self.trials, search.trials)
+        self.finalist_trials = min(search.finalists, self.trials) * search.finalist_seeds
         self.is_ablation = space.sampler != "tpe"
         self.early_stopping = search.early_stopping and not self.is_ablation
 
-    def total(self, records: Collection[TrialRecord]) -> int:
-        """The number of trials that the search will end with, finalists included, as far as can be told."""
-        search, proposed = self._space.search, finalists.searched(records)
-        if len(proposed) < self.trials:
-            return (
-                len(records) + self.trials - len(proposed) + min(search.finalists, self.trials) * search.finalist_seeds
-            )
-        return len(records) + len(finalists.due(records, search))
+    @property
+    def total(self) -> int:
+        """The number of trials of a new search, with its finalists' reruns."""
+        return self.trials + self.finalist_trials
 
     def proposal(self, number: int) -> Proposal:
         space = self._space

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from model.config import Count
-from model.settings import OneOf, Settings
+from model.utils.settings import OneOf, Settings
 
 
 def _auto_is_none(value: Any) -> Any:

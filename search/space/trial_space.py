@@ -6,10 +6,10 @@ from functools import cache
 from random import Random
 from typing import Any
 
-from model.config import TaskConfig, TrialConfig, task_facts, trial_facts
-from model.data.tasks import Task
+from model.config import TaskConfig, TrialConfig, trial_facts
 from model.errors import InputError, suggest
-from model.settings import OneOf, Settings, Values
+from model.tasks import Task
+from model.utils.settings import OneOf, Settings, Values
 from search.space.distributions import (
     Block,
     Choice,
@@ -35,14 +35,15 @@ class Dimension:
     distribution: Distribution
 
     @property
-    def label(self) -> str:
+    def name(self) -> str:
+        """As `lr` or `<task>.pooling`."""
         return f"{self.task}.{self.key}" if self.task else self.key
 
     @property
-    def name(self) -> str:
-        """Its name in Optuna, which can't change a parameter's options: each set is a parameter of its own."""
+    def unique_name(self) -> str:
+        """The name with the options. A sampler can't change a parameter's options, so each set is a parameter to it."""
         span = self.distribution
-        return f"{self.label} [{span if isinstance(span, Range) else ' | '.join(map(str, span.options))}]"
+        return f"{self.name} [{span if isinstance(span, Range) else ' | '.join(map(str, span.options))}]"
 
     def tier(self, rare: bool) -> "Dimension":
         span = self.distribution
@@ -127,7 +128,7 @@ class TrialSpace:
                 block["weight"] = Choice({weight: own for weight, own in weights.options.items() if weight})
                 if not extremes(block["weight"]):
                     raise InputError(f"{self.place}: every task has weight 0, so there is nothing to train on.")
-            values = _draw(TaskConfig, block, shared | task_facts(task), pick, task.name, self.place)
+            values = _draw(TaskConfig, block, shared | task.facts(), pick, task.name, self.place)
             drawn[task.name] = TaskConfig(**values)
         return TrialConfig(**shared, task=drawn)
 

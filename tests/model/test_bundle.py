@@ -5,9 +5,8 @@ import pytest
 
 import model
 from model.bundle import save_model
-from model.combine import combine
-from model.data.tasks import Task
 from model.errors import InputError
+from model.tasks import Classification, Regression
 
 
 @pytest.fixture
@@ -55,13 +54,13 @@ def test_saving_never_replaces_other_files(new_trainer, pretrained, tmp_path):
 
 
 def test_votes_ties_and_blends_by_hand():
-    task = Task(name="c", type="classification", text=["t"], classes=["a", "b", "c"])
+    task = Classification(name="c", text=["t"], classes=["a", "b", "c"])
     members = [
         np.array([[0.4, 0.3, 0.3], [0.5, 0.2, 0.3]]),
         np.array([[0.4, 0.3, 0.3], [0.1, 0.5, 0.4]]),
         np.array([[0.0, 1.0, 0.0], [0.1, 0.1, 0.8]]),
     ]
-    assert combine(task, members, "vote").decisions.tolist() == [0, 2]
-    assert combine(task, members, "mean").decisions.tolist() == [1, 2]
-    values = Task(name="v", type="regression", text=["t"])
-    assert combine(values, [np.array([1.0]), np.array([2.0]), np.array([6.0])]).decisions.tolist() == [3.0]
+    assert task.combine(members, "vote").decisions.tolist() == [0, 2]
+    assert task.combine(members, "mean").decisions.tolist() == [1, 2]
+    values = Regression(name="v", text=["t"])
+    assert values.combine([np.array([1.0]), np.array([2.0]), np.array([6.0])]).decisions.tolist() == [3.0]

@@ -11,10 +11,10 @@ import transformers
 from huggingface_hub.utils import filter_repo_objects
 from tokenizers import BertWordPieceTokenizer, Tokenizer
 
-from model.data.tokens import MAX_TOKENS, Vocabulary
+from model.batching.tokens import MAX_TOKENS, Vocabulary
+from model.data.reading import FIRST_READING
 from model.encoder.pretrained import load_pretrained
 from model.errors import InputError
-from model.reading import FIRST_READING
 from tests.toys import TOY_SIZES, sample_words, write_toy_encoder, write_toy_family
 
 MARKED = "The [E1] film [/E1] was good."

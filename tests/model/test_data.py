@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from model.data.loading import load_tasks
-from model.data.sampling import SAMPLINGS, Source, TaskMixer
+from model.batching.sampling import SAMPLINGS, Source, TaskMixer
 from model.errors import InputError
+from model.tasks_file.loading import load_tasks
 from tests.commands import environment
 from tests.toys import write_yaml
 
@@ -84,7 +84,9 @@ def test_hub_paths_are_downloaded(tmp_path):
 
     paths = {name.split(".")[0]: f"hf://datasets/owner/set/part/{name}" for name in files}
     write_yaml(tmp_path / "tasks.yaml", {"t": {"type": "classification", "text": "text", "label": "label", **paths}})
-    program = "from model.data.loading import *; [t] = load_tasks('tasks.yaml'); print(t.train.labels, t.dev.texts)"
+    program = (
+        "from model.tasks_file.loading import *; [t] = load_tasks('tasks.yaml'); print(t.train.labels, t.dev.texts)"
+    )
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), StandIn) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         hub = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HUB_CACHE": str(tmp_path / "cache")}

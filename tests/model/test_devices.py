@@ -7,10 +7,11 @@ import torch
 
 import model
 from model import bundle
+from model.bundle import Member
 from model.encoder.pretrained import load_pretrained
 from model.errors import InputError
 from model.network import Network
-from model.predictor import Member, Predictor
+from model.predictor import Predictor
 from model.training.distillation import new_student
 from tests.toys import SAMPLE, toy_config, write_toy_family
 

@@ -6,7 +6,7 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-from model.data.packing import pack
+from model.batching.packing import pack
 from model.encoder.dropout import dropout
 from model.encoder.families import FAMILIES
 from model.encoder.pretrained import load_pretrained

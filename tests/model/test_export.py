@@ -4,15 +4,16 @@ import sys
 
 import pytest
 
-from model.data.tokens import tokenise
+from model.bundle import Member
 from model.encoder.pretrained import load_pretrained
 from model.errors import InputError
 from model.export import folder as exporting
 from model.export.onnx_predict import OnnxModel
 from model.heads import pairs
+from model.heads.layers import HEADS
 from model.heads.pooling import POOLINGS
-from model.heads.readers import HEADS
-from model.predictor import Member, Predictor
+from model.predictor import Predictor
+from model.tasks_file.tokenised import tokenise
 from model.training.supervised import build_trainer
 from tests.toys import toy_config, write_toy_family
 
@@ -46,13 +47,13 @@ def test_other_encoders_match_pytorch(family, examples, tmp_path):
 
 def test_a_mixed_ensemble_gives_predicts_answers_without_torch(pretrained, tokens, examples, tmp_path):
     kinds = [{"max_length": 12}, {"each_task": {"pair": "siamese"}, "seed": 1}, {"seed": 2}]
-    teams = {"sentiment": [0, 1, 2], "paraphrase": [0, 1], "similarity": [0, 0, 2]}
-    predictor = Predictor([trained(pretrained, tokens, **kind) for kind in kinds], "vote", teams)
+    task_members = {"sentiment": [0, 1, 2], "paraphrase": [0, 1], "similarity": [0, 0, 2]}
+    predictor = Predictor([trained(pretrained, tokens, **kind) for kind in kinds], "vote", task_members)
     exporting.export(predictor, tmp_path / "onnx")
     for item in examples:
         expected = predictor.predict(item.dev.texts, item.task.name)["prediction"].tolist()
         found = OnnxModel(tmp_path / "onnx").predict(item.dev.texts, item.task.name)
-        assert found == (expected if item.task.classifies else pytest.approx(expected, abs=1e-4))
+        assert found == (expected if item.task.classes else pytest.approx(expected, abs=1e-4))
     exported = OnnxModel(tmp_path / "onnx")
     assert exported.predict([], "sentiment") == []
     assert len(exported.predict(["a film"] * 70, "sentiment")) == 70

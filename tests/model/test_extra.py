@@ -1,7 +1,7 @@
 import pytest
 
-from model.data.loading import load_tasks
 from model.errors import InputError
+from model.tasks_file.loading import load_tasks
 from tests.toys import write_yaml
 
 

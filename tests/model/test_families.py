@@ -4,12 +4,12 @@ import torch
 import transformers
 
 import model
+from model.batching.packing import pack
 from model.bundle import save_model
-from model.data.packing import pack
-from model.data.tokens import tokenise
 from model.encoder.minbert import MinBert
 from model.encoder.pretrained import load_pretrained
 from model.errors import InputError
+from model.tasks_file.tokenised import tokenise
 from model.training.supervised import build_trainer
 from tests.toys import toy_config, write_toy_family
 

@@ -8,13 +8,13 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from model.data.dialect import ReadOptions
-from model.data.files import TaskFiles
-from model.data.loading import load_tasks
-from model.data.tables import Table
-from model.data.tasks import TaskSpec
+from model.data.io.options import ReadOptions
+from model.data.io.tables import Table
+from model.data.reading import FIRST_READING, LATEST_READING
 from model.errors import InputError
-from model.reading import FIRST_READING, LATEST_READING
+from model.tasks_file.files import TaskFiles
+from model.tasks_file.loading import load_tasks
+from model.tasks_file.spec import TaskSpec
 from search import init
 from tests.toys import write_yaml
 

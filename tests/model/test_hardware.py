@@ -5,8 +5,8 @@ import warnings
 import pytest
 import torch
 
-from model import hardware
-from model.hardware import gpu_problem, is_device_error, is_out_of_memory
+from model.hardware import devices
+from model.hardware.devices import gpu_problem, is_device_error, is_out_of_memory
 
 OUT_OF_MEMORY = [
     torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 20.00 MiB."),
@@ -51,7 +51,7 @@ def gpu_that_gives(monkeypatch):
     for name, answer in answers.items():
         monkeypatch.setattr(torch.cuda, name, lambda answer=answer: answer)
     monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: True)
-    on_cpu = hardware._sum_of_squares
+    on_cpu = devices._sum_of_squares
 
     def give(outcome):
         def kernel(device):
@@ -59,7 +59,7 @@ def gpu_that_gives(monkeypatch):
                 raise outcome
             return outcome if device == "cuda" else on_cpu(device)
 
-        monkeypatch.setattr(hardware, "_sum_of_squares", kernel)
+        monkeypatch.setattr(devices, "_sum_of_squares", kernel)
 
     return give
 

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from model.data.labels import UNSEEN_CLASS
-from model.data.loading import load_tasks
+from model.data.reading import FIRST_READING, LATEST_READING
 from model.errors import InputError
-from model.reading import FIRST_READING, LATEST_READING
+from model.tasks.classification import UNSEEN_CLASS
+from model.tasks_file.loading import load_tasks
 from tests.toys import write_yaml
 
 

@@ -5,24 +5,24 @@ import pandas as pd
 import pytest
 from scipy.special import softmax
 
-from model import metrics
-from model.combine import combine
-from model.data.examples import Examples, TaskData
-from model.data.tasks import Task
-from model.selection import resampling
-from model.selection.choice import Rule
-from model.selection.estimates import Bootstrap, corrected
-from model.selection.pool import Pool
-from model.selection.top_classes import TopClasses, combine_top
-from search.dev_predictions import read_dev_predictions, write_dev_predictions
-from search.display import waiting
+from model.data.examples import Examples
+from model.ensemble import resampling
+from model.ensemble.candidates import TaskPredictions
+from model.ensemble.choice import Rule
+from model.ensemble.estimates import Bootstrap, corrected
+from model.ensemble.top_classes import TopClasses, combine_top
+from model.objectives import metrics
+from model.tasks import Classification, Regression
+from model.tasks_file.task_data import TaskData
+from search.cli import waiting
+from search.storage.dev_predictions import read_dev_predictions, write_dev_predictions
 
-VALUES = Task(name="v", type="regression", text=["t"], mean=2, deviation=1.5)
+VALUES = Regression(name="v", text=["t"], mean=2, deviation=1.5)
 CLASS_METRICS = [name for name, metric in metrics.METRICS.items() if metric.type == "classification"]
 
 
 def classes(count, metric=None):
-    return Task(name="c", type="classification", text=["t"], classes=[f"k{n}" for n in range(count)], metric=metric)
+    return Classification(name="c", text=["t"], classes=[f"k{n}" for n in range(count)], metric=metric)
 
 
 def examples(labels):
@@ -41,7 +41,7 @@ def test_a_large_task_stores_a_tenth_and_keeps_its_predictions(tmp_path):
     outputs[0] = 1 / 1000  # of equals, `predict` gives the first
     write_dev_predictions(tmp_path, TaskData(task, None, examples(labels), None), outputs)
     assert (tmp_path / "c.parquet").stat().st_size < outputs.nbytes / 10
-    pool = Pool.of(task, examples(labels), [read_dev_predictions(tmp_path, task, 2100)])
+    pool = TaskPredictions.of(task, examples(labels), [read_dev_predictions(tmp_path, task, 2100)])
     assert (pool.combined((0,), "mean").decisions == outputs.argmax(axis=1)).all()
     assert pool.combined((0,), "mean").confidence == pytest.approx(outputs.max(axis=1))
 
@@ -57,11 +57,11 @@ def test_a_small_task_and_auroc_store_every_probability(tmp_path, task, rows):
 def test_a_large_file_with_every_probability_is_read_whole_and_joins_top_classes(tmp_path):
     task, labels = classes(1000), np.arange(2100) % 1000
     old, new = noisy(labels, 1000, 0), noisy(labels, 1000, 1)
-    pd.DataFrame(combine(task, [old]).columns(task)).to_parquet(tmp_path / "c.parquet")
+    pd.DataFrame(task.columns(task.combine([old]))).to_parquet(tmp_path / "c.parquet")
     read = read_dev_predictions(tmp_path, task, 2100)
     assert (read == old).all()
-    assert Pool.of(task, examples(labels), [read, read]).is_exact((0, 1))
-    mixed = Pool.of(task, examples(labels), [read, TopClasses.of(new)])
+    assert TaskPredictions.of(task, examples(labels), [read, read]).is_exact((0, 1))
+    mixed = TaskPredictions.of(task, examples(labels), [read, TopClasses.of(new)])
     assert not mixed.is_exact((0, 1))
     assert mixed.score((0,), "mean") == metrics.score_outputs(task, old, labels)
 
@@ -73,7 +73,7 @@ def test_top_classes_combine_as_if_the_other_classes_shared_the_rest(method):
     for top in tops:
         spread.append(np.repeat(top.rest[:, None], 1000, axis=1))
         np.put_along_axis(spread[-1], top.classes, top.probabilities, axis=1)
-    expected, found = combine(classes(1000), [spread[each] for each in team], method), combine_top(tops, team, method)
+    expected, found = classes(1000).combine([spread[each] for each in team], method), combine_top(tops, team, method)
     assert (found.decisions == expected.decisions).all()
     assert found.confidence == pytest.approx(expected.probabilities[np.arange(2100), expected.decisions], abs=1e-6)
 
@@ -84,19 +84,21 @@ def test_resamples_with_ties_absent_classes_and_unknown_ones_score_as_their_rows
     task = VALUES.model_copy(update={"metric": name}) if name == "spearman" else classes(count, name)
     labels = random.integers(-1, count, size=40)
     outputs = random.dirichlet(np.ones(count), 9)[random.integers(9, size=40)]
-    outputs = outputs if task.classifies else outputs[:, 0]
+    outputs = outputs if task.classes else outputs[:, 0]
     counts = resampling.bootstrap(np.arange(40), 20, random)
     samples = [np.repeat(np.arange(40), each.astype(int)) for each in counts]
     expected = [metrics.score_outputs(task, outputs[rows], labels[rows]) for rows in samples]
     if name in ("auroc", "spearman"):  # sorting each resample anew is what takes minutes
         monkeypatch.delattr(metrics, "score")
-    found = Pool.of(task, examples(labels), [outputs]).resampled_scores((0,), "mean", resampling.Resamples(counts))
+    found = TaskPredictions.of(task, examples(labels), [outputs]).resampled_scores(
+        (0,), "mean", resampling.Resamples(counts)
+    )
     assert found == pytest.approx(expected)
 
 
 def test_long_work_shows_progress(monkeypatch, capsys):
     labels = np.arange(30) % 3
-    pool = Pool.of(classes(3), examples(labels), [noisy(labels, 3, 0)])
+    pool = TaskPredictions.of(classes(3), examples(labels), [noisy(labels, 3, 0)])
     monkeypatch.setattr(waiting, "SECONDS_BETWEEN_LINES", 0)
     corrected([pool], Rule(), 1, progress=waiting.Waiting())
     assert "Correcting the score, repeats: 99 of 100" in capsys.readouterr().err
@@ -109,7 +111,7 @@ def test_long_work_shows_progress(monkeypatch, capsys):
     {"accuracy": 0.8, "f1": 0.8, "macro_f1": (1 + 0.8 + 0) / 3, "matthews": 10 / 192**0.5, "auroc": 4 / 6}.items(),
 )
 def test_a_row_of_an_unknown_class_is_wrong_whatever_it_is_given(name, expected, given):
-    pool = Pool.of(classes(2, name), examples(np.array([0, 0, 1, 1, -1])), [np.eye(2)[[0, 0, 1, 1, given]]])
+    pool = TaskPredictions.of(classes(2, name), examples(np.array([0, 0, 1, 1, -1])), [np.eye(2)[[0, 0, 1, 1, given]]])
     estimate = Bootstrap([pool]).estimates({"c": (0,)})["c"]
     assert estimate.value == pytest.approx(expected)
     assert estimate.low < expected < estimate.high

@@ -4,13 +4,13 @@ import pytest
 import torch
 
 from model.config import TaskConfig
-from model.data.tasks import Task
 from model.heads.output import Output
-from model.training.losses import by_uncertainty, disagreement, task_loss
-from model.training.schedules import lr_factor
+from model.objectives.losses import by_uncertainty, task_loss
+from model.objectives.schedules import lr_factor
+from model.tasks import Classification, Regression
 
-VALUES = Task(name="v", type="regression", text=["a", "b"], mean=2.0, deviation=2.0, low=0.0, high=5.0)
-CLASSES = Task(name="c", type="classification", text=["a", "b"], classes=["0", "1", "2"], class_counts=[4, 1, 1])
+VALUES = Regression(name="v", text=["a", "b"], mean=2.0, deviation=2.0, low=0.0, high=5.0)
+CLASSES = Classification(name="c", text=["a", "b"], classes=["0", "1", "2"], class_counts=[4, 1, 1], ordered=True)
 U, V = torch.tensor([[1.0, 0.0], [1.0, 0.0]]), torch.tensor([[0.6, 0.8], [0.8, 0.6]])  # cosines 0.6 and 0.8
 
 
@@ -52,7 +52,7 @@ def test_the_ranking_loss_by_hand():
 
 def test_rdrop_and_uncertainty_by_hand():
     first, second = (Output(torch.tensor([scores]), []) for scores in (LOGITS[0], LOGITS[0][::-1]))
-    assert disagreement(first, second, CLASSES).item() == pytest.approx(math.log(2) / 4)
+    assert CLASSES.disagreement(first.scores, second.scores).item() == pytest.approx(math.log(2) / 4)
     assert by_uncertainty(torch.tensor(6.0), torch.tensor([math.log(2)])).item() == pytest.approx(3 + math.log(2))
 
 

@@ -7,12 +7,11 @@ from hypothesis import strategies as st
 from scipy import stats
 from sklearn import metrics as reference
 
-from model.combine import combine
-from model.data.tasks import Task
-from model.metrics import METRICS, baseline, defect, problem_with, score, with_means
+from model.objectives.metrics import METRICS, baseline, defect, problem_with, score, with_means
+from model.tasks import Classification, Regression
 
-CLASSES = Task(name="c", type="classification", text=["t"], classes=["x", "y"], class_counts=[1, 2])
-VALUES = Task(name="v", type="regression", text=["t"], mean=2, deviation=50)
+CLASSES = Classification(name="c", text=["t"], classes=["x", "y"], class_counts=[1, 2])
+VALUES = Regression(name="v", text=["t"], mean=2, deviation=50)
 REFERENCES = {
     "accuracy": lambda y, p: reference.accuracy_score(y, p.argmax(1)),
     "f1": lambda y, p: reference.f1_score(y, p.argmax(1)),
@@ -40,7 +39,7 @@ def test_metrics_match_scikit_learn_and_scipy(name, seed, classes):
     else:
         task = with_metric(CLASSES, name, classes=list("abcde")[:classes])
         predictions = random.dirichlet(np.ones(classes), 12)[random.integers(0, 12, 40)]
-    assert score(task, combine(task, [predictions]), labels) == pytest.approx(REFERENCES[name](labels, predictions))
+    assert score(task, task.combine([predictions]), labels) == pytest.approx(REFERENCES[name](labels, predictions))
 
 
 def test_baselines_by_hand():

@@ -7,18 +7,18 @@ import pytest
 import torch
 
 import model
-from model.bundle import save_model
+from model.bundle import Member, save_model
 from model.config import TaskConfig, TrialConfig
-from model.data.loading import load_tasks
-from model.data.tokens import tokenise
 from model.encoder.pretrained import load_pretrained
 from model.errors import InputError
 from model.heads import pairs
-from model.heads.readers import HEADS
-from model.predictor import Member, Predictor
-from model.settings import OneOf
+from model.heads.layers import HEADS
+from model.predictor import Predictor
+from model.tasks_file.loading import load_tasks
+from model.tasks_file.tokenised import tokenise
 from model.training.distillation import new_student
 from model.training.supervised import build_trainer
+from model.utils.settings import OneOf
 from tests.toys import few_shot_tasks, toy_config, write_toy_encoder
 
 SIAMESE = {"pair": "siamese"}
@@ -142,7 +142,7 @@ def test_every_option_overfits_and_survives_saving(settings, pretrained, data, e
     loaded = model.load(tmp_path / "model", "cpu")
     for item in examples:
         frame = loaded.predict(item.train.texts[:8], item.task.name)
-        predicted = frame.filter(like="probability_") if item.task.classifies else frame["prediction"]
+        predicted = frame.filter(like="probability_") if item.task.classes else frame["prediction"]
         assert np.array_equal(predicted.to_numpy(), best.dev.predictions[item.task.name])
 
 

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 import torch
 
-from model.data.episodes import fixed_episodes
-from model.data.tasks import EpisodeShape
-from model.memory import within_memory
-from model.predictor import Member, Predictor
-from model.proto import scoring
+from model.bundle import Member
+from model.data.episodes import EpisodeShape, fixed_episodes
+from model.hardware.memory import within_memory
+from model.objectives import episode_scoring
+from model.predictor import Predictor
 from model.training import optimiser
 from model.training.distillation import build_distiller, new_student
 from tests.toys import same_weights
@@ -129,9 +129,9 @@ def test_few_shot_scoring_takes_fewer_episodes_at_once(monkeypatch):
     labels, vectors = np.arange(40) % 4, np.random.default_rng(0).normal(size=(40, 3)).astype(np.float32)
     episodes = fixed_episodes(labels, EpisodeShape(ways=2, shots=2, queries=2))
     arguments = vectors, labels, episodes, {"distance": "cosine", "temperature": 1.0}, 4
-    wanted = scoring.query_probabilities(*arguments)
-    fail_once(monkeypatch, scoring, "class_logits", at_call=3)
-    np.testing.assert_allclose(scoring.query_probabilities(*arguments), wanted, atol=1e-6)
+    wanted = episode_scoring.query_probabilities(*arguments)
+    fail_once(monkeypatch, episode_scoring, "class_logits", at_call=3)
+    np.testing.assert_allclose(episode_scoring.query_probabilities(*arguments), wanted, atol=1e-6)
 
 
 def test_a_split_ranking_loss_is_remarked_once_and_survives_a_resume(new_trainer):

@@ -4,10 +4,11 @@ import pandas as pd
 import pytest
 
 import model
-from model.data.tokens import tokenise
+from model.bundle import Member
 from model.export.folder import export
 from model.export.onnx_predict import OnnxModel
-from model.predictor import Member, Predictor
+from model.predictor import Predictor
+from model.tasks_file.tokenised import tokenise
 from model.training.supervised import build_trainer
 from tests.toys import toy_config
 

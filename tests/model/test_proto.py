@@ -13,13 +13,12 @@ from hypothesis import strategies as st
 import model
 from model.bundle import save_model
 from model.config import TaskConfig, TrialConfig
-from model.data.episodes import SOURCE_STRIDE, Episodes, fixed_episodes
-from model.data.loading import load_tasks
-from model.data.tasks import EpisodeShape
-from model.data.tokens import tokenise
+from model.data.episodes import SOURCE_STRIDE, Episodes, EpisodeShape, fixed_episodes
 from model.errors import InputError
-from model.proto.prototypes import DISTANCES, prototype_loss
-from model.proto.scoring import query_probabilities
+from model.objectives.episode_scoring import query_probabilities
+from model.objectives.prototypes import DISTANCES, prototype_loss
+from model.tasks_file.loading import load_tasks
+from model.tasks_file.tokenised import tokenise
 from model.training.supervised import batch_loss, build_trainer, training_sources
 from tests.toys import SAMPLE, few_shot_tasks, same_weights
 

@@ -12,7 +12,7 @@ import model
 from model import bundle
 from model.errors import InputError
 from model.export.folder import export
-from model.files import atomic
+from model.utils.files import atomic
 from tests.namespace import needs_namespace
 from tests.toys import ROOT
 
@@ -90,7 +90,7 @@ def test_a_linked_file_keeps_its_link_and_its_mode(mode, tmp_path):
 
 _FILLS_A_MOUNT = """
 import contextlib, os, pathlib, sys
-from model.files import atomic, check_holds_only, write_json
+from model.utils.files import atomic, check_holds_only, write_json
 out = pathlib.Path(sys.argv[1])
 (out / "lost+found").mkdir()
 check_holds_only(out, set(), "a model")

@@ -1,19 +1,19 @@
 import numpy as np
 import pytest
 
-from model import metrics
-from model.data.tasks import Task
-from model.selection.choice import Rule, choose
-from model.selection.estimates import Bootstrap, corrected
-from model.selection.pool import Pool
-from model.selection.resampling import Resamples, bootstrap
+from model.ensemble.candidates import TaskPredictions
+from model.ensemble.choice import Rule, choose
+from model.ensemble.estimates import Bootstrap, corrected
+from model.ensemble.resampling import Resamples, bootstrap
+from model.objectives import metrics
+from model.tasks import Classification, Regression
 
-BINARY = Task(name="a", type="classification", text=["x"], classes=["0", "1"], ordered=True)
-VALUES = Task(name="b", type="regression", text=["x"], metric="mae")
+BINARY = Classification(name="a", text=["x"], classes=["0", "1"], ordered=True)
+VALUES = Regression(name="b", text=["x"], metric="mae")
 
 
 def pool_of(task, labels, outputs):
-    return Pool(task, np.array(labels), [np.array(each) for each in outputs], np.arange(len(labels)))
+    return TaskPredictions(task, np.array(labels), [np.array(each) for each in outputs], np.arange(len(labels)))
 
 
 def guessers(accuracies, rows, seed):
@@ -23,7 +23,7 @@ def guessers(accuracies, rows, seed):
     return pool_of(BINARY, labels, [np.eye(2)[labels ^ (random.random(rows) > each)] for each in accuracies])
 
 
-def teams(rule, pools):
+def task_members(rule, pools):
     by_name, count = {pool.task.name: pool for pool in pools}, len(pools[0].outputs)
     tasks = [pool.task for pool in pools]
     return choose(rule, tasks, count, count, lambda task, team: by_name[task.name].score(team, rule.combination))
@@ -31,8 +31,8 @@ def teams(rule, pools):
 
 def test_greedy_picks_with_replacement_and_drops_what_does_not_help():
     pool = pool_of(VALUES, [0, 0], [[1, 1], [-2, -2], [9, 9]])
-    assert teams(Rule("greedy"), [pool]) == {"b": (0, 0, 1)}  # (1 + 1 - 2) / 3 = 0
-    assert teams(Rule("greedy", top=1), [pool]) == {"b": (0,)}
+    assert task_members(Rule("greedy"), [pool]) == {"b": (0, 0, 1)}  # (1 + 1 - 2) / 3 = 0
+    assert task_members(Rule("greedy", top=1), [pool]) == {"b": (0,)}
 
 
 def test_per_task_takes_each_tasks_own_best():
@@ -40,8 +40,8 @@ def test_per_task_takes_each_tasks_own_best():
         pool_of(BINARY, [0, 1], [[[1, 0], [0, 1]], [[1, 0], [1, 0]]]),
         pool_of(VALUES, [0, 0], [[0.2, 0.2], [0, 0]]),
     ]
-    assert teams(Rule(top=1), pools) == {"a": (0,), "b": (0,)}
-    assert teams(Rule(top=1, per_task=True), pools) == {"a": (0,), "b": (1,)}
+    assert task_members(Rule(top=1), pools) == {"a": (0,), "b": (0,)}
+    assert task_members(Rule(top=1, per_task=True), pools) == {"a": (0,), "b": (1,)}
 
 
 def test_the_corrected_score_passes_over_untrained_candidates_as_the_choice_does():
@@ -55,8 +55,8 @@ def test_the_corrected_score_passes_over_untrained_candidates_as_the_choice_does
 def test_a_resample_scores_as_its_rows_do(name):
     random = np.random.default_rng(0)
     task = (BINARY if metrics.METRICS[name].type == "classification" else VALUES).model_copy(update={"metric": name})
-    labels = random.integers(2, size=50) if task.classifies else random.normal(1e4, size=50)
-    outputs = random.dirichlet([1, 1], 50) if task.classifies else labels + random.normal(size=50)
+    labels = random.integers(2, size=50) if task.classes else random.normal(1e4, size=50)
+    outputs = random.dirichlet([1, 1], 50) if task.classes else labels + random.normal(size=50)
     counts = bootstrap(np.arange(50), 3, random)
     samples = [np.repeat(np.arange(50), each.astype(int)) for each in counts]
     expected = [metrics.score_outputs(task, outputs[rows], labels[rows]) for rows in samples]

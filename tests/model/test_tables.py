@@ -15,12 +15,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from model.data.dialect import ReadOptions
-from model.data.loading import load_tasks
+from model.data.io.options import ReadOptions
+from model.data.io.tables import Table
 from model.data.overlap import text_keys
-from model.data.tables import Table
-from model.data.tokens import tokenise
 from model.errors import InputError
+from model.tasks_file.loading import load_tasks
+from model.tasks_file.tokenised import tokenise
 from model.training.supervised import build_trainer
 from tests.toys import ROOT, SAMPLE, toy_config, write_yaml
 

@@ -2,16 +2,14 @@
 
 import inspect
 from importlib import import_module
+from operator import attrgetter
 from pathlib import Path
 
-import model
 from model.config import TaskConfig, TrialConfig
-from model.data.tasks import EpisodeSpec, ExtraSpec, TaskSpec
 from model.errors import InputError
-from model.metrics import METRICS
-from model.predictor import Predictor
-from model.proto.classifier import FewShotClassifier
-from model.settings import OneOf
+from model.objectives.metrics import METRICS
+from model.tasks_file.spec import EpisodeSpec, ExtraSpec, TaskSpec
+from model.utils.settings import OneOf
 from search.__main__ import COMMANDS
 from search.space.file import KEYS
 from search.space.sections import Resources, SearchSettings
@@ -26,7 +24,14 @@ SECTIONS = {
     "tasks NAME.extra.NAME": ExtraSpec,
     "tasks NAME.episodes": EpisodeSpec,
 }
-CALLABLES = model.load, model.few_shot, Predictor.predict, FewShotClassifier.leave_one_out
+CALLABLES = {
+    "model": ["load", "few_shot"],
+    "model.register": ["metric", "loss", "pooling", "head", "forget"],
+    "model.predictor": ["Predictor.predict", "Predictor.embed", "Predictor.save"],
+    "model.proto.classifier": ["FewShotClassifier.leave_one_out"],
+    "search": ["tune", "load"],
+    "search.results.search": ["Search.trials.fget", "Search.ensemble", "Search.report"],
+}
 
 
 def flags():
@@ -48,8 +53,8 @@ def yaml_keys():
 
 def python_names():
     yield f"{InputError.__module__}.{InputError.__name__}"
-    for function in CALLABLES:
-        name = f"{function.__module__}.{function.__qualname__}"
+    for module, path in ((module, path) for module, paths in CALLABLES.items() for path in paths):
+        function, name = attrgetter(path)(import_module(module)), f"{module}.{path}"
         for place, parameter in enumerate(inspect.signature(function).parameters.values()):
             yield f"{name} argument {place} {parameter.name}"
             if parameter.default is not parameter.empty:

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from search import cli
-from search.tracking import database
+from search.storage.tracking import database
 from tests.commands import write_space
 from tests.search.driver import Driver
 

@@ -4,15 +4,15 @@ from types import SimpleNamespace
 
 from model import bundle
 from model.training.trainer import DevResult, Evaluation
-from search.description import describe
-from search.engine.folder import SearchFolder
 from search.engine.ledger import Ledger
 from search.engine.messages import Report, Weights
-from search.engine.publisher import Publisher
 from search.engine.recovery import apply_findings, check_against
-from search.inputs import load_inputs
 from search.space.file import load_space
-from search.tracking import Tracking
+from search.space.inputs import load_inputs
+from search.storage.description import describe
+from search.storage.folder import SearchFolder
+from search.storage.publisher import Publisher
+from search.storage.tracking import Tracking
 
 
 class Driver:

@@ -14,9 +14,11 @@ import psutil
 import ray
 import torch
 
-from model import bundle, files
+from model import bundle
+from model.utils import files
 from search import cli, run
-from search.engine import folder, tuner, worker
+from search.engine import tuner, worker
+from search.storage import folder
 
 FAULTS = json.loads(os.environ.get("FAULTS", "{}"))
 NOTES = Path(os.environ.get("NOTES", "notes"))

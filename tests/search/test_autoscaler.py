@@ -17,7 +17,7 @@ from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE
 import model
 from model.errors import InputError
 from search import ensemble
-from search.engine.resources import HEAD_RESOURCE, Cluster, NodeType, choose_share
+from search.engine.resources import HEAD_RESOURCE, Cluster, NodeType, choose_trial_resources
 from search.space.sections import Resources
 from tests.commands import environment, finish, start, starts, trial_runs, wait_for, write_space
 from tests.namespace import needs_namespace, shared_namespace
@@ -123,7 +123,7 @@ def test_with_a_head_that_has_cpus_auto_still_asks_the_second_autoscaler_for_gpu
         "from search.engine import autoscaler, resources\n"
         "from search.space.sections import Resources\n"
         "cluster = resources.Cluster([node['Resources'] for node in ray.nodes()], autoscaler.node_types())\n"
-        f"share = resources.choose_share(Resources(), cluster, {BASE}, trials=64)\n"
+        f"share = resources.choose_trial_resources(Resources(), cluster, {BASE}, trials=64)\n"
         "print(share.gpus, share.slots, share.most_waiting)"
     )
     command = [*site.inside, sys.executable, "-c", program]
@@ -145,14 +145,14 @@ def test_where_node_types_cannot_be_read_an_explicit_request_waits_and_says_why(
 @pytest.mark.parametrize(("asked", "trials", "workers"), [({}, 64, 16), ({}, 5, 5), ({"max_concurrent": 3}, 64, 3)])
 def test_it_asks_for_as_many_nodes_as_it_can_use(asked, trials, workers):
     cluster = Cluster([{HEAD_RESOURCE: 1}, G5.resources], [G5])
-    assert choose_share(Resources(**asked), cluster, BASE, trials).most_waiting == workers
+    assert choose_trial_resources(Resources(**asked), cluster, BASE, trials).most_waiting == workers
 
 
 def test_a_request_that_no_node_type_can_meet_is_refused():
     with pytest.raises(InputError, match="no node has that"):
-        choose_share(Resources(cpus_per_trial=8), Cluster([{HEAD_RESOURCE: 1}], [G5]), BASE, trials=4)
+        choose_trial_resources(Resources(cpus_per_trial=8), Cluster([{HEAD_RESOURCE: 1}], [G5]), BASE, trials=4)
 
 
 def test_auto_does_not_guess_what_unseen_workers_have():
     with pytest.raises(InputError, match=r"resources\.gpus_per_trial=1"):
-        choose_share(Resources(), Cluster([{HEAD_RESOURCE: 1}], None), BASE, trials=4)
+        choose_trial_resources(Resources(), Cluster([{HEAD_RESOURCE: 1}], None), BASE, trials=4)

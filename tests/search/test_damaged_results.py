@@ -10,12 +10,13 @@ import pytest
 from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
 
 import model
-from model.selection import top_classes
-from search import dev_predictions, ensemble, report, serving
-from search.cli import SearchError
-from search.reporting import page
-from search.tracking import SearchResults, Tracking, is_damaged, results
-from search.tracking.runs import local_folder
+from model.ensemble import top_classes
+from search import ensemble, report, serving
+from search.results.report import page
+from search.storage import dev_predictions
+from search.storage.tracking import SearchResults, Tracking, is_damaged, results
+from search.storage.tracking.runs import local_folder
+from search.utils.errors import SearchError
 from tests.commands import client_of, trial_runs, write_space
 from tests.search.driver import Driver
 from tests.toys import SAMPLE

@@ -10,18 +10,19 @@ import pandas as pd
 import pytest
 
 from model.bundle import CARD
-from model.data.loading import load_tasks
-from model.data.tasks import Task
-from model.reading import FIRST_READING, LATEST_READING
-from model.yaml_file import read_yaml
+from model.data.reading import FIRST_READING, LATEST_READING
+from model.tasks import Classification
+from model.tasks_file.loading import load_tasks
+from model.utils.yaml_file import read_yaml
 from search import ensemble, init
 from search import run as run_command
-from search.display import check
-from search.display.card import _table
-from search.display.text import new_console, new_table, score_table, shown_scores
-from search.inputs import load_inputs
+from search.cli import check
+from search.cli.tables import new_console, new_table, score_table
+from search.results.distillation import teachers_data
+from search.results.model_card import _table
 from search.space.file import load_space
-from search.teaching import teachers_data
+from search.space.inputs import load_inputs
+from search.utils.formatting import shown_scores
 from tests.commands import write_space
 from tests.search.driver import Driver
 from tests.toys import SAMPLE, SAMPLE_TASKS, write_yaml
@@ -167,7 +168,7 @@ def shown(table):
 
 def test_thirty_tasks_are_readable_in_120_columns():
     names = [f"question_{number}" for number in range(30)]
-    tasks = [Task(name=name, type="classification", text=["text"]) for name in names]
+    tasks = [Classification(name=name, text=["text"]) for name in names]
     scores = {name: 0.6 + number / 100 for number, name in enumerate([*names, "mean"])}
     rows = [(["7", "stopped early"], shown_scores(scores))]
     text = shown(score_table(["trial", "state"], rows, tasks, dict.fromkeys(names, 0.5)))

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from model.bundle import save_model
-from model.yaml_file import read_yaml
+from model.utils.yaml_file import read_yaml
 from search import ensemble, init, predict
 from search import run as run_command
 from tests.commands import run, trial_runs, write_space

@@ -10,7 +10,9 @@ import pandas as pd
 import pytest
 
 from model.bundle import describe, weights_of, write_model
-from search import fewshot, predict, prediction_file, table_writers
+from model.data.io import writers
+from search import fewshot, predict
+from search.cli import prediction_file
 from tests.commands import environment
 
 READERS = {
@@ -57,7 +59,7 @@ def test_a_format_that_is_not_written_is_refused(name, predict_to, tmp_path):
 
 
 def test_more_rows_than_a_sheet_holds_are_refused(predict_to, tmp_path, monkeypatch):
-    monkeypatch.setattr(table_writers, "_EXCEL_ROWS", 3)
+    monkeypatch.setattr(writers, "_EXCEL_ROWS", 3)
     assert ".parquet" in predict_to("p.xlsx", code=2).err
     assert [path.name for path in tmp_path.iterdir()] == ["new.csv"]
 

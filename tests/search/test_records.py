@@ -16,12 +16,12 @@ import model
 from model.errors import InputError
 from search import distill, ensemble, report
 from search import run as run_command
-from search.display import progress
-from search.display.summary import print_summary
+from search.cli import progress
+from search.cli.summary import print_summary
 from search.engine.messages import Report
-from search.engine.resources import Share
-from search.finalists import standings
-from search.tracking.store import check_storage
+from search.engine.resources import TrialResources
+from search.storage.tracking.store import check_storage
+from search.trials.finalists import standings
 from tests.commands import client_of, environment, trial_runs, write_space
 from tests.search.driver import Driver
 from tests.toys import same_weights
@@ -38,7 +38,7 @@ def test_the_best_checkpoint_wins_not_the_last(driver, evaluations, call):
 
 def test_an_ensemble_that_is_worse_than_its_best_member_says_so(driver, call, examples):
     perfect = {
-        item.task.name: np.eye(len(item.task.classes))[item.dev.labels] if item.task.classifies else item.dev.labels
+        item.task.name: np.eye(len(item.task.classes))[item.dev.labels] if item.task.classes else item.dev.labels
         for item in examples
     }
     driver.trial(1.0, predictions=perfect)
@@ -56,8 +56,8 @@ def test_per_task_leaves_out_heads_that_were_not_trained(folder, encoder, evalua
     driver.trial(0.5)
     driver.trial(0.6)
     driver.publish()
-    teams = json.loads(call(ensemble, "--per-task", "--json").out)["trials_by_task"]
-    assert teams == {"sentiment": [0], "paraphrase": [1, 0], "similarity": [1, 0]}
+    task_members = json.loads(call(ensemble, "--per-task", "--json").out)["trials_by_task"]
+    assert task_members == {"sentiment": [0], "paraphrase": [1, 0], "similarity": [1, 0]}
     printed = call(ensemble).out
     assert printed.count(" untrained") == 1
     assert "not trained on sentiment have a say in it. Use --per-task" in printed
@@ -112,7 +112,7 @@ def test_the_time_left_allows_for_rows_of_unequal_length(folder, encoder, evalua
     clock = SimpleNamespace(monotonic=lambda: 0)
     monkeypatch.setattr(progress, "time", clock)
     shown, news = progress.Progress(driver.inputs, "toy", None), Report(0, 1)
-    with shown.showing(driver.ledger.records, Share(1, 0, 1, 1, 1)):
+    with shown.showing(driver.ledger.records, TrialResources(1, 0, 1, 1, 1)):
         shown.on_report(SimpleNamespace(config={"accumulation": 1}), news)
         clock.monotonic = lambda: 120
         shown.on_end(driver.trial(0.5))
@@ -164,8 +164,8 @@ def test_newer_formats_are_refused_by_name(driver, folder, call):
 
 def test_four_processes_can_start_on_a_new_store_at_once(tmp_path):
     program = (
-        "import sys, pathlib; from search.tracking import Tracking; name = sys.argv[1]\n"
-        "from search.description import Description; about = Description()\n"
+        "import sys, pathlib; from search.storage.tracking import Tracking; name = sys.argv[1]\n"
+        "from search.storage.description import Description; about = Description()\n"
         "Tracking(None, create=True).open_search(name, name, pathlib.Path(name), None, about)"
     )
     processes = [

@@ -9,17 +9,16 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from model.combine import combine
 from model.data.examples import Examples
-from model.data.tasks import Task
-from model.selection.pool import Pool
+from model.ensemble.candidates import TaskPredictions
+from model.tasks import Classification
 from search import report
 from search.engine.messages import Report
-from search.inputs import load_inputs
-from search.records import Point, TrialRecord
-from search.reporting.effects import effects
-from search.reporting.mistakes import analyse
+from search.results.report.effects import effects
+from search.results.report.mistakes import analyse
 from search.space.file import load_space
+from search.space.inputs import load_inputs
+from search.trials.record import Point, TrialRecord
 from tests.commands import client_of, trial_runs, write_space
 from tests.search.driver import Driver
 from tests.toys import SAMPLE, SAMPLE_TASKS
@@ -92,10 +91,10 @@ def test_importance_finds_the_setting_that_matters():
 
 
 def test_the_error_analysis_by_hand():
-    task = Task(name="t", type="classification", text=["x"], classes=[*"abc"], class_counts=[2, 1, 1], ordered=True)
+    task = Classification(name="t", text=["x"], classes=[*"abc"], class_counts=[2, 1, 1], ordered=True)
     outputs = np.array([[0.8, 0.1, 0.1], [0.1, 0.6, 0.3], [0.05, 0.05, 0.9], [0.1, 0.2, 0.7]])
     dev = Examples([(text,) for text in "wxyz"], np.array([0, 0, 0, 2]), np.arange(1, 5))
-    found = analyse(Pool.of(task, dev, [outputs]), combine(task, [outputs]), dev)
+    found = analyse(TaskPredictions.of(task, dev, [outputs]), task.combine([outputs]), dev)
     assert [each.given for each in found.classes] == [[1, 1, 1], [0, 0, 0], [0, 0, 1]]
     assert [each.accuracy for each in found.classes] == [1 / 3, None, 1]
     assert found.neighbouring == 0.5

@@ -15,7 +15,7 @@ import pytest
 import requests
 
 import model
-from model.yaml_file import read_yaml
+from model.utils.yaml_file import read_yaml
 from search import ensemble
 from tests.commands import wait_for, write_space
 from tests.search.driver import Driver

@@ -4,16 +4,17 @@ from pathlib import Path
 import pytest
 
 from model.config import FEW_SHOT, TaskConfig, TrialConfig, values_in_effect
-from model.data.tasks import Task, read_tasks_file
 from model.errors import InputError
-from model.settings import Applies, OneOf
+from model.tasks import new_task
+from model.tasks_file.spec import read_tasks_file
+from model.utils.settings import Applies, OneOf
 from search import run
-from search.engine.resources import Cluster, choose_share
-from search.engine.study import Sampler
-from search.inputs import load_inputs
+from search.engine.resources import Cluster, choose_trial_resources
 from search.space.file import load_space
+from search.space.inputs import load_inputs
 from search.space.plan import Plan
 from search.space.sections import Resources
+from search.trials.sampler import Sampler
 from tests.toys import ROOT, SAMPLE, SAMPLE_TASKS, write_yaml
 
 SHIPPED_TASKS = sorted((ROOT / "spaces" / "tasks").glob("*.yaml"))
@@ -115,7 +116,7 @@ def test_first_trials_come_first_and_set_replaces_a_key(draw):
 def test_every_shipped_space_draws_possible_configs(path):
     space = load_space(path)
     specs = read_tasks_file(space.tasks_file)
-    tasks = [Task(name=name, type=spec.type, text=spec.text) for name, spec in specs.items()]
+    tasks = [new_task(name=name, type=spec.type, text=spec.text) for name, spec in specs.items()]
     for config in Plan(space, tasks).examples(40):
         values = values_in_effect(config, tasks)
         for task in tasks:
@@ -169,11 +170,11 @@ TINY, BASE = 4_000_000, 110_000_000
     ],
 )
 def test_a_trials_share_follows_the_hardware(asked, node, parameters, expected):
-    share = choose_share(Resources(**asked), Cluster([node], []), parameters, trials=64)
+    share = choose_trial_resources(Resources(**asked), Cluster([node], []), parameters, trials=64)
     assert (share.cpus, share.gpus, share.slots) == expected
 
 
 @pytest.mark.parametrize("asked", [{"gpus_per_trial": 1}, {"cpus_per_trial": 999}])
 def test_a_request_that_no_node_can_meet_is_refused(asked):
     with pytest.raises(InputError, match=r"no node has that\. Nodes have 8 CPUs and 0 GPUs"):
-        choose_share(Resources(**asked), Cluster([LAPTOP], []), TINY, trials=4)
+        choose_trial_resources(Resources(**asked), Cluster([LAPTOP], []), TINY, trials=4)

@@ -1,8 +1,8 @@
 import pytest
 
-from search.cost import Work
-from search.display.time_left import TimeLeft
-from search.records import TrialRecord
+from search.cli.time_left import TimeLeft
+from search.space.cost import Work
+from search.trials.record import TrialRecord
 
 
 def seconds_left(works, trials, now, *states):

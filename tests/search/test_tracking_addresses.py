@@ -19,9 +19,9 @@ from benchmarks.processes import SERVER_VARIABLES, kill_tree
 from model.errors import InputError
 from search import ensemble
 from search import run as run_command
-from search.description import Description
-from search.tracking import Tracking, check_address
-from search.tracking.store import Unreachable, check_storage
+from search.storage.description import Description
+from search.storage.tracking import Tracking, check_address
+from search.storage.tracking.store import Unreachable, check_storage
 from tests.commands import client_of, environment, run, wait_for, write_space
 
 PASSWORD = "hunter2"

@@ -1,0 +1,51 @@
+"""Packed batches: the tokens of all sequences in one flat run, with no padding."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from model.batching.layout import Layout, spans
+from model.batching.tokens import TokenTable
+
+_TOKEN_MULTIPLE = 16
+
+
+@dataclass(frozen=True)
+class Packed:
+    ids: Tensor
+    segments: Tensor
+    layout: Layout
+
+    def filled(self) -> "Packed":
+        """On a CPU, with one more sequence that rounds the token count up.
+
+        A CPU compiles its bf16 kernels once per shape, and without this nearly every batch has a new one.
+        """
+        missing = -len(self.ids) % _TOKEN_MULTIPLE
+        if not missing or self.layout.device.type != "cpu":
+            return self
+        ids, segments = (torch.cat([column, column[:1].expand(missing)]) for column in (self.ids, self.segments))
+        return Packed(ids, segments, Layout(np.append(self.layout.lengths, missing), self.layout.device))
+
+
+def pack(table: TokenTable, max_length: int, device: torch.device) -> Packed:
+    """Each example with its special tokens. A pair that is too long loses from its longer text."""
+    count, sides = table.lengths.shape
+    room = max_length - sum(map(len, table.specials))
+    lengths = np.minimum(table.lengths, room)
+    if sides == 2:
+        half = (room + (table.lengths[:, 0] > table.lengths[:, 1])) // 2  # as a tokenizer's `longest_first` has it
+        lengths[:, 0] = np.minimum(lengths[:, 0], np.maximum(room - lengths[:, 1], half))
+        lengths[:, 1] = np.minimum(lengths[:, 1], room - lengths[:, 0])
+
+    # An example's pieces are special tokens, a text, special tokens and so on.
+    pieces = np.empty((count, 1 + 2 * sides), dtype=np.int64)
+    pieces[:, ::2], pieces[:, 1::2] = [len(run) for run in table.specials], lengths
+    piece = np.repeat(np.tile(np.arange(1 + 2 * sides), count), pieces.ravel())
+    ids = np.empty(len(piece), dtype=np.int64)
+    ids[piece % 2 == 0] = np.tile([token for run in table.specials for token in run], count)
+    ids[piece % 2 == 1] = table.ids[spans(table.starts.ravel(), lengths.ravel())]
+    layout = Layout(pieces.sum(axis=1), device)
+    return Packed(layout.tensor(ids), layout.tensor((piece > 2) * table.template.second_segment), layout)

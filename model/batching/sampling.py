@@ -1,0 +1,107 @@
+"""Which tasks and rows each step trains on. A batch is a function of the seed and the step."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from model.batching.tokens import LabelledTokens, TokenTable
+
+Sampling = Callable[[np.ndarray, int, np.random.Generator], np.ndarray]
+"""From the tasks' sizes and the number of steps to a (steps, tasks) array: does the step train on the task?"""
+
+
+def _by_power(sizes: np.ndarray, powers: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    cumulative = (sizes ** powers[:, None]).cumsum(axis=1)
+    chosen = (cumulative <= random.random((len(powers), 1)) * cumulative[:, -1:]).sum(axis=1)
+    return chosen[:, None] == np.arange(len(sizes))
+
+
+def annealed(sizes: np.ndarray, steps: int, random: np.random.Generator) -> np.ndarray:
+    """One task a step, with odds of size to a power that falls from 1 to 0.2."""
+    return _by_power(sizes, np.linspace(1, 0.2, steps), random)
+
+
+def proportional(sizes: np.ndarray, steps: int, random: np.random.Generator) -> np.ndarray:
+    """One task a step, with odds in proportion to size."""
+    return _by_power(sizes, np.ones(steps), random)
+
+
+def round_robin(sizes: np.ndarray, steps: int, random: np.random.Generator) -> np.ndarray:
+    """One task a step, in turn."""
+    return np.arange(steps)[:, None] % len(sizes) == np.arange(len(sizes))
+
+
+def together(sizes: np.ndarray, steps: int, random: np.random.Generator) -> np.ndarray:
+    """A batch of every task in each step, with the weighted sum of their losses."""
+    return np.ones((steps, len(sizes)), dtype=bool)
+
+
+SAMPLINGS: dict[str, Sampling] = {
+    "annealed": annealed,
+    "proportional": proportional,
+    "round_robin": round_robin,
+    "all": together,
+}
+
+
+def plan_steps(sizes: Sequence[int], sampling: str, steps: int, seed: int) -> np.ndarray:
+    return SAMPLINGS[sampling](np.array(sizes, dtype=np.float64), steps, np.random.default_rng(seed))
+
+
+@dataclass(frozen=True)
+class Batch:
+    task: str
+    tokens: TokenTable
+    labels: np.ndarray
+    weight: float
+
+    def split(self, parts: int) -> list["Batch"]:
+        """Smaller batches whose weighted losses add up to this one's."""
+        size = len(self.labels)
+        return [
+            replace(
+                self, tokens=self.tokens.take(rows), labels=self.labels[rows], weight=self.weight * len(rows) / size
+            )
+            for rows in np.array_split(np.arange(size), min(parts, size))
+        ]
+
+
+@dataclass
+class Source:
+    """A task's batches. It goes through its rows in a new order every pass."""
+
+    task: str
+    examples: LabelledTokens
+    weight: float
+    size: int
+    """What the sampling goes by. It is usually the number of examples."""
+    _last_order: dict[tuple[int, ...], np.ndarray] = field(default_factory=dict, init=False)
+
+    def batch(self, number: int, size: int, seed: Sequence[int]) -> Batch:
+        epochs, places = np.divmod(number * size + np.arange(size), len(self.examples.labels))
+        rows = np.concatenate([self._order(*seed, epoch)[places[epochs == epoch]] for epoch in np.unique(epochs)])
+        return Batch(self.task, self.examples.tokens.take(rows), self.examples.labels[rows], self.weight)
+
+    def _order(self, *seed: int) -> np.ndarray:
+        if seed not in self._last_order:
+            self._last_order = {seed: np.random.default_rng(seed).permutation(len(self.examples.labels))}
+        return self._last_order[seed]
+
+
+class TaskMixer:
+    """The batches of every step."""
+
+    def __init__(self, sources: Sequence[Source], sampling: str, steps: int, batch_size: int, seed: int) -> None:
+        self._sources, self._batch_size, self._seed = sources, batch_size, seed
+        self._plan = plan_steps([source.size for source in sources], sampling, steps, seed)
+        self._earlier_batches = self._plan.cumsum(axis=0) - self._plan
+
+    def __len__(self) -> int:
+        return len(self._plan)
+
+    def __getitem__(self, step: int) -> list[Batch]:
+        return [
+            self._sources[index].batch(self._earlier_batches[step, index], self._batch_size, (self._seed, index + 1))
+            for index in np.flatnonzero(self._plan[step]).tolist()
+        ]

@@ -1,1 +1,0 @@
-"""One reader for each file format. `model.data.tables` chooses among them."""

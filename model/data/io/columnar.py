@@ -1,0 +1,67 @@
+"""Reads Parquet and Arrow files, with DuckDB turning their typed values into text."""
+
+import glob
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from model.data.io.options import Source
+from model.errors import InputError
+
+_NO_DOWNLOADS = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+
+
+def read_parquet(path: Path) -> Source:
+    return query_source(path, connect(), "read_parquet($path, hive_partitioning = false)", {"path": literal(path)})
+
+
+def read_arrow(path: Path, shards: list[Path]) -> Source:
+    """`shards` are in Arrow's stream format, which `datasets` writes."""
+    import pyarrow as pa
+
+    try:
+        table = pa.concat_tables(pa.ipc.open_stream(pa.memory_map(str(shard))).read_all() for shard in shards)
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{path} can't be read: {error}. Save the data set again.") from error
+    connection = connect()
+    connection.register("shards", table)
+    return query_source(path, connection, "shards", {})
+
+
+def connect() -> duckdb.DuckDBPyConnection:
+    connection = duckdb.connect(config={**_NO_DOWNLOADS, "threads": 1, "temp_directory": ""})
+    return connection.execute("SET enable_progress_bar = false")
+
+
+def literal(path: Path) -> str:
+    """DuckDB takes every path as a glob."""
+    return glob.escape(str(path.absolute()))
+
+
+def query_source(path: Path, connection: duckdb.DuckDBPyConnection, table: str, arguments: dict[str, Any]) -> Source:
+    with explaining_errors(path):
+        described = connection.execute(f"DESCRIBE FROM {table}", arguments).fetchall()
+    values = [
+        f"if(isnan(#{place}), NULL, #{place})" if kind in ("FLOAT", "DOUBLE") else f"#{place}"
+        for place, (_, kind, *_) in enumerate(described, 1)
+    ]
+    cells = ", ".join(f"coalesce({value}::VARCHAR, '')" for value in values)
+
+    def rows() -> Iterator[tuple[str, ...]]:
+        with explaining_errors(path):
+            cursor = connection.execute(f"SELECT {cells} FROM {table}", arguments)
+            while chunk := cursor.fetchmany(2_000):
+                yield from chunk
+
+    return Source([name for name, *_ in described], rows)
+
+
+@contextmanager
+def explaining_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (duckdb.Error, UnicodeError) as error:
+        raise InputError(f"{path} can't be read: {str(error).strip().splitlines()[0]}") from error

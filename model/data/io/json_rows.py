@@ -1,0 +1,94 @@
+"""Reads JSON Lines and JSON."""
+
+import json
+import math
+import re
+from collections.abc import Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from model.data.io.options import ReadOptions, Source
+from model.data.io.text import format_suffix, open_text
+from model.errors import InputError
+
+JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+_DECODER = json.JSONDecoder(strict=False)
+_VALUE_START = re.compile(r"[^\s,\ufeff]")
+_STRING_OR_LAST_COMMA = re.compile(r'("[^"\\]*+(?:\\.[^"\\]*+)*+")|,(?=\s*[}\]])')
+_LAST_COMMA = re.compile(r",\s*[}\]]")
+_HALF_CHARACTER = re.compile("[\ud800-\udfff]")  # what is left of an emoji when a text is cut in the middle of it
+
+
+def read_json(path: Path, options: ReadOptions) -> Source:
+    keys = list(dict.fromkeys(key for record in _records(path, options) for key in record))
+    if not keys:
+        raise InputError(f"{path} has no rows.")
+    return Source(
+        [_cell(key) for key in keys], lambda: ([_cell(row.get(key)) for key in keys] for row in _records(path, options))
+    )
+
+
+def _cell(value: Any) -> str:
+    """
+    >>> [_cell(value) for value in (None, True, 1.5, ["a", "é"])]
+    ['', 'true', '1.5', '["a","é"]']
+    """
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return text if text.isascii() else _HALF_CHARACTER.sub("\ufffd", text)
+
+
+def _records(path: Path, options: ReadOptions) -> Iterator[dict[str, Any]]:
+    values = _values(path, options)
+    first = list(islice(values, 2))
+    if len(first) == 1 and isinstance(first[0], dict) and format_suffix(path) == ".json":
+        first = _unwrapped(first[0], path)
+    records = chain.from_iterable(value if isinstance(value, list) else [value] for value in chain(first, values))
+    for number, record in enumerate(records, 1):
+        if not isinstance(record, dict | None):
+            raise InputError(f'{path}, row {number} is not an object. Write each row as {{"text": ..., "label": ...}}.')
+        yield record or {}
+
+
+def _values(path: Path, options: ReadOptions) -> Iterator[Any]:
+    """The file's top-level values. JSON Lines is streamed, and anything else is read whole."""
+    with open_text(path, options.encoding) as file:
+        lines = islice(enumerate(file, 1), options.skip_rows, None)
+        start, first = next(((number, line) for number, line in lines if line.strip()), (1, ""))
+        is_record = first.lstrip().startswith("{") and first.rstrip().endswith("}")
+        for number, text in chain([(start, first)], lines) if is_record else [(start, first + file.read())]:
+            end = 0
+            if _LAST_COMMA.search(text):  # people type one before a closing bracket, and JSON forbids it
+                text = _STRING_OR_LAST_COMMA.sub(lambda found: found[1] or " ", text)
+            while found := _VALUE_START.search(text, end):
+                try:
+                    value, end = _DECODER.raw_decode(text.rstrip("\n") if is_record else text, found.start())
+                except (ValueError, RecursionError) as error:
+                    line, cause = number + getattr(error, "lineno", 1) - 1, getattr(error, "msg", error)
+                    raise InputError(f"{path}, line {line} is not valid JSON ({cause}). Correct it.") from error
+                yield value
+
+
+def _unwrapped(document: dict[str, Any], path: Path) -> list[Any]:
+    """The rows of a file that is one object: a list under one key, or a table as pandas writes it."""
+    parts = list(document.values())
+    lists = [key for key, part in document.items() if isinstance(part, list) and part and isinstance(part[0], dict)]
+    if len(lists) > 1:
+        raise InputError(f"{path} has rows under several keys: {', '.join(lists)}. Save each list as its own file.")
+    if lists:
+        return document[lists[0]]
+    if all(isinstance(part, dict) for part in parts):
+        places = dict.fromkeys(place for part in parts for place in part)
+        if not all(map(str.isdecimal, places)):  # rows by their ids
+            return parts
+        return [{name: part.get(place) for name, part in document.items()} for place in places]
+    if all(isinstance(part, list) for part in parts):
+        by_rows = {"columns", "data"} <= document.keys() and all(isinstance(row, list) for row in document["data"])
+        try:
+            names, rows = (document["columns"], document["data"]) if by_rows else (document, zip(*parts, strict=True))
+            return [dict(zip(map(str, names), row, strict=True)) for row in rows]
+        except ValueError as error:
+            raise InputError(f"{path}: its lists differ in length. Give every row a value in each column.") from error
+    return [document]

@@ -1,0 +1,113 @@
+"""Reads a table of any format as text cells."""
+
+import re
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+
+from model.data.io.delimited import read_delimited
+from model.data.io.fasttext import is_fasttext, read_fasttext
+from model.data.io.folders import read_folder
+from model.data.io.json_rows import JSON_SUFFIXES, read_json
+from model.data.io.options import MAX_CELL, ReadOptions, Source
+from model.data.io.sheets import SHEET_SUFFIXES, read_sheet
+from model.data.io.text import format_suffix, unzipped
+from model.data.reading import FIRST_READING, LATEST_READING
+from model.errors import InputError, suggest
+
+ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|idx|uuid))|.*[a-z]I[Dd]")
+
+
+class Table:
+    """A file or a folder in one of `model.data.io`. Cells are stripped text, and an empty one is ""."""
+
+    def __init__(self, path: Path, options: ReadOptions | None = None, reading: int = LATEST_READING) -> None:
+        if not path.is_file() and not path.is_dir():
+            raise InputError(f"{path}: there is no such file.")
+        if path.is_file() and not path.stat().st_size:
+            raise InputError(f"{path} is empty.")
+        self.path = path
+        self._options = options or ReadOptions()
+        self.has_header = self._options.header
+        self._first_reading = reading == FIRST_READING
+        self._source = self._open(path, self._options)
+        self.columns = self._source.columns
+
+    def count(self) -> int:
+        return sum(1 for _ in self._source.rows())
+
+    def find(self, name: str) -> str | None:
+        """The column called `name`, whatever its letter case and spacing."""
+        return next((column for column in self.columns if _header_key(column) == _header_key(name)), None)
+
+    @property
+    def id_column(self) -> str | None:
+        """`id`, or else the first column with a name such as `pair_ID` or `TicketId`."""
+        return self.find("id") or next(filter(ID_NAME.fullmatch, self.columns), None)
+
+    def rows(self, names: Sequence[str], chunk_rows: int = 20_000) -> Iterator[list[tuple[str, ...]]]:
+        """The named columns of every row, in order and in chunks."""
+        places = [self.columns.index(self.require(name)) for name in names]
+        rows, done = iter(self._source.rows()), 0
+        while chunk := [tuple([row[place].strip() for place in places]) for row in islice(rows, chunk_rows)]:
+            if max(map(len, chain.from_iterable(chunk)), default=0) > MAX_CELL:
+                number = next(n for n, row in enumerate(chunk, done + 1) if max(map(len, row)) > MAX_CELL)
+                raise InputError(f"{self.path}, row {number}: a cell is longer than {MAX_CELL:,} characters.")
+            done += len(chunk)
+            yield chunk
+
+    def require(self, name: str) -> str:
+        column = self.find(name)
+        if column is None:
+            remedy = suggest(name, [each[:60] for each in self.columns])
+            if not self.path.is_dir() and format_suffix(self.path) not in (*JSON_SUFFIXES, ".parquet", ".arrow"):
+                remedy += " If a title stands above the header, set `skip_rows`."
+            if format_suffix(self.path) in SHEET_SUFFIXES:
+                remedy += " If the table is on another sheet, set `sheet`."
+            if name.isdecimal() and self._options.header:
+                remedy = "To give columns by position, set `header: false`."
+            raise InputError(f"{self.path} has no column {name!r}. {remedy}")
+        if not self._first_reading and sum(_header_key(each) == _header_key(name) for each in self.columns) > 1:
+            raise InputError(f"{self.path} has two columns called {name!r}. Rename one.")
+        return column
+
+    def require_even_rows(self) -> None:
+        """Refuses a table of one column, which is what a title above the header makes of a file."""
+        if len(self.columns) == 1:
+            raise InputError(
+                f"{self.path} has only one column, {self.columns[0][:60]!r}, and needs a text and a label. "
+                "If a title stands above the header, set `skip_rows`. If cells are divided otherwise, set `delimiter`."
+            )
+
+    def _open(self, path: Path, options: ReadOptions) -> Source:
+        if path.is_dir():
+            return read_folder(path, options)
+        if path.suffix.lower() == ".zip":
+            path = unzipped(path, self._scratch())
+        if self._first_reading:  # DuckDB is imported only for the files that need it
+            from model.data.io.first_reading import read_as_at_first
+
+            return read_as_at_first(path, options, self._scratch())
+        suffix = format_suffix(path)
+        if suffix in (".parquet", ".arrow"):
+            from model.data.io.columnar import read_arrow, read_parquet
+
+            return read_parquet(path) if suffix == ".parquet" else read_arrow(path, [path])
+        if suffix in SHEET_SUFFIXES:
+            return read_sheet(path, options)
+        if suffix in JSON_SUFFIXES:
+            return read_json(path, options)
+        return read_fasttext(path, options) if is_fasttext(path, options) else read_delimited(path, options)
+
+    def _scratch(self) -> Path:
+        """A folder that lasts as long as the table."""
+        folder = Path(tempfile.mkdtemp())
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        return folder
+
+
+def _header_key(name: str) -> str:
+    return " ".join(name.split()).casefold()

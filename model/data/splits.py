@@ -1,0 +1,54 @@
+"""Splits dev rows off the training rows of a task that has no dev file."""
+
+import hashlib
+
+import numpy as np
+
+from model.data.examples import Examples
+from model.data.overlap import text_keys
+from model.errors import InputError
+
+HELD_OUT_SHARE = 0.1
+
+
+def hold_out(examples: Examples, columns: list[str], classes: list[str], place: str) -> tuple[Examples, Examples]:
+    """Training and dev examples, with each label's share alike in both, and all repeats of a text on one side.
+
+    `columns`, `classes` and `place` serve the error for examples that can't be split.
+    """
+    first_row: dict[str, int] = {}
+    groups = np.array([first_row.setdefault(key, row) for row, key in enumerate(text_keys(examples.texts))])
+    # Hashes, unlike NumPy's generators, give the same order in every release.
+    leaders = np.array(
+        sorted(first_row.values(), key=lambda row: (examples.labels[row], hashlib.sha256(str(row).encode()).digest()))
+    )
+    stride = round(1 / HELD_OUT_SHARE)
+    held = np.isin(groups, leaders[stride // 2 :: stride])
+    if len(found := np.unique(examples.labels[held])) < 2:
+        # The stride stepped over the rare labels. Each that can spare a text gives one.
+        labels, firsts, counts = np.unique(examples.labels[leaders], return_index=True, return_counts=True)
+        held |= np.isin(groups, leaders[firsts[(counts > 1) & ~np.isin(labels, found)]])
+    if len(np.unique(examples.labels[held])) < 2:
+        raise InputError(f"{place}: {_why_no_split(examples, leaders, columns, classes)}")
+    return examples.take(np.flatnonzero(~held)), examples.take(np.flatnonzero(held))
+
+
+def _why_no_split(examples: Examples, leaders: np.ndarray, text_columns: list[str], classes: list[str]) -> str:
+    rows, columns = len(examples), " and ".join(map(repr, text_columns))
+    if len(leaders) == 1:
+        return (
+            f"all {rows:,} rows have the same text in {columns}, {examples.texts[0][0][:60]!r}, so there is nothing to "
+            "learn from. Check that `text` names the right column."
+        )
+    if len(leaders) <= rows / 2:
+        return (
+            f"the {rows:,} rows have only {len(leaders):,} different texts in {columns}, too few to hold out dev rows "
+            "with different labels. Check that `text` names the right column, or add other texts."
+        )
+    if classes:
+        rarest = classes[np.bincount(examples.labels[leaders], minlength=len(classes)).argmin()]
+        return (
+            f"the label {rarest[:60]!r} has fewer than two texts of its own, and training and dev need one each. "
+            "Add rows with that label."
+        )
+    return f"a tenth of the {rows:,} rows is too few for a dev split with different labels. Add rows, or a `dev` file."

@@ -1,0 +1,68 @@
+"""Candidates' predictions for one task, scored on its rows or on many resamples of them at once."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from model.data.examples import Examples
+from model.ensemble.choice import Members
+from model.ensemble.resampling import AT_ONCE, Resamples, Scorer, scorer
+from model.ensemble.top_classes import TopClasses, combine_top
+from model.objectives import metrics
+from model.tasks import Task
+from model.tasks.predictions import Combined
+
+Outputs = np.ndarray | TopClasses
+"""A candidate's probabilities or values."""
+
+
+@dataclass(frozen=True)
+class TaskPredictions:
+    task: Task
+    labels: np.ndarray
+    outputs: Sequence[Outputs]
+    """Each candidate's, all in one form."""
+    rows: np.ndarray
+    """The example that each prediction is for, by its index."""
+    known: Mapping[Members, Combined] = field(default_factory=dict)
+    """What some ensembles' own weights predict. It counts over what `outputs` would give."""
+
+    @classmethod
+    def of(cls, task: Task, examples: Examples, outputs: Sequence[Outputs]) -> "TaskPredictions":
+        rows = task.scored_rows(examples.labels)
+        if any(isinstance(each, TopClasses) for each in outputs):  # a search that was extended may have both forms
+            outputs = [each if isinstance(each, TopClasses) else TopClasses.of(each) for each in outputs]
+        return cls(task, examples.labels[rows], outputs, rows)
+
+    @property
+    def units(self) -> np.ndarray:
+        """What an interval resamples: rows, or whole episodes, since their queries share a support."""
+        return self.task.resampling_units(len(self.labels))
+
+    @property
+    def scores_at_once(self) -> bool:
+        """Whether many resamples cost little more than one."""
+        return self.task.metric_name in AT_ONCE
+
+    def is_exact(self, members: Members) -> bool:
+        """Whether `combined` gives the members' very predictions, and not an approximation from top classes."""
+        return members in self.known or len(set(members)) == 1 or not isinstance(self.outputs[0], TopClasses)
+
+    def combined(self, members: Members, method: str) -> Combined:
+        if members in self.known:
+            return self.known[members]
+        if tops := [each for each in self.outputs if isinstance(each, TopClasses)]:
+            return combine_top(tops, members, method if len(set(members)) > 1 else "vote")
+        return self.task.combine(
+            [np.asarray(self.outputs[each]) for each in members], method if members[1:] else "mean"
+        )
+
+    def score(self, members: Members, method: str) -> float:
+        return metrics.score(self.task, self.combined(members, method), self.labels)
+
+    def scorer(self, members: Members, method: str) -> Scorer:
+        return scorer(self.task, self.combined(members, method), self.labels)
+
+    def resampled_scores(self, members: Members, method: str, resamples: Resamples) -> np.ndarray:
+        return self.scorer(members, method)(resamples)

@@ -1,0 +1,101 @@
+"""Chooses an ensemble's members."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from model.errors import InputError, suggest
+from model.objectives.metrics import overall
+from model.tasks import Task
+
+GREEDY_ROUNDS = 10
+DEFAULT_TOP = 3
+RULE_METHODS = ("vote", "mean", "greedy")
+
+Members = tuple[int, ...]
+"""Candidates by their index. One that occurs twice counts double."""
+MembersScore = Callable[[Task, Members], float]
+"""The score of these members, combined, on a task."""
+Reruns = Mapping[int, Sequence[int]]
+"""For each run of a finalist's configuration, the runs of it with new seeds."""
+Trains = Callable[[int, Task], bool]
+"""Whether a candidate was trained on a task."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    method: str = "vote"
+    top: int | None = None
+    """The most members. Left out, it is 3, or no limit for `greedy`."""
+    per_task: bool = False
+
+    def __post_init__(self) -> None:
+        if self.method not in RULE_METHODS:
+            raise InputError(f"{self.method!r} is not a method. {suggest(self.method, RULE_METHODS)}")
+        if self.top is not None and not (isinstance(self.top, int) and self.top >= 1):
+            raise InputError(f"`top` is a whole number from 1 up, and not {self.top!r}.")
+
+    @property
+    def combination(self) -> str:
+        """How the chosen members' predictions are combined."""
+        return "mean" if self.method == "greedy" else self.method
+
+
+def choose(
+    rule: Rule,
+    tasks: Sequence[Task],
+    candidates: int,
+    kept: int,
+    score_members: MembersScore,
+    reruns: Reruns | None = None,
+    trains: Trains | None = None,
+) -> dict[str, Members]:
+    """Each task's members, from the `kept` candidates that are best over all tasks.
+
+    Finalists were picked over all tasks, so `per_task` gives them no lead. It passes over candidates that were not
+    trained on a task, unless none was.
+    """
+
+    def quality(group: Sequence[Task]) -> Callable[[Members], float]:
+        def of(members: Members) -> float:
+            value = overall(group, {task.name: score_members(task, members) for task in group})
+            return -math.inf if math.isnan(value) else value
+
+        return of
+
+    def alone(group: Sequence[Task]) -> Callable[[int], float]:
+        return lambda index: quality(group)((index,))
+
+    shortlist = best_first(range(candidates), alone(tasks), reruns)[:kept]
+    task_members: dict[str, tuple[int, ...]] = {}
+    for group in [[task] for task in tasks] if rule.per_task else [list(tasks)]:
+        order = best_first(shortlist, alone(group), None if rule.per_task else reruns)
+        if rule.per_task and trains:
+            order = [index for index in order if trains(index, group[0])] or order
+        if rule.method == "greedy":
+            members = _greedy(order, rule.top or len(order), quality(group))
+        else:
+            members = tuple(sorted(order[: rule.top or DEFAULT_TOP]))
+        task_members |= {task.name: members for task in group}
+    return task_members
+
+
+def best_first(indices: Sequence[int], score: Callable[[int], float], reruns: Reruns | None) -> list[int]:
+    """Finalists come first, by their reruns' mean: any other trial's score still holds its luck."""
+
+    def standing(index: int) -> tuple[float, float]:
+        again = reruns.get(index) if reruns else None
+        return fmean(map(score, again)) if again else -math.inf, score(index)
+
+    return sorted(indices, key=standing, reverse=True)
+
+
+def _greedy(order: list[int], most: int, quality: Callable[[Members], float]) -> Members:
+    """Caruana's forward selection with replacement. Of all its rounds, the earliest best one is kept."""
+    rounds: list[Members] = [(order[0],)]
+    while len(rounds) < GREEDY_ROUNDS:
+        grown = (tuple(sorted((*rounds[-1], index))) for index in order)
+        rounds.append(max((members for members in grown if len(set(members)) <= most), key=quality))
+    best = max(rounds, key=quality)
+    return best[:1] if len(set(best)) == 1 else best

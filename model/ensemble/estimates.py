@@ -1,0 +1,145 @@
+"""Bootstrap intervals, and a score that is corrected for having been chosen on the same rows."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, lru_cache
+
+import numpy as np
+
+from model.ensemble.candidates import TaskPredictions
+from model.ensemble.choice import Members, Reruns, Rule, Trains, choose
+from model.ensemble.resampling import Resamples, Scorer, bootstrap
+from model.objectives.metrics import overall
+from model.tasks import Task
+
+RESAMPLES, REPEATED_CHOICES = 1000, 100
+_MOST_COUNTS = 50_000_000  # a very large dev set gets fewer resamples, to bound memory
+_Z_95 = 1.96
+_SCORERS_HELD = 32
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A value with its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return f"{self.value:.4f} [{self.low:.3f}, {self.high:.3f}]"
+
+
+Estimates = dict[str, Estimate]
+"""Each task's by name, and `mean`."""
+Progress = Callable[[str, int, int], None]
+"""Is told what the work is, how many of its parts are done, and how many there are."""
+
+
+def silent(work: str, done: int, total: int) -> None:
+    """Shows no progress."""
+
+
+class Bootstrap:
+    """Every ensemble is scored on the same resamples, so that two can be compared in pairs.
+
+    With `by_text`, a few-shot task resamples its texts and not its episodes, which all share one set of texts.
+    """
+
+    def __init__(self, by_task: Sequence[TaskPredictions], by_text: bool = False, progress: Progress = silent) -> None:
+        self._progress = progress
+        self._predictions, random = by_task, np.random.default_rng(0)
+        count = max(
+            min(RESAMPLES, _MOST_COUNTS // sum(len(predictions.labels) for predictions in by_task)), REPEATED_CHOICES
+        )
+        self._resamples = [
+            Resamples(bootstrap(predictions.rows if by_text else predictions.units, count, random))
+            for predictions in by_task
+        ]
+
+    def estimates(self, task_members: Mapping[str, Members], method: str = "mean") -> Estimates:
+        return {name: _percentile(scores) for name, scores in self._scores(task_members, method).items()}
+
+    def gain(self, task_members: Mapping[str, Members], method: str, over: int) -> Estimate:
+        """How far the ensemble's `mean` is above that of one candidate."""
+        return _percentile(
+            self._scores(task_members, method)["mean"]
+            - self._scores(dict.fromkeys(task_members, (over,)), method)["mean"]
+        )
+
+    def _scores(self, task_members: Mapping[str, Members], method: str) -> dict[str, np.ndarray]:
+        """The score on all rows, followed by that on each resample."""
+        scores: dict[str, np.ndarray] = {}
+        for predictions, resamples in zip(self._predictions, self._resamples, strict=True):
+            self._progress("Resampling for an interval, tasks", len(scores), len(self._predictions))
+            members = task_members[predictions.task.name]
+            scores[predictions.task.name] = np.append(
+                predictions.score(members, method), predictions.resampled_scores(members, method, resamples)
+            )
+        return scores | {"mean": overall([predictions.task for predictions in self._predictions], scores)}
+
+
+def corrected(
+    by_task: Sequence[TaskPredictions],
+    rule: Rule,
+    kept: int,
+    reruns: Reruns | None = None,
+    trains: Trains | None = None,
+    progress: Progress = silent,
+) -> Estimates:
+    """Repeats the whole choice on a bootstrap sample of the rows, and scores it on the rows that were left out.
+
+    This is the bootstrap bias correction of Tsamardinos, Greasidou and Borboudakis (2018). The pools must hold every
+    trial: those that kept their weights were already chosen on these rows.
+    """
+    tasks, random = [predictions.task for predictions in by_task], np.random.default_rng(1)
+    splits = {}
+    for predictions in by_task:
+        drawn = bootstrap(predictions.rows, REPEATED_CHOICES, random)
+        splits[predictions.task.name] = predictions, Resamples(drawn), Resamples((drawn == 0).astype(np.float32))
+
+    @lru_cache(_SCORERS_HELD)
+    def scorer(task: str, members: Members) -> Scorer:
+        return splits[task][0].scorer(members, rule.combination)
+
+    @cache
+    def scores(task: str, members: Members, left_out: bool, only: int | None) -> np.ndarray:
+        predictions, drawn, rest = splits[task]
+        resamples = rest if left_out else drawn
+        if only is None:
+            return predictions.resampled_scores(members, rule.combination, resamples)
+        return scorer(task, members)(Resamples(resamples.counts[only : only + 1]))
+
+    def score(task: str, members: Members, left_out: bool, repeat: int) -> float:
+        progress("Correcting the score, repeats", repeat, REPEATED_CHOICES)
+        if splits[task][0].scores_at_once or (len(members) == 1 and not left_out):  # every repeat ranks every candidate
+            return scores(task, members, left_out, None)[repeat]
+        return scores(task, members, left_out, repeat)[0]
+
+    def outcome(repeat: int) -> list[float]:
+        def score_members(task: Task, members: Members) -> float:
+            return score(task.name, members, False, repeat)
+
+        task_members = choose(rule, tasks, len(by_task[0].outputs), kept, score_members, reruns, trains)
+        return [score(name, task_members[name], True, repeat) for name in splits]
+
+    held_out = dict(zip(splits, np.array([outcome(repeat) for repeat in range(REPEATED_CHOICES)]).T, strict=True))
+    return {name: _normal(values) for name, values in (held_out | {"mean": overall(tasks, held_out)}).items()}
+
+
+def _percentile(scores: np.ndarray) -> Estimate:
+    low, high = np.percentile(_defined(scores), [2.5, 97.5])
+    return Estimate(float(scores[0]), float(low), float(high))
+
+
+def _normal(scores: np.ndarray) -> Estimate:
+    """A hundred values are too few to read the tails from. Their range keeps the ends within the metric's."""
+    values = _defined(scores)
+    middle, reach = values.mean(), _Z_95 * values.std()
+    return Estimate(float(middle), *map(float, np.clip([middle - reach, middle + reach], values.min(), values.max())))
+
+
+def _defined(scores: np.ndarray) -> np.ndarray:
+    """A resample of very few rows may have one label only, and so no correlation."""
+    finite = scores[np.isfinite(scores)]
+    return finite if len(finite) else scores

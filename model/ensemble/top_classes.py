@@ -1,0 +1,75 @@
+"""Each row's likeliest classes, which stand in for all the probabilities of a task with very many."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from model.objectives.metrics import METRICS
+from model.tasks import Task
+from model.tasks.predictions import Combined, row_blocks
+
+TOP = 20
+_MANY_CLASSES, _MANY_PROBABILITIES = 200, 2_000_000
+
+
+def is_large(task: Task, rows: int) -> bool:
+    """Whether the task has too many probabilities to hold, and can be scored without them."""
+    many = len(task.classes) > _MANY_CLASSES and rows * len(task.classes) > _MANY_PROBABILITIES
+    return many and not METRICS[task.metric_name].uses_probabilities and not task.needs_support
+
+
+@dataclass(frozen=True)
+class TopClasses:
+    classes: np.ndarray
+    """Class indices shaped (rows, TOP). The first is the prediction."""
+    probabilities: np.ndarray
+    class_count: int
+
+    @classmethod
+    def of(cls, probabilities: np.ndarray) -> "TopClasses":
+        rows, count = probabilities.shape
+        classes = np.empty((rows, TOP), np.int32)
+        for block in row_blocks(rows, count):
+            costs = -probabilities[block]
+            costs[np.arange(len(costs)), costs.argmin(axis=1)] = -np.inf  # of equals, the one that `predict` gives
+            best = np.argpartition(costs, TOP, axis=1)[:, :TOP]
+            classes[block] = np.take_along_axis(best, np.take_along_axis(costs, best, axis=1).argsort(axis=1), axis=1)
+        return cls(classes, np.take_along_axis(probabilities, classes, axis=1), count)
+
+    def __len__(self) -> int:
+        return len(self.classes)
+
+    @cached_property
+    def rest(self) -> np.ndarray:
+        """The mean probability of each row's other classes."""
+        mean = (1 - self.probabilities.sum(axis=1)) / (self.class_count - self.classes.shape[1])
+        return np.clip(mean, 0, self.probabilities[:, -1])
+
+
+def combine_top(tops: Sequence[TopClasses], members: Sequence[int], method: str) -> Combined:
+    """As `combine`, but a class that a member does not list gets that member's `rest`. Votes are exact."""
+    shares = [(tops[index], count / len(members)) for index, count in Counter(members).items()]
+    rows, count = len(tops[0]), tops[0].class_count
+    decisions, confidence = np.empty(rows, np.intp), np.empty(rows, np.float32)
+    blocks = row_blocks(rows, count)
+    totals = np.zeros(blocks[0].stop * count, np.float32)  # a block's rows, end to end
+    for block in blocks:
+        starts = np.arange(block.stop - block.start)[:, None] * count
+        listed = [starts + member.classes[block] for member, _ in shares]
+        for places, (member, share) in zip(listed, shares, strict=True):
+            totals[places] += share * (member.probabilities[block] - member.rest[block, None])
+        if method == "vote":
+            ballots = starts + np.stack([tops[index].classes[block, 0] for index in members], axis=1)
+            votes = (ballots[:, :, None] == ballots[:, None, :]).sum(axis=2)
+            candidates, means = ballots, np.where(votes == votes.max(axis=1, keepdims=True), totals[ballots], -1)
+        else:
+            candidates = np.concatenate(listed, axis=1)
+            means = totals[candidates]
+        winners = np.take_along_axis(candidates, means.argmax(axis=1)[:, None], axis=1)
+        decisions[block], confidence[block] = (winners - starts)[:, 0], means.max(axis=1)
+        for places in listed:
+            totals[places] = 0
+    return Combined(decisions, None, confidence + sum(share * member.rest for member, share in shares))

@@ -1,0 +1,1 @@
+"""Prototypical networks: a class is the mean of its examples' vectors."""

@@ -1,0 +1,85 @@
+"""The networks that turn a text into the vector that prototypes are made of."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from model import bundle
+from model.batching.tokens import Vocabulary
+from model.bundle import Member
+from model.config import TaskConfig, TrialConfig
+from model.encoder.interface import Encoder
+from model.encoder.pretrained import load_pretrained
+from model.errors import InputError
+from model.hardware.devices import choose_device, load_onto
+from model.network import Network
+from model.predictor import Predictor, load_predictor
+from model.tasks import FewShot, Task
+from model.utils.settings import Values
+
+_PLAIN_TASK = FewShot(name="text", text=["text"])
+_PLAIN_HEAD = TaskConfig(head="linear", pooling="mean", projection_size=0, distance="cosine", temperature=0.05)
+
+
+@dataclass(frozen=True)
+class Embedder:
+    predictor: Predictor
+    task: Task
+    """One of the predictor's few-shot tasks."""
+    notes: tuple[str, ...] = ()
+    """Warnings about a pretrained encoder."""
+
+    @property
+    def method(self) -> str:
+        return self.predictor.method
+
+    @property
+    def members(self) -> list[Member]:
+        return [self.predictor.members[index] for index in self.predictor.task_members[self.task.name]]
+
+    @property
+    def settings(self) -> list[Values]:
+        return [member.network.settings[self.task.name] for member in self.members]
+
+    def vectors(self, texts: Sequence[tuple[str, ...]]) -> list[np.ndarray]:
+        """From each member."""
+        return self.predictor.outputs(self.task, texts)
+
+
+def untrained(name: str | Path, max_length: int = TrialConfig().max_length, device: str | None = None) -> Embedder:
+    """A pretrained encoder's token mean, compared by cosine."""
+    target, pretrained = choose_device(device), load_pretrained(name)
+    member = _plain(pretrained.build(), pretrained.vocabulary, max_length)
+    load_onto(member.network, target)
+    return Embedder(Predictor([member]), _PLAIN_TASK, pretrained.notes)
+
+
+def open_embedder(source: str | Path, task: str | None = None, device: str | None = None) -> Embedder:
+    """`source` is a model folder or a pretrained encoder. A model with no few-shot task lends its encoders."""
+    if not (Path(source) / bundle.MANIFEST).is_file():
+        if task:
+            raise InputError(f"{source} is not a model folder, so it has no task {task!r}.")
+        return untrained(source, device=device)
+    predictor = load_predictor(Path(source), device)
+    few_shot = [each for each in predictor.tasks.values() if each.needs_support]
+    if task is None and not few_shot:
+        return Embedder(Predictor(list(map(_lent, predictor.members)), "mean"), _PLAIN_TASK)
+    chosen = few_shot[0] if task is None and len(few_shot) == 1 else predictor.task(task)
+    if not chosen.needs_support:
+        raise InputError(f"{chosen.name} is not a few-shot task. Leave the task out, or name one that is.")
+    return Embedder(predictor, chosen)
+
+
+def _lent(member: Member) -> Member:
+    """Its encoder, up to the highest layer that a trained task runs."""
+    network = member.network
+    max_layers = network.depth if network.depth < network.encoder.shape.num_hidden_layers else None
+    return _plain(network.encoder, member.vocabulary, network.max_length, max_layers)
+
+
+def _plain(encoder: Encoder, vocabulary: Vocabulary, max_length: int, max_layers: int | None = None) -> Member:
+    head = _PLAIN_HEAD.model_copy(update={"max_layers": max_layers})
+    config = TrialConfig(max_length=max_length, task={_PLAIN_TASK.name: head})
+    return Member(Network(encoder, [_PLAIN_TASK], config), vocabulary)

@@ -1,0 +1,1 @@
+"""Cores, devices, number formats and running out of memory."""

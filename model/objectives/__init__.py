@@ -1,0 +1,1 @@
+"""What training minimises and what a search maximises: losses, learning-rate schedules and metrics."""

@@ -1,0 +1,108 @@
+"""Losses. Each takes a head's output, labels in the user's units, the task and its settings, and gives a batch mean."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from model.heads.output import Output
+from model.tasks import Task
+from model.utils.settings import Values
+
+Loss = Callable[[Output, Tensor, Task, Values], Tensor]
+_RANKING_SCALE = 20.0
+
+
+def standardised(labels: Tensor, task: Task) -> Tensor:
+    return ((labels - task.mean) / task.deviation).float()[:, None]
+
+
+def _similar(labels: Tensor, task: Task, settings: Values) -> Tensor:
+    low, high = task.label_range
+    return (labels - low) / (high - low) >= settings["threshold"]
+
+
+def class_weights(labels: Tensor, task: Task, settings: Values) -> Tensor | float:
+    """Each example's weight. Over the training rows they average 1."""
+    if not settings["class_balance"]:
+        return 1.0
+    counts = torch.tensor(task.class_counts).clamp(min=1).to(labels.device, non_blocking=True)
+    weights = counts ** -settings["class_balance"]
+    return (weights * counts.sum() / (weights * counts).sum())[labels]
+
+
+def mse(output: Output, labels: Tensor, task: Task, settings: Values) -> Tensor:
+    """The squared error."""
+    return functional.mse_loss(output.scores, standardised(labels, task))
+
+
+def l1(output: Output, labels: Tensor, task: Task, settings: Values) -> Tensor:
+    """The absolute error."""
+    return functional.l1_loss(output.scores, standardised(labels, task))
+
+
+def smooth_l1(output: Output, labels: Tensor, task: Task, settings: Values) -> Tensor:
+    """Squared below an error of one deviation, absolute above it."""
+    return functional.smooth_l1_loss(output.scores, standardised(labels, task))
+
+
+def cosine_embedding(output: Output, labels: Tensor, task: Task, settings: Values) -> Tensor:
+    """Draws the cosine of u and v to 1 for similar pairs and to 0 for the rest. The cosine is the prediction."""
+    u, v = output.vectors
+    return functional.cosine_embedding_loss(u, v, torch.where(_similar(labels, task, settings), 1.0, -1.0))
+
+
+def cross_entropy(output: Output, labels: Tensor, task: Task, settings: Values) -> Tensor:
+    """The negative log-probability of the true class."""
+    losses = functional.cross_entropy(
+        output.scores, labels, label_smoothing=settings["label_smoothing"], reduction="none"
+    )
+    return (losses * class_weights(labels, task, settings)).mean()
+
+
+def ordinal(output: Output, labels: Tensor, task: Task, settings: Values) -> Tensor:
+    """Cross-entropy plus the squared distance between cumulative distributions, so a far miss costs more."""
+    if not task.ordered or len(task.classes) < 3:
+        return cross_entropy(output, labels, task, settings)
+    surplus = output.scores.softmax(dim=1) - functional.one_hot(labels, len(task.classes))
+    distances = surplus.cumsum(dim=1).square().sum(dim=1) * class_weights(labels, task, settings)
+    return cross_entropy(output, labels, task, settings) + distances.mean()
+
+
+def ranking(output: Output, labels: Tensor, task: Task, settings: Values) -> Tensor:
+    """Multiple negatives: in a similar pair, u should be nearer its own v than any other v of the batch."""
+    with torch.autocast(labels.device.type, enabled=False):
+        u, v = (functional.normalize(vectors) for vectors in output.vectors[:2])
+        own = (_RANKING_SCALE * u @ v.T).log_softmax(dim=1).diagonal()
+    similar = _similar(labels, task, settings)
+    return -(own * similar).sum() / similar.sum().clamp(min=1)
+
+
+def by_uncertainty(loss: Tensor, log_variance: Tensor) -> Tensor:
+    """Kendall, Gal and Cipolla's weighting. It is lowest where the learned variance equals the loss."""
+    return (loss * (-log_variance).exp() + log_variance).squeeze()
+
+
+REGRESSION_LOSSES: dict[str, Loss] = {
+    "mse": mse,
+    "l1": l1,
+    "smooth_l1": smooth_l1,
+    "cosine_embedding": cosine_embedding,
+}
+NEEDS = {"cosine_embedding": {"pair": ["siamese", "separate"]}}
+CLASS_LOSSES: dict[str, Loss] = {"cross_entropy": cross_entropy, "ordinal": ordinal}
+LOSSES = {"regression_loss": REGRESSION_LOSSES, "class_loss": CLASS_LOSSES}
+"""By the key of `TaskConfig` that chooses among them."""
+LOSS_WEIGHTINGS = {
+    "fixed": "Each task's `weight` alone.",
+    "uncertainty": "Each task's loss is also divided by a variance that is learned in training.",
+}
+
+
+def task_loss(output: Output, labels: Tensor, task: Task, settings: Values) -> Tensor:
+    """The loss that the task's settings name, plus any ranking loss."""
+    loss = LOSSES[task.loss_key][settings.get(task.loss_key, task.default_loss)](output, labels, task, settings)
+    if weight := settings.get("ranking_weight"):
+        loss = loss + weight * ranking(output, labels, task, settings)
+    return loss

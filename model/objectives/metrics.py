@@ -1,0 +1,168 @@
+"""Each task's metric, and the overall scores."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from model.errors import suggest
+from model.tasks import Task
+from model.tasks.classification import UNSEEN_CLASS
+from model.tasks.predictions import Combined
+from model.utils.user_code import HOW_TO_ADD
+
+Value = TypeVar("Value", float, np.ndarray)
+Scores = dict[str, float]
+"""Each task's score by name, with `mean` and `mean_rescaled`."""
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    """From 1. Equal values share their mean rank."""
+    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (counts.cumsum() - (counts - 1) / 2)[places]
+
+
+def _correlation(first: np.ndarray, second: np.ndarray) -> float:
+    return float(np.corrcoef(first, second)[0, 1]) if np.ptp(first) and np.ptp(second) else math.nan
+
+
+def _counts(predicted: Combined, labels: np.ndarray) -> list[np.ndarray]:
+    """Per class, the unknown one first: the rows that were right, that were given it, and that have it."""
+    groups = labels[predicted.decisions == labels], predicted.decisions, labels
+    size = max(labels.max(), predicted.decisions.max()) - UNSEEN_CLASS + 1
+    return [np.bincount(group - UNSEEN_CLASS, minlength=size).astype(float) for group in groups]
+
+
+def _f1(predicted: Combined, labels: np.ndarray) -> float:
+    right = predicted.decisions == labels
+    found = (right & (labels == 1)).sum()
+    return 2 * found / max(2 * found + (~right).sum(), 1)
+
+
+def _macro_f1(predicted: Combined, labels: np.ndarray) -> float:
+    right, given, true = _counts(predicted, labels)
+    seen = given + true > 0
+    return (2 * right[seen] / (given + true)[seen]).mean()
+
+
+def _matthews(predicted: Combined, labels: np.ndarray) -> float:
+    right, given, true = _counts(predicted, labels)
+    scale = math.sqrt((len(labels) ** 2 - given @ given) * (len(labels) ** 2 - true @ true))
+    return (right.sum() * len(labels) - given @ true) / scale if scale else 0.0
+
+
+def class_columns(probabilities: np.ndarray, labels: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Each class that has rows, with every row's probability of it. Rows of an unknown class outrank all others."""
+    unknown = labels == UNSEEN_CLASS
+    for index in np.unique(labels[~unknown]):
+        yield index, np.where(unknown, np.inf, probabilities[:, index])
+
+
+def _auroc(predicted: Combined, labels: np.ndarray) -> float:
+    assert predicted.probabilities is not None
+    areas = []
+    for index, column in class_columns(predicted.probabilities, labels):
+        own, others = column[labels == index], np.sort(column[labels != index])
+        wins = (others.searchsorted(own, "left") + others.searchsorted(own, "right")).sum() / 2  # a tie is half
+        areas.append(wins / (len(own) * len(others)) if len(others) else math.nan)
+    return float(np.mean(areas)) if areas else 0.0
+
+
+@dataclass(frozen=True)
+class Metric:
+    about: str
+    type: str
+    compute: Callable[[Combined, np.ndarray], float]
+    is_correlation: bool = False
+    is_error: bool = False
+    """Lower is better."""
+    uses_probabilities: bool = False
+
+    def score(self, task: Task, predicted: Combined, labels: np.ndarray) -> float:
+        return float(self.compute(predicted, labels))
+
+
+METRICS = {
+    "accuracy": Metric("The share of right answers.", "classification", lambda p, y: (p.decisions == y).mean()),
+    "f1": Metric("F1 of the higher of two ordered classes.", "classification", _f1),
+    "macro_f1": Metric("The mean of each class's F1.", "classification", _macro_f1),
+    "matthews": Metric("Matthews' correlation.", "classification", _matthews, is_correlation=True),
+    "auroc": Metric(
+        "The area under the ROC curve: the mean of each class against the rest.",
+        "classification",
+        _auroc,
+        uses_probabilities=True,
+    ),
+    "pearson": Metric("Pearson's r.", "regression", lambda p, y: _correlation(p.decisions, y), is_correlation=True),
+    "spearman": Metric(
+        "Spearman's rank correlation.",
+        "regression",
+        lambda p, y: _correlation(_ranks(p.decisions), _ranks(y)),
+        is_correlation=True,
+    ),
+    "rmse": Metric(
+        "The root mean squared error.",
+        "regression",
+        lambda p, y: np.square(p.decisions - y).mean() ** 0.5,
+        is_error=True,
+    ),
+    "mae": Metric("The mean absolute error.", "regression", lambda p, y: np.abs(p.decisions - y).mean(), is_error=True),
+}
+
+
+def problem_with(task: Task) -> str | None:
+    """Why the task can't have its metric, if it can't."""
+    name, fitting = task.metric_name, [name for name, metric in METRICS.items() if metric.type == task.type]
+    if name not in fitting:
+        return f"{name!r} is not a metric for a {task.type}. {suggest(name, fitting)} {HOW_TO_ADD}"
+    if name == "f1" and not (task.ordered and len(task.classes) == 2):
+        return "f1 needs two classes, listed as `classes: [negative, positive]`. Or use macro_f1."
+    return None
+
+
+def score(task: Task, predicted: Combined, labels: np.ndarray) -> float:
+    """NaN where the score is undefined: one value for every row has no correlation."""
+    return METRICS[task.metric_name].score(task, predicted, labels)
+
+
+def score_outputs(task: Task, outputs: np.ndarray, labels: np.ndarray) -> float:
+    """The score of one network's probabilities or values."""
+    return score(task, task.combine([outputs], "mean"), labels)
+
+
+def baseline(task: Task, labels: np.ndarray) -> float:
+    """The score of a model that ignores the text: always the commonest training class, or the training mean."""
+    return task.chance_score() or float(np.nan_to_num(score(task, task.constant_prediction(len(labels)), labels)))
+
+
+def merit(task: Task, value: Value) -> Value:
+    """The score on a scale where higher is better and 1 is perfect. An error counts against the labels' deviation."""
+    return 1 - value / task.deviation if METRICS[task.metric_name].is_error else value
+
+
+def overall(tasks: Sequence[Task], scores: Mapping[str, Value]) -> Value:
+    """The mean of the tasks' merits, weighted by importance."""
+    total = sum(task.importance for task in tasks)
+    return sum(merit(task, scores[task.name]) * task.importance for task in tasks) / total  # type: ignore[return-value]
+
+
+def with_means(tasks: Sequence[Task], scores: Mapping[str, float]) -> Scores:
+    """Add the mean of the tasks' merits, and the same with each correlation r first mapped to (r + 1) / 2."""
+    merits = np.array([merit(task, scores[task.name]) for task in tasks])
+    rescaled = np.where([METRICS[task.metric_name].is_correlation for task in tasks], (merits + 1) / 2, merits)
+    mean_rescaled = np.average(rescaled, weights=[task.importance for task in tasks])
+    return {**scores, "mean": overall(tasks, scores), "mean_rescaled": float(mean_rescaled)}
+
+
+def defect(tasks: Sequence[Task], predictions: Mapping[str, np.ndarray]) -> str | None:
+    """Why a model with these predictions must not be chosen, if it must not."""
+    for task in tasks:
+        if not np.isfinite(predictions[task.name]).all():
+            return f"its predictions for {task.name} are NaN"
+    constant = [task for task in tasks if task.is_constant(predictions[task.name])]
+    # One class for every row still has an accuracy, so it counts unless the model does nothing else.
+    if len(constant) == len(tasks) or not all(task.scores_constant_outputs for task in constant):
+        return f"it predicts one value for every row of {' and '.join(task.name for task in constant)}"
+    return None

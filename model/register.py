@@ -1,0 +1,162 @@
+"""Decorators that add a metric, a loss, a pooling or a head of your own, under a name that a space can use.
+
+>>> import model
+>>> @model.register.metric("worst_error", task_type="regression", lower_is_better=True)
+... def worst_error(labels, predictions):
+...     return abs(labels - predictions).max()
+>>> model.register.forget("metric", "worst_error")
+
+Registering a name again replaces it, as when a notebook's cell runs twice. A built-in name can't be replaced.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+from torch import Tensor, nn
+
+from model.batching.layout import Layout
+from model.encoder.interface import BertShape
+from model.errors import InputError, suggest
+from model.heads.layers import HEADS, SEQUENCE_HEADS, Head, PoolingFunction
+from model.heads.output import Output
+from model.heads.pooling import POOLINGS, Pooling
+from model.objectives.losses import LOSSES, class_weights, standardised
+from model.objectives.metrics import METRICS, Metric
+from model.tasks import TASK_TYPES, Task
+from model.tasks.predictions import Combined
+from model.utils.settings import Values
+from model.utils.user_code import REGISTERED, Component
+
+Decorated = TypeVar("Decorated", bound=Callable[..., Any])
+_TABLES: dict[str, dict[str, Any]] = {"metric": METRICS, "pooling": POOLINGS, "head": HEADS, **LOSSES}
+_ABOUT = "The user's own."
+
+
+def metric(
+    name: str, task_type: str = "classification", lower_is_better: bool = False, probabilities: bool = False
+) -> Callable[[Decorated], Decorated]:
+    """Register `function(labels, predictions) -> float`, for a task's `metric`. scikit-learn's metrics fit as they are.
+
+    Args:
+        name: What a tasks file calls it.
+        task_type: `classification` or `regression`. The two arrays hold your own class labels, or values in your units.
+        lower_is_better: Set it for an error or a cost.
+        probabilities: Give the function probabilities shaped (rows, classes) in place of predicted classes.
+    """
+    if not _task_class(task_type).labels_are_names and probabilities:
+        raise InputError(f"The metric {name!r}: a {task_type} has no probabilities.")
+    options: dict[str, Any] = {"is_error": lower_is_better, "uses_probabilities": probabilities}
+    return _decorator("metric", name, partial(_UserMetric, _ABOUT, task_type, **options))
+
+
+def loss(name: str, task_type: str = "classification") -> Callable[[Decorated], Decorated]:
+    """Register `function(scores, targets) -> Tensor`, for `class_loss` or `regression_loss`.
+
+    A classification gives it logits shaped (examples, classes) and class indices. A regression gives it two vectors,
+    both scaled so that the training labels have mean 0 and deviation 1. It returns a loss per example, or their mean.
+    """
+    key = _task_class(task_type).loss_key
+    return _decorator(key, name, lambda function: partial(_LOSS_ADAPTERS[key], function))
+
+
+def pooling(name: str) -> Callable[[Decorated], Decorated]:
+    """Register `function(states, mask) -> Tensor`, for `pooling`.
+
+    `states` is shaped (sequences, tokens, width), and `mask` (sequences, tokens) is false at padding. The result is
+    shaped (sequences, width).
+    """
+    return _decorator("pooling", name, lambda function: Pooling(_ABOUT, partial(_on_padded, function)))
+
+
+def head(name: str) -> Callable[[Decorated], Decorated]:
+    """Register an `nn.Module` class, for `head`. It is built as `Class(width, dropout)`, and called as a pooling is.
+
+    The task's last linear layer is added after it.
+    """
+    return _decorator("head", name, lambda module: type(name, (_UserHead,), {"new_layers": staticmethod(module)}))
+
+
+def forget(key: str, name: str) -> None:
+    """Undo a registration. `key` is `metric`, `class_loss`, `regression_loss`, `pooling` or `head`."""
+    del REGISTERED[key, name], _TABLES[key][name]
+    if key == "head":
+        SEQUENCE_HEADS.remove(name)
+
+
+def install(components: Iterable[Component]) -> None:
+    """Add components to their tables. A search calls this on each worker, with those that the driver has."""
+    for each in components:
+        if (each.key, each.name) in REGISTERED:
+            forget(each.key, each.name)
+        if each.name in _TABLES[each.key]:
+            raise InputError(f"The {each.key} {each.name!r} is built in. Register yours under another name.")
+        REGISTERED[each.key, each.name], _TABLES[each.key][each.name] = each, each.entry
+        if each.key == "head":
+            SEQUENCE_HEADS.append(each.name)
+
+
+def _decorator(key: str, name: str, as_entry: Callable[[Any], Any]) -> Callable[[Decorated], Decorated]:
+    if not isinstance(name, str) or not name.isidentifier():
+        raise InputError(f'A {key} is registered under a name of letters, digits and _, as in `("my_name")`.')
+
+    def add(decorated: Decorated) -> Decorated:
+        module = getattr(decorated, "func", decorated).__module__  # `func` is what a `partial` wraps
+        install([Component(key, name, module, as_entry(decorated))])
+        return decorated
+
+    return add
+
+
+def _task_class(task_type: str) -> type[Task]:
+    if task_type not in TASK_TYPES:
+        raise InputError(f"{task_type!r} is not a task type. {suggest(task_type, TASK_TYPES)}")
+    return TASK_TYPES[task_type]
+
+
+@dataclass(frozen=True)
+class _UserMetric(Metric):
+    compute: Callable[[Any, Any], float]
+
+    def score(self, task: Task, predicted: Combined, labels: np.ndarray) -> float:
+        given = predicted.probabilities if self.uses_probabilities else task.in_users_type(predicted.decisions)
+        try:
+            return float(self.compute(task.in_users_type(labels), given))
+        except Exception as error:  # the user's code may raise anything
+            raise InputError(f"The metric {task.metric_name!r} failed: {type(error).__name__}: {error}") from error
+
+
+def _class_loss(function: Callable[..., Tensor], output: Output, labels: Tensor, task: Task, own: Values) -> Tensor:
+    return (function(output.scores, labels) * class_weights(labels, task, own)).mean()
+
+
+def _value_loss(function: Callable[..., Tensor], output: Output, labels: Tensor, task: Task, own: Values) -> Tensor:
+    return function(output.scores[:, 0], standardised(labels, task)[:, 0]).mean()
+
+
+_LOSS_ADAPTERS = {"class_loss": _class_loss, "regression_loss": _value_loss}
+
+
+def _on_padded(function: Callable[[Tensor, Tensor], Tensor], states: Tensor, layout: Layout) -> Tensor:
+    [block], [mask] = layout.one_block.pad(states), layout.one_block.masks  # (sequences, tokens, width)
+    vectors = function(block, mask)
+    if vectors.shape[1:] != block.shape[2:]:
+        raise InputError(
+            f"Your pooling or head must give one vector of width {block.shape[2]} per sequence, "
+            f"and gave the shape {tuple(vectors.shape)}."
+        )
+    return vectors
+
+
+class _UserHead(Head):
+    reads_sequence, uses_pooling = True, False
+    new_layers: ClassVar[Callable[[int, float], nn.Module]]
+
+    def __init__(self, shape: BertShape, dropout: float) -> None:
+        super().__init__(shape, dropout)
+        self.layers = type(self).new_layers(shape.hidden_size, dropout)
+
+    def forward(self, states: Tensor, layout: Layout, pool: PoolingFunction) -> Tensor:
+        return _on_padded(self.layers, states.float(), layout)

@@ -1,0 +1,18 @@
+"""One class per task type. Other code calls a task's methods, and never asks which type it is."""
+
+from typing import Any
+
+from model.tasks.base import Task
+from model.tasks.classification import Classification
+from model.tasks.few_shot import FewShot
+from model.tasks.regression import Regression
+
+__all__ = ["TASK_TYPES", "Classification", "FewShot", "Regression", "Task", "new_task"]
+
+TASK_TYPES: dict[str, type[Task]] = {"classification": Classification, "regression": Regression}
+"""By the `type` of a tasks file."""
+
+
+def new_task(**fields: Any) -> Task:
+    """The task with these fields, as a tasks file or a stored `Task.model_dump()` gives them."""
+    return (FewShot if fields.get("episodes") else TASK_TYPES[fields["type"]])(**fields)

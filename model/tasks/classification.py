@@ -1,0 +1,186 @@
+"""Classification: each row has one of a fixed set of classes."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from model.data.examples import Examples, list_rows
+from model.data.labels import TRUTHS, as_number, class_key, loose_key
+from model.errors import InputError, suggest
+from model.tasks.base import ROUNDING, ColumnReader, Task
+from model.tasks.predictions import METHODS, Combined, row_blocks
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+MAX_CLASSES = 10_000
+UNSEEN_CLASS = -1
+"""The index of a test label that training lacks."""
+_COSINE_LOGIT = 5.0
+_LOPSIDED = 0.95
+_CLASSES_SHOWN = 8
+
+
+class Classification(Task):
+    """Labels are indices into `classes`. Outputs are probabilities shaped (rows, classes)."""
+
+    type: str = "classification"
+
+    default_metric = "accuracy"
+    loss_key, default_loss = "class_loss", "cross_entropy"
+    labels_are_names = scores_constant_outputs = True
+
+    @classmethod
+    def from_examples(cls, spelled: Examples, file: Path, column: str) -> tuple[Self, Examples]:
+        """A task with the classes that occur in these examples, and the examples parsed by it."""
+        task = cls(name=column, text=["text"]).with_label_set(spelled.labels, file, column)
+        return task, task.parse_labels(spelled, file)
+
+    def with_label_set(self, spelled: np.ndarray, file: Path, column: str, listed: list[str] | None = None) -> Self:
+        spellings: dict[str, str] = {}
+        for label in dict.fromkeys(spelled):
+            spellings.setdefault(class_key(label), label)
+        if not 2 <= len(spellings) <= MAX_CLASSES:
+            raise InputError(
+                f"{file}: the column {column!r} has {len(spellings):,} different labels, and a classification task "
+                f"takes 2 to {MAX_CLASSES:,}. Check `label` and `type`."
+            )
+        self._check_label_type(spellings, file)
+        if listed:
+            if sorted(map(class_key, listed)) != sorted(spellings):
+                found = ", ".join(sorted(spellings.values())[:20])
+                raise InputError(f"{file}: `classes` of {self.name} must list each of the file's labels once: {found}.")
+            return self.model_copy(update={"classes": [spellings[class_key(each)] for each in listed], "ordered": True})
+        numbers = {label: as_number(label.replace(",", ".")) for label in spellings.values()}
+        numeric = all(map(math.isfinite, numbers.values()))
+        classes = sorted(numbers, key=lambda label: (numbers[label] if numeric else 0, label.lower(), label))
+        ordered = numeric or (len(classes) == 2 and {label.lower() for label in classes} in TRUTHS)
+        return self.model_copy(update={"classes": classes, "ordered": ordered})
+
+    def _check_label_type(self, labels: Iterable[str], file: Path) -> None:
+        for label in labels:
+            try:
+                self._typed(label)
+            except (KeyError, ValueError):
+                raise InputError(
+                    f"{file}: {self.name} has `label_type: {self.label_type}`, and the label {label[:80]!r} is not one."
+                ) from None
+
+    def _typed(self, label: str) -> str | int:
+        if self.label_type == "boolean":
+            return {"false": False, "true": True}[class_key(label)]
+        return int(class_key(label)) if self.label_type == "integer" else label
+
+    def parse_labels(self, spelled: Examples, file: Path, decimal: str | None = None) -> Examples:
+        def problem(label: str) -> str:
+            return f"does not occur in the training file. {suggest(label, self.classes[:50])}"
+
+        parsed = spelled.relabelled(self._indices(set(spelled.labels)), file, problem)
+        return replace(parsed, labels=parsed.labels.astype(np.int64))
+
+    def parse_test_labels(self, spelled: Examples, file: Path, decimal: str | None) -> tuple[Examples, list[str]]:
+        distinct = set(spelled.labels)
+        known = self._indices(distinct)
+        unseen = sorted(distinct - known.keys())
+        if not (
+            known and unseen
+        ):  # a file with none of the classes is labelled in another way, which `parse_labels` refuses
+            return self.parse_labels(spelled, file), []
+        labels = np.array([known.get(label, UNSEEN_CLASS) for label in spelled.labels], dtype=np.int64)
+        shown = ", ".join(repr(label[:40]) for label in unseen[:5]) + ", ..." * (len(unseen) > 5)
+        warning = (
+            f"{file} has labels that training lacks ({shown}) in {list_rows(spelled.rows[labels < 0].tolist())}. "
+            "Those rows count as wrong in the test score. Add training rows for them, or list them in `skip_labels`."
+        )
+        return replace(spelled, labels=labels), [warning]
+
+    def _indices(self, spelled: Iterable[str]) -> dict[str, int]:
+        """The class of each of these labels that has one."""
+        exact = {class_key(label): index for index, label in enumerate(self.classes)}
+        loose = {loose_key(label): index for index, label in enumerate(self.classes)}
+        found = {label: exact.get(class_key(label), loose.get(loose_key(label))) for label in spelled}
+        return {label: index for label, index in found.items() if index is not None}
+
+    def with_statistics(self, labels: np.ndarray, place: str) -> Self:
+        return self.model_copy(update={"class_counts": np.bincount(labels, minlength=len(self.classes)).tolist()})
+
+    def spell(self, labels: np.ndarray) -> np.ndarray:
+        return np.array(self.classes, dtype=object)[labels]
+
+    def in_users_type(self, labels: np.ndarray) -> np.ndarray:
+        """`UNSEEN_CLASS` becomes a value that is no class: an empty text, or a number below them all."""
+        classes: list[Any] = list(map(self._typed, self.classes))
+        if (labels == UNSEEN_CLASS).any():
+            classes.append("" if self.label_type == "text" else min(classes) - 1)
+        return np.array(classes)[labels]
+
+    def show_label(self, label: np.number) -> str:
+        return self.classes[int(label)]
+
+    @property
+    def label_range(self) -> tuple[float, float]:
+        return 0, len(self.classes) - 1
+
+    def output_size(self, settings: Mapping[str, Any]) -> int:
+        return len(self.classes)
+
+    def outputs(self, scores: "Tensor") -> "Tensor":
+        return scores.softmax(dim=1)
+
+    def cosine_line(self) -> tuple[np.ndarray, np.ndarray]:
+        slopes = np.linspace(-_COSINE_LOGIT, _COSINE_LOGIT, len(self.classes))
+        return slopes, -slopes / 2
+
+    def disagreement(self, first: "Tensor", second: "Tensor") -> "Tensor":
+        """The mean of the two KL divergences."""
+        p, q = first.log_softmax(dim=1), second.log_softmax(dim=1)
+        return ((p.exp() - q.exp()) * (p - q)).sum(dim=1).mean() / 2
+
+    def imitation_loss(self, scores: "Tensor", teacher_outputs: "Tensor") -> "Tensor":
+        """Cross-entropy against the teacher's probabilities."""
+        return -(teacher_outputs * scores.log_softmax(dim=1)).sum(dim=1).mean()
+
+    def combine(self, member_outputs: Sequence[np.ndarray], method: str = "vote") -> Combined:
+        """The class follows `method`. The probabilities are always the members' mean."""
+        rows, classes = member_outputs[0].shape
+        decisions = np.empty(rows, np.intp)
+        means = np.empty((rows, classes), np.result_type(np.float32, *member_outputs))
+        for block in row_blocks(rows, max(classes, 1)):
+            stacked = np.stack([each[block] for each in member_outputs])  # (members, rows, classes)
+            decisions[block], means[block] = METHODS[method](stacked), stacked.mean(axis=0)
+        return Combined(decisions, means)
+
+    def columns(self, combined: Combined) -> dict[str, np.ndarray]:
+        assert combined.probabilities is not None
+        return super().columns(combined) | dict(zip(self.probability_columns, combined.probabilities.T, strict=True))
+
+    def read_outputs(self, read: ColumnReader) -> np.ndarray:
+        return read(self.probability_columns)
+
+    def constant_prediction(self, rows: int) -> Combined:
+        """The commonest training class."""
+        shares = np.array(self.class_counts) / sum(self.class_counts)
+        return Combined(np.full(rows, shares.argmax()), np.broadcast_to(shares, (rows, len(shares))))
+
+    def is_constant(self, outputs: np.ndarray) -> bool:
+        one_class = np.ptp(outputs.argmax(axis=1)) == 0
+        return bool(one_class or (np.ptp(outputs, axis=0) <= ROUNDING * outputs.max(axis=0)).all())
+
+    def describe_labels(self, most_names: int = 0) -> str:
+        return ", ".join(self.classes) if len(self.classes) <= most_names else f"{len(self.classes):,} classes"
+
+    def describe_balance(self) -> str:
+        shares = np.array(self.class_counts) / sum(self.class_counts)
+        shown = np.sort(np.argsort(-shares, kind="stable")[:_CLASSES_SHOWN])
+        text = ", ".join(f"{self.classes[index]} ({shares[index]:.1%})" for index in shown)
+        if more := len(shares) - len(shown):
+            text += f", and {more:,} more, the rarest with {min(self.class_counts):,} rows"
+        return text
+
+    @property
+    def is_lopsided(self) -> bool:
+        return max(self.class_counts) >= _LOPSIDED * sum(self.class_counts)

@@ -1,0 +1,40 @@
+"""Predictions, and the ways in which an ensemble's members agree on a class."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+_BLOCK = 1_000_000
+
+
+def vote(probabilities: np.ndarray) -> np.ndarray:
+    """The class with the most votes. Mean probability breaks ties."""
+    votes = (probabilities.argmax(axis=2)[..., None] == np.arange(probabilities.shape[2])).sum(axis=0)
+    return np.where(votes == votes.max(axis=1, keepdims=True), probabilities.mean(axis=0), -1).argmax(axis=1)
+
+
+def mean(probabilities: np.ndarray) -> np.ndarray:
+    """The class with the highest mean probability."""
+    return probabilities.mean(axis=0).argmax(axis=1)
+
+
+METHODS: dict[str, Callable[[np.ndarray], np.ndarray]] = {"vote": vote, "mean": mean}
+"""From probabilities shaped (members, rows, classes) to a class per row."""
+
+
+@dataclass(frozen=True)
+class Combined:
+    """One prediction per row, from one network or from several combined."""
+
+    decisions: np.ndarray
+    """Class indices, or values."""
+    probabilities: np.ndarray | None
+    confidence: np.ndarray | None = None
+    """The probability of each decided class, where `probabilities` are too many to hold."""
+
+
+def row_blocks(rows: int, width: int) -> list[slice]:
+    """Runs of rows with about a million values each, so that work on thousands of classes needs little memory."""
+    step = max(_BLOCK // width, 1)
+    return [slice(start, min(start + step, rows)) for start in range(0, rows, step)]

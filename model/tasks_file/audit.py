@@ -1,0 +1,52 @@
+"""Finds what in the data would mislead a search."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from model.batching.tokens import Vocabulary
+from model.data.overlap import text_keys
+from model.tasks_file.task_data import TaskData
+
+_SAMPLED_ROWS = 1_000
+
+
+def sampled_texts(data: TaskData) -> list[tuple[str, ...]]:
+    return data.train.texts[:: -(-len(data.train) // _SAMPLED_ROWS)]
+
+
+def token_shares(data: TaskData, vocabulary: Vocabulary, max_length: int) -> tuple[float, float]:
+    """From a sample: the share of training rows that will be cut, and of tokens that the tokenizer doesn't know."""
+    table = vocabulary.encode(sampled_texts(data))
+    unknown = np.isin(table.ids, vocabulary.unknown_ids).sum() / max(len(table.ids), 1)
+    return float((table.sequence_lengths > max_length).mean()), float(unknown)
+
+
+def leaked_rows(data: TaskData) -> dict[str, tuple[int, int]]:
+    """For the dev and labelled test files: how many rows are among the task's own training rows, and of how many."""
+    splits = {"dev": data.dev if data.files.spec.dev else None, "test": data.test}  # held-out rows never are
+    keys = {split: text_keys(rows.texts) for split, rows in splits.items() if rows}
+    known = set(text_keys(data.train.texts)) if keys else set()
+    return {split: (sum(key in known for key in each), len(each)) for split, each in keys.items()}
+
+
+class Repeats:
+    """Compares rows by `text_keys`."""
+
+    def __init__(self, data: Sequence[TaskData]) -> None:
+        self._labels: dict[str, dict[str, float]] = {}
+        self._conflicts: dict[str, int] = {}
+        for item in data:
+            rows = list(zip(text_keys(item.train.texts), item.train.labels.tolist(), strict=True))
+            last = self._labels[item.task.name] = dict(rows)
+            self._conflicts[item.task.name] = len({key for key, label in rows if last[key] != label})
+
+    def conflicts(self, task: str) -> int:
+        """The number of training texts that occur with different labels."""
+        return self._conflicts[task]
+
+    def in_training(self, rows: list[tuple[str, ...]]) -> dict[str, int]:
+        """Per task whose training rows hold any of `rows`, how many they hold."""
+        keys = text_keys(rows)
+        counts = {task: sum(key in known for key in keys) for task, known in self._labels.items()}
+        return {task: count for task, count in counts.items() if count}

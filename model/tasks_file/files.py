@@ -1,0 +1,44 @@
+"""Finds the files that a tasks file names."""
+
+import glob
+from dataclasses import dataclass
+from pathlib import Path
+
+from model.data.io.tables import Table
+from model.data.reading import LATEST_READING
+from model.errors import InputError
+from model.tasks_file.spec import TaskSpec
+from model.utils import hub
+
+
+@dataclass(frozen=True)
+class TaskFiles:
+    spec: TaskSpec
+    base: Path
+    """What the spec's paths are relative to."""
+    place: str
+    """The task's place in its tasks file, for messages."""
+    reading: int = LATEST_READING
+
+    def locate(self, patterns: list[str], key: str) -> list[Path]:
+        return list(dict.fromkeys(file for pattern in patterns for file in self._matching(pattern, key)))
+
+    def tables(self, split: str) -> list[Table]:
+        return [Table(file, self.spec, self.reading) for file in self.locate(getattr(self.spec, split) or [], split)]
+
+    def test_texts(self) -> list[tuple[str, ...]]:
+        return [row for table in self.tables("test") for chunk in table.rows(self.spec.test_text) for row in chunk]
+
+    def _matching(self, pattern: str, key: str) -> list[Path]:
+        if pattern.startswith(hub.DATASET_PREFIX):
+            return hub.dataset_files(pattern)
+        path = Path(pattern).expanduser()
+        if (self.base / path).exists():  # a name may hold [ or ?
+            return [self.base / path]
+        found = sorted(self.base / name for name in glob.glob(str(path), root_dir=self.base, recursive=True))  # noqa: PTH207
+        if files := [file for file in found if file.is_file()]:
+            return files
+        raise InputError(
+            f"{self.place}.{key}: there is no file {self.base / path}. "
+            "Data paths are relative to the tasks file, or to --data-dir."
+        )

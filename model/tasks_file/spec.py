@@ -1,0 +1,152 @@
+"""The keys of a tasks file, which says what to learn."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from model.data.episodes import EpisodeShape
+from model.data.io.options import ReadOptions
+from model.errors import InputError
+from model.tasks import TASK_TYPES
+from model.tasks.base import OVERALL_SCORES
+from model.utils.settings import OneOf
+from model.utils.yaml_file import read_yaml
+
+_TASK_NAME = re.compile(r"\w([\w\- ]{0,62}\w)?")  # what MLflow accepts in a metric's name, less the dot and slash
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+Column = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, int) else value)]
+TextColumns = Annotated[list[Column], BeforeValidator(_as_list), Field(min_length=1, max_length=2)]
+Files = Annotated[list[str], BeforeValidator(_as_list), Field(min_length=1)]
+
+
+def _as_labels(value: Any) -> Any:
+    return (
+        [str(label).lower() if isinstance(label, bool) else str(label) for label in value]
+        if isinstance(value, list)
+        else value
+    )
+
+
+def _as_marks(value: Any) -> Any:
+    return value if value is None else _as_labels(["null" if mark is None else mark for mark in _as_list(value)])
+
+
+class SourceOptions(ReadOptions):
+    decimal: Annotated[str, OneOf((".", ","))] | None = None
+    """The decimal mark of a regression's labels, `.` or `,`. It is needed only where `1,234` could be either."""
+    skip_labels: Annotated[list[str] | None, BeforeValidator(_as_marks)] = None
+    """Marks for "no label", such as `[NA, -1]`. Their rows are skipped. `[]` says that every label is a real one."""
+
+
+class ExtraSpec(SourceOptions):
+    """One source of extra training rows."""
+
+    train: Files
+    """A file, a glob or a list of them."""
+    format: Annotated[str, OneOf(("table", "trees"))] = "table"
+    """`trees` is a treebank, one `(label child ...)` a line. Each distinct phrase becomes a row."""
+    text: TextColumns | None = None
+    """The text columns, if they are named otherwise than the task's."""
+    label: Column | None = None
+    """The label column, if it is named otherwise than the task's."""
+    label_range: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
+    """The source's own scale, `[low, high]`. It is mapped onto the range of the task's training labels."""
+    min_words: Annotated[int, Field(ge=1)] = 1
+    """Leaves out shorter phrases of a treebank."""
+
+    def problem_with(self, task: "TaskSpec") -> str | None:
+        if (1 if self.format == "trees" else len(self.text or task.text)) != len(task.text):
+            return "the source and the task must have the same number of texts a row."
+        if self.label_range and (task.type != "regression" or self.label_range[0] >= self.label_range[1]):
+            return "`label_range` is for a regression, and goes from low to high."
+        return None
+
+
+class EpisodeSpec(EpisodeShape):
+    test_text: Column | None = None
+    """The text column of the `test` files, if it is named otherwise than the task's."""
+    test_label: Column | None = None
+    """The label column of the `test` files, if it is named otherwise than the task's."""
+    max_test_rows: Annotated[int, Field(ge=4)] = 2000
+    """Test episodes are drawn from at most this many rows, evenly spaced."""
+
+    @property
+    def shape(self) -> EpisodeShape:
+        return EpisodeShape(**self.model_dump(include=set(EpisodeShape.model_fields)))
+
+
+class TaskSpec(SourceOptions):
+    """One entry of a tasks file."""
+
+    type: Annotated[str, OneOf(tuple(TASK_TYPES))]
+    """`classification` or `regression`."""
+    text: TextColumns
+    """The text column, or a list of two for a pair task."""
+    label: Column
+    """The label column."""
+    train: Files
+    """The training rows: a path, a glob or `hf://datasets/OWNER/NAME/FILE`, or a list of them."""
+    dev: Files | None = None
+    """The rows that trials are scored on. Left out, a seeded tenth of `train` is held out."""
+    test: Files | None = None
+    """Rows that are never used to train or to choose. If they have labels, the final model is scored on them."""
+    metric: str | None = None
+    """How the task is scored. Left out, it is `accuracy` or `pearson`."""
+    importance: Annotated[float, Field(gt=0)] = 1.0
+    """The task's weight in `mean`, the search's objective."""
+    classes: Annotated[list[str] | None, BeforeValidator(_as_labels)] = None
+    """The labels from lowest to highest, for classes that have an order and are not numbers."""
+    label_type: Annotated[str, OneOf(("text", "integer", "boolean"))] = "text"
+    """The type in which Python's `predict` and your own metrics get classes. `search.tune` sets it from a DataFrame."""
+    extra: dict[str, ExtraSpec] = Field(default_factory=dict)
+    """Named sources of more training rows, for trials that set `extra_data`."""
+    episodes: EpisodeSpec | None = None
+    """Makes this a [few-shot task](few-shot.md), trained and scored on episodes. `{}` takes the defaults."""
+
+    @property
+    def test_text(self) -> list[str]:
+        return [self.episodes.test_text] if self.episodes and self.episodes.test_text else self.text
+
+    @classmethod
+    def check(cls, key: str, value: object, place: str) -> Any:
+        if key == "extra" and isinstance(value, dict):
+            return {name: ExtraSpec.parse(source, f"{place}.{name}") for name, source in value.items()}
+        if key == "episodes":
+            return EpisodeSpec.parse({} if value is None else value, place)
+        return super().check(key, value, place)
+
+
+def read_tasks_file(path: Path) -> dict[str, TaskSpec]:
+    return parse_tasks(read_yaml(path), str(path))
+
+
+def parse_tasks(content: dict[str, Any], path: str) -> dict[str, TaskSpec]:
+    """Each task's checked keys, by its name. `path` says in errors where `content` came from."""
+    specs = {name: TaskSpec.parse(entry, f"{path}: {name}") for name, entry in content.items()}
+    if not specs:
+        raise InputError(f"{path} has no tasks.")
+    for name, spec in specs.items():
+        if not _TASK_NAME.fullmatch(name) or name in OVERALL_SCORES:
+            raise InputError(
+                f"{path}: rename the task {name!r}. A name has up to 64 letters, digits, spaces, _ and -, "
+                f"and is not {' or '.join(OVERALL_SCORES)}."
+            )
+        if spec.label in spec.text:
+            raise InputError(f"{path}: {name}.label: the column {spec.label!r} is also the task's text.")
+        if spec.episodes and (
+            spec.type != "classification" or len(spec.text) > 1 or spec.metric not in (None, "accuracy")
+        ):
+            raise InputError(
+                f"{path}: {name}.episodes: a few-shot task classifies one text, and is scored by accuracy."
+            )
+        for source_name, source in spec.extra.items():
+            if problem := source.problem_with(spec):
+                raise InputError(f"{path}: {name}.extra.{source_name}: {problem}")
+    return specs

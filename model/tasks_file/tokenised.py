@@ -1,0 +1,37 @@
+"""Each task's examples as tokens, which is all that training reads."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from model.batching.tokens import LabelledTokens, Vocabulary
+from model.data.examples import Examples, joined
+from model.tasks import Task
+from model.tasks_file.task_data import TaskData
+
+
+@dataclass(frozen=True)
+class TaskTokens:
+    task: Task
+    rows: LabelledTokens
+    """The training file's rows, then those of any extra sources."""
+    own_rows: int
+    dev: LabelledTokens
+
+    @property
+    def train(self) -> LabelledTokens:
+        return self.rows.take(slice(self.own_rows))
+
+
+def tokenise(data: Sequence[TaskData], vocabulary: Vocabulary) -> list[TaskTokens]:
+    def encode(examples: Examples) -> LabelledTokens:
+        return LabelledTokens(vocabulary.encode(examples.texts), examples.labels)
+
+    return [
+        TaskTokens(
+            item.task,
+            encode(joined([item.train, item.extra]) if item.extra else item.train),
+            len(item.train),
+            encode(item.dev),
+        )
+        for item in data
+    ]

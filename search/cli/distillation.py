@@ -1,0 +1,48 @@
+"""A student beside its teacher."""
+
+import sys
+from collections.abc import Mapping, Sequence, Sized
+
+from model.tasks_file.task_data import TaskData
+from model.training.trainer import Evaluation
+from search.cli.tables import new_console, new_table
+from search.results.distillation import DevMeasurement
+from search.utils.formatting import listed_scores, shown_scores
+
+
+def note_start(unlabelled: Mapping[str, Sized], shown: Mapping[str, int]) -> None:
+    for task, rows in unlabelled.items():
+        print(f"{task}: {len(rows):,} unlabelled rows, after dropping any found in dev or test.", file=sys.stderr)
+        if shown[task] < len(rows):
+            print(f"{task}: the student has time for {shown[task]:,} of them. Raise --steps for more.", file=sys.stderr)
+    print("The teacher is labelling the training text.", file=sys.stderr)
+
+
+def note_step(evaluation: Evaluation, steps: int) -> None:
+    print(f"step {evaluation.step}/{steps}: {listed_scores(evaluation.dev.scores)}", file=sys.stderr)
+
+
+def print_comparison(
+    teacher: DevMeasurement, best_member: DevMeasurement, student: DevMeasurement, data: Sequence[TaskData]
+) -> None:
+    names = [*(item.task.name for item in data), "mean"]
+    rows = [
+        ("teacher", shown_scores(teacher.scores, teacher.untrained), f"{teacher.rows_per_second:,.0f}"),
+        ("its average member", shown_scores(teacher.average_member, teacher.untrained), ""),
+        (
+            "its best member",
+            shown_scores(best_member.scores, best_member.untrained),
+            f"{best_member.rows_per_second:,.0f}",
+        ),
+        ("student", shown_scores(student.scores), f"{student.rows_per_second:,.0f}"),
+    ]
+    cells = [[label, *(scores[name] for name in names), speed] for label, scores, speed in rows]
+    new_console().print(new_table(["dev scores", *names, "rows a second"], cells, numeric_from=1))
+    gain, kept = (each.scores["mean"] - teacher.average_member["mean"] for each in (teacher, student))
+    print(f"\nThe student runs at {student.rows_per_second / teacher.rows_per_second:.1f} times the teacher's speed.")
+    if gain > 0 and kept > 0:
+        print(f"It keeps {kept / gain:.0%} of the teacher's gain over its average member.")
+    else:
+        print(f"Against the teacher's average member, the student scores {kept:+.4f} and the teacher {gain:+.4f}.")
+    if student.scores["mean"] < best_member.scores["mean"]:
+        print("The teacher's best member scores higher than the student. Try more --steps or more --unlabelled text.")

@@ -1,0 +1,74 @@
+"""Streams a table through a model into a file of predictions."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
+from model.data.examples import list_rows
+from model.data.io.tables import Table
+from model.data.io.writers import writer_for
+from model.errors import InputError
+from model.predictor import Predictor
+from model.tasks import Task
+from model.utils.files import atomic
+
+_ROWS_AT_ONCE = 5_000
+
+
+def check_target(out: Path, *inputs: Path) -> None:
+    if out.exists() and (not out.is_file() or out.parent == Path("/dev") or any(map(out.samefile, inputs))):
+        raise InputError(f"--out {out} is a folder, a device or the input file. Name a new file.")
+    writer_for(out)  # refuses a format before any time is spent
+
+
+def require_columns(table: Table, columns: list[str], flag: str) -> None:
+    try:
+        for column in columns:
+            table.require(column)
+    except InputError as error:
+        raise InputError(f"{error} To read other columns, give {flag}.") from error
+
+
+def predict_file(predictor: Predictor, task: Task, table: Table, columns: list[str], out: Path) -> None:
+    count, empty = _write(predictor, task, table, columns, out)
+    if empty:
+        print(f"{table.path}: no prediction for {list_rows(empty)}, for an empty text.", file=sys.stderr)
+    print(f"Wrote {count:,} rows to {out}")
+
+
+def _write(predictor: Predictor, task: Task, table: Table, columns: list[str], out: Path) -> tuple[int, list[int]]:
+    """Returns the number of rows, and those of them that had an empty text."""
+    id_columns = [table.id_column] if table.id_column else []
+    count = 0
+    empty: list[int] = []
+    console = Console(stderr=True)
+    parts = BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+
+    def predicted(rows: list[tuple[str, ...]]) -> pd.DataFrame:
+        frame = predictor.predict([row[: len(columns)] for row in rows], task.name)
+        if task.labels_are_names:
+            frame["prediction"] = frame["prediction"].astype("str")
+        if id_columns:
+            frame.insert(0, id_columns[0], pd.array([row[-1] for row in rows], "str"))
+        return frame
+
+    def frames(progress: Progress) -> Iterator[pd.DataFrame]:
+        nonlocal count
+        bar = progress.add_task("", total=table.count() if console.is_terminal else None)
+        for rows in table.rows(columns + id_columns, _ROWS_AT_ONCE):
+            frame = predicted(rows)
+            empty.extend(frame.index[frame["prediction"].isna()] + count + 1)
+            yield frame
+            count += len(rows)
+            progress.update(bar, completed=count)
+
+    with (
+        atomic(out) as draft,
+        Progress(*parts, console=console, transient=True, disable=not console.is_terminal) as progress,
+    ):
+        writer_for(out)(draft, predicted([]), frames(progress))
+    return count, empty

@@ -1,0 +1,167 @@
+"""A search's progress: a live table in a terminal or a notebook, and plain lines on stderr in a pipe."""
+
+import sys
+import time
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+
+from rich.console import Group
+from rich.live import Live
+
+from search.cli.check import cost_warning, data_notes
+from search.cli.notebook import NotebookTable, in_notebook
+from search.cli.tables import new_console, score_table
+from search.cli.time_left import TimeLeft
+from search.engine.listener import Listener
+from search.engine.messages import Report
+from search.engine.pause import Deadline
+from search.engine.resources import TrialResources
+from search.space.cost import trial_work
+from search.space.inputs import Inputs
+from search.trials.finalists import total_trials
+from search.trials.record import TrialRecord, ranked
+from search.utils.formatting import counted, format_duration, listed_scores, shown_scores
+
+_BEST_SHOWN, _RUNNING_SHOWN = 5, 12
+_REDRAW_SECONDS, _QUIET_SECONDS = 1.0, 60.0
+
+
+class Progress(Listener):
+    def __init__(self, inputs: Inputs, name: str, deadline: Deadline | None) -> None:
+        self._inputs, self._name, self._deadline = inputs, name, deadline
+        self._baselines, self._works = inputs.baselines, trial_work(inputs)
+        self._console = new_console(sys.stderr)
+        self._records: Mapping[int, TrialRecord] = {}
+        self._live: Live | NotebookTable | None = None
+        self._per_trial = ""
+        self._time_left: TimeLeft | None = None
+        self._drawn = self._spoke = time.monotonic()
+
+    def note(self, text: str) -> None:
+        self._spoke = time.monotonic()
+        self._console.print(text, soft_wrap=True)
+
+    def on_start(self) -> None:
+        for text in data_notes(self._inputs):
+            self.note(text)
+
+    def on_cpus_only(self, cores: int) -> None:
+        if warning := cost_warning(self._inputs, cores):
+            self.note(warning)
+
+    @contextmanager
+    def showing(self, records: Mapping[int, TrialRecord], per_trial: TrialResources) -> Iterator[None]:
+        self._records, self._per_trial = records, str(per_trial)
+        done = sum(record.is_over for record in records.values())
+        start = f"Resuming {self._name} with {done} of" if records else f"Starting {self._name}:"
+        at_once = f", {per_trial.slots} at a time" if per_trial.slots else ""
+        self.note(f"{start} {counted(self._total, 'trial')}{' done' * bool(records)}{at_once}, each on {per_trial}.")
+        if per_trial.may_grow and per_trial.slots < (wanted := min(per_trial.most_waiting, self._total - done)):
+            self.note(_growth(per_trial, wanted))
+        if in_notebook():
+            self._live = NotebookTable()
+            yield
+            self._live.update(self._status([], self._headline()))  # it stays in the notebook, as the result
+            self._live = None
+            return
+        if not self._console.is_terminal:
+            self.note(f"Baselines that ignore the text: {listed_scores(self._baselines)}")
+            yield
+            return
+        with Live(
+            console=self._console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
+        ) as self._live:
+            yield
+        self._live = None
+
+    def on_new_worker(self, up: int, expected: int) -> None:
+        self.note(f"{counted(up, 'worker')} up{f', waiting for {expected} more' * bool(expected)}.")
+
+    def on_report(self, record: TrialRecord, report: Report, earlier_parts: int = 1) -> None:
+        if self._time_left is None:
+            self._time_left = TimeLeft(self._works, self._records, time.monotonic())
+        if report.micro_batches > max(earlier_parts, record.config["accumulation"]):
+            self._note_split(record)
+        if self._live is None and report.evaluation and not record.is_over:
+            scores = listed_scores(report.evaluation.dev.scores, record.untrained)
+            self.note(f"trial {record.number} step {record.step}/{record.steps}: {scores}")
+
+    def on_end(self, record: TrialRecord) -> None:
+        if record.best is None:
+            self.note(f"trial {record.number} failed: {record.error}")
+        elif record.error:
+            kept = f"keeps its checkpoint of step {record.best.step}"
+            self.note(f"trial {record.number} stopped early, and {kept}, after an error: {record.error}")
+        elif self._live is None:
+            scores = listed_scores(record.best.scores, record.untrained)
+            self.note(f"trial {record.number} {record.status}: {scores} ({self._headline()})")
+
+    def on_death(self, record: TrialRecord, out_of_memory: bool) -> None:
+        if out_of_memory:
+            self._note_split(record)
+        else:
+            self.note(f"trial {record.number} lost its worker, and goes on from its last checkpoint.")
+
+    def on_unsaved(self, numbers: Collection[int]) -> None:
+        self.note(f"Not saved, and so to go on from an earlier checkpoint: trial {', '.join(map(str, numbers))}.")
+
+    def _note_split(self, record: TrialRecord) -> None:
+        ranking = " Its ranking loss now has fewer negatives: those in the same part." * record.ranking_is_split
+        parts = f"each batch in {record.micro_batches} parts"
+        self.note(f"trial {record.number} ran out of memory, and goes on with {parts}.{ranking}")
+
+    def refresh(self, running: Collection[int], waiting: int, unwritten: int) -> None:
+        now = time.monotonic()
+        if now - self._drawn < _REDRAW_SECONDS:
+            return
+        self._drawn = now
+        headline = self._headline() + (
+            f", waiting for a worker with {self._per_trial}" if waiting and not running else ""
+        )
+        headline += f", writing the files of {counted(unwritten, 'trial')}" if unwritten and not running else ""
+        if self._live:
+            self._live.update(self._status(running, headline), refresh=True)
+        elif now - self._spoke > _QUIET_SECONDS:
+            active = [
+                self._records[number] for number in sorted(running)[:_RUNNING_SHOWN] if self._records[number].steps
+            ]
+            self.note(
+                "; ".join([headline, *(f"trial {each.number} at step {each.step}/{each.steps}" for each in active)])
+            )
+
+    @property
+    def _total(self) -> int:
+        return total_trials(self._records.values(), self._inputs)
+
+    def _headline(self) -> str:
+        text = f"{sum(record.is_over for record in self._records.values())}/{self._total} trials done"
+        now = time.monotonic()
+        if self._time_left and (left := self._time_left.seconds(self._total, now)) is not None:
+            left = min(left, self._deadline.at - now) if self._deadline else left
+            text += f", about {format_duration(max(left, 0))} left"
+        return text
+
+    def _status(self, running: Collection[int], headline: str) -> Group:
+        best = ranked(self._records.values())[:_BEST_SHOWN]
+        others = [self._records[number] for number in sorted(running) if self._records[number] not in best]
+        rows = []
+        for record in best + others[:_RUNNING_SHOWN]:
+            state = record.status if record.is_over else "running" if record.number in running else "waiting"
+            steps = f"{record.step}/{record.steps}" if record.steps else ""
+            scores = shown_scores(record.best.scores, record.untrained) if record.best else {}
+            rows.append(([str(record.number), state, steps], scores))
+        return Group(
+            f"{self._name}: {headline}",
+            "",
+            score_table(["trial", "state", "steps"], rows, self._inputs.tasks, self._baselines),
+        )
+
+
+def _growth(per_trial: TrialResources, wanted: int) -> str:
+    asking = f"Asking for {counted(wanted, 'worker')} with {per_trial}{' each' * (wanted > 1)}"
+    if per_trial.capacity is None:
+        return (
+            f"{asking}. The nodes that this cluster may add can't be read from here, so the search can't tell whether "
+            "one fits, and waits. `ray status` shows what the autoscaler is doing."
+        )
+    return f"{asking}. Waiting for the autoscaler to add nodes; `ray status` shows what it is doing."

@@ -1,0 +1,103 @@
+"""The result of a search, on stdout."""
+
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from model.objectives.metrics import merit
+from search.cli.ablation import ablation_table
+from search.cli.arguments import import_flags
+from search.cli.tables import new_console, score_table
+from search.space.inputs import Inputs
+from search.storage.tracking import without_password
+from search.trials.finalists import standings, total_trials
+from search.trials.record import TrialRecord, ranked
+from search.utils.formatting import shown_scores, shown_setting
+
+_SHOWN = 10
+
+
+def print_summary(
+    inputs: Inputs,
+    records: Sequence[TrialRecord],
+    name: str,
+    tracking_uri: str | None,
+    runs_dir: Path,
+    imports: Sequence[str] = (),
+) -> None:
+    console = new_console()
+
+    def say(text: str = "") -> None:
+        console.print(text, soft_wrap=True)
+
+    counts = Counter(record.status for record in records if record.is_over)
+    left = total_trials(records, inputs) - counts.total()
+    parts = [f"{count} {status}" for status, count in counts.items()] + ([f"{left} still to run"] if left else [])
+    say(f"Search {name}: {', '.join(parts)}.\n")
+    best = ranked(records)
+    if best and inputs.plan.is_ablation:
+        console.print(ablation_table(records, inputs.tasks, inputs.baselines))
+        say(f"\nTrial {best[0].number} is the best ({best[0].row}): {_settings(inputs, best[0])}")
+    elif best:
+        rows = [
+            (
+                [str(record.number), record.status, f"{record.best.step}/{record.steps}"],
+                shown_scores(record.best.scores, record.untrained),
+            )
+            for record in best[:_SHOWN]
+            if record.best
+        ]
+        console.print(score_table(["trial", "state", "best step"], rows, inputs.tasks, inputs.baselines))
+        say(f"\nTrial {best[0].number}: {_settings(inputs, best[0])}")
+        assert best[0].best
+        for task, floor in zip(inputs.tasks, inputs.baselines.values(), strict=True):
+            is_no_better = merit(task, best[0].best.scores[task.name]) <= merit(task, floor)
+            if is_no_better and task.name not in best[0].untrained:
+                say(f"On {task.name} it does no better than the baseline, which ignores the text.")
+    else:
+        say("No trial has a score yet.")
+
+    for record in best[:_SHOWN]:
+        if record.error:
+            say(f"Trial {record.number} keeps its best checkpoint from before an error: {record.error}")
+        if record.ranking_is_split:
+            say(f"Trial {record.number} ran out of memory, so its ranking loss had fewer negatives than was set.")
+
+    if finalists := standings(records):
+        say("\nFinalists, by their mean over new seeds:\n")
+        means = [
+            ([str(each.source.number), str(len(each.reruns))], shown_scores(each.scores, each.source.untrained))
+            for each in finalists
+        ]
+        console.print(score_table(["from trial", "new seeds"], means, inputs.tasks, inputs.baselines))
+        winner = finalists[0].source
+        say(f"\nThe best configuration is that of trial {winner.number}: {_settings(inputs, winner)}")
+
+    if left:
+        say("\nThe search is paused. Run the same command to resume it.")
+    if best:
+        say("\nNext:")
+        rule = ["--top", str(min(3, inputs.space.search.keep, len(best)))]
+        if any(record.untrained for record in best):
+            rule.append("--per-task")
+        ui, ensemble = _next_commands(name, tracking_uri, runs_dir, rule)
+        say(f"  {ui}\n  {ensemble}{import_flags([*inputs.space.imports, *imports])}")
+
+
+def _settings(inputs: Inputs, record: TrialRecord) -> str:
+    searched = inputs.varying_keys()
+    shown = [f"{key}={shown_setting(value)}" for key, value in record.settings.items() if key in searched]
+    return ", ".join(shown) or "no setting was searched."
+
+
+def _next_commands(name: str, tracking_uri: str | None, runs_dir: Path, rule: list[str]) -> list[str]:
+    ensemble = ["python", "-m", "search.ensemble", *rule, "--name", name]
+    ui = "mlflow ui"
+    if tracking_uri:
+        uri = without_password(tracking_uri)
+        ensemble += ["--tracking-uri", uri]
+        ui = f"open {uri} in a browser" if uri.startswith("http") else f"{ui} --backend-store-uri {shlex.quote(uri)}"
+    if runs_dir != Path("runs"):
+        ensemble += ["--runs-dir", str(runs_dir)]
+    return [ui, shlex.join(ensemble)]

@@ -1,0 +1,84 @@
+"""Tables for a terminal. Cells are never read as markup, so users' text stays text."""
+
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TextIO
+
+from rich import box
+from rich.cells import cell_len
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.table import Column, Table
+from rich.text import Text
+
+from model.objectives.metrics import with_means
+from model.printable import printable
+from model.tasks import Task
+from search.utils.formatting import shown_scores
+
+_LOOK: dict[str, Any] = {"box": box.SIMPLE_HEAD, "show_edge": False, "pad_edge": False, "collapse_padding": True}
+_WIDEST_UNFOLDED, _GAP = 24, 2  # a score with its interval is never folded
+_FEW_TASKS = 6
+
+
+class _PlainConsole(Console):
+    def render_str(self, text: str, **options: Any) -> Text:
+        """Every printed string and every cell passes through here."""
+        return super().render_str(printable(text), **options)
+
+
+class _WrappingTable(Table):
+    """Columns that don't fit the terminal go on in further tables below, each under the first column again."""
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        first, *others = self.columns
+        parts: list[list[Column]] = [[first]]
+        for column in others:
+            if len(parts[-1]) > 1 and sum(map(_width, [*parts[-1], column])) - _GAP > options.max_width:
+                parts.append([first])
+            parts[-1].append(column)
+        for number, columns in enumerate(parts):
+            table = Table(*(column.copy() for column in columns), **_LOOK)
+            for row, *cells in zip(self.rows, *(column.cells for column in columns), strict=True):
+                table.add_row(*cells, style=row.style)
+            if number:
+                yield ""
+            yield table
+
+
+def _width(column: Column) -> int:
+    widest = max(cell_len(printable(str(cell))) for cell in [column.header, *column.cells])
+    return min(widest, _WIDEST_UNFOLDED) + _GAP
+
+
+def new_console(file: TextIO | None = None) -> Console:
+    file = file or sys.stdout
+    width = None if file.isatty() else 400  # a pipe gets whole lines
+    return _PlainConsole(file=file, markup=False, highlight=False, emoji=False, width=width, force_jupyter=False)
+
+
+def new_table(headers: Sequence[str], rows: Iterable[Sequence[str]], numeric_from: int | None = None) -> Table:
+    table = _WrappingTable(**_LOOK)
+    for index, header in enumerate(headers):
+        is_number = numeric_from is not None and index >= numeric_from
+        table.add_column(header, justify="right" if is_number else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    return table
+
+
+def score_table(
+    labels: Sequence[str],
+    rows: Iterable[tuple[Sequence[str], Mapping[str, str]]],
+    tasks: Sequence[Task],
+    baselines: Mapping[str, float],
+) -> Table:
+    """Each row's labels and `shown_scores`, above the score of a model that ignores the text."""
+    names = [task.name for task in tasks]
+    # A live table is cut off at the terminal's last line, so with many tasks the mean comes first.
+    names = [*names, "mean"] if len(names) <= _FEW_TASKS else ["mean", *names]
+    floor = shown_scores(with_means(tasks, baselines))
+    every_row = [*rows, (["baseline", *[""] * (len(labels) - 1)], floor)]
+    cells = [[*row, *(scores.get(name, "") for name in names)] for row, scores in every_row]
+    table = new_table([*labels, *names], cells, numeric_from=len(labels))
+    table.rows[-1].style = "dim"
+    return table

@@ -1,0 +1,1 @@
+"""What is made from a search's results: ensembles, the data for distillation, and the report."""

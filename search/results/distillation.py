@@ -1,0 +1,108 @@
+"""The text that a student learns from, and the dev rows that it is compared with its teacher on."""
+
+import statistics
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from model import bundle
+from model.data.io.options import ReadOptions
+from model.data.io.tables import Table
+from model.data.overlap import text_keys
+from model.data.reading import FIRST_READING, LATEST_READING
+from model.errors import InputError
+from model.objectives import metrics
+from model.predictor import Predictor
+from model.tasks_file.loading import load_tasks
+from model.tasks_file.task_data import TaskData
+from search.utils.errors import SearchError
+
+
+@dataclass(frozen=True)
+class DevMeasurement:
+    scores: metrics.Scores
+    average_member: metrics.Scores
+    rows_per_second: float
+    untrained: set[str]
+    """The tasks that no member with a say in them was trained on."""
+
+
+def teachers_data(
+    teacher: Predictor, folder: Path, tasks_file: Path | None, data_dir: Path | None, tracking_uri: str | None
+) -> list[TaskData]:
+    """A model folder holds no path, so without a tasks file, the record of its search says where the data is."""
+    max_dev_rows = None
+    if tasks_file is None:
+        from search.storage.tracking import Tracking, mlflow_settings
+
+        remedy = "Give the tasks file with --tasks, and any --data-dir."
+        if "name" not in (about := bundle.read_about(folder)):
+            raise InputError(f"{folder} does not say which search it came from. {remedy}")
+        try:
+            with mlflow_settings():
+                found = Tracking(tracking_uri, create=False).find_search(about["name"]).description
+        except (InputError, SearchError) as error:
+            raise InputError(f"The teacher's training data can't be found. {error}\n{remedy}") from error
+        tasks_file, stored_dir = Path(str(found.paths["tasks"])), found.paths["data_dir"]
+        if not tasks_file.is_file():
+            raise InputError(f"The search read {tasks_file}, which is not there. {remedy}")
+        data_dir = data_dir or (Path(stored_dir) if stored_dir else None)
+        max_dev_rows = found.max_dev_rows
+    # A model folder does not say by which rules its data was read, but its labels tell them apart.
+    errors = []
+    for reading in range(LATEST_READING, FIRST_READING - 1, -1):
+        try:
+            return _for_teacher(load_tasks(tasks_file, data_dir, max_dev_rows, reading=reading), teacher, tasks_file)
+        except InputError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def _for_teacher(loaded: Sequence[TaskData], teacher: Predictor, tasks_file: Path) -> list[TaskData]:
+    data = {item.task.name: item for item in loaded}
+    for name, task in teacher.tasks.items():
+        if name not in data or (data[name].task.classes, data[name].task.paired) != (task.classes, task.paired):
+            raise InputError(f"{tasks_file} has no task {name!r} with the teacher's labels and number of texts.")
+    return [replace(data[name], task=task) for name, task in teacher.tasks.items()]
+
+
+def read_unlabelled(
+    files: Sequence[Path], options: ReadOptions, data: Sequence[TaskData]
+) -> dict[str, list[tuple[str, ...]]]:
+    """Each task's complete rows, less those that are in dev or test."""
+    if not files:
+        return {}
+    held_out = set(text_keys(row for item in data for row in item.dev.texts + item.files.test_texts()))
+    texts: dict[str, list[tuple[str, ...]]] = {}
+    for table in (Table(file, options) for file in files):
+        fitting = [item.task for item in data if all(map(table.find, item.task.text))]
+        if not fitting:
+            wanted = "; ".join(f"{item.task.name} reads {' and '.join(item.task.text)}" for item in data)
+            raise InputError(f"{table.path} has the text columns of no task: {wanted}.")
+        for task in fitting:
+            rows = [row for chunk in table.rows(task.text) for row in chunk if all(row)]
+            new = [row for row, key in zip(rows, text_keys(rows), strict=True) if key not in held_out]
+            texts.setdefault(task.name, []).extend(new)
+    return texts
+
+
+def measure_on_dev(predictor: Predictor, data: Sequence[TaskData]) -> DevMeasurement:
+    scores, members, seconds = {}, {}, 0.0
+    for item in data:
+        task, labels, started = item.task, item.dev.labels, time.perf_counter()
+        outputs = predictor.outputs(task, item.dev.texts)
+        seconds += time.perf_counter() - started
+        scores[task.name] = metrics.score(task, task.combine(outputs, predictor.method), labels)
+        members[task.name] = statistics.fmean(metrics.score_outputs(task, each, labels) for each in outputs)
+    tasks, rows = [item.task for item in data], sum(len(item.dev) for item in data)
+    untrained = {
+        task.name
+        for task in tasks
+        if not any(
+            predictor.members[index].network.config.of(task).weight for index in predictor.task_members[task.name]
+        )
+    }
+    return DevMeasurement(
+        metrics.with_means(tasks, scores), metrics.with_means(tasks, members), rows / seconds, untrained
+    )

@@ -1,0 +1,125 @@
+"""Writes a chosen ensemble as one model folder, and takes the scores that need its weights."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from model import bundle
+from model.encoder.pretrained import find_encoder
+from model.ensemble.candidates import TaskPredictions
+from model.ensemble.estimates import Bootstrap, Estimate, Estimates, Progress
+from model.ensemble.top_classes import is_large
+from model.errors import InputError
+from model.fewshot.embedder import Embedder, untrained
+from model.fewshot.shots import accuracy_by_shots
+from model.hardware.devices import is_out_of_memory
+from model.predictor import Predictor, load_predictor
+from model.tasks import Task
+from model.tasks.predictions import Combined, row_blocks
+from model.utils.files import atomic
+from search.results.model_card import model_card, unseen_label_notes
+from search.results.selection import Ensemble
+from search.storage.tracking import SearchResults
+
+
+def write_ensemble(
+    search: SearchResults,
+    ensemble: Ensemble,
+    folder: Path,
+    score_test: bool,
+    progress: Progress,
+    note: Callable[[str], None],
+) -> Ensemble:
+    """Returns the ensemble with the scores that come from the folder's own weights.
+
+    Raises `Unreadable`, and writes nothing, if a member's weights are damaged.
+    """
+    names = [f"members/trial-{member.number}" for member in ensemble.members]
+    with atomic(folder) as draft:
+        for member, name in zip(ensemble.members, names, strict=True):
+            search.download_model(member, draft / name, _damage)
+        bundle.write_ensemble_manifest(
+            draft, names, ensemble.rule.combination, ensemble.summary(), ensemble.task_members
+        )
+        predictor = load_predictor(draft)
+        if not ensemble.is_exact:
+            dev = ensemble.description.rows["dev"]
+            rough = [
+                predictions.task
+                for predictions in ensemble.by_task
+                if not predictions.is_exact(ensemble.task_members[predictions.task.name])
+            ]
+            predicted = {task.name: _predict(predictor, task, dev[task.name].texts, progress) for task in rough}
+            ensemble = ensemble.with_predictions(predicted, progress)
+            bundle.write_ensemble_manifest(
+                draft, names, ensemble.rule.combination, ensemble.summary(), ensemble.task_members
+            )
+        splits = ["dev", "test"] if score_test else ["dev"]
+        few_shot = [task for task in ensemble.tasks if task.needs_support]
+        by_shots = {task.name: _by_shots(predictor, ensemble, task, splits, note) for task in few_shot}
+        ensemble = replace(ensemble, by_shots=by_shots)
+        if score_test:
+            ensemble = replace(ensemble, test=_test_scores(predictor, ensemble, progress))
+            for text in unseen_label_notes(ensemble):
+                note(text)
+        (draft / bundle.CARD).write_text(model_card(ensemble, predictor), encoding="utf-8")
+    return ensemble
+
+
+def _damage(folder: Path) -> Exception | None:
+    """What keeps a member's folder from loading, if its files are at fault."""
+    try:
+        bundle.read_contents(folder, "cpu")
+    except InputError as error:
+        cause = error.__cause__
+        if not isinstance(cause, Exception) or is_out_of_memory(cause):  # a newer format, or this machine's fault
+            raise
+        return cause
+    return None
+
+
+def _predict(predictor: Predictor, task: Task, texts: Sequence[tuple[str, ...]], progress: Progress) -> Combined:
+    """A large task is predicted a block at a time, and only its decisions are kept."""
+    if not is_large(task, len(texts)):
+        return predictor.combined(task, texts)
+    decisions = np.empty(len(texts), np.intp)
+    for block in row_blocks(len(texts), len(task.classes)):
+        progress(f"Predicting {task.name}, rows", block.start, len(texts))
+        decisions[block] = predictor.combined(task, texts[block]).decisions
+    return Combined(decisions, None)
+
+
+def _test_scores(predictor: Predictor, ensemble: Ensemble, progress: Progress) -> Estimates | None:
+    labelled = ensemble.description.rows.get("test", {})
+    tasks = [task for task in ensemble.tasks if task.name in labelled and not task.needs_support]
+    by_task = []
+    for task in tasks:
+        rows = labelled[task.name]
+        known = {ensemble.task_members[task.name]: _predict(predictor, task, rows.texts, progress)}
+        by_task.append(replace(TaskPredictions.of(task, rows, []), known=known))
+    scores = Bootstrap(by_task, progress=progress).estimates(ensemble.task_members, predictor.method) if by_task else {}
+    if tasks != ensemble.tasks:  # a mean over fewer tasks would not compare with dev's
+        scores.pop("mean", None)
+    for task in ensemble.tasks:
+        if task.episodes and task.name in labelled:
+            scores[task.name] = ensemble.by_shots[task.name]["ensemble, test"][task.episodes.shots]
+    return scores or None
+
+
+def _by_shots(
+    predictor: Predictor, ensemble: Ensemble, task: Task, splits: list[str], note: Callable[[str], None]
+) -> dict[str, dict[int, Estimate]]:
+    about, embedders = ensemble.description, {"ensemble": Embedder(predictor, task)}
+    try:
+        encoder = find_encoder(ensemble.members[0].config["encoder"], Path(str(about.paths["encoders"])))
+        embedders["untrained"] = untrained(encoder, predictor.members[0].network.max_length)
+    except InputError as error:
+        note(f"The untrained encoder is not scored: {error}")
+    return {
+        f"{name}, {split}": accuracy_by_shots(embedder, task, rows)
+        for split in splits
+        if (rows := about.rows.get(split, {}).get(task.name))
+        for name, embedder in embedders.items()
+    }

@@ -1,0 +1,57 @@
+"""The model card of an ensemble's folder, in Markdown."""
+
+import re
+from collections.abc import Sequence
+
+from model.predictor import Predictor
+from model.printable import printable
+from model.tasks.classification import UNSEEN_CLASS
+from search.results.selection import Ensemble
+from search.results.wording import correction_note, make_up, score_rows, shot_rows, usage, verdict
+
+_CLASSES_SHOWN = 12
+
+
+def model_card(ensemble: Ensemble, predictor: Predictor) -> str:
+    configs = [member.network.config for member in predictor.members]
+    encoders = ", ".join(dict.fromkeys(config.encoder for config in configs))
+    tasks = [
+        [task.name, " + ".join(task.text), task.describe_labels(_CLASSES_SHOWN), task.metric_name]
+        for task in ensemble.tasks
+    ]
+    scores = [score_rows(ensemble), *(shot_rows(ensemble, task) for task in ensemble.by_shots)]
+    parts = [
+        f"# {_plain(ensemble.search)}",
+        _plain(f"Made by minbert-search from {encoders}. {make_up(ensemble)}"),
+        _table(["task", "reads", "predicts", "metric"], tasks),
+        "## Scores",
+        *(_table(header, rows) for header, *rows in scores),
+        f"Brackets hold 95% bootstrap intervals. The baseline ignores the text. {verdict(ensemble)}",
+        *map(_plain, unseen_label_notes(ensemble)),
+        correction_note(ensemble),
+        "## Use",
+        f"```sh\n{usage(ensemble.tasks[0], 'MODEL_DIR')}\n```",
+        f"Text past {min(member.network.max_length for member in predictor.members)} tokens may be cut. The model "
+        "knows only its training data, and has not been checked for bias. The licences of the encoder and of that "
+        "data apply to it.",
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+def unseen_label_notes(ensemble: Ensemble) -> list[str]:
+    tested = ensemble.description.rows.get("test", {}) if ensemble.test else {}
+    labels = {task.name: tested[task.name].labels for task in ensemble.tasks if task.classes and task.name in tested}
+    return [
+        f"A label that training lacks is in {count:,} of the {len(each):,} test rows of {name}. They count as wrong."
+        for name, each in labels.items()
+        if (count := (each == UNSEEN_CLASS).sum())
+    ]
+
+
+def _plain(text: str) -> str:
+    return re.sub(r"[\\`*_<>|&!~]|\](?=\()", r"\\\g<0>", printable(" ".join(text.split())))
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(map(_plain, line))} |" for line in lines)

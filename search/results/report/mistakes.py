@@ -1,0 +1,83 @@
+"""Where a model goes wrong on one task's dev rows."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from model.data.examples import Examples
+from model.ensemble.candidates import TaskPredictions
+from model.tasks import Task
+from model.tasks.predictions import Combined
+
+_CLASSES, _MISTAKES, _CHARACTERS = 20, 10, 400
+
+
+@dataclass(frozen=True)
+class Mistake:
+    row: int
+    texts: list[str]
+    label: str
+    predicted: str
+    size: float
+    """The probability of the wrong class, or the absolute error."""
+
+
+@dataclass(frozen=True)
+class ClassResult:
+    label: str
+    train_share: float
+    dev_share: float
+    accuracy: float | None
+    given: list[int]
+    """How many of its rows were given each of the classes shown."""
+
+
+@dataclass(frozen=True)
+class Analysis:
+    task: Task
+    labels: np.ndarray
+    predicted: np.ndarray
+    mistakes: list[Mistake]
+    classes: list[ClassResult] = field(default_factory=list)
+    """Of many classes, those with the most errors."""
+    neighbouring: float | None = None
+    """The share of errors that are one class off, where classes have an order."""
+
+
+def analyse(predictions: TaskPredictions, combined: Combined, dev: Examples) -> Analysis:
+    task, labels, predicted = predictions.task, predictions.labels, combined.decisions
+    mistakes = _worst(predictions, combined, dev)
+    if not task.classes:
+        return Analysis(task, labels, predicted, mistakes)
+    wrong = labels != predicted
+    errors = np.bincount(labels[wrong], minlength=len(task.classes))
+    shown, classes = np.sort(np.argsort(-errors, kind="stable")[:_CLASSES]), []
+    for index in shown:
+        given = np.bincount(predicted[labels == index], minlength=len(task.classes))
+        shares = task.class_counts[index] / sum(task.class_counts), float(np.mean(dev.labels == index))
+        accuracy = given[index] / given.sum() if given.any() else None
+        classes.append(ClassResult(task.classes[index], *shares, accuracy, given[shown].tolist()))
+    graded = task.ordered and len(task.classes) > 2 and wrong.any()
+    neighbouring = float((np.abs(labels - predicted)[wrong] == 1).mean()) if graded else None
+    return Analysis(task, labels, predicted, mistakes, classes, neighbouring)
+
+
+def _worst(predictions: TaskPredictions, combined: Combined, dev: Examples) -> list[Mistake]:
+    labels, predicted = predictions.labels, combined.decisions
+    if combined.confidence is not None:
+        sizes = combined.confidence * (labels != predicted)
+    elif combined.probabilities is None:
+        sizes = np.abs(labels - predicted)
+    else:
+        sizes = combined.probabilities[np.arange(len(labels)), predicted] * (labels != predicted)
+
+    show = predictions.task.show_label
+    mistakes: dict[int, Mistake] = {}
+    for place in np.argsort(-sizes, kind="stable"):
+        if len(mistakes) == _MISTAKES or not sizes[place]:
+            break
+        row = predictions.rows[place]
+        texts = [text[:_CHARACTERS] + "…" * (len(text) > _CHARACTERS) for text in dev.texts[row]]
+        found = Mistake(dev.rows[row], texts, show(labels[place]), show(predicted[place]), sizes[place])
+        mistakes.setdefault(row, found)
+    return list(mistakes.values())

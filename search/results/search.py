@@ -1,0 +1,163 @@
+"""A search as a Python object: what `search.tune` and `search.load` return."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pandas as pd
+
+from model.bundle import check_replaceable
+from model.ensemble.choice import DEFAULT_TOP, Rule
+from model.ensemble.estimates import Progress
+from model.errors import InputError
+from model.predictor import Predictor, load_predictor
+from model.utils.files import atomic
+from model.utils.user_code import require
+from search.results.default_out import default_out
+from search.results.ensemble_folder import write_ensemble
+from search.results.selection import Ensemble, select
+from search.storage.tracking import SearchResults, Tracking, Unreadable, check_registry_name, mlflow_settings
+from search.trials.outcome import Outcome
+from search.trials.record import TrialRecord, ranked
+from search.utils.errors import SearchError
+
+
+class Search:
+    """A search's results. Each call reads MLflow afresh, so it also follows a search that is still running.
+
+    Attributes:
+        name: The search's name, which `search.load` and the commands take.
+        outcome: How the call to `search.tune` that returned this ended. It is None after `search.load`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        runs_dir: Path,
+        tracking_uri: str,
+        note: Callable[[str], None],
+        progress: Progress,
+        outcome: Outcome | None = None,
+    ) -> None:
+        """`note` is given each line that the user should read, and `progress` is told of slow work."""
+        self.name, self.outcome = name, outcome
+        self._runs_dir, self._tracking_uri = runs_dir.absolute(), tracking_uri  # a notebook may change its folder
+        self._note, self._progress = note, progress
+
+    def __repr__(self) -> str:
+        return f"<Search {self.name!r}: see .trials, .ensemble() and .report()>"
+
+    @property
+    def trials(self) -> pd.DataFrame:
+        """A row per trial, best first.
+
+        The columns are `trial`, `status`, `dev/mean`, `dev/<task>`, `best_step` and `seconds`; then each setting
+        that had an effect, as `lr` or `<task>.pooling`; then `error` and MLflow's `run_id`.
+        """
+        with self._results() as results:
+            records, names = results.records(), ["mean", *(task.name for task in results.description.tasks)]
+        ordered = ranked(records) + [record for record in records if not record.best]
+        first = ["trial", "status", *(f"dev/{name}" for name in names), "best_step", "seconds"]
+        settings = dict.fromkeys(key for record in ordered for key in record.values)
+        return pd.DataFrame(map(_row, ordered), columns=[*first, *settings, "error", "run_id"])
+
+    def ensemble(
+        self,
+        top: int | None = None,
+        method: str = "vote",
+        per_task: bool = False,
+        *,
+        out: str | Path | None = None,
+        test: bool = True,
+        register: str | None = None,
+        device: str | None = None,
+    ) -> Predictor:
+        """Combine the best trials into one model, write it to a folder and log it to MLflow.
+
+        Args:
+            top: The most members. Left out, it is 3, or every kept trial for `greedy`.
+            method: `vote`, `mean` (of probabilities) or `greedy` (forward selection with replacement).
+            per_task: Choose each task's members separately.
+            out: The model folder. Left out, it is `runs/NAME/ensemble`.
+            test: Score the labelled test rows. Turn it off while you compare rules.
+            register: A name for the model in MLflow's registry.
+            device: As for `model.load`.
+
+        Returns:
+            What `model.load` returns. Its `about` has the `dev`, `corrected` and `test` scores, with `intervals`.
+        """
+        folder = Path(out).expanduser() if out else default_out(self._runs_dir, self.name, "ensemble")
+        ensemble = self.write_ensemble(Rule(method, top, per_task), folder, test, register)
+        self.log_ensemble(ensemble, folder, register)
+        return load_predictor(folder, device)
+
+    def write_ensemble(self, rule: Rule, folder: Path, test: bool = True, register: str | None = None) -> Ensemble:
+        """The first half of `ensemble`: choose the members and write the folder. `register` is only checked."""
+        if register is not None:
+            check_registry_name(register)
+        check_replaceable(folder)
+        with self._results(needs_code=True) as results:
+            if register and all(task.needs_support for task in results.description.tasks):
+                raise InputError(
+                    "--register: a few-shot model has no classes to serve. Use it with `python -m search.fewshot`."
+                )
+            while True:  # some damage to weights shows only once they are loaded
+                try:
+                    chosen = select(results, rule, self._progress)
+                    ensemble = write_ensemble(results, chosen, folder, test, self._progress, self._note)
+                    break
+                except Unreadable as damage:
+                    results.leave_out(damage)
+        if rule.method != "greedy" and len(ensemble.members) < (asked := rule.top or DEFAULT_TOP):
+            self._note(f"Only {len(ensemble.members)} of the {asked} trials asked for have weights.")
+        return ensemble
+
+    def log_ensemble(self, ensemble: Ensemble, folder: Path, register: str | None = None) -> str | None:
+        """The second half of `ensemble`: give MLflow a copy. Returns the address to serve it from, if it has one."""
+        with mlflow_settings(), tempfile.TemporaryDirectory() as scratch:
+            from search.results.package import write_package  # MLflow's pyfunc takes a second to import
+
+            servable = [task for task in ensemble.tasks if not task.needs_support]
+            package = Path(scratch, "package") if servable else None
+            if package:
+                write_package(folder, servable, package)
+            try:
+                with self._results() as results:
+                    return results.log_ensemble(ensemble.summary(), package, register)
+            except SearchError as error:
+                problem = f"The model folder is written, but {error}"
+                if register:
+                    raise SearchError(problem) from error
+                self._note(problem)
+                return None
+
+    def report(self, out: str | Path | None = None) -> Path:
+        """Write the HTML report, by default to `runs/NAME/report.html`, and log it to MLflow. Returns its path."""
+        path = Path(out).expanduser() if out else default_out(self._runs_dir, self.name, "report.html")
+        with self._results(needs_code=True) as results:
+            from search.results.report.page import render  # matplotlib is slow to import
+
+            page = render(results, self._progress)
+            with atomic(path) as draft:
+                draft.write_text(page, encoding="utf-8")
+            try:
+                results.log_text(page, "report.html")
+            except SearchError as error:
+                self._note(f"The report is written, but {error}")
+        return path
+
+    @contextmanager
+    def _results(self, needs_code: bool = False) -> Iterator[SearchResults]:
+        with mlflow_settings():
+            results = Tracking(self._tracking_uri, create=False).find_search(self.name, self._note)
+            if needs_code:
+                require(results.description.code, f"The search {self.name!r}")
+            yield results
+
+
+def _row(record: TrialRecord) -> dict[str, object]:
+    scores = {f"dev/{name}": score for name, score in record.scores.items()}
+    facts = record.model_dump(include={"status", "seconds", "error"})
+    named = {"trial": record.number, "best_step": record.best and record.best.step, "run_id": record.run_id}
+    return record.values | scores | facts | named

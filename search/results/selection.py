@@ -1,0 +1,180 @@
+"""Chooses an ensemble from a search's stored predictions."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from model.ensemble.candidates import TaskPredictions
+from model.ensemble.choice import GREEDY_ROUNDS, Members, Reruns, Rule, Trains, best_first, choose
+from model.ensemble.estimates import Bootstrap, Estimate, Estimates, Progress, corrected, silent
+from model.errors import InputError
+from model.tasks import Task
+from model.tasks.predictions import Combined
+from search.storage.description import Description
+from search.storage.tracking import SearchResults
+from search.trials.record import TrialRecord
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    search: str
+    description: Description
+    rule: Rule
+    members: list[TrialRecord]
+    """Best first."""
+    task_members: dict[str, Members]
+    """Each task's members, by their place in `members`."""
+    by_task: list[TaskPredictions]
+    """The members' dev predictions."""
+    dev: Estimates
+    member_dev: list[Estimates]
+    gain: Estimate
+    """Of `mean`, over the best member."""
+    corrected: Estimates
+    candidates: int
+    is_exact: bool = True
+    """False while `dev` and `gain` rest on top classes, and not on the members' weights."""
+    test: Estimates | None = None
+    by_shots: dict[str, dict[str, dict[int, Estimate]]] = field(default_factory=dict)
+    """For each few-shot task, by model and split, the accuracy at each number of shots."""
+
+    @property
+    def tasks(self) -> list[Task]:
+        return self.description.tasks
+
+    def trials_of(self, task: str) -> list[int]:
+        return [self.members[index].number for index in self.task_members[task]]
+
+    def summary(self) -> dict[str, Any]:
+        names = list(self.dev)
+        members = [
+            {"trial": member.number, "run_id": member.run_id, "dev": {name: member.scores[name] for name in names}}
+            for member in self.members
+        ]
+        estimates = {"dev": self.dev, "corrected": self.corrected} | ({"test": self.test} if self.test else {})
+        values = {kind: {name: each.value for name, each in found.items()} for kind, found in estimates.items()}
+        ends = {
+            kind: {name: [each.low, each.high] for name, each in found.items()} for kind, found in estimates.items()
+        }
+        by_shots = {
+            task: {name: {str(shots): asdict(each) for shots, each in found.items()} for name, found in models.items()}
+            for task, models in self.by_shots.items()
+        }
+        return {
+            "name": self.search,
+            **asdict(self.rule),
+            "members": members,
+            "trials_by_task": {task: self.trials_of(task) for task in self.task_members},
+            **values,
+            "test_digest": self.description.test_digest,
+            "gain_over_best_member": self.gain.value,
+            **({"by_shots": by_shots} if by_shots else {}),
+            "intervals": ends | {"gain_over_best_member": [self.gain.low, self.gain.high]},
+        }
+
+    def with_scores_of(self, summary: dict[str, Any]) -> "Ensemble":
+        """Takes the scores that need weights from an earlier summary, if it has the same members and test rows."""
+        now = self.summary()
+        if any(summary[key] != now[key] for key in ("members", "trials_by_task", "test_digest")):
+            return self
+        test = {
+            name: Estimate(value, *summary["intervals"]["test"][name])
+            for name, value in summary.get("test", {}).items()
+        }
+        by_shots = {
+            task: {
+                name: {int(shots): Estimate(**each) for shots, each in found.items()} for name, found in models.items()
+            }
+            for task, models in summary.get("by_shots", {}).items()
+        }
+        rescored = self if self.is_exact else self._with_dev_of(summary)
+        return replace(rescored, test=test or None, by_shots=by_shots)
+
+    def _with_dev_of(self, summary: dict[str, Any]) -> "Ensemble":
+        ends, gain = summary["intervals"], "gain_over_best_member"
+        dev = {name: Estimate(value, *ends["dev"][name]) for name, value in summary["dev"].items()}
+        return replace(self, dev=dev, gain=Estimate(summary[gain], *ends[gain]), is_exact=True)
+
+    def with_predictions(self, predicted: Mapping[str, Combined], progress: Progress = silent) -> "Ensemble":
+        """Scores dev again, with what the members' weights predict for the tasks that top classes only approximate."""
+        by_task = [
+            replace(predictions, known={self.task_members[name]: predicted[name]})
+            if (name := predictions.task.name) in predicted
+            else predictions
+            for predictions in self.by_task
+        ]
+        dev = Bootstrap(by_task, progress=progress).estimates(self.task_members, self.rule.combination)
+        gain = Bootstrap(by_task, by_text=True, progress=progress).gain(
+            self.task_members, self.rule.combination, over=0
+        )
+        return replace(self, by_task=by_task, dev=dev, gain=gain, is_exact=True)
+
+
+def select(search: SearchResults, rule: Rule, progress: Progress = silent) -> Ensemble:
+    about, stored = search.description, search.dev_predictions
+    scored = search.scored_trials()
+    order = best_first(range(len(scored)), lambda index: scored[index].scores["mean"], _reruns(scored))
+    trials = [scored[index] for index in order]
+    kept = [index for index, trial in enumerate(trials) if trial.has_weights]
+    with_weights = [trials[index] for index in kept]
+    if not kept and search.left_out:
+        raise InputError(
+            f"The search {search.name!r} has no trial left with weights. Restore the files of those that were left "
+            "out, or run it with more --trials."
+        )
+    if not kept:
+        raise InputError(f"The search {search.name!r} has no trial with weights yet. Run it until one has finished.")
+    every_trial = [
+        TaskPredictions.of(task, about.rows["dev"][task.name], [stored[trial.number][task.name] for trial in trials])
+        for task in about.tasks
+    ]
+
+    def score_members(task: Task, members: Members) -> float:
+        if len(members) == 1:
+            return with_weights[members[0]].scores[task.name]
+        progress("Choosing, members", len(members) - 1, max(len(members), GREEDY_ROUNDS))
+        return every_trial[about.tasks.index(task)].score(tuple(kept[index] for index in members), rule.combination)
+
+    chosen = choose(
+        rule, about.tasks, len(kept), len(kept), score_members, _reruns(with_weights), _trains(with_weights)
+    )
+    used = sorted({index for members in chosen.values() for index in members})
+    task_members = {task: tuple(map(used.index, members)) for task, members in chosen.items()}
+    by_task = [
+        replace(predictions, outputs=[predictions.outputs[kept[index]] for index in used])
+        for predictions in every_trial
+    ]
+    gain = Bootstrap(by_task, by_text=True, progress=progress).gain(task_members, rule.combination, over=0)
+    expected = corrected(every_trial, rule, len(kept), _reruns(trials), _trains(trials), progress)
+    bootstrap = Bootstrap(by_task, progress=progress)  # last, so that only one set of resamples is held at a time
+    return Ensemble(
+        search=search.name,
+        description=about,
+        rule=rule,
+        members=[with_weights[index] for index in used],
+        task_members=task_members,
+        by_task=by_task,
+        dev=bootstrap.estimates(task_members, rule.combination),
+        member_dev=[bootstrap.estimates(dict.fromkeys(task_members, (index,))) for index in range(len(used))],
+        gain=gain,
+        corrected=expected,
+        candidates=len(trials),
+        is_exact=all(predictions.is_exact(task_members[predictions.task.name]) for predictions in by_task),
+    )
+
+
+def _trains(trials: list[TrialRecord]) -> Trains:
+    return lambda index, task: trials[index].trains(task.name)
+
+
+def _reruns(trials: list[TrialRecord]) -> Reruns:
+    by_source: dict[int, list[int]] = {}
+    for index, trial in enumerate(trials):
+        if trial.finalist_of is not None and trial.status == "finished":
+            by_source.setdefault(trial.finalist_of, []).append(index)
+    sources = (trial.number if trial.finalist_of is None else trial.finalist_of for trial in trials)
+    return {
+        index: by_source[source]
+        for index, source in enumerate(sources)
+        if source in by_source and trials[index].status == "finished"
+    }

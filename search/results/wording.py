@@ -1,0 +1,101 @@
+"""An ensemble in figures and in words. The terminal, the model card and the report all use these."""
+
+import shlex
+from collections import Counter
+
+from model.ensemble.estimates import Estimates
+from model.objectives.metrics import with_means
+from model.tasks import Task
+from search.results.selection import Ensemble
+from search.trials.record import TrialRecord
+
+
+def score_rows(ensemble: Ensemble) -> list[list[str]]:
+    """A header, then a row per member and per estimate. Brackets hold 95% intervals."""
+    names = list(ensemble.dev)
+
+    def row(label: str, estimates: Estimates) -> list[str]:
+        return [label, *(str(estimates.get(name, "")) for name in names)]
+
+    def member_row(member: TrialRecord, estimates: Estimates) -> list[str]:
+        cells = (
+            str(each) if member.trains(name) else f"{each.value:.4f} untrained" for name, each in estimates.items()
+        )
+        return [f"trial {member.number}, dev", *cells]
+
+    floor = with_means(ensemble.tasks, ensemble.description.baselines)
+    members = zip(ensemble.members, ensemble.member_dev, strict=True)
+    return [
+        ["model", *names],
+        *(member_row(member, estimates) for member, estimates in members),
+        row("ensemble, dev", ensemble.dev),
+        row("ensemble, corrected", ensemble.corrected),
+        *([row("ensemble, test", ensemble.test)] if ensemble.test else []),
+        ["baseline, dev", *(f"{floor[name]:.4f}" for name in names)],
+    ]
+
+
+def make_up(ensemble: Ensemble) -> str:
+    def listed(task: str) -> str:
+        counts = Counter(ensemble.trials_of(task))
+        trials = ", ".join(f"{number}{f' (x{count})' * (count > 1)}" for number, count in counts.items())
+        return f"trial{'s' * (len(counts) > 1)} {trials}"
+
+    tasks = list(ensemble.task_members)
+    task_members = (
+        "; ".join(f"{listed(task)} for {task}" for task in tasks) if ensemble.rule.per_task else listed(tasks[0])
+    )
+    return f"Method: {ensemble.rule.method}, with {task_members}."
+
+
+def verdict(ensemble: Ensemble) -> str:
+    best, gain = f"trial {ensemble.members[0].number}", ensemble.gain
+    for task, members in ensemble.task_members.items():
+        if not all(ensemble.members[index].trains(task) for index in members):
+            if ensemble.rule.per_task:
+                return f"No trial with weights was trained on {task}. If any trial was, `search.keep` was too low."
+            return f"Members that were not trained on {task} have a say in it. Use --per-task to leave them out."
+    if len(ensemble.members) == 1:
+        return f"The model is {best} alone."
+    if not all(map(ensemble.members[0].trains, ensemble.task_members)):
+        return f"The best member, {best}, was not trained on every task, so the ensemble is not compared with it."
+    if abs(gain.value) < 1e-9:
+        return f"The ensemble scores the same as its best member, {best}."
+    noise = "more than noise" if gain.low > 0 or gain.high < 0 else "within noise"
+    judged = (
+        f"That is {noise}: by a paired bootstrap, the difference lies between {gain.low:+.4f} and {gain.high:+.4f}."
+    )
+    if gain.value < 0:
+        return (
+            f"The ensemble is worse than its best member, {best}, by {-gain.value:.4f} on dev. {judged} "
+            "Use --top 1 for that trial alone."
+        )
+    fitted = ensemble.rule.method == "greedy" or ensemble.rule.per_task
+    caveat = " This rule is fitted to dev, so compare its corrected score with that of --top 1." * fitted
+    return f"The ensemble is {gain.value:.4f} above its best member, {best}, on dev. {judged}{caveat}"
+
+
+def correction_note(ensemble: Ensemble) -> str:
+    return (
+        "Choosing on dev flatters dev. The corrected score repeats the choice among every scored trial "
+        f"({ensemble.candidates}) on part of the dev rows, and scores it on the rest. It does not correct for dev "
+        "having chosen each trial's checkpoint, guided the sampler, stopped trials and named finalists, nor for new "
+        "data that is unlike dev."
+    )
+
+
+def usage(task: Task, folder: str) -> str:
+    command = ["search.fewshot", folder, "--support", "EXAMPLES"] if task.needs_support else ["search.predict", folder]
+    return f"python -m {shlex.join([*command, 'FILE', '--task', task.name, '--out', 'predictions.csv'])}"
+
+
+def shot_rows(ensemble: Ensemble, task: str) -> list[list[str]]:
+    """A header, then a row per model and split."""
+    by_model, shape = ensemble.by_shots[task], next(each.episodes for each in ensemble.tasks if each.name == task)
+    assert shape
+    counts = sorted({shots for found in by_model.values() for shots in found})
+    return [
+        [f"{task}, {shape.ways}-way", *(f"{shots} shot{'s' * (shots > 1)}" for shots in counts)],
+        *([name, *(str(found.get(shots, "")) for shots in counts)] for name, found in by_model.items()),
+        ["chance", *[f"{1 / shape.ways:.4f}"] * len(counts)],
+    ]

@@ -1,0 +1,132 @@
+"""Proposes a table's text columns, labels and task types."""
+
+import math
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+from model.data.io.tables import ID_NAME, Table
+from model.data.label_lists import holds_lists, list_items
+from model.data.label_marks import MARKS
+from model.data.labels import as_number, decimal_mark
+from model.errors import InputError
+
+_INDEX_NAME = re.compile(r"index|column\d+|unnamed.*", re.IGNORECASE)
+_DATE = re.compile(
+    r"(\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|(\w+,? ){0,2}\w+\.? \d{1,2},? \d{4}|\d{1,2} \w+ \d{4})([ T,].{,24})?"
+)
+_LABEL_NAMES = ("label", "labels", "target", "class", "y")
+_CLASS_NAME = re.compile(r"label|class|categor|intent|topic", re.IGNORECASE)
+_MOST_WHOLE_NUMBER_CLASSES, _MOST_LABELS = 20, 2
+_MOSTLY_FILLED, _FILLED_ALIKE = 0.5, 0.9
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    cells: list[str]
+    """Its filled cells, from the first rows. A list gives its items."""
+    filled: float
+    """The share of rows that have something in it."""
+    has_lists: bool
+
+    @classmethod
+    def of(cls, name: str, cells: list[str]) -> "Column":
+        filled = list(filter(None, cells))
+        # Prose may stand in brackets too, so nearly every cell must start like a list.
+        if sum(cell[0] == "[" for cell in filled) > 0.9 * len(filled) and holds_lists(filled):
+            lists = list(filter(None, map(list_items, filled)))
+            return cls(name, [item for items in lists for item in items], len(lists) / len(cells), True)
+        return cls(name, filled, len(filled) / max(len(cells), 1), False)
+
+    @cached_property
+    def distinct(self) -> set[str]:
+        return set(self.cells)
+
+    @cached_property
+    def numbers(self) -> set[float]:
+        """Empty unless nearly every cell is a number, or a mark such as NA."""
+        mark = decimal_mark(self.distinct) or "."
+        values = [value for cell in self.cells if math.isfinite(value := as_number(cell, mark))]
+        marked = sum(cell.lower() in MARKS for cell in self.cells)
+        return set(values) if len(values) >= 0.95 * (len(self.cells) - marked) else set()
+
+    @property
+    def is_date(self) -> bool:
+        return all(map(_DATE.fullmatch, self.cells[:20]))
+
+    @property
+    def words(self) -> float:
+        """Per cell. It is 0 for a column of numbers, dates, lists or a few repeated values."""
+        if self.is_date or self.has_lists or self.numbers or len(self.distinct) <= 0.2 * len(self.cells):
+            return 0
+        unspaced = sum(ord(character) >= 0xE00 for cell in self.cells for character in cell[:50])  # Thai, Chinese...
+        return (sum(len(cell.split()) for cell in self.cells) + unspaced / 2) / len(self.cells)
+
+    @property
+    def may_be_label(self) -> bool:
+        if len(self.distinct) < 2 or ID_NAME.fullmatch(self.name) or _INDEX_NAME.fullmatch(self.name) or self.is_date:
+            return False
+        if numbers := self.numbers:
+            is_serial = len(numbers) == len(self.cells) and all(value.is_integer() for value in numbers)
+            return not is_serial or self.name.lower() in _LABEL_NAMES
+        return len(self.distinct) <= 0.5 * len(self.cells)
+
+    @property
+    def task_type(self) -> str:
+        numbers = self.numbers
+        if len(numbers) > 2 and not all(value.is_integer() for value in numbers):
+            return "regression"
+        numbered = _CLASS_NAME.search(self.name) and max(numbers, default=0) <= 1.2 * len(numbers) <= 0.6 * len(
+            self.cells
+        )
+        return "classification" if numbered or len(numbers) <= _MOST_WHOLE_NUMBER_CLASSES else "regression"
+
+
+def choose_columns(
+    tables: list[Table], text: list[str] | None, labels: list[str] | None
+) -> tuple[list[str], list[Column]]:
+    """`tables` have the same columns. `text` and `labels` are the user's own choices, if any."""
+    table = tables[0]
+    table.require_even_rows()
+    rows = [row for each in tables for row in next(each.rows(table.columns, 20_000 // len(tables) + 1), [])]
+    columns = {name: Column.of(name, [row[place] for row in rows]) for place, name in enumerate(table.columns)}
+    listed = ", ".join(name[:40] for name in columns)
+    if not any(map(any, rows)):
+        raise InputError(f"{table.path} has no rows.")
+    # A row is used only if it has every chosen column, so a mostly empty one is never a guess.
+    least = _MOSTLY_FILLED * sum(map(any, rows)) / len(rows)
+    filled = [
+        column
+        for column in columns.values()
+        if column.cells and (column.filled >= least or column.name.lower() in _LABEL_NAMES)
+    ]
+    if sparse := [name[:40] for name, column in columns.items() if column.cells and column not in filled]:
+        listed += f". Mostly empty: {', '.join(sparse)}"
+    labels = labels and [table.require(name) for name in labels]
+    text = [table.require(name) for name in text] if text else None
+    if text is None:
+        words = {column.name: column.words for column in filled if column.name not in (labels or [])}
+        # Two words may be a query or a customer's name, so only the user can tell.
+        doubtful = [name for name, count in words.items() if count >= 1.5]
+        text = [name for name, count in words.items() if count >= 2.5]
+        shares = [columns[name].filled for name in text]
+        if not text or len(text) > 2 or len(text) == 1 < len(doubtful) or min(shares) < _FILLED_ALIKE * max(shares):
+            found = f"{', '.join(doubtful)} could be the text" if doubtful else "no column looks like text"
+            raise InputError(f"{table.path}: {found}. Give --text one column, or two for a pair, from: {listed}.")
+    if labels:
+        chosen = [columns[name] for name in labels]
+    else:
+        candidates = [column for column in filled if column.name not in text and column.may_be_label]
+        chosen = [column for column in candidates if column.name.lower() in _LABEL_NAMES][:1] or candidates
+        if not 1 <= len(chosen) <= _MOST_LABELS:
+            found = f"{', '.join(each.name for each in chosen)} could each be" if chosen else "no column looks like"
+            raise InputError(f"{table.path}: {found} the label. Give --label one or more of: {listed}.")
+    for column in chosen:
+        if (
+            table.has_header
+            and not labels
+            and (column.name in column.distinct or math.isfinite(as_number(column.name)))
+        ):
+            raise InputError(f"{table.path}: its first row looks like data. If it has no header, give --header false.")
+    return text, chosen

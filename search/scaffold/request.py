@@ -1,0 +1,118 @@
+"""From the arguments of `search.tune` to a search's checked inputs, with a guess for whatever they leave out."""
+
+import json
+import os
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from model.data.reading import LATEST_READING
+from model.encoder.pretrained import load_pretrained
+from model.errors import InputError
+from model.tasks_file.loading import load_tasks
+from model.tasks_file.spec import read_tasks_file
+from model.utils.files import remove
+from model.utils.yaml_file import parse_yaml
+from search.scaffold.frames import as_plain_data, store_tasks
+from search.scaffold.sizing import DEFAULT_SECONDS, default_encoder, size_search
+from search.scaffold.text import space_text
+from search.space.file import Space, load_space, parse_space
+from search.space.inputs import Inputs, load_inputs
+from search.storage.folder import SearchFolder
+from search.storage.stored_space import load_stored_space
+from search.utils.shipped import here_or_shipped
+
+
+@dataclass
+class Request:
+    """The fields are the arguments of `search.tune` that say what to search. `name` is the name in force."""
+
+    tasks: Mapping[str, Any] | str | Path | None
+    space: Mapping[str, Any] | str | Path | None
+    given_name: str | None
+    trials: int | None
+    overrides: Mapping[str, Any] | Sequence[str]
+    data_dir: Path | None
+    runs_dir: Path
+    tracking_uri: str | None
+    encoder: str | Path | None = None
+    seconds: float | None = None
+
+    def __post_init__(self) -> None:
+        for argument, value in (("tasks", self.tasks), ("space", self.space)):
+            if not isinstance(value, Mapping | str | os.PathLike | None):
+                raise InputError(
+                    f"`{argument}` is a mapping or the path of a YAML file, and not a {type(value).__name__}. "
+                    "A table goes under a task's `train` key: see docs/python.md."
+                )
+        if self.tasks is None and self.space is None and self.given_name is None:
+            raise InputError("Give the tasks to learn, a space, or the name of a search to resume.")
+        self.name = self._new_name() if self.given_name is None else self.given_name
+        self._folder = SearchFolder(self.runs_dir, self.name)
+        self.sizes_itself = self.space is None and self.tasks is not None and not self._folder.study.exists()
+        """Whether the space is the one that `init` would write."""
+
+    def load(self) -> Inputs:
+        with self._leaving_no_files_on_error():
+            space, stored_data_dir = self._space()
+            reading = self._folder.reading if self._folder.path.is_dir() else LATEST_READING
+            return load_inputs(space, self._data_dir or stored_data_dir, reading)
+
+    def _space(self) -> tuple[Space, Path | None]:
+        """The space, and what a stored one's data paths are relative to."""
+        changes, tasks, trials = self._changes(), self._tasks_file, self.trials
+        if isinstance(self.space, Mapping):
+            return parse_space(as_plain_data(self.space, "space"), Path("space"), changes, tasks, trials), None
+        if self.space is not None:
+            return load_space(here_or_shipped(self.space), changes, tasks, trials), None
+        if tasks and self.sizes_itself:
+            return parse_space(self._guessed_space(tasks), Path("space"), changes, tasks, trials), None
+        return load_stored_space(self._folder, self.tracking_uri, changes, tasks, trials)
+
+    def _changes(self) -> list[str]:
+        """As `--set` takes them."""
+        values = dict(self.overrides) if isinstance(self.overrides, Mapping) else {}
+        values |= {"trial.encoder": self.encoder} if self.encoder else {}
+        written = [] if isinstance(self.overrides, Mapping) else self.overrides
+        return [*written, *(f"{key}={json.dumps(value)}" for key, value in as_plain_data(values, "overrides").items())]
+
+    def _guessed_space(self, tasks: Path) -> dict[str, Any]:
+        data, encoder = load_tasks(tasks, self._data_dir), str(self.encoder or default_encoder())
+        sizing = size_search(data, load_pretrained(encoder), self.seconds or DEFAULT_SECONDS)
+        return dict(parse_yaml(space_text(encoder, sizing, [item.task for item in data]), "space"))
+
+    @property
+    def _data_dir(self) -> Path | None:
+        return self.data_dir or (Path() if isinstance(self.tasks, Mapping) else None)
+
+    @cached_property
+    def _tasks_file(self) -> Path | None:
+        if isinstance(self.tasks, Mapping):
+            return store_tasks(self.tasks, self._folder.data, self.data_dir or Path())
+        return None if self.tasks is None else here_or_shipped(self.tasks)
+
+    def _new_name(self) -> str:
+        """With the time in it, since a shared MLflow server holds the names of other people's searches."""
+        tasks = self.tasks if isinstance(self.tasks, Mapping | None) else read_tasks_file(here_or_shipped(self.tasks))
+        first = str(next(iter(tasks or ()), ""))
+        stem = f"{first if first.isidentifier() else 'search'}-{time.strftime('%Y%m%d-%H%M%S')}"
+        names = (f"{stem}-{number}" if number > 1 else stem for number in count(1))
+        return next(name for name in names if not (self.runs_dir / name).exists())
+
+    @contextmanager
+    def _leaving_no_files_on_error(self) -> Iterator[None]:
+        before = set(self._folder.data.glob("*"))
+        try:
+            yield
+        except InputError:
+            for file in set(self._folder.data.glob("*")) - before:
+                remove(file)
+            for folder in (self._folder.data, self._folder.path):
+                with suppress(OSError):  # it is not there, or holds a search
+                    folder.rmdir()
+            raise

@@ -1,0 +1,83 @@
+"""Sorts files into data sets and splits, and proposes a task per label."""
+
+import os
+import re
+from difflib import SequenceMatcher
+from pathlib import Path
+from typing import Any
+
+from model.data.io.options import ReadOptions
+from model.data.io.tables import Table
+from model.errors import InputError
+from model.tasks.base import OVERALL_SCORES
+from search.scaffold.columns import choose_columns
+
+_SPLIT_WORDS = {
+    "train": {"train", "training"},
+    "test": {"test", "testing"},
+    "dev": {"dev", "val", "valid", "validation", "trial", "eval"},
+}
+
+
+def _words(path: Path) -> list[str]:
+    return re.findall(r"[^\W\d_]+", path.name.lower().partition(".")[0]) or ["task"]
+
+
+def _split_of(path: Path) -> str:
+    """By the file's name, or else by its folder's."""
+    places = set(re.findall(r"[a-z]+", path.name.lower())), {path.parent.name.lower()}
+    return next((split for named in places for split, words in _SPLIT_WORDS.items() if words & named), "train")
+
+
+def propose_tasks(
+    files: list[Path],
+    folder: Path,
+    options: ReadOptions,
+    text: list[str] | None,
+    labels: list[str] | None,
+    kind: str | None,
+) -> dict[str, dict[str, Any]]:
+    """The content of a tasks file in `folder`."""
+    tables = [Table(file, options) for file in dict.fromkeys(files)]
+    training = [table for table in tables if _split_of(table.path) == "train" or len(tables) == 1]
+    if not training:
+        raise InputError("Every file is named like a dev or test file. Put `train` in the training file's name.")
+    groups: dict[frozenset[str], list[Table]] = {}
+    for table in training:  # files with the same columns are one data set
+        groups.setdefault(frozenset(table.columns), []).append(table)
+    sets = [({"train": group}, *choose_columns(group, text, labels)) for group in groups.values()]
+    for table in (table for table in tables if table not in training):
+        fitting = [splits for splits, texts, _ in sets if all(map(table.find, texts))]
+        if not fitting:
+            raise InputError(
+                f"{table.path} is named like a {_split_of(table.path)} file, but has no training file's columns."
+            )
+        nearest = max(
+            fitting, key=lambda splits: SequenceMatcher(None, str(splits["train"][0].path), str(table.path)).ratio()
+        )
+        nearest.setdefault(_split_of(table.path), []).append(table)
+
+    tasks: dict[str, dict[str, Any]] = {}
+    for splits, texts, columns in sets:
+        paths = {
+            split: _one_or_list([os.path.relpath(each.path, folder) for each in splits[split]])
+            for split in ("train", "dev", "test")
+            if split in splits
+        }
+        for column in columns:
+            name = _task_name(column.name, splits["train"][0].path, set(tasks))
+            tasks[name] = {"type": kind or column.task_type, "text": _one_or_list(texts), "label": column.name}
+            tasks[name] |= paths | options.model_dump(exclude_defaults=True)
+    return tasks
+
+
+def _one_or_list(values: list[str]) -> str | list[str]:
+    return values[0] if len(values) == 1 else values
+
+
+def _task_name(label: str, file: Path, taken: set[str]) -> str:
+    name = "_".join(re.findall(r"[^\W_]+", label.lower()))[:30]
+    stem = "_".join(word for word in _words(file) if word != "train")[:30]
+    options = [name] if name and not name.isdecimal() else []
+    options += [f"{stem}_{name}".strip("_") or "task", f"task_{len(taken) + 1}"]
+    return next(option for option in options if option not in taken and option not in OVERALL_SCORES)

@@ -1,0 +1,65 @@
+"""Estimates what a search would cost on CPUs like this machine's, and how its trials differ in cost."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from model.config import TaskConfig, TrialConfig
+from model.hardware.devices import core_flops
+from model.tasks_file.task_data import TaskData
+from search.space.inputs import Inputs
+
+_SAMPLED_ROWS = 200
+_SHARE_OF_PEAK = 0.7
+_SMALL_SEARCH = 1e13  # operations; not worth timing the CPU for
+
+
+class Work(NamedTuple):
+    """The operations of one trial."""
+
+    training: float
+    scoring: float
+
+
+def cpu_seconds(inputs: Inputs) -> float:
+    """Core-seconds for every trial at full length."""
+    configs = inputs.example_configs[: inputs.plan.trials] if inputs.plan.is_ablation else inputs.example_configs
+    operations = inputs.plan.total * sum(_average(_work_of(inputs, configs)))
+    return 0.0 if operations < _SMALL_SEARCH else float(operations / core_flops() / _SHARE_OF_PEAK)
+
+
+def trial_work(inputs: Inputs) -> list[Work]:
+    """The work of each trial, in a cycle that repeats. Only a grid's trials are known before they start."""
+    works = _work_of(inputs, inputs.example_configs)
+    return works if inputs.space.sampler == "grid" else [_average(works)]
+
+
+def _average(works: list[Work]) -> Work:
+    return Work(*np.mean(works, axis=0).tolist())
+
+
+def _work_of(inputs: Inputs, configs: list[TrialConfig]) -> list[Work]:
+    vocabulary = next(iter(inputs.encoders.values())).vocabulary
+    lengths = [vocabulary.encode(item.train.texts[:_SAMPLED_ROWS]).sequence_lengths for item in inputs.data]
+    return [_work(inputs, each, lengths) for each in configs]
+
+
+def _work(inputs: Inputs, config: TrialConfig, lengths: list[np.ndarray]) -> Work:
+    """Two per weight and token on the way up, and four more on the way down through the layers that learn."""
+    encoder, tasks = inputs.encoders[config.encoder], [config.of(item.task) for item in inputs.data]
+    depth = encoder.shape.num_hidden_layers
+    run = np.minimum([each.max_layers or depth for each in tasks], depth)
+    frozen = 0 if config.adapter == "task_pal" else depth if config.frozen else config.freeze_layers
+    learning = np.clip(run - frozen, [each.top_layers for each in tasks], run)
+    tokens = np.array([np.minimum(each, config.max_length).mean() for each in lengths])
+    rows = np.array([_training_rows(item, own) for item, own in zip(inputs.data, tasks, strict=True)])
+    tasks_per_step = np.count_nonzero(rows) if config.sampling == "all" else 1
+    examples = config.steps * config.batch_size * tasks_per_step if config.steps else config.epochs * rows.sum()
+    trained = examples * np.average(tokens * (2 * run + 4 * learning), weights=rows)
+    evaluated = config.evaluations * ((2 * run * tokens) @ [len(item.dev) for item in inputs.data])
+    per_layer = encoder.layer_parameters / depth
+    return Work(float(per_layer * trained), float(per_layer * evaluated))
+
+
+def _training_rows(data: TaskData, config: TaskConfig) -> int:
+    return len(data.train) + (len(data.extra) if data.extra and config.extra_data else 0) if config.weight else 0

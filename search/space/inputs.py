@@ -1,0 +1,136 @@
+"""Loads and checks everything that a search needs, before Ray starts."""
+
+import zlib
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from model.config import TaskConfig, TrialConfig, comparable, values_in_effect
+from model.data.reading import LATEST_READING
+from model.encoder.interface import BertShape
+from model.encoder.pretrained import Pretrained, find_encoder, load_pretrained
+from model.errors import InputError
+from model.network import unsupported
+from model.objectives import metrics
+from model.tasks import Task
+from model.tasks_file.episodic import check_class_sizes
+from model.tasks_file.loading import load_tasks
+from model.tasks_file.task_data import TaskData
+from model.utils.user_code import Requirement, requirements
+from search.space.distributions import Choice, constant, extremes, walk
+from search.space.file import Space
+from search.space.plan import Plan
+from search.space.trial_space import TrialSpace
+
+_EXAMPLE_CONFIGS = 64
+_MAY_CHANGE = {"trials", "keep", "checkpoint_seconds", "finalists", "finalist_seeds"}
+
+
+@dataclass(frozen=True)
+class Inputs:
+    space: Space
+    plan: Plan
+    data: list[TaskData]
+    encoders: dict[str, Pretrained]
+    example_configs: list[TrialConfig]
+    data_dir: Path | None = None
+    reading: int = LATEST_READING
+
+    @property
+    def tasks(self) -> list[Task]:
+        return [item.task for item in self.data]
+
+    @property
+    def baselines(self) -> dict[str, float]:
+        return {item.task.name: metrics.baseline(item.task, item.dev.labels) for item in self.data}
+
+    @property
+    def code(self) -> list[Requirement]:
+        """The user's own components that the tasks or the space name."""
+        blocks = [block for part in self.space.variants().values() for block in part.blocks().values()]
+        offered = [(key, value) for block in blocks for key, span in walk(block) for value in extremes(span)]
+        return requirements([*(("metric", task.metric) for task in self.tasks), *offered])
+
+    def varying_keys(self) -> set[str]:
+        """The keys that differ between trials, as `lr` or `<task>.pooling`."""
+        seen: defaultdict[str, set[object]] = defaultdict(set)
+        for config in self.example_configs:
+            for key, value in comparable(values_in_effect(config, self.tasks), config.task).items():
+                seen[key].add(value)
+        return {key for key, values in seen.items() if len(values) > 1 and key != "seed"}
+
+    def fingerprint(self) -> dict[str, str]:
+        """What must stay the same for a search's trials to be comparable. It holds no path that a move would change."""
+        space = self.space
+        may_change = _MAY_CHANGE | ({"seeds"} if space.sampler == "grid" else set())
+        settings = space.search.model_dump(exclude=may_change, exclude_defaults=True)
+        facts = {f"search.{key}": str(value) for key, value in settings.items()}
+        parts = {"trial": space.trial} | {f"first_trials[{n}]": first for n, first in enumerate(space.first_trials)}
+        parts |= {f"rows.{name}": row for name, row in space.rows.items()}
+        facts |= {"the rows": ", ".join(space.rows)} if space.rows else {}
+        for name, part in parts.items():
+            for path, block in part.blocks().items():
+                facts |= {f"{name}.{path}{key}": str(distribution) for key, distribution in block.items()}
+        facts["the tasks"] = ", ".join(f"{task.name} ({task.metric_name} x {task.importance:g})" for task in self.tasks)
+        for item in self.data:
+            facts[f"the classes of {item.task.name}"] = ", ".join(item.task.classes)
+            facts[f"the training data of {item.task.name}"] = item.train.digest()
+            facts[f"the dev data of {item.task.name}"] = item.dev.digest()
+            if item.task.episodes:
+                facts[f"the episodes of {item.task.name}"] = str(item.task.episodes)
+            if item.extra:
+                facts[f"the extra data of {item.task.name}"] = item.extra.digest()
+        return facts | {f"the weights of {name}": _checksum(encoder) for name, encoder in self.encoders.items()}
+
+
+def load_inputs(space: Space, data_dir: Path | None, reading: int = LATEST_READING) -> Inputs:
+    if data_dir and not data_dir.is_dir():
+        raise InputError(f"--data-dir {data_dir}: there is no such folder.")
+    variants = space.variants().values()
+    extra = any(any(part.offers("extra_data")) for part in variants)
+    data = load_tasks(space.tasks_file, data_dir, space.search.max_dev_rows, extra, reading)
+    plan = Plan(space, [item.task for item in data])
+    examples = plan.examples(_EXAMPLE_CONFIGS)  # drawing finds impossible spaces
+    encoders: dict[str, Pretrained] = {}
+    for part in variants:
+        for item in (item for item in data if item.task.episodes):
+            shots = max(part.offers("shots"), default=TaskConfig().shots)
+            check_class_sizes(
+                item.task.classes, item.train.labels, shots, 1, f"{part.place}: shots of {item.task.name}"
+            )
+        for name in _encoder_choice(part).options:
+            if name not in encoders:
+                encoders[name] = _load_encoder(name, space.encoder_base, part.place, reading)
+            _check_supported(part, name, encoders[name].shape)
+    return Inputs(space, plan, data, encoders, examples, data_dir, reading)
+
+
+def _encoder_choice(part: TrialSpace) -> Choice:
+    choice = part.shared.get("encoder") or constant(TrialConfig().encoder)
+    assert isinstance(choice, Choice)
+    return choice
+
+
+def _load_encoder(name: str, base: Path, place: str, reading: int) -> Pretrained:
+    try:
+        return load_pretrained(find_encoder(name, base), reading)
+    except InputError as error:
+        raise InputError(f"{place}.encoder: {error}") from error
+
+
+def _check_supported(part: TrialSpace, encoder: str, shape: BertShape) -> None:
+    shared = part.shared | {"encoder": constant(encoder)} | _encoder_choice(part).options[encoder]
+    for path, block in (part.blocks() | {"": shared}).items():
+        for key, distribution in walk(block):
+            for value in extremes(distribution):
+                if reason := unsupported(key, value, shape):
+                    raise InputError(f"{part.place}.{path}{key}: {value} can't be used, as {encoder} {reason}.")
+
+
+def _checksum(encoder: Pretrained) -> str:
+    checksum = 0
+    for name in sorted(encoder.weights):
+        checksum = zlib.crc32(np.ascontiguousarray(encoder.weights[name]).data, checksum)
+    return f"crc32 {checksum:08x}"

@@ -1,0 +1,86 @@
+"""What MLflow's parent run says of a search, so that later commands need none of its files."""
+
+import hashlib
+import io
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from model.data.examples import Examples
+from model.tasks import Task, new_task
+from model.utils.user_code import Requirement
+from model.utils.yaml_file import dump_yaml
+
+if TYPE_CHECKING:
+    from search.space.inputs import Inputs
+
+FOLDER = "search"
+
+
+@dataclass(frozen=True)
+class Description:
+    space: dict[str, Any] = field(default_factory=dict)
+    tasks: list[Task] = field(default_factory=list)
+    baselines: dict[str, float] = field(default_factory=dict)
+    paths: dict[str, str | None] = field(default_factory=dict)
+    """`tasks`, `data_dir` and `encoders`, relative to the folder where the search ran unless given otherwise."""
+    rows: dict[str, dict[str, Examples]] = field(default_factory=dict)
+    """By split, then by task."""
+    code: list[Requirement] = field(default_factory=list)
+    """The user's own components that the search uses."""
+
+    @property
+    def max_dev_rows(self) -> int | None:
+        given = (self.space.get("search") or {}).get("max_dev_rows")
+        return None if given is None else int(given)
+
+    @property
+    def test_digest(self) -> str:
+        rows = {task: [each.texts, each.labels.tolist()] for task, each in self.rows.get("test", {}).items()}
+        return hashlib.sha256(json.dumps(rows, sort_keys=True).encode()).hexdigest()
+
+    def files(self) -> dict[str, bytes]:
+        tasks = [task.model_dump() for task in self.tasks]
+        facts = {"space": self.space, "tasks": tasks, "baselines": self.baselines, "paths": self.paths}
+        facts |= {"code": self.code} if self.code else {}
+        files = {"search.json": json.dumps(facts, indent=2).encode(), "space.yaml": dump_yaml(self.space).encode()}
+        for split, by_task in self.rows.items():
+            files |= {f"{split}/{task}.parquet": _as_parquet(rows) for task, rows in by_task.items()}
+        return files
+
+    @classmethod
+    def from_files(cls, files: Mapping[str, bytes]) -> "Description":
+        facts = json.loads(files["search.json"])
+        rows: dict[str, dict[str, Examples]] = {}
+        for path in map(Path, files):
+            if path.suffix == ".parquet":
+                rows.setdefault(path.parent.as_posix(), {})[path.stem] = _from_parquet(files[path.as_posix()])
+        tasks = [new_task(**task) for task in facts["tasks"]]
+        return cls(facts["space"], tasks, facts["baselines"], facts["paths"], rows, facts.get("code", []))
+
+
+def describe(inputs: "Inputs") -> Description:
+    space = inputs.space
+    paths = {"tasks": space.tasks_file, "data_dir": inputs.data_dir, "encoders": space.encoder_base}
+    rows = {
+        "dev": {item.task.name: item.dev for item in inputs.data},
+        "test": {item.task.name: item.test for item in inputs.data if item.test},
+    }
+    named = {key: str(path) if path else None for key, path in paths.items()}
+    content = space.content | ({"imports": space.imports} if space.imports else {})
+    return Description(content, inputs.tasks, inputs.baselines, named, rows, inputs.code)
+
+
+def _as_parquet(examples: Examples) -> bytes:
+    texts = pd.DataFrame(examples.texts).add_prefix("text_")
+    return texts.assign(row=examples.rows, label=examples.labels).to_parquet(index=False)
+
+
+def _from_parquet(content: bytes) -> Examples:
+    frame = pd.read_parquet(io.BytesIO(content))
+    texts = list(zip(*(column.tolist() for _, column in frame.filter(like="text_").items()), strict=True))
+    return Examples(texts, frame["label"].to_numpy(), frame["row"].to_numpy())

@@ -1,0 +1,47 @@
+"""A trial's dev predictions: a Parquet file per task, with `row`, `label`, `prediction` and class probabilities."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from pyarrow.parquet import ParquetFile
+
+from model.ensemble.candidates import Outputs
+from model.ensemble.top_classes import TOP, TopClasses, is_large
+from model.tasks import Task
+from model.tasks_file.task_data import TaskData
+
+_TOP_CLASSES = [f"top_{place}_class" for place in range(1, TOP + 1)]
+_TOP_PROBABILITIES = [f"top_{place}_probability" for place in range(1, TOP + 1)]
+
+
+def write_dev_predictions(folder: Path, data: TaskData, predictions: np.ndarray) -> None:
+    task, dev = data.task, data.dev.take(data.task.scored_rows(data.dev.labels))
+    if is_large(task, len(predictions)):
+        top = TopClasses.of(predictions)
+        columns = {"prediction": task.spell(top.classes[:, 0])}
+        columns |= zip(_TOP_CLASSES + _TOP_PROBABILITIES, [*top.classes.T, *top.probabilities.T], strict=True)
+    else:
+        columns = task.columns(task.combine([predictions]))
+    frame = pd.DataFrame({"row": dev.rows, "label": task.spell(dev.labels), **columns})
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / f"{task.name}.parquet").write_bytes(frame.to_parquet(index=False))
+
+
+def read_dev_predictions(folder: Path, task: Task, rows: int) -> Outputs:
+    """As a network gives them, or their top classes. A file that can't be the task's `rows` predictions is an error."""
+    with (folder / f"{task.name}.parquet").open("rb") as file:
+        parquet = ParquetFile(file)
+
+        def read(names: list[str]) -> np.ndarray:
+            values = np.stack([each.to_numpy() for each in parquet.read(names, use_threads=False).columns], axis=1)
+            if values.shape != (rows, len(names)) or not np.isfinite(values).all():
+                raise ValueError(f"{task.name}.parquet does not hold predictions for {rows:,} rows")
+            return values
+
+        if _TOP_CLASSES[0] not in parquet.schema_arrow.names:
+            return task.read_outputs(read)
+        top = TopClasses(read(_TOP_CLASSES), read(_TOP_PROBABILITIES), len(task.classes))
+    if top.classes.min() < 0 or top.classes.max() >= top.class_count:
+        raise ValueError(f"{task.name}.parquet has classes that the task lacks")
+    return top

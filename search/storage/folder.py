@@ -1,0 +1,139 @@
+"""A search's folder, `runs/NAME`. docs/storage.md describes its layout."""
+
+import os
+import re
+import shlex
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from model.data.reading import FIRST_READING, LATEST_READING
+from model.errors import InputError
+from model.utils.files import atomic, read_json, remove, write_json, write_tensors
+from search.trials.record import TrialRecord
+
+FORMAT = 2
+_NAME = re.compile(r"\w([\w\-.+ ]{0,98}[\w\-+])?")
+
+
+class SearchFolder:
+    def __init__(self, runs_dir: Path, name: str) -> None:
+        if not _NAME.fullmatch(name):
+            raise InputError(f"The search name {name!r} can't be a folder's. Give --name letters, digits, - and _.")
+        self.name = name
+        self.path = runs_dir / name
+        self.study = self.path / "study.db"
+        self.artifacts = self.path / "artifacts"
+        self.data = self.path / "data"
+        """Copies of the tables that `search.tune` was given in memory."""
+        self.ray_log = self.path / "ray.log"
+        self.published = self.path / "published"
+        """It exists once MLflow has the search's experiment."""
+        self.space, self.tasks = self.path / "space.yaml", self.path / "tasks.yaml"
+        self._manifest = self.path / "search.json"
+        self._trials = self.path / "trials"
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system releases the lock however the driver ends."""
+        if self.path.exists() and not os.access(self.path, os.W_OK):
+            raise InputError(
+                f"{self.path} is read-only. To resume the search, copy it and its MLflow database to a writable place. "
+                "`python -m search.ensemble` and `python -m search.report` work here, with --out elsewhere."
+            )
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.path / "lock")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise InputError(
+                f"The search {self.name!r} is already running. Wait for it, or give another --name."
+            ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    @property
+    def manifest(self) -> dict[str, Any]:
+        return read_json(self._manifest, "search", FORMAT) if self._manifest.exists() else {}
+
+    @property
+    def reading(self) -> int:
+        """The version of the rules that the search's data is read by."""
+        return int(self.manifest.get("reading", FIRST_READING)) if self.study.exists() else LATEST_READING
+
+    @property
+    def lost_study_advice(self) -> str:
+        return (
+            "The search can't go on without the record of what it tried. Restore that file, or start a new search with "
+            f"--name. Its results are untouched: `python -m search.ensemble --name {shlex.quote(self.name)}` works."
+        )
+
+    def stored_id(self, fingerprint: dict[str, str]) -> str | None:
+        """The id of the search stored here, if there is one. It must have the same space and data."""
+        manifest = self.manifest
+        if not manifest and self.study.exists():
+            raise InputError(f"{self._manifest} is missing. {self.lost_study_advice}")
+        if not manifest:
+            return None
+        if not self.study.exists() and self.published.exists():
+            raise InputError(f"{self.study} is missing. {self.lost_study_advice}")
+        before = manifest["fingerprint"]
+        changes = [
+            f"  {key}: was {before.get(key, 'not set')[:200]}, is now {fingerprint.get(key, 'not set')[:200]}"
+            for key in before | fingerprint
+            if before.get(key) != fingerprint.get(key)
+        ]
+        if changes and self.study.exists():
+            raise InputError(
+                f"The search {self.name!r} was started with another space or other data:\n" + "\n".join(changes) + "\n"
+                "Its trials would not be comparable. Undo the change, or start a new search with --name. "
+                f"`python -m search.run --name {shlex.quote(self.name)}` resumes it with the space that it stored."
+            )
+        return str(manifest["id"])
+
+    def create(self, fingerprint: dict[str, str], search_id: str | None, reading: int = LATEST_READING) -> str:
+        search_id = search_id or uuid.uuid4().hex
+        write_json(self._manifest, FORMAT, {"id": search_id, "fingerprint": fingerprint, "reading": reading})
+        return search_id
+
+    def upgrade(self) -> None:
+        """Mark an older folder with today's format, before opening its study migrates that."""
+        if self.manifest["format"] < FORMAT:
+            self.remember()
+
+    def remember(self, **facts: Any) -> None:
+        write_json(self._manifest, FORMAT, self.manifest | facts | {"format": FORMAT})
+
+    def best(self, record: TrialRecord) -> Path:
+        """Where the best evaluation's `dev` and `model` folders wait to be sent to MLflow."""
+        assert record.best
+        return self._trial(record.number) / f"best-{record.best.step}-{record.best.time:.3f}"
+
+    def checkpoint(self, number: int) -> Path:
+        return self._trial(number) / "checkpoint.safetensors"
+
+    def write_checkpoint(self, number: int, state: Mapping[str, np.ndarray]) -> None:
+        with atomic(self.checkpoint(number)) as draft:
+            write_tensors(draft, state)
+
+    def tidy(self, record: TrialRecord) -> None:
+        """Delete the trial's files that its stored record has no use for."""
+        needed = [self.best(record)] if record.best else []
+        needed += [] if record.is_over else [self.checkpoint(record.number)]
+        for path in self._trial(record.number).glob("*"):
+            if path not in needed:
+                with suppress(FileNotFoundError):  # the publisher may be clearing the same trial
+                    remove(path)
+
+    def remove_trial(self, number: int) -> None:
+        remove(self._trial(number))
+
+    def _trial(self, number: int) -> Path:
+        return self._trials / str(number)

@@ -1,0 +1,92 @@
+"""Brings MLflow in line with the study's records, in the background, so that training never waits for it."""
+
+import threading
+from collections.abc import Callable, Collection, Mapping
+
+from model.utils.files import remove
+from search.storage.folder import SearchFolder
+from search.storage.tracking import TrackedSearch, brief
+from search.trials.record import TrialRecord
+from search.trials.retention import kept_numbers
+
+_RETRY_SECONDS = 3.0
+
+
+class Publisher:
+    """Each pass compares what MLflow holds with what it should hold, so any pass can be cut short and repeated."""
+
+    def __init__(
+        self,
+        connect: Callable[[], TrackedSearch],
+        records: Mapping[int, TrialRecord],
+        folder: SearchFolder,
+        keep: int,
+        note: Callable[[str], None],
+        left_out: Collection[int] = (),
+    ) -> None:
+        """The runs of the trials in `left_out` are not touched."""
+        self._left_out = left_out
+        self._connect, self._records, self._folder, self._keep, self._note = connect, records, folder, keep, note
+        self._search: TrackedSearch | None = None
+        self._cleared: set[int] = set()
+        self._wake, self._closing = threading.Event(), threading.Event()
+        self._thread = threading.Thread(target=self._loop, daemon=True)
+        self.problem: str | None = None
+        """Why MLflow is behind, if it is."""
+
+    def start(self) -> None:
+        self._wake.set()
+        self._thread.start()
+
+    def wake(self) -> None:
+        self._wake.set()
+
+    def close(self, outcome: str) -> None:
+        """A last pass, after which no run is left RUNNING. `outcome` is the parent run's status."""
+        self._closing.set()
+        self._wake.set()
+        if self._thread.is_alive():
+            self._thread.join()
+        self._attempt(outcome)
+
+    def _loop(self) -> None:
+        while self._wake.wait(_RETRY_SECONDS if self.problem else None) or self.problem:
+            self._wake.clear()
+            if self._closing.is_set():
+                return
+            had_problem = self.problem
+            self._attempt(None)
+            if self.problem and not had_problem:
+                self._note(f"MLflow can't take records now ({self.problem}). Training goes on, and they will follow.")
+            elif had_problem and not self.problem:
+                self._note("MLflow is back, and has caught up.")
+            if self.problem:
+                self._closing.wait(_RETRY_SECONDS)
+
+    def _attempt(self, outcome: str | None) -> None:
+        try:
+            self._publish(outcome)
+            self.problem = None
+        except Exception as error:  # whatever the cause, the records are safe in the study
+            self.problem = brief(error, 160)
+            self._search = None  # a request may have arrived without its answer, so ask what is there
+
+    def _publish(self, outcome: str | None) -> None:
+        records = [record for record in dict(self._records).values() if record.number not in self._left_out]
+        kept = kept_numbers(records, self._keep)
+        for record in records:
+            if record.is_over and record.best and record.number not in kept | self._cleared:
+                remove(self._folder.best(record) / "model")
+        self._search = self._search or self._connect()
+        self._folder.published.touch()
+        # New winners arrive before the weights that they displace are deleted.
+        for record in sorted(records, key=lambda record: record.number not in kept):
+            if record.started is None:
+                continue
+            files = self._folder.best(record) if record.best else None
+            self._search.publish(record, files, record.number in kept, live=outcome is None)
+            if record.is_over and record.number not in self._cleared:
+                self._folder.remove_trial(record.number)
+                self._cleared.add(record.number)
+        if outcome:
+            self._search.finish(records, outcome)

@@ -1,0 +1,71 @@
+"""Logs a packaged ensemble as an MLflow model, and registers it."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import mlflow
+from mlflow import MlflowClient
+from mlflow.entities import Run
+from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+from model.errors import InputError
+from search.storage.tracking.address import brief
+from search.utils.errors import SearchError
+
+_NAME = "ensemble"
+NO_COPY = "MLflow could not take a copy"
+
+
+@contextmanager
+def explaining(failure: str) -> Iterator[None]:
+    try:
+        yield
+    except SearchError:
+        raise
+    except Exception as error:  # each artifact store has its own errors
+        raise SearchError(f"{failure}: {brief(error, 400)}") from error
+
+
+def check_registry_name(name: str) -> None:
+    if not re.fullmatch(r"\w[\w\-.]{0,99}", name):
+        raise InputError(f"--register {name!r}: a name has up to 100 letters, digits, _, - and dots.")
+
+
+def log_model(client: MlflowClient, parent: Run, package: Path, register_as: str | None) -> str:
+    """It replaces the search's earlier ensembles, but for registered ones, so that trying rules fills no disk."""
+    experiment, run_id = parent.info.experiment_id, parent.info.run_id
+    with explaining(NO_COPY), keeping_default_store():
+        mlflow.set_tracking_uri(client.tracking_uri)  # the registry looks a model up there, whichever client asks
+        earlier = client.search_logged_models([experiment], f"name = '{_NAME}'")
+        logged = client.create_logged_model(experiment, _NAME, run_id)
+        client.log_model_artifacts(logged.model_id, str(package))
+        client.finalize_logged_model(logged.model_id, "READY")
+        versions = client.search_model_versions(f"run_id = '{run_id}'")
+        in_use = " ".join(f"{version.source} {version.model_id}" for version in versions)
+        for old in earlier:
+            if old.source_run_id == run_id and old.model_id not in in_use:
+                get_artifact_repository(old.artifact_location).delete_artifacts()
+                client.delete_logged_model(old.model_id)
+        if register_as is None:
+            return str(logged.model_uri)
+        try:
+            client.create_registered_model(register_as)
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_ALREADY_EXISTS":
+                raise
+        version = client.create_model_version(register_as, logged.model_uri, run_id, model_id=logged.model_id)
+        return f"models:/{register_as}/{version.version}"
+
+
+@contextmanager
+def keeping_default_store() -> Iterator[None]:
+    """Afterwards, the store that MLflow's fluent API uses is the one that it used before."""
+    before = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
+    try:
+        yield
+    finally:
+        if before != (mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None):
+            mlflow.set_tracking_uri(before)  # type: ignore[arg-type]

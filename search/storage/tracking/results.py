@@ -1,0 +1,256 @@
+"""Reads what came of a search, finished or not, and adds what is made from it to its parent run."""
+
+import json
+import math
+import stat
+import tempfile
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from mlflow import MlflowClient
+from mlflow.entities import Experiment, Run
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+from safetensors import safe_open
+
+from model.ensemble.candidates import Outputs
+from model.errors import InputError
+from search.storage.description import FOLDER, Description
+from search.storage.dev_predictions import read_dev_predictions
+from search.storage.tracking import models
+from search.storage.tracking.address import brief
+from search.storage.tracking.runs import DESCRIBED, RECORD, WEIGHTS, best_scores, find_runs, local_folder
+from search.trials.record import TrialRecord, ranked
+from search.utils.errors import SearchError
+
+Result = TypeVar("Result")
+_ENSEMBLE = "ensemble.json"
+_FETCHES_AT_ONCE = 8
+_MODEL_FILES = ("model.json", "tokenizer.json", "weights.safetensors")
+
+Moved = tuple[str, str] | None
+"""How artifact addresses began when they were recorded, and how they begin now."""
+
+
+class Unreadable(SearchError):
+    """The store answered, and an artifact is missing from it or damaged."""
+
+    def __init__(self, run: Run, artifact: str, damage: Exception | None = None) -> None:
+        state = f"damaged ({brief(damage)})" if damage else "missing"
+        super().__init__(f"The artifact {artifact!r} of MLflow run {run.info.run_id} is {state}.")
+        self.run = run
+
+
+class SearchResults:
+    """One search in MLflow. A trial with a missing or damaged artifact is left out of everything, with a `note`."""
+
+    def __init__(self, client: MlflowClient, experiment: Experiment, moved: Moved, note: Callable[[str], None]) -> None:
+        self._client, self._moved, self._note = client, moved, note
+        self.left_out: dict[int, str] = {}
+        """The note on each such trial, by its number."""
+        self.name: str = experiment.name
+        parent, trials = find_runs(client, experiment)
+        if parent is None or parent.data.tags.get(DESCRIBED) in (None, "changing"):
+            raise InputError(
+                f"MLflow has only part of the search {self.name!r}. Run the search again to send the rest."
+            )
+        self._parent = parent
+        self._trials = {number: run for number, run in sorted(trials.items()) if run.info.lifecycle_stage == "active"}
+
+    @property
+    def is_finished(self) -> bool:
+        return bool(self._parent.info.status == "FINISHED")
+
+    @cached_property
+    def description(self) -> Description:
+        def read(folder: Path) -> Description:
+            files = (file for file in folder.rglob("*") if file.is_file())
+            return Description.from_files({file.relative_to(folder).as_posix(): file.read_bytes() for file in files})
+
+        try:
+            return self.read_description(read)
+        except Unreadable as error:
+            raise SearchError(f"{error} It describes the search: restore it, or its folder, from a copy.") from error
+
+    def read_description(self, read: Callable[[Path], Result]) -> Result:
+        """What `read` makes of the folder that describes the search."""
+        return _read(self._parent, self._moved, FOLDER, read)
+
+    def scored_trials(self) -> list[TrialRecord]:
+        """The trials whose dev predictions are stored, best first. Each one's `best` is the source of those."""
+        readable = self.dev_predictions
+        return ranked(_as_stored(each, self._trials[each.number]) for each in self.records() if each.number in readable)
+
+    def records(self) -> list[TrialRecord]:
+        records, _ = self._contents
+        return [record for number, record in records.items() if number not in self.left_out]
+
+    @property
+    def dev_predictions(self) -> dict[int, dict[str, Outputs]]:
+        """By trial, then by task."""
+        _, predictions = self._contents
+        return {number: each for number, each in predictions.items() if number not in self.left_out}
+
+    def leave_out(self, damage: Unreadable) -> None:
+        number = int(damage.run.data.tags["trial.number"])
+        self.left_out[number] = f"Trial {number} is left out. {damage}"
+        self._note(self.left_out[number])
+
+    @cached_property
+    def _contents(self) -> tuple[dict[int, TrialRecord], dict[int, dict[str, Outputs]]]:
+        """Records and dev predictions are read together, so that every command leaves out the same trials."""
+        read_dev, scored = _dev_reader(self.description), self._scored_runs()
+        records = self._of_each(
+            (run for run in self._trials.values() if "trial.status" in run.data.tags),
+            lambda run: _read(run, self._moved, RECORD, _read_record).changed(run_id=run.info.run_id),
+        )
+        self._of_each(filter(_has_weights, scored), lambda run: _check_model(run, self._moved))
+        return records, self._of_each(scored, lambda run: _read(run, self._moved, "dev", read_dev))
+
+    def _of_each(self, runs: Iterable[Run], read: Callable[[Run], Result]) -> dict[int, Result]:
+        numbered = {int(run.data.tags["trial.number"]): run for run in runs}
+        found = {}
+        with ThreadPoolExecutor(_FETCHES_AT_ONCE) as threads:
+            reads = {
+                number: threads.submit(read, run) for number, run in numbered.items() if number not in self.left_out
+            }
+            try:
+                for number, future in reads.items():
+                    try:
+                        found[number] = future.result()
+                    except Unreadable as damage:
+                        self.leave_out(damage)
+            finally:
+                threads.shutdown(cancel_futures=True)  # a server that is down would time out once for every trial
+        return found
+
+    def _scored_runs(self) -> list[Run]:
+        """The runs of trials that have ended or were paused, and have a score."""
+        stored = (run for run in self._trials.values() if run.data.tags.get(WEIGHTS) in ("kept", "dropped"))
+        return [run for run in stored if math.isfinite(best_scores(run).get("mean", math.nan))]
+
+    def download_model(self, trial: TrialRecord, target: Path, check: Callable[[Path], Exception | None]) -> None:
+        """`check` gives the damage that it finds in the copy, which is then raised as `Unreadable`."""
+        run = self._trials[trial.number]
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+            _download(run, self._moved, "model", scratch).rename(target)
+        for file in target.iterdir():  # copies of a read-only store's files are read-only too
+            file.chmod(file.stat().st_mode | stat.S_IWUSR)
+        if damage := check(target):
+            raise Unreadable(run, "model", damage) from damage
+
+    def last_ensemble(self) -> dict[str, Any] | None:
+        """The summary of the ensemble that was logged last."""
+        if not _is_stored(self._parent, self._moved, _ENSEMBLE):
+            return None
+        try:
+            return _read(self._parent, self._moved, _ENSEMBLE, lambda file: json.loads(file.read_bytes()))
+        except Unreadable as damage:
+            self._note(f"{damage} `python -m search.ensemble` writes it again.")
+            return None
+
+    def log_text(self, text: str, name: str) -> None:
+        with models.explaining(models.NO_COPY), tempfile.TemporaryDirectory() as scratch:
+            Path(scratch, name).write_text(text, encoding="utf-8")
+            get_artifact_repository(_address(self._parent, self._moved)).log_artifact(str(Path(scratch, name)))
+
+    def log_ensemble(self, summary: dict[str, Any], package: Path | None, register_as: str | None) -> str | None:
+        """Returns the address to serve `package` from."""
+        self.log_text(json.dumps(summary, indent=2), _ENSEMBLE)
+        if package and self._moved:  # MLflow would write to the old place, and delete the original's ensemble there
+            raise SearchError(f"{models.NO_COPY}: it keeps this search's models where the search first ran.")
+        return models.log_model(self._client, self._parent, package, register_as) if package else None
+
+
+def is_damaged(run: Run, about: Description) -> bool:
+    """Whether a trial has a missing or damaged artifact. A store that does not answer is a `SearchError`."""
+    try:
+        _read(run, None, RECORD, _read_record)
+        _read(run, None, "dev", _dev_reader(about))
+        if _has_weights(run):
+            _check_model(run, None)
+    except Unreadable:
+        return True
+    return False
+
+
+def _has_weights(run: Run) -> bool:
+    return bool(run.data.tags.get(WEIGHTS) == "kept")
+
+
+def _as_stored(record: TrialRecord, run: Run) -> TrialRecord:
+    """A resumed trial's record may be ahead of its files, which are those of its pause until it ends."""
+    step = int(run.data.tags["trial.best_step"])
+    best = record.best and record.best.model_copy(update={"scores": best_scores(run), "step": step})
+    return record.changed(best=best, has_weights=_has_weights(run))
+
+
+def _check_model(run: Run, moved: Moved) -> None:
+    """As far as that takes no download."""
+    for name in _MODEL_FILES:
+        if not _is_stored(run, moved, f"model/{name}"):
+            raise Unreadable(run, f"model/{name}")
+    if local_folder(_address(run, moved)):
+        _read(run, moved, "model", _open_model_files)
+
+
+def _read_record(file: Path) -> TrialRecord:
+    return TrialRecord(**json.loads(file.read_bytes()))
+
+
+def _dev_reader(about: Description) -> Callable[[Path], dict[str, Outputs]]:
+    sizes = [(task, len(task.scored_rows(about.rows["dev"][task.name].labels))) for task in about.tasks]
+    return lambda folder: {task.name: read_dev_predictions(folder, task, rows) for task, rows in sizes}
+
+
+def _open_model_files(folder: Path) -> None:
+    *texts, weights = (folder / name for name in _MODEL_FILES)
+    for file in texts:
+        json.loads(file.read_bytes())
+    with weights.open("rb"), safe_open(weights, "numpy"):  # the library's own errors don't tell a refusal from damage
+        pass
+
+
+def _address(run: Run, moved: Moved) -> str:
+    """Where the run's artifacts are now. Every artifact is reached through this."""
+    recorded: str = run.info.artifact_uri
+    return moved[1] + recorded.removeprefix(moved[0]) if moved and recorded.startswith(moved[0]) else recorded
+
+
+def _read(run: Run, moved: Moved, artifact: str, read: Callable[[Path], Result]) -> Result:
+    def parse(path: Path) -> Result:
+        if not path.exists():
+            raise Unreadable(run, artifact)
+        try:
+            return read(path)
+        except FileNotFoundError as error:
+            raise Unreadable(run, f"{artifact}/{Path(error.filename).name}") from error
+        except Exception as error:  # each format has its own errors
+            if isinstance(error, MemoryError) or getattr(error, "errno", None):  # this machine's fault, not the file's
+                raise
+            raise Unreadable(run, artifact, error) from error
+
+    with models.explaining(f"Could not read {artifact!r} of MLflow run {run.info.run_id}"):
+        if folder := local_folder(_address(run, moved)):
+            return parse(folder / artifact)
+        with tempfile.TemporaryDirectory() as scratch:
+            return parse(_download(run, moved, artifact, scratch))
+
+
+def _download(run: Run, moved: Moved, artifact: str, folder: str) -> Path:
+    with models.explaining(f"Could not fetch {artifact!r} of MLflow run {run.info.run_id}"):
+        try:
+            return Path(get_artifact_repository(_address(run, moved)).download_artifacts(artifact, folder))
+        except Exception as error:  # stores differ in how they say "no such file", so a listing decides
+            if _is_stored(run, moved, artifact):
+                raise
+            raise Unreadable(run, artifact) from error
+
+
+def _is_stored(run: Run, moved: Moved, artifact: str) -> bool:
+    with models.explaining(f"Could not list the artifacts of MLflow run {run.info.run_id}"):
+        entries = get_artifact_repository(_address(run, moved)).list_artifacts(artifact.rpartition("/")[0] or None)
+    return artifact in [entry.path for entry in entries]

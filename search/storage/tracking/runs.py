@@ -1,0 +1,195 @@
+"""Writes one search's runs: a parent, and a child per trial. Every write can be repeated without harm."""
+
+import hashlib
+import json
+import math
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from mlflow import MlflowClient
+from mlflow.entities import Experiment, Metric, Param, Run, RunTag, ViewType
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+from model.utils.files import flush
+from search.storage import description
+from search.trials.record import Point, TrialRecord, ranked
+
+_MLFLOW_STATUS = {"finished": "FINISHED", "stopped early": "FINISHED", "failed": "FAILED", "paused": "KILLED"}
+_STATE, WEIGHTS, DESCRIBED = "trial.revision", "trial.weights", "search.described"
+RECORD = "record.json"
+
+
+class TrackedSearch:
+    def __init__(self, client: MlflowClient, experiment: Experiment) -> None:
+        self._client, self._experiment = client, experiment.experiment_id
+        self.name: str = experiment.name
+        self._parent, self._trials = find_runs(client, experiment)
+
+    @property
+    def _parent_id(self) -> str:
+        assert self._parent
+        return str(self._parent.info.run_id)
+
+    @property
+    def has_trials(self) -> bool:
+        return bool(self._trials)
+
+    @property
+    def numbers(self) -> set[int]:
+        return set(self._trials)
+
+    def is_gone(self, number: int) -> bool:
+        return number not in self._trials or self._trials[number].info.lifecycle_stage != "active"
+
+    def has_weights(self, number: int) -> bool:
+        return not self.is_gone(number) and self._trials[number].data.tags.get(WEIGHTS) == "kept"
+
+    def run_of(self, number: int) -> Run:
+        return self._trials[number]
+
+    def start_parent(self) -> Run:
+        """The parent run, created if need be, and marked as running."""
+        if self._parent is None:
+            self._parent = self._client.create_run(self._experiment, tags={"search.parent": "true"}, run_name=self.name)
+        if self._parent.info.lifecycle_stage != "active":  # deleted in the UI
+            self._client.restore_run(self._parent_id)
+        self._client.update_run(self._parent_id, "RUNNING")
+        return self._parent
+
+    def begin(self, about: description.Description) -> None:
+        parent = self.start_parent()
+        files = about.files()
+        digest = hashlib.sha256(b"".join(files.values())).hexdigest()[:12]
+        if parent.data.tags.get(DESCRIBED) == digest:
+            return
+        self._client.set_tag(self._parent_id, DESCRIBED, "changing")
+        artifacts = get_artifact_repository(parent.info.artifact_uri)
+        if artifacts.list_artifacts(description.FOLDER):  # a test file may have been taken out
+            artifacts.delete_artifacts(description.FOLDER)
+        with tempfile.TemporaryDirectory() as scratch:
+            for name, content in files.items():
+                Path(scratch, name).parent.mkdir(parents=True, exist_ok=True)
+                Path(scratch, name).write_bytes(content)
+            artifacts.log_artifacts(scratch, description.FOLDER)
+        baselines = _metrics("baseline/", about.baselines, time.time(), 0)
+        self._client.log_batch(self._parent_id, baselines, tags=[RunTag(DESCRIBED, digest)])
+
+    def finish(self, records: Sequence[TrialRecord], status: str) -> None:
+        if best := ranked(records)[:1]:
+            assert best[0].best
+            # Not `best/`, so that sorting the table by that column puts a trial first.
+            scores = _metrics("winner/", best[0].best.scores, time.time(), 0)
+            self._client.log_batch(self._parent_id, scores)
+        self._client.set_terminated(self._parent_id, status)
+
+    def publish(self, record: TrialRecord, files: Path | None, keep: bool, live: bool) -> None:
+        """Bring the trial's run up to date. `files` has its `dev` and `model` folders, unless they were sent before."""
+        if record.number not in self._trials and record.is_over and files and not files.is_dir():
+            return  # it was sent before, and has since been deleted for good
+        status = record.status if record.is_over else "running" if live else "paused"
+        state = f"{record.revision} {status}{' kept' * (keep and status != 'running')}"
+        run = self._trials.get(record.number) or self._create(record)
+        if run.data.tags.get(_STATE) == state or run.info.lifecycle_stage != "active":
+            return
+        run_id = run.info.run_id
+        tags = {"trial.status": status, "trial.micro_batches": str(record.micro_batches)}
+        tags |= {"trial.ranking_split": "true"} if record.ranking_is_split else {}
+        params = [Param(key, str(value)) for key, value in record.values.items() if key not in run.data.params]
+        metrics = [metric for point in record.history for metric in _curve(point)]
+        if status != "running":
+            tags[WEIGHTS] = self._store_files(run, files, keep)
+            tags |= {"trial.error": record.error} if record.error else {}
+            metrics += _metrics("", {"seconds": record.seconds}, record.ended or time.time(), 0)
+            if record.best:
+                tags["trial.best_step"] = str(record.best.step)
+                metrics += _metrics("best/", record.best.scores, record.best.time, 0)
+            else:  # it may have had a score when it was paused, and a metric can't be deleted
+                metrics += [
+                    Metric(f"best/{name}", math.nan, _milliseconds(time.time()), 0) for name in best_scores(run)
+                ]
+            if record.traceback:
+                self._client.log_text(run_id, record.traceback, "traceback.txt")
+        self._client.log_text(run_id, json.dumps(record.model_dump()), RECORD)
+        self._client.log_batch(run_id, metrics, params, [RunTag(key, value) for key, value in tags.items()])
+        if status != "running":
+            self._client.set_terminated(run_id, _MLFLOW_STATUS[status], _milliseconds(record.ended or time.time()))
+        elif run.info.status != "RUNNING":
+            self._client.update_run(run_id, "RUNNING")
+        self._client.set_tag(run_id, _STATE, state)  # last, so that it vouches for all the rest
+        self._trials[record.number] = self._client.get_run(run_id)
+
+    def _create(self, record: TrialRecord) -> Run:
+        tags = {"trial.number": str(record.number), "mlflow.parentRunId": self._parent_id}
+        tags |= {"trial.row": record.row} if record.row else {}
+        tags |= {} if record.finalist_of is None else {"trial.finalist_of": str(record.finalist_of)}
+        started = _milliseconds(record.started or time.time())
+        self._trials[record.number] = self._client.create_run(self._experiment, started, tags, record.name)
+        return self._trials[record.number]
+
+    def _store_files(self, run: Run, files: Path | None, keep: bool) -> str:
+        """Send or delete the weights, and say which. The tag reads `kept` only while they are whole."""
+        artifacts = get_artifact_repository(run.info.artifact_uri)
+        before = run.data.tags.get(WEIGHTS)
+        sending = keep and files is not None and (files / "model").is_dir()
+        if keep and not sending and before == "kept":
+            return "kept"
+        if sending or before not in (None, "dropped"):
+            self._client.set_tag(run.info.run_id, WEIGHTS, "changing")
+        if files and files.is_dir():
+            artifacts.log_artifacts(str(files / "dev"), "dev")
+        if sending and files:
+            artifacts.log_artifacts(str(files / "model"), "model")
+            if folder := local_folder(run.info.artifact_uri):
+                flush(folder)  # the other copy is about to be deleted
+            return "kept"
+        if before not in (None, "dropped") and artifacts.list_artifacts("model"):
+            artifacts.delete_artifacts("model")
+        return "dropped"
+
+
+def find_runs(client: MlflowClient, experiment: Experiment) -> tuple[Run | None, dict[int, Run]]:
+    """The parent, and each trial's run by its number. Deleted ones too: a deleted trial must not come back."""
+
+    def pages() -> Iterator[Run]:
+        token = None
+        while True:
+            page = client.search_runs([experiment.experiment_id], run_view_type=ViewType.ALL, page_token=token)
+            yield from page
+            if not (token := page.token):
+                return
+
+    runs = list(pages())
+    parent = next((run for run in runs if "search.parent" in run.data.tags), None)
+    return parent, {int(run.data.tags["trial.number"]): run for run in runs if "trial.number" in run.data.tags}
+
+
+def local_folder(uri: str) -> Path | None:
+    return Path(url2pathname(urlsplit(uri).path)) if uri.startswith("file:") else None
+
+
+def best_scores(run: Run) -> dict[str, float]:
+    return {key.removeprefix("best/"): value for key, value in run.data.metrics.items() if key.startswith("best/")}
+
+
+def _curve(point: Point) -> list[Metric]:
+    series = {
+        "dev/": point.scores,
+        "train/": point.train_scores,
+        "loss/": point.losses,
+        "": {"lr": point.lr, "steps_per_second": point.steps_per_second},
+    }
+    return [metric for prefix, values in series.items() for metric in _metrics(prefix, values, point.time, point.step)]
+
+
+def _metrics(prefix: str, values: dict[str, float], when: float, step: int) -> list[Metric]:
+    """MLflow drops a metric that repeats another in value, time and step."""
+    finite = {name: value for name, value in values.items() if math.isfinite(value)}
+    return [Metric(prefix + name, value, _milliseconds(when), step) for name, value in finite.items()]
+
+
+def _milliseconds(seconds: float) -> int:
+    return int(seconds * 1000)

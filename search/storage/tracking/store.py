@@ -1,0 +1,259 @@
+"""Finds or creates a search in a tracking store."""
+
+import os
+import shlex
+import tempfile
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import mlflow
+from mlflow import MlflowClient
+from mlflow.entities import Experiment, RunTag
+from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+from model.errors import InputError, suggest
+from model.utils.files import check_version
+from search.storage.description import Description
+from search.storage.tracking import database
+from search.storage.tracking.address import brief, check_address, is_server, without_password
+from search.storage.tracking.models import keeping_default_store
+from search.storage.tracking.results import SearchResults
+from search.storage.tracking.runs import TrackedSearch, local_folder
+from search.utils.errors import SearchError
+from search.utils.process_state import library_settings, quiet_loggers
+from search.utils.sqlite import sqlite_uri
+
+FORMAT = 1
+DEFAULT_DATABASE = Path("mlflow.db")
+
+_ACCESS_ADVICE = (
+    "A server takes credentials from MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN, "
+    "and answers only to the host names in its --allowed-hosts."
+)
+_WRITING_ADVICE = "Use an account that may create experiments and runs there, or give another --tracking-uri."
+_ARTIFACT_ADVICE = "Give this machine that access, or give --storage a folder or s3:// address that it can write to."
+_SERVER_ADVICE = " A server started with --artifacts-destination, not --default-artifact-root, stores the files itself."
+
+
+class Unreachable(SearchError):
+    pass
+
+
+@contextmanager
+def mlflow_settings() -> Iterator[None]:
+    """Use `Tracking` inside this. MLflow would log a traceback for errors that it also raises."""
+    with library_settings(), quiet_loggers("mlflow", "alembic"), keeping_default_store():
+        yield
+
+
+class Tracking:
+    def __init__(self, uri: str | None, create: bool) -> None:
+        given = check_address(uri)
+        self.uri = given or sqlite_uri(DEFAULT_DATABASE)
+        self.shown = without_password(given) if given else f"./{DEFAULT_DATABASE}"
+        """The address without its password."""
+        self.is_server = is_server(self.uri)
+        self._database = database.file_of(self.uri)
+        if self._database and not self._database.exists():
+            if not create:
+                raise InputError(
+                    f"There is no search here: {self.shown} does not exist. "
+                    f"Run this in the folder where the search ran, or give --tracking-uri. {_rebuilding('NAME')}"
+                )
+            database.create(self._database)
+        try:
+            if self.is_server:
+                mlflow.set_tracking_uri(self.uri)  # its artifacts' addresses are resolved against this
+            self._client = MlflowClient(self.uri)
+        except Exception as error:  # each database driver has its own errors
+            raise InputError(f"{self.shown} can't be opened as an MLflow store: {brief(error)}") from error
+
+    def find_name(self, name: str | None) -> str:
+        """`name` if the store has such a search, or with no name, that of the search that ran last."""
+        return str(self._find_experiment(name).name)
+
+    def find_search(self, name: str | None, note: Callable[[str], None] = lambda text: None) -> SearchResults:
+        """The results of that search. `note` is told of each trial that has to be left out."""
+        experiment = self._checked(self._find_experiment(name))
+        place = self._moved_to(experiment)  # only if the database is read-only, and so could not be told
+        if (folder := local_folder(place or experiment.artifact_location)) and not folder.is_dir():
+            raise InputError(
+                f"The search {experiment.name!r} kept its predictions and weights in {folder}, which is gone. "
+                "Put that folder back, or run the search again under another --name. "
+                "`mlflow ui` still shows its settings and scores."
+            )
+        return SearchResults(self._client, experiment, (experiment.artifact_location, place) if place else None, note)
+
+    def _find_experiment(self, name: str | None) -> Experiment:
+        searches = {experiment.name: experiment for experiment in self._experiments()}
+        if not searches:
+            raise InputError(f"{self.shown} holds no search. Run `python -m search.run` first. {_rebuilding('NAME')}")
+        if name is None:
+            name = max(searches, key=lambda each: float(searches[each].tags["search.last_run"]))
+        if name not in searches:
+            raise InputError(f"{self.shown} holds no search called {name!r}. {suggest(name, searches)}")
+        return searches[name]
+
+    def tracked(self, experiment: Experiment) -> TrackedSearch:
+        try:
+            return TrackedSearch(self._client, experiment)
+        except MlflowException as error:
+            raise self._unreachable(error) from error
+
+    def check_name(self, name: str, search_id: str | None, must_exist: bool, storage: str | None) -> Experiment | None:
+        """The search's experiment, if it has one. Refuses a name that means something else in this store."""
+        try:
+            experiment = self._client.get_experiment_by_name(name)
+        except MlflowException as error:
+            raise self._unreachable(error) from error
+        if experiment is None:
+            if must_exist:
+                raise InputError(
+                    f"The search {name!r} has run before, but {self.shown} has no record of it. "
+                    f"Give the --tracking-uri that it ran with, or start a new search with --name. {_rebuilding(name)}"
+                )
+            return None
+        if experiment.lifecycle_stage != "active":
+            raise InputError(
+                f"The experiment {name!r} was deleted in {self.shown}, which still reserves its name. "
+                "Restore it with `mlflow experiments restore`, or give another --name."
+            )
+        if search_id is None or experiment.tags.get("search.id") != search_id:
+            raise InputError(
+                f"{self.shown} already has an experiment called {name!r} that this folder did not start. "
+                "Resume that search from the folder that holds its runs/, or give another --name. If that folder is "
+                "gone, the search can't go on, but MLflow still has its settings and scores. To use the name again: "
+                f"`mlflow experiments rename --experiment-id {experiment.experiment_id} --new-name OLD`."
+            )
+        experiment = self._checked(experiment)
+        if storage and _location(storage, search_id) != experiment.artifact_location:
+            raise InputError(
+                f"--storage {without_password(storage)}: the search {name!r} keeps its weights in "
+                f"{without_password(experiment.artifact_location)}. Leave --storage out to resume it."
+            )
+        return experiment
+
+    def check_writable(self, name: str, search_id: str, local_artifacts: Path, storage: str | None) -> None:
+        """Refuse a store that answers but won't take records, by making each kind of write that a search makes.
+
+        It leaves the experiment and its parent run for `open_search`. After a refusal, the name is free again.
+        """
+        experiment, search = None, None
+        step, advice = f"create the experiment {name!r}", _WRITING_ADVICE
+        try:
+            experiment = self._find_or_create(name, search_id, local_artifacts, storage)
+            step = "record a run"
+            search = TrackedSearch(self._client, experiment)
+            self._stamp(experiment)
+            parent = search.start_parent().info
+            self._client.log_batch(parent.run_id, tags=[RunTag("search.parent", "true")])
+            step = f"write, list and delete files in {without_password(experiment.artifact_location)}"
+            advice = _ARTIFACT_ADVICE + _SERVER_ADVICE * self.is_server
+            _try_artifacts(parent.artifact_uri)
+        except InputError:
+            raise
+        except Exception as error:  # each database and artifact store has its own errors
+            if experiment and search and not search.has_trials:
+                self._set_aside(experiment)
+            raise InputError(
+                f"MLflow at {self.shown} won't take this search's records. "
+                f"It could not {step}: {brief(error)}\n{advice}"
+            ) from error
+
+    def open_search(
+        self, name: str, search_id: str, local_artifacts: Path, storage: str | None, about: Description
+    ) -> TrackedSearch:
+        """Create the search's experiment and parent run where they are missing, and mark it as running."""
+        experiment = self._find_or_create(name, search_id, local_artifacts, storage)
+        self._stamp(experiment)
+        search = TrackedSearch(self._client, experiment)
+        search.begin(about)
+        return search
+
+    def _find_or_create(self, name: str, search_id: str, local_artifacts: Path, storage: str | None) -> Experiment:
+        if experiment := self.check_name(name, search_id, must_exist=False, storage=storage):
+            return experiment
+        tags = {"search.id": search_id, "search.format": str(FORMAT), "search.last_run": str(time.time())}
+        tags["mlflow.experimentKind"] = "custom_model_development"  # the UI then opens on its table of runs
+        location = _location(storage, search_id) if storage else None
+        if not storage and not self.is_server:
+            location = local_artifacts.resolve().as_uri()
+        if self._database and location and (folder := local_folder(location)):
+            tags["search.artifacts"] = os.path.relpath(folder, self._database.resolve().parent)
+        return self._client.get_experiment(self._client.create_experiment(name, location, tags))
+
+    def _stamp(self, experiment: Experiment) -> None:
+        self._client.set_experiment_tag(experiment.experiment_id, "search.last_run", str(time.time()))
+
+    def _set_aside(self, experiment: Experiment) -> None:
+        """An experiment's place for artifacts can never change, and a deleted one still reserves its name."""
+        with suppress(MlflowException):  # one that can't be renamed is found again by the next start
+            aside = f"{experiment.name} (refused, {uuid.uuid4().hex[:8]})"
+            self._client.rename_experiment(experiment.experiment_id, aside)
+            self._client.delete_experiment(experiment.experiment_id)
+
+    def _unreachable(self, error: MlflowException) -> Unreachable:
+        if error.get_http_status_code() in (401, 403):
+            return Unreachable(f"MLflow at {self.shown} denies access: {brief(error)}\n{_ACCESS_ADVICE}")
+        return Unreachable(f"MLflow at {self.shown} does not answer: {brief(error)}")
+
+    def _experiments(self) -> list[Experiment]:
+        try:
+            return list(self._client.search_experiments(filter_string="tags.`search.id` != ''", max_results=10_000))
+        except MlflowException as error:
+            raise self._unreachable(error) from error
+
+    def _checked(self, experiment: Experiment) -> Experiment:
+        check_version(
+            int(experiment.tags["search.format"]), FORMAT, "search record", f"{experiment.name!r} in {self.shown}"
+        )
+        if self._database and os.access(self._database, os.W_OK) and (place := self._moved_to(experiment)):
+            database.move_artifacts(self._database, experiment, place)
+            return self._client.get_experiment(experiment.experiment_id)
+        return experiment
+
+    def _moved_to(self, experiment: Experiment) -> str | None:
+        """Where the artifacts are now, if they were moved or copied along with the database."""
+        if self._database and (relative := experiment.tags.get("search.artifacts")):
+            folder = (self._database.resolve().parent / relative).resolve()
+            if folder.is_dir() and folder.as_uri() != experiment.artifact_location:
+                return folder.as_uri()
+        return None
+
+
+def absolute_address(uri: str | None) -> str:
+    """The address in force, in a form that means the same store from any working folder."""
+    given = check_address(uri) or sqlite_uri(DEFAULT_DATABASE)
+    file = database.file_of(given)
+    return sqlite_uri(file) if file and not file.is_absolute() else given
+
+
+def _rebuilding(name: str) -> str:
+    command = f"python -m search.run --name {shlex.quote(name)} --rebuild-records"
+    return f"If the store was lost, `{command}` fills a new one from the search's folder."
+
+
+def check_storage(storage: str) -> None:
+    """An experiment's place for artifacts can never change, so it is tried before it is set."""
+    try:
+        _try_artifacts(_location(storage, "").rstrip("/"))
+    except Exception as error:  # each artifact store has its own errors
+        raise InputError(f"--storage {without_password(storage)} can't be written to: {brief(error)}") from error
+
+
+def _try_artifacts(location: str) -> None:
+    """A search also lists and deletes files, to keep only its best trials' weights."""
+    artifacts, probe = get_artifact_repository(location), f"probe-{uuid.uuid4().hex}"
+    with tempfile.NamedTemporaryFile() as file:
+        artifacts.log_artifact(file.name, probe)
+    artifacts.list_artifacts(probe)
+    artifacts.delete_artifacts(probe)
+
+
+def _location(storage: str, search_id: str) -> str:
+    root = storage.rstrip("/") if "://" in storage else Path(storage).expanduser().resolve().as_uri()
+    return f"{root}/{search_id}"

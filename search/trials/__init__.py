@@ -1,0 +1,1 @@
+"""Which trials run and which are kept: records, the study, the sampler, early stopping and finalists."""

@@ -1,0 +1,42 @@
+"""Asynchronous successive halving. It reads the stored records, so a resumed search has its whole history."""
+
+import math
+from collections.abc import Iterable
+
+from search.trials.record import TrialRecord
+
+FEWEST_RIVALS = 3
+"""No trial is stopped until this many others have reached its rung, which leaves enough whole trials to ensemble."""
+
+
+def rungs(grace: float, reduction: float) -> list[float]:
+    """The shares of training at which trials are compared.
+
+    >>> rungs(0.25, 2)
+    [0.25, 0.5]
+    """
+    return [grace * reduction**rung for rung in range(math.ceil(round(-math.log(grace, reduction), 9)))]
+
+
+def should_stop(trial: TrialRecord, records: Iterable[TrialRecord], grace: float, reduction: float) -> bool:
+    """Whether `trial`, which has just been evaluated, reached a rung and is not in the top 1/`reduction` there."""
+    before, now = ([0.0] + [point.step / trial.steps for point in trial.history])[-2:]
+    reached = [rung for rung in rungs(grace, reduction) if before < rung <= now]
+    if not reached or now == 1:
+        return False
+    others = (record for record in records if record.number != trial.number and record.status != "failed")
+    rivals = [score for record in others if (score := _score_at(record, reached[-1])) is not None]
+    own = _score_at(trial, reached[-1])
+    assert own is not None
+    better = sum(score > own for score in rivals)
+    return len(rivals) >= FEWEST_RIVALS and better >= math.ceil((len(rivals) + 1) / reduction)
+
+
+def _score_at(record: TrialRecord, rung: float) -> float | None:
+    """The best score up to the first evaluation at or after the rung."""
+    best = -math.inf
+    for point in record.history:
+        best = best if point.defect else max(best, point.scores["mean"])
+        if point.step / record.steps >= rung:
+            return best
+    return None

@@ -1,0 +1,59 @@
+"""The best configurations train again with new seeds, so that a lucky seed doesn't win."""
+
+import statistics
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+from random import Random
+
+from search.space.inputs import Inputs
+from search.space.sections import SearchSettings
+from search.trials.record import TrialRecord, ranked
+
+
+def searched(records: Collection[TrialRecord]) -> list[TrialRecord]:
+    """The trials that the sampler proposed."""
+    return [record for record in records if record.finalist_of is None]
+
+
+def due(records: Collection[TrialRecord], settings: SearchSettings) -> list[TrialRecord]:
+    """The best trials so far, each as many times as it still lacks a new seed."""
+    if not settings.finalists:
+        return []
+    done = Counter(record.finalist_of for record in records)
+    best = ranked(searched(records))[: settings.finalists]
+    return [record for record in best for _ in range(settings.finalist_seeds - done[record.number])]
+
+
+def total_trials(records: Collection[TrialRecord], inputs: Inputs) -> int:
+    """The number of trials that the search will end with, finalists included, as far as can be told now."""
+    if (proposed := len(searched(records))) < inputs.plan.trials:
+        return len(records) - proposed + inputs.plan.total
+    return len(records) + len(due(records, inputs.space.search))
+
+
+def new_seed(source: TrialRecord, records: Collection[TrialRecord]) -> int:
+    earlier = sum(record.finalist_of == source.number for record in records)
+    return Random(f"{source.config['seed']} {earlier}").randrange(2**31)
+
+
+@dataclass(frozen=True)
+class Finalist:
+    source: TrialRecord
+    reruns: list[dict[str, float]]
+    """The scores with each new seed. The source's own score is left out, as it was picked for being high."""
+
+    @property
+    def scores(self) -> dict[str, float]:
+        return {name: statistics.fmean(scores[name] for scores in self.reruns) for name in self.reruns[0]}
+
+
+def standings(records: Collection[TrialRecord]) -> list[Finalist]:
+    """Best first."""
+    by_number = {record.number: record for record in records}
+    reruns: dict[int, list[dict[str, float]]] = {}
+    for record in records:
+        if record.finalist_of in by_number and record.is_over and record.best:
+            reruns.setdefault(record.finalist_of, []).append(record.best.scores)
+    finalists = [Finalist(by_number[number], scores) for number, scores in reruns.items()]
+    return sorted(finalists, key=lambda finalist: -finalist.scores["mean"])

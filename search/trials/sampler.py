@@ -1,0 +1,79 @@
+"""Draws each new trial, with Optuna's TPE (Bergstra et al., 2011) unless the plan fixes its values."""
+
+import warnings
+from random import Random
+from typing import Any
+
+import numpy as np
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.trial import FrozenTrial
+
+from model.config import TrialConfig, values_in_effect
+from model.tasks import Task
+from search.space.plan import Proposal
+from search.space.trial_space import Dimension
+from search.trials.record import TrialRecord
+from search.trials.study import STUDY_NAME, Drawn, as_optuna, finish_trial, running_trial, trial_id
+
+
+class Sampler:
+    """Draws trials from a copy of the study that is held in memory, and so never waits for the disk."""
+
+    def __init__(self, earlier: list[FrozenTrial], tasks: list[Task], planned_trials: int) -> None:
+        self._tasks = tasks
+        self._random_trials = min(max(planned_trials // 4, 4), 10)
+        self._storage = optuna.storages.InMemoryStorage()
+        self._study = optuna.create_study(storage=self._storage, study_name=STUDY_NAME, direction="maximize")
+        self._study.add_trials(earlier)
+
+    def draw(self, proposal: Proposal) -> Drawn:
+        # A seed per trial: one sampler seeded once would repeat its first draws after every resume.
+        seed = int(np.random.SeedSequence(proposal.seed).generate_state(1)[0])
+        with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+            self._study.sampler = optuna.samplers.TPESampler(
+                seed=seed, n_startup_trials=self._random_trials, multivariate=True, group=True, constant_liar=True
+            )
+        trial, chance = self._study.ask(), Random(seed)
+
+        def pick(dimension: Dimension) -> Any:
+            if proposal.pick is None:
+                dimension = dimension.by_chance(chance)  # TPE itself favours options that it has not seen
+                return _suggest(trial, dimension.unique_name, as_optuna(dimension.distribution))
+            value = proposal.pick(dimension)
+            dimension = dimension.tier(rare=value not in dimension.tier(rare=False).distribution)
+            span = as_optuna(dimension.distribution)
+            stored_id = trial_id(self._storage, trial.number)
+            self._storage.set_trial_param(stored_id, dimension.unique_name, span.to_internal_repr(value), span)
+            return value
+
+        return self._drawn(trial.number, proposal.space.draw(self._tasks, pick, proposal.seed), proposal.row)
+
+    def repeat(self, source: TrialRecord, seed: int) -> Drawn:
+        """A trial with the configuration of `source` and another seed."""
+        original = self._trial(source.number)
+        self._study.add_trial(running_trial(original.params, original.distributions))
+        config = TrialConfig.model_validate(source.config | {"seed": seed})
+        return self._drawn(len(self._study.get_trials(deepcopy=False)) - 1, config, source.row, source.number)
+
+    def tell(self, record: TrialRecord) -> None:
+        """A trial that is run again, because its weights were lost with a node, keeps its first result here."""
+        if not self._trial(record.number).state.is_finished():
+            finish_trial(self._storage, record)
+
+    def _drawn(self, number: int, config: TrialConfig, row: str | None, finalist_of: int | None = None) -> Drawn:
+        values, trial = values_in_effect(config, self._tasks), self._trial(number)
+        record = TrialRecord(number=number, config=config.model_dump(), values=values, row=row, finalist_of=finalist_of)
+        return Drawn(record, trial.params, trial.distributions)
+
+    def _trial(self, number: int) -> FrozenTrial:
+        return self._storage.get_trial(trial_id(self._storage, number))
+
+
+def _suggest(trial: optuna.Trial, name: str, span: BaseDistribution) -> Any:
+    if isinstance(span, CategoricalDistribution):
+        return trial.suggest_categorical(name, span.choices)
+    if isinstance(span, IntDistribution):
+        return trial.suggest_int(name, span.low, span.high, log=span.log)
+    assert isinstance(span, FloatDistribution)
+    return trial.suggest_float(name, span.low, span.high, log=span.log)
