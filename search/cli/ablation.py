@@ -1,4 +1,4 @@
-"""Each configuration's mean and spread over its seeds."""
+"""The results table of an ablation: each configuration's mean and spread over its seeds."""
 
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,6 +13,7 @@ from search.trials.record import TrialRecord
 
 
 def ablation_table(records: Iterable[TrialRecord], tasks: Sequence[Task], baselines: Mapping[str, float]) -> Table:
+    """A row per configuration, with its scores over the seeds that have ended, and a last row for the baseline."""
     names = [*(task.name for task in tasks), *OVERALL_SCORES]
     rows: dict[str, list[TrialRecord]] = {}
     for record in records:

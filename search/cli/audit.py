@@ -12,6 +12,7 @@ _FEW_DEV_ROWS = 30
 
 
 def audit_lines(inputs: Inputs) -> list[str]:
+    """The lines that describe each task's label balance, truncation, conflicting labels and overlap with training."""
     repeats, lines = Repeats(inputs.data), []
     shortest = min(config.max_length for config in inputs.example_configs)
     for item in inputs.data:
@@ -28,7 +29,7 @@ def audit_lines(inputs: Inputs) -> list[str]:
 
 
 def data_warnings(inputs: Inputs) -> list[str]:
-    """What would make the search's scores mislead, each with what to do about it."""
+    """A warning for each problem that would make the search's scores misleading, with what to do about it."""
     warnings = [note for encoder in inputs.encoders.values() for note in encoder.notes]
     for item in inputs.data:
         warnings += [*item.warnings, *_row_warnings(item), *_token_warnings(inputs, item)]
@@ -75,7 +76,7 @@ def _token_warnings(inputs: Inputs, data: TaskData) -> Iterator[str]:
 
 
 def _token_facts(inputs: Inputs, data: TaskData, max_length: int) -> dict[str, tuple[int, float, float]]:
-    """Per encoder: the length limit that it can give, and `token_shares` at it."""
+    """By encoder: `max_length` capped at its own limit, the share of rows cut there, and that of unknown tokens."""
     limits = {name: min(max_length, encoder.shape.max_tokens) for name, encoder in inputs.encoders.items()}
     return {
         name: (limit, *token_shares(data, inputs.encoders[name].vocabulary, limit)) for name, limit in limits.items()

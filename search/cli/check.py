@@ -15,6 +15,7 @@ _LONG_SECONDS = 3600
 
 
 def print_check(inputs: Inputs) -> None:
+    """Print the output of `--check`: the tasks, the data audit, the space's keys, any warnings and a verdict."""
     console = new_console()
     tasks = [
         [
@@ -60,6 +61,7 @@ def _notes(inputs: Inputs) -> list[str]:
 
 
 def cost_warning(inputs: Inputs, cores: int) -> str | None:
+    """A warning with the estimated time, if the search would take an hour or more on `cores` CPU cores. Else None."""
     seconds = cpu_seconds(inputs) / cores
     if seconds < _LONG_SECONDS:
         return None
@@ -71,7 +73,7 @@ def cost_warning(inputs: Inputs, cores: int) -> str | None:
 
 
 def _idle_keys(inputs: Inputs) -> list[str]:
-    """Keys that the space sets and no example config uses."""
+    """A note for each key that the space sets, but that applies to none of the example configs."""
     used = {key for config in inputs.example_configs for key in values_in_effect(config, inputs.tasks)}
     per_task = {key.rpartition(".")[2] for key in used if "." in key}
     notes = []

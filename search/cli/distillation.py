@@ -1,4 +1,4 @@
-"""A student beside its teacher."""
+"""What `search.distill` prints: its progress, and how the student compares with its teacher."""
 
 import sys
 from collections.abc import Mapping, Sequence, Sized
@@ -11,6 +11,7 @@ from search.utils.formatting import listed_scores, shown_scores
 
 
 def note_start(unlabelled: Mapping[str, Sized], shown: Mapping[str, int]) -> None:
+    """Print each task's number of unlabelled rows. `shown` is how many of them the student has steps enough to see."""
     for task, rows in unlabelled.items():
         print(f"{task}: {len(rows):,} unlabelled rows, after dropping any found in dev or test.", file=sys.stderr)
         if shown[task] < len(rows):
@@ -19,12 +20,14 @@ def note_start(unlabelled: Mapping[str, Sized], shown: Mapping[str, int]) -> Non
 
 
 def note_step(evaluation: Evaluation, steps: int) -> None:
+    """Print one evaluation of the student, which trains for `steps` in all."""
     print(f"step {evaluation.step}/{steps}: {listed_scores(evaluation.dev.scores)}", file=sys.stderr)
 
 
 def print_comparison(
     teacher: DevMeasurement, best_member: DevMeasurement, student: DevMeasurement, data: Sequence[TaskData]
 ) -> None:
+    """Print the dev scores and speed of the teacher, its members and the student, then what the student kept."""
     names = [*(item.task.name for item in data), "mean"]
     rows = [
         ("teacher", shown_scores(teacher.scores, teacher.untrained), f"{teacher.rows_per_second:,.0f}"),

@@ -20,12 +20,14 @@ _ROWS_AT_ONCE = 5_000
 
 
 def check_target(out: Path, *inputs: Path) -> None:
+    """Raise `InputError` if `out` is a folder, a device or one of the `inputs`, or has a format that can't be written."""
     if out.exists() and (not out.is_file() or out.parent == Path("/dev") or any(map(out.samefile, inputs))):
         raise InputError(f"--out {out} is a folder, a device or the input file. Name a new file.")
     writer_for(out)  # refuses a format before any time is spent
 
 
 def require_columns(table: Table, columns: list[str], flag: str) -> None:
+    """Raise `InputError` if the table lacks one of `columns`. The message names `flag` as the way to choose others."""
     try:
         for column in columns:
             table.require(column)
@@ -34,6 +36,7 @@ def require_columns(table: Table, columns: list[str], flag: str) -> None:
 
 
 def predict_file(predictor: Predictor, task: Task, table: Table, columns: list[str], out: Path) -> None:
+    """Predict `task` from the text `columns` of each row, write the results to `out`, and print how many there were."""
     count, empty = _write(predictor, task, table, columns, out)
     if empty:
         print(f"{table.path}: no prediction for {list_rows(empty)}, for an empty text.", file=sys.stderr)
@@ -41,7 +44,7 @@ def predict_file(predictor: Predictor, task: Task, table: Table, columns: list[s
 
 
 def _write(predictor: Predictor, task: Task, table: Table, columns: list[str], out: Path) -> tuple[int, list[int]]:
-    """Returns the number of rows, and those of them that had an empty text."""
+    """Write the predictions in chunks. Returns the row count, and the rows with an empty text, counted from 1."""
     id_columns = [table.id_column] if table.id_column else []
     count = 0
     empty: list[int] = []

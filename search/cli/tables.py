@@ -21,13 +21,15 @@ _FEW_TASKS = 6
 
 
 class _PlainConsole(Console):
+    """A console that makes control characters in users' text harmless."""
+
     def render_str(self, text: str, **options: Any) -> Text:
-        """Every printed string and every cell passes through here."""
+        """Rich passes every printed string and every cell through here."""
         return super().render_str(printable(text), **options)
 
 
 class _WrappingTable(Table):
-    """Columns that don't fit the terminal go on in further tables below, each under the first column again."""
+    """A table that continues in further tables below if it is too wide. Each repeats the first column."""
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         first, *others = self.columns
@@ -51,12 +53,14 @@ def _width(column: Column) -> int:
 
 
 def new_console(file: TextIO | None = None) -> Console:
+    """A console for `file`, or for stdout, with Rich's markup, highlighting and emoji turned off."""
     file = file or sys.stdout
     width = None if file.isatty() else 400  # a pipe gets whole lines
     return _PlainConsole(file=file, markup=False, highlight=False, emoji=False, width=width, force_jupyter=False)
 
 
 def new_table(headers: Sequence[str], rows: Iterable[Sequence[str]], numeric_from: int | None = None) -> Table:
+    """A table in the commands' style. Columns from the index `numeric_from` on are aligned right."""
     table = _WrappingTable(**_LOOK)
     for index, header in enumerate(headers):
         is_number = numeric_from is not None and index >= numeric_from
@@ -72,7 +76,11 @@ def score_table(
     tasks: Sequence[Task],
     baselines: Mapping[str, float],
 ) -> Table:
-    """Each row's labels and `shown_scores`, above the score of a model that ignores the text."""
+    """A table of scores by task, with a last row for the baseline, a model that ignores the text.
+
+    `labels` are the headers of the leading columns. Each of `rows` has its cells for those, and its scores as
+    `shown_scores` formats them.
+    """
     names = [task.name for task in tasks]
     # A live table is cut off at the terminal's last line, so with many tasks the mean comes first.
     names = [*names, "mean"] if len(names) <= _FEW_TASKS else ["mean", *names]

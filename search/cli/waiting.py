@@ -7,7 +7,7 @@ SECONDS_BETWEEN_LINES = 5.0
 
 
 class Waiting:
-    """Called as the work goes on, it prints a line to stderr once every few seconds."""
+    """A progress callback that prints a line to stderr every few seconds, and nothing if the work is quick."""
 
     def __init__(self) -> None:
         self._last = time.monotonic()

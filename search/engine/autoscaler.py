@@ -18,7 +18,10 @@ _UNLIMITED = 10_000
 
 
 def node_types() -> list[NodeType] | None:
-    """None if they can't be read, as on KubeRay, whose autoscaler runs outside Ray's head."""
+    """The kinds of worker node that the connected cluster may add. The list is empty if it has no autoscaler.
+
+    Returns None if that can't be read, as on KubeRay, whose autoscaler runs outside Ray's head.
+    """
     if reported := state.state.get_cluster_config():  # hosted platforms report it; Ray's own autoscalers don't
         groups = [group for group in reported.node_group_configs if group.max_count]
         return [NodeType(dict(each.resources), each.max_count if each.max_count > 0 else _UNLIMITED) for each in groups]
@@ -32,7 +35,7 @@ def node_types() -> list[NodeType] | None:
 
 
 def _read_on_head() -> list[NodeType] | None:
-    """The head's monitor process is the autoscaler. Its command line names its settings, if it has any."""
+    """Read the node types from the config file named on the command line of Ray's monitor. Runs on the head node."""
     this_cluster = f"--logs-dir={worker.global_worker.node.get_logs_dir_path()}"
     for process in psutil.process_iter(["cmdline", "cwd"]):
         command = process.info["cmdline"] or []
@@ -46,6 +49,7 @@ def _read_on_head() -> list[NodeType] | None:
 
 
 def _worker_types(config: dict[str, Any]) -> list[NodeType]:
+    """The node types in a cluster launcher's config that may be started as workers."""
     most, types = config.get("max_workers", _UNLIMITED), []
     for name, each in config["available_node_types"].items():
         count = min(each.get("max_workers", 0 if name == config["head_node_type"] else most), most)

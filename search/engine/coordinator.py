@@ -20,13 +20,24 @@ from search.utils.errors import SearchError
 
 EARLY_FAILURES = 5
 WAITING_CHECKPOINT_BYTES = 4e9
-"""While this much waits for the disk, trials put their next checkpoint off."""
+"""Trials put their next checkpoint off while this many bytes of checkpoints are waiting to be written."""
 _MOST_UNWRITTEN_RESULTS = 64
 _IDLE_WORKER_SECONDS = 30.0
 _SILENT_WORKER_SECONDS = 600.0
 
 
 class Coordinator:
+    """Schedules trials onto long-lived workers, in response to Ray Tune's events.
+
+    `search.engine.tuner` calls its methods from Tune's loop on the driver. Each worker is one trial to Tune, known by
+    its `tune_id`, and runs many of our trials in turn. The coordinator queues trials that were interrupted, asks the
+    `Ledger` for new ones, times checkpoints and carries out pauses.
+
+    Attributes:
+        timed_out: Whether the deadline paused the search.
+        fault: The first error on the driver's side. It stops Tune, and the caller raises it afterwards.
+    """
+
     def __init__(
         self,
         inputs: Inputs,
@@ -55,21 +66,25 @@ class Coordinator:
 
     @property
     def gave_up(self) -> bool:
+        """Whether the search has ended because `EARLY_FAILURES` trials failed and none got a score."""
         return self._is_failing and not self.pool.busy and not self._queue
 
     def ask_for_worker(self, tune_id: str) -> bool:
-        """Whether one more worker would have a trial to run. If so, it is expected under this id."""
+        """Whether Tune should start one more worker. If so, the pool expects it under `tune_id`."""
         if self.pool.size >= self._workers_wanted:
             return False
         self.pool.expect(tune_id)
         return True
 
     def cancel_surplus(self) -> list[str]:
-        """The workers that have not started and are no longer needed, so that no node is added for them."""
+        """Cancel the pending workers that are no longer needed, so that no node is added for them.
+
+        Returns their ids.
+        """
         return self.pool.cancel_beyond(self._workers_wanted)
 
     def on_idle(self, tune_id: str, news: Idle) -> bool:
-        """Whether the worker stays."""
+        """Give an idle or new worker a trial, if there is one. Returns False if Tune should stop the worker."""
         with self._guarded():
             if tune_id not in self.pool.workers:
                 self._welcome(tune_id, news)
@@ -83,7 +98,7 @@ class Coordinator:
         return tune_id in self.pool.workers
 
     def on_report(self, tune_id: str, report: Report) -> bool:
-        """Whether the worker stays."""
+        """Record a worker's progress or error, and act on it. Returns False if Tune should stop the worker."""
         with self._guarded():
             worker = self.pool.workers[tune_id]
             if worker.trial is not None and report.is_device_error:
@@ -95,6 +110,7 @@ class Coordinator:
         return tune_id in self.pool.workers
 
     def on_death(self, tune_id: str, out_of_memory: bool) -> None:
+        """Handle a worker's death: its trial, if it had one, is queued again or failed."""
         worker = self.pool.take_death(tune_id)
         if worker is None or worker.trial is None:
             return
@@ -108,7 +124,11 @@ class Coordinator:
                 self._count_against_gpu(worker, worker.trial, "the death of its worker")
 
     def should_stop(self) -> bool:
-        """Tune calls this ten times a second."""
+        """Whether Tune should end: all is done or paused and has been written, or there is a `fault`.
+
+        Tune calls this ten times a second, so it also does the periodic work: it collects finished writes, starts a
+        pause when one is due, and refreshes the listener.
+        """
         now, writer = self._clock(), self._ledger.writer
         with self._guarded():
             self._take_outcomes()
@@ -134,7 +154,7 @@ class Coordinator:
         return self.fault is not None
 
     def close(self) -> None:
-        """Call this before Ray ends, which takes the waiting snapshots with it."""
+        """Wait for pending writes. Call this before Ray shuts down, since their snapshots are in its object store."""
         writer = self._ledger.writer
         self._reader.shutdown(cancel_futures=True)
         unsaved = {write.record.number for write in writer.unwritten()} | {each.trial for each in self.pool.busy}
@@ -144,7 +164,10 @@ class Coordinator:
 
     @property
     def _is_failing(self) -> bool:
-        """No new trial starts. Those under way may yet get a score, since failing is quicker than training."""
+        """Whether `EARLY_FAILURES` trials have failed and none has a score, so that no new trial may start.
+
+        Running trials go on. Failing is quicker than training, so they may yet get a score.
+        """
         return self._failures >= EARLY_FAILURES and not self._has_score
 
     @property
@@ -159,6 +182,7 @@ class Coordinator:
         return min(self._per_trial.most_at_once, len(self.pool.busy) + startable)
 
     def _welcome(self, tune_id: str, news: Idle) -> None:
+        """Add a worker to the pool on its first message."""
         was_good = news.gpu not in self.pool.gpus.given_up
         now = self._clock()
         self.pool.add(tune_id, RemoteWorker(news.actor, news.gpu, started=now, idle_since=now), news.gpu_problem)
@@ -177,7 +201,10 @@ class Coordinator:
             self._reads.append(read)
 
     def _next_for(self, worker: RemoteWorker) -> TrialRecord | None:
-        """An unfinished trial or else a new one, which is drawn only now, so that it gains from every result."""
+        """The trial for this worker: a queued one, or else a new one. None if it should stay idle.
+
+        A new trial is drawn only now, so that the sampler has every result so far.
+        """
         if len(self.pool.busy) >= self._per_trial.most_at_once:
             return None
         writer = self._ledger.writer
@@ -192,6 +219,7 @@ class Coordinator:
         return self._ledger.new_trial() if may_draw and not is_far_behind else None
 
     def _take_progress(self, worker: RemoteWorker, number: int, report: Report) -> None:
+        """Pass a report to the ledger. If the trial has ended or must pause, release its worker for other work."""
         worker.unsaved_seconds += report.seconds
         before, must_leave = self._ledger.records[number], self._paused_at is not None
         checkpoint = must_leave or self._checkpoint_is_due(worker, report.checkpoint_bytes)
@@ -206,7 +234,10 @@ class Coordinator:
             self._give_work(worker)
 
     def _checkpoint_is_due(self, worker: RemoteWorker, size: int) -> bool:
-        """When the disk is behind, the trials that have gone longest without a checkpoint come first."""
+        """Whether the worker's trial should save a checkpoint of `size` bytes now.
+
+        When the disk is behind, the trials that have gone longest without one come first.
+        """
         if worker.unsaved_seconds < self._inputs.space.search.checkpoint_seconds:
             return False
         waiting = sum(write.checkpoint_bytes for write in self._ledger.writer.unwritten())
@@ -214,6 +245,7 @@ class Coordinator:
         return not ahead or ahead + size <= WAITING_CHECKPOINT_BYTES
 
     def _take_device_error(self, worker: RemoteWorker, number: int, report: Report) -> None:
+        """End the trial if it is to blame for a GPU error. Otherwise queue it again, and suspect the GPU."""
         if self.pool.gpus.is_to_blame(number):
             self._failures += self._ledger.take_report(number, report, worker).status == "failed"
             return
@@ -230,6 +262,7 @@ class Coordinator:
             self._listener.note(f"{worker.gpu} gets no more trials: {self.pool.gpus.given_up[worker.gpu]}")
 
     def _take_outcomes(self) -> None:
+        """Act on the background writes and checkpoint reads that have ended, and raise any error of theirs."""
         outcomes = self._ledger.writer.take_outcomes()
         for number in outcomes.checkpointed:
             self._ledger.forgive_deaths(number)
@@ -248,6 +281,7 @@ class Coordinator:
             raise self._ledger.writer.fault
 
     def _requeue(self, record: TrialRecord, out_of_memory: bool) -> None:
+        """After a death or a lost snapshot, queue the trial again, or take it off the queue if it has ended."""
         self._failures += record.status == "failed"
         if record.is_over and record.number in self._queue:
             self._queue.remove(record.number)
@@ -257,7 +291,7 @@ class Coordinator:
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
-        """Tune would blame the worker for an error of the driver's, such as a full disk."""
+        """Catch a driver's error, such as a full disk, in `fault`. If it were raised, Tune would blame the worker."""
         try:
             yield
         except Exception as error:

@@ -11,7 +11,11 @@ MOST_ERRORS = 3
 
 
 class GpuHealth:
-    """A device error counts against the GPU. It passes to its trial once that GPU has seen another trial through."""
+    """Decides whether device errors are the fault of a GPU or of a trial.
+
+    An error first counts against the GPU, which is given up on after `MOST_ERRORS` in a row. If the GPU then completes
+    another trial, its errors count against the trials that had them instead.
+    """
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
@@ -23,6 +27,10 @@ class GpuHealth:
         """The GPUs that get no more trials, each with the cause."""
 
     def take_error(self, gpu: Gpu | None, trial: int, cause: str, worker_started: float = math.inf) -> None:
+        """Record a device error.
+
+        It is ignored if its worker started before the GPU's last error, as the same incident.
+        """
         if "device-side assert" in cause:  # a kernel checked the trial's own indices or values
             self._blame[trial] += 1
             return
@@ -37,11 +45,16 @@ class GpuHealth:
                 self._blame[trial] += 1
 
     def take_success(self, gpu: Gpu | None, trial: int) -> None:
+        """Record that the GPU completed `trial`.
+
+        Its errors are cleared, and those of other trials count against them.
+        """
         self._blame.update(other for other in self._errors.pop(gpu, []) if other != trial)
 
     def is_to_blame(self, trial: int) -> bool:
+        """Whether enough errors count against the trial that its next one should end it."""
         return self._blame[trial] >= MOST_ERRORS - 1
 
     def should_avoid(self, gpu: Gpu | None, trial: int) -> bool:
-        """Whether the GPU's last chance is better spent on another trial."""
+        """Whether this trial has brought the GPU within one error of being given up on, so another should test it."""
         return self._errors[gpu].count(trial) >= MOST_ERRORS - 1

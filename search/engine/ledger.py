@@ -21,6 +21,12 @@ MOST_DEATHS = 8
 
 
 class Ledger:
+    """The driver's up-to-date record of every trial, and the decisions that follow from it.
+
+    It draws new trials, stops weak ones, and decides which weights are worth fetching. Each change takes effect in
+    `records` at once, and `writer` stores it later. Making a ledger opens or creates the search's study.
+    """
+
     def __init__(self, inputs: Inputs, folder: SearchFolder) -> None:
         self._inputs = inputs
         self.keep = inputs.space.search.keep
@@ -33,14 +39,15 @@ class Ledger:
         self._sampler = Sampler(study.drawn_trials(), inputs.tasks, inputs.plan.trials)
         self.writer = Writer(inputs, folder, study)
         self.stored = study.records
-        """What the disk holds."""
+        """The records that are on the disk, by trial number."""
         self.records = dict(self.stored)
-        """What workers have reported. It is ahead of `stored` by the writes that are waiting."""
+        """The latest records, by trial number. They are ahead of `stored` by the writes that are waiting."""
         for record in self.records.values():
             folder.tidy(record)
 
     @property
     def lacks_trials(self) -> bool:
+        """Whether any trial or finalist's rerun has yet to be drawn."""
         return len(self.records) < total_trials(self.records.values(), self._inputs)
 
     @property
@@ -66,7 +73,11 @@ class Ledger:
         return drawn.record
 
     def take_report(self, number: int, report: Report, snapshots: Snapshots, checkpoint: bool = False) -> TrialRecord:
-        """With `checkpoint`, a trial that goes on also saves one."""
+        """Apply a worker's report to the trial's record, and return the new record, which may have ended.
+
+        `snapshots` supplies the weights of a new best evaluation. With `checkpoint`, a trial that goes on also saves a
+        checkpoint.
+        """
         record = before = self.records[number]
         record = record.changed(
             started=record.started or time.time() - report.seconds,
@@ -91,7 +102,11 @@ class Ledger:
         return write.record
 
     def take_death(self, number: int, out_of_memory: bool) -> TrialRecord:
-        """The trial's worker died. It will run again, unless it keeps killing its workers."""
+        """Record that the trial's worker died, and return the new record.
+
+        The trial will run again, with its batches split further if memory ran out. It ends instead if they can't be
+        split further, or after `MOST_DEATHS` deaths with no checkpoint in between.
+        """
         record = self.records[number]
         record = record.changed(deaths=record.deaths + 1)
         parts, batch_size = max(record.micro_batches, record.config["accumulation"]), record.config["batch_size"]
@@ -104,29 +119,35 @@ class Ledger:
         return self._save(Write(record.changed(micro_batches=min(2 * parts, batch_size)) if out_of_memory else record))
 
     def forget_weights(self, numbers: Iterable[int]) -> None:
-        """These ended trials' weights are gone. Optuna lets no ended trial change, so the study is not told."""
+        """Note that these ended trials' weights are gone. Only memory changes: Optuna lets no ended trial be edited."""
         for number in numbers:
             self.records[number] = self.stored[number] = self.stored[number].changed(has_weights=False)
 
     def forgive_deaths(self, number: int) -> None:
-        """The trial has a new checkpoint on the disk, so it is getting somewhere."""
+        """Reset the trial's count of deaths, because a new checkpoint shows that it is making progress."""
         self.records[number] = self.records[number].changed(deaths=0)
 
     def take_loss(self, number: int) -> TrialRecord:
-        """A snapshot of the trial died with its node. The trial goes back to what the disk holds."""
+        """Roll the trial back to its stored record, because a snapshot was lost with its node. It counts as a death."""
         split = self.records[number].micro_batches
         self.records[number] = self.stored[number].changed(micro_batches=split)
         return self.take_death(number, out_of_memory=False)
 
     def _contenders(self) -> list[TrialRecord]:
+        """The trials that compete for the `keep` places."""
         return [record for record in self.records.values() if record.number not in self.left_out]
 
     def _is_weak(self, record: TrialRecord) -> bool:
+        """Whether ASHA stops the trial now. A finalist's rerun is never stopped."""
         search = self._inputs.space.search
         may_stop = self._inputs.plan.early_stopping and record.finalist_of is None
         return may_stop and asha.should_stop(record, self.records.values(), search.grace, search.reduction)
 
     def _with_evaluation(self, record: TrialRecord, evaluation: Evaluation, snapshots: Snapshots) -> Write:
+        """Add an evaluation to the record.
+
+        A new best also stores its predictions, and its weights if they may be kept.
+        """
         dev = evaluation.dev
         point = Point(
             step=evaluation.step,
@@ -149,6 +170,10 @@ class Ledger:
         return Write(record.changed(best=point, has_weights=may_be_kept), predictions=dev.predictions, weights=weights)
 
     def _end(self, write: Write, status: Status, error: str | None = None, trace: str | None = None) -> TrialRecord:
+        """End the trial, and tell the sampler.
+
+        One with no score has failed, and an error after a score is an early stop.
+        """
         record, now = write.record, time.time()
         if record.best is None and error is None:
             status, error = "failed", record.history[-1].defect
@@ -161,6 +186,7 @@ class Ledger:
         return record
 
     def _save(self, write: Write) -> TrialRecord:
+        """Make the write's record the current one, with a new revision, and queue the write."""
         record = self.records[write.record.number] = write.record.changed(revision=write.record.revision + 1)
         self.writer.submit(replace(write, record=record))
         return record

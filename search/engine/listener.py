@@ -9,27 +9,30 @@ from search.trials.record import TrialRecord
 
 
 class Listener:
-    """This one ignores everything. `search.cli.progress.Progress` shows it. No method may take long."""
+    """Receives the engine's events. This base class ignores them, and `search.cli.progress.Progress` shows them.
+
+    Methods must return quickly, since most are called from Tune's loop.
+    """
 
     def note(self, text: str) -> None:
         """A line for the user. It may come from another thread."""
 
     def on_start(self) -> None:
-        """The search has its folder to itself, and is the one that is stored there."""
+        """The search's folder is locked, and any search stored there has the same space and data."""
 
     def on_cpus_only(self, cores: int) -> None:
         """Trials will run on this many cores in all, and on no GPU."""
 
     @contextmanager
     def showing(self, records: Mapping[int, TrialRecord], per_trial: TrialResources) -> Iterator[None]:
-        """Trials run inside this. `records` is kept up to date."""
+        """Entered for as long as trials run, as for a live display. The engine keeps `records` up to date."""
         yield
 
     def on_new_worker(self, up: int, expected: int) -> None:
-        """A worker has started on a cluster that may grow."""
+        """A worker has started on a cluster that may grow. `up` are now usable, and `expected` more are to come."""
 
     def on_report(self, record: TrialRecord, report: Report, earlier_parts: int = 1) -> None:
-        """A trial has trained for a few more seconds. Before, it split each batch into `earlier_parts`."""
+        """A trial has trained for a few more seconds. `earlier_parts` is its `micro_batches` before this report."""
 
     def on_end(self, record: TrialRecord) -> None:
         """A trial has ended, and is safe on the disk."""
@@ -41,4 +44,4 @@ class Listener:
         """These trials were paused without a new checkpoint."""
 
     def refresh(self, running: Collection[int], waiting: int, unwritten: int) -> None:
-        """Called ten times a second, with the running trials, the workers to come and the writes to come."""
+        """Called ten times a second, with the running trials' numbers and the counts of pending workers and writes."""

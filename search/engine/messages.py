@@ -20,20 +20,24 @@ class TrainingInputs:
     pretrained: Pretrained
     data: list[TaskTokens]
     components: bytes
-    """The user's own, from `pack_components`."""
+    """The user's registered components, as serialised by `search.engine.user_code.pack_components`."""
 
 
 @dataclass(repr=False)
 class Assignment:
+    """The driver's instruction to a worker to train one trial."""
+
     number: int
     config: dict[str, Any]
     micro_batches: int
     threads: int
     checkpoint: Any = None
-    """Ray's reference to the bytes of the checkpoint to go on from."""
+    """A Ray object reference to the bytes of the checkpoint to resume from. None starts from step 0."""
 
 
 class Gpu(NamedTuple):
+    """Identifies one GPU in the cluster. `number` is Ray's id for it on its node."""
+
     node_id: str
     host: str
     number: str
@@ -44,33 +48,38 @@ class Gpu(NamedTuple):
 
 @dataclass(repr=False)
 class Idle:
-    """A worker's news while it has no trial."""
+    """The message that a worker sends while it has no trial. Its first message is always one of these."""
 
     actor: Any
     """Ray's handle, through which the driver calls the worker between two of Tune's steps."""
     gpu: Gpu | None
     gpu_problem: str | None
-    """Why PyTorch can't use the worker's GPU."""
+    """Why PyTorch can't use the worker's GPU, if it can't."""
 
 
 @dataclass(repr=False)
 class Report:
-    """A worker's news after a few seconds of training. It is small: weights travel apart from it."""
+    """The message that a worker sends after every few seconds of training. Weights are fetched separately."""
 
     step: int = 0
     steps: int = 0
     seconds: float = 0.0
+    """The time spent since the last report."""
     micro_batches: int = 1
     values: dict[str, Any] = field(default_factory=dict)
+    """The settings that the worker resolved, such as the precision. Only an assignment's first report has them."""
     evaluation: Evaluation | None = None
     checkpoint_bytes: int = 0
     """How large a checkpoint would be."""
     error: str | None = None
     traceback: str | None = None
     is_device_error: bool = False
+    """Whether `error` came from the GPU, so that the worker must be replaced."""
 
 
 class Weights(NamedTuple):
+    """A trained network: its description for `model.json`, and its tensors."""
+
     description: dict[str, Any]
     tensors: Tensors
 

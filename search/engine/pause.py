@@ -6,7 +6,10 @@ from dataclasses import dataclass
 
 
 class Pause:
-    """Set `is_requested`, from any thread, and the running trials save checkpoints and stop."""
+    """A caller's switch for pausing a search.
+
+    Set `is_requested`, from any thread, and the running trials save checkpoints and stop.
+    """
 
     is_requested = False
     is_impatient = False
@@ -14,16 +17,21 @@ class Pause:
 
     @contextmanager
     def deferred(self) -> Iterator[None]:
-        """The engine is inside this while it watches `is_requested`, and must not be interrupted otherwise."""
+        """Wraps the work during which the engine polls `is_requested` and must not be interrupted.
+
+        A subclass that handles signals overrides this, to set the flag there instead of raising `KeyboardInterrupt`.
+        """
         yield
 
 
 @dataclass(frozen=True)
 class Deadline:
+    """The time at which a search pauses itself."""
+
     at: float
     """On the clock of `time.monotonic`."""
     waits_for_score: bool = False
-    """It does not pass until some trial has a score."""
+    """If true, the deadline does not pass until some trial has a score."""
 
     def has_passed(self, now: float, has_score: bool) -> bool:
         return now >= self.at and (has_score or not self.waits_for_score)

@@ -1,4 +1,4 @@
-"""The workers of one search: those that are expected, those that are up, and whether any more can be of use."""
+"""Tracks a search's workers: those requested from Tune, those that are up, and whether more could help."""
 
 from collections.abc import Callable
 
@@ -11,7 +11,10 @@ _MOST_BAD_NODES, _BAD_NODE_SECONDS = 3, 900
 
 
 class WorkerPool:
-    """A worker goes by the id of its trial in Tune."""
+    """The driver's list of workers, each under the id of its trial in Tune.
+
+    `expected` has those that were requested and have not reported yet, and `workers` has those that have.
+    """
 
     def __init__(self, per_trial: TrialResources, clock: Callable[[], float]) -> None:
         self._per_trial, self._clock = per_trial, clock
@@ -20,7 +23,7 @@ class WorkerPool:
         self.gpus = GpuHealth(clock)
         self._false_starts = 0
         self.was_usable = False
-        """Whether any worker could ever take a trial."""
+        """Whether any worker has ever been able to take a trial."""
 
     @property
     def usable(self) -> list[RemoteWorker]:
@@ -32,6 +35,7 @@ class WorkerPool:
 
     @property
     def size(self) -> int:
+        """The number of workers that are usable or expected."""
         return len(self.expected) + len(self.usable)
 
     @property
@@ -42,7 +46,7 @@ class WorkerPool:
 
     @property
     def dead_end(self) -> str | None:
-        """Why waiting for another worker would be in vain, if it would."""
+        """A message that says why no usable worker will ever come, or None while there is or may be one."""
         per_trial, bad = self._per_trial, self.gpus.given_up
         if self.usable:
             return None
@@ -60,15 +64,18 @@ class WorkerPool:
         return None
 
     def is_usable(self, worker: RemoteWorker) -> bool:
+        """Whether the worker may take trials, which it may unless its GPU was given up on."""
         return worker.gpu not in self.gpus.given_up
 
     def expect(self, tune_id: str) -> None:
         self.expected.append(tune_id)
 
     def cancel_beyond(self, size: int) -> list[str]:
+        """Drop the newest expected workers until the pool is down to `size` or expects none. Returns their ids."""
         return [self.expected.pop() for _ in range(min(self.size - size, len(self.expected)))]
 
     def add(self, tune_id: str, worker: RemoteWorker, gpu_problem: str | None) -> None:
+        """Register an expected worker that has started. With a `gpu_problem`, its GPU gets no trials."""
         self.expected.remove(tune_id)
         self.workers[tune_id], self._false_starts = worker, 0
         if gpu_problem:
@@ -79,7 +86,7 @@ class WorkerPool:
         del self.workers[tune_id]
 
     def take_death(self, tune_id: str) -> RemoteWorker | None:
-        """The worker, if it had started."""
+        """Remove a dead worker and return it. One that died as it started counts as a false start, and gives None."""
         if tune_id in self.expected:
             self.expected.remove(tune_id)
             self._false_starts += 1

@@ -1,7 +1,7 @@
-"""Clears up after a local Ray once its driver has gone, however it went.
+"""Kills a local Ray's processes and deletes the scratch folder once the driver has gone, even after a `kill -9`.
 
-After a `kill -9`, Ray's agents would wait for their dead server for a minute or more. This runs as a script, with the
-driver's id and scratch folder as arguments, until the driver's end of its standard input closes.
+Ray's agents would otherwise wait for their dead server for a minute or more. This runs as a script, with the driver's
+process id and the scratch folder as arguments. It acts when its standard input, a pipe from the driver, closes.
 """
 
 import shutil
@@ -15,6 +15,7 @@ _SERVERS = ("raylet", "gcs_server")
 
 
 def _ray_processes(driver: psutil.Process) -> set[psutil.Process]:
+    """The Ray servers that the driver started, with all their descendants."""
     found = set()
     with suppress(psutil.NoSuchProcess):
         for child in driver.children():
@@ -24,6 +25,7 @@ def _ray_processes(driver: psutil.Process) -> set[psutil.Process]:
 
 
 def reap(driver: psutil.Process, scratch: str) -> None:
+    """Track the driver's Ray processes until standard input closes, then kill them and delete `scratch`."""
     waiting = threading.Thread(target=sys.stdin.read)
     waiting.start()
     seen: set[psutil.Process] = set()

@@ -1,4 +1,4 @@
-"""Squares a stored search with what MLflow holds, before it goes on. Either may have lost something since."""
+"""Reconciles a stored search with MLflow before it resumes, since either may have lost something in the meantime."""
 
 import json
 import shutil
@@ -20,7 +20,11 @@ from search.utils.errors import SearchError
 
 
 def check_against(tracked: TrackedSearch, ledger: Ledger, folder: SearchFolder, about: Description) -> None:
-    """Leave out the trials that MLflow has lost or holds damaged. Only whole trials with weights hold a `keep` slot."""
+    """Find the trials whose runs or weights MLflow has lost or holds damaged, and note them in the manifest.
+
+    `apply_findings` then keeps those trials from holding one of the `keep` places. Raises `InputError` if MLflow has a
+    trial that the study lacks.
+    """
     if unknown := tracked.numbers - ledger.records.keys():
         raise InputError(
             f"{folder.study} is older than MLflow's records: it lacks trial {min(unknown)}. {folder.lost_study_advice}"
@@ -47,7 +51,7 @@ def apply_findings(ledger: Ledger, folder: SearchFolder) -> None:
 
 
 def earlier_keep(folder: SearchFolder, tracking_uri: str | None) -> int | None:
-    """The `keep` that the search has had so far. None if that can't be told now."""
+    """The value of `search.keep` that the search last ran with, or None if it can't be read now."""
     if "keep" in folder.manifest:
         return int(folder.manifest["keep"])
     with suppress(InputError, SearchError):
@@ -57,7 +61,10 @@ def earlier_keep(folder: SearchFolder, tracking_uri: str | None) -> int | None:
 
 
 def stage_artifacts(folder: SearchFolder, records: Mapping[int, TrialRecord], storage: str | None) -> int:
-    """Put the files of a lost store's runs where the publisher finds them. Returns how many trials have theirs."""
+    """Copy the artifacts of a lost MLflow store back into the search's folder, for the publisher to send again.
+
+    Returns the number of trials whose files are now there.
+    """
     place = Path(storage, folder.manifest["id"]).expanduser() if storage else folder.artifacts
     found = sorted(place.glob(f"*/artifacts/{RECORD}"), key=lambda path: not (path.parent / "model").is_dir())
     for path in found:

@@ -17,10 +17,12 @@ _FETCH_SECONDS = 600  # a frozen worker must not hold up the other trials' write
 
 @dataclass(eq=False)
 class RemoteWorker:
-    """No method waits. Ray runs one caller's calls in order, so each takes effect before Tune's next step.
+    """The driver's handle on a `TrialWorker` actor, with the number of the trial that it is running.
 
-    A snapshot stays in the object store of the worker's node until it is fetched. It outlives the worker, but not
-    the node.
+    No method waits. Ray runs one caller's calls in order, so each takes effect before Tune's next step.
+
+    `weights` and `checkpoint` implement `Snapshots`. A snapshot stays in the object store of the worker's node until it
+    is fetched, so it survives the death of the worker, but not that of the node.
     """
 
     actor: Any
@@ -32,12 +34,17 @@ class RemoteWorker:
     """Training time since the trial's last checkpoint."""
 
     def start(self, assignment: Assignment, checkpoint: Path | None, reader: Executor) -> Future[None] | None:
-        """A checkpoint is read by `reader`, and the worker idles until then."""
+        """Give the worker a trial.
+
+        If there is a `checkpoint`, `reader` loads it in the background while the worker idles, and the future of that
+        read is returned.
+        """
         self.trial, self.unsaved_seconds = assignment.number, 0.0
         self.actor.assign.remote(None if checkpoint else assignment)
         return reader.submit(self._resume, assignment, checkpoint) if checkpoint else None
 
     def release(self, now: float) -> None:
+        """Take the worker's trial away, which drops its training state and leaves it idle."""
         self.trial, self.idle_since = None, now
         self.actor.assign.remote(None)
 

@@ -1,4 +1,4 @@
-"""What each trial gets of the cluster."""
+"""Chooses the CPUs and GPUs for each trial, and works out how many trials fit on the cluster."""
 
 import math
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from model.errors import InputError
 from search.space.sections import Resources
 
 Node = dict[str, float]
+"""A node's Ray resources, such as `CPU`, `GPU` and `memory`."""
 
 HEAD_RESOURCE = "node:__internal_head__"
 _LARGE_ENCODER = 40_000_000  # parameters
@@ -19,6 +20,8 @@ _MOST_WAITING = 256
 
 @dataclass(frozen=True)
 class NodeType:
+    """A kind of node that the autoscaler can add."""
+
     resources: Node
     count: int
     """The most nodes of this type that the autoscaler may run."""
@@ -26,6 +29,8 @@ class NodeType:
 
 @dataclass(frozen=True)
 class Cluster:
+    """The nodes that a Ray cluster has now, and those that it may add."""
+
     nodes: list[Node]
     """Each live node's resources."""
     node_types: list[NodeType] | None
@@ -34,18 +39,22 @@ class Cluster:
 
 @dataclass(frozen=True)
 class TrialResources:
+    """The CPUs and GPUs that each trial reserves, and the concurrency that follows from them."""
+
     cpus: int
     gpus: float
     slots: int
     """How many trials can run at once on the nodes that are up."""
     most_at_once: int
+    """The limit on concurrent trials: `max_concurrent`, or else the number of trials."""
     capacity: int | None
     """How many trials fit on the cluster at its largest, if that is known."""
     may_grow: bool = False
+    """Whether an autoscaler might add room for more trials."""
 
     @property
     def most_waiting(self) -> int:
-        """How many workers are asked for ahead of a place for them. That is what makes an autoscaler add nodes."""
+        """The most workers that may be pending at once. Pending workers are what makes an autoscaler add nodes."""
         return min(self.capacity or _MOST_WAITING, self.most_at_once, _MOST_WAITING)
 
     @property
@@ -58,7 +67,11 @@ class TrialResources:
 
 
 def choose_trial_resources(asked: Resources, cluster: Cluster, parameters: int, trials: int) -> TrialResources:
-    """`parameters` is the size of the largest encoder."""
+    """Resolve the space's `resources` section, with its `auto` values, for this cluster.
+
+    `parameters` is the size of the largest encoder, and `trials` the number of trials in the search. Raises
+    `InputError` if no node could fit a trial, or if the cluster shows too little to resolve `auto`.
+    """
     node_types = cluster.node_types or []
     possible = cluster.nodes + [each.resources for each in node_types]
     has_no_workers = not any(node.get("CPU") for node in possible)  # a bare head: they are still to come
@@ -98,7 +111,11 @@ def _trials_per_gpu(share: float) -> int:
 
 
 def _cores_per_trial(nodes: list[Node], parameters: int, at_once: int) -> int:
-    """Many narrow trials do more work than a few wide ones, as long as they fit in memory."""
+    """The `auto` number of cores for a trial on CPUs.
+
+    Many trials with few cores each get more done than a few with many. So a trial gets more only if its encoder is
+    large, if cores would otherwise be idle, or if memory can't hold that many trials.
+    """
     workers = [node for node in nodes if node.get("CPU", 0) >= 1] or [{"CPU": 1.0}]
     smallest = min(workers, key=lambda node: node["CPU"])
     cores = int(smallest["CPU"])

@@ -18,19 +18,19 @@ from search.trials.study import Drawn, StoredStudy
 
 @dataclass(frozen=True)
 class Write:
-    """All of one trial that is not on the disk yet."""
+    """One trial's pending update: its record and any new files. Weights and checkpoints are fetched when written."""
 
     record: TrialRecord
     drawn: Drawn | None = None
-    """Given until the study has the trial."""
+    """Set only for a trial that is not in the study yet."""
     predictions: dict[str, np.ndarray] | None = None
-    """With `weights`, they belong to `record.best`."""
+    """The dev predictions of `record.best` by task, if that is new. `weights` belongs to the same evaluation."""
     weights: Callable[[], Weights] | None = None
     checkpoint: Callable[[], Tensors] | None = None
     checkpoint_bytes: int = 0
 
     def after(self, older: "Write") -> "Write":
-        """One write that does the work of both. What this one outdates is never fetched."""
+        """Merge this write with an `older` one of the same trial. Snapshots that it supersedes are never fetched."""
         merged = replace(self, drawn=older.drawn)
         if self.predictions is None:
             merged = replace(merged, predictions=older.predictions, weights=older.weights)
@@ -41,6 +41,8 @@ class Write:
 
 @dataclass
 class Outcomes:
+    """What came of recent writes: the records that were stored, and the trials that got a new checkpoint."""
+
     stored: list[TrialRecord] = field(default_factory=list)
     checkpointed: set[int] = field(default_factory=set)
     lost: set[int] = field(default_factory=set)
@@ -48,7 +50,11 @@ class Outcomes:
 
 
 class Writer:
-    """One thread that takes trials in turn. A trial has one waiting write at most, and one file is in memory."""
+    """Writes records, predictions, weights and checkpoints on one background thread, taking trials in turn.
+
+    Waiting writes of the same trial are merged, and only one snapshot is in memory at a time, so a slow disk does not
+    build up a backlog.
+    """
 
     def __init__(self, inputs: Inputs, folder: SearchFolder, study: StoredStudy) -> None:
         self._inputs, self._folder, self._study = inputs, folder, study
@@ -60,6 +66,10 @@ class Writer:
         """What stopped the writing, such as a full disk."""
 
     def submit(self, write: Write) -> None:
+        """Queue a write, and return at once.
+
+        It is dropped after a `fault`, or if the trial has just lost a snapshot.
+        """
         number = write.record.number
         with self._changed:
             if self.fault or number in self._outcomes.lost:
@@ -70,13 +80,14 @@ class Writer:
                 threading.Thread(target=self._write_all, daemon=True).start()
 
     def drop_weights(self, kept: Collection[int]) -> None:
-        """Spare the disk the weights of trials that better ones displaced while they waited."""
+        """Take the weights out of waiting writes whose trials are not in `kept`, since better trials displaced them."""
         with self._changed:
             for number, write in self._waiting.items():
                 if write.weights and number not in kept:
                     self._waiting[number] = replace(write, record=write.record.changed(has_weights=False), weights=None)
 
     def unwritten(self) -> list[Write]:
+        """The write under way, if any, and those that are waiting."""
         with self._changed:
             return [*([self._current] if self._current else []), *self._waiting.values()]
 
@@ -87,7 +98,7 @@ class Writer:
             return self._outcomes.lost | {record.number for record in records}
 
     def take_outcomes(self) -> Outcomes:
-        """What came of the writes since the last call."""
+        """Return and clear the outcomes of the writes since the last call."""
         with self._changed:
             outcomes, self._outcomes = self._outcomes, Outcomes()
             return outcomes

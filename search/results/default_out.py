@@ -7,7 +7,7 @@ from model.errors import InputError
 
 
 def default_out(runs_dir: Path, search: str, name: str) -> Path:
-    """`name` in the search's own folder. A read-only one is refused now, and not once the work is done."""
+    """The path `name` in the search's own folder. Raises `InputError` if that is read-only, before any work is done."""
     path = runs_dir / search / name
     nearest = next(parent for parent in path.absolute().parents if parent.exists())
     if not os.access(nearest, os.W_OK):

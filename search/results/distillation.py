@@ -21,17 +21,23 @@ from search.utils.errors import SearchError
 
 @dataclass(frozen=True)
 class DevMeasurement:
+    """A model's dev scores, the average of its members' own scores, and its prediction speed."""
+
     scores: metrics.Scores
     average_member: metrics.Scores
     rows_per_second: float
     untrained: set[str]
-    """The tasks that no member with a say in them was trained on."""
+    """The tasks for which none of the members that predict them was trained on them."""
 
 
 def teachers_data(
     teacher: Predictor, folder: Path, tasks_file: Path | None, data_dir: Path | None, tracking_uri: str | None
 ) -> list[TaskData]:
-    """A model folder holds no path, so without a tasks file, the record of its search says where the data is."""
+    """Load the data of each of the teacher's tasks. `folder` is the teacher's model folder.
+
+    A model folder holds no data paths, so without a `tasks_file` they are looked up in MLflow, under the search that
+    the teacher came from.
+    """
     max_dev_rows = None
     if tasks_file is None:
         from search.storage.tracking import Tracking, mlflow_settings
@@ -60,6 +66,7 @@ def teachers_data(
 
 
 def _for_teacher(loaded: Sequence[TaskData], teacher: Predictor, tasks_file: Path) -> list[TaskData]:
+    """The teacher's tasks among `loaded`. Raises `InputError` if one is missing or does not match the teacher's."""
     data = {item.task.name: item for item in loaded}
     for name, task in teacher.tasks.items():
         if name not in data or (data[name].task.classes, data[name].task.paired) != (task.classes, task.paired):
@@ -70,7 +77,10 @@ def _for_teacher(loaded: Sequence[TaskData], teacher: Predictor, tasks_file: Pat
 def read_unlabelled(
     files: Sequence[Path], options: ReadOptions, data: Sequence[TaskData]
 ) -> dict[str, list[tuple[str, ...]]]:
-    """Each task's complete rows, less those that are in dev or test."""
+    """Read extra texts for the teacher to label, by task name. A file serves each task whose text columns it has.
+
+    Rows with an empty text are dropped, as are those that are in any task's dev or test set.
+    """
     if not files:
         return {}
     held_out = set(text_keys(row for item in data for row in item.dev.texts + item.files.test_texts()))
@@ -88,6 +98,7 @@ def read_unlabelled(
 
 
 def measure_on_dev(predictor: Predictor, data: Sequence[TaskData]) -> DevMeasurement:
+    """Predict each task's dev rows, timing that, and score both the whole model and its members."""
     scores, members, seconds = {}, {}, 0.0
     for item in data:
         task, labels, started = item.task, item.dev.labels, time.perf_counter()

@@ -1,4 +1,4 @@
-"""Writes a chosen ensemble as one model folder, and takes the scores that need its weights."""
+"""Writes a chosen ensemble as one model folder, and computes the scores that need its weights."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -32,9 +32,10 @@ def write_ensemble(
     progress: Progress,
     note: Callable[[str], None],
 ) -> Ensemble:
-    """Returns the ensemble with the scores that come from the folder's own weights.
+    """Download the members into `folder`, atomically, with a manifest and a model card.
 
-    Raises `Unreadable`, and writes nothing, if a member's weights are damaged.
+    Returns the ensemble with the scores that need weights added: exact dev scores, few-shot accuracies and, with
+    `score_test`, test scores. Raises `Unreadable`, and writes nothing, if a member's weights are damaged.
     """
     names = [f"members/trial-{member.number}" for member in ensemble.members]
     with atomic(folder) as draft:
@@ -69,7 +70,7 @@ def write_ensemble(
 
 
 def _damage(folder: Path) -> Exception | None:
-    """What keeps a member's folder from loading, if its files are at fault."""
+    """The error that damaged files cause in loading a member's folder, or None if it loads. Other errors are raised."""
     try:
         bundle.read_contents(folder, "cpu")
     except InputError as error:
@@ -81,7 +82,7 @@ def _damage(folder: Path) -> Exception | None:
 
 
 def _predict(predictor: Predictor, task: Task, texts: Sequence[tuple[str, ...]], progress: Progress) -> Combined:
-    """A large task is predicted a block at a time, and only its decisions are kept."""
+    """The ensemble's predictions. With very many classes, it works in blocks of rows and keeps no probabilities."""
     if not is_large(task, len(texts)):
         return predictor.combined(task, texts)
     decisions = np.empty(len(texts), np.intp)
@@ -92,6 +93,7 @@ def _predict(predictor: Predictor, task: Task, texts: Sequence[tuple[str, ...]],
 
 
 def _test_scores(predictor: Predictor, ensemble: Ensemble, progress: Progress) -> Estimates | None:
+    """The scores of the tasks that have labelled test rows, or None if no task has."""
     labelled = ensemble.description.rows.get("test", {})
     tasks = [task for task in ensemble.tasks if task.name in labelled and not task.needs_support]
     by_task = []
@@ -111,6 +113,7 @@ def _test_scores(predictor: Predictor, ensemble: Ensemble, progress: Progress) -
 def _by_shots(
     predictor: Predictor, ensemble: Ensemble, task: Task, splits: list[str], note: Callable[[str], None]
 ) -> dict[str, dict[int, Estimate]]:
+    """A few-shot task's accuracy by number of shots, on each split, for the ensemble and its untrained encoder."""
     about, embedders = ensemble.description, {"ensemble": Embedder(predictor, task)}
     try:
         encoder = find_encoder(ensemble.members[0].config["encoder"], Path(str(about.paths["encoders"])))

@@ -13,6 +13,7 @@ _CLASSES_SHOWN = 12
 
 
 def model_card(ensemble: Ensemble, predictor: Predictor) -> str:
+    """The card's text: the members, tasks, scores, usage and limits. `predictor` is the ensemble, loaded."""
     configs = [member.network.config for member in predictor.members]
     encoders = ", ".join(dict.fromkeys(config.encoder for config in configs))
     tasks = [
@@ -39,6 +40,7 @@ def model_card(ensemble: Ensemble, predictor: Predictor) -> str:
 
 
 def unseen_label_notes(ensemble: Ensemble) -> list[str]:
+    """A sentence for each task whose scored test rows have labels that its training rows lack."""
     tested = ensemble.description.rows.get("test", {}) if ensemble.test else {}
     labels = {task.name: tested[task.name].labels for task in ensemble.tasks if task.classes and task.name in tested}
     return [
@@ -49,6 +51,7 @@ def unseen_label_notes(ensemble: Ensemble) -> list[str]:
 
 
 def _plain(text: str) -> str:
+    """The text on one line, with Markdown and HTML syntax escaped."""
     return re.sub(r"[\\`*_<>|&!~]|\](?=\()", r"\\\g<0>", printable(" ".join(text.split())))
 
 

@@ -17,23 +17,29 @@ from search.trials.record import TrialRecord
 
 @dataclass(frozen=True)
 class Ensemble:
+    """The trials that a rule chose from a search, with their scores and bootstrap intervals. It holds no weights."""
+
     search: str
+    """The search's name."""
     description: Description
     rule: Rule
     members: list[TrialRecord]
-    """Best first."""
+    """The chosen trials, best first."""
     task_members: dict[str, Members]
-    """Each task's members, by their place in `members`."""
+    """Each task's members, as indices into `members`. One that occurs twice counts double."""
     by_task: list[TaskPredictions]
     """The members' dev predictions."""
     dev: Estimates
     member_dev: list[Estimates]
+    """Each member's own dev scores, in the order of `members`."""
     gain: Estimate
-    """Of `mean`, over the best member."""
+    """The ensemble's mean dev score minus that of its best member."""
     corrected: Estimates
+    """The dev scores, corrected for the optimism of having chosen the members on dev."""
     candidates: int
+    """The number of scored trials that the correction chose among, with or without weights."""
     is_exact: bool = True
-    """False while `dev` and `gain` rest on top classes, and not on the members' weights."""
+    """False while `dev` and `gain` are approximated from each member's stored likeliest classes."""
     test: Estimates | None = None
     by_shots: dict[str, dict[str, dict[int, Estimate]]] = field(default_factory=dict)
     """For each few-shot task, by model and split, the accuracy at each number of shots."""
@@ -43,9 +49,11 @@ class Ensemble:
         return self.description.tasks
 
     def trials_of(self, task: str) -> list[int]:
+        """The trial numbers of the task's members, with any repeats."""
         return [self.members[index].number for index in self.task_members[task]]
 
     def summary(self) -> dict[str, Any]:
+        """The rule, members and scores as plain data, for the model folder, MLflow and `ensemble --json`."""
         names = list(self.dev)
         members = [
             {"trial": member.number, "run_id": member.run_id, "dev": {name: member.scores[name] for name in names}}
@@ -73,7 +81,10 @@ class Ensemble:
         }
 
     def with_scores_of(self, summary: dict[str, Any]) -> "Ensemble":
-        """Takes the scores that need weights from an earlier summary, if it has the same members and test rows."""
+        """A copy with the scores that need weights, such as test scores, taken from an earlier `summary`.
+
+        If that summary has other members or other test rows, the ensemble is returned unchanged.
+        """
         now = self.summary()
         if any(summary[key] != now[key] for key in ("members", "trials_by_task", "test_digest")):
             return self
@@ -96,7 +107,10 @@ class Ensemble:
         return replace(self, dev=dev, gain=Estimate(summary[gain], *ends[gain]), is_exact=True)
 
     def with_predictions(self, predicted: Mapping[str, Combined], progress: Progress = silent) -> "Ensemble":
-        """Scores dev again, with what the members' weights predict for the tasks that top classes only approximate."""
+        """A copy with exact `dev` and `gain`, from the loaded ensemble's own dev predictions.
+
+        `predicted` has those for each task whose score was only approximated.
+        """
         by_task = [
             replace(predictions, known={self.task_members[name]: predicted[name]})
             if (name := predictions.task.name) in predicted
@@ -111,6 +125,10 @@ class Ensemble:
 
 
 def select(search: SearchResults, rule: Rule, progress: Progress = silent) -> Ensemble:
+    """Choose members by `rule` among the trials that have weights, and estimate the ensemble's dev scores.
+
+    It uses the stored dev predictions alone, and loads no model. Raises `InputError` if no trial has weights.
+    """
     about, stored = search.description, search.dev_predictions
     scored = search.scored_trials()
     order = best_first(range(len(scored)), lambda index: scored[index].scores["mean"], _reruns(scored))
@@ -168,6 +186,7 @@ def _trains(trials: list[TrialRecord]) -> Trains:
 
 
 def _reruns(trials: list[TrialRecord]) -> Reruns:
+    """For each finished run of a finalist's configuration, its finished reruns. Both are indices into `trials`."""
     by_source: dict[int, list[int]] = {}
     for index, trial in enumerate(trials):
         if trial.finalist_of is not None and trial.status == "finished":

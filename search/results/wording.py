@@ -11,7 +11,7 @@ from search.trials.record import TrialRecord
 
 
 def score_rows(ensemble: Ensemble) -> list[list[str]]:
-    """A header, then a row per member and per estimate. Brackets hold 95% intervals."""
+    """The table of scores: a header, then rows for each member, the ensemble and the baseline, with 95% intervals."""
     names = list(ensemble.dev)
 
     def row(label: str, estimates: Estimates) -> list[str]:
@@ -36,6 +36,8 @@ def score_rows(ensemble: Ensemble) -> list[list[str]]:
 
 
 def make_up(ensemble: Ensemble) -> str:
+    """A sentence that names the ensemble's method and its member trials."""
+
     def listed(task: str) -> str:
         counts = Counter(ensemble.trials_of(task))
         trials = ", ".join(f"{number}{f' (x{count})' * (count > 1)}" for number, count in counts.items())
@@ -49,6 +51,7 @@ def make_up(ensemble: Ensemble) -> str:
 
 
 def verdict(ensemble: Ensemble) -> str:
+    """A few sentences on whether the ensemble beats its best member on dev by more than noise."""
     best, gain = f"trial {ensemble.members[0].number}", ensemble.gain
     for task, members in ensemble.task_members.items():
         if not all(ensemble.members[index].trains(task) for index in members):
@@ -76,6 +79,7 @@ def verdict(ensemble: Ensemble) -> str:
 
 
 def correction_note(ensemble: Ensemble) -> str:
+    """An explanation of what the corrected score does and does not account for."""
     return (
         "Choosing on dev flatters dev. The corrected score repeats the choice among every scored trial "
         f"({ensemble.candidates}) on part of the dev rows, and scores it on the rest. It does not correct for dev "
@@ -85,12 +89,13 @@ def correction_note(ensemble: Ensemble) -> str:
 
 
 def usage(task: Task, folder: str) -> str:
+    """An example command that predicts `task` with the model in `folder`."""
     command = ["search.fewshot", folder, "--support", "EXAMPLES"] if task.needs_support else ["search.predict", folder]
     return f"python -m {shlex.join([*command, 'FILE', '--task', task.name, '--out', 'predictions.csv'])}"
 
 
 def shot_rows(ensemble: Ensemble, task: str) -> list[list[str]]:
-    """A header, then a row per model and split."""
+    """A few-shot task's table of accuracy by number of shots: a header, a row per model and split, then chance."""
     by_model, shape = ensemble.by_shots[task], next(each.episodes for each in ensemble.tasks if each.name == task)
     assert shape
     counts = sorted({shots for found in by_model.values() for shots in found})

@@ -23,15 +23,18 @@ _MOSTLY_FILLED, _FILLED_ALIKE = 0.5, 0.9
 
 @dataclass(frozen=True)
 class Column:
+    """A sample of one column of a table, with heuristics for whether it holds texts or labels."""
+
     name: str
     cells: list[str]
-    """Its filled cells, from the first rows. A list gives its items."""
+    """The non-empty cells of the sampled rows. For a column of lists, the lists' items."""
     filled: float
     """The share of rows that have something in it."""
     has_lists: bool
 
     @classmethod
     def of(cls, name: str, cells: list[str]) -> "Column":
+        """Build a column from its raw cells, empty ones included."""
         filled = list(filter(None, cells))
         # Prose may stand in brackets too, so nearly every cell must start like a list.
         if sum(cell[0] == "[" for cell in filled) > 0.9 * len(filled) and holds_lists(filled):
@@ -45,7 +48,7 @@ class Column:
 
     @cached_property
     def numbers(self) -> set[float]:
-        """Empty unless nearly every cell is a number, or a mark such as NA."""
+        """The distinct numeric values. It is empty unless nearly every cell is a number or a marker such as NA."""
         mark = decimal_mark(self.distinct) or "."
         values = [value for cell in self.cells if math.isfinite(value := as_number(cell, mark))]
         marked = sum(cell.lower() in MARKS for cell in self.cells)
@@ -57,7 +60,7 @@ class Column:
 
     @property
     def words(self) -> float:
-        """Per cell. It is 0 for a column of numbers, dates, lists or a few repeated values."""
+        """The mean number of words per cell. It is 0 for a column of numbers, dates, lists or a few repeated values."""
         if self.is_date or self.has_lists or self.numbers or len(self.distinct) <= 0.2 * len(self.cells):
             return 0
         unspaced = sum(ord(character) >= 0xE00 for cell in self.cells for character in cell[:50])  # Thai, Chinese...
@@ -65,6 +68,7 @@ class Column:
 
     @property
     def may_be_label(self) -> bool:
+        """Whether the column could be a label: numbers or repeated values, and not a constant, an id or a date."""
         if len(self.distinct) < 2 or ID_NAME.fullmatch(self.name) or _INDEX_NAME.fullmatch(self.name) or self.is_date:
             return False
         if numbers := self.numbers:
@@ -74,19 +78,24 @@ class Column:
 
     @property
     def task_type(self) -> str:
+        """The likelier task type with this column as the label: `classification` or `regression`."""
         numbers = self.numbers
         if len(numbers) > 2 and not all(value.is_integer() for value in numbers):
             return "regression"
-        numbered = _CLASS_NAME.search(self.name) and max(numbers, default=0) <= 1.2 * len(numbers) <= 0.6 * len(
+        class_ids = _CLASS_NAME.search(self.name) and max(numbers, default=0) <= 1.2 * len(numbers) <= 0.6 * len(
             self.cells
         )
-        return "classification" if numbered or len(numbers) <= _MOST_WHOLE_NUMBER_CLASSES else "regression"
+        return "classification" if class_ids or len(numbers) <= _MOST_WHOLE_NUMBER_CLASSES else "regression"
 
 
 def choose_columns(
     tables: list[Table], text: list[str] | None, labels: list[str] | None
 ) -> tuple[list[str], list[Column]]:
-    """`tables` have the same columns. `text` and `labels` are the user's own choices, if any."""
+    """Return the names of the one or two text columns, and the label columns.
+
+    `tables` must have the same columns. `text` and `labels` are the user's own choices, and what they leave out is
+    guessed. If no guess is clear, an `InputError` says which flag to give.
+    """
     table = tables[0]
     table.require_even_rows()
     rows = [row for each in tables for row in next(each.rows(table.columns, 20_000 // len(tables) + 1), [])]

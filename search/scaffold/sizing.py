@@ -22,6 +22,8 @@ _SHARE_OF_PEAK, _WIDTH_OF_HALF_SPEED = 0.8, 200  # narrow encoders spend their t
 
 @dataclass(frozen=True)
 class Sizing:
+    """The settings for a first space, with the hardware that they were sized for and the estimated training time."""
+
     hardware: str
     trials: int
     steps: int
@@ -32,10 +34,15 @@ class Sizing:
 
 
 def default_encoder() -> str:
+    """BERT-base if this machine has a GPU, and otherwise a two-layer BERT."""
     return _BASE if torch.cuda.is_available() else _SMALL
 
 
 def size_search(data: Sequence[TaskData], encoder: Pretrained, seconds: float) -> Sizing:
+    """Choose the trials, steps, batch size and length limit that should take about `seconds` on this machine.
+
+    Trials and steps have lower limits, so a small budget can be exceeded. `minutes` has the resulting estimate.
+    """
     gpus, width = torch.cuda.device_count(), encoder.shape.hidden_size
     workers = gpus or usable_cores()
     lengths = [encoder.vocabulary.encode(sampled_texts(item)).sequence_lengths for item in data]

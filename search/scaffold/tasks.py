@@ -24,7 +24,7 @@ def _words(path: Path) -> list[str]:
 
 
 def _split_of(path: Path) -> str:
-    """By the file's name, or else by its folder's."""
+    """Guess `train`, `dev` or `test` from the file's name, or else from its folder's. The default is `train`."""
     places = set(re.findall(r"[a-z]+", path.name.lower())), {path.parent.name.lower()}
     return next((split for named in places for split, words in _SPLIT_WORDS.items() if words & named), "train")
 
@@ -37,7 +37,10 @@ def propose_tasks(
     labels: list[str] | None,
     kind: str | None,
 ) -> dict[str, dict[str, Any]]:
-    """The content of a tasks file in `folder`."""
+    """Guess the content of a tasks file for `files`, with paths relative to `folder`.
+
+    `text`, `labels` and `kind` (the task type) are the user's own choices. Each is guessed if it is None.
+    """
     tables = [Table(file, options) for file in dict.fromkeys(files)]
     training = [table for table in tables if _split_of(table.path) == "train" or len(tables) == 1]
     if not training:
@@ -76,6 +79,7 @@ def _one_or_list(values: list[str]) -> str | list[str]:
 
 
 def _task_name(label: str, file: Path, taken: set[str]) -> str:
+    """A free name for a task: its label column's, or else that with the file's name, or else a numbered one."""
     name = "_".join(re.findall(r"[^\W_]+", label.lower()))[:30]
     stem = "_".join(word for word in _words(file) if word != "train")[:30]
     options = [name] if name and not name.isdecimal() else []

@@ -22,10 +22,12 @@ def _quoted(value: object) -> str:
 
 
 def _schema_line(name: str) -> str:
+    """The comment that points an editor's YAML language server to the JSON schema `name`."""
     return f"# yaml-language-server: $schema={shipped(Path('spaces/schemas') / name).absolute().as_uri()}"
 
 
 def tasks_text(entries: dict[str, dict[str, Any]], tasks: Sequence[Task]) -> str:
+    """The text of a tasks file. `entries` comes from `propose_tasks`, and `tasks` are the same tasks once loaded."""
     lines = [_schema_line("tasks.json"), "# What to learn. Paths are relative to this file."]
     for task in tasks:
         entry = entries[task.name]
@@ -42,7 +44,8 @@ def tasks_text(entries: dict[str, dict[str, Any]], tasks: Sequence[Task]) -> str
 
 
 def space_text(encoder: str, sizing: Sizing, tasks: Sequence[Task]) -> str:
-    # Left alone, a model of such a task learns to give the commonest class every time.
+    """The text of a first space, which reads its tasks from `tasks.yaml` beside it."""
+    # Without balancing, a model of a lopsided task learns to predict the commonest class every time.
     balance = "\n    class_balance: 1 # rare classes weigh as much as common ones" * any(
         task.is_lopsided for task in tasks
     )

@@ -15,21 +15,24 @@ _SMALL_SEARCH = 1e13  # operations; not worth timing the CPU for
 
 
 class Work(NamedTuple):
-    """The operations of one trial."""
+    """The floating-point operations of one trial, in training and in scoring the dev set."""
 
     training: float
     scoring: float
 
 
 def cpu_seconds(inputs: Inputs) -> float:
-    """Core-seconds for every trial at full length."""
+    """The estimated core-seconds to run every trial to its end. It is 0 for a search too small to be worth timing."""
     configs = inputs.example_configs[: inputs.plan.trials] if inputs.plan.is_ablation else inputs.example_configs
     operations = inputs.plan.total * sum(_average(_work_of(inputs, configs)))
     return 0.0 if operations < _SMALL_SEARCH else float(operations / core_flops() / _SHARE_OF_PEAK)
 
 
 def trial_work(inputs: Inputs) -> list[Work]:
-    """The work of each trial, in a cycle that repeats. Only a grid's trials are known before they start."""
+    """The estimated work by trial: trial `n` costs `works[n % len(works)]`.
+
+    Only a grid's trials are known in advance. Any other search gets a single entry, the average.
+    """
     works = _work_of(inputs, inputs.example_configs)
     return works if inputs.space.sampler == "grid" else [_average(works)]
 
@@ -45,7 +48,11 @@ def _work_of(inputs: Inputs, configs: list[TrialConfig]) -> list[Work]:
 
 
 def _work(inputs: Inputs, config: TrialConfig, lengths: list[np.ndarray]) -> Work:
-    """Two per weight and token on the way up, and four more on the way down through the layers that learn."""
+    """Estimate one trial's work. `lengths` has the token counts of a sample of each task's rows.
+
+    It counts 2 operations per weight and token in the forward pass, and 4 more in the layers that the backward pass
+    goes through.
+    """
     encoder, tasks = inputs.encoders[config.encoder], [config.of(item.task) for item in inputs.data]
     depth = encoder.shape.num_hidden_layers
     run = np.minimum([each.max_layers or depth for each in tasks], depth)
@@ -62,4 +69,5 @@ def _work(inputs: Inputs, config: TrialConfig, lengths: list[np.ndarray]) -> Wor
 
 
 def _training_rows(data: TaskData, config: TaskConfig) -> int:
+    """The number of rows that the task trains on. It is 0 for a task of weight 0."""
     return len(data.train) + (len(data.extra) if data.extra and config.extra_data else 0) if config.weight else 0

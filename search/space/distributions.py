@@ -1,4 +1,4 @@
-"""What a key may be: a constant, a choice or a range."""
+"""The values that a key of a space may take (a constant, a choice or a range), and how they are parsed."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ KINDS = ("choice", "uniform", "log")
 
 @dataclass(frozen=True)
 class Range:
-    """Whole numbers if its ends are."""
+    """A numeric range that includes both ends. If the ends are integers, so are the values drawn from it."""
 
     low: float
     high: float
@@ -27,12 +27,12 @@ class Range:
 
 @dataclass(frozen=True)
 class Choice:
-    """A constant is a choice of one."""
+    """A categorical distribution. A constant is a choice with one option."""
 
     options: dict[Any, "Block"]
-    """Each option's own keys, which count only when it is chosen."""
+    """Each option, with the nested keys that are drawn only when it is chosen."""
     rare: frozenset[Any] = frozenset()
-    """The options that a search gives few of its trials."""
+    """The options listed under `rarely`, which get a small share of the trials."""
 
     def __contains__(self, value: object) -> bool:
         return value in self.options
@@ -44,7 +44,7 @@ class Choice:
         )
 
     def tier(self, rare: bool) -> "Choice":
-        """The rare options, or the others. It is all of them if there are none of that kind."""
+        """Only the rare options, or only the usual ones. If there are none of that kind, all the options."""
         return Choice(
             {option: own for option, own in self.options.items() if (option in self.rare) == rare} or self.options
         )
@@ -52,6 +52,7 @@ class Choice:
 
 Distribution = Range | Choice
 Block = dict[str, Distribution]
+"""A group of keys, such as those under `each_task`, with the distribution of each."""
 
 
 def constant(value: Any) -> Choice:
@@ -59,11 +60,12 @@ def constant(value: Any) -> Choice:
 
 
 def describe(block: Block) -> str:
+    """The block on one line, for display."""
     return "; ".join(f"{key}: {distribution}" for key, distribution in block.items())
 
 
 def walk(block: Block) -> Iterator[tuple[str, Distribution]]:
-    """Every key of a block, its options' own keys included."""
+    """Yield each key of a block with its distribution, including the keys nested under options."""
     for key, distribution in block.items():
         yield key, distribution
         if isinstance(distribution, Choice):
@@ -72,11 +74,12 @@ def walk(block: Block) -> Iterator[tuple[str, Distribution]]:
 
 
 def extremes(distribution: Distribution) -> list[Any]:
+    """All the options of a choice, or the two ends of a range."""
     return list(distribution.options) if isinstance(distribution, Choice) else [distribution.low, distribution.high]
 
 
 def union(distributions: list[Distribution]) -> Distribution:
-    """One distribution that covers them all. Beside a range, an option that is no number is left out."""
+    """One distribution that covers all of these. If any is a range, so is the result, which then leaves out None."""
     values = [value for each in distributions for value in extremes(each)]
     if ranges := [each for each in distributions if isinstance(each, Range)]:
         numbers = [value for value in values if value is not None]
@@ -85,10 +88,15 @@ def union(distributions: list[Distribution]) -> Distribution:
 
 
 def parse_block(settings: type[Settings], content: object, place: str) -> Block:
+    """Parse YAML keys into distributions, and validate their values against the fields of `settings`.
+
+    `place` says where `content` is in the user's file. Error messages start with it.
+    """
     return {key: _parse(settings, key, value, f"{place}.{key}") for key, value in mapping(content, place).items()}
 
 
 def mapping(content: object, place: str) -> dict[str, Any]:
+    """A copy of `content`, which must be a YAML mapping. An empty section gives an empty dict."""
     if content is not None and not isinstance(content, dict):
         raise InputError(f"{place}: expected `key: value` lines, and got {str(content)[:60]!r}.")
     return dict(content or {})
@@ -112,7 +120,9 @@ def _parse(settings: type[Settings], key: str, content: Any, place: str) -> Dist
     if kind in KINDS:
         return _parse_range(settings, key, arguments, kind == "log", place)
     named = settings.marker(key, OneOf)
-    if named and isinstance(arguments, dict | None):  # one option with its own keys
+    if named and isinstance(
+        arguments, dict | None
+    ):  # a constant option with nested keys, as in `adapter: {pal: {...}}`
         return _parse_choice(settings, key, content, place)
     raise InputError(f"{place}: {kind!r} is not a distribution. {suggest(kind, KINDS)}")
 
@@ -144,7 +154,11 @@ def _parse_choice(settings: type[Settings], key: str, options: object, place: st
 
 
 def _parse_own_keys(settings: type[Settings], parent: str, content: object, place: str) -> Block:
-    """Under an option of `adapter`, `size` is short for `adapter_size`."""
+    """Parse the keys nested under one option of `parent`.
+
+    Only fields declared after `parent` may be nested, because keys are drawn in that order. The parent's prefix is
+    optional: under an option of `adapter`, `size` is short for `adapter_size`.
+    """
     keys = list(settings.model_fields)
     names = {key.removeprefix(f"{parent}_"): key for key in keys[keys.index(parent) + 1 :] if key != "task"}
     block = {}

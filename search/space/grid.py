@@ -14,16 +14,22 @@ MAX_POINTS = 2_000
 
 @dataclass(frozen=True)
 class GridPoint:
+    """One configuration of a grid: its display name, the space that it belongs to, and its values."""
+
     name: str
     space: TrialSpace
     values: dict[str, Any]
-    """By each dimension's `unique_name`."""
+    """The value picked for each dimension, by `Dimension.unique_name`."""
 
     def pick(self, dimension: Dimension) -> Any:
         return self.values[dimension.unique_name]
 
 
 def grid_points(spaces: dict[str, TrialSpace], tasks: list[Task]) -> list[GridPoint]:
+    """Every valid configuration of each of `spaces`, which are keyed by row name.
+
+    Raises `InputError` if a space has a range, or if there are more than `MAX_POINTS` configurations.
+    """
     points: list[GridPoint] = []
     for row, space in spaces.items():
         for picks in _combinations(space, tasks, MAX_POINTS - len(points)):
@@ -34,7 +40,11 @@ def grid_points(spaces: dict[str, TrialSpace], tasks: list[Task]) -> list[GridPo
 
 
 def _combinations(space: TrialSpace, tasks: list[Task], room: int) -> Iterator[list[tuple[Dimension, Any]]]:
-    """Which keys a draw meets depends on its earlier picks, so each draw finds the branches that follow it."""
+    """Yield the picks of each configuration of `space`, of which there may be at most `room`.
+
+    Later keys depend on earlier picks, so this is a depth-first search. Each draw replays a prefix of picks, takes the
+    first option from there on, and stacks the other options as new prefixes.
+    """
     branches: list[list[Any]] = [[]]
     picks: list[tuple[Dimension, Any]] = []
 

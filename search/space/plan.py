@@ -1,4 +1,4 @@
-"""What each trial of a search is drawn from."""
+"""How many trials a search has, and how the values of each are chosen: by TPE, at random or from a grid."""
 
 import math
 import random
@@ -17,15 +17,26 @@ _SEEDS_PER_SEARCH = 100_000
 
 @dataclass(frozen=True)
 class Proposal:
+    """The instructions for drawing one trial: the space, the seed, and who picks the values."""
+
     space: TrialSpace
     seed: int
     pick: Pick | None = field(default=None, compare=False)
-    """None leaves the values to TPE."""
+    """Picks the trial's values. None leaves that to TPE."""
     row: str | None = None
     """In an ablation, the name that the trials of one configuration share."""
 
 
 class Plan:
+    """The trials that a space asks for. It depends on no result, so a resumed search has the same plan.
+
+    Attributes:
+        trials: The number of trials to propose, without the finalists' reruns.
+        finalist_trials: The number of those reruns.
+        is_ablation: Whether the configurations are fixed in advance (rows, grid or random), and not chosen by TPE.
+        early_stopping: Whether ASHA may stop trials. It never does in an ablation.
+    """
+
     def __init__(self, space: Space, tasks: list[Task]) -> None:
         self._space, self._tasks = space, tasks
         for part in (space.trial, *space.first_trials, *space.rows.values()):
@@ -45,6 +56,7 @@ class Plan:
         return self.trials + self.finalist_trials
 
     def proposal(self, number: int) -> Proposal:
+        """How to draw the search's `number`th proposed trial, counting from 0 and leaving out finalists' reruns."""
         space = self._space
         first_seed = space.search.seed * _SEEDS_PER_SEARCH
         if self._grid:  # every point before any point's next seed, so that more seeds extend the search
@@ -60,12 +72,13 @@ class Plan:
         return Proposal(space.trial, first_seed + number, pick, f"draw {draw}" if self.is_ablation else None)
 
     def examples(self, count: int) -> list[TrialConfig]:
-        """Configs like those that the search will try. Of a grid, they are all of them."""
+        """Sample configs for checks and cost estimates: `count` draws for each seed, or every point of a grid."""
         proposals = [self.proposal(number) for number in range(len(self._grid) or count * self._space.search.seeds)]
         return [each.space.draw(self._tasks, each.pick or random_pick(each.seed), each.seed) for each in proposals]
 
 
 def random_pick(seed: int) -> Pick:
+    """A seeded `Pick` for random search (Bergstra and Bengio, 2012). Log ranges are sampled log-uniformly."""
     generator = random.Random(seed)
 
     def pick(dimension: Dimension) -> Any:
@@ -81,7 +94,10 @@ def random_pick(seed: int) -> Pick:
 
 
 def _pinned(values: TrialSpace, otherwise: Pick) -> Pick:
-    """A key that `values` leaves out takes its default if the space allows that."""
+    """A `Pick` for an entry of `first_trials`.
+
+    It takes the entry's value, or else the key's default. If the space allows neither, it asks `otherwise`.
+    """
 
     def pick(dimension: Dimension) -> Any:
         given = [extremes(value)[0] for key, value in walk(values.block(dimension.task)) if key == dimension.key]

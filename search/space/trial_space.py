@@ -24,46 +24,58 @@ from search.space.distributions import (
 
 SECTIONS = ("each_task", "task")
 RARE_SHARE = 0.03
+"""The probability that a choice with rare options is drawn from those."""
 
 
 @dataclass(frozen=True)
 class Dimension:
-    """One draw."""
+    """One key that needs a value, with the distribution that is open to it in this draw."""
 
     task: str | None
+    """None for a key that all tasks share."""
     key: str
     distribution: Distribution
 
     @property
     def name(self) -> str:
-        """As `lr` or `<task>.pooling`."""
+        """The key as users see it, such as `lr` or `<task>.pooling`."""
         return f"{self.task}.{self.key}" if self.task else self.key
 
     @property
     def unique_name(self) -> str:
-        """The name with the options. A sampler can't change a parameter's options, so each set is a parameter to it."""
+        """The name followed by the distribution, such as `pooling [cls | mean]`.
+
+        Optuna does not let a parameter's options change between trials, but earlier picks can rule options out. So the
+        sampler treats each set of options as a separate parameter.
+        """
         span = self.distribution
         return f"{self.name} [{span if isinstance(span, Range) else ' | '.join(map(str, span.options))}]"
 
     def tier(self, rare: bool) -> "Dimension":
+        """This dimension, narrowed to its rare options or to its usual ones. A range is unchanged."""
         span = self.distribution
         return replace(self, distribution=span.tier(rare)) if isinstance(span, Choice) else self
 
     def by_chance(self, generator: Random) -> "Dimension":
-        """Its usual options or, now and then, its rare ones."""
+        """This dimension, narrowed to its rare options with probability `RARE_SHARE`, and else to its usual ones."""
         return self.tier(generator.random() < RARE_SHARE)
 
     @property
     def default(self) -> Any:
+        """The value that the key has when a space does not set it."""
         return (TaskConfig if self.task else TrialConfig).model_fields[self.key].default
 
 
 Pick = Callable[[Dimension], Any]
+"""Chooses a value for a dimension. TPE, random search and grid search each supply one."""
 
 
 @dataclass(frozen=True)
 class TrialSpace:
+    """A parsed `trial` section: the keys shared by all tasks, those drawn for each task, and overrides by task name."""
+
     place: str
+    """Where the section is in the user's file, for error messages."""
     shared: Block = field(default_factory=dict)
     each_task: Block = field(default_factory=dict)
     task: dict[str, Block] = field(default_factory=dict)
@@ -86,7 +98,7 @@ class TrialSpace:
         )
 
     def under(self, row: "TrialSpace") -> "TrialSpace":
-        """This space with the row's keys in place of its own."""
+        """This space, overridden by the keys of an ablation's `row`."""
         shared = dict(self.shared)
         if "epochs" in row.shared:
             shared.pop("steps", None)
@@ -98,25 +110,31 @@ class TrialSpace:
         return TrialSpace(row.place, shared | row.shared, self.each_task | row.each_task, task)
 
     def offers(self, key: str) -> list[Any]:
-        """The options, and the ends of the ranges, that the key has anywhere in the space."""
+        """Every option and range end that `key` has anywhere in the space. It is empty if the key is not set."""
         found = (span for block in self.blocks().values() for name, span in walk(block) if name == key)
         return [value for span in found for value in extremes(span)]
 
     def block(self, task: str | None) -> Block:
+        """The keys that are drawn for `task`, with its overrides applied. For None, the shared keys."""
         return self.shared if task is None else self.each_task | self.task.get(task, {})
 
     def blocks(self) -> dict[str, Block]:
-        """Every block by its path under `trial`."""
+        """Every block by its key prefix under `trial`: "", "each_task." or "task.NAME."."""
         named = {f"task.{name}.": block for name, block in self.task.items()}
         return {"": self.shared, "each_task.": self.each_task, **named}
 
     def check_task_names(self, tasks: list[Task]) -> None:
+        """Raise `InputError` if the space overrides a task that is not among `tasks`."""
         names = [task.name for task in tasks]
         for name in self.task.keys() - set(names):
             raise InputError(f"{self.place}.task.{name}: the tasks file has no such task. {suggest(name, names)}")
 
     def draw(self, tasks: list[Task], pick: Pick, seed: int) -> TrialConfig:
-        """A config that is never an impossible combination. `seed` is used unless the space sets one."""
+        """Draw one trial's config, calling `pick` for each key that has more than one possible value.
+
+        Options that would lead to an invalid combination are never offered, and at least one task gets a weight above
+        0. `seed` becomes the trial's seed unless the space sets one.
+        """
         shared = _draw(TrialConfig, {"seed": constant(seed)} | self.shared, trial_facts(tasks), pick, None, self.place)
         drawn: dict[str, TaskConfig] = {}
         for index, task in enumerate(tasks):
@@ -136,6 +154,10 @@ class TrialSpace:
 def _draw(
     settings: type[Settings], block: Block, context: Values, pick: Pick, task: str | None, place: str
 ) -> dict[str, Any]:
+    """Draw the fields of `settings` that apply, in the order in which they are declared.
+
+    `context` has what their rules may depend on: facts about the tasks, and the values drawn so far.
+    """
     keys = [key for key in settings.model_fields if key != "task"]
     if conflict := _unavoidable_conflict(settings, keys, block, dict(context)):
         raise InputError(f"{place}: for the task {task}, {conflict}, which the space or the task rules out.")
@@ -172,8 +194,8 @@ def _distribution(settings: type[Settings], key: str, block: Block) -> Distribut
 def _unavoidable_conflict(
     settings: type[Settings], keys: list[str], block: Block, values: dict[str, Any]
 ) -> str | None:
-    """A rule that is broken however `keys` are drawn, if there is one."""
-    if not _bound_keys(settings):
+    """Describe a rule that is broken however the remaining `keys` are drawn. None if some draw is valid."""
+    if not _constrained_keys(settings):
         return None
     if not keys:
         return settings.conflict(values)
@@ -191,12 +213,13 @@ def _unavoidable_conflict(
 
 
 def _may_conflict(settings: type[Settings], key: str, options: dict[Any, Block]) -> bool:
-    return key in _bound_keys(settings) or any(options.values())
+    """Whether the option picked for `key` can decide if a rule holds, directly or through its nested keys."""
+    return key in _constrained_keys(settings) or any(options.values())
 
 
 @cache
-def _bound_keys(settings: type[Settings]) -> frozenset[str]:
-    """The keys that some rule speaks of."""
+def _constrained_keys(settings: type[Settings]) -> frozenset[str]:
+    """The keys that appear in a compatibility rule (`OneOf.needs`), on either side of it."""
     keys: set[str] = set()
     for key in settings.model_fields:
         if (options := settings.marker(key, OneOf)) and options.needs:

@@ -1,4 +1,4 @@
-"""What MLflow's parent run says of a search, so that later commands need none of its files."""
+"""The description of a search that its MLflow parent run holds, so that later commands need none of its input files."""
 
 import hashlib
 import io
@@ -23,13 +23,15 @@ FOLDER = "search"
 
 @dataclass(frozen=True)
 class Description:
+    """A search's space, its tasks, their baseline scores, and their labelled dev and test rows."""
+
     space: dict[str, Any] = field(default_factory=dict)
     tasks: list[Task] = field(default_factory=list)
     baselines: dict[str, float] = field(default_factory=dict)
     paths: dict[str, str | None] = field(default_factory=dict)
-    """`tasks`, `data_dir` and `encoders`, relative to the folder where the search ran unless given otherwise."""
+    """`tasks`, `data_dir` and `encoders`. A relative path starts from the folder where the search ran."""
     rows: dict[str, dict[str, Examples]] = field(default_factory=dict)
-    """By split, then by task."""
+    """The examples by split (`dev` or `test`), then by task."""
     code: list[Requirement] = field(default_factory=list)
     """The user's own components that the search uses."""
 
@@ -40,10 +42,12 @@ class Description:
 
     @property
     def test_digest(self) -> str:
+        """A hash of the test texts and labels, which shows whether stored test scores still apply."""
         rows = {task: [each.texts, each.labels.tolist()] for task, each in self.rows.get("test", {}).items()}
         return hashlib.sha256(json.dumps(rows, sort_keys=True).encode()).hexdigest()
 
     def files(self) -> dict[str, bytes]:
+        """The content of each artifact, by its path under `FOLDER`. `from_files` reads them back."""
         tasks = [task.model_dump() for task in self.tasks]
         facts = {"space": self.space, "tasks": tasks, "baselines": self.baselines, "paths": self.paths}
         facts |= {"code": self.code} if self.code else {}

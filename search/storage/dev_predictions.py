@@ -16,6 +16,10 @@ _TOP_PROBABILITIES = [f"top_{place}_probability" for place in range(1, TOP + 1)]
 
 
 def write_dev_predictions(folder: Path, data: TaskData, predictions: np.ndarray) -> None:
+    """Write one task's network outputs to `<task>.parquet` in `folder`.
+
+    A task with very many classes stores only each row's likeliest ones.
+    """
     task, dev = data.task, data.dev.take(data.task.scored_rows(data.dev.labels))
     if is_large(task, len(predictions)):
         top = TopClasses.of(predictions)
@@ -29,7 +33,10 @@ def write_dev_predictions(folder: Path, data: TaskData, predictions: np.ndarray)
 
 
 def read_dev_predictions(folder: Path, task: Task, rows: int) -> Outputs:
-    """As a network gives them, or their top classes. A file that can't be the task's `rows` predictions is an error."""
+    """Read back one task's network outputs, or its `TopClasses` if only those were stored.
+
+    Raises `ValueError` unless the file holds exactly `rows` valid predictions for the task.
+    """
     with (folder / f"{task.name}.parquet").open("rb") as file:
         parquet = ParquetFile(file)
 

@@ -22,6 +22,11 @@ _NAME = re.compile(r"\w([\w\-.+ ]{0,98}[\w\-+])?")
 
 
 class SearchFolder:
+    """The paths in one search's folder, with its lock, its manifest and its trials' working files.
+
+    Making this object creates nothing on disk.
+    """
+
     def __init__(self, runs_dir: Path, name: str) -> None:
         if not _NAME.fullmatch(name):
             raise InputError(f"The search name {name!r} can't be a folder's. Give --name letters, digits, - and _.")
@@ -33,14 +38,17 @@ class SearchFolder:
         """Copies of the tables that `search.tune` was given in memory."""
         self.ray_log = self.path / "ray.log"
         self.published = self.path / "published"
-        """It exists once MLflow has the search's experiment."""
+        """A marker file, which exists once MLflow has the search's experiment."""
         self.space, self.tasks = self.path / "space.yaml", self.path / "tasks.yaml"
         self._manifest = self.path / "search.json"
         self._trials = self.path / "trials"
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The system releases the lock however the driver ends."""
+        """Create the folder and hold its lock. Raises `InputError` if it is read-only or already locked.
+
+        The operating system releases the lock even if the driver is killed.
+        """
         if self.path.exists() and not os.access(self.path, os.W_OK):
             raise InputError(
                 f"{self.path} is read-only. To resume the search, copy it and its MLflow database to a writable place. "
@@ -61,22 +69,28 @@ class SearchFolder:
 
     @property
     def manifest(self) -> dict[str, Any]:
+        """The content of `search.json`, read again on each access. It is empty for a new search."""
         return read_json(self._manifest, "search", FORMAT) if self._manifest.exists() else {}
 
     @property
     def reading(self) -> int:
-        """The version of the rules that the search's data is read by."""
+        """The version of the data-reading rules that the search started with, or the latest for a new search."""
         return int(self.manifest.get("reading", FIRST_READING)) if self.study.exists() else LATEST_READING
 
     @property
     def lost_study_advice(self) -> str:
+        """The end of an error message about a missing or damaged study or manifest."""
         return (
             "The search can't go on without the record of what it tried. Restore that file, or start a new search with "
             f"--name. Its results are untouched: `python -m search.ensemble --name {shlex.quote(self.name)}` works."
         )
 
     def stored_id(self, fingerprint: dict[str, str]) -> str | None:
-        """The id of the search stored here, if there is one. It must have the same space and data."""
+        """The id of the search stored here, or None if there is none.
+
+        Raises `InputError` if it can't be resumed: a file is missing, or `fingerprint` shows other data or another
+        space.
+        """
         manifest = self.manifest
         if not manifest and self.study.exists():
             raise InputError(f"{self._manifest} is missing. {self.lost_study_advice}")
@@ -99,16 +113,18 @@ class SearchFolder:
         return str(manifest["id"])
 
     def create(self, fingerprint: dict[str, str], search_id: str | None, reading: int = LATEST_READING) -> str:
+        """Write a new manifest, and return the search's id: `search_id`, or a new one if that is None."""
         search_id = search_id or uuid.uuid4().hex
         write_json(self._manifest, FORMAT, {"id": search_id, "fingerprint": fingerprint, "reading": reading})
         return search_id
 
     def upgrade(self) -> None:
-        """Mark an older folder with today's format, before opening its study migrates that."""
+        """Mark an older folder with the current format. Call this before opening the study, which migrates it."""
         if self.manifest["format"] < FORMAT:
             self.remember()
 
     def remember(self, **facts: Any) -> None:
+        """Add or replace these keys in the manifest."""
         write_json(self._manifest, FORMAT, self.manifest | facts | {"format": FORMAT})
 
     def best(self, record: TrialRecord) -> Path:
@@ -117,6 +133,7 @@ class SearchFolder:
         return self._trial(record.number) / f"best-{record.best.step}-{record.best.time:.3f}"
 
     def checkpoint(self, number: int) -> Path:
+        """The file with the training state that the trial resumes from. It may not exist."""
         return self._trial(number) / "checkpoint.safetensors"
 
     def write_checkpoint(self, number: int, state: Mapping[str, np.ndarray]) -> None:
@@ -124,7 +141,7 @@ class SearchFolder:
             write_tensors(draft, state)
 
     def tidy(self, record: TrialRecord) -> None:
-        """Delete the trial's files that its stored record has no use for."""
+        """Delete the trial's files that `record` no longer needs: older bests, and the checkpoint once it has ended."""
         needed = [self.best(record)] if record.best else []
         needed += [] if record.is_over else [self.checkpoint(record.number)]
         for path in self._trial(record.number).glob("*"):

@@ -1,4 +1,4 @@
-"""Brings MLflow in line with the study's records, in the background, so that training never waits for it."""
+"""Copies trials' records and files to MLflow in the background, so that training never waits for it."""
 
 import threading
 from collections.abc import Callable, Collection, Mapping
@@ -13,7 +13,11 @@ _RETRY_SECONDS = 3.0
 
 
 class Publisher:
-    """Each pass compares what MLflow holds with what it should hold, so any pass can be cut short and repeated."""
+    """A thread that keeps MLflow in step with the stored records, and retries while MLflow is down.
+
+    Each pass compares what MLflow holds with what it should hold, so any pass can be cut short and repeated. A pass
+    also deletes the weights of trials outside the best `keep`, and the local files of ended trials once they are sent.
+    """
 
     def __init__(
         self,
@@ -24,7 +28,15 @@ class Publisher:
         note: Callable[[str], None],
         left_out: Collection[int] = (),
     ) -> None:
-        """The runs of the trials in `left_out` are not touched."""
+        """Set up the publisher. Nothing is sent until `start`.
+
+        Args:
+            connect: Opens the search in MLflow. It is called again after every failure.
+            records: The stored records by trial number. The caller keeps this mapping up to date.
+            keep: How many of the best trials keep their weights.
+            note: Takes a line for the user when MLflow goes down or comes back.
+            left_out: The numbers of trials whose runs must not be touched.
+        """
         self._left_out = left_out
         self._connect, self._records, self._folder, self._keep, self._note = connect, records, folder, keep, note
         self._search: TrackedSearch | None = None
@@ -32,17 +44,18 @@ class Publisher:
         self._wake, self._closing = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._loop, daemon=True)
         self.problem: str | None = None
-        """Why MLflow is behind, if it is."""
+        """The error that ended the last pass, or None if that pass succeeded."""
 
     def start(self) -> None:
         self._wake.set()
         self._thread.start()
 
     def wake(self) -> None:
+        """Ask for a pass, because a record has changed. It returns at once."""
         self._wake.set()
 
     def close(self, outcome: str) -> None:
-        """A last pass, after which no run is left RUNNING. `outcome` is the parent run's status."""
+        """Stop the thread, and make a last pass that leaves no run RUNNING. `outcome` is the parent run's status."""
         self._closing.set()
         self._wake.set()
         if self._thread.is_alive():
@@ -69,9 +82,10 @@ class Publisher:
             self.problem = None
         except Exception as error:  # whatever the cause, the records are safe in the study
             self.problem = brief(error, 160)
-            self._search = None  # a request may have arrived without its answer, so ask what is there
+            self._search = None  # a request that failed may still have taken effect, so read the runs again
 
     def _publish(self, outcome: str | None) -> None:
+        """Make one pass. `outcome` is None while the search is running, and the parent run's status at its end."""
         records = [record for record in dict(self._records).values() if record.number not in self._left_out]
         kept = kept_numbers(records, self._keep)
         for record in records:

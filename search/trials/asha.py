@@ -1,4 +1,8 @@
-"""Asynchronous successive halving. It reads the stored records, so a resumed search has its whole history."""
+"""Early stopping by asynchronous successive halving, or ASHA (Li et al., 2020).
+
+Rungs are fractions of each trial's own steps, so trials of different lengths can be compared. Decisions depend only on
+the trials' records, so a resumed search keeps its whole history.
+"""
 
 import math
 from collections.abc import Iterable
@@ -6,11 +10,11 @@ from collections.abc import Iterable
 from search.trials.record import TrialRecord
 
 FEWEST_RIVALS = 3
-"""No trial is stopped until this many others have reached its rung, which leaves enough whole trials to ensemble."""
+"""No trial is stopped until this many others have reached its rung, so that enough finish to form an ensemble."""
 
 
 def rungs(grace: float, reduction: float) -> list[float]:
-    """The shares of training at which trials are compared.
+    """The fractions of training at which trials are compared: `grace`, then each `reduction` times the last, below 1.
 
     >>> rungs(0.25, 2)
     [0.25, 0.5]
@@ -19,7 +23,7 @@ def rungs(grace: float, reduction: float) -> list[float]:
 
 
 def should_stop(trial: TrialRecord, records: Iterable[TrialRecord], grace: float, reduction: float) -> bool:
-    """Whether `trial`, which has just been evaluated, reached a rung and is not in the top 1/`reduction` there."""
+    """Whether `trial`'s latest evaluation reached a new rung, and is outside the top 1/`reduction` of trials there."""
     before, now = ([0.0] + [point.step / trial.steps for point in trial.history])[-2:]
     reached = [rung for rung in rungs(grace, reduction) if before < rung <= now]
     if not reached or now == 1:
@@ -33,7 +37,7 @@ def should_stop(trial: TrialRecord, records: Iterable[TrialRecord], grace: float
 
 
 def _score_at(record: TrialRecord, rung: float) -> float | None:
-    """The best score up to the first evaluation at or after the rung."""
+    """The trial's best score up to its first evaluation at or after the rung. None if it has not got that far."""
     best = -math.inf
     for point in record.history:
         best = best if point.defect else max(best, point.scores["mean"])

@@ -1,4 +1,4 @@
-"""The best configurations train again with new seeds, so that a lucky seed doesn't win."""
+"""Finalists: the best configurations of a search, which train again with new seeds so that a lucky seed can't win."""
 
 import statistics
 from collections import Counter
@@ -12,12 +12,12 @@ from search.trials.record import TrialRecord, ranked
 
 
 def searched(records: Collection[TrialRecord]) -> list[TrialRecord]:
-    """The trials that the sampler proposed."""
+    """The trials that the sampler proposed, which is all but the finalists' reruns."""
     return [record for record in records if record.finalist_of is None]
 
 
 def due(records: Collection[TrialRecord], settings: SearchSettings) -> list[TrialRecord]:
-    """The best trials so far, each as many times as it still lacks a new seed."""
+    """The reruns still to start: each of the best trials so far, repeated once for every new seed that it lacks."""
     if not settings.finalists:
         return []
     done = Counter(record.finalist_of for record in records)
@@ -33,23 +33,27 @@ def total_trials(records: Collection[TrialRecord], inputs: Inputs) -> int:
 
 
 def new_seed(source: TrialRecord, records: Collection[TrialRecord]) -> int:
+    """The seed for the next rerun of `source`. It is deterministic, so a resumed search picks the same one."""
     earlier = sum(record.finalist_of == source.number for record in records)
     return Random(f"{source.config['seed']} {earlier}").randrange(2**31)
 
 
 @dataclass(frozen=True)
 class Finalist:
+    """One of the best proposed trials, `source`, with the results of its reruns."""
+
     source: TrialRecord
     reruns: list[dict[str, float]]
     """The scores with each new seed. The source's own score is left out, as it was picked for being high."""
 
     @property
     def scores(self) -> dict[str, float]:
+        """Each score, averaged over the reruns."""
         return {name: statistics.fmean(scores[name] for scores in self.reruns) for name in self.reruns[0]}
 
 
 def standings(records: Collection[TrialRecord]) -> list[Finalist]:
-    """Best first."""
+    """The finalists that have an ended rerun with a score, ranked by their reruns' mean score, best first."""
     by_number = {record.number: record for record in records}
     reruns: dict[int, list[dict[str, float]]] = {}
     for record in records:

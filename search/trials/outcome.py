@@ -8,12 +8,14 @@ from search.trials.record import TrialRecord
 
 @dataclass(frozen=True, repr=False)
 class Outcome:
+    """The state in which one call of the engine left a search, whether complete or paused."""
+
     inputs: Inputs
     records: list[TrialRecord]
-    """Every stored trial. One that MLflow has lost has no `best`."""
+    """Every stored trial. `best` is None for one whose MLflow run was deleted or is damaged."""
     is_complete: bool
     """False if the search was paused, with trials still to run."""
     timed_out: bool
     """Whether the time limit is what paused it."""
     unsent: str | None
-    """Why MLflow lacks some of the records, if it does. They are safe in the search's folder."""
+    """The error that kept some records from reaching MLflow, if any. They are safe in the search's folder."""

@@ -12,29 +12,40 @@ Status = Literal["unfinished", "finished", "stopped early", "failed"]
 
 
 class Point(BaseModel):
-    """One evaluation."""
+    """One evaluation of a trial on the dev set: a point on its learning curve."""
 
     step: int
     time: float
+    """When the driver received it, as a Unix time."""
     scores: dict[str, float]
+    """The dev scores by task name, and overall ones such as `mean`."""
     losses: dict[str, float]
     lr: float
     steps_per_second: float
     defect: str | None
+    """Why these weights must not be chosen, such as NaN or constant predictions. None if they are sound."""
     train_scores: dict[str, float] = Field(default_factory=dict)
 
 
 class TrialRecord(BaseModel):
+    """One trial's configuration, progress and results. It is immutable: `changed` makes an updated copy."""
+
     model_config = ConfigDict(frozen=True)
 
     number: int
     config: dict[str, Any]
+    """The whole `TrialConfig`, as a dict."""
     values: dict[str, Any]
-    """The keys that have an effect. The first worker adds what it makes of them, such as the precision."""
+    """The settings that have an effect, by names such as `lr` or `<task>.pooling`.
+
+    The trial's first report adds the values that the worker resolved, such as the precision.
+    """
     row: str | None = None
+    """In an ablation, the name that the trials of one configuration share."""
     finalist_of: int | None = None
-    """The trial whose configuration this one trains again, with a new seed."""
+    """For a finalist's rerun, the number of the trial whose configuration it repeats with a new seed."""
     revision: int = 0
+    """Goes up with each save, so that the publisher can tell whether MLflow's copy is current."""
     status: Status = "unfinished"
     started: float | None = None
     ended: float | None = None
@@ -42,17 +53,20 @@ class TrialRecord(BaseModel):
     """Time spent on workers."""
     step: int = 0
     steps: int = 0
+    """The planned number of steps, of which `step` are done. It is 0 until a worker has reported."""
     history: list[Point] = Field(default_factory=list)
     best: Point | None = None
+    """The evaluation with the highest mean score, of those with no defect."""
     has_weights: bool = False
-    """Whether the weights of `best` were saved. They are deleted once `keep` trials are better, but for a rerun's."""
+    """Whether the weights of `best` were saved. `search.trials.retention` decides whether they are kept."""
     micro_batches: int = 1
+    """The number of parts that each batch is split into. It goes up when memory runs out."""
     deaths: int = 0
     """How often its worker has died since its last checkpoint."""
     error: str | None = None
     traceback: str | None = None
     run_id: str | None = Field(default=None, exclude=True)
-    """Its run in MLflow, if it was read from there."""
+    """The id of its MLflow run. It is set only on a record that was read from MLflow."""
 
     @property
     def name(self) -> str:
@@ -60,10 +74,12 @@ class TrialRecord(BaseModel):
 
     @property
     def is_over(self) -> bool:
+        """Whether the trial has ended for good. A paused trial has not."""
         return self.status != "unfinished"
 
     @property
     def objective(self) -> float:
+        """What the search maximises: the mean dev score of the best evaluation, or -inf if there is none."""
         return self.best.scores["mean"] if self.best else -math.inf
 
     @property
@@ -72,6 +88,7 @@ class TrialRecord(BaseModel):
         return self.best.scores if self.best else {}
 
     def trains(self, task: str) -> bool:
+        """Whether the trial trains on `task`, which it does unless the task's weight is 0."""
         return task not in self.untrained
 
     @property
@@ -81,16 +98,18 @@ class TrialRecord(BaseModel):
 
     @property
     def ranking_is_split(self) -> bool:
-        """Whether a lack of memory split its batches, and so left its ranking loss with fewer negatives."""
+        """Whether a lack of memory split its batches, which leaves a ranking loss with fewer in-batch negatives."""
         trained = set(self.config.get("task", {})) - self.untrained
         ranks = any(self.values.get(f"{task}.ranking_weight") for task in trained)
         return ranks and self.micro_batches > self.config["accumulation"]
 
     @property
     def settings(self) -> dict[str, Any]:
+        """`values` for comparing trials: a task with no `max_layers` gets infinity, so that it sorts last."""
         return comparable(self.values, self.config.get("task", {}))
 
     def changed(self, **changes: Any) -> Self:
+        """A copy with these fields replaced."""
         return self.model_copy(update=changes)
 
 

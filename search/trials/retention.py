@@ -8,17 +8,18 @@ from search.trials.record import TrialRecord, ranked
 
 
 def _winners(records: Collection[TrialRecord], keep: int) -> list[TrialRecord]:
+    """The best `keep` proposed trials that have ended with weights, best first."""
     # An unfinished trial may yet fail, so it displaces no other.
     return ranked(record for record in searched(records) if record.is_over and record.has_weights)[:keep]
 
 
 def kept_numbers(records: Collection[TrialRecord], keep: int) -> set[int]:
-    """The best `keep`, with every unfinished trial and every rerun of a finalist."""
+    """The numbers of the trials whose weights are kept: the best `keep`, unfinished trials and finalists' reruns."""
     exempt = [each for each in records if each.has_weights and (not each.is_over or each.finalist_of is not None)]
     return {record.number for record in _winners(records, keep) + exempt}
 
 
 def score_to_keep(records: Collection[TrialRecord], keep: int) -> float:
-    """A searched trial's weights that score no more than this can never be kept."""
+    """The score that a proposed trial must beat for its weights to be worth saving. It is -inf while there is room."""
     winners = _winners(records, keep)
     return winners[-1].objective if len(winners) == keep else -math.inf

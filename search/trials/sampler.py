@@ -18,7 +18,12 @@ from search.trials.study import STUDY_NAME, Drawn, as_optuna, finish_trial, runn
 
 
 class Sampler:
-    """Draws trials from a copy of the study that is held in memory, and so never waits for the disk."""
+    """Draws new trials. It works on an in-memory copy of the study, so it never waits for the disk.
+
+    TPE is multivariate, and uses the constant liar (Ginsbourger et al., 2010) to steer away from trials that are still
+    running. It draws at random until a quarter of `planned_trials` have results, but at least 4 and at most 10.
+    `earlier` has the trials of a search that is being resumed.
+    """
 
     def __init__(self, earlier: list[FrozenTrial], tasks: list[Task], planned_trials: int) -> None:
         self._tasks = tasks
@@ -28,6 +33,7 @@ class Sampler:
         self._study.add_trials(earlier)
 
     def draw(self, proposal: Proposal) -> Drawn:
+        """Draw the next trial. Values that the proposal picks itself are recorded too, so that TPE learns from them."""
         # A seed per trial: one sampler seeded once would repeat its first draws after every resume.
         seed = int(np.random.SeedSequence(proposal.seed).generate_state(1)[0])
         with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
@@ -50,14 +56,18 @@ class Sampler:
         return self._drawn(trial.number, proposal.space.draw(self._tasks, pick, proposal.seed), proposal.row)
 
     def repeat(self, source: TrialRecord, seed: int) -> Drawn:
-        """A trial with the configuration of `source` and another seed."""
+        """Add a trial with the configuration of `source` and another seed: a finalist's rerun."""
         original = self._trial(source.number)
         self._study.add_trial(running_trial(original.params, original.distributions))
         config = TrialConfig.model_validate(source.config | {"seed": seed})
         return self._drawn(len(self._study.get_trials(deepcopy=False)) - 1, config, source.row, source.number)
 
     def tell(self, record: TrialRecord) -> None:
-        """A trial that is run again, because its weights were lost with a node, keeps its first result here."""
+        """Give TPE the result of a trial that has ended.
+
+        Optuna accepts one result per trial. If a trial runs again because its weights were lost with a node, the
+        sampler keeps the first.
+        """
         if not self._trial(record.number).state.is_finished():
             finish_trial(self._storage, record)
 

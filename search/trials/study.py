@@ -31,11 +31,11 @@ _DRAWS = "draws"
 
 
 class DamagedStudy(Exception):
-    pass
+    """The study's file exists, but can't be read."""
 
 
 class Drawn(NamedTuple):
-    """A new trial, and Optuna's own account of its values."""
+    """A new trial's record, with the parameters and distributions that the sampler drew, by `Dimension.unique_name`."""
 
     record: TrialRecord
     params: dict[str, Any]
@@ -43,7 +43,9 @@ class Drawn(NamedTuple):
 
 
 class StoredStudy:
-    """`study.db`. A new trial is stored in one transaction, so a kill leaves no half-drawn one.
+    """The Optuna study in `study.db`, with each trial's `TrialRecord` as a user attribute.
+
+    Opening it creates the file if need be, and migrates one of format 1. `records` has the stored records by number.
 
     Parameters have their plain names, such as `lr`, so that Optuna's own tools can read the study. Optuna allows one
     distribution per name, so each gets the key's `whole_range`, whatever options were open to that draw.
@@ -63,7 +65,10 @@ class StoredStudy:
                 finish_trial(self._storage, record)
 
     def drawn_trials(self) -> list[FrozenTrial]:
-        """The trials as the sampler drew them, and without their records, since Optuna copies trials often."""
+        """The trials for a `Sampler` to start from, with their parameters under `Dimension.unique_name`.
+
+        Their records are left out, because Optuna copies trials often.
+        """
         trials = list(map(copy, self._study.get_trials(deepcopy=False)))
         for trial in trials:
             draws = trial.system_attrs[_DRAWS]
@@ -73,12 +78,14 @@ class StoredStudy:
         return trials
 
     def add(self, drawn: Drawn) -> None:
+        """Store a new trial. It takes one transaction, so a kill can't leave a trial with only some of its values."""
         trial = self._with_plain_names(running_trial(drawn.params, drawn.distributions))
         trial.user_attrs = {"record": drawn.record.model_dump()}
         self._study.add_trial(trial)
         self.records[drawn.record.number] = drawn.record
 
     def save(self, record: TrialRecord) -> None:
+        """Replace a stored trial's record, and finish the trial in Optuna if it has ended."""
         self._storage.set_trial_user_attr(trial_id(self._storage, record.number), "record", record.model_dump())
         if record.is_over:
             finish_trial(self._storage, record)
@@ -95,6 +102,7 @@ class StoredStudy:
         return trials
 
     def _with_plain_names(self, drawn: FrozenTrial) -> FrozenTrial:
+        """A copy of the trial with plain parameter names. What the sampler drew moves to the `_DRAWS` attribute."""
         if _DRAWS in drawn.system_attrs:
             return drawn
         draws = {name: [value, distribution_to_json(drawn.distributions[name])] for name, value in drawn.params.items()}
@@ -107,6 +115,7 @@ class StoredStudy:
 
 
 def _write_study(path: Path, trials: list[FrozenTrial]) -> None:
+    """Create or replace the study's file, atomically, with these trials."""
     with atomic(path) as draft:
         storage = optuna.storages.RDBStorage(sqlite_uri(draft))
         optuna.create_study(storage=storage, study_name=STUDY_NAME, direction="maximize").add_trials(trials)
@@ -118,17 +127,20 @@ def running_trial(params: dict[str, Any], distributions: dict[str, BaseDistribut
 
 
 def finish_trial(storage: BaseStorage, record: TrialRecord) -> None:
+    """Set Optuna's final state and value for the trial, from its ended record."""
     stored_id = trial_id(storage, record.number)
-    if record.status == "stopped early" and record.best:  # TPE ranks these by how far they got
+    if record.status == "stopped early" and record.best:  # TPE ranks pruned trials by how far they got
         storage.set_trial_intermediate_value(stored_id, round(100 * record.step / record.steps), record.objective)
     storage.set_trial_state_values(stored_id, _STATES[record.status], [record.objective] if record.best else None)
 
 
 def trial_id(storage: BaseStorage, number: int) -> int:
+    """The storage's internal id for the trial with this number."""
     return storage.get_trial_id_from_study_id_trial_number(storage.get_study_id_from_name(STUDY_NAME), number)
 
 
 def as_optuna(span: Distribution) -> BaseDistribution:
+    """The Optuna distribution with the same options or range."""
     if isinstance(span, Choice):
         return CategoricalDistribution(list(span.options))
     if isinstance(span.low, int):

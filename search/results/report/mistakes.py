@@ -14,6 +14,8 @@ _CLASSES, _MISTAKES, _CHARACTERS = 20, 10, 400
 
 @dataclass(frozen=True)
 class Mistake:
+    """One dev row that the model got wrong, ready to show."""
+
     row: int
     texts: list[str]
     label: str
@@ -24,27 +26,32 @@ class Mistake:
 
 @dataclass(frozen=True)
 class ClassResult:
+    """One class's share of the training and dev rows, and how well the model does on it."""
+
     label: str
     train_share: float
     dev_share: float
     accuracy: float | None
     given: list[int]
-    """How many of its rows were given each of the classes shown."""
+    """Its row of the confusion matrix: how many of its rows were predicted as each of the classes shown."""
 
 
 @dataclass(frozen=True)
 class Analysis:
+    """One task's dev labels and predictions, with its worst mistakes and its results by class."""
+
     task: Task
     labels: np.ndarray
     predicted: np.ndarray
     mistakes: list[Mistake]
     classes: list[ClassResult] = field(default_factory=list)
-    """Of many classes, those with the most errors."""
+    """Empty for regression. If the task has many classes, only those with the most errors."""
     neighbouring: float | None = None
     """The share of errors that are one class off, where classes have an order."""
 
 
 def analyse(predictions: TaskPredictions, combined: Combined, dev: Examples) -> Analysis:
+    """Compare the ensemble's `combined` predictions with the dev labels of one task."""
     task, labels, predicted = predictions.task, predictions.labels, combined.decisions
     mistakes = _worst(predictions, combined, dev)
     if not task.classes:
@@ -63,6 +70,7 @@ def analyse(predictions: TaskPredictions, combined: Combined, dev: Examples) -> 
 
 
 def _worst(predictions: TaskPredictions, combined: Combined, dev: Examples) -> list[Mistake]:
+    """The most confident wrong predictions, or for regression the largest errors, with each dev row at most once."""
     labels, predicted = predictions.labels, combined.decisions
     if combined.confidence is not None:
         sizes = combined.confidence * (labels != predicted)

@@ -25,6 +25,7 @@ _APPROXIMATE = (
 
 
 def render(search: SearchResults, progress: Progress = silent) -> str:
+    """The whole report, as one self-contained HTML page."""
     records, about, ensemble = search.records(), search.description, _ensemble(search, progress)
     names = [*(task.name for task in about.tasks), "mean"]
     with charts.styled():
@@ -45,7 +46,10 @@ def render(search: SearchResults, progress: Progress = silent) -> str:
 
 
 def _ensemble(search: SearchResults, progress: Progress) -> Ensemble | None:
-    """By the rule that was last used."""
+    """Choose the ensemble to report on, by the rule of the last one logged, or else by the default rule.
+
+    Returns None if no trial has weights.
+    """
     kept = [trial for trial in search.scored_trials() if trial.has_weights]
     if not kept:
         return None
@@ -57,6 +61,7 @@ def _ensemble(search: SearchResults, progress: Progress) -> Ensemble | None:
 
 
 def _model_sections(ensemble: Ensemble) -> dict[str, Any]:
+    """The template's values for the ensemble: its scores, and its mistakes on each task."""
     analyses = []
     for predictions in ensemble.by_task:
         combined = predictions.combined(ensemble.task_members[predictions.task.name], ensemble.rule.combination)
@@ -70,6 +75,7 @@ def _model_sections(ensemble: Ensemble) -> dict[str, Any]:
 
 
 def _trial_sections(records: list[TrialRecord], about: Description, names: list[str]) -> dict[str, Any]:
+    """The template's values for the trials: charts, the effects of settings, and a space that reruns the winner."""
     scored, standings = ranked(records), finalists.standings(records)
     proposed = finalists.searched(scored) or scored
     found, winner = effects(proposed, names), standings[0].source if standings else scored[0]

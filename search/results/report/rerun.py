@@ -11,7 +11,7 @@ from search.trials.record import TrialRecord
 
 
 def as_space(record: TrialRecord, about: Description) -> str:
-    """Its paths hold when it is saved in the folder where the search ran."""
+    """The YAML of a one-trial space with this trial's values. Save it where the search ran, for its paths to hold."""
     trial: dict[str, Any] = {}
     for key, value in values_in_effect(TrialConfig.stored(record.config), about.tasks).items():
         task, _, name = key.rpartition(".")
@@ -24,5 +24,6 @@ def as_space(record: TrialRecord, about: Description) -> str:
 
 
 def command(about: Description) -> str:
+    """The command that runs the space from `as_space`, once that is saved as `again.yaml`."""
     data_dir = about.paths["data_dir"]
     return shlex.join(["python", "-m", "search.run", "again.yaml", *(["--data-dir", data_dir] if data_dir else [])])

@@ -15,12 +15,14 @@ _ENOUGH_TRIALS, _CLEAR_EFFECT = 20, 0.1
 
 
 def of_trials(records: Sequence[TrialRecord], is_finished: bool) -> str:
+    """Whether the search is complete, and how many trials have each status."""
     counts = Counter("still under way" if not record.is_over else record.status for record in records)
     states = ", ".join(f"{count:,} {status}" for status, count in counts.items()) or "none has started"
     return f"The search {'is complete' if is_finished else 'is not complete'}. Of its trials, {states}."
 
 
 def of_compute(records: Sequence[TrialRecord]) -> str:
+    """The time used on workers, and an estimate of what early stopping saved."""
     used = sum(record.seconds for record in records)
     stopped = [record for record in records if record.status == "stopped early"]
     saved = sum(record.seconds * (record.steps / record.step - 1) for record in stopped)
@@ -31,6 +33,7 @@ def of_compute(records: Sequence[TrialRecord]) -> str:
 
 
 def of_model(ensemble: Ensemble) -> str:
+    """The ensemble's dev score beside the baseline, its corrected score, and how it compares with its best member."""
     first, *others = ensemble.tasks
     name, what = ("mean", "mean") if others else (first.name, first.metric_name)
     floor = with_means(ensemble.tasks, ensemble.description.baselines)[name]
@@ -43,6 +46,7 @@ def of_model(ensemble: Ensemble) -> str:
 
 
 def of_settings(effects: Sequence[Effect], scored: int) -> str:
+    """Up to three settings that clearly mattered, each with its best value. `scored` is the number of trials."""
     clear = [effect for effect in effects[:3] if effect.importance >= _CLEAR_EFFECT]
     if not clear:
         return "No setting stands out from chance."
@@ -52,6 +56,7 @@ def of_settings(effects: Sequence[Effect], scored: int) -> str:
 
 
 def of_mistakes(analyses: Sequence[Analysis]) -> str:
+    """A sentence per task, with its weakest class or its mean absolute error."""
     sentences = []
     for analysis in analyses:
         name, judged = analysis.task.name, [each for each in analysis.classes if each.accuracy is not None]

@@ -1,4 +1,4 @@
-"""What a tracking address's text alone tells: whether a search can use it, and how to show it without its password."""
+"""Validates MLflow tracking addresses without connecting to them, and hides their passwords in messages."""
 
 import os
 import re
@@ -45,11 +45,12 @@ def check_address(uri: str | None) -> str | None:
 
 
 def is_server(uri: str) -> bool:
+    """Whether the address is that of an MLflow server, as opposed to a database."""
     return _scheme(uri) in _SERVERS
 
 
 def without_password(address: str) -> str:
-    """The address less its user and password, even one that should have been percent-encoded.
+    """The address without its user, password and secret options, even if the password is not percent-encoded.
 
     >>> without_password("postgresql://ada:p@ss/word@db/mlflow?sslpassword=other")
     'postgresql://db/mlflow?sslpassword=***'
@@ -60,17 +61,18 @@ def without_password(address: str) -> str:
 
 
 def brief(error: Exception, limit: int = 200) -> str:
-    """An error on one line. MLflow's errors quote the address, so passwords are taken out."""
+    """An error's message on one line of at most `limit` characters, with the passwords taken out of any address."""
     words = (without_password(word) if "://" in word else word for word in str(error).split())
     return " ".join(words)[:limit] or type(error).__name__
 
 
 def _scheme(uri: str) -> str:
-    """Less any driver, as in `postgresql+psycopg`. MLflow also takes a bare `databricks`."""
+    """The address's scheme without any driver: `postgresql` for `postgresql+psycopg://`. A bare `databricks` is one."""
     return re.split(r"[:+]", uri.strip(), maxsplit=1)[0].lower()
 
 
 def _problem(uri: str) -> str | None:
+    """Why a search can't use this address, or None if it can."""
     scheme = _scheme(uri)
     if scheme in _UNSUPPORTED:
         return _UNSUPPORTED[scheme]
@@ -84,7 +86,7 @@ def _problem(uri: str) -> str | None:
 
 
 def _is_well_formed(uri: str) -> bool:
-    """A badly split address would be quoted in pieces, its password among them, by the error that followed."""
+    """Whether the host and port parse. If they don't, later errors could quote pieces of the password."""
     try:
         if is_server(uri):
             parts = urlsplit(uri)

@@ -1,4 +1,4 @@
-"""Care of a tracking store that is a local SQLite file."""
+"""Creates and repairs a tracking store that is a local SQLite file."""
 
 import sqlite3
 from contextlib import closing
@@ -21,11 +21,15 @@ _PATH_COLUMNS = {
 
 
 def file_of(uri: str) -> Path | None:
+    """The file that a `sqlite:` address names, or None for any other address."""
     return Path(make_url(uri).database or "") if uri.startswith("sqlite:") else None
 
 
 def create(path: Path) -> None:
-    """MLflow's own way breaks when two processes do it at once, or when one is killed part-way."""
+    """Create an empty MLflow database unless there is one, atomically and under a lock.
+
+    MLflow's own creation breaks when two processes do it at once, or when one is killed part-way.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{path}.lock"):
         if not path.exists():
@@ -34,7 +38,10 @@ def create(path: Path) -> None:
 
 
 def move_artifacts(path: Path, experiment: Experiment, location: str) -> None:
-    """MLflow stores absolute paths and has no call to change them, so a moved folder would lose its artifacts."""
+    """Rewrite the artifact paths of an experiment and its runs and models to start with `location`. No file moves.
+
+    MLflow stores absolute paths and has no call to change them, so a moved folder would otherwise lose its artifacts.
+    """
     with closing(sqlite3.connect(path, timeout=30)) as connection, connection:
         for table, column in _PATH_COLUMNS.items():
             connection.execute(

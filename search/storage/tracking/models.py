@@ -21,6 +21,7 @@ NO_COPY = "MLflow could not take a copy"
 
 @contextmanager
 def explaining(failure: str) -> Iterator[None]:
+    """Raise any error in the block as a `SearchError` that starts with `failure`. A `SearchError` passes unchanged."""
     try:
         yield
     except SearchError:
@@ -30,12 +31,17 @@ def explaining(failure: str) -> Iterator[None]:
 
 
 def check_registry_name(name: str) -> None:
+    """Raise `InputError` unless `name` can name a registered model."""
     if not re.fullmatch(r"\w[\w\-.]{0,99}", name):
         raise InputError(f"--register {name!r}: a name has up to 100 letters, digits, _, - and dots.")
 
 
 def log_model(client: MlflowClient, parent: Run, package: Path, register_as: str | None) -> str:
-    """It replaces the search's earlier ensembles, but for registered ones, so that trying rules fills no disk."""
+    """Log `package` as a model of the parent run, register it if asked, and return its `models:/` address.
+
+    The search's earlier ensembles are deleted unless they are registered, so that trying many rules does not fill the
+    disk.
+    """
     experiment, run_id = parent.info.experiment_id, parent.info.run_id
     with explaining(NO_COPY), keeping_default_store():
         mlflow.set_tracking_uri(client.tracking_uri)  # the registry looks a model up there, whichever client asks
@@ -62,7 +68,7 @@ def log_model(client: MlflowClient, parent: Run, package: Path, register_as: str
 
 @contextmanager
 def keeping_default_store() -> Iterator[None]:
-    """Afterwards, the store that MLflow's fluent API uses is the one that it used before."""
+    """Restore MLflow's global tracking URI after the block, so that the calling program's own logging is unaffected."""
     before = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
     try:
         yield

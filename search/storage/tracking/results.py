@@ -1,4 +1,4 @@
-"""Reads what came of a search, finished or not, and adds what is made from it to its parent run."""
+"""Reads a search's results from MLflow, whether or not it has finished, and logs ensembles and reports to it."""
 
 import json
 import math
@@ -31,7 +31,7 @@ _FETCHES_AT_ONCE = 8
 _MODEL_FILES = ("model.json", "tokenizer.json", "weights.safetensors")
 
 Moved = tuple[str, str] | None
-"""How artifact addresses began when they were recorded, and how they begin now."""
+"""The recorded and the current prefix of the artifacts' addresses, if they have moved since they were recorded."""
 
 
 class Unreadable(SearchError):
@@ -44,12 +44,16 @@ class Unreadable(SearchError):
 
 
 class SearchResults:
-    """One search in MLflow. A trial with a missing or damaged artifact is left out of everything, with a `note`."""
+    """One search's description, trial records, dev predictions and weights, as MLflow holds them.
+
+    The runs are listed once, when this is made, and artifacts are read on first use. A trial with a missing or damaged
+    artifact is left out of everything, and `note` is told.
+    """
 
     def __init__(self, client: MlflowClient, experiment: Experiment, moved: Moved, note: Callable[[str], None]) -> None:
         self._client, self._moved, self._note = client, moved, note
         self.left_out: dict[int, str] = {}
-        """The note on each such trial, by its number."""
+        """Why each left-out trial is left out, by its number."""
         self.name: str = experiment.name
         parent, trials = find_runs(client, experiment)
         if parent is None or parent.data.tags.get(DESCRIBED) in (None, "changing"):
@@ -75,25 +79,31 @@ class SearchResults:
             raise SearchError(f"{error} It describes the search: restore it, or its folder, from a copy.") from error
 
     def read_description(self, read: Callable[[Path], Result]) -> Result:
-        """What `read` makes of the folder that describes the search."""
+        """Call `read` on a local folder with the description's files, and return its result."""
         return _read(self._parent, self._moved, FOLDER, read)
 
     def scored_trials(self) -> list[TrialRecord]:
-        """The trials whose dev predictions are stored, best first. Each one's `best` is the source of those."""
+        """The trials whose dev predictions are stored, best first.
+
+        Each one's `best` has the step and scores of those predictions, and `has_weights` says whether MLflow has its
+        weights now.
+        """
         readable = self.dev_predictions
         return ranked(_as_stored(each, self._trials[each.number]) for each in self.records() if each.number in readable)
 
     def records(self) -> list[TrialRecord]:
+        """The record of every trial that has started and is not left out, in order of number."""
         records, _ = self._contents
         return [record for number, record in records.items() if number not in self.left_out]
 
     @property
     def dev_predictions(self) -> dict[int, dict[str, Outputs]]:
-        """By trial, then by task."""
+        """The stored dev predictions, by trial number and then by task."""
         _, predictions = self._contents
         return {number: each for number, each in predictions.items() if number not in self.left_out}
 
     def leave_out(self, damage: Unreadable) -> None:
+        """Leave the trial that has this damage out of all later results, and tell the user."""
         number = int(damage.run.data.tags["trial.number"])
         self.left_out[number] = f"Trial {number} is left out. {damage}"
         self._note(self.left_out[number])
@@ -110,6 +120,7 @@ class SearchResults:
         return records, self._of_each(scored, lambda run: _read(run, self._moved, "dev", read_dev))
 
     def _of_each(self, runs: Iterable[Run], read: Callable[[Run], Result]) -> dict[int, Result]:
+        """Call `read` on each run, in threads, and return the results by trial number. Damaged trials are left out."""
         numbered = {int(run.data.tags["trial.number"]): run for run in runs}
         found = {}
         with ThreadPoolExecutor(_FETCHES_AT_ONCE) as threads:
@@ -132,7 +143,10 @@ class SearchResults:
         return [run for run in stored if math.isfinite(best_scores(run).get("mean", math.nan))]
 
     def download_model(self, trial: TrialRecord, target: Path, check: Callable[[Path], Exception | None]) -> None:
-        """`check` gives the damage that it finds in the copy, which is then raised as `Unreadable`."""
+        """Copy the trial's model folder to `target`.
+
+        `check` is called on the copy, and returns the damage that it finds, if any. That is raised as `Unreadable`.
+        """
         run = self._trials[trial.number]
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
@@ -143,7 +157,7 @@ class SearchResults:
             raise Unreadable(run, "model", damage) from damage
 
     def last_ensemble(self) -> dict[str, Any] | None:
-        """The summary of the ensemble that was logged last."""
+        """The summary of the ensemble that was logged last. None if there is none, or if it is damaged."""
         if not _is_stored(self._parent, self._moved, _ENSEMBLE):
             return None
         try:
@@ -153,12 +167,13 @@ class SearchResults:
             return None
 
     def log_text(self, text: str, name: str) -> None:
+        """Store `text` as the parent run's artifact `name`."""
         with models.explaining(models.NO_COPY), tempfile.TemporaryDirectory() as scratch:
             Path(scratch, name).write_text(text, encoding="utf-8")
             get_artifact_repository(_address(self._parent, self._moved)).log_artifact(str(Path(scratch, name)))
 
     def log_ensemble(self, summary: dict[str, Any], package: Path | None, register_as: str | None) -> str | None:
-        """Returns the address to serve `package` from."""
+        """Log an ensemble's summary and any MLflow model `package`. Returns the address to serve that from, or None."""
         self.log_text(json.dumps(summary, indent=2), _ENSEMBLE)
         if package and self._moved:  # MLflow would write to the old place, and delete the original's ensemble there
             raise SearchError(f"{models.NO_COPY}: it keeps this search's models where the search first ran.")
@@ -182,14 +197,17 @@ def _has_weights(run: Run) -> bool:
 
 
 def _as_stored(record: TrialRecord, run: Run) -> TrialRecord:
-    """A resumed trial's record may be ahead of its files, which are those of its pause until it ends."""
+    """The record, with the best step, scores and `has_weights` that match the run's artifacts.
+
+    A resumed trial's record can be ahead of its artifacts, which date from its pause until it ends.
+    """
     step = int(run.data.tags["trial.best_step"])
     best = record.best and record.best.model_copy(update={"scores": best_scores(run), "step": step})
     return record.changed(best=best, has_weights=_has_weights(run))
 
 
 def _check_model(run: Run, moved: Moved) -> None:
-    """As far as that takes no download."""
+    """Raise `Unreadable` if a model file is missing or, in a local store, does not parse. Nothing is downloaded."""
     for name in _MODEL_FILES:
         if not _is_stored(run, moved, f"model/{name}"):
             raise Unreadable(run, f"model/{name}")
@@ -202,15 +220,17 @@ def _read_record(file: Path) -> TrialRecord:
 
 
 def _dev_reader(about: Description) -> Callable[[Path], dict[str, Outputs]]:
+    """A function that reads a trial's `dev` folder into its outputs by task."""
     sizes = [(task, len(task.scored_rows(about.rows["dev"][task.name].labels))) for task in about.tasks]
     return lambda folder: {task.name: read_dev_predictions(folder, task, rows) for task, rows in sizes}
 
 
 def _open_model_files(folder: Path) -> None:
+    """Parse the JSON files and the weights' header, so that a damaged one raises an error."""
     *texts, weights = (folder / name for name in _MODEL_FILES)
     for file in texts:
         json.loads(file.read_bytes())
-    with weights.open("rb"), safe_open(weights, "numpy"):  # the library's own errors don't tell a refusal from damage
+    with weights.open("rb"), safe_open(weights, "numpy"):  # safe_open alone can't tell denied access from damage
         pass
 
 
@@ -221,6 +241,11 @@ def _address(run: Run, moved: Moved) -> str:
 
 
 def _read(run: Run, moved: Moved, artifact: str, read: Callable[[Path], Result]) -> Result:
+    """Call `read` on a local path to the artifact, which is downloaded if need be, and return its result.
+
+    Raises `Unreadable` if the artifact is missing or damaged, and `SearchError` for any other failure.
+    """
+
     def parse(path: Path) -> Result:
         if not path.exists():
             raise Unreadable(run, artifact)

@@ -24,6 +24,8 @@ RECORD = "record.json"
 
 
 class TrackedSearch:
+    """The writing side of one search's experiment, with a cache of its runs. `SearchResults` is the reading side."""
+
     def __init__(self, client: MlflowClient, experiment: Experiment) -> None:
         self._client, self._experiment = client, experiment.experiment_id
         self.name: str = experiment.name
@@ -40,9 +42,11 @@ class TrackedSearch:
 
     @property
     def numbers(self) -> set[int]:
+        """The numbers of the trials that have a run, even a deleted one."""
         return set(self._trials)
 
     def is_gone(self, number: int) -> bool:
+        """Whether the trial has no run, or only a deleted one."""
         return number not in self._trials or self._trials[number].info.lifecycle_stage != "active"
 
     def has_weights(self, number: int) -> bool:
@@ -52,7 +56,7 @@ class TrackedSearch:
         return self._trials[number]
 
     def start_parent(self) -> Run:
-        """The parent run, created if need be, and marked as running."""
+        """Mark the parent run as running, after creating or restoring it if need be, and return it."""
         if self._parent is None:
             self._parent = self._client.create_run(self._experiment, tags={"search.parent": "true"}, run_name=self.name)
         if self._parent.info.lifecycle_stage != "active":  # deleted in the UI
@@ -61,6 +65,7 @@ class TrackedSearch:
         return self._parent
 
     def begin(self, about: description.Description) -> None:
+        """Start the parent run, and upload the search's description and baselines if they have changed."""
         parent = self.start_parent()
         files = about.files()
         digest = hashlib.sha256(b"".join(files.values())).hexdigest()[:12]
@@ -79,6 +84,7 @@ class TrackedSearch:
         self._client.log_batch(self._parent_id, baselines, tags=[RunTag(DESCRIBED, digest)])
 
     def finish(self, records: Sequence[TrialRecord], status: str) -> None:
+        """Log the best trial's scores on the parent run, and end that run with MLflow's `status`."""
         if best := ranked(records)[:1]:
             assert best[0].best
             # Not `best/`, so that sorting the table by that column puts a trial first.
@@ -87,7 +93,13 @@ class TrackedSearch:
         self._client.set_terminated(self._parent_id, status)
 
     def publish(self, record: TrialRecord, files: Path | None, keep: bool, live: bool) -> None:
-        """Bring the trial's run up to date. `files` has its `dev` and `model` folders, unless they were sent before."""
+        """Create the trial's run or bring it up to date. A run that is current or was deleted is left alone.
+
+        Args:
+            files: The local folder with the trial's `dev` and `model` folders. It is gone if they were sent before.
+            keep: Whether MLflow should hold the trial's weights.
+            live: Whether the search is still running. If not, an unfinished trial is shown as paused.
+        """
         if record.number not in self._trials and record.is_over and files and not files.is_dir():
             return  # it was sent before, and has since been deleted for good
         status = record.status if record.is_over else "running" if live else "paused"
@@ -119,7 +131,7 @@ class TrackedSearch:
             self._client.set_terminated(run_id, _MLFLOW_STATUS[status], _milliseconds(record.ended or time.time()))
         elif run.info.status != "RUNNING":
             self._client.update_run(run_id, "RUNNING")
-        self._client.set_tag(run_id, _STATE, state)  # last, so that it vouches for all the rest
+        self._client.set_tag(run_id, _STATE, state)  # last, so that an interrupted update is made again
         self._trials[record.number] = self._client.get_run(run_id)
 
     def _create(self, record: TrialRecord) -> Run:
@@ -131,7 +143,10 @@ class TrackedSearch:
         return self._trials[record.number]
 
     def _store_files(self, run: Run, files: Path | None, keep: bool) -> str:
-        """Send or delete the weights, and say which. The tag reads `kept` only while they are whole."""
+        """Upload the dev predictions, and upload or delete the weights. Returns the new `WEIGHTS` tag.
+
+        That is `kept` or `dropped`. In between the tag is `changing`, so that no reader trusts half-written weights.
+        """
         artifacts = get_artifact_repository(run.info.artifact_uri)
         before = run.data.tags.get(WEIGHTS)
         sending = keep and files is not None and (files / "model").is_dir()
@@ -152,7 +167,7 @@ class TrackedSearch:
 
 
 def find_runs(client: MlflowClient, experiment: Experiment) -> tuple[Run | None, dict[int, Run]]:
-    """The parent, and each trial's run by its number. Deleted ones too: a deleted trial must not come back."""
+    """The parent run, and each trial's run by its number. Deleted runs are included, so that none is created again."""
 
     def pages() -> Iterator[Run]:
         token = None
@@ -168,14 +183,17 @@ def find_runs(client: MlflowClient, experiment: Experiment) -> tuple[Run | None,
 
 
 def local_folder(uri: str) -> Path | None:
+    """The folder that a `file:` address names, or None for any other address."""
     return Path(url2pathname(urlsplit(uri).path)) if uri.startswith("file:") else None
 
 
 def best_scores(run: Run) -> dict[str, float]:
+    """The run's `best/` metrics, without that prefix."""
     return {key.removeprefix("best/"): value for key, value in run.data.metrics.items() if key.startswith("best/")}
 
 
 def _curve(point: Point) -> list[Metric]:
+    """The metrics that one evaluation adds to the run's curves."""
     series = {
         "dev/": point.scores,
         "train/": point.train_scores,
@@ -186,7 +204,7 @@ def _curve(point: Point) -> list[Metric]:
 
 
 def _metrics(prefix: str, values: dict[str, float], when: float, step: int) -> list[Metric]:
-    """MLflow drops a metric that repeats another in value, time and step."""
+    """The finite `values` as metrics. Sending them twice is safe: MLflow drops a repeat of value, time and step."""
     finite = {name: value for name, value in values.items() if math.isfinite(value)}
     return [Metric(prefix + name, value, _milliseconds(when), step) for name, value in finite.items()]
 

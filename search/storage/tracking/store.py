@@ -40,22 +40,32 @@ _SERVER_ADVICE = " A server started with --artifacts-destination, not --default-
 
 
 class Unreachable(SearchError):
-    pass
+    """The tracking store does not answer, or denies access."""
 
 
 @contextmanager
 def mlflow_settings() -> Iterator[None]:
-    """Use `Tracking` inside this. MLflow would log a traceback for errors that it also raises."""
+    """Set MLflow's environment variables and silence its loggers for the block. Use `Tracking` inside this.
+
+    Otherwise MLflow would log a traceback for each error that it also raises.
+    """
     with library_settings(), quiet_loggers("mlflow", "alembic"), keeping_default_store():
         yield
 
 
 class Tracking:
+    """A connection to an MLflow tracking store, in which each search is one experiment.
+
+    Args:
+        uri: The store's address. None means `$MLFLOW_TRACKING_URI`, or else `./mlflow.db`.
+        create: Whether to create a SQLite file that does not exist. If not, a missing file is an `InputError`.
+    """
+
     def __init__(self, uri: str | None, create: bool) -> None:
         given = check_address(uri)
         self.uri = given or sqlite_uri(DEFAULT_DATABASE)
         self.shown = without_password(given) if given else f"./{DEFAULT_DATABASE}"
-        """The address without its password."""
+        """The address for messages, without its password."""
         self.is_server = is_server(self.uri)
         self._database = database.file_of(self.uri)
         if self._database and not self._database.exists():
@@ -73,13 +83,13 @@ class Tracking:
             raise InputError(f"{self.shown} can't be opened as an MLflow store: {brief(error)}") from error
 
     def find_name(self, name: str | None) -> str:
-        """`name` if the store has such a search, or with no name, that of the search that ran last."""
+        """Check that the store has a search called `name`, and return that. For None, name the one that ran last."""
         return str(self._find_experiment(name).name)
 
     def find_search(self, name: str | None, note: Callable[[str], None] = lambda text: None) -> SearchResults:
-        """The results of that search. `note` is told of each trial that has to be left out."""
+        """The results of the search `name`, or of the one that ran last. `note` is told of each trial left out."""
         experiment = self._checked(self._find_experiment(name))
-        place = self._moved_to(experiment)  # only if the database is read-only, and so could not be told
+        place = self._moved_to(experiment)  # set only if the database is read-only, so its paths are stale
         if (folder := local_folder(place or experiment.artifact_location)) and not folder.is_dir():
             raise InputError(
                 f"The search {experiment.name!r} kept its predictions and weights in {folder}, which is gone. "
@@ -99,13 +109,18 @@ class Tracking:
         return searches[name]
 
     def tracked(self, experiment: Experiment) -> TrackedSearch:
+        """List the experiment's runs, without changing them. Raises `Unreachable` if the store fails."""
         try:
             return TrackedSearch(self._client, experiment)
         except MlflowException as error:
             raise self._unreachable(error) from error
 
     def check_name(self, name: str, search_id: str | None, must_exist: bool, storage: str | None) -> Experiment | None:
-        """The search's experiment, if it has one. Refuses a name that means something else in this store."""
+        """The search's experiment, or None if it has none yet.
+
+        Raises `InputError` if the experiment was deleted, has another `search_id`, keeps its weights elsewhere than
+        `storage`, or is missing though it `must_exist`.
+        """
         try:
             experiment = self._client.get_experiment_by_name(name)
         except MlflowException as error:
@@ -138,9 +153,10 @@ class Tracking:
         return experiment
 
     def check_writable(self, name: str, search_id: str, local_artifacts: Path, storage: str | None) -> None:
-        """Refuse a store that answers but won't take records, by making each kind of write that a search makes.
+        """Make each kind of write that a search makes, and raise `InputError` if the store refuses one.
 
-        It leaves the experiment and its parent run for `open_search`. After a refusal, the name is free again.
+        On success, the experiment and its parent run are left for `open_search`. After a refusal, an experiment with no
+        trials is set aside, so that its name is free again.
         """
         experiment, search = None, None
         step, advice = f"create the experiment {name!r}", _WRITING_ADVICE
@@ -167,7 +183,11 @@ class Tracking:
     def open_search(
         self, name: str, search_id: str, local_artifacts: Path, storage: str | None, about: Description
     ) -> TrackedSearch:
-        """Create the search's experiment and parent run where they are missing, and mark it as running."""
+        """Create the search's experiment and parent run where they are missing, and mark it as running.
+
+        A new experiment keeps its artifacts in `storage` if that is given. Otherwise a server chooses the place, and a
+        database uses `local_artifacts`.
+        """
         experiment = self._find_or_create(name, search_id, local_artifacts, storage)
         self._stamp(experiment)
         search = TrackedSearch(self._client, experiment)
@@ -187,10 +207,14 @@ class Tracking:
         return self._client.get_experiment(self._client.create_experiment(name, location, tags))
 
     def _stamp(self, experiment: Experiment) -> None:
+        """Mark this search as the one that ran last."""
         self._client.set_experiment_tag(experiment.experiment_id, "search.last_run", str(time.time()))
 
     def _set_aside(self, experiment: Experiment) -> None:
-        """An experiment's place for artifacts can never change, and a deleted one still reserves its name."""
+        """Rename and delete an experiment that could not be written to, so that the next try makes a new one.
+
+        An experiment's artifact location can never change, and a deleted experiment still reserves its name.
+        """
         with suppress(MlflowException):  # one that can't be renamed is found again by the next start
             aside = f"{experiment.name} (refused, {uuid.uuid4().hex[:8]})"
             self._client.rename_experiment(experiment.experiment_id, aside)
@@ -208,6 +232,7 @@ class Tracking:
             raise self._unreachable(error) from error
 
     def _checked(self, experiment: Experiment) -> Experiment:
+        """The experiment, after checking its format and, if its artifacts have moved, updating their paths."""
         check_version(
             int(experiment.tags["search.format"]), FORMAT, "search record", f"{experiment.name!r} in {self.shown}"
         )
@@ -233,12 +258,13 @@ def absolute_address(uri: str | None) -> str:
 
 
 def _rebuilding(name: str) -> str:
+    """A sentence for error messages on how to rebuild a lost store."""
     command = f"python -m search.run --name {shlex.quote(name)} --rebuild-records"
     return f"If the store was lost, `{command}` fills a new one from the search's folder."
 
 
 def check_storage(storage: str) -> None:
-    """An experiment's place for artifacts can never change, so it is tried before it is set."""
+    """Raise `InputError` unless `storage` takes files. An experiment's artifact location can't be changed later."""
     try:
         _try_artifacts(_location(storage, "").rstrip("/"))
     except Exception as error:  # each artifact store has its own errors
@@ -246,7 +272,7 @@ def check_storage(storage: str) -> None:
 
 
 def _try_artifacts(location: str) -> None:
-    """A search also lists and deletes files, to keep only its best trials' weights."""
+    """Write, list and delete a file at `location`. A search needs all three to keep only its best weights."""
     artifacts, probe = get_artifact_repository(location), f"probe-{uuid.uuid4().hex}"
     with tempfile.NamedTemporaryFile() as file:
         artifacts.log_artifact(file.name, probe)
