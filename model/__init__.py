@@ -9,12 +9,14 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from model.errors import InputError
+
 if TYPE_CHECKING:
     from model import register
     from model.fewshot.classifier import FewShotClassifier
     from model.predictor import Predictor
 
-__all__ = ["few_shot", "load", "register"]
+__all__ = ["InputError", "few_shot", "load", "register"]
 
 
 def __getattr__(name: str) -> Any:

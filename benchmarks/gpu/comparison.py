@@ -41,7 +41,7 @@ class Run:
         trainer = self.trainer
         *_, last = trainer
         # AdamW's first moments are a running mean of every step's gradients.
-        moments = [tensor for name, tensor in trainer.optimiser.state_dict().items() if name.endswith(".first")]
+        moments = [tensor for name, tensor in trainer.optimiser.flat_state().items() if name.endswith(".first")]
         ended = {
             "gradients": torch.cat([moment.flatten() for moment in moments]).cpu().numpy(),
             "losses": np.array(list(last.losses.values())),

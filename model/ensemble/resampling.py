@@ -109,6 +109,6 @@ def _row_by_row(task: Task, predicted: Combined, labels: np.ndarray, resamples: 
 
     def score(rows: np.ndarray) -> float:
         sample = Combined(predicted.decisions[rows], None if probabilities is None else probabilities[rows])
-        return metrics.score(task, sample, labels[rows]) if len(rows) else np.nan
+        return metrics.score_sample(task, sample, labels[rows]) if len(rows) else np.nan
 
     return np.array([score(np.repeat(np.arange(len(labels)), counts.astype(int))) for counts in resamples.counts])

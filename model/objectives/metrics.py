@@ -1,13 +1,14 @@
 """Each task's metric, and the overall scores."""
 
 import math
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
 
-from model.errors import suggest
+from model.errors import InputError, suggest
 from model.tasks import Task
 from model.tasks.classification import UNSEEN_CLASS
 from model.tasks.predictions import Combined
@@ -125,6 +126,15 @@ def problem_with(task: Task) -> str | None:
 def score(task: Task, predicted: Combined, labels: np.ndarray) -> float:
     """NaN where the score is undefined: one value for every row has no correlation."""
     return METRICS[task.metric_name].score(task, predicted, labels)
+
+
+def score_sample(task: Task, predicted: Combined, labels: np.ndarray) -> float:
+    """The score on a sample of rows. It may lack a class, so a user's metric that fails on it gives NaN."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return score(task, predicted, labels)
+    except InputError:
+        return math.nan
 
 
 def score_outputs(task: Task, outputs: np.ndarray, labels: np.ndarray) -> float:

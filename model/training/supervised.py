@@ -84,7 +84,8 @@ def evaluate(network: Network, data: Sequence[TaskTokens]) -> DevResult:
         scores[name] = metrics.score_outputs(item.task, predictions[name], item.dev.labels)
         count = min(_TRAIN_ROWS_SCORED, len(item.dev.labels), item.own_rows)
         sample = item.train.take(np.arange(count) * item.own_rows // count)
-        on_train[name] = metrics.score_outputs(item.task, network.predict(name, sample.tokens), sample.labels)
+        predicted = item.task.combine([network.predict(name, sample.tokens)], "mean")
+        on_train[name] = metrics.score_sample(item.task, predicted, sample.labels)
     tasks = network.tasks
     defect = metrics.defect(tasks, predictions)
     return DevResult(metrics.with_means(tasks, scores), predictions, defect, metrics.with_means(tasks, on_train))

@@ -203,12 +203,12 @@ class Trainer:
         gradients = [each.grad for each in self.optimiser.parameters if each.grad is not None]
         if not gradients:
             return False
-        self._scaler.unscale_(self.optimiser)  # type: ignore[arg-type]
+        self._scaler.unscale_(self.optimiser)
         if self.config.clip:
             # A fixed limit would cancel the task's weight whenever a step is clipped.
-            excess = torch.nn.utils.get_total_norm(gradients, foreach=True) / (self.config.clip * mean_weight)
-            self.optimiser.grad_scale = excess.clamp(min=1)
-        self._scaler.step(self.optimiser)  # type: ignore[arg-type]
+            limit, norm = self.config.clip * mean_weight, torch.nn.utils.get_total_norm(gradients, foreach=True)
+            torch.nn.utils.clip_grads_with_norm_(self.optimiser.parameters, limit, norm)
+        self._scaler.step(self.optimiser)
         return True
 
     def _evaluation(self) -> Evaluation:
@@ -227,7 +227,7 @@ class Trainer:
         state = {f"network.{name}": tensor for name, tensor in self.network.state_dict().items()}
         if self._average:
             state |= {f"average.{name}": tensor for name, tensor in self.scored.state_dict().items()}
-        state |= {f"optimiser.{name}": tensor for name, tensor in self.optimiser.state_dict().items()}
+        state |= {f"optimiser.{name}": tensor for name, tensor in self.optimiser.flat_state().items()}
         state |= {f"scaler.{name}": torch.tensor(value) for name, value in self._scaler.state_dict().items()}
         counters = {"step": self.step, "micro_batches": self.micro_batches}
         return state | {name: torch.tensor(value) for name, value in counters.items()} | {"losses": self._loss_totals}
@@ -239,7 +239,7 @@ class Trainer:
         self.network.load_state_dict(section("network."))
         if self._average:
             self.scored.load_state_dict(section("average."))
-        self.optimiser.load_state_dict(section("optimiser."))
+        self.optimiser.load_flat_state(section("optimiser."))
         if scaler := section("scaler."):
             self._scaler.load_state_dict({name: tensor.item() for name, tensor in scaler.items()})
         self.step, self.micro_batches = int(state["step"]), int(state["micro_batches"])

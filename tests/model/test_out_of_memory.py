@@ -20,6 +20,11 @@ from tests.toys import same_weights
 
 FULL = "CUDA error: out of memory"
 RANKING = {"pair": "siamese", "ranking_weight": 0.5}
+UPDATE_CALLS = {
+    "the kernel": (torch, "_fused_adamw_"),
+    "the norm": (torch.nn.utils, "get_total_norm"),
+    "the clipping": (torch.nn.utils, "clip_grads_with_norm_"),
+}
 
 
 @pytest.fixture(autouse=True)
@@ -61,7 +66,7 @@ def state_after(trainer, steps=3):
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
-@pytest.mark.parametrize("place", ["the last moments", "the kernel", "the norm"])
+@pytest.mark.parametrize("place", ["the last moments", *UPDATE_CALLS])
 def test_a_failed_update_is_taken_once_with_smaller_batches(new_trainer, monkeypatch, place, precision):
     wanted = state_after(new_trainer(precision=precision, accumulation=2))
     trainer = new_trainer(precision=precision)
@@ -76,14 +81,14 @@ def test_a_failed_update_is_taken_once_with_smaller_batches(new_trainer, monkeyp
     if place == "the last moments":
         monkeypatch.setattr(torch, "zeros_like", zeros_like)
     else:
-        fail_once(monkeypatch, *((optimiser, "adamw") if place == "the kernel" else (torch.nn.utils, "get_total_norm")))
+        fail_once(monkeypatch, *UPDATE_CALLS[place])
     torch.testing.assert_close(state_after(trainer), wanted, atol=0, rtol=0)
 
 
 def test_an_update_that_has_begun_is_never_repeated(new_trainer, monkeypatch):
     trainer = new_trainer()
     trainer.advance()
-    fail_once(monkeypatch, optimiser, "adamw", at_call=2)
+    fail_once(monkeypatch, torch, "_fused_adamw_", at_call=2)
     with pytest.raises(optimiser.UpdateInterrupted, match="memory ran out"):
         trainer.advance()
 

@@ -34,6 +34,29 @@ def test_a_resumed_run_equals_an_unbroken_one(new_trainer, changes):
     assert same_weights(trained(second), trained(new_trainer(**settings)))
 
 
+def test_a_checkpoint_names_the_optimisers_live_tensors_by_parameter_index(new_trainer):
+    trainer, resumed = new_trainer(), new_trainer()
+    trainer.advance()
+    parameters = [each for group in trainer.optimiser.param_groups for each in group["params"]]
+    live = {
+        f"optimiser.{index}.{stored}": trainer.optimiser.state[parameter][name].data_ptr()
+        for index, parameter in enumerate(parameters)
+        if parameter.grad is not None
+        for stored, name in {"first": "exp_avg", "second": "exp_avg_sq", "step": "step"}.items()
+    }
+    state = trainer.state_dict()
+    assert live and live == {key: tensor.data_ptr() for key, tensor in state.items() if key.startswith("optimiser.")}
+    resumed.load_state_dict(state)
+    assert not {tensor.data_ptr() for tensor in resumed.optimiser.flat_state().values()} & set(live.values())
+
+
+def test_the_clip_limit_scales_with_the_tasks_weight(new_trainer):
+    trainer = new_trainer(clip=0.01, precision="fp32", each_task={"weight": 3})
+    trainer.advance()
+    gradients = [each.grad for each in trainer.network.parameters() if each.grad is not None]
+    assert torch.nn.utils.get_total_norm(gradients).item() == pytest.approx(0.03, rel=1e-3)
+
+
 def test_accumulation_keeps_the_effective_batch(new_trainer):
     [whole], [split] = (list(new_trainer(accumulation=parts, dropout=0)) for parts in (1, 3))
     assert split.losses == pytest.approx(whole.losses, abs=1e-4)
@@ -81,7 +104,10 @@ def test_training_learns_the_sample(new_trainer):
 @pytest.mark.parametrize("clip", [0, 0.05])
 def test_a_step_is_pytorchs_clipping_and_adamw(new_trainer, clip):
     ours, plain = (new_trainer(clip=clip, precision="fp32", scheduler="constant", warmup=0) for _ in range(2))
-    groups = [group | {"lr": group["peak_lr"]} for group in plain.optimiser.param_groups]
+    groups = [
+        {"params": group["params"], "lr": group["peak_lr"], "weight_decay": group["weight_decay"]}
+        for group in plain.optimiser.param_groups
+    ]
     reference = torch.optim.AdamW(groups)
 
     def update(mean_weight):
