@@ -3,8 +3,9 @@ DATA ?= ../shared/data
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
+PYTEST := $(BIN)/python -m pytest -n 3 --dist loadfile --no-loadscope-reorder
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test test-all lint bench
 
 install: $(INSTALLED)
 
@@ -20,7 +21,10 @@ demo: install
 	@cut -d, -f1,2 predictions.csv
 
 test: install
-	$(BIN)/python -m pytest -n 3 --dist loadfile --no-loadscope-reorder
+	$(PYTEST) -m "not slow"
+
+test-all: test
+	$(PYTEST) -m slow
 
 lint: install
 	$(BIN)/ruff check .

@@ -6,10 +6,12 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from search.utils.errors import SearchError
+
 if TYPE_CHECKING:
     from search.api import load, tune
 
-__all__ = ["load", "tune"]
+__all__ = ["SearchError", "load", "tune"]
 
 
 def __getattr__(name: str) -> Any:

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import sys
 from importlib import import_module
 
 import jsonschema
@@ -10,17 +11,13 @@ import pytest
 
 from docs.write_reference import PATH, reference
 from docs.write_schemas import FOLDER, schemas
-from model.heads import pooling
+from model import register
 from model.utils.yaml_file import read_yaml
 from search.space.file import load_space
 from search.space.plan import Plan
-from tests.toys import ROOT, SAMPLE_TASKS, write_yaml
+from tests.toys import ROOT, SAMPLE_TASKS, blocks, write_yaml
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
 
 
 def test_the_reference_is_up_to_date():
@@ -28,14 +25,19 @@ def test_the_reference_is_up_to_date():
     assert "None" not in reference(), "a key or value has no description"
 
 
-def test_the_new_pooling_is_short_and_trains(new_trainer):
-    [code] = blocks("extending.md", "python")
-    assert len(code.splitlines()) < 20
+def test_the_new_loss_is_short_and_trains(new_trainer, tmp_path, examples):
+    [code], [space] = blocks("extending.md", "python"), blocks("extending.md", "yaml")
+    assert len((code + space).splitlines()) < 15
+    (tmp_path / "my_losses.py").write_text(code)
     try:
-        exec(code, vars(pooling).copy())
-        scores = [new_trainer(each_task={"pooling": name}).fit().dev.scores for name in ("max", "mean")]
+        loaded = load_space(write_yaml(tmp_path / "space.yaml", space), tasks=SAMPLE_TASKS)
+        drawn = Plan(loaded, [item.task for item in examples]).examples(20)
+        names = {config.task["similarity"].regression_loss for config in drawn}
+        scores = [new_trainer(each_task={"regression_loss": name}).fit().dev.scores for name in names]
     finally:
-        del pooling.POOLINGS["max"]
+        register.forget("regression_loss", "log_cosh")
+        del sys.modules["my_losses"]
+    assert names == {"mse", "log_cosh"}
     assert scores[0] != scores[1]
 
 

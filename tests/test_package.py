@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 from tests.toys import ROOT
 
@@ -10,6 +11,7 @@ def test_a_wheel_runs_from_an_empty_folder_with_its_own_spaces(tmp_path, encoder
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
     [wheel] = tmp_path.glob("*.whl")
     zipfile.ZipFile(wheel).extractall(tmp_path / "site")
+    assert {path.parent.name for path in (tmp_path / "site").glob("*/py.typed")} == {"model", "search"}
     (tmp_path / "empty").mkdir()
     (tmp_path / "site/search/shipped/spaces/demo.yaml").rename(tmp_path / "site/search/shipped/spaces/only-here.yaml")
     printed = subprocess.check_output(
@@ -19,3 +21,12 @@ def test_a_wheel_runs_from_an_empty_folder_with_its_own_spaces(tmp_path, encoder
         text=True,
     )
     assert "The space and the data are in order" in printed
+
+
+def test_the_console_script_runs_a_command_and_gives_its_exit_code(tmp_path):
+    script = Path(sys.executable).with_name("minbert-search")
+    arguments = ["predict", "no-model", "no.csv", "--out", "out.csv"]
+    ended = subprocess.run([script, *arguments], cwd=tmp_path, capture_output=True, text=True)
+    assert ended.returncode == 2
+    assert "no-model" in ended.stderr or "no.csv" in ended.stderr
+    assert "python -m search.ensemble" in subprocess.check_output([script], text=True)

@@ -93,3 +93,8 @@ def few_shot_tasks(folder, **changes):
     episodes = {"ways": 2, "shots": 3, "queries": 2, "test_text": "question1", "test_label": "duplicate"}
     task |= {"episodes": episodes | changes.pop("episodes", {})}
     return write_yaml(folder / "few.yaml", {"mood": task | changes})
+
+
+def blocks(page, language):
+    """The code blocks of a page of the docs."""
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)

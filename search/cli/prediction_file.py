@@ -20,7 +20,7 @@ _ROWS_AT_ONCE = 5_000
 
 
 def check_target(out: Path, *inputs: Path) -> None:
-    """Raise `InputError` if `out` is a folder, a device or one of the `inputs`, or has a format that can't be written."""
+    """Raise `InputError` if `out` is a folder, a device or one of the `inputs`, or of a format that we can't write."""
     if out.exists() and (not out.is_file() or out.parent == Path("/dev") or any(map(out.samefile, inputs))):
         raise InputError(f"--out {out} is a folder, a device or the input file. Name a new file.")
     writer_for(out)  # refuses a format before any time is spent

@@ -86,7 +86,7 @@ def test_packing_adds_special_tokens_and_cuts_the_longer_text():
     assert tokens.layout.positions.tolist() == [*range(6), *range(8)]
 
 
-@pytest.mark.parametrize("max_length", [12, 64])
+@pytest.mark.parametrize("max_length", [12, 13, 64])
 def test_tokens_match_the_checkpoints_own_tokenizer(encoder, pretrained, examples, max_length):
     pairs = examples[1].dev.texts
     expected = transformers.AutoTokenizer.from_pretrained(encoder)(
@@ -94,8 +94,8 @@ def test_tokens_match_the_checkpoints_own_tokenizer(encoder, pretrained, example
     )["input_ids"]
     tokens = pack(pretrained.vocabulary.encode(pairs), max_length, CPU)
     assert tokens.layout.lengths.tolist() == [len(row) for row in expected]
-    if max_length == 64:
-        assert tokens.ids.tolist() == [token for row in expected for token in row]
+    assert (max(map(len, expected)) == max_length) == (max_length < 64), "the short limits cut some rows"
+    assert tokens.ids.tolist() == [token for row in expected for token in row]
 
 
 @pytest.mark.parametrize("rate", [0, 1e-9])

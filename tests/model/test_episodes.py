@@ -19,6 +19,7 @@ from model.objectives.episode_scoring import query_probabilities
 from model.objectives.prototypes import DISTANCES, prototype_loss
 from model.tasks_file.loading import load_tasks
 from model.tasks_file.tokenised import tokenise
+from model.training.episodic import score_episodes
 from model.training.supervised import batch_loss, build_trainer, training_sources
 from tests.toys import SAMPLE, few_shot_tasks, same_weights
 
@@ -98,8 +99,12 @@ def test_the_parts_of_an_episode_add_up_to_its_loss(episodic, pretrained):
     "own", [{"head": "lstm"}, {"distance": "euclidean"}, {"distance": "cosine", "temperature": 0.1}]
 )
 def test_training_learns_the_episodes(episodic, pretrained, own):
-    best = build_trainer(config(own, steps=120, dropout=0, batch_size=24), pretrained, episodic, "cpu").fit()
-    assert best.dev.train_scores["mood"] > 0.6
+    trainer = build_trainer(config(own, steps=120, dropout=0, batch_size=24), pretrained, episodic, "cpu")
+    task, rows = episodic[0].task, episodic[0].train
+    before = score_episodes(trainer.network, task, rows, task.episodes)[1]
+    list(trainer)
+    after = score_episodes(trainer.network, task, rows, task.episodes)[1]
+    assert before < 0.65 and after > 0.8, (before, after)
 
 
 def test_a_resumed_run_equals_an_unbroken_one(episodic, pretrained):

@@ -2,12 +2,14 @@
 
 Ray, Optuna and MLflow are real. Each worker appends a line to $NOTES as a trial starts. Ray's GPUs are logical, and
 trials on them compute on the CPU. While a file called `stalled` lies beside $NOTES, the driver's large writes wait.
+The coordinator's clock jumps ahead by $CLOCK_JUMP_SECONDS once trial 3 has started, by when another has ended.
 """
 
 import errno
 import json
 import os
 import time
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -17,12 +19,13 @@ import torch
 from model import bundle
 from model.utils import files
 from search import cli, run
-from search.engine import tuner, worker
+from search.engine import session, tuner, worker
 from search.storage import folder
 
 FAULTS = json.loads(os.environ.get("FAULTS", "{}"))
 NOTES = Path(os.environ.get("NOTES", "notes"))
 HOG_BYTES = float(os.environ.get("HOG_BYTES", 0))
+CLOCK_JUMP_SECONDS = float(os.environ.get("CLOCK_JUMP_SECONDS", 0))
 ILLEGAL_ACCESS = "CUDA error: an illegal memory access was encountered"
 
 
@@ -86,7 +89,13 @@ def write_or_fill_disk(path, content, write=Path.write_bytes):
     return write(path, content)
 
 
+def jumping_clock():
+    has_jumped = CLOCK_JUMP_SECONDS and NOTES.exists() and '"trial": 3,' in NOTES.read_text()
+    return time.monotonic() + CLOCK_JUMP_SECONDS * has_jumped
+
+
 if __name__ == "__main__":
+    session.Coordinator = partial(session.Coordinator, clock=jumping_clock)
     tuner.TrialWorker, Path.write_bytes = FaultyWorker, write_or_fill_disk
     bundle.write_tensors = folder.write_tensors = write_tensors
     cli.exit_with(run.main)

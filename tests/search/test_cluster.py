@@ -14,7 +14,7 @@ from benchmarks.processes import MLFLOW_SERVER, SERVER_VARIABLES, kill_tree
 from tests.commands import environment, finish, run, start_faulty, starts, trial_runs, wait_for, write_space
 from tests.namespace import hiding, needs_namespace, shared_namespace
 from tests.search.site import HEAD, RAY, S3, TRACKING, VARIABLES, Site
-from tests.toys import ROOT
+from tests.toys import ROOT, blocks
 
 SHARED_GPU = {"resources": {"gpus_per_trial": 0.5}}
 
@@ -52,8 +52,11 @@ def ensemble_elsewhere(site, name):
 
 
 @needs_namespace
-def test_a_search_outlives_a_node_and_ensembles_from_another_machine(site, encoder):
-    space = write_space(site.driver, encoder, top=SHARED_GPU, trials=6, checkpoint_seconds=0, early_stopping=False)
+def test_a_search_with_the_users_own_loss_outlives_a_node_and_ensembles_from_another_machine(site, encoder):
+    [code] = blocks("extending.md", "python")
+    (site.driver / "my_losses.py").write_text(code)  # the nodes can't see this folder
+    trial, top = {"each_task": {"regression_loss": "log_cosh"}}, SHARED_GPU | {"imports": ["my_losses.py"]}
+    space = write_space(site.driver, encoder, trial, top=top, trials=6, checkpoint_seconds=0, early_stopping=False)
     driver = start_faulty(
         space,
         dict.fromkeys(range(3), "slow"),
@@ -77,7 +80,10 @@ def test_a_search_outlives_a_node_and_ensembles_from_another_machine(site, encod
     assert f"trial {trial} lost its worker" in progress
     first, second = (note["step"] for note in starts(site.root) if note["trial"] == trial)
     assert first == 0 < second
-    assert [each.info.status for each in trial_runs(site.server)] == ["FINISHED"] * 6
+    runs = trial_runs(site.server)
+    assert [(each.info.status, each.data.params["similarity.regression_loss"]) for each in runs] == [
+        ("FINISHED", "log_cosh")
+    ] * 6
     ensemble_elsewhere(site, "toy")
 
 
