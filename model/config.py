@@ -61,6 +61,8 @@ NO_STEPS = Applies("`steps` is not given", lambda v: v["steps"] is None)
 
 
 class TaskConfig(Settings):
+    """One task's settings in a training run: its head, pooling and loss."""
+
     pair: Annotated[str, OneOf(pairs.PAIR_MODES, pairs.NEEDS), PAIRS] = "joint"
     """How two texts are read."""
     head: Annotated[str, OneOf(HEADS, extensible=True)] = "dense"
@@ -100,6 +102,8 @@ class TaskConfig(Settings):
 
 
 class TrialConfig(Settings):
+    """The settings of a training run that all tasks share, with each task's own under `task`."""
+
     encoder: Annotated[str, Field(min_length=1)] = "google-bert/bert-base-uncased"
     """A pretrained encoder: a Hub name or a folder."""
     frozen: bool = False
@@ -154,16 +158,17 @@ class TrialConfig(Settings):
     """Settings per task name."""
 
     def of(self, task: Task) -> TaskConfig:
+        """The task's settings, or the defaults if it has none."""
         return self.task.get(task.name, TaskConfig())
 
 
 def trial_facts(tasks: list[Task]) -> dict[str, Any]:
-    """What the conditions of `TrialConfig` may read beside its own keys."""
+    """The values, other than its own keys, that the `Applies` conditions of `TrialConfig` may read."""
     return {"task_count": len(tasks)}
 
 
 def values_in_effect(config: TrialConfig, tasks: list[Task]) -> dict[str, Any]:
-    """Every key that has an effect, as `lr` or `<task>.pooling`."""
+    """The settings that affect this run, in a flat dict with keys such as `lr` and `<task>.pooling`."""
     shared = config.in_effect(trial_facts(tasks))
     values = {key: value for key, value in shared.items() if key != "task"}
     for task in tasks:
@@ -173,5 +178,5 @@ def values_in_effect(config: TrialConfig, tasks: list[Task]) -> dict[str, Any]:
 
 
 def comparable(values: dict[str, Any], tasks: Iterable[str]) -> dict[str, Any]:
-    """A `max_layers` that is left out is one of its values, and lies above every number."""
+    """`values` with each unset `max_layers` as infinity, so that "all layers" compares above every number."""
     return values | {key: math.inf for task in tasks if (key := f"{task}.max_layers") not in values}

@@ -1,4 +1,4 @@
-"""The error for input that the user can put right."""
+"""The error for bad input that the user can correct."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -14,7 +14,7 @@ class InputError(ValueError):
 
 
 def suggest(name: object, known: Iterable[str]) -> str:
-    """The remedy for a name that isn't known.
+    """A sentence for an error about an unknown name: the closest known name, or else all of them.
 
     >>> suggest("schedular", ["lr", "scheduler"])
     "Did you mean 'scheduler'?"

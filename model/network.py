@@ -41,6 +41,8 @@ def unsupported(key: str, value: object, shape: BertShape) -> str | None:
 
 
 class Network(nn.Module):
+    """A multi-task model: a shared encoder, each task's head, and any PALs and per-task copies of top layers."""
+
     def __init__(self, encoder: Encoder, tasks: list[Task], config: TrialConfig) -> None:
         super().__init__()
         self.config, self.tasks, self.encoder = config, tasks, encoder
@@ -78,7 +80,7 @@ class Network(nn.Module):
         return self.encoder.stages()[: count + 1] if count else []
 
     def train(self, mode: bool = True) -> Self:
-        """Frozen layers never drop out."""
+        """Set the training mode, but keep frozen layers in evaluation mode so that they have no dropout."""
         super().train(mode)
         for module in self._frozen_modules():
             module.eval()
@@ -95,13 +97,17 @@ class Network(nn.Module):
         return min(self.config.of(task).max_layers or layers, layers)
 
     def pretrained_modules(self) -> Iterator[tuple[int, nn.Module]]:
-        """Each with the number of layers in use above it. A later entry overrides an earlier one that contains it."""
+        """Yield (layers in use above it, module) for each pretrained module, for layer-wise learning-rate decay.
+
+        A later entry overrides an earlier one that contains it.
+        """
         yield from ((0, module) for module in self.encoder.children())
         yield from enumerate(reversed(self.encoder.stages()[: self.depth + 1]))
         for task, copies in zip(self.tasks, self.top_layers, strict=True):
             yield from enumerate(reversed(list(copies.children())), max(self.depth - self._depth_of(task), 0))
 
     def index(self, task: str) -> int:
+        """The task's position in `tasks`, and so in `heads` and the other per-task lists."""
         return list(self.settings).index(task)
 
     @property
@@ -117,7 +123,10 @@ class Network(nn.Module):
             return self.read(task, pack(sequences, self.max_length, self.device))
 
     def read(self, task: str, tokens: Packed, shortcut: bool = True) -> Output:
-        """With `shortcut`, the last layer is computed only where the head reads it."""
+        """Run the encoder and the task's head on packed tokens.
+
+        With `shortcut`, the last layer is computed only at each first token if the head reads no other.
+        """
         head, index = self.head(task), self.index(task)
         pooling = POOLINGS[self.settings[task].get("pooling", "mean")]
         reads_tokens = HEADS[self.settings[task]["head"]].reads_sequence or self.shared_pal or pooling.all_layers
@@ -127,7 +136,7 @@ class Network(nn.Module):
             tokens, list(self.top_layers[index].children()), pal, first_only, self.settings[task]["max_layers"]
         )
         layout = Layout(np.ones_like(tokens.layout.lengths), self.device) if first_only else tokens.layout
-        states = torch.stack(layers).mean(dim=0) if pooling.all_layers else layers[-1]
+        states = torch.stack(layers).mean(dim=0) if pooling.all_layers else layers[-1]  # (tokens, width)
         if self.shared_pal is not None:
             states = states + self.shared_pal(states, layout)
 
@@ -157,7 +166,7 @@ class Network(nn.Module):
     def _for_each(
         self, examples: TokenTable, compute: Callable[[TokenTable], Tensor], precision: str | None = None
     ) -> Tensor:
-        """What `compute` gives for each example, in their order and on the host. It is called on batches that fit."""
+        """Run `compute` on length-sorted batches that fit in memory. Results are on the CPU, in the input order."""
         self.eval()
         lengths = np.minimum(examples.sequence_lengths, self.max_length)
         order = np.argsort(-lengths, kind="stable")  # rows of like length need no padding

@@ -1,4 +1,4 @@
-"""Keeps text from a user's files from acting on a terminal."""
+"""Escapes control characters, so that text from a user's files is safe to print on a terminal."""
 
 import re
 
@@ -7,7 +7,7 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\
 
 
 def printable(text: str) -> str:
-    r"""The text with its control characters spelled out.
+    r"""The text with its control characters replaced by escape sequences.
 
     >>> print(printable("\x1b[31mred"))
     \x1b[31mred

@@ -1,4 +1,4 @@
-"""Where each sequence lies among packed tokens. Only a layout does arithmetic on lengths."""
+"""Tracks where each sequence lies among packed tokens. All arithmetic on sequence lengths is done here."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,7 +15,7 @@ _GROUP_COST = 96
 
 
 def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """The indices of consecutive runs.
+    """The indices of the ranges with these starts and lengths, concatenated.
 
     >>> spans(np.array([10, 0]), np.array([2, 3])).tolist()
     [10, 11, 0, 1, 2]
@@ -28,22 +28,28 @@ class Padding:
     """Moves packed states into padded blocks of sequences, and back."""
 
     slots: Tensor
-    """Each token's place among all the blocks' slots."""
+    """Each token's index in the padded blocks, once they are flattened and concatenated."""
     masks: list[Tensor]
     """Per block, shaped (sequences, length): true at real tokens."""
 
     def pad(self, states: Tensor) -> list[Tensor]:
+        """From packed (tokens, width) to zero-padded blocks, each shaped (sequences, length, width)."""
         sizes = [mask.numel() for mask in self.masks]
         flat = states.new_zeros(sum(sizes), states.shape[1]).index_copy_(0, self.slots, states)
+        # (slots, width) -> (sequences, length, width) for each block
         return [block.view(*mask.shape, -1) for block, mask in zip(flat.split(sizes), self.masks, strict=True)]
 
     def unpad(self, blocks: list[Tensor]) -> Tensor:
-        flat = [block.flatten(0, 1) for block in blocks]
+        """The inverse of `pad`: packed states shaped (tokens, width), in their original order."""
+        flat = [block.flatten(0, 1) for block in blocks]  # each (sequences * length, width)
         return (torch.cat(flat) if len(flat) > 1 else flat[0]).index_select(0, self.slots)
 
 
 class Layout:
-    """Lengths stay on the host, so a GPU is never waited for."""
+    """The lengths of a batch's sequences, and the index tensors derived from them.
+
+    Lengths stay on the host, so reading them never waits for the GPU.
+    """
 
     def __init__(self, lengths: np.ndarray, device: torch.device) -> None:
         self.lengths = lengths
@@ -54,59 +60,64 @@ class Layout:
         return len(self.lengths)
 
     def tensor(self, array: np.ndarray) -> Tensor:
+        """Copy an array to the layout's device without blocking."""
         return torch.from_numpy(array).to(self.device, non_blocking=True)
 
     @cached_property
     def first_tokens(self) -> Tensor:
+        """The index of each sequence's first token, shaped (sequences,)."""
         return self.tensor(self.starts)
 
     @cached_property
     def owners(self) -> Tensor:
-        """Each token's sequence."""
+        """The index of the sequence that each token belongs to, shaped (tokens,)."""
         return self.tensor(np.repeat(np.arange(len(self)), self.lengths))
 
     @cached_property
     def positions(self) -> Tensor:
+        """Each token's position within its sequence, shaped (tokens,)."""
         return self.tensor(spans(np.zeros_like(self.lengths), self.lengths))
 
     @cached_property
     def mirror(self) -> Tensor:
-        """The order of tokens that reverses each sequence."""
+        """The token indices that reverse each sequence in place, shaped (tokens,)."""
         return self.tensor(-spans(1 - self.starts - self.lengths, self.lengths))
 
     @cached_property
     def one_block(self) -> Padding:
-        """All sequences in order, padded to the longest."""
+        """A padding with all sequences in one block, in order, padded to the longest."""
         return self._padding([np.arange(len(self))])
 
     @cached_property
     def blocks(self) -> Padding:
-        """Sequences grouped by length, so that one long row doesn't pad the rest."""
+        """A padding that, on a CPU, groups sequences by length so that one long sequence doesn't pad the rest."""
         if self.device.type != "cpu":
             return self.one_block
         return self._padding(self._group(np.argsort(self.lengths, kind="stable")))
 
     def halves(self, states: Tensor) -> list[Stream]:
-        """The first texts of a batch of pairs that were encoded apart, and the second."""
-        sides = self.lengths.reshape(2, -1)
+        """Split a batch of separately encoded pairs into two streams: the first texts and the second texts."""
+        sides = self.lengths.reshape(2, -1)  # (2, pairs)
+        # (first texts' tokens, width) and (second texts' tokens, width)
         parts = states.split(sides.sum(axis=1).tolist())
         return [(part, Layout(lengths, self.device)) for part, lengths in zip(parts, sides, strict=True)]
 
     def halves_joined(self, states: Tensor) -> Stream:
-        """Each first text, followed by its second."""
-        starts, lengths = self.starts.reshape(2, -1).T, self.lengths.reshape(2, -1).T
+        """One sequence per pair: the first text's states, followed by the second's."""
+        starts, lengths = self.starts.reshape(2, -1).T, self.lengths.reshape(2, -1).T  # each (pairs, 2)
         order = self.tensor(spans(starts.ravel(), lengths.ravel()))
         return states.index_select(0, order), Layout(lengths.sum(axis=1), self.device)
 
     def halves_subtracted(self, states: Tensor) -> Stream:
-        """Each first text less its second, token by token. The shorter is padded with zeros."""
-        longer = Layout(np.maximum(*self.lengths.reshape(2, -1)), self.device)
+        """One sequence per pair: the first text's states minus the second's. The shorter is padded with zeros."""
+        longer = Layout(np.maximum(*self.lengths.reshape(2, -1)), self.device)  # (2, pairs) -> (pairs,)
         difference = states.new_zeros(int(longer.lengths.sum()), states.shape[1])
         for sign, (part, own) in zip((1, -1), self.halves(states), strict=True):
             difference = difference.index_add(0, self.tensor(spans(longer.starts, own.lengths)), part, alpha=sign)
         return difference, longer
 
     def _group(self, rows: np.ndarray) -> list[np.ndarray]:
+        """Split rows, sorted by length, into groups for as long as a split saves more padding than it costs."""
         lengths = self.lengths[rows]
         saved = np.arange(1, len(rows) + 1) * (lengths[-1] - lengths)
         cut = int(saved.argmax()) + 1

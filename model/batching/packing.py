@@ -14,12 +14,14 @@ _TOKEN_MULTIPLE = 16
 
 @dataclass(frozen=True)
 class Packed:
+    """An encoder's input: token ids and segment ids, each shaped (tokens,), and their layout."""
+
     ids: Tensor
     segments: Tensor
     layout: Layout
 
     def filled(self) -> "Packed":
-        """On a CPU, with one more sequence that rounds the token count up.
+        """On a CPU, append a dummy sequence that rounds the token count up to a multiple of 16.
 
         A CPU compiles its bf16 kernels once per shape, and without this nearly every batch has a new one.
         """
@@ -31,7 +33,7 @@ class Packed:
 
 
 def pack(table: TokenTable, max_length: int, device: torch.device) -> Packed:
-    """Each example with its special tokens. A pair that is too long loses from its longer text."""
+    """Add special tokens, truncate to `max_length` and pack. A pair is truncated from its longer text first."""
     count, sides = table.lengths.shape
     room = max_length - sum(map(len, table.specials))
     lengths = np.minimum(table.lengths, room)

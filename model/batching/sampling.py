@@ -1,4 +1,7 @@
-"""Which tasks and rows each step trains on. A batch is a function of the seed and the step."""
+"""Chooses the tasks and rows that each step trains on. A batch is a function of the seed and the step.
+
+`annealed` is the annealed sampling of Stickland and Murray (2019).
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,10 +11,11 @@ import numpy as np
 from model.batching.tokens import LabelledTokens, TokenTable
 
 Sampling = Callable[[np.ndarray, int, np.random.Generator], np.ndarray]
-"""From the tasks' sizes and the number of steps to a (steps, tasks) array: does the step train on the task?"""
+"""Maps the tasks' sizes and the step count to a (steps, tasks) array, true where the step trains on the task."""
 
 
 def _by_power(sizes: np.ndarray, powers: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Draw one task per step, with probability proportional to its size raised to that step's power."""
     cumulative = (sizes ** powers[:, None]).cumsum(axis=1)
     chosen = (cumulative <= random.random((len(powers), 1)) * cumulative[:, -1:]).sum(axis=1)
     return chosen[:, None] == np.arange(len(sizes))
@@ -46,11 +50,14 @@ SAMPLINGS: dict[str, Sampling] = {
 
 
 def plan_steps(sizes: Sequence[int], sampling: str, steps: int, seed: int) -> np.ndarray:
+    """A boolean array shaped (steps, tasks), true where the step trains on the task."""
     return SAMPLINGS[sampling](np.array(sizes, dtype=np.float64), steps, np.random.default_rng(seed))
 
 
 @dataclass(frozen=True)
 class Batch:
+    """One task's examples for one step. `weight` multiplies their loss."""
+
     task: str
     tokens: TokenTable
     labels: np.ndarray
@@ -69,16 +76,17 @@ class Batch:
 
 @dataclass
 class Source:
-    """A task's batches. It goes through its rows in a new order every pass."""
+    """Supplies one task's training batches, reshuffling its rows every epoch."""
 
     task: str
     examples: LabelledTokens
     weight: float
     size: int
-    """What the sampling goes by. It is usually the number of examples."""
+    """The size that decides how often the task is sampled. It is usually the number of examples."""
     _last_order: dict[tuple[int, ...], np.ndarray] = field(default_factory=dict, init=False)
 
     def batch(self, number: int, size: int, seed: Sequence[int]) -> Batch:
+        """The task's batch `number`, counted from 0. It depends only on the arguments, so a run can resume."""
         epochs, places = np.divmod(number * size + np.arange(size), len(self.examples.labels))
         rows = np.concatenate([self._order(*seed, epoch)[places[epochs == epoch]] for epoch in np.unique(epochs)])
         return Batch(self.task, self.examples.tokens.take(rows), self.examples.labels[rows], self.weight)
@@ -90,7 +98,7 @@ class Source:
 
 
 class TaskMixer:
-    """The batches of every step."""
+    """The training batches of all tasks. `mixer[step]` has one batch for each task that the step trains on."""
 
     def __init__(self, sources: Sequence[Source], sampling: str, steps: int, batch_size: int, seed: int) -> None:
         self._sources, self._batch_size, self._seed = sources, batch_size, seed

@@ -16,13 +16,13 @@ _SPARE_WORDS = 64  # a cut can change the tokens just before it, as when it spli
 
 
 def whole_characters(text: str) -> str:
-    """Half of an emoji, which a cut in UTF-16 leaves and no tokenizer takes, becomes the replacement character."""
+    """Replace lone UTF-16 surrogates, such as half of a truncated emoji, with U+FFFD. Tokenizers reject them."""
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 @dataclass(frozen=True)
 class Template:
-    """The special tokens around the texts. BERT's pair is `[CLS]`, `[SEP]` and `[SEP]`."""
+    """The runs of special tokens before, between and after the texts. For a BERT pair: `[CLS]`, `[SEP]`, `[SEP]`."""
 
     single: tuple[tuple[int, ...], ...]
     pair: tuple[tuple[int, ...], ...]
@@ -45,6 +45,8 @@ class Vocabulary:
 
     @cached_property
     def template(self) -> Template:
+        """The special tokens that the tokenizer adds, found by encoding a sample text and a sample pair."""
+
         def special_runs(encoding: Encoding) -> tuple[tuple[int, ...], ...]:
             runs: list[list[int]] = [[]]
             for side, group in groupby(zip(encoding.sequence_ids, encoding.ids, strict=True), key=itemgetter(0)):
@@ -62,6 +64,7 @@ class Vocabulary:
         return [found for token in ("[UNK]", "<unk>") if (found := self.tokenizer.token_to_id(token)) is not None]
 
     def encode(self, examples: Sequence[tuple[str, ...]]) -> "TokenTable":
+        """Tokenise examples of one or two texts each, keeping at most `MAX_TOKENS` tokens of each text."""
         texts = [text for example in examples for text in example]
         pieces = []
         lengths: list[int] = []
@@ -72,16 +75,16 @@ class Vocabulary:
         sizes = np.array(lengths, dtype=np.int64)
         return TokenTable(
             ids=np.concatenate(pieces),
-            starts=(sizes.cumsum() - sizes).reshape(len(examples), -1),
-            lengths=sizes.reshape(len(examples), -1),
+            starts=(sizes.cumsum() - sizes).reshape(len(examples), -1),  # (examples, texts per example)
+            lengths=sizes.reshape(len(examples), -1),  # (examples, texts per example)
             template=self.template,
         )
 
     def _first_tokens(self, texts: Sequence[str], characters: int = _FIRST_CHARACTERS) -> list[list[int]]:
-        """Each text's first MAX_TOKENS tokens. Of a long text, only as much is tokenised as settles them."""
+        """Each text's first `MAX_TOKENS` tokens. For a long text, only a sufficient prefix is tokenised."""
         starts = [whole_characters(text[:characters]) for text in texts]
         cut = [row for row, text in enumerate(texts) if len(text) > characters]
-        # Only the slower of the two says which word a token is from.
+        # `encode_batch_fast` gives no word ids, which the check on cut texts needs.
         encode = self.tokenizer.encode_batch if cut else self.tokenizer.encode_batch_fast
         encodings = encode(starts, add_special_tokens=False)
         rows = [encoding.ids[:MAX_TOKENS] for encoding in encodings]
@@ -94,7 +97,7 @@ class Vocabulary:
 
 @dataclass(frozen=True)
 class TokenTable:
-    """Examples as spans of `ids`, with no special tokens."""
+    """Tokenised examples, stored as spans of the flat array `ids`, with no special tokens."""
 
     ids: np.ndarray
     starts: np.ndarray
@@ -109,7 +112,7 @@ class TokenTable:
 
     @property
     def sequence_lengths(self) -> np.ndarray:
-        """With special tokens, and before any cut."""
+        """Each example's token count, including special tokens and before truncation to `max_length`."""
         return self.lengths.sum(axis=1) + sum(map(len, self.specials))
 
     def __len__(self) -> int:
@@ -119,7 +122,8 @@ class TokenTable:
         return replace(self, starts=self.starts[rows], lengths=self.lengths[rows])
 
     def apart(self) -> "TokenTable":
-        """Each text as an example of its own: all the first texts, then all the second."""
+        """Split pairs into single-text examples: all the first texts, then all the second."""
+        # (examples, texts per example) -> (texts per example * examples, 1)
         return replace(self, starts=self.starts.T.reshape(-1, 1), lengths=self.lengths.T.reshape(-1, 1))
 
 

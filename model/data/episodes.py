@@ -1,4 +1,4 @@
-"""Episodes: a few classes, each with support rows and other rows to classify."""
+"""Few-shot episodes (Vinyals et al., 2016): a few classes, each with labelled support rows and queries to classify."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from pydantic import Field
 from model.utils.settings import Settings
 
 SOURCE_STRIDE = 1_000_000
-"""A training label is its class plus this times the number of its source, so that sources share no class."""
+"""A few-shot training label is `class + SOURCE_STRIDE * source number`, so that data sources share no class."""
 
 
 class EpisodeShape(Settings):
@@ -35,11 +35,15 @@ class Episodes:
 
 
 def rows_by_class(labels: np.ndarray) -> list[np.ndarray]:
+    """The row indices of each distinct label, in ascending order of label."""
     return [np.flatnonzero(labels == label) for label in np.unique(labels)]
 
 
 def draw_episodes(classes: Sequence[np.ndarray], shape: EpisodeShape, random: np.random.RandomState) -> Episodes:
-    """Where a class is too small for the shape, there are fewer queries, and at one query, fewer shots."""
+    """Sample `shape.count` episodes from `classes`, which holds each class's row indices.
+
+    If the smallest class has too few rows, every class gets fewer queries, down to one, and then fewer shots.
+    """
     ways, size = min(shape.ways, len(classes)), min(shape.shots + shape.queries, *map(len, classes))
     rows = np.array(
         [
@@ -47,9 +51,11 @@ def draw_episodes(classes: Sequence[np.ndarray], shape: EpisodeShape, random: np
             for _ in range(shape.count)
         ]
     )
+    # (episodes, ways, shots) and (episodes, ways, queries)
     return Episodes(*np.split(rows, [min(shape.shots, size - 1)], axis=2))
 
 
 def fixed_episodes(labels: np.ndarray, shape: EpisodeShape) -> Episodes:
+    """The evaluation episodes for these labels, which are the same on every call."""
     # RandomState, unlike NumPy's newer generators, gives the same draws in every release.
     return draw_episodes(rows_by_class(labels), shape, np.random.RandomState(0))

@@ -1,4 +1,4 @@
-"""Labelled texts."""
+"""Labelled examples held in memory, with their row numbers for error messages."""
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
@@ -13,6 +13,8 @@ from model.errors import InputError
 
 @dataclass(frozen=True)
 class Examples:
+    """Rows of one or two texts, each with a label."""
+
     texts: list[tuple[str, ...]]
     labels: np.ndarray
     """Class indices, or values in the user's units. Before `Task.parse_labels`, they are as the file spells them."""
@@ -26,7 +28,10 @@ class Examples:
         return Examples([self.texts[index] for index in indices], self.labels[indices], self.rows[indices])
 
     def relabelled(self, parsed: Mapping[Any, float], file: Path, problem: Callable[[str], str]) -> "Examples":
-        """With each label replaced by its number. For the first that has none, `problem` ends the error's sentence."""
+        """A copy with each label replaced by its number in `parsed`.
+
+        The first label with no finite number raises an `InputError`, whose message ends with `problem(label)`.
+        """
         values = np.array([parsed.get(label, np.nan) for label in self.labels], dtype=np.float64)
         if len(bad := np.flatnonzero(~np.isfinite(values))):
             label = self.labels[bad[0]]
@@ -34,6 +39,7 @@ class Examples:
         return replace(self, labels=values)
 
     def respelled(self, spellings: Mapping[str, str]) -> "Examples":
+        """The examples with each label that is a key of `spellings` replaced by its value."""
         if not spellings:
             return self
         return replace(self, labels=np.array([spellings.get(label, label) for label in self.labels], dtype=object))
@@ -43,6 +49,7 @@ class Examples:
         return self if len(self) <= count else self.take(np.arange(count) * len(self) // count)
 
     def digest(self) -> str:
+        """The row count and a hash of the texts and labels, for detecting that the data has changed."""
         content = hashlib.sha256("\0".join(map("\0".join, self.texts)).encode())
         content.update(self.labels.tobytes())
         return f"{len(self)} rows, sha256 {content.hexdigest()[:12]}"
@@ -56,7 +63,8 @@ def joined(parts: Sequence[Examples]) -> Examples:
 
 
 def list_rows(rows: Sequence[int]) -> str:
-    """
+    """Format row numbers for a message, showing at most five.
+
     >>> list_rows([4]), list_rows(range(1, 9))
     ('row 4', 'rows 1, 2, 3, 4, 5 and 3 more')
     """

@@ -15,7 +15,7 @@ _LABELS_SHOWN = 10
 
 
 def holds_lists(cells: Collection[str]) -> bool:
-    """`[deleted]` among plain labels is a label like them."""
+    """Whether a label column holds lists. One bracketed label among plain ones, such as `[deleted]`, doesn't count."""
     return all(map(_LIST.fullmatch, cells)) or any(map(_SURE_LIST.fullmatch, cells))
 
 
@@ -35,7 +35,7 @@ def list_items(cell: str) -> list[str]:
 
 
 def single_labels(cells: Collection[str], file: Path, column: str) -> dict[str, str]:
-    """The one label in each cell's list, or "" for an empty list."""
+    """Map each cell to the one label in its list, or to "" if it is empty. Several labels raise an `InputError`."""
     lists = {cell: list_items(cell) for cell in cells}
     if several := next((cell for cell, items in lists.items() if len(set(items)) > 1), None):
         labels = sorted({item for items in lists.values() for item in items})

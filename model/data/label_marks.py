@@ -9,11 +9,11 @@ from model.data.labels import as_number, loose_key
 MARKS = {"na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "\\n", "?", "unlabeled", "unlabelled"}
 _MARKS_OR_CLASSES = {"none", "unknown", "missing", "-", "--"}
 _NUMBER_MARKS = {-1, -9, -99, -100, -999, -9999}
-_RARE = 0.25  # of the rows of a typical class
+_RARE = 0.25  # a label is rare below this share of the other labels' median count
 
 
 def likely_marks(counts: Mapping[str, int]) -> list[str]:
-    """Of labels with these numbers of rows.
+    """The labels that probably mean "no label", given each label's number of rows.
 
     >>> likely_marks({"0": 30, "1": 30, "NA": 2}), likely_marks({"-1": 1, "0": 60, "1": 60})
     (['NA'], ['-1'])

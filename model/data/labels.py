@@ -12,18 +12,18 @@ TRUTHS = ({"false", "true"}, {"no", "yes"})  # each in alphabetical order
 
 
 def class_key(label: str) -> str:
-    """`1` and `1.0` are one class, and so are `True` and `true`."""
+    """A key that equivalent labels share: `1` and `1.0` are one class, and so are `True` and `true`."""
     whole = _WHOLE_NUMBER.fullmatch(label)
     return (whole[1] or whole[2]) if whole else label.lower() if label.lower() in TRUTHS[0] else label
 
 
 def loose_key(label: str) -> str:
-    """What is left of a label without its letter case, its spacing and its way of encoding accents."""
+    """As `class_key`, but also ignoring letter case, extra spaces and the Unicode encoding of accents."""
     return class_key(" ".join(unicodedata.normalize("NFC", label).casefold().split()))
 
 
 def respellings(labels: Iterable[str], listed: Collection[str]) -> dict[str, str]:
-    """For each label that is another way to write a listed or an earlier one, that one.
+    """Map each label that is a variant spelling of a listed or an earlier label to that label.
 
     >>> respellings(["good", "Good", "A", "a"], listed=["A", "a"])
     {'Good': 'good'}
@@ -36,7 +36,7 @@ def respellings(labels: Iterable[str], listed: Collection[str]) -> dict[str, str
 
 
 def as_number(label: str, decimal: str = ".") -> float:
-    """NaN if it is none. The mark that is not `decimal` may only set thousands apart.
+    """Parse a label as a number, or return NaN. Of `.` and `,`, the one that is not `decimal` separates thousands.
 
     >>> as_number("1,234.5"), as_number("1.234,5", ","), as_number("1,5")
     (1234.5, 1234.5, nan)
@@ -55,7 +55,7 @@ def has_marks(label: str) -> bool:
 
 
 def decimal_mark(labels: Collection[str]) -> str | None:
-    """None where `1,250` or `1.250` could be either.
+    """Infer the labels' decimal mark. None if it is ambiguous, as in `1,250` or `1.250`.
 
     >>> [decimal_mark(labels) for labels in (["2,5"], ["1.250,00"], ["1,250.00"], ["1,250"], ["1.250", "990"])]
     [',', ',', '.', None, None]

@@ -20,7 +20,7 @@ _SPELLINGS_SHOWN = 5
 
 @dataclass(frozen=True)
 class ExampleReader:
-    """Reads a task's tables, and keeps what the user should know of them."""
+    """Reads a task's tables into examples, and collects notes and warnings for the user."""
 
     reading: int
     skip_labels: Collection[str] = ()
@@ -30,7 +30,7 @@ class ExampleReader:
     warnings: list[str] = field(default_factory=list)
 
     def read(self, table: Table, text: list[str], label: str) -> Examples:
-        """The complete rows, with labels as they are spelled."""
+        """The rows that have every text and a label not in `skip_labels`. Labels stay as text."""
         cells = [row for chunk in table.rows([*text, label]) for row in chunk]
         labels = np.array([row[-1] for row in cells], dtype=object)
         examples = Examples([row[:-1] for row in cells], labels, np.arange(1, len(cells) + 1))
@@ -52,6 +52,7 @@ class ExampleReader:
         return self.without_marked(examples, table.path)
 
     def without_marked(self, examples: Examples, file: Path) -> Examples:
+        """Drop the rows whose label is in `skip_labels`, and add a note that lists them."""
         if not self.skip_labels:
             return examples
         keys = set(map(loose_key, self.skip_labels))
@@ -64,7 +65,10 @@ class ExampleReader:
         return examples.take(np.flatnonzero(~marked))
 
     def usual_spellings(self, splits: Iterable[np.ndarray], place: object) -> dict[str, str]:
-        """For labels that differ only in letter case or spacing, the commonest in the first split that has one."""
+        """Map labels that differ only in letter case or spacing to one spelling.
+
+        That is the one listed in `classes`, or else the commonest in the first split that has the label.
+        """
         if self.reading == FIRST_READING:
             return {}
         by_count = [label for labels in splits for label, _ in Counter(labels).most_common()]

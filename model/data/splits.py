@@ -12,9 +12,9 @@ HELD_OUT_SHARE = 0.1
 
 
 def hold_out(examples: Examples, columns: list[str], classes: list[str], place: str) -> tuple[Examples, Examples]:
-    """Training and dev examples, with each label's share alike in both, and all repeats of a text on one side.
+    """Split into training and dev examples, stratified by label, with all repeats of a text on the same side.
 
-    `columns`, `classes` and `place` serve the error for examples that can't be split.
+    `columns`, `classes` and `place` are used only in the error for examples that can't be split.
     """
     first_row: dict[str, int] = {}
     groups = np.array([first_row.setdefault(key, row) for row, key in enumerate(text_keys(examples.texts))])
@@ -25,7 +25,7 @@ def hold_out(examples: Examples, columns: list[str], classes: list[str], place: 
     stride = round(1 / HELD_OUT_SHARE)
     held = np.isin(groups, leaders[stride // 2 :: stride])
     if len(found := np.unique(examples.labels[held])) < 2:
-        # The stride stepped over the rare labels. Each that can spare a text gives one.
+        # The stride stepped over the rare labels. Hold out one text of each that has at least two.
         labels, firsts, counts = np.unique(examples.labels[leaders], return_index=True, return_counts=True)
         held |= np.isin(groups, leaders[firsts[(counts > 1) & ~np.isin(labels, found)]])
     if len(np.unique(examples.labels[held])) < 2:

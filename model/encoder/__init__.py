@@ -1,1 +1,1 @@
-"""From packed tokens to packed states."""
+"""Encoders, which turn packed tokens into packed hidden states, and the loading of pretrained checkpoints."""

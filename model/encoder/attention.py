@@ -1,4 +1,4 @@
-"""Multi-head self-attention over packed tokens."""
+"""Multi-head self-attention (Vaswani et al., 2017) over packed tokens."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -15,7 +15,7 @@ _HEAD_WIDTH_MULTIPLE = {"cuda": 8}
 
 
 class SelfAttention(nn.Module):
-    """Attention with one product for queries, keys and values. The caller adds any output projection."""
+    """Self-attention with one fused projection for queries, keys and values. The caller adds any output projection."""
 
     def __init__(self, width: int, heads: int, dropout_rate: float) -> None:
         super().__init__()
@@ -24,51 +24,62 @@ class SelfAttention(nn.Module):
 
     def forward(self, states: Tensor, layout: Layout) -> Tensor:
         padding = layout.blocks
-        blocks = padding.pad(self.qkv(states))
+        blocks = padding.pad(self.qkv(states))  # each (sequences, length, 3 * width)
         with _full_precision_on_cpu(states):
             mixed = [self._attend(block, mask) for block, mask in zip(blocks, padding.masks, strict=True)]
         return padding.unpad(mixed)
 
     def first_tokens(self, states: Tensor, layout: Layout) -> Tensor:
-        """The output at each sequence's first token alone, which needs no other token's query."""
+        """Attention output for only the first token of each sequence, shaped (sequences, width).
+
+        It skips the queries of all other tokens, so it is cheaper than `forward`.
+        """
         width = states.shape[1]
+        # The query's weight is (width, width), and that of the key and value is (2 * width, width).
         weights, biases = self.qkv.weight.split([width, 2 * width]), self.qkv.bias.split([width, 2 * width])
         query = functional.linear(states.index_select(0, layout.first_tokens), weights[0], biases[0]).float()
         key, value = (
+            # (tokens, 2 * width) -> a key and a value, each (tokens, heads, head width)
             functional.linear(states, weights[1], biases[1]).float().unflatten(1, (2, self.heads, -1)).unbind(1)
         )
+        # (tokens, heads, head width) -> (tokens, heads)
         scores = (query.index_select(0, layout.owners).view_as(key) * key).sum(dim=2) * key.shape[2] ** -0.5
         padding = layout.one_block
-        [block] = padding.pad(scores)
+        [block] = padding.pad(scores)  # (sequences, length, heads)
         shares = padding.unpad([block.masked_fill(~padding.masks[0][..., None], -torch.inf).softmax(dim=1)])
         shares = dropout(shares, self.dropout_rate if self.training else 0.0)
+        # (tokens, heads, head width) -> (tokens, width), summed into (sequences, width)
         return torch.zeros_like(query).index_add(0, layout.owners, (shares[..., None] * value).flatten(1))
 
     def _attend(self, block: Tensor, mask: Tensor) -> Tensor:
+        """Attend within one padded block: from (sequences, length, 3 * width) to (sequences, length, width)."""
         on_cpu = block.device.type == "cpu"
         parts = block.unflatten(2, (3, self.heads, -1))  # (sequences, length, 3, heads, head width)
-        # Zeros add nothing to a query's product with a key, so long as the scale stays that of the true width.
+        # Zero-padding the head width leaves query-key products unchanged. The scale must use the true width.
         zeros, scale = -self.head_width % _HEAD_WIDTH_MULTIPLE.get(block.device.type, 1), self.head_width**-0.5
+        # (3, sequences, heads, length, head width)
         parts = (functional.pad(parts, (0, zeros)) if zeros else parts).permute(2, 0, 3, 1, 4)
         query, key, value = (
             parts.to(torch.float32, memory_format=torch.contiguous_format) if on_cpu else parts
-        ).unbind()
-        mask = mask[:, None, None, :]
+        ).unbind()  # each (sequences, heads, length, head width)
+        mask = mask[:, None, None, :]  # (sequences, 1, 1, length)
         rate = self.dropout_rate if self.training else 0.0
         if rate and on_cpu:  # the fused CPU kernel has no dropout
+            # (sequences, heads, length, length)
             scores = torch.add(torch.where(mask, 0.0, -torch.inf), query @ key.mT, alpha=scale)
             mixed = dropout(scores.softmax(dim=-1), rate) @ value
         else:
             mixed = functional.scaled_dot_product_attention(query, key, value, mask, dropout_p=rate, scale=scale)
         mixed = mixed[..., : self.head_width] if zeros else mixed
+        # (sequences, heads, length, head width) -> (sequences, length, width)
         return mixed.transpose(1, 2).to(block.dtype, memory_format=torch.contiguous_format).flatten(2)
 
 
 @contextmanager
 def without_cudnn_attention() -> Iterator[None]:
-    """Newer GPUs prefer cuDNN's attention, which builds a plan for each new shape, and most batches have a new one.
+    """Disable cuDNN's attention kernel, which newer GPUs prefer, but which builds a plan for each new batch shape.
 
-    The backward pass uses the kernel that the forward pass chose, so only that needs to be inside.
+    The backward pass uses the kernel that the forward pass chose, so only the forward pass needs this context.
     """
     enabled = torch.backends.cuda.cudnn_sdp_enabled()
     torch.backends.cuda.enable_cudnn_sdp(False)
@@ -79,5 +90,5 @@ def without_cudnn_attention() -> Iterator[None]:
 
 
 def _full_precision_on_cpu(states: Tensor) -> AbstractContextManager[object]:
-    """A CPU compiles a bf16 kernel for each new shape, which costs far more than these small products do in fp32."""
+    """Turn autocast off on a CPU, where compiling a bf16 kernel per shape costs far more than running in fp32."""
     return torch.autocast("cpu", enabled=False) if states.device.type == "cpu" else nullcontext()

@@ -1,22 +1,24 @@
-"""The encoder families that run as minBERT: what each calls its sizes and its weights."""
+"""The encoder families that minBERT can run, and the names that each gives its config keys and weights."""
 
 from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True)
 class Family:
+    """How one family's checkpoints map onto minBERT's modules."""
+
     prefix: str
-    """Before each weight's name in a checkpoint that also has a head."""
+    """The prefix of each encoder weight's name in a checkpoint that also has a head."""
     layer: str
     names: dict[str, list[str]]
-    """From each of our modules to the checkpoint's that make it up."""
+    """Maps each minBERT module to the checkpoint modules that are concatenated to form it."""
     config_keys: dict[str, str] = field(default_factory=dict)
-    """From `BertShape`'s keys to `config.json`'s, where they differ."""
+    """Maps `BertShape`'s keys to those of `config.json`, where they differ."""
     has_segments: bool = True
     positions_follow_padding: bool = False
 
     def hub_names(self, name: str) -> list[str]:
-        """The checkpoint's weights that make up one of ours.
+        """The names of the checkpoint weights that make up the minBERT weight `name`.
 
         >>> FAMILIES["bert"].hub_names("layers.3.expand.bias")
         ['encoder.layer.3.intermediate.dense.bias']
@@ -76,4 +78,4 @@ FAMILIES = {
     "camembert": _ROBERTA,
     "distilbert": _DISTILBERT,
 }
-"""By `model_type`."""
+"""Keyed by the `model_type` in `config.json`."""

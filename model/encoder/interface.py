@@ -51,14 +51,14 @@ class Encoder(Protocol):
 
         Args:
             tokens: The sequences to encode.
-            top: A task's own layers, which stand in for the highest of those.
+            top: A task's own layers, which replace the highest of the layers that are run.
             pal: A task's projected attention layers, which run beside every layer.
             first_only: Compute the last layer only at each sequence's first token, giving (sequences, width).
             depth: The number of layers to run. Left out, it is all of them.
         """
 
     def stages(self) -> list[nn.Module]:
-        """The embeddings, then each layer from the lowest. It is empty if they can't be frozen or copied one by one."""
+        """The embeddings, then each layer from the lowest. Empty if layers can't be frozen or copied one by one."""
 
     def word_embeddings(self) -> nn.Embedding | None:
         """The table of word vectors, if it may be given sparse gradients."""

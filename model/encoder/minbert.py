@@ -1,4 +1,4 @@
-"""BERT on packed tokens."""
+"""BERT (Devlin et al., 2019) on packed tokens."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -25,11 +25,16 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 def _table(rows: int, width: int, padding: int | None = None) -> nn.Embedding:
-    """Zeros, until a checkpoint fills it. A random start on the meta device would import torch's compiler: 2 s."""
+    """An embedding table of zeros for a checkpoint to fill.
+
+    Random initialisation on the meta device would import torch's compiler, which takes 2 s.
+    """
     return nn.Embedding.from_pretrained(torch.zeros(rows, width), freeze=False, padding_idx=padding)
 
 
 class Embeddings(nn.Module):
+    """The sum of word, segment and position embeddings, then layer norm and dropout."""
+
     def __init__(self, shape: BertShape, dropout: float) -> None:
         super().__init__()
         self.words = _table(shape.vocab_size, shape.hidden_size, shape.pad_token_id)
@@ -47,6 +52,8 @@ class Embeddings(nn.Module):
 
 
 class Layer(nn.Module):
+    """One Transformer layer: self-attention, then a feed-forward block, each with a residual and a layer norm."""
+
     def __init__(self, shape: BertShape, dropout: float) -> None:
         super().__init__()
         width = shape.hidden_size
@@ -60,6 +67,10 @@ class Layer(nn.Module):
         self.dropout = Dropout(dropout)
 
     def forward(self, states: Tensor, layout: Layout, beside: Tensor | None = None, first_only: bool = False) -> Tensor:
+        """Map states shaped (tokens, width) to the same shape, or to (sequences, width) with `first_only`.
+
+        `beside` is a PAL's output, which is added before the last layer norm.
+        """
         if first_only:
             mixed = self.attention.first_tokens(states, layout)
             states = states.index_select(0, layout.first_tokens)
@@ -72,6 +83,8 @@ class Layer(nn.Module):
 
 
 class MinBert(nn.Module):
+    """The `Encoder` for the families in `FAMILIES`. It pads only inside attention."""
+
     def __init__(self, shape: BertShape, dropout: float = 0.0) -> None:
         super().__init__()
         self.shape = shape

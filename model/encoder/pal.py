@@ -1,4 +1,4 @@
-"""Projected attention layers (PALs): attention at a smaller width, added to the encoder's states."""
+"""Projected attention layers (PALs; Stickland and Murray, 2019): narrow attention added to the encoder's states."""
 
 import math
 
@@ -12,7 +12,7 @@ _MOST_HEADS = 12
 
 
 class Pal(nn.Module):
-    """`GELU(D A(E h))`, with one attention `A` per layer between projections `E` and `D` that the layers share."""
+    """Computes `GELU(up(attention(down(states))))`. Each layer has its own attention, and all share `down` and `up`."""
 
     def __init__(self, width: int, size: int, layers: int, dropout: float) -> None:
         super().__init__()

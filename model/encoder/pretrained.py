@@ -40,28 +40,30 @@ class Pretrained:
 
     @property
     def parameters(self) -> int:
+        """The total number of parameters."""
         return sum(weight.size for weight in self.weights.values())
 
     @property
     def layer_parameters(self) -> int:
-        """Those that every token is multiplied by."""
+        """The number of parameters outside the embeddings and the pooler, which decides the compute per token."""
         return sum(
             weight.size for name, weight in self.weights.items() if "embeddings" not in name and "pooler" not in name
         )
 
     @property
     def usual_lr(self) -> float:
-        """4e-5 suits BERT-base and 4e-4 BERT-tiny."""
+        """A default learning rate for the encoder's width: 4e-5 for BERT-base, rising to 4e-4 for BERT-tiny."""
         return float(f"{4e-5 * (768 / self.shape.hidden_size) ** 1.25:.1g}")
 
     def build(self, dropout: float = 0.0) -> Encoder:
+        """A new encoder with its own copy of the pretrained weights."""
         encoder = empty_encoder(self.shape, dropout)
         encoder.load_state_dict({name: torch.tensor(array) for name, array in self.weights.items()}, assign=True)
         return encoder
 
 
 def empty_encoder(shape: BertShape, dropout: float = 0.0) -> Encoder:
-    """An encoder that is waiting for its weights."""
+    """An encoder without usable weights. Fill it with `load_state_dict(..., assign=True)`."""
     if shape.transformers_config:
         return WrappedEncoder(shape, dropout)
     with torch.device("meta"):  # drawing random weights would take seconds
@@ -75,16 +77,18 @@ def find_encoder(name: str, base: Path = Path()) -> Path:
 
 
 def load_pretrained(name: str | Path, reading: int = LATEST_READING) -> Pretrained:
+    """Load weights and tokenizer from a folder or a Hub name. `reading` is the version of the tokenising rules."""
     folder = find_encoder(str(name))
     shape, weights = load_weights(folder)
     vocabulary = load_vocabulary(folder, shape.vocab_size, reading)
-    # A search of the first reading is under way, and acting on a note would change its tokens.
+    # No notes under `FIRST_READING`: that search has already begun, and acting on one would change its tokens.
     return Pretrained(
         shape, weights, vocabulary, () if reading == FIRST_READING else tokenizer_notes(folder, vocabulary)
     )
 
 
 def load_weights(folder: Path) -> tuple[BertShape, dict[str, np.ndarray]]:
+    """A checkpoint's sizes and fp32 weights. Missing, left-over or misshapen weights raise an `InputError`."""
     packed = _read_config(folder)
     if packed is None:
         return load_wrapped(folder)
@@ -115,7 +119,7 @@ def load_weights(folder: Path) -> tuple[BertShape, dict[str, np.ndarray]]:
 
 
 def _read_config(folder: Path) -> tuple[Family, BertShape] | None:
-    """None for an encoder that minBERT can't run."""
+    """The family and sizes in `config.json`, or None for an encoder that minBERT can't run."""
     path = folder / "config.json"
     try:
         config = json.loads(path.read_bytes())

@@ -17,6 +17,7 @@ _CASED_SHARE = 0.02  # of bert-base-cased's words 37% have a capital, and of ber
 
 
 def load_vocabulary(folder: Path, embeddings: int, reading: int = LATEST_READING) -> Vocabulary:
+    """Load a checkpoint's tokenizer, and check that its ids fit a table of `embeddings` rows."""
     try:
         vocabulary = Vocabulary(_first_reading(folder) if reading == FIRST_READING else _latest_reading(folder))
         tokenizer = vocabulary.tokenizer
@@ -57,6 +58,7 @@ def tokenizer_notes(folder: Path, vocabulary: Vocabulary) -> tuple[str, ...]:
 
 
 def _latest_reading(folder: Path) -> str:
+    """The tokenizer's JSON under the current rules, where only tokens with a role such as `[CLS]` are special."""
     loaded = _auto_tokenizer(folder)
     roles = {getattr(loaded, f"{role}_token") for role in _ROLES}
     content = json.loads(loaded.backend_tokenizer.to_str())
@@ -69,7 +71,7 @@ def _latest_reading(folder: Path) -> str:
 
 
 def _split_special_tokens(content: dict[str, Any]) -> None:
-    """A SentencePiece vocabulary also lists special tokens as pieces of words, so a typed one is cut in two."""
+    """Split any special token that a user types, since a SentencePiece vocabulary would match it as a piece."""
     special = [token["content"] for token in content["added_tokens"] if token["special"]]
     if pattern := "|".join(f"{re.escape(token[0])}(?={re.escape(token[1:])})" for token in special):
         split = {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "MergedWithPrevious", "invert": False}
@@ -90,7 +92,7 @@ def _auto_tokenizer(folder: Path) -> Any:
 
 
 def _first_reading(folder: Path) -> str:
-    """The rules that searches of that reading began with. Their trials compare only while these stay as they are."""
+    """The tokenizer's JSON under `FIRST_READING`. It must not change, or old and new trials won't be comparable."""
     if (folder / "tokenizer.json").is_file():
         return Tokenizer.from_file(str(folder / "tokenizer.json")).to_str()
     config = _settings(folder / "tokenizer_config.json")

@@ -1,4 +1,4 @@
-"""Any other encoder, run through transformers behind minBERT's interface. It pads, so it is slower."""
+"""Runs encoders that minBERT doesn't support through transformers. They work on padded batches, so are slower."""
 
 import json
 from collections.abc import Sequence
@@ -16,11 +16,13 @@ _PLAIN_VALUES = {"max_layers": None, "top_layers": 0, "freeze_layers": 0, "layer
 
 
 def needs_minbert(key: str, value: object) -> bool:
-    """Whether the setting reaches inside the encoder's layers."""
+    """Whether the setting needs access to individual layers, which a `WrappedEncoder` doesn't give."""
     return value != _PLAIN_VALUES.get(key, value) or (key, value) == ("adapter", "task_pal")
 
 
 class WrappedEncoder(nn.Module):
+    """Adapts a transformers model to the `Encoder` protocol. It ignores `top`, `pal` and `depth`."""
+
     def __init__(self, shape: BertShape, dropout: float = 0.0) -> None:
         from transformers import AutoConfig, AutoModel
 
@@ -43,6 +45,7 @@ class WrappedEncoder(nn.Module):
     ) -> list[Tensor]:
         padding = tokens.layout.one_block
         [mask] = padding.masks
+        # (tokens,) -> (sequences, length)
         ids, segments = (padding.pad(column[:, None])[0][..., 0] for column in (tokens.ids, tokens.segments))
         inputs = {"input_ids": ids.masked_fill(~mask, self.shape.pad_token_id or 0), "attention_mask": mask.long()}
         inputs |= {"token_type_ids": segments} if self.shape.type_vocab_size > 1 else {}
@@ -61,6 +64,7 @@ class WrappedEncoder(nn.Module):
 
 
 def load_wrapped(folder: Path) -> tuple[BertShape, dict[str, np.ndarray]]:
+    """A checkpoint's sizes and weights, loaded through transformers and named as `WrappedEncoder` expects."""
     import transformers
 
     transformers.logging.set_verbosity_error()

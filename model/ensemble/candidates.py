@@ -1,4 +1,4 @@
-"""Candidates' predictions for one task, scored on its rows or on many resamples of them at once."""
+"""Combines and scores the stored predictions of an ensemble's candidates, on all rows or on bootstrap resamples."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,17 +19,20 @@ Outputs = np.ndarray | TopClasses
 
 @dataclass(frozen=True)
 class TaskPredictions:
+    """Every candidate's outputs on one task, with the true labels."""
+
     task: Task
     labels: np.ndarray
     outputs: Sequence[Outputs]
-    """Each candidate's, all in one form."""
+    """One entry per candidate: either all arrays or all `TopClasses`."""
     rows: np.ndarray
     """The example that each prediction is for, by its index."""
     known: Mapping[Members, Combined] = field(default_factory=dict)
-    """What some ensembles' own weights predict. It counts over what `outputs` would give."""
+    """Exact predictions of some ensembles, from running their weights. They take precedence over `outputs`."""
 
     @classmethod
     def of(cls, task: Task, examples: Examples, outputs: Sequence[Outputs]) -> "TaskPredictions":
+        """Pair the candidates' outputs with the labels of the examples that the task is scored on."""
         rows = task.scored_rows(examples.labels)
         if any(isinstance(each, TopClasses) for each in outputs):  # a search that was extended may have both forms
             outputs = [each if isinstance(each, TopClasses) else TopClasses.of(each) for each in outputs]
@@ -37,19 +40,20 @@ class TaskPredictions:
 
     @property
     def units(self) -> np.ndarray:
-        """What an interval resamples: rows, or whole episodes, since their queries share a support."""
+        """Each prediction's bootstrap unit: its row, or its episode, since an episode's queries share a support."""
         return self.task.resampling_units(len(self.labels))
 
     @property
     def scores_at_once(self) -> bool:
-        """Whether many resamples cost little more than one."""
+        """Whether the metric can score many resamples for little more than the cost of one."""
         return self.task.metric_name in AT_ONCE
 
     def is_exact(self, members: Members) -> bool:
-        """Whether `combined` gives the members' very predictions, and not an approximation from top classes."""
+        """Whether `combined` gives these members' exact predictions, and not an approximation from top classes."""
         return members in self.known or len(set(members)) == 1 or not isinstance(self.outputs[0], TopClasses)
 
     def combined(self, members: Members, method: str) -> Combined:
+        """The predictions of the ensemble of `members`, combined by `method`."""
         if members in self.known:
             return self.known[members]
         if tops := [each for each in self.outputs if isinstance(each, TopClasses)]:
@@ -62,6 +66,7 @@ class TaskPredictions:
         return metrics.score(self.task, self.combined(members, method), self.labels)
 
     def scorer(self, members: Members, method: str) -> Scorer:
+        """A function that scores this ensemble on any resamples of the rows."""
         return scorer(self.task, self.combined(members, method), self.labels)
 
     def resampled_scores(self, members: Members, method: str, resamples: Resamples) -> np.ndarray:

@@ -18,16 +18,18 @@ Members = tuple[int, ...]
 MembersScore = Callable[[Task, Members], float]
 """The score of these members, combined, on a task."""
 Reruns = Mapping[int, Sequence[int]]
-"""For each run of a finalist's configuration, the runs of it with new seeds."""
+"""Maps each run of a finalist (a top configuration that was trained again) to its reruns with new seeds."""
 Trains = Callable[[int, Task], bool]
 """Whether a candidate was trained on a task."""
 
 
 @dataclass(frozen=True)
 class Rule:
+    """How to choose and combine members. With `per_task`, each task gets its own members."""
+
     method: str = "vote"
     top: int | None = None
-    """The most members. Left out, it is 3, or no limit for `greedy`."""
+    """The largest number of distinct members. Left out, it is 3, or no limit for `greedy`."""
     per_task: bool = False
 
     def __post_init__(self) -> None:
@@ -51,9 +53,9 @@ def choose(
     reruns: Reruns | None = None,
     trains: Trains | None = None,
 ) -> dict[str, Members]:
-    """Each task's members, from the `kept` candidates that are best over all tasks.
+    """Choose each task's members from a shortlist of the `kept` candidates that are best over all tasks.
 
-    Finalists were picked over all tasks, so `per_task` gives them no lead. It passes over candidates that were not
+    With `per_task`, finalists get no priority, as they were picked over all tasks. It also skips candidates not
     trained on a task, unless none was.
     """
 
@@ -82,7 +84,10 @@ def choose(
 
 
 def best_first(indices: Sequence[int], score: Callable[[int], float], reruns: Reruns | None) -> list[int]:
-    """Finalists come first, by their reruns' mean: any other trial's score still holds its luck."""
+    """Sort candidates from best to worst. Finalists come first, ranked by the mean score of their reruns.
+
+    Any other trial has a single score, which is inflated by the luck of its seed.
+    """
 
     def standing(index: int) -> tuple[float, float]:
         again = reruns.get(index) if reruns else None
@@ -92,7 +97,7 @@ def best_first(indices: Sequence[int], score: Callable[[int], float], reruns: Re
 
 
 def _greedy(order: list[int], most: int, quality: Callable[[Members], float]) -> Members:
-    """Caruana's forward selection with replacement. Of all its rounds, the earliest best one is kept."""
+    """Greedy ensemble selection with replacement (Caruana et al., 2004). Returns the earliest best round's members."""
     rounds: list[Members] = [(order[0],)]
     while len(rounds) < GREEDY_ROUNDS:
         grown = (tuple(sorted((*rounds[-1], index))) for index in order)

@@ -1,4 +1,4 @@
-"""Bootstrap intervals, and a score that is corrected for having been chosen on the same rows."""
+"""Bootstrap confidence intervals (Efron, 1979), and a score corrected for choosing the ensemble on the same rows."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -31,17 +31,17 @@ class Estimate:
 
 
 Estimates = dict[str, Estimate]
-"""Each task's by name, and `mean`."""
+"""An estimate for each task by name, and the overall one under `mean`."""
 Progress = Callable[[str, int, int], None]
-"""Is told what the work is, how many of its parts are done, and how many there are."""
+"""A callback that takes a description of the work, the number of parts done, and the total."""
 
 
 def silent(work: str, done: int, total: int) -> None:
-    """Shows no progress."""
+    """The default `Progress` callback, which shows nothing."""
 
 
 class Bootstrap:
-    """Every ensemble is scored on the same resamples, so that two can be compared in pairs.
+    """Percentile bootstrap intervals. All ensembles are scored on the same resamples, so comparisons are paired.
 
     With `by_text`, a few-shot task resamples its texts and not its episodes, which all share one set of texts.
     """
@@ -58,10 +58,11 @@ class Bootstrap:
         ]
 
     def estimates(self, task_members: Mapping[str, Members], method: str = "mean") -> Estimates:
+        """The ensemble's score and 95% interval, for each task and for `mean`."""
         return {name: _percentile(scores) for name, scores in self._scores(task_members, method).items()}
 
     def gain(self, task_members: Mapping[str, Members], method: str, over: int) -> Estimate:
-        """How far the ensemble's `mean` is above that of one candidate."""
+        """The ensemble's `mean` minus that of the single candidate `over`, with a paired interval."""
         return _percentile(
             self._scores(task_members, method)["mean"]
             - self._scores(dict.fromkeys(task_members, (over,)), method)["mean"]
@@ -87,9 +88,9 @@ def corrected(
     trains: Trains | None = None,
     progress: Progress = silent,
 ) -> Estimates:
-    """Repeats the whole choice on a bootstrap sample of the rows, and scores it on the rows that were left out.
+    """Estimate the score on new data: choose members on each bootstrap sample, and score them on the rows left out.
 
-    This is the bootstrap bias correction of Tsamardinos, Greasidou and Borboudakis (2018). The pools must hold every
+    This is the bootstrap bias correction of Tsamardinos, Greasidou and Borboudakis (2018). `by_task` must hold every
     trial: those that kept their weights were already chosen on these rows.
     """
     tasks, random = [predictions.task for predictions in by_task], np.random.default_rng(1)
@@ -123,23 +124,28 @@ def corrected(
         task_members = choose(rule, tasks, len(by_task[0].outputs), kept, score_members, reruns, trains)
         return [score(name, task_members[name], True, repeat) for name in splits]
 
+    # (repeats, tasks) -> (repeats,) for each task
     held_out = dict(zip(splits, np.array([outcome(repeat) for repeat in range(REPEATED_CHOICES)]).T, strict=True))
     return {name: _normal(values) for name, values in (held_out | {"mean": overall(tasks, held_out)}).items()}
 
 
 def _percentile(scores: np.ndarray) -> Estimate:
+    """The first score, which is that on all rows, with the 2.5th and 97.5th percentiles as its interval."""
     low, high = np.percentile(_defined(scores), [2.5, 97.5])
     return Estimate(float(scores[0]), float(low), float(high))
 
 
 def _normal(scores: np.ndarray) -> Estimate:
-    """A hundred values are too few to read the tails from. Their range keeps the ends within the metric's."""
+    """The mean with a normal-approximation interval, since a hundred values are too few for percentiles.
+
+    The interval is clipped to the values' range, which keeps it within the metric's bounds.
+    """
     values = _defined(scores)
     middle, reach = values.mean(), _Z_95 * values.std()
     return Estimate(float(middle), *map(float, np.clip([middle - reach, middle + reach], values.min(), values.max())))
 
 
 def _defined(scores: np.ndarray) -> np.ndarray:
-    """A resample of very few rows may have one label only, and so no correlation."""
+    """The finite scores, if there are any. A small resample may have only one label, and so no correlation."""
     finite = scores[np.isfinite(scores)]
     return finite if len(finite) else scores

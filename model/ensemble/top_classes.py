@@ -1,4 +1,4 @@
-"""Each row's likeliest classes, which stand in for all the probabilities of a task with very many."""
+"""Stores only each row's most probable classes, for tasks with too many classes to keep every probability."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -23,6 +23,8 @@ def is_large(task: Task, rows: int) -> bool:
 
 @dataclass(frozen=True)
 class TopClasses:
+    """Each row's `TOP` most probable classes and their probabilities, in descending order."""
+
     classes: np.ndarray
     """Class indices shaped (rows, TOP). The first is the prediction."""
     probabilities: np.ndarray
@@ -30,11 +32,12 @@ class TopClasses:
 
     @classmethod
     def of(cls, probabilities: np.ndarray) -> "TopClasses":
+        """Keep the top classes of probabilities shaped (rows, classes)."""
         rows, count = probabilities.shape
         classes = np.empty((rows, TOP), np.int32)
         for block in row_blocks(rows, count):
             costs = -probabilities[block]
-            costs[np.arange(len(costs)), costs.argmin(axis=1)] = -np.inf  # of equals, the one that `predict` gives
+            costs[np.arange(len(costs)), costs.argmin(axis=1)] = -np.inf  # break ties as `predict` does
             best = np.argpartition(costs, TOP, axis=1)[:, :TOP]
             classes[block] = np.take_along_axis(best, np.take_along_axis(costs, best, axis=1).argsort(axis=1), axis=1)
         return cls(classes, np.take_along_axis(probabilities, classes, axis=1), count)
@@ -50,12 +53,15 @@ class TopClasses:
 
 
 def combine_top(tops: Sequence[TopClasses], members: Sequence[int], method: str) -> Combined:
-    """As `combine`, but a class that a member does not list gets that member's `rest`. Votes are exact."""
+    """Approximate `Task.combine` from top classes. A class that a member does not list gets that member's `rest`.
+
+    Vote counts are exact.
+    """
     shares = [(tops[index], count / len(members)) for index, count in Counter(members).items()]
     rows, count = len(tops[0]), tops[0].class_count
     decisions, confidence = np.empty(rows, np.intp), np.empty(rows, np.float32)
     blocks = row_blocks(rows, count)
-    totals = np.zeros(blocks[0].stop * count, np.float32)  # a block's rows, end to end
+    totals = np.zeros(blocks[0].stop * count, np.float32)  # (block rows, classes), flattened
     for block in blocks:
         starts = np.arange(block.stop - block.start)[:, None] * count
         listed = [starts + member.classes[block] for member, _ in shares]

@@ -1,1 +1,1 @@
-"""From a model folder to ONNX files."""
+"""Exports a model folder to ONNX files."""

@@ -27,7 +27,10 @@ class ExportFailed(RuntimeError):
 
 
 def export(predictor: Predictor, folder: Path) -> dict[str, float]:
-    """Returns each task's largest difference from PyTorch, in probability or in deviations of the labels."""
+    """Write an ONNX graph for each task and member to `folder`, and check each against PyTorch.
+
+    Returns each task's largest difference, in probability or in standard deviations of the labels.
+    """
     check_holds_only(folder, _exported_files(folder), "an export")
     with atomic(folder) as draft:
         tasks = {}
@@ -41,6 +44,7 @@ def export(predictor: Predictor, folder: Path) -> dict[str, float]:
 
 
 def _exported_files(folder: Path) -> set[Path]:
+    """The files that an earlier export wrote to `folder`, which are safe to replace."""
     try:
         tasks = read_json(folder / MANIFEST, "export", FORMAT)["tasks"].values()
         listed = [member[key] for task in tasks for member in task["members"] for key in ("graph", "tokenizer")]
@@ -51,6 +55,7 @@ def _exported_files(folder: Path) -> set[Path]:
 
 
 def _write(predictor: Predictor, index: int, task: Task, folder: Path) -> dict[str, Any]:
+    """Write one member's graph and tokenizer for a task, and return its entry in the manifest."""
     member = predictor.members[index]
     place = f"member-{index + 1}/" if len(predictor.members) > 1 else ""
     (folder / place).mkdir(parents=True, exist_ok=True)
@@ -67,6 +72,7 @@ def _write(predictor: Predictor, index: int, task: Task, folder: Path) -> dict[s
 
 
 def _check(predictor: Predictor, task: Task, folder: Path) -> float:
+    """The largest difference between ONNX and PyTorch on test batches. Raises `ExportFailed` above `TOLERANCE`."""
     exported, worst = onnx_predict.OnnxModel(folder), 0.0
     members = [predictor.members[index] for index in predictor.task_members[task.name]]
     for examples in _probes(members[0], task):
@@ -82,7 +88,7 @@ def _check(predictor: Predictor, task: Task, folder: Path) -> float:
 
 
 def _probes(member: Member, task: Task) -> Iterator[list[tuple[str, ...]]]:
-    """Batches of other sizes and lengths than the traced one, with one text past the model's limit."""
+    """Test batches whose shapes differ from the traced batch's, including one text past the length limit."""
     words, chance = sorted(filter(str.isalpha, member.vocabulary.tokenizer.get_vocab())), Random(0)
 
     def example(*lengths: int) -> tuple[str, ...]:

@@ -18,7 +18,10 @@ _INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 
 @dataclass(frozen=True)
 class _Grid:
-    """`Layout` and `Padding` for states that keep their padding. Every size comes from the mask, so none is fixed."""
+    """Stands in for `Layout` and `Padding` during tracing, on states that keep their padding.
+
+    Every size is read from the mask, so the graph fixes neither the batch size nor the length.
+    """
 
     mask: Tensor
 
@@ -33,10 +36,11 @@ class _Grid:
     blocks = one_block
 
     def pad(self, states: Tensor) -> list[Tensor]:
+        # (sequences * length, width) -> (sequences, length, width)
         return [states.reshape(*self.mask.shape, states.shape[1]) * self.mask[..., None].to(states.dtype)]
 
     def unpad(self, blocks: list[Tensor]) -> Tensor:
-        return blocks[0].flatten(0, 1)
+        return blocks[0].flatten(0, 1)  # (sequences * length, width)
 
     @cached_property
     def first_tokens(self) -> Tensor:
@@ -44,12 +48,12 @@ class _Grid:
 
     @cached_property
     def positions(self) -> Tensor:
-        return (self._places * self.mask).flatten()
+        return (self._places * self.mask).flatten()  # (sequences * length,)
 
     @cached_property
     def mirror(self) -> Tensor:
         within = torch.where(self.mask, self.mask.sum(dim=1, keepdim=True) - 1 - self._places, self._places)
-        return (self.first_tokens[:, None] + within).flatten()
+        return (self.first_tokens[:, None] + within).flatten()  # (sequences * length,)
 
     def halves(self, states: Tensor) -> list[Stream]:
         return [_stream(block, mask) for block, mask in self._sides(states)]
@@ -59,6 +63,7 @@ class _Grid:
         width, gap = self.mask.shape[1], (~first_mask).sum(dim=1, keepdim=True)
         places = torch.arange(2 * width)[None]
         sources = torch.where(places < width - gap, places, places + gap)
+        # (pairs, 2 * length, state width)
         order = torch.where(sources < 2 * width, sources, 0)[..., None].expand(-1, -1, states.shape[1])
         lengths = width - gap + second_mask.sum(dim=1, keepdim=True)
         return _stream(torch.cat([first, second], dim=1).gather(1, order), places < lengths)
@@ -77,32 +82,37 @@ class _Grid:
 
 
 def _stream(block: Tensor, mask: Tensor) -> Stream:
-    return block.flatten(0, 1), cast(Layout, _Grid(mask))
+    return block.flatten(0, 1), cast(Layout, _Grid(mask))  # (sequences * length, width)
 
 
 class _Padded(Packed):
+    """Tokens that keep their padding, and so need no dummy sequence."""
+
     def filled(self) -> Packed:
         return self
 
 
 class _TaskGraph(nn.Module):
+    """One task of a network, with the padded inputs that a Hugging Face tokenizer gives."""
+
     def __init__(self, network: Network, task: str) -> None:
         super().__init__()
         self.network, self.task = network, task
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor) -> Tensor:
+        # (sequences, length) -> (sequences * length,)
         tokens = _Padded(input_ids.flatten(), token_type_ids.flatten(), cast(Layout, _Grid(attention_mask > 0)))
         scores = self.network.read(self.task, tokens, shortcut=False).scores
         return self.network.head(self.task).task.outputs(scores)
 
 
 def write_graph(network: Network, task: str, path: Path) -> None:
-    """The output is `probabilities`, or `prediction` in the user's units."""
+    """Trace one task into an ONNX file. Its output is `probabilities`, or `prediction` in the user's units."""
     output = "probabilities" if network.head(task).task.probability_columns else "prediction"
     mask = (torch.arange(5) < torch.tensor([[5], [3], [4], [2]])).long()
     axes = {name: {0: "sequences", 1: "length"} for name in _INPUTS} | {output: {0: "examples"}}
     with warnings.catch_warnings(), torch.no_grad():
-        warnings.simplefilter("ignore")  # the tracer warns of every size that it reads; the check has the last word
+        warnings.simplefilter("ignore")  # the tracer warns of every size that it reads; `export` checks the result
         torch.onnx.export(
             _TaskGraph(network, task).eval(),
             (mask.clone(), mask, torch.zeros_like(mask)),

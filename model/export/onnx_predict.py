@@ -19,7 +19,7 @@ BATCH_SIZE = 64
 
 
 def _pandas() -> Any:
-    """None unless the caller has imported it, for it need not be installed."""
+    """The pandas module if the caller has imported it, or else None. It need not be installed."""
     return sys.modules.get("pandas")
 
 
@@ -30,6 +30,8 @@ def _text(cell: Any) -> str:
 
 
 class OnnxModel:
+    """An exported model or ensemble. Each graph is loaded when it is first used."""
+
     def __init__(self, folder: str | Path) -> None:
         self._folder = Path(folder)
         self._manifest = json.loads((self._folder / "export.json").read_bytes())
@@ -75,7 +77,7 @@ class OnnxModel:
         return [classes[index] for index in mean.argmax(axis=1)]
 
     def outputs(self, examples: Sequence[Any], task: str) -> np.ndarray:
-        """Each member's class probabilities or values, for one batch."""
+        """Each member's outputs for one batch, shaped (members, examples, classes) or (members, examples)."""
         rows, members = self._rows(examples, task), self._manifest["tasks"][task]["members"]
         distinct = {member["graph"]: member for member in members}
         given = {graph: self._run(member, rows) for graph, member in distinct.items()}

@@ -16,7 +16,10 @@ from model.tasks import Classification, Task
 
 
 class FewShotClassifier(Predictor):
-    """`predict` gives what a model trained on the support's classes would."""
+    """A `Predictor` that assigns each text to the nearest class prototype (Snell et al., 2017).
+
+    A prototype is the mean vector of a class's support examples.
+    """
 
     def __init__(self, embedder: Embedder, support: tuple[Task, Examples]) -> None:
         """`support` comes from `checked_support`."""
@@ -41,7 +44,7 @@ class FewShotClassifier(Predictor):
         )
 
     def leave_one_out(self) -> tuple[int, int]:
-        """How many support rows the others classify rightly, and out of how many. A class's only row is not tried."""
+        """Classify each support row from the others, and return (correct, tried). Classes of one row are skipped."""
         tried = [row for row, label in enumerate(self._labels) if len(self._classes[label]) > 1]
         if not tried:
             return 0, 0
@@ -50,6 +53,7 @@ class FewShotClassifier(Predictor):
         return int((decisions == self._labels[tried]).sum()), len(tried)
 
     def _without(self, row: int, member: int) -> np.ndarray:
+        """One member's class probabilities for a support row, with that row left out of its prototype."""
         label, vector, prototypes = self._labels[row], self._vectors[member][row], self._prototypes[member].clone()
         count = len(self._classes[label])
         prototypes[label] = (prototypes[label] * count - vector) / (count - 1)
@@ -59,7 +63,7 @@ class FewShotClassifier(Predictor):
 def checked_support(
     texts: Iterable[object], labels: Iterable[object], source: str | Path = "The support"
 ) -> tuple[Task, Examples]:
-    """The classes, and the distinct rows in an order that depends on their text alone."""
+    """Check support examples, and return their task and distinct rows, sorted so that input order has no effect."""
     cells = [list(map(cell_text, column)) for column in (texts, labels)]
     if len(cells[0]) != len(cells[1]):
         raise InputError(f"{source} has {len(cells[0])} texts and {len(cells[1])} labels. Give one label per text.")

@@ -25,6 +25,8 @@ _PLAIN_HEAD = TaskConfig(head="linear", pooling="mean", projection_size=0, dista
 
 @dataclass(frozen=True)
 class Embedder:
+    """A model or ensemble, with the few-shot task whose head turns texts into vectors."""
+
     predictor: Predictor
     task: Task
     """One of the predictor's few-shot tasks."""
@@ -44,12 +46,12 @@ class Embedder:
         return [member.network.settings[self.task.name] for member in self.members]
 
     def vectors(self, texts: Sequence[tuple[str, ...]]) -> list[np.ndarray]:
-        """From each member."""
+        """Each member's vectors for the texts, shaped (texts, width)."""
         return self.predictor.outputs(self.task, texts)
 
 
 def untrained(name: str | Path, max_length: int = TrialConfig().max_length, device: str | None = None) -> Embedder:
-    """A pretrained encoder's token mean, compared by cosine."""
+    """An embedder that needs no training: a pretrained encoder with mean pooling and cosine distance."""
     target, pretrained = choose_device(device), load_pretrained(name)
     member = _plain(pretrained.build(), pretrained.vocabulary, max_length)
     load_onto(member.network, target)
@@ -57,7 +59,7 @@ def untrained(name: str | Path, max_length: int = TrialConfig().max_length, devi
 
 
 def open_embedder(source: str | Path, task: str | None = None, device: str | None = None) -> Embedder:
-    """`source` is a model folder or a pretrained encoder. A model with no few-shot task lends its encoders."""
+    """Open a model folder or a pretrained encoder. A model with no few-shot task gives its mean-pooled encoders."""
     if not (Path(source) / bundle.MANIFEST).is_file():
         if task:
             raise InputError(f"{source} is not a model folder, so it has no task {task!r}.")
@@ -73,7 +75,7 @@ def open_embedder(source: str | Path, task: str | None = None, device: str | Non
 
 
 def _lent(member: Member) -> Member:
-    """Its encoder, up to the highest layer that a trained task runs."""
+    """A mean-pooling member that reuses this member's encoder, up to the highest layer that a trained task runs."""
     network = member.network
     max_layers = network.depth if network.depth < network.encoder.shape.num_hidden_layers else None
     return _plain(network.encoder, member.vocabulary, network.max_length, max_layers)

@@ -14,7 +14,7 @@ USUAL_SHOTS = (1, 5, 10)
 
 
 def accuracy_by_shots(embedder: Embedder, task: Task, rows: Examples) -> dict[int, Estimate]:
-    """At the task's own shots, and at those of the usual ones that every class has the rows for."""
+    """Accuracy by number of shots: the task's own, and each of `USUAL_SHOTS` that every class has enough rows for."""
     assert task.episodes
     vectors, smallest = embedder.vectors(rows.texts), min(map(len, rows_by_class(rows.labels)))
     found = {}

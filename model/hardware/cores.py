@@ -5,5 +5,5 @@ import sys
 
 
 def usable_cores() -> int:
-    """Under `taskset`, Slurm or a container's CPU set, that is fewer than the machine has."""
+    """The number of cores available, which `taskset`, Slurm or a container's CPU set may limit."""
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

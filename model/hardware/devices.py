@@ -26,7 +26,7 @@ _DEVICE_ERROR = re.compile(
     r"(CUDA|cuDNN)( driver| runtime| unknown| Frontend)? error|CUDA_ERROR_|CU[A-Z]+_STATUS_"
     r"|CUDA driver initialization failed|cudaGetDeviceCount|NVIDIA driver|No CUDA GPUs are available"
 )
-# A library that turns a call's arguments down has run nothing, and would turn them down on any card.
+# A library that rejects a call's arguments has run nothing, so the GPU is not at fault.
 _REFUSED_CALL = re.compile(r"_STATUS_(NOT_SUPPORTED|BAD_PARAM|INVALID_VALUE)")
 
 
@@ -51,6 +51,7 @@ def load_onto(module: Module, device: torch.device) -> Module:
 
 
 def choose_precision(setting: str, device: torch.device) -> str:
+    """Resolve `auto` to bf16 if the device supports it natively, or else to fp16 on CUDA and fp32 on a CPU."""
     if setting != "auto":
         return setting
     if device.type == "cuda":
@@ -64,7 +65,10 @@ def autocast(precision: str, device: torch.device) -> torch.autocast:
 
 
 def keep_freed_memory() -> None:
-    """Process-wide. glibc otherwise hands each large tensor back, and the next step faults its pages in again."""
+    """Make glibc keep freed memory for reuse, in the whole process.
+
+    Otherwise it returns each large tensor to the system, and the next step faults those pages in again.
+    """
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_MAX, 0)
@@ -72,7 +76,7 @@ def keep_freed_memory() -> None:
 
 
 def core_flops() -> float:
-    """One CPU core's matrix-product rate, in operations a second."""
+    """Measure one CPU core's matrix-multiplication speed, in floating-point operations a second."""
     threads, size = torch.get_num_threads(), 768
     matrix = torch.ones(size, size, dtype=DTYPES[choose_precision("auto", torch.device("cpu"))])
     torch.set_num_threads(1)
@@ -125,12 +129,12 @@ def gpu_problem() -> str | None:
 
 
 def _sum_of_squares(device: str) -> float:
-    """No matrix product, because cuBLAS can't start on a full GPU, and doesn't always say that this is why."""
+    """A small test computation. It avoids cuBLAS, which can't start on a full GPU and doesn't always say why."""
     return torch.arange(64.0, device=device).square().sum().item()
 
 
 def first_sentence(problem: object) -> str:
-    """The cause in one of PyTorch's messages, which go on with lines of advice.
+    """The first sentence of a PyTorch message, which gives the cause without the advice that follows.
 
     >>> first_sentence("CUDA out of memory. Tried to allocate 2.00 GiB.")
     'CUDA out of memory'

@@ -19,7 +19,7 @@ def release_memory() -> None:
 
 
 def within_memory(work: Callable[[], Result], shrink: Callable[[], bool] = lambda: False) -> Result:
-    """What `work` returns. Each time that it runs out of memory, `shrink` is called and `work` starts again.
+    """Return `work()`. Each time that it runs out of memory, call `shrink` and try again.
 
     `shrink` returns whether it made the work smaller. Once it can't, there is one last try with memory released.
     """
@@ -38,7 +38,7 @@ def within_memory(work: Callable[[], Result], shrink: Callable[[], bool] = lambd
 def in_parts(
     work: Callable[[slice], Result], count: int, budget: int, cost: Callable[[int], int] = lambda start: 1
 ) -> Iterator[Result]:
-    """What `work` gives for consecutive slices of `count` rows. Running out of memory halves the slices from then on.
+    """Yield `work(rows)` for consecutive slices of `count` rows. Running out of memory halves the slice size.
 
     A slice costs at most `budget`, where `cost` is that of each row in a slice that starts at the given row.
 

@@ -1,1 +1,1 @@
-"""From packed states to one output per example."""
+"""Task heads, which turn an encoder's packed states into one output per example."""

@@ -19,7 +19,7 @@ class Head(nn.Module):
     """Pooling alone, so that the output layer is the only new one."""
 
     reads_sequence = False
-    """It has layers of its own before any pooling."""
+    """Whether the head runs layers over the token states before any pooling."""
     uses_pooling = True
 
     def __init__(self, shape: BertShape, dropout: float) -> None:
@@ -90,8 +90,9 @@ class CnnHead(Head):
 
     def forward(self, states: Tensor, layout: Layout, pool: PoolingFunction) -> Tensor:
         follows = (layout.positions > 0)[:, None]  # no window reaches into another sequence
+        # (tokens, 3 * width): the previous token, the token itself and the next
         windows = torch.cat([states.roll(1, 0) * follows, states, (states * follows).roll(-1, 0)], dim=1)
-        [block] = layout.one_block.pad(self.window(windows).relu())
+        [block] = layout.one_block.pad(self.window(windows).relu())  # (sequences, length, width)
         return block.amax(dim=1)
 
 

@@ -19,10 +19,12 @@ class Output:
     scores: Tensor
     """Logits shaped (examples, classes), standardised values shaped (examples, 1), or a few-shot task's vectors."""
     vectors: list[Tensor]
-    """What the head read: one vector per example, or u and v."""
+    """The vectors before the output layer, each shaped (examples, width): one, or one per stream of a pair."""
 
 
 class TaskHead(nn.Module):
+    """One task's layers above the encoder: its head or heads, any pair features, and the output layer."""
+
     def __init__(self, task: Task, settings: dict[str, Any], shape: BertShape, dropout: float) -> None:
         """`settings` holds the keys of the task's config that apply to it."""
         super().__init__()
@@ -48,6 +50,9 @@ class TaskHead(nn.Module):
 
     @torch.no_grad()
     def _spread_cosine_over_labels(self) -> None:
-        """Start with cosine 0 at the lowest label and 1 at the highest. One weight would take too long to get there."""
+        """Initialise the output layer to map cosine 0 to the lowest label and cosine 1 to the highest.
+
+        From a random start, its single weight would take too long to learn that scale.
+        """
         assert isinstance(self.output, nn.Linear)
         self.output.weight[:, 0], self.output.bias[:] = map(torch.from_numpy, self.task.cosine_line())

@@ -1,4 +1,7 @@
-"""How the texts of an example are read, and how two vectors become features."""
+"""Pair modes, which say how two texts are encoded, and the features that combine their vectors u and v.
+
+`siamese` with the `uv_diff` features, (u, v, |u - v|), is Sentence-BERT's classifier (Reimers and Gurevych, 2019).
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,7 +18,7 @@ class Joint(nn.Module):
     """The encoder reads `[CLS] a [SEP] b [SEP]` as one sequence."""
 
     apart = False
-    """The encoder reads each text alone: all the first texts, then all the second."""
+    """Whether the encoder reads each text alone: all the first texts, then all the second."""
     vectors = 1
     heads_needed = 1
 
@@ -29,7 +32,7 @@ class Joint(nn.Module):
         ]
 
     def streams(self, states: Tensor, layout: Layout) -> list[Stream]:
-        """What each reader reads."""
+        """The states and layout that each head in `readers` takes as input."""
         return [(states, layout)]
 
 
@@ -40,6 +43,7 @@ class Siamese(Joint):
     vectors = 2
 
     def forward(self, states: Tensor, layout: Layout, pool: PoolingFunction) -> list[Tensor]:
+        # (2 * pairs, width) -> u and v, each (pairs, width)
         return list(self.readers[0](states, layout, pool).unflatten(0, (2, -1)).unbind())
 
 
@@ -84,11 +88,14 @@ NEEDS = {name: {"head": SEQUENCE_HEADS} for name in ("concat", "separate", "thre
 
 
 def cosine(u: Tensor, v: Tensor) -> Tensor:
+    """The cosine similarity of each pair of rows, shaped (pairs, 1)."""
     return functional.cosine_similarity(u.float(), v.float())[:, None]
 
 
 @dataclass(frozen=True)
 class Features:
+    """A way to combine u and v into the output layer's input. `about` is its description in the reference."""
+
     about: str
     combine: Callable[[Tensor, Tensor], Tensor]
 

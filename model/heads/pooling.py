@@ -1,4 +1,4 @@
-"""From a sequence's token states to one vector."""
+"""Pooling, which reduces a sequence's token states to one vector."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,12 +13,15 @@ def first_token(states: Tensor, layout: Layout) -> Tensor:
 
 
 def token_mean(states: Tensor, layout: Layout) -> Tensor:
+    # (sequences, length, width) and (sequences, length)
     [block], [mask] = layout.one_block.pad(states), layout.one_block.masks
     return block.sum(dim=1) / mask.sum(dim=1, keepdim=True)
 
 
 @dataclass(frozen=True)
 class Pooling:
+    """One pooling option. `about` is its description in the reference."""
+
     about: str
     reduce: Callable[[Tensor, Layout], Tensor]
     """From fp32 states shaped (tokens, width) to (sequences, width)."""

@@ -1,4 +1,9 @@
-"""Losses. Each takes a head's output, labels in the user's units, the task and its settings, and gives a batch mean."""
+"""Loss functions.
+
+Each takes a head's output, labels in the user's units, the task and its settings, and returns a batch mean.
+`cross_entropy` applies any label smoothing (Szegedy et al., 2016). `ordinal` adds the squared earth mover's distance
+(Hou, Yu and Samaras, 2016).
+"""
 
 from collections.abc import Callable
 
@@ -15,16 +20,18 @@ _RANKING_SCALE = 20.0
 
 
 def standardised(labels: Tensor, task: Task) -> Tensor:
+    """Regression labels as z-scores under the training mean and deviation, shaped (examples, 1)."""
     return ((labels - task.mean) / task.deviation).float()[:, None]
 
 
 def _similar(labels: Tensor, task: Task, settings: Values) -> Tensor:
+    """Whether each pair counts as similar: its label is at least `threshold` of the way up the label range."""
     low, high = task.label_range
     return (labels - low) / (high - low) >= settings["threshold"]
 
 
 def class_weights(labels: Tensor, task: Task, settings: Values) -> Tensor | float:
-    """Each example's weight. Over the training rows they average 1."""
+    """Each example's loss weight under `class_balance`, scaled to average 1 over the training rows."""
     if not settings["class_balance"]:
         return 1.0
     counts = torch.tensor(task.class_counts).clamp(min=1).to(labels.device, non_blocking=True)
@@ -71,16 +78,19 @@ def ordinal(output: Output, labels: Tensor, task: Task, settings: Values) -> Ten
 
 
 def ranking(output: Output, labels: Tensor, task: Task, settings: Values) -> Tensor:
-    """Multiple negatives: in a similar pair, u should be nearer its own v than any other v of the batch."""
+    """The multiple-negatives ranking loss (Henderson et al., 2017).
+
+    In each similar pair, u should be nearer its own v than any other v in the batch.
+    """
     with torch.autocast(labels.device.type, enabled=False):
         u, v = (functional.normalize(vectors) for vectors in output.vectors[:2])
-        own = (_RANKING_SCALE * u @ v.T).log_softmax(dim=1).diagonal()
+        own = (_RANKING_SCALE * u @ v.T).log_softmax(dim=1).diagonal()  # (pairs, pairs) -> (pairs,)
     similar = _similar(labels, task, settings)
     return -(own * similar).sum() / similar.sum().clamp(min=1)
 
 
 def by_uncertainty(loss: Tensor, log_variance: Tensor) -> Tensor:
-    """Kendall, Gal and Cipolla's weighting. It is lowest where the learned variance equals the loss."""
+    """Uncertainty weighting (Kendall, Gal and Cipolla, 2018). It is lowest where the variance equals the loss."""
     return (loss * (-log_variance).exp() + log_variance).squeeze()
 
 
@@ -93,7 +103,7 @@ REGRESSION_LOSSES: dict[str, Loss] = {
 NEEDS = {"cosine_embedding": {"pair": ["siamese", "separate"]}}
 CLASS_LOSSES: dict[str, Loss] = {"cross_entropy": cross_entropy, "ordinal": ordinal}
 LOSSES = {"regression_loss": REGRESSION_LOSSES, "class_loss": CLASS_LOSSES}
-"""By the key of `TaskConfig` that chooses among them."""
+"""The tables of losses, keyed by the `TaskConfig` key that chooses from each."""
 LOSS_WEIGHTINGS = {
     "fixed": "Each task's `weight` alone.",
     "uncertainty": "Each task's loss is also divided by a variance that is learned in training.",

@@ -1,4 +1,4 @@
-"""Learning-rate schedules: from the share of the decay that has passed to a share of the peak rate."""
+"""Learning-rate schedules. Each maps progress after warm-up, from 0 to 1, to a fraction of the peak rate."""
 
 import math
 from collections.abc import Callable
@@ -35,7 +35,7 @@ SCHEDULES: dict[str, Callable[[float], float]] = {
 
 
 def warmup_steps(warmup: float, steps: int) -> int:
-    """Rounded up, so that a small share is never lost."""
+    """The number of warm-up steps, rounded up so that a small `warmup` share still gives one."""
     return math.ceil(round(warmup * steps, 9))
 
 

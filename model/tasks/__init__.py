@@ -10,7 +10,7 @@ from model.tasks.regression import Regression
 __all__ = ["TASK_TYPES", "Classification", "FewShot", "Regression", "Task", "new_task"]
 
 TASK_TYPES: dict[str, type[Task]] = {"classification": Classification, "regression": Regression}
-"""By the `type` of a tasks file."""
+"""Keyed by the `type` that a tasks file gives a task."""
 
 
 def new_task(**fields: Any) -> Task:

@@ -41,11 +41,11 @@ class Task(Settings):
     """The names of the one or two text columns."""
     classes: list[str] = Field(default_factory=list)
     class_counts: list[int] = Field(default_factory=list)
-    """The training rows of each class."""
+    """The number of training rows in each class."""
     metric: str | None = None
     importance: float = 1.0
     ordered: bool = False
-    """The classes go from lowest to highest."""
+    """Whether `classes` is ordered from lowest to highest."""
     extra: list[str] = Field(default_factory=list)
     """The names of the task's extra training sources."""
     episodes: EpisodeShape | None = None
@@ -77,19 +77,19 @@ class Task(Settings):
         return self.metric or self.default_metric
 
     def facts(self) -> dict[str, Any]:
-        """What decides which keys of `TaskConfig` apply to the task."""
+        """The properties of the task that decide which keys of `TaskConfig` apply to it."""
         shape = {"paired": self.paired, "ordered": self.ordered, "class_count": len(self.classes)}
         return {"type": self.type, **shape, "has_extra": bool(self.extra)}
 
     # Labels
 
     def with_label_set(self, spelled: np.ndarray, file: Path, column: str, listed: list[str] | None = None) -> Self:
-        """The task with what it must know of all its labels before it can parse one. `listed` is the user's order."""
+        """A copy that knows its classes, if it has any, and so can parse labels. `listed` is the user's order."""
         return self
 
     @abstractmethod
     def parse_labels(self, spelled: Examples, file: Path, decimal: str | None = None) -> Examples:
-        """The examples with their labels parsed. A label that can't be is an `InputError` that names its row."""
+        """The examples with their labels parsed. An invalid label raises an `InputError` that names its row."""
 
     def parse_test_labels(self, spelled: Examples, file: Path, decimal: str | None) -> tuple[Examples, list[str]]:
         """As `parse_labels`, for rows that may have labels which training lacks. Also returns warnings about those."""
@@ -97,19 +97,19 @@ class Task(Settings):
 
     @abstractmethod
     def with_statistics(self, labels: np.ndarray, place: str) -> Self:
-        """The task with what a model must know of its training labels. `place` names the task in an error."""
+        """A copy with the training labels' statistics, such as class counts. `place` names the task in an error."""
 
     @abstractmethod
     def spell(self, labels: np.ndarray) -> np.ndarray:
-        """The labels as a file of predictions gives them."""
+        """Convert labels to the form that a predictions file has: class names, or numbers."""
 
     def in_users_type(self, labels: np.ndarray) -> np.ndarray:
-        """The labels as the user's own DataFrame held them."""
+        """Convert labels to the type that the user's DataFrame had, as given by `label_type`."""
         return labels
 
     @abstractmethod
     def show_label(self, label: np.number) -> str:
-        """One label, for a person to read."""
+        """Format one label for display."""
 
     @property
     @abstractmethod
@@ -121,7 +121,7 @@ class Task(Settings):
         return np.arange(len(labels))
 
     def resampling_units(self, predictions: int) -> np.ndarray:
-        """A number for each scored prediction. A bootstrap draws those with the same number together."""
+        """A group id for each scored prediction. A bootstrap resamples whole groups."""
         return np.arange(predictions)
 
     # The network
@@ -132,7 +132,7 @@ class Task(Settings):
 
     @abstractmethod
     def outputs(self, scores: "Tensor") -> "Tensor":
-        """From scores shaped (examples, output size) to outputs."""
+        """Convert scores shaped (examples, output size) to probabilities, or to values in the user's units."""
 
     @abstractmethod
     def cosine_line(self) -> tuple[np.ndarray, np.ndarray]:
@@ -140,7 +140,7 @@ class Task(Settings):
 
     @abstractmethod
     def disagreement(self, first: "Tensor", second: "Tensor") -> "Tensor":
-        """How far two passes' scores differ: the term of R-Drop (Liang et al., 2021)."""
+        """The R-Drop penalty (Liang et al., 2021): how far the scores of two dropout passes over a batch differ."""
 
     @abstractmethod
     def imitation_loss(self, scores: "Tensor", teacher_outputs: "Tensor") -> "Tensor":
@@ -162,14 +162,14 @@ class Task(Settings):
 
     @abstractmethod
     def read_outputs(self, read: ColumnReader) -> np.ndarray:
-        """One network's outputs, from its stored `columns`."""
+        """Read one network's outputs back from the columns that `columns` produced."""
 
     @abstractmethod
     def constant_prediction(self, rows: int) -> Combined:
         """The best prediction that ignores the text."""
 
     def chance_score(self) -> float | None:
-        """The score for ignoring the text, where it is known without any labels."""
+        """The score of a model that ignores the text, or None if that depends on the labels."""
         return None
 
     @abstractmethod
@@ -180,7 +180,7 @@ class Task(Settings):
 
     @abstractmethod
     def describe_labels(self, most_names: int = 0) -> str:
-        """As "5 classes" or "0 to 5". Up to `most_names` classes are named instead of counted."""
+        """A summary such as "5 classes" or "0 to 5". Up to `most_names` classes are named instead of counted."""
 
     @abstractmethod
     def describe_balance(self) -> str:

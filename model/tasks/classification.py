@@ -26,7 +26,7 @@ _CLASSES_SHOWN = 8
 
 
 class Classification(Task):
-    """Labels are indices into `classes`. Outputs are probabilities shaped (rows, classes)."""
+    """A classification task. Labels are indices into `classes`, and outputs are probabilities (rows, classes)."""
 
     type: str = "classification"
 
@@ -99,7 +99,7 @@ class Classification(Task):
         return replace(spelled, labels=labels), [warning]
 
     def _indices(self, spelled: Iterable[str]) -> dict[str, int]:
-        """The class of each of these labels that has one."""
+        """Map each spelled label to its class index, leaving out those that match no class."""
         exact = {class_key(label): index for index, label in enumerate(self.classes)}
         loose = {loose_key(label): index for index, label in enumerate(self.classes)}
         found = {label: exact.get(class_key(label), loose.get(loose_key(label))) for label in spelled}
@@ -112,7 +112,7 @@ class Classification(Task):
         return np.array(self.classes, dtype=object)[labels]
 
     def in_users_type(self, labels: np.ndarray) -> np.ndarray:
-        """`UNSEEN_CLASS` becomes a value that is no class: an empty text, or a number below them all."""
+        """Convert to `label_type`. `UNSEEN_CLASS` becomes an empty text, or a number below every class."""
         classes: list[Any] = list(map(self._typed, self.classes))
         if (labels == UNSEEN_CLASS).any():
             classes.append("" if self.label_type == "text" else min(classes) - 1)
@@ -136,7 +136,7 @@ class Classification(Task):
         return slopes, -slopes / 2
 
     def disagreement(self, first: "Tensor", second: "Tensor") -> "Tensor":
-        """The mean of the two KL divergences."""
+        """The symmetric KL divergence: the mean of KL(p, q) and KL(q, p)."""
         p, q = first.log_softmax(dim=1), second.log_softmax(dim=1)
         return ((p.exp() - q.exp()) * (p - q)).sum(dim=1).mean() / 2
 
@@ -145,7 +145,7 @@ class Classification(Task):
         return -(teacher_outputs * scores.log_softmax(dim=1)).sum(dim=1).mean()
 
     def combine(self, member_outputs: Sequence[np.ndarray], method: str = "vote") -> Combined:
-        """The class follows `method`. The probabilities are always the members' mean."""
+        """Decide each row's class by `method`. The probabilities are always the members' mean."""
         rows, classes = member_outputs[0].shape
         decisions = np.empty(rows, np.intp)
         means = np.empty((rows, classes), np.result_type(np.float32, *member_outputs))
@@ -156,13 +156,14 @@ class Classification(Task):
 
     def columns(self, combined: Combined) -> dict[str, np.ndarray]:
         assert combined.probabilities is not None
+        # (rows, classes) -> one (rows,) column per class
         return super().columns(combined) | dict(zip(self.probability_columns, combined.probabilities.T, strict=True))
 
     def read_outputs(self, read: ColumnReader) -> np.ndarray:
         return read(self.probability_columns)
 
     def constant_prediction(self, rows: int) -> Combined:
-        """The commonest training class."""
+        """Predict the commonest training class for every row."""
         shares = np.array(self.class_counts) / sum(self.class_counts)
         return Combined(np.full(rows, shares.argmax()), np.broadcast_to(shares, (rows, len(shares))))
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class FewShot(Classification):
-    """The network gives a vector per text. It is scored on the queries of fixed episodes, and not on every row."""
+    """A task whose network outputs a vector per text. It is scored on the queries of fixed episodes."""
 
     episodes: EpisodeShape = EpisodeShape()
 
@@ -26,14 +26,14 @@ class FewShot(Classification):
         return fixed_episodes(labels, self.episodes).queries.ravel()
 
     def resampling_units(self, predictions: int) -> np.ndarray:
-        """Whole episodes, since an episode's queries share their support."""
+        """Group predictions by episode, since an episode's queries share their support."""
         return np.arange(self.episodes.count).repeat(predictions // self.episodes.count)
 
     def output_size(self, settings: Mapping[str, Any]) -> int:
         return int(settings["projection_size"])
 
     def outputs(self, scores: "Tensor") -> "Tensor":
-        """The vectors themselves. They become probabilities only beside a support."""
+        """Return the vectors unchanged. Turning them into probabilities needs support examples."""
         return scores
 
     def chance_score(self) -> float:
@@ -44,4 +44,4 @@ class FewShot(Classification):
 
     @property
     def is_lopsided(self) -> bool:
-        return False  # an episode takes as many rows of each class
+        return False  # an episode takes the same number of rows from each class

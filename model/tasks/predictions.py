@@ -1,4 +1,4 @@
-"""Predictions, and the ways in which an ensemble's members agree on a class."""
+"""The type of combined predictions, and the methods that combine an ensemble's members into a class per row."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -35,6 +35,6 @@ class Combined:
 
 
 def row_blocks(rows: int, width: int) -> list[slice]:
-    """Runs of rows with about a million values each, so that work on thousands of classes needs little memory."""
+    """Split rows into slices of about a million values each, to bound memory with thousands of classes."""
     step = max(_BLOCK // width, 1)
     return [slice(start, min(start + step, rows)) for start in range(0, rows, step)]

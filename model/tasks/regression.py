@@ -19,7 +19,7 @@ _HALF_ROUNDING, _FEW_VALUES = 2**-6, 4
 
 
 class Regression(Task):
-    """Labels and outputs are in the user's units. Scores are scaled to the training labels' mean 0 and deviation 1."""
+    """A regression task. Labels and outputs are in the user's units, and the network's scores are z-scores."""
 
     type: str = "regression"
 
@@ -60,18 +60,18 @@ class Regression(Task):
         return 1
 
     def outputs(self, scores: "Tensor") -> "Tensor":
-        """They stay within the range seen in training."""
+        """Convert z-scores to the user's units, clamped to the range of the training labels."""
         return (scores[:, 0].double() * self.deviation + self.mean).clamp(self.low, self.high)
 
     def cosine_line(self) -> tuple[np.ndarray, np.ndarray]:
         return np.array([self.high - self.low]) / self.deviation, np.array([self.low - self.mean]) / self.deviation
 
     def disagreement(self, first: "Tensor", second: "Tensor") -> "Tensor":
-        """The squared difference."""
+        """The mean squared difference between the two passes' scores."""
         return (first - second).square().mean()
 
     def imitation_loss(self, scores: "Tensor", teacher_outputs: "Tensor") -> "Tensor":
-        """The squared distance from the teacher's values."""
+        """The mean squared error against the teacher's values, as z-scores."""
         return (scores[:, 0] - ((teacher_outputs - self.mean) / self.deviation).float()).square().mean()
 
     def combine(self, member_outputs: Sequence[np.ndarray], method: str = "vote") -> Combined:
@@ -82,11 +82,11 @@ class Regression(Task):
         return read(["prediction"])[:, 0]
 
     def constant_prediction(self, rows: int) -> Combined:
-        """The training labels' mean."""
+        """Predict the training labels' mean for every row."""
         return Combined(np.full(rows, self.mean), None)
 
     def is_constant(self, outputs: np.ndarray) -> bool:
-        """Rounding alone can correlate with the labels, and would then pass for a score."""
+        """Whether the outputs differ only by rounding, which can correlate with the labels and pass for a score."""
         spread = np.ptp(outputs)
         if spread <= ROUNDING * self.deviation + 2 * np.spacing(np.abs(outputs).max()):
             return True

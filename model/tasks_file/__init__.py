@@ -1,1 +1,1 @@
-"""From a tasks file and the tables that it names to each task's checked examples."""
+"""Reads a tasks file and the tables that it names into each task's checked examples."""

@@ -1,4 +1,4 @@
-"""Finds what in the data would mislead a search."""
+"""Finds data problems that would mislead a search: truncation, unknown tokens, leaked rows and conflicting labels."""
 
 from collections.abc import Sequence
 
@@ -12,26 +12,27 @@ _SAMPLED_ROWS = 1_000
 
 
 def sampled_texts(data: TaskData) -> list[tuple[str, ...]]:
+    """The texts of at most 1,000 training rows, taken at even intervals."""
     return data.train.texts[:: -(-len(data.train) // _SAMPLED_ROWS)]
 
 
 def token_shares(data: TaskData, vocabulary: Vocabulary, max_length: int) -> tuple[float, float]:
-    """From a sample: the share of training rows that will be cut, and of tokens that the tokenizer doesn't know."""
+    """Estimate from a sample the share of training rows that are truncated, and of tokens that are unknown."""
     table = vocabulary.encode(sampled_texts(data))
     unknown = np.isin(table.ids, vocabulary.unknown_ids).sum() / max(len(table.ids), 1)
     return float((table.sequence_lengths > max_length).mean()), float(unknown)
 
 
 def leaked_rows(data: TaskData) -> dict[str, tuple[int, int]]:
-    """For the dev and labelled test files: how many rows are among the task's own training rows, and of how many."""
-    splits = {"dev": data.dev if data.files.spec.dev else None, "test": data.test}  # held-out rows never are
+    """For the dev and labelled test files: (rows that are also among the task's training rows, all rows)."""
+    splits = {"dev": data.dev if data.files.spec.dev else None, "test": data.test}  # a held-out split can't leak
     keys = {split: text_keys(rows.texts) for split, rows in splits.items() if rows}
     known = set(text_keys(data.train.texts)) if keys else set()
     return {split: (sum(key in known for key in each), len(each)) for split, each in keys.items()}
 
 
 class Repeats:
-    """Compares rows by `text_keys`."""
+    """An index of every task's training texts, for finding duplicates. Rows are compared by `text_keys`."""
 
     def __init__(self, data: Sequence[TaskData]) -> None:
         self._labels: dict[str, dict[str, float]] = {}
@@ -46,7 +47,7 @@ class Repeats:
         return self._conflicts[task]
 
     def in_training(self, rows: list[tuple[str, ...]]) -> dict[str, int]:
-        """Per task whose training rows hold any of `rows`, how many they hold."""
+        """How many of `rows` occur in each task's training rows. Tasks with none are left out."""
         keys = text_keys(rows)
         counts = {task: sum(key in known for key in keys) for task, known in self._labels.items()}
         return {task: count for task, count in counts.items() if count}

@@ -16,7 +16,7 @@ MAX_PROBABILITIES = 20_000_000
 
 
 def without_repeats(examples: Examples) -> Examples:
-    """A repeated text could be a query and its own support."""
+    """Keep only the first copy of each text, so that a query can't also be in its own support set."""
     first_rows: dict[str, int] = {}
     for row, key in enumerate(text_keys(examples.texts)):
         first_rows.setdefault(key, row)
@@ -24,6 +24,7 @@ def without_repeats(examples: Examples) -> Examples:
 
 
 def check_class_sizes(classes: Sequence[str], labels: np.ndarray, shots: int, queries: int, place: object) -> None:
+    """Raise an `InputError` if any class has fewer than `shots + queries` rows."""
     for label, count in zip(*np.unique(labels, return_counts=True), strict=True):
         if count < shots + queries:
             raise InputError(
@@ -33,6 +34,7 @@ def check_class_sizes(classes: Sequence[str], labels: np.ndarray, shots: int, qu
 
 
 def check_episodes(classes: Sequence[str], labels: np.ndarray, shape: EpisodeShape, place: str) -> None:
+    """Raise an `InputError` if the rows can't fill episodes of this shape, or the outputs would be too large."""
     if (found := len(np.unique(labels))) < shape.ways:
         raise InputError(f"{place} has {found} classes, and an episode takes {shape.ways}. Lower `episodes.ways`.")
     check_class_sizes(classes, labels, shape.shots, shape.queries, place)
@@ -44,6 +46,7 @@ def check_episodes(classes: Sequence[str], labels: np.ndarray, shape: EpisodeSha
 
 
 def load_meta_test(files: TaskFiles, reader: ExampleReader) -> Examples | None:
+    """A few-shot task's test rows, numbered by their own classes, which may be new. None if it has no test file."""
     spec, tables = files.spec, files.tables("test")
     if not (spec.episodes and tables):
         return None

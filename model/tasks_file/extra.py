@@ -1,4 +1,4 @@
-"""Reads a task's extra training sources, without the rows that would give dev or test away."""
+"""Reads a task's extra training sources, dropping rows that also occur in dev or test."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -20,7 +20,7 @@ from model.tasks_file.task_data import TaskData
 
 
 def with_extra(data: TaskData, held_out: Collection[str]) -> TaskData:
-    """`held_out` has the `text_keys` of every dev and test row."""
+    """`data` with its extra sources read, less any row in `held_out`, the `text_keys` of all dev and test rows."""
     spec, notes, warnings, parts = data.files.spec, list(data.notes), list(data.warnings), []
     sources = [
         (source, file)
@@ -61,6 +61,7 @@ def _read(file: Path, source: ExtraSpec, spec: TaskSpec, reader: ExampleReader) 
 
 
 def _rescaled(examples: Examples, ends: list[float], task: Task, file: Path) -> Examples:
+    """Map labels linearly from the source's range, `ends`, to the range of the task's training labels."""
     low, high = ends
     if len(outside := np.flatnonzero((examples.labels < low) | (examples.labels > high))):
         row, label = examples.rows[outside[0]], examples.labels[outside[0]]

@@ -13,6 +13,8 @@ from model.utils import hub
 
 @dataclass(frozen=True)
 class TaskFiles:
+    """One task's entry in a tasks file, with what is needed to find and open its data files."""
+
     spec: TaskSpec
     base: Path
     """What the spec's paths are relative to."""
@@ -21,9 +23,11 @@ class TaskFiles:
     reading: int = LATEST_READING
 
     def locate(self, patterns: list[str], key: str) -> list[Path]:
+        """The distinct files that these paths, globs or `hf://` names match. `key` names the setting in an error."""
         return list(dict.fromkeys(file for pattern in patterns for file in self._matching(pattern, key)))
 
     def tables(self, split: str) -> list[Table]:
+        """Open the files of one split: `train`, `dev` or `test`."""
         return [Table(file, self.spec, self.reading) for file in self.locate(getattr(self.spec, split) or [], split)]
 
     def test_texts(self) -> list[tuple[str, ...]]:

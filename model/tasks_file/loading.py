@@ -46,6 +46,7 @@ def load_tasks(
 
 
 def load_task(name: str, files: TaskFiles) -> TaskData:
+    """Read and check one task's splits. With no dev file, dev rows are held out of the training rows."""
     spec = files.spec
     reader = ExampleReader(files.reading, spec.skip_labels or (), spec.classes or ())
 
@@ -87,6 +88,7 @@ def load_task(name: str, files: TaskFiles) -> TaskData:
 
 
 def _mark_warnings(name: str, spec: TaskSpec, labels: np.ndarray) -> list[str]:
+    """Warn about labels that probably mean "no label", unless the tasks file declares them real."""
     counts = Counter(labels)
     if spec.classes or spec.skip_labels == [] or not (marks := likely_marks(counts)):
         return []
@@ -117,6 +119,7 @@ def _load_test(task: Task, files: TaskFiles, reader: ExampleReader) -> Examples 
 
 
 def _with_dev_rows(data: TaskData, most: int | None) -> TaskData:
+    """Limit dev to `most` rows, and check that those rows can give a score."""
     if not np.ptp(data.dev.labels):
         raise InputError(
             f"{data.files.place}: dev needs at least two rows, with different labels, to give a score, and every dev "

@@ -39,6 +39,8 @@ def _as_marks(value: Any) -> Any:
 
 
 class SourceOptions(ReadOptions):
+    """The reading options that a task and an extra source share."""
+
     decimal: Annotated[str, OneOf((".", ","))] | None = None
     """The decimal mark of a regression's labels, `.` or `,`. It is needed only where `1,234` could be either."""
     skip_labels: Annotated[list[str] | None, BeforeValidator(_as_marks)] = None
@@ -62,6 +64,7 @@ class ExtraSpec(SourceOptions):
     """Leaves out shorter phrases of a treebank."""
 
     def problem_with(self, task: "TaskSpec") -> str | None:
+        """Why this source can't be used with the task, or None if it can."""
         if (1 if self.format == "trees" else len(self.text or task.text)) != len(task.text):
             return "the source and the task must have the same number of texts a row."
         if self.label_range and (task.type != "regression" or self.label_range[0] >= self.label_range[1]):
@@ -70,6 +73,8 @@ class ExtraSpec(SourceOptions):
 
 
 class EpisodeSpec(EpisodeShape):
+    """The `episodes` entry of a few-shot task."""
+
     test_text: Column | None = None
     """The text column of the `test` files, if it is named otherwise than the task's."""
     test_label: Column | None = None

@@ -11,6 +11,8 @@ from model.tasks_file.task_data import TaskData
 
 @dataclass(frozen=True)
 class TaskTokens:
+    """One task's tokenised training and dev examples."""
+
     task: Task
     rows: LabelledTokens
     """The training file's rows, then those of any extra sources."""
@@ -19,6 +21,7 @@ class TaskTokens:
 
     @property
     def train(self) -> LabelledTokens:
+        """The task's own training rows, without those of extra sources."""
         return self.rows.take(slice(self.own_rows))
 
 

@@ -1,4 +1,4 @@
-"""A running average of a network's weights."""
+"""A running average of a network's weights (Polyak and Juditsky, 1992), in its exponential moving form."""
 
 from copy import deepcopy
 
@@ -8,7 +8,10 @@ from model.network import Network
 
 
 class WeightAverage:
-    """The plain mean of the first `horizon` steps, then an exponential average that looks about as far back."""
+    """Holds averaged weights in `network`, a copy of the source.
+
+    It is a plain mean for the first `horizon` steps, and then an exponential average with rate `1 / horizon`.
+    """
 
     def __init__(self, source: Network, horizon: float) -> None:
         # `to` lays a copied LSTM's weights out in one block, which cuDNN would otherwise do on every call.
@@ -17,7 +20,7 @@ class WeightAverage:
 
     @torch.no_grad()
     def update(self, steps_done: int) -> None:
-        """In place, and with a few kernel launches in all."""
+        """Blend the source's current weights into the average, in place and with few kernel launches."""
         if self._averages:
             torch._foreach_lerp_(self._averages, self._current, 1 / min(steps_done, self._horizon))
 

@@ -1,4 +1,4 @@
-"""Sets the trainer up to imitate a teacher. The teacher's outputs are the student's label column."""
+"""Knowledge distillation (Hinton et al., 2015): trains a student with the teacher's outputs as its labels."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -27,7 +27,10 @@ _MOST_DROPPED = 0.3
 
 
 def new_student(teacher: Predictor, pretrained: Pretrained | None, changes: Mapping[str, Any]) -> Member:
-    """A copy of the teacher's first member, which is its best, or else new heads on `pretrained`."""
+    """The student to train: new linear heads on `pretrained` if given, or else a copy of the teacher's best member.
+
+    `changes` overrides keys of the student's `TrialConfig`.
+    """
     best, tasks = teacher.members[0], list(teacher.tasks.values())
     config = best.network.config
     settings = {"scheduler": "linear", "dropout": 0.0, "averaging": 0.0, "evaluations": 4, **changes}
@@ -47,7 +50,10 @@ def new_student(teacher: Predictor, pretrained: Pretrained | None, changes: Mapp
 
 
 def _taken_up(untrained: TaskConfig) -> TaskConfig:
-    """The task may have been cut short only to save time. Its own copies of layers tie it to that depth, though."""
+    """Settings that let the student train a task which had weight 0 in the member that it copies.
+
+    `max_layers` is dropped, as it may have been set only to save time, unless `top_layers` ties the task to that depth.
+    """
     return untrained.model_copy(update={"weight": 1.0} | ({} if untrained.top_layers else {"max_layers": None}))
 
 
@@ -65,6 +71,7 @@ def _sizes(data: Sequence[TaskData], unlabelled: Mapping[str, Texts]) -> list[in
 def build_distiller(
     teacher: Predictor, student: Member, data: Sequence[TaskData], unlabelled: Mapping[str, Texts]
 ) -> Trainer:
+    """A trainer that fits the student to the teacher's mean outputs on unlabelled and training texts."""
     config, sizes = student.network.config, _sizes(data, unlabelled)
     counts = examples_shown(config, data, unlabelled)
     random, sources = np.random.default_rng(config.seed), []
@@ -80,7 +87,7 @@ def build_distiller(
 def _transfer_set(new: Texts, known: Texts, count: int, random: np.random.Generator) -> Texts:
     """`count` examples: the new texts, then the training texts, then copies of both with words left out.
 
-    On its training rows a teacher mostly repeats the labels. What it adds to them shows on text that it hasn't seen.
+    On its training rows a teacher mostly repeats the labels, so unseen text teaches the student more.
     """
 
     def thinned(text: str) -> str:
@@ -94,6 +101,6 @@ def _transfer_set(new: Texts, known: Texts, count: int, random: np.random.Genera
 
 
 def imitation_loss(network: Network, batch: Batch) -> Tensor:
-    """`batch.labels` holds the teacher's outputs."""
+    """The student's distillation loss on a batch whose `labels` are the teacher's outputs."""
     targets = torch.from_numpy(batch.labels).to(network.device, non_blocking=True)
     return network.head(batch.task).task.imitation_loss(network(batch.task, batch.tokens).scores, targets)

@@ -17,11 +17,13 @@ from model.tasks import Task
 
 
 def episode_loss(network: Network, batch: EpisodeBatch) -> Tensor:
+    """The prototypical-network loss (Snell et al., 2017) of one episode, from one pass over support and queries."""
     parts = batch.support, batch.tokens
     starts, lengths = np.concatenate([part.starts for part in parts]), np.concatenate([part.lengths for part in parts])
     vectors = network(batch.task, replace(batch.tokens, starts=starts, lengths=lengths)).scores
-    support, queries = vectors.split(list(map(len, parts)))
+    support, queries = vectors.split(list(map(len, parts)))  # (ways * shots, width) and (queries, width)
     classes = torch.from_numpy(batch.labels).to(network.device, non_blocking=True)
+    # The support becomes (ways, shots, width).
     return prototype_loss(support.unflatten(0, (batch.ways, -1)), queries, classes, network.settings[batch.task])
 
 

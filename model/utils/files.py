@@ -16,10 +16,11 @@ if TYPE_CHECKING:
     import numpy as np
 
 _INNER_DRAFT, _INNER_PREVIOUS = ".minbert.draft", ".minbert.previous"
-_NOT_CONTENT = {_INNER_DRAFT, _INNER_PREVIOUS, "lost+found"}  # a new disk comes with the last
+_NOT_CONTENT = {_INNER_DRAFT, _INNER_PREVIOUS, "lost+found"}  # a new disk has lost+found
 
 
 def remove(path: Path) -> None:
+    """Delete a file, a link or a whole folder, if it exists."""
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:
@@ -48,12 +49,13 @@ def atomic(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def _renamed(path: Path) -> Iterator[Path]:
+    """Yield a draft path beside `path`, and rename the draft into place on success."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft, previous = (path.with_name(f".{path.name}.{suffix}") for suffix in ("draft", "previous"))
     remove(draft)
     try:
         if path.is_file():
-            draft.touch(0o600)  # the file may be private, so its draft is
+            draft.touch(0o600)  # the file may be private, so keep its draft private too
         yield draft
         flush(draft)
         _copy_permissions(path, draft)
@@ -84,7 +86,10 @@ def _is_fixed(folder: Path) -> bool:
 
 @contextmanager
 def _refilled(folder: Path) -> Iterator[Path]:
-    """Swap the folder's contents. The old all leave before the new come, so a crash can't mix the two."""
+    """Replace the contents of a folder that can't be renamed.
+
+    All old entries are moved out before any new one is moved in, so a crash can't mix the two.
+    """
     draft, previous = folder / _INNER_DRAFT, folder / _INNER_PREVIOUS
     remove(draft)
     try:
@@ -107,7 +112,10 @@ def _contents(folder: Path) -> list[Path]:
 
 
 def check_holds_only(folder: Path, ours: Collection[Path], kind: str) -> None:
-    """Refuse to replace a folder that holds, at any depth, anything but the files `ours`. `kind` is as "a model"."""
+    """Raise an `InputError` if a folder that is about to be replaced holds, at any depth, anything not in `ours`.
+
+    `kind` names the expected content in the message, such as "a model".
+    """
     if not folder.exists():
         return
     if not folder.is_dir() or Path.cwd().is_relative_to(folder.resolve()):
@@ -126,12 +134,12 @@ def check_holds_only(folder: Path, ours: Collection[Path], kind: str) -> None:
 
 
 def write_tensors(path: Path, tensors: Mapping[str, "np.ndarray"]) -> None:
-    """A safetensors file, written with no copy in memory and while other threads run."""
+    """Write a safetensors file, without copying contiguous arrays or blocking other threads."""
     from safetensors import SafetensorError
     from safetensors.numpy import save_file
 
     path.touch()
-    mode = path.stat().st_mode  # the library would leave the file to its owner alone
+    mode = path.stat().st_mode  # safetensors would make the file readable only by its owner
     try:
         save_file({name: array.astype(array.dtype, "C", copy=False) for name, array in tensors.items()}, path)
     except SafetensorError as error:
@@ -142,11 +150,13 @@ def write_tensors(path: Path, tensors: Mapping[str, "np.ndarray"]) -> None:
 
 
 def write_json(path: Path, version: int, content: dict[str, Any]) -> None:
+    """Write `content` atomically, with `version` under the key `format`."""
     with atomic(path) as draft:
         draft.write_text(json.dumps({"format": version, **content}, indent=2, ensure_ascii=False), encoding="utf-8")
 
 
 def read_json(path: Path, kind: str, newest: int) -> dict[str, Any]:
+    """Read a file from `write_json`, refusing a format above `newest`. `kind` names its content in errors."""
     try:
         content = json.loads(path.read_bytes())
         check_version(int(content["format"]), newest, kind, path)

@@ -47,6 +47,7 @@ def dataset_files(path: str) -> list[Path]:
 
 
 def encoder_folder(name: str) -> Path:
+    """Download an encoder's config, tokenizer and weights, preferring safetensors, and return the cached folder."""
     from huggingface_hub import snapshot_download
 
     try:

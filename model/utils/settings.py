@@ -1,4 +1,4 @@
-"""What a key of a config can declare about itself, and checks that name the key."""
+"""The base class of every config, and markers for a key's allowed values and for when it applies."""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ _STORED = "stored"
 
 @dataclass(frozen=True, eq=False)
 class OneOf:
-    """The value is a name from a table. `needs` gives, per name, the values that other keys must then have."""
+    """Marks a key whose value is a name from `table`. `needs` gives, per name, the values that other keys must have."""
 
     table: Collection[str]
     needs: Mapping[str, Mapping[str, Collection[str]]] | None = None
@@ -37,22 +37,25 @@ class OneOf:
 
 @dataclass(frozen=True)
 class Applies:
-    """The key has an effect only when `test` holds for the keys above it. `when` says so in words."""
+    """Marks a key that has an effect only when `test` holds for the keys above it. `when` says so in words."""
 
     when: str
     test: Callable[[Values], object]
 
 
 class Settings(BaseModel):
+    """An immutable config that rejects unknown keys, with errors that name the key and say what it means."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
 
     @classmethod
     def stored(cls, content: Values) -> Self:
-        """From a `model_dump`, which may name a component of the user's that has not been registered here."""
+        """Rebuild a config from its `model_dump`, allowing custom components that this process hasn't registered."""
         return cls.model_validate(content, context=_STORED)
 
     @classmethod
     def parse(cls, content: object, place: str) -> Self:
+        """Build a config from a user's mapping. `place` says in errors where the mapping came from."""
         if not isinstance(content, dict):
             raise InputError(f"{place}: expected `key: value` lines with keys from: {', '.join(cls.model_fields)}.")
         checked = {key: cls.check(key, value, f"{place}.{key}") for key, value in content.items()}
@@ -63,7 +66,7 @@ class Settings(BaseModel):
 
     @classmethod
     def check(cls, key: str, value: object, place: str) -> Any:
-        """`value` as the key's type. `place` names the key in the error."""
+        """Validate one value, and return it as the key's type. `place` names the key in the error."""
         if key not in cls.model_fields:
             raise InputError(f"{place}: unknown key. {suggest(key, cls.model_fields)}")
         field = cls.model_fields[key]
@@ -80,10 +83,12 @@ class Settings(BaseModel):
 
     @classmethod
     def marker(cls, key: str, kind: type[Marker]) -> Marker | None:
+        """The key's annotation of this kind, such as `OneOf` or `Applies`, if it has one."""
         return _markers(cls, key).get(kind)
 
     @classmethod
     def applies(cls, key: str, values: Values) -> bool:
+        """Whether the key has an effect, given the values of the keys above it."""
         condition = cls.marker(key, Applies)
         return condition is None or bool(condition.test(values))
 

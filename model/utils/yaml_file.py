@@ -15,6 +15,7 @@ MAX_VALUES = 100_000
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
+    """Read a YAML file whose top level is a mapping, within the limits on size and depth."""
     if not path.is_file():
         raise InputError(f"{path}: there is no such file.")
     if path.stat().st_size > MAX_BYTES:

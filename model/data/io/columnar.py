@@ -19,7 +19,7 @@ def read_parquet(path: Path) -> Source:
 
 
 def read_arrow(path: Path, shards: list[Path]) -> Source:
-    """`shards` are in Arrow's stream format, which `datasets` writes."""
+    """Read `shards` as one table. They are in Arrow's stream format, which `datasets` writes."""
     import pyarrow as pa
 
     try:
@@ -32,16 +32,18 @@ def read_arrow(path: Path, shards: list[Path]) -> Source:
 
 
 def connect() -> duckdb.DuckDBPyConnection:
+    """An in-memory, single-threaded DuckDB connection that never downloads an extension."""
     connection = duckdb.connect(config={**_NO_DOWNLOADS, "threads": 1, "temp_directory": ""})
     return connection.execute("SET enable_progress_bar = false")
 
 
 def literal(path: Path) -> str:
-    """DuckDB takes every path as a glob."""
+    """The absolute path with its glob characters escaped, because DuckDB treats every path as a glob."""
     return glob.escape(str(path.absolute()))
 
 
 def query_source(path: Path, connection: duckdb.DuckDBPyConnection, table: str, arguments: dict[str, Any]) -> Source:
+    """The rows of the SQL expression `table`, as text. NULL and NaN become empty cells."""
     with explaining_errors(path):
         described = connection.execute(f"DESCRIBE FROM {table}", arguments).fetchall()
     values = [
@@ -61,6 +63,7 @@ def query_source(path: Path, connection: duckdb.DuckDBPyConnection, table: str, 
 
 @contextmanager
 def explaining_errors(path: Path) -> Iterator[None]:
+    """Turn DuckDB and decoding errors into an `InputError` that names the file."""
     try:
         yield
     except (duckdb.Error, UnicodeError) as error:

@@ -26,11 +26,14 @@ _STYLES: dict[bool | None, list[str | None]] = {
 
 
 class _DoesNotFit(InputError):
-    """The file is not a table under one way of quoting."""
+    """The file does not parse as a table under the quoting style that was tried."""
 
 
 def read_delimited(path: Path, options: ReadOptions) -> Source:
-    """Quotes enclose cells if the whole file is a table when they do, and are otherwise plain text."""
+    """Read a delimited file, detecting its delimiter and quoting unless `options` gives them.
+
+    Quotes enclose cells if the whole file parses as a table that way, and are otherwise plain text.
+    """
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL))
     with open_text(path, options.encoding) as file:
         deque(islice(file, options.skip_rows), maxlen=0)
@@ -53,12 +56,12 @@ def read_delimited(path: Path, options: ReadOptions) -> Source:
         except _DoesNotFit as problem:
             problems.append(problem)
     else:
-        raise problems[-1 if delimiter == "\t" else 0]  # by the style that is usual for such a file
+        raise problems[-1 if delimiter == "\t" else 0]  # the error of the usual style for this delimiter
     return grid_source(path, lambda: _rows(path, options, delimiter, style), options)
 
 
 def _delimiter_of(lines: list[str], options: ReadOptions) -> str:
-    """Of those that divide the first row, the one that divides the most rows alike."""
+    """Of the delimiters that split the first row, the one that gives the largest share of rows the same width."""
     quoting = _quoting(options.quoting is not False)
     shares = {}
     for delimiter in _DELIMITERS:
@@ -74,7 +77,7 @@ def _delimiter_of(lines: list[str], options: ReadOptions) -> str:
 
 
 def _rows(path: Path, options: ReadOptions, delimiter: str, style: str | None) -> Iterator[list[str]]:
-    """Rows with as many cells as the first."""
+    """Yield the rows, each padded or trimmed to the first row's width. Raises `_DoesNotFit` if they are uneven."""
     records = dropwhile(
         lambda record: len(record[1]) < 2 and is_blank(record[1]), _records(path, options, delimiter, style)
     )
@@ -108,7 +111,7 @@ def _rows(path: Path, options: ReadOptions, delimiter: str, style: str | None) -
 
 
 def _records(path: Path, options: ReadOptions, delimiter: str, style: str | None) -> Iterator[tuple[int, list[str]]]:
-    """Each record's first line, and its cells."""
+    """Yield each CSV record as the number of its first line and its cells."""
     # Python's strict mode refuses a space after a closing quote, and its lax one drops stray quotes.
     sign = re.escape(delimiter)
     cell = rf'(?: *+"(?:[^"]++|"")*+" *|(?! *")[^{sign}\n]*+)'
@@ -147,7 +150,7 @@ def _records(path: Path, options: ReadOptions, delimiter: str, style: str | None
 
 
 def _holds_rows(cells: list[str], delimiter: str, ragged: bool) -> bool:
-    """Two stray quotes make one valid cell out of the rows between them."""
+    """Whether a multi-line cell may really be several rows that two stray quotes have merged."""
     between = len(cells) - 1
     if ragged or not between:  # there is nothing to tell them apart by
         return True

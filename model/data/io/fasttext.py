@@ -12,13 +12,13 @@ _LABEL = re.compile(r"(?<!\S)__label__(\S+)\s?")
 
 
 def is_fasttext(path: Path, options: ReadOptions) -> bool:
-    """With `header: false` or a delimiter, the user has said that the file is a table."""
+    """Whether the file starts with a `__label__` word. False if `header: false` or a delimiter marks it as a table."""
     with open_text(path, options.encoding) as file:
         return options.header and not options.delimiter and bool(re.match(r"\s*__label__[^\s,;|]+\s", file.read(999)))
 
 
 def read_fasttext(path: Path, options: ReadOptions) -> Source:
-    """If any line has several labels, every label cell is a JSON list."""
+    """Read the columns `text` and `label`. If any line has several labels, every label cell is a JSON list."""
 
     def lines() -> Iterator[str]:
         with open_text(path, options.encoding) as file:

@@ -18,6 +18,7 @@ from model.data.io.sheets import SHEET_SUFFIXES, sheet_frame
 
 
 def read_as_at_first(path: Path, options: ReadOptions, scratch: Path) -> Source:
+    """Read a table with DuckDB, as version 1 of the reading rules did. `scratch` holds any re-encoded copy."""
     connection = connect()
     arguments: dict[str, Any] = {"path": literal(path)}
     kind = Path(path.name.lower().removesuffix(".gz")).suffix

@@ -12,7 +12,7 @@ _TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".a
 
 
 def splits_in(path: Path) -> list[Path]:
-    """The folders in `path` if each is a table, as `train` and `test` are. Otherwise `path` itself."""
+    """The subfolders of `path` if each is a data split, such as `train` and `test`. Otherwise `[path]`."""
     inner = [each for each in _entries(path) if each.is_dir()] if path.is_dir() else []
     are_tables = all((each / "state.json").is_file() or any(map(Path.is_dir, _entries(each))) for each in inner)
     return inner if inner and are_tables else [path]

@@ -15,7 +15,11 @@ def is_blank(cells: Sequence[str]) -> bool:
 def grid_source(
     path: Path, grid: Callable[[], Iterable[list[str]]], options: ReadOptions, unnamed: str = "column"
 ) -> Source:
-    """`grid` starts a pass over rows of one length. A column with an empty header is `unnamed` and its place."""
+    """Make a `Source` from rows of equal length, taking the column names from the header if there is one.
+
+    Each call of `grid` starts a new pass over the rows. A column with an empty header is named `unnamed` plus its
+    index.
+    """
     first = next(dropwhile(is_blank, grid()), None)
     if first is None:
         raise InputError(f"{path} is empty.")

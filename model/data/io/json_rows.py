@@ -21,6 +21,7 @@ _HALF_CHARACTER = re.compile("[\ud800-\udfff]")  # what is left of an emoji when
 
 
 def read_json(path: Path, options: ReadOptions) -> Source:
+    """Read JSON objects as rows, with a column for every key that occurs in any of them."""
     keys = list(dict.fromkeys(key for record in _records(path, options) for key in record))
     if not keys:
         raise InputError(f"{path} has no rows.")
@@ -30,7 +31,8 @@ def read_json(path: Path, options: ReadOptions) -> Source:
 
 
 def _cell(value: Any) -> str:
-    """
+    """A JSON value as the text of a cell.
+
     >>> [_cell(value) for value in (None, True, 1.5, ["a", "é"])]
     ['', 'true', '1.5', '["a","é"]']
     """
@@ -72,7 +74,7 @@ def _values(path: Path, options: ReadOptions) -> Iterator[Any]:
 
 
 def _unwrapped(document: dict[str, Any], path: Path) -> list[Any]:
-    """The rows of a file that is one object: a list under one key, or a table as pandas writes it."""
+    """Extract the rows from a file that is one object: a list under one key, or a table as pandas writes it."""
     parts = list(document.values())
     lists = [key for key, part in document.items() if isinstance(part, list) and part and isinstance(part[0], dict)]
     if len(lists) > 1:

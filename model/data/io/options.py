@@ -1,4 +1,4 @@
-"""How a file is written, and what a reader of any format makes of it."""
+"""The options for reading a file, and the `Source` that every format's reader returns."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -33,6 +33,8 @@ class ReadOptions(Settings):
 
 @dataclass(frozen=True)
 class Source:
+    """A table's column names and its rows, independent of the file format."""
+
     columns: list[str]
     rows: Callable[[], Iterable[Sequence[str]]]
     """Starts a pass over the rows. Each has a cell of text for every column."""

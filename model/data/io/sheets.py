@@ -16,6 +16,7 @@ def read_sheet(path: Path, options: ReadOptions) -> Source:
 
 
 def sheet_frame(path: Path, options: ReadOptions, header: int | None) -> Any:
+    """The chosen sheet as a pandas DataFrame of text. `header` is the index of the header row, if any."""
     import pandas as pd
 
     layout = {"header": header, "skiprows": options.skip_rows}

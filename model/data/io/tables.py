@@ -22,7 +22,7 @@ ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|idx|uuid))|.*[a-z]I[Dd]")
 
 
 class Table:
-    """A file or a folder in one of `model.data.io`. Cells are stripped text, and an empty one is ""."""
+    """A table read from a file or folder in any supported format. Cells are stripped text, and "" if empty."""
 
     def __init__(self, path: Path, options: ReadOptions | None = None, reading: int = LATEST_READING) -> None:
         if not path.is_file() and not path.is_dir():
@@ -37,6 +37,7 @@ class Table:
         self.columns = self._source.columns
 
     def count(self) -> int:
+        """The number of rows. It takes a pass over the whole table."""
         return sum(1 for _ in self._source.rows())
 
     def find(self, name: str) -> str | None:
@@ -60,6 +61,7 @@ class Table:
             yield chunk
 
     def require(self, name: str) -> str:
+        """As `find`, but a missing or duplicated column raises an `InputError`."""
         column = self.find(name)
         if column is None:
             remedy = suggest(name, [each[:60] for each in self.columns])
@@ -75,7 +77,7 @@ class Table:
         return column
 
     def require_even_rows(self) -> None:
-        """Refuses a table of one column, which is what a title above the header makes of a file."""
+        """Raise an `InputError` if the table has only one column, as happens when a title precedes the header."""
         if len(self.columns) == 1:
             raise InputError(
                 f"{self.path} has only one column, {self.columns[0][:60]!r}, and needs a text and a label. "

@@ -25,7 +25,8 @@ _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open
 
 
 def format_suffix(path: PurePath) -> str:
-    """
+    """The lower-case suffix that names the file's format, ignoring any compression suffix.
+
     >>> format_suffix(Path("Train.CSV.gz"))
     '.csv'
     """
@@ -33,13 +34,13 @@ def format_suffix(path: PurePath) -> str:
 
 
 def is_hidden(path: PurePath) -> bool:
-    """Whether this is what an operating system leaves among a user's files."""
+    """Whether any part of the path is a dotfile or operating-system metadata, such as `__MACOSX`."""
     return any(part.startswith(".") or part in ("__MACOSX", "Thumbs.db", "desktop.ini") for part in path.parts)
 
 
 @contextmanager
 def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
-    """Every kind of line end reads as a line feed, and a byte-order mark is left out."""
+    """Open a possibly compressed file as text, with line ends as line feeds and no byte-order mark."""
     try:
         with _OPENERS.get(path.suffix.lower(), open)(path, "rb") as file:
             yield io.TextIOWrapper(file, encoding="utf-8-sig" if encoding == "utf-8" else encoding)

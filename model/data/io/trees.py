@@ -9,7 +9,7 @@ _PIECE = re.compile(r"\([^ ()]*|\)|[^ ()]+")  # only a plain space divides: some
 
 
 def phrases_of(tree: str) -> list[tuple[str, str]]:
-    """Each node's words and label.
+    """The (phrase, label) of every node in one tree, children first.
 
     >>> phrases_of("(3 (2 a) (4 gem))")
     [('a', '2'), ('gem', '4'), ('a gem', '3')]

@@ -26,7 +26,7 @@ _EXCEL_ROWS = 1_048_576
 
 
 def as_text(cell: str) -> str:
-    r"""Keep a spreadsheet from running the cell as a formula, and a terminal from obeying it.
+    r"""Escape a cell, so that a spreadsheet won't run it as a formula and a terminal won't act on it.
 
     >>> print(as_text("=1+1"), as_text("-1"), as_text("+"), as_text("\x1b[2J"))
     '=1+1 -1 + \x1b[2J
@@ -36,7 +36,7 @@ def as_text(cell: str) -> str:
 
 
 def _rows(frames: Frames) -> Iterator[list[Any]]:
-    """With None for a missing value."""
+    """Yield every row of the frames as a list, with None for a missing value."""
     for frame in frames:
         yield from frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
 
@@ -107,7 +107,7 @@ _WRITERS: dict[str, Writer] = {
     ".xlsx": _excel,
 }
 _COMPRESSORS: dict[str, Callable[[BinaryIO], Any]] = {
-    ".gz": partial(gzip.GzipFile, "", "wb", 6),  # with no name, it would record that of the draft
+    ".gz": partial(gzip.GzipFile, "", "wb", 6),  # the empty name keeps the draft's name out of the header
     ".bz2": partial(bz2.BZ2File, mode="wb"),
     ".xz": partial(lzma.LZMAFile, mode="wb"),
 }
@@ -118,7 +118,7 @@ _NOT_WRITTEN = {
 
 
 def writer_for(name: Path) -> Callable[[Path, pd.DataFrame, Frames], None]:
-    """Writes the format that `name` says to any path. A name that says none, such as `out.txt`, means CSV."""
+    """A function that writes, to any path, the format that `name`'s suffix implies. An unknown suffix means CSV."""
     compress = _COMPRESSORS.get(name.suffix.lower())
     kind = Path(name.stem if compress else name.name).suffix.lower()
     writer = _WRITERS.get(kind, _delimited)
