@@ -11,6 +11,7 @@ from model.bundle import check_replaceable
 from model.ensemble.choice import DEFAULT_TOP, Rule
 from model.ensemble.estimates import Progress
 from model.errors import InputError
+from model.objectives.losses import LOSSES
 from model.predictor import Predictor, load_predictor
 from model.utils.files import atomic
 from model.utils.user_code import require
@@ -152,7 +153,8 @@ class Search:
         with mlflow_settings():
             results = Tracking(self._tracking_uri, create=False).find_search(self.name, self._note)
             if needs_code:
-                require(results.description.code, f"The search {self.name!r}")
+                needed = [each for each in results.description.code if each["key"] not in LOSSES]  # nothing is trained
+                require(needed, f"The search {self.name!r}")
             yield results
 
 

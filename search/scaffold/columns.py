@@ -97,7 +97,7 @@ def choose_columns(
     guessed. If no guess is clear, an `InputError` says which flag to give.
     """
     table = tables[0]
-    table.require_even_rows()
+    table.require_two_columns()
     rows = [row for each in tables for row in next(each.rows(table.columns, 20_000 // len(tables) + 1), [])]
     columns = {name: Column.of(name, [row[place] for row in rows]) for place, name in enumerate(table.columns)}
     listed = ", ".join(name[:40] for name in columns)

@@ -74,6 +74,7 @@ SAVED = {
     "lines.jsonl": (FRAME.to_json(orient="records", lines=True), {}),
     "lines.jsonl.gz": (gzip.compress(FRAME.to_json(orient="records", lines=True).encode()), {}),
     "columns.parquet": (FRAME.to_parquet(), {}),
+    "columns.pq": (FRAME.to_parquet(), {}),
     "book.xlsx": (excel(FRAME), {}),
     "titled.xlsx": (excel(TITLED, header=False, sheet_name="Q3"), {"skip_rows": 2, "sheet": "Q3"}),
     "blank-top.xlsx": (excel(FRAME, startrow=2), {}),

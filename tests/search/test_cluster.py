@@ -49,6 +49,7 @@ def ensemble_elsewhere(site, name):
     summary = json.loads(printed.stdout)
     assert summary["name"] == name
     assert len(list(laptop.rglob("*.safetensors"))) == len(summary["members"]) == 3
+    return laptop, prefix
 
 
 @needs_namespace
@@ -84,7 +85,9 @@ def test_a_search_with_the_users_own_loss_outlives_a_node_and_ensembles_from_ano
     assert [(each.info.status, each.data.params["similarity.regression_loss"]) for each in runs] == [
         ("FINISHED", "log_cosh")
     ] * 6
-    ensemble_elsewhere(site, "toy")
+    laptop, prefix = ensemble_elsewhere(site, "toy")  # which has no `my_losses.py`
+    run("report", "--tracking-uri", TRACKING, cwd=laptop, prefix=prefix, **VARIABLES)
+    assert "log_cosh" in (laptop / "runs/toy/report.html").read_text()
 
 
 @needs_namespace

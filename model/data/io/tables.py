@@ -76,7 +76,7 @@ class Table:
             raise InputError(f"{self.path} has two columns called {name!r}. Rename one.")
         return column
 
-    def require_even_rows(self) -> None:
+    def require_two_columns(self) -> None:
         """Raise an `InputError` if the table has only one column, as happens when a title precedes the header."""
         if len(self.columns) == 1:
             raise InputError(

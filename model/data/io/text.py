@@ -30,7 +30,8 @@ def format_suffix(path: PurePath) -> str:
     >>> format_suffix(Path("Train.CSV.gz"))
     '.csv'
     """
-    return (path.with_suffix("") if path.suffix.lower() in _OPENERS else path).suffix.lower()
+    suffix = (path.with_suffix("") if path.suffix.lower() in _OPENERS else path).suffix.lower()
+    return ".parquet" if suffix == ".pq" else suffix
 
 
 def is_hidden(path: PurePath) -> bool:
