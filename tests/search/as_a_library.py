@@ -19,10 +19,8 @@ import model
 import search
 
 SAMPLE = Path(__file__).parents[2] / "spaces" / "sample"
-model.register.metric("log_loss", lower_is_better=True, probabilities=True)(log_loss)
 
 
-@model.register.pooling("max")
 def token_max(states, mask):
     return states.masked_fill(~mask[..., None], -torch.inf).amax(dim=1)
 
@@ -50,6 +48,8 @@ def press_ctrl_c_once_training():
 
 
 def main(encoder):
+    model.register.metric("log_loss", lower_is_better=True, probabilities=True)(log_loss)
+    model.register.pooling("max")(token_max)
     signal.signal(signal.SIGTERM, lambda number, frame: None)
     frame = pd.read_csv(SAMPLE / "sentiment-train.csv")
     frame["stars"] = frame["label"].rank(method="dense").astype(int)

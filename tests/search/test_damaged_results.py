@@ -11,7 +11,8 @@ from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
 
 import model
 from model.ensemble import top_classes
-from search import ensemble, report, serving
+from search import ensemble, report
+from search.results import package
 from search.results.report import page
 from search.storage import dev_predictions
 from search.storage.tracking import SearchResults, Tracking, is_damaged, results
@@ -25,7 +26,7 @@ from tests.toys import SAMPLE
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
     """Packaging and charts take seconds, and have their own tests."""
-    monkeypatch.setattr(serving, "write_package", lambda folder, tasks, package: package.mkdir())
+    monkeypatch.setattr(package, "write_package", lambda folder, tasks, out: out.mkdir())
     monkeypatch.setattr(page, "_trial_sections", lambda *arguments: None)
     monkeypatch.setattr(page.charts, "predicted_against_true", lambda analysis: "")
 
