@@ -34,7 +34,7 @@ def load(folder: str | Path, device: str | None = None) -> "Predictor":
     """
     from model.predictor import load_predictor
 
-    return load_predictor(Path(folder), device)
+    return load_predictor(Path(folder).expanduser(), device)
 
 
 def few_shot(

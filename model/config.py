@@ -37,6 +37,10 @@ def _has_choice_of_loss(values: Values) -> bool:
 PAIRS = Applies("the task has two texts", lambda v: v["paired"])
 REGRESSION = Applies("the task is a regression", lambda v: v["type"] == "regression")
 CLASSES = Applies("the task is a classification without `episodes`", lambda v: v["type"] == "classification")
+BUILT_IN_CLASS_LOSS = Applies(
+    "the task is a classification without `episodes`, and `class_loss` is not one of your own",
+    lambda v: CLASSES.test(v) and ("class_loss", v.get("class_loss")) not in REGISTERED,
+)
 FEW_SHOT = Applies("the task has `episodes`", lambda v: v["type"] == "few_shot")
 CHOICE_OF_LOSS = Applies(
     "the task has three or more classes that are numbers or listed in `classes`, or you have registered a class loss",
@@ -75,7 +79,7 @@ class TaskConfig(Settings):
     """How the two texts' vectors u and v are combined."""
     pooling: Annotated[str, OneOf(POOLINGS, extensible=True), POOLS] = "mean"
     """How token states become one vector."""
-    label_smoothing: Annotated[Fraction, CLASSES] = 0.0
+    label_smoothing: Annotated[Fraction, BUILT_IN_CLASS_LOSS] = 0.0
     """The share of the target that is spread over all classes."""
     class_balance: Annotated[float, Field(ge=0, le=1), CLASSES] = 0.0
     """Class weights: each row's loss is divided by its class's count to this power. At 1, all classes count alike."""

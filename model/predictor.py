@@ -141,6 +141,8 @@ def _as_examples(texts: Iterable[str] | Iterable[Sequence[str]], task: Task) -> 
         texts = texts[task.text].itertuples(index=False)
     examples = []
     for item in [texts] if isinstance(texts, str) else texts:
+        if isinstance(item, Mapping):
+            raise InputError("Give rows with named columns as a DataFrame: `predict(pandas.DataFrame(rows))`.")
         cells = item if isinstance(item, tuple | list | np.ndarray) else [item]
         if len(cells) != len(task.text):
             raise InputError(f"The task {task.name} takes a list of {'pairs of texts' if task.paired else 'texts'}.")

@@ -9,6 +9,7 @@
 Registering a name again replaces it, as when a notebook's cell runs twice. A built-in name can't be replaced.
 """
 
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
@@ -38,13 +39,14 @@ _ABOUT = "The user's own."
 def metric(
     name: str, task_type: str = "classification", lower_is_better: bool = False, probabilities: bool = False
 ) -> Callable[[Decorated], Decorated]:
-    """Register `function(labels, predictions) -> float`, for a task's `metric`. scikit-learn's metrics fit as they are.
+    """Register `function(labels, predictions) -> float`, for a task's `metric`, with scikit-learn's conventions.
 
     Args:
         name: What a tasks file calls it.
         task_type: `classification` or `regression`. The two arrays hold your own class labels, or values in your units.
         lower_is_better: Set it for an error or a cost.
-        probabilities: Give the function probabilities shaped (rows, classes) in place of predicted classes.
+        probabilities: Give the function probabilities in place of predicted classes. They are shaped (rows, classes),
+            in the order of the sorted labels. With two classes they are a vector: the probability of the later label.
     """
     if not _task_class(task_type).labels_are_names and probabilities:
         raise InputError(f"The metric {name!r}: a {task_type} has no probabilities.")
@@ -56,7 +58,8 @@ def loss(name: str, task_type: str = "classification") -> Callable[[Decorated], 
     """Register `function(scores, targets) -> Tensor`, for `class_loss` or `regression_loss`.
 
     A classification gives it logits shaped (examples, classes) and class indices. A regression gives it two vectors,
-    both scaled so that the training labels have mean 0 and deviation 1. It returns a loss per example, or their mean.
+    both scaled so that the training labels have mean 0 and deviation 1. It returns a loss per example. Their mean
+    will do, except with `class_balance`.
     """
     key = _task_class(task_type).loss_key
     return _decorator(key, name, lambda function: partial(_LOSS_ADAPTERS[key], function))
@@ -103,7 +106,7 @@ def _decorator(key: str, name: str, as_entry: Callable[[Any], Any]) -> Callable[
         raise InputError(f'A {key} is registered under a name of letters, digits and _, as in `("my_name")`.')
 
     def add(decorated: Decorated) -> Decorated:
-        module = getattr(decorated, "func", decorated).__module__  # `func` is what a `partial` wraps
+        module = sys._getframe(1).f_globals["__name__"]  # the caller's: the function itself may be a library's
         install([Component(key, name, module, as_entry(decorated))])
         return decorated
 
@@ -121,15 +124,29 @@ class _UserMetric(Metric):
     compute: Callable[[Any, Any], float]
 
     def score(self, task: Task, predicted: Combined, labels: np.ndarray) -> float:
-        given = predicted.probabilities if self.uses_probabilities else task.in_users_type(predicted.decisions)
+        given = (
+            _by_sorted_label(task, predicted) if self.uses_probabilities else task.in_users_type(predicted.decisions)
+        )
         try:
             return float(self.compute(task.in_users_type(labels), given))
         except Exception as error:  # the user's code may raise anything
             raise InputError(f"The metric {task.metric_name!r} failed: {type(error).__name__}: {error}") from error
 
 
+def _by_sorted_label(task: Task, predicted: Combined) -> np.ndarray:
+    assert predicted.probabilities is not None
+    order = np.argsort(task.in_users_type(np.arange(len(task.classes))))
+    return predicted.probabilities[:, order[1] if len(order) == 2 else order]
+
+
 def _class_loss(function: Callable[..., Tensor], output: Output, labels: Tensor, task: Task, own: Values) -> Tensor:
-    return (function(output.scores, labels) * class_weights(labels, task, own)).mean()
+    losses = function(output.scores, labels)
+    if own["class_balance"] and not losses.ndim:
+        raise InputError(
+            f"`class_balance` needs a loss per example, and {own['class_loss']!r} returned one number. "
+            'With PyTorch\'s losses, give `reduction="none"`.'
+        )
+    return (losses * class_weights(labels, task, own)).mean()
 
 
 def _value_loss(function: Callable[..., Tensor], output: Output, labels: Tensor, task: Task, own: Values) -> Tensor:

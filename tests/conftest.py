@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 import torch
@@ -20,6 +21,9 @@ torch.set_num_threads(1)
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  (or the tests beside a search would starve its workers)
 for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
     os.environ.pop(name, None)
+for number in (signal.SIGINT, signal.SIGHUP):
+    if signal.getsignal(number) == signal.SIG_IGN:  # under `nohup` or `&`, the commands under test would inherit that
+        signal.signal(number, lambda number, frame: None)
 
 
 def pytest_collection_modifyitems(items):

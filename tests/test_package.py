@@ -4,9 +4,12 @@ import sys
 import zipfile
 from pathlib import Path
 
+import pytest
+
 from tests.toys import ROOT
 
 
+@pytest.mark.slow
 def test_a_wheel_runs_from_an_empty_folder_with_its_own_spaces(tmp_path, encoder):
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
     [wheel] = tmp_path.glob("*.whl")

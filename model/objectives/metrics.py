@@ -144,7 +144,8 @@ def score_outputs(task: Task, outputs: np.ndarray, labels: np.ndarray) -> float:
 
 def baseline(task: Task, labels: np.ndarray) -> float:
     """The score of a model that ignores the text: always the commonest training class, or the training mean."""
-    return task.chance_score() or float(np.nan_to_num(score(task, task.constant_prediction(len(labels)), labels)))
+    constant = task.constant_prediction(len(labels))
+    return task.chance_score() or float(np.nan_to_num(score_sample(task, constant, labels)))
 
 
 def merit(task: Task, value: Value) -> Value:
@@ -176,3 +177,8 @@ def defect(tasks: Sequence[Task], predictions: Mapping[str, np.ndarray]) -> str 
     if len(constant) == len(tasks) or not all(task.scores_constant_outputs for task in constant):
         return f"it predicts one value for every row of {' and '.join(task.name for task in constant)}"
     return None
+
+
+def undefined_score(scores: Mapping[str, float]) -> str | None:
+    """The defect of a model whose score can't be compared, as when a user's metric divides 0 by 0."""
+    return next((f"its score for {name} is {each}" for name, each in scores.items() if not math.isfinite(each)), None)

@@ -87,5 +87,5 @@ def evaluate(network: Network, data: Sequence[TaskTokens]) -> DevResult:
         predicted = item.task.combine([network.predict(name, sample.tokens)], "mean")
         on_train[name] = metrics.score_sample(item.task, predicted, sample.labels)
     tasks = network.tasks
-    defect = metrics.defect(tasks, predictions)
+    defect = metrics.defect(tasks, predictions) or metrics.undefined_score(scores)
     return DevResult(metrics.with_means(tasks, scores), predictions, defect, metrics.with_means(tasks, on_train))

@@ -21,7 +21,7 @@ class Component:
     """The key of a space or a tasks file that chooses it, such as `pooling`."""
     name: str
     module: str
-    """Where the user defined it."""
+    """The module that registered it."""
     entry: Any
     """What the key's table of names holds for it."""
 

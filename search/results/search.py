@@ -61,7 +61,8 @@ class Search:
         ordered = ranked(records) + [record for record in records if not record.best]
         first = ["trial", "status", *(f"dev/{name}" for name in names), "best_step", "seconds"]
         settings = dict.fromkeys(key for record in ordered for key in record.values)
-        return pd.DataFrame(map(_row, ordered), columns=[*first, *settings, "error", "run_id"])
+        rows = [_row(record) | {"status": results.status(record.number)} for record in ordered]
+        return pd.DataFrame(rows, columns=[*first, *settings, "error", "run_id"])
 
     def ensemble(
         self,
@@ -160,6 +161,6 @@ class Search:
 
 def _row(record: TrialRecord) -> dict[str, object]:
     scores = {f"dev/{name}": score for name, score in record.scores.items()}
-    facts = record.model_dump(include={"status", "seconds", "error"})
+    facts = record.model_dump(include={"seconds", "error"})
     named = {"trial": record.number, "best_step": record.best and record.best.step, "run_id": record.run_id}
     return record.values | scores | facts | named

@@ -55,7 +55,8 @@ def store_tasks(tasks: Mapping[str, Any], folder: Path, data_dir: Path) -> Path:
     for (name, split), table in tables.items():
         spec, table = specs[name], table.rename(columns=str)
         content = _as_parquet(table, spec, split, f"tasks: {name}.{split}")
-        entries[name][split] = os.path.relpath(_write(folder, f"{name}-{split}", ".parquet", content), data_dir)
+        file = _write(folder, f"{name}-{split}", ".parquet", content)
+        entries[name][split] = os.path.relpath(file.resolve(), data_dir.resolve())
         if split == "train" and TASK_TYPES[spec.type].labels_are_names:
             entries[name].setdefault("label_type", _label_type(table[spec.label]))
     return _write(folder, "tasks", ".yaml", dump_yaml(entries).encode())

@@ -50,6 +50,8 @@ class Request:
                     f"`{argument}` is a mapping or the path of a YAML file, and not a {type(value).__name__}. "
                     "A table goes under a task's `train` key: see docs/python.md."
                 )
+        if self.seconds is not None and not self.seconds >= 0:
+            raise InputError('`time` can\'t be negative. Give a number of seconds, or a duration such as "10m".')
         if self.tasks is None and self.space is None and self.given_name is None:
             raise InputError("Give the tasks to learn, a space, or the name of a search to resume.")
         self.name = self._new_name() if self.given_name is None else self.given_name

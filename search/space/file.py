@@ -62,7 +62,8 @@ def parse_space(
     stored_base: Path | None = None,
 ) -> Space:
     """For a search's stored copy of its space, `stored_base` is what the original's encoder was relative to."""
-    changed = [_apply(content, change) for change in [*changes, *([f"search.trials={trials}"] if trials else [])]]
+    count = [] if trials is None else [f"search.trials={trials}"]
+    changed = [_apply(content, change) for change in [*changes, *count]]
     place = f"{path} with --set" if changes else str(path)
     for key in content.keys() - set(KEYS):
         raise InputError(f"{place}: {key}: unknown key. {suggest(key, KEYS)}")

@@ -33,6 +33,7 @@ def trained(pretrained, tokens, **settings):
 
 
 @pytest.mark.parametrize("settings", CASES, ids=str)
+@pytest.mark.slow
 def test_every_architecture_matches_pytorch(settings, pretrained, tokens, tmp_path):
     predictor = Predictor([trained(pretrained, tokens[2:], **settings)])
     assert exporting.export(predictor, tmp_path / "onnx")["similarity"] < 1e-4

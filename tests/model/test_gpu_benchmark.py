@@ -20,6 +20,7 @@ def rows_of(printed):
     return {name.strip(): outcome.strip() for _, name, outcome, *_ in (row.split("|") for row in printed.splitlines())}
 
 
+@pytest.mark.slow
 def test_the_short_form_passes_with_only_what_the_model_imports(tmp_path):
     for name in ("ray", "mlflow", "optuna", "search"):  # the current folder comes first on the path
         (tmp_path / f"{name}.py").write_text("raise ImportError('not installed')")

@@ -131,6 +131,7 @@ def every_option():
 
 
 @pytest.mark.parametrize("settings", list(every_option()))
+@pytest.mark.slow
 def test_every_option_overfits_and_survives_saving(settings, pretrained, data, examples, tmp_path):
     pace = {"steps": 300, "lr": 2e-2} if settings.get("frozen") else {"steps": 180, "lr": 1e-2}
     trainer = build_trainer(toy_config(**pace | {"dropout": 0.01} | settings), pretrained, data, "cpu")

@@ -73,10 +73,10 @@ def test_a_failed_update_is_taken_once_with_smaller_batches(new_trainer, monkeyp
     last = [each for each in trainer.network.heads[0].parameters() if each.ndim == 1][-1]
     real, refusals = torch.zeros_like, [torch.AcceleratorError(FULL)]
 
-    def zeros_like(tensor):
+    def zeros_like(tensor, **options):
         if tensor is last and refusals:
             raise refusals.pop()
-        return real(tensor)
+        return real(tensor, **options)
 
     if place == "the last moments":
         monkeypatch.setattr(torch, "zeros_like", zeros_like)

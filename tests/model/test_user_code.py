@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from sklearn.metrics import log_loss, roc_auc_score
 from torch import nn
 
 import model
@@ -17,9 +18,11 @@ from model.bundle import save_model
 from model.ensemble.resampling import Resamples, scorer
 from model.objectives import metrics
 from model.tasks.predictions import Combined
+from model.training.supervised import build_trainer
+from model.training.trainer import TrainingFailed
 from model.utils.user_code import REGISTERED, import_code
 from tests.commands import environment
-from tests.toys import same_weights
+from tests.toys import same_weights, toy_config
 
 TEXTS = ["A wonderful film.", "The story was dull and the music was a bit slow."]
 
@@ -97,6 +100,36 @@ def test_a_metric_sees_the_users_labels_and_its_failure_spoils_only_a_resample(e
     assert scores == pytest.approx([2 / 3, np.nan], nan_ok=True)
     with pytest.raises(model.InputError, match="'recall_of_neutral' failed: ZeroDivisionError"):
         metrics.score(task, replace(predicted, decisions=predicted.decisions[2:]), labels[2:])
+
+
+@pytest.mark.parametrize("classes", [["ham", "Spam"], ["low", "mid", "high"], [str(each) for each in range(1, 11)]])
+def test_scikit_learns_metrics_read_the_probabilities_of_the_right_classes(examples, classes):
+    register.metric("log_loss", probabilities=True)(log_loss)
+    task = examples[0].task.model_copy(update={"metric": "log_loss", "classes": classes})
+    labels = np.arange(len(classes))
+    sure = Combined(labels, np.where(np.eye(len(classes)), 0.99, 0.01 / (len(classes) - 1)))
+    assert metrics.score(task, sure, labels) == pytest.approx(-np.log(0.99))
+    assert REGISTERED["metric", "log_loss"].module == __name__
+    if len(classes) == 2:
+        register.metric("log_loss", probabilities=True)(roc_auc_score)
+        assert metrics.score(task, sure, labels) == 1
+
+
+def test_a_metric_may_be_undefined_for_the_baseline_and_such_a_model_is_never_kept(examples, tokens, pretrained):
+    register.metric("undefined")(lambda labels, predictions: 1 / (len(set(predictions)) - 1) * np.nan)
+    task = examples[0].task.model_copy(update={"metric": "undefined"})
+    assert metrics.baseline(task, examples[0].dev.labels) == 0
+    register.metric("undefined")(lambda labels, predictions: np.nan)
+    with pytest.raises(TrainingFailed, match="its score for sentiment is nan"):
+        build_trainer(toy_config(), pretrained, [replace(tokens[0], task=task), *tokens[1:]]).fit()
+
+
+def test_no_setting_is_recorded_that_the_users_class_loss_ignores(new_trainer):
+    register.loss("mine")(nn.functional.cross_entropy)
+    trainer = new_trainer(each_task={"class_loss": "mine", "class_balance": 1, "label_smoothing": 0.1})
+    assert "label_smoothing" not in trainer.network.settings["sentiment"]
+    with pytest.raises(model.InputError, match="`class_balance` needs a loss per example"):
+        trainer.fit()
 
 
 @pytest.mark.parametrize(

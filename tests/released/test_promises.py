@@ -45,6 +45,7 @@ def test_stored_models_predict_as_they_did(stored):
         assert given[task] == {name: pytest.approx(values, abs=1e-4) for name, values in columns.items()}
 
 
+@pytest.mark.slow
 def test_a_stored_search_resumes_from_its_checkpoint_and_extends(stored):
     before = trial_runs(stored, "stored")
     assert [each.data.tags["trial.status"] for each in before] == ["finished", "finished", "paused"]

@@ -69,6 +69,7 @@ def test_a_bad_ablation_is_refused(trials, text, message):
         trials(text)
 
 
+@pytest.mark.slow
 def test_the_final_table_has_each_rows_mean_and_spread(folder, encoder):
     rows = {"tuned": {}, "frozen [b]": {"frozen": True}}
     printed = run("run", write_space(folder, encoder, {"lr": 1e-2}, top={"rows": rows}, trials=6, seeds=3), cwd=folder)

@@ -74,6 +74,7 @@ def kill_node(head, node_id):
 
 
 @needs_namespace
+@pytest.mark.slow
 def test_full_yaml_scales_up_from_no_workers_loses_a_node_and_ensembles(site, folder, call):
     head = start_autoscaler(site)
     encoder = write_toy_encoder(site.root / "encoder")
@@ -116,6 +117,7 @@ def test_full_yaml_scales_up_from_no_workers_loses_a_node_and_ensembles(site, fo
 
 
 @needs_namespace
+@pytest.mark.slow
 def test_with_a_head_that_has_cpus_auto_still_asks_the_second_autoscaler_for_gpus(site):
     start_autoscaler(site, head_cpus=2, version=2)
     program = (
@@ -131,6 +133,7 @@ def test_with_a_head_that_has_cpus_auto_still_asks_the_second_autoscaler_for_gpu
 
 
 @needs_namespace
+@pytest.mark.slow
 def test_where_node_types_cannot_be_read_an_explicit_request_waits_and_says_why(site, folder, encoder):
     start_head(site, "--num-cpus=1", "--no-monitor")  # as KubeRay starts a head whose autoscaler runs beside it
     space = write_space(folder, encoder, top={"resources": {"gpus_per_trial": 1}})

@@ -74,6 +74,7 @@ def inbound_rules(ec2, node):
     return rules
 
 
+@pytest.mark.slow
 def test_the_cluster_launches_in_one_zone_and_opens_only_ssh(ec2):
     head, *workers = nodes = launch(ec2)
     assert [(node["InstanceType"], node.get("InstanceLifecycle")) for node in nodes] == [
@@ -97,6 +98,7 @@ def test_the_cluster_launches_in_one_zone_and_opens_only_ssh(ec2):
     assert [disk["DeleteOnTermination"] for disk in disks] == [True] * 3
 
 
+@pytest.mark.slow
 def test_the_advice_on_narrowing_ssh_leaves_no_rule_for_every_address(ec2):
     group = ec2.create_security_group(GroupName="minbert-search-private", Description="By the docs")["GroupId"]
     [rules] = re.findall(r"--ip-permissions '(\[.*?\])'\n", (ROOT / "docs/aws.md").read_text(), re.DOTALL)

@@ -18,6 +18,8 @@ from tests.toys import ROOT, blocks
 
 SHARED_GPU = {"resources": {"gpus_per_trial": 0.5}}
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory, encoder, empty_database):

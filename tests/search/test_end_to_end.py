@@ -122,6 +122,7 @@ def test_the_student_is_one_model_whose_printed_score_predict_reproduces(folder,
 
 @needs_namespace
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
+@pytest.mark.slow
 def test_a_local_search_contacts_nothing_beyond_loopback(tmp_path, encoder, empty_database):
     shutil.copy(empty_database, tmp_path)
     strace = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=connect,bind,sendto,sendmsg,sendmmsg", "-o", "calls"]

@@ -13,6 +13,7 @@ from tests.toys import SAMPLE, few_shot_tasks
 TRIAL = {"each_task": {"shots": {"choice": [1, 3]}, "head": {"choice": ["dense", "lstm"]}, "extra_data": True}}
 
 
+@pytest.mark.slow
 def test_a_search_resumes_and_its_ensemble_classifies_new_classes(folder, encoder, call):
     space = write_space(folder, encoder, TRIAL, top={"tasks": few_shot_tasks(folder)})
     run("run", space, "--trials", 2, cwd=folder)

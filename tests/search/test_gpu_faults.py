@@ -3,6 +3,8 @@
 import json
 import time
 
+import pytest
+
 from search.engine.gpus import GpuHealth
 from search.engine.messages import Gpu
 from tests.commands import finish, run, start_faulty, starts, trial_runs, wait_for, write_space
@@ -15,6 +17,7 @@ def gpus(count):
     return {"RAY_OVERRIDE_RESOURCES": json.dumps({"CPU": count, "GPU": count})}
 
 
+@pytest.mark.slow
 def test_trials_keep_off_an_unusable_gpu_and_leave_one_that_keeps_failing(folder, encoder):
     space = write_space(folder, encoder, {"steps": 200}, top=WHOLE_GPU, trials=4)
     faults = {"gpu 0": "old driver", "gpu 1": "bad card"} | dict.fromkeys(range(4), "held")
@@ -34,6 +37,7 @@ def test_trials_keep_off_an_unusable_gpu_and_leave_one_that_keeps_failing(folder
     assert [each.data.tags.get("trial.error") for each in trial_runs(folder)] == [None] * 4
 
 
+@pytest.mark.slow
 def test_a_gpu_that_was_asked_for_and_that_pytorch_cannot_use_is_refused(folder, encoder):
     hidden = {"CUDA_VISIBLE_DEVICES": "99"}  # so that a machine with a GPU has none either
     printed = run("run", write_space(folder, encoder, top=WHOLE_GPU), cwd=folder, code=2, **gpus(1), **hidden).stderr

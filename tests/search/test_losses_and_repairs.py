@@ -63,6 +63,7 @@ def test_weights_go_only_when_asked(searched, folder, call):
 
 
 @pytest.mark.parametrize("loss", ["deleted", "collected", "damaged"])
+@pytest.mark.slow
 def test_a_lost_trial_is_left_out_and_holds_no_slot(searched, folder, encoder, evaluations, call, loss):
     best = trial_runs(folder)[1].info.run_id
     if loss == "damaged":
@@ -131,6 +132,7 @@ def mounted(options, source, target):
 
 
 @needs_namespace
+@pytest.mark.slow
 def test_a_read_only_copy_gives_a_model_and_says_how_to_resume(searched, folder, tmp_path):
     copy = shutil.copytree(folder, tmp_path / "copy")
     shutil.rmtree(folder / "runs")
@@ -141,6 +143,7 @@ def test_a_read_only_copy_gives_a_model_and_says_how_to_resume(searched, folder,
 
 
 @needs_namespace
+@pytest.mark.slow
 def test_a_disk_that_really_fills_gives_the_documented_message(folder, encoder, tmp_path):
     space, disk = write_space(tmp_path, encoder, trials=40, keep=40), tmp_path / "disk"
     disk.mkdir()

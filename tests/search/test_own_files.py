@@ -96,6 +96,7 @@ def test_an_option_that_one_searched_encoder_lacks_is_refused_before_the_search(
     assert "distil has no pooler" in call(run_command, write_space(folder, encoder, trial), code=2).err
 
 
+@pytest.mark.slow
 def test_one_search_compares_encoder_families_and_their_ensemble_predicts(folder, call, encoder):
     shutil.copy(SAMPLE / "sentiment-train.csv", "reviews.csv")
     call(init, "reviews.csv", "--encoder", encoder)

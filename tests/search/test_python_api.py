@@ -105,6 +105,7 @@ def test_the_example_notebook_runs_in_a_kernel(folder, encoder, monkeypatch):
         ({"tasks": {"mood": TASK | {"metric": np.mean}}}, "Register it with `model.register`"),
         ({"tasks": {"mood": TASK | {"metric": "mine"}}}, "'mine' is not a metric"),
         ({"tasks": {"mood": TASK}, "time": "soon"}, "soon"),
+        ({"tasks": {"mood": TASK}, "time": -5}, "negative"),
         ({"tasks": {"mood": TASK}, "trials": 0}, "trials"),
         ({"tasks": {"mood": TASK}, "space": {"trial": {"learning_rate": 1}}}, "learning_rate"),
         ({"name": "nothing"}, "nothing"),

@@ -162,6 +162,7 @@ def test_newer_formats_are_refused_by_name(driver, folder, call):
     assert "search record format 99" in call(ensemble, code=2).err
 
 
+@pytest.mark.slow
 def test_four_processes_can_start_on_a_new_store_at_once(tmp_path):
     program = (
         "import sys, pathlib; from search.storage.tracking import Tracking; name = sys.argv[1]\n"

@@ -35,6 +35,7 @@ PROBE = """<script>addEventListener("load", () => {
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+@pytest.mark.slow
 def test_in_a_browser_charts_draw_the_table_sorts_and_text_stays_text(folder, encoder, evaluations, call, tmp_path):
     shutil.copytree(SAMPLE, folder / "sample")
     (folder / "tasks").mkdir()

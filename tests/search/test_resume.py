@@ -24,6 +24,8 @@ from tests.toys import SAMPLE
 
 ONE_AT_A_TIME = {"resources": {"cpus_per_trial": 1, "max_concurrent": 1}}
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def space(tmp_path_factory, encoder, empty_database):

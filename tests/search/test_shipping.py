@@ -46,6 +46,7 @@ def serving(uri, folder):
         server.wait()
 
 
+@pytest.mark.slow
 def test_the_registered_model_serves_predicts_answers_from_a_moved_folder(driver, folder, call, examples, monkeypatch):
     for means in ([0.5], [0.1, 0.6], [0.1, 0.1, 0.7]):
         driver.trial(*means)

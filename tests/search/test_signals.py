@@ -3,7 +3,11 @@
 import os
 import signal
 
+import pytest
+
 from tests.commands import start, start_faulty, starts, trial_runs, wait_for, write_space
+
+pytestmark = pytest.mark.slow
 
 
 def assert_paused(driver, folder):

@@ -6,6 +6,7 @@ import signal
 import threading
 
 import numpy as np
+import pytest
 from safetensors.numpy import load_file
 
 from model import bundle
@@ -14,6 +15,7 @@ from search.engine.messages import Report, SnapshotLost, Weights
 from tests.commands import finish, start_faulty, starts, trial_runs, wait_for, write_space
 
 
+@pytest.mark.slow
 def test_training_goes_on_while_the_disk_stalls_and_a_pause_waits_for_six_checkpoints(folder, encoder):
     space = write_space(folder, encoder, {"steps": 100}, trials=9, early_stopping=False, keep=9)
     (folder / "stalled").touch()

@@ -5,6 +5,8 @@ import pytest
 
 from benchmarks.soak import Soak
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_short_soak_loses_nothing(tmp_path, encoder, empty_database):
     shutil.copy(empty_database, tmp_path)

@@ -186,6 +186,7 @@ def test_a_scheme_is_accepted_once_a_plugin_adds_it(tmp_path, monkeypatch):
         ("DELETE /api/2.0/mlflow-artifacts", "write, list and delete files"),
     ],
 )
+@pytest.mark.slow
 def test_a_server_that_denies_a_write_is_refused_until_it_allows_it(gateway, tmp_path, denied, step):
     gateway.denied, name = denied, tmp_path.name
     tracking = Tracking(gateway.address, create=True)
@@ -245,6 +246,7 @@ def test_a_password_in_a_storage_address_is_not_shown():
     assert "ftp://127.0.0.1" in refusal(check_storage, f"ftp://ada:{PASSWORD}@127.0.0.1:{free_port()}/weights")
 
 
+@pytest.mark.slow
 def test_a_search_is_refused_before_it_trains(folder, encoder, call, gateway):
     space = write_space(folder, encoder)
     assert "Databricks is not supported" in call(run_command, space, "--tracking-uri", "databricks", code=2).err

@@ -16,6 +16,8 @@ from tests.toys import same_weights
 
 FAULTS = {0: "death", 1: "constant", 2: "nan", 3: "exception", 4: "little memory", 5: "no memory", 6: "late exception"}
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def searched(tmp_path_factory, encoder):

@@ -2,7 +2,7 @@
 
 import glob
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +34,9 @@ def read_arrow(path: Path, shards: list[Path]) -> Source:
 def connect() -> duckdb.DuckDBPyConnection:
     """An in-memory, single-threaded DuckDB connection that never downloads an extension."""
     connection = duckdb.connect(config={**_NO_DOWNLOADS, "threads": 1, "temp_directory": ""})
-    return connection.execute("SET enable_progress_bar = false")
+    with suppress(duckdb.InvalidInputException):  # in a notebook without ipywidgets, it is off and can't be set
+        connection.execute("SET enable_progress_bar = false")
+    return connection
 
 
 def literal(path: Path) -> str:

@@ -96,6 +96,10 @@ class SearchResults:
         records, _ = self._contents
         return [record for number, record in records.items() if number not in self.left_out]
 
+    def status(self, number: int) -> str:
+        """The trial's status as MLflow shows it, which tells a `running` trial from a `paused` one."""
+        return str(self._trials[number].data.tags["trial.status"])
+
     @property
     def dev_predictions(self) -> dict[int, dict[str, Outputs]]:
         """The stored dev predictions, by trial number and then by task."""
