@@ -8,7 +8,7 @@ from model.config import TaskConfig, TrialConfig
 from model.objectives.metrics import METRICS
 from model.tasks_file.spec import EpisodeSpec, ExtraSpec, SourceOptions, TaskSpec
 from model.utils.settings import Applies, OneOf, Settings
-from search.space.sections import Resources, SearchSettings
+from search.space.sections import EnsembleSettings, Resources, SearchSettings
 
 PATH = Path(__file__).with_name("reference.md")
 _INTRODUCTION = """# Reference of keys
@@ -19,6 +19,7 @@ neither drawn nor logged. `python -m docs.write_reference` writes this page from
 _SECTIONS: dict[str, type[Settings]] = {
     "Space: `search`": SearchSettings,
     "Space: `resources`": Resources,
+    "Space: `ensemble`": EnsembleSettings,
     "Space: `trial`": TrialConfig,
     "Space: `trial.each_task` and `trial.task.NAME`": TaskConfig,
     "Tasks file: a task": TaskSpec,

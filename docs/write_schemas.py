@@ -8,7 +8,7 @@ from model.config import TaskConfig, TrialConfig
 from model.objectives.metrics import METRICS
 from model.tasks_file.spec import EpisodeSpec, ExtraSpec, TaskSpec
 from model.utils.settings import OneOf, Settings
-from search.space.sections import Resources, SearchSettings
+from search.space.sections import EnsembleSettings, Resources, SearchSettings
 
 FOLDER = Path(__file__).parents[1] / "spaces" / "schemas"
 Schema = dict[str, Any]
@@ -89,6 +89,7 @@ def schemas() -> dict[str, str]:
         "trial": trial,
         "first_trials": {"type": "array", "items": trial},
         "rows": _named(trial),
+        "ensemble": _record(_keys(EnsembleSettings)),
     }
     definitions = {
         "task": _record(_searchable(TaskConfig)),

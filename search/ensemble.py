@@ -16,8 +16,8 @@ def arguments() -> argparse.ArgumentParser:
     add(
         "--method",
         choices=["vote", "mean", "greedy"],
-        default="vote",
-        help="majority vote (the default), mean probability, or forward selection with replacement",
+        help="majority vote, mean probability, or forward selection with replacement (default: vote, or with no --top "
+        "and no --per-task, the rule that the space names)",
     )
     add("--per-task", action="store_true", help="choose each task's members separately")
     add("--out", type=Path, metavar="DIR", help="the model folder to write (default: runs/NAME/ensemble)")
@@ -32,15 +32,15 @@ def arguments() -> argparse.ArgumentParser:
 def main(argv: list[str] | None = None) -> int:
     args = arguments().parse_args(argv)
 
-    from model.ensemble.choice import Rule
     from search.cli.ensemble import print_ensemble, print_next
+    from search.results.search import given_rule
     from search.results.wording import verdict
     from search.storage.tracking import without_password
 
     cli.run_imports(args)
     search = api.load(args.name, runs_dir=args.runs_dir, tracking_uri=args.tracking_uri)
     folder = args.out or default_out(args.runs_dir, search.name, "ensemble")
-    rule = Rule(args.method, args.top, args.per_task)
+    rule = given_rule(args.method, args.top, args.per_task)
     ensemble = search.write_ensemble(rule, folder, not args.no_test, args.register)
     if not args.json:
         print_ensemble(ensemble, folder)

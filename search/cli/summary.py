@@ -9,6 +9,7 @@ from model.objectives.metrics import merit
 from search.cli.ablation import ablation_table
 from search.cli.arguments import import_flags
 from search.cli.tables import new_console, score_table
+from search.space.file import named_rule
 from search.space.inputs import Inputs
 from search.storage.tracking import without_password
 from search.trials.finalists import standings, total_trials
@@ -81,6 +82,8 @@ def print_summary(
         rule = ["--top", str(min(3, inputs.space.search.keep, len(best)))]
         if any(record.untrained for record in best):
             rule.append("--per-task")
+        if named_rule(inputs.space.content):
+            rule = []
         ui, ensemble = _next_commands(name, tracking_uri, runs_dir, rule)
         say(f"  {ui}\n  {ensemble}{import_flags([*inputs.space.imports, *imports])}")
 

@@ -36,7 +36,7 @@ class Ledger:
             study = StoredStudy(folder.study, inputs.space.whole_range)
         except DamagedStudy as error:
             raise InputError(f"{folder.study} is damaged ({error}). {folder.lost_study_advice}") from error
-        self._sampler = Sampler(study.drawn_trials(), inputs.tasks, inputs.plan.trials)
+        self._sampler = Sampler(study.drawn_trials(), inputs.tasks, inputs.plan.trials, inputs.space.sampler)
         self.writer = Writer(inputs, folder, study)
         self.stored = study.records
         """The records that are on the disk, by trial number."""

@@ -18,6 +18,7 @@ from model.utils.user_code import require
 from search.results.default_out import default_out
 from search.results.ensemble_folder import write_ensemble
 from search.results.selection import Ensemble, select
+from search.space.file import named_rule
 from search.storage.tracking import SearchResults, Tracking, Unreadable, check_registry_name, mlflow_settings
 from search.trials.outcome import Outcome
 from search.trials.record import TrialRecord, ranked
@@ -67,7 +68,7 @@ class Search:
     def ensemble(
         self,
         top: int | None = None,
-        method: str = "vote",
+        method: str | None = None,
         per_task: bool = False,
         *,
         out: str | Path | None = None,
@@ -77,9 +78,11 @@ class Search:
     ) -> Predictor:
         """Combine the best trials into one model, write it to a folder and log it to MLflow.
 
+        With none of `top`, `method` and `per_task`, the rule is the one under the space's `ensemble` key, if any.
+
         Args:
             top: The most members. Left out, it is 3, or every kept trial for `greedy`.
-            method: `vote`, `mean` (of probabilities) or `greedy` (forward selection with replacement).
+            method: `vote` (the default), `mean` (of probabilities) or `greedy` (forward selection with replacement).
             per_task: Choose each task's members separately.
             out: The model folder. Left out, it is `runs/NAME/ensemble`.
             test: Score the labelled test rows. Turn it off while you compare rules.
@@ -90,16 +93,19 @@ class Search:
             What `model.load` returns. Its `about` has the `dev`, `corrected` and `test` scores, with `intervals`.
         """
         folder = Path(out).expanduser() if out else default_out(self._runs_dir, self.name, "ensemble")
-        ensemble = self.write_ensemble(Rule(method, top, per_task), folder, test, register)
+        ensemble = self.write_ensemble(given_rule(method, top, per_task), folder, test, register)
         self.log_ensemble(ensemble, folder, register)
         return load_predictor(folder, device)
 
-    def write_ensemble(self, rule: Rule, folder: Path, test: bool = True, register: str | None = None) -> Ensemble:
+    def write_ensemble(
+        self, rule: Rule | None, folder: Path, test: bool = True, register: str | None = None
+    ) -> Ensemble:
         """The first half of `ensemble`: choose the members and write the folder. `register` is only checked."""
         if register is not None:
             check_registry_name(register)
         check_replaceable(folder)
         with self._results(needs_code=True) as results:
+            rule = rule or named_rule(results.description.space) or Rule()
             if register and all(task.needs_support for task in results.description.tasks):
                 raise InputError(
                     "--register: a few-shot model has no classes to serve. Use it with `python -m search.fewshot`."
@@ -157,6 +163,13 @@ class Search:
                 needed = [each for each in results.description.code if each["key"] not in LOSSES]  # nothing is trained
                 require(needed, f"The search {self.name!r}")
             yield results
+
+
+def given_rule(method: str | None, top: int | None, per_task: bool) -> Rule | None:
+    """The rule that a caller asked for. None if they gave no part of one, which leaves it to the space."""
+    if method is None and top is None and not per_task:
+        return None
+    return Rule("vote" if method is None else method, top, per_task)
 
 
 def _row(record: TrialRecord) -> dict[str, object]:

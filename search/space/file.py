@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from model.ensemble.choice import Rule
 from model.errors import InputError, suggest
 from model.utils.user_code import import_code
 from model.utils.yaml_file import parse_yaml, read_yaml
 from search.space.distributions import Distribution, extremes, mapping, union, walk
-from search.space.sections import Resources, SearchSettings
+from search.space.sections import LEARNING_SAMPLERS, EnsembleSettings, Resources, SearchSettings
 from search.space.trial_space import TrialSpace
 
-KEYS = ("imports", "tasks", "search", "resources", "trial", "first_trials", "rows")
+KEYS = ("imports", "tasks", "search", "resources", "trial", "first_trials", "rows", "ensemble")
 _OTHER_LENGTH = {"steps": "epochs", "epochs": "steps"}
 
 
@@ -79,6 +80,7 @@ def parse_space(
             _check_within(first, trial)
     search = SearchSettings.parse(mapping(content.get("search"), f"{place}: search"), f"{place}: search")
     resources = Resources.parse(mapping(content.get("resources"), f"{place}: resources"), f"{place}: resources")
+    named_rule(content, place)  # checked before any training
     if tasks is None and not isinstance(content.get("tasks"), str):
         raise InputError(f"{place}: tasks: give the path of a tasks file here, or with --tasks.")
     tasks_file = tasks or base("tasks") / Path(content["tasks"]).expanduser()
@@ -91,6 +93,12 @@ def parse_space(
     )
     _check_sampler(space, place)
     return space
+
+
+def named_rule(content: dict[str, Any], place: str = "the space") -> Rule | None:
+    """The rule under a space's `ensemble` key, if it has one."""
+    keys = mapping(content.get("ensemble"), f"{place}: ensemble")
+    return EnsembleSettings.parse(keys, f"{place}: ensemble").rule if keys else None
 
 
 def _import_all(listed: object, base: Path, place: str) -> list[str]:
@@ -111,7 +119,7 @@ def _check_sampler(space: Space, place: str) -> None:
     search = space.search
     if space.rows and "sampler" in search.model_fields_set and search.sampler != "grid":
         raise InputError(f"{place}: search.sampler: `rows` are fixed, so they take no sampler. Remove either.")
-    if search.seeds > 1 and space.sampler == "tpe":
+    if search.seeds > 1 and space.sampler in LEARNING_SAMPLERS:
         raise InputError(f"{place}: search.seeds needs `rows`, or `sampler` set to grid or random.")
     if search.seeds > 1 and any(variant.offers("seed") for variant in space.variants().values()):
         raise InputError(f"{place}: search.seeds gives each trial its seed. Remove `seed` from the trial.")

@@ -1,4 +1,4 @@
-"""How many trials a search has, and how the values of each are chosen: by TPE, at random or from a grid."""
+"""How many trials a search has, and how the values of each are chosen: by a sampler, at random or from a grid."""
 
 import math
 import random
@@ -10,6 +10,7 @@ from model.tasks import Task
 from search.space.distributions import Choice, extremes, walk
 from search.space.file import Space
 from search.space.grid import grid_points
+from search.space.sections import LEARNING_SAMPLERS
 from search.space.trial_space import Dimension, Pick, TrialSpace
 
 _SEEDS_PER_SEARCH = 100_000
@@ -22,7 +23,7 @@ class Proposal:
     space: TrialSpace
     seed: int
     pick: Pick | None = field(default=None, compare=False)
-    """Picks the trial's values. None leaves that to TPE."""
+    """Picks the trial's values. None leaves that to the sampler."""
     row: str | None = None
     """In an ablation, the name that the trials of one configuration share."""
 
@@ -33,7 +34,7 @@ class Plan:
     Attributes:
         trials: The number of trials to propose, without the finalists' reruns.
         finalist_trials: The number of those reruns.
-        is_ablation: Whether the configurations are fixed in advance (rows, grid or random), and not chosen by TPE.
+        is_ablation: Whether the configurations are fixed in advance (rows, grid or random), and depend on no result.
         early_stopping: Whether ASHA may stop trials. It never does in an ablation.
     """
 
@@ -47,7 +48,7 @@ class Plan:
         if "trials" in search.model_fields_set:
             self.trials = min(self.trials, search.trials)
         self.finalist_trials = min(search.finalists, self.trials) * search.finalist_seeds
-        self.is_ablation = space.sampler != "tpe"
+        self.is_ablation = space.sampler not in LEARNING_SAMPLERS
         self.early_stopping = search.early_stopping and not self.is_ablation
 
     @property

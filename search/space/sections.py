@@ -1,10 +1,11 @@
-"""The `search` and `resources` sections of a space."""
+"""The `search`, `resources` and `ensemble` sections of a space."""
 
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
 from model.config import Count
+from model.ensemble.choice import RULE_METHODS, Rule
 from model.utils.settings import OneOf, Settings
 
 
@@ -17,9 +18,11 @@ Auto = BeforeValidator(_auto_is_none)
 
 SAMPLERS = {
     "tpe": "Optuna's TPE, which learns from earlier trials.",
+    "local": "Changes a few keys at a time around the best trials so far.",
     "random": "Independent draws.",
     "grid": "Every combination of the space's choices.",
 }
+LEARNING_SAMPLERS = ("tpe", "local")
 
 
 class SearchSettings(Settings):
@@ -38,7 +41,7 @@ class SearchSettings(Settings):
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     """Seeds the sampler and the trials."""
     early_stopping: bool = True
-    """Whether ASHA stops weak trials. It does so only under `tpe`."""
+    """Whether ASHA stops weak trials. It does so only under `tpe` and `local`."""
     grace: Annotated[float, Field(gt=0, le=1)] = 0.25
     """The share of its steps that every trial gets. ASHA first compares trials there."""
     reduction: Annotated[float, Field(gt=1)] = 2.0
@@ -56,3 +59,16 @@ class Resources(Settings):
     """Cores, and so threads. `auto` is 1 beside a GPU; otherwise it follows the encoder's size and the memory."""
     max_concurrent: Count | None = None
     """The most trials at once. Left out, it is as many as fit."""
+
+
+class EnsembleSettings(Settings):
+    method: Annotated[str, OneOf(RULE_METHODS)] = "vote"
+    """How members are chosen and combined, when `search.ensemble` is given no `--method`, `--top` or `--per-task`."""
+    top: Count | None = None
+    """The most members. Left out, it is 3, or every kept trial for `greedy`."""
+    per_task: bool = False
+    """Whether each task's members are chosen separately."""
+
+    @property
+    def rule(self) -> Rule:
+        return Rule(self.method, self.top, self.per_task)

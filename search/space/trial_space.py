@@ -66,8 +66,13 @@ class Dimension:
         return (TaskConfig if self.task else TrialConfig).model_fields[self.key].default
 
 
+def plain_name(unique_name: str) -> str:
+    """A dimension's `name`, from its `unique_name`."""
+    return unique_name.partition(" [")[0]
+
+
 Pick = Callable[[Dimension], Any]
-"""Chooses a value for a dimension. TPE, random search and grid search each supply one."""
+"""Chooses a value for a dimension. Each kind of sampler supplies one."""
 
 
 @dataclass(frozen=True)
@@ -113,6 +118,12 @@ class TrialSpace:
         """Every option and range end that `key` has anywhere in the space. It is empty if the key is not set."""
         found = (span for block in self.blocks().values() for name, span in walk(block) if name == key)
         return [value for span in found for value in extremes(span)]
+
+    def rare_options(self, name: str) -> set[Any]:
+        """The options that the space lists under `rarely` for `lr` or `<task>.pooling`."""
+        task, _, key = name.rpartition(".")
+        spans = (span for found, span in walk(self.block(task or None)) if found == key)
+        return {option for span in spans if isinstance(span, Choice) for option in span.rare}
 
     def block(self, task: str | None) -> Block:
         """The keys that are drawn for `task`, with its overrides applied. For None, the shared keys."""

@@ -20,6 +20,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from model.utils.files import atomic
 from search.space.distributions import Choice, Distribution
+from search.space.trial_space import plain_name
 from search.trials.record import TrialRecord
 from search.utils.sqlite import sqlite_uri
 
@@ -106,7 +107,7 @@ class StoredStudy:
         if _DRAWS in drawn.system_attrs:
             return drawn
         draws = {name: [value, distribution_to_json(drawn.distributions[name])] for name, value in drawn.params.items()}
-        plain = {name.partition(" [")[0]: value for name, value in drawn.params.items()}
+        plain = {plain_name(name): value for name, value in drawn.params.items()}
         trial = copy(drawn)
         trial.params = {name: value for name, value in plain.items() if value in self._whole_range(name)}
         trial.distributions = {name: as_optuna(self._whole_range(name)) for name in trial.params}

@@ -12,12 +12,13 @@ from model.tasks_file.spec import EpisodeSpec, ExtraSpec, TaskSpec
 from model.utils.settings import OneOf
 from search.__main__ import COMMANDS
 from search.space.file import KEYS
-from search.space.sections import Resources, SearchSettings
+from search.space.sections import EnsembleSettings, Resources, SearchSettings
 
 PINNED = Path(__file__).with_suffix(".txt")
 SECTIONS = {
     "space search": SearchSettings,
     "space resources": Resources,
+    "space ensemble": EnsembleSettings,
     "space trial": TrialConfig,
     "space trial.each_task": TaskConfig,
     "tasks NAME": TaskSpec,

@@ -36,6 +36,18 @@ def test_the_best_checkpoint_wins_not_the_last(driver, evaluations, call):
     assert same_weights(model.load("runs/toy/ensemble", "cpu").members[0].network, evaluations[1][1])
 
 
+def test_the_spaces_ensemble_rule_applies_unless_a_flag_gives_another(folder, encoder, evaluations, call, capsys):
+    space = write_space(folder, encoder, top={"ensemble": {"method": "mean", "top": 2}}, trials=3)
+    driver = Driver(space, evaluations)
+    print_summary(driver.inputs, [driver.trial(mean) for mean in (0.6, 0.5, 0.4)], "toy", None, Path("runs"))
+    assert "search.ensemble --name toy" in capsys.readouterr().out
+    driver.publish()
+    for flags, expected in [([], ("mean", 2)), (["--top", 3], ("vote", 3))]:
+        summary = json.loads(call(ensemble, *flags, "--json").out)
+        assert (summary["method"], len(summary["members"])) == expected
+    assert "ensemble.method" in call(run_command, space, "--set", "ensemble.method=best", code=2).err
+
+
 def test_an_ensemble_that_is_worse_than_its_best_member_says_so(driver, call, examples):
     perfect = {
         item.task.name: np.eye(len(item.task.classes))[item.dev.labels] if item.task.classes else item.dev.labels

@@ -11,6 +11,7 @@ from search.results.report.effects import effects, varied_settings
 from search.results.report.mistakes import analyse
 from search.results.selection import Ensemble, select
 from search.results.wording import correction_note, make_up, score_rows, shot_rows
+from search.space.file import named_rule
 from search.storage.description import Description
 from search.storage.tracking import SearchResults
 from search.trials import finalists
@@ -46,7 +47,7 @@ def render(search: SearchResults, progress: Progress = silent) -> str:
 
 
 def _ensemble(search: SearchResults, progress: Progress) -> Ensemble | None:
-    """Choose the ensemble to report on, by the rule of the last one logged, or else by the default rule.
+    """Choose the ensemble to report on, by the rule of the last one logged, or else the space's, or else the default.
 
     Returns None if no trial has weights.
     """
@@ -55,7 +56,8 @@ def _ensemble(search: SearchResults, progress: Progress) -> Ensemble | None:
         return None
     last = search.last_ensemble()
     partial = not all(trial.trains(task.name) for trial in kept for task in search.description.tasks)
-    rule = Rule(last["method"], last["top"], last["per_task"]) if last else Rule(per_task=partial)
+    usual = named_rule(search.description.space) or Rule(per_task=partial)
+    rule = Rule(last["method"], last["top"], last["per_task"]) if last else usual
     ensemble = select(search, rule, progress)
     return ensemble.with_scores_of(last) if last else ensemble
 
