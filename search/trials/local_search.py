@@ -100,7 +100,7 @@ class LocalSampler(BaseSampler):
     def _option(self, name: str, options: Sequence[Any]) -> Any:
         held_back, is_rare = self._held_back(name), self._random.random() < RARE_SHARE
         tier = [option for option in options if (option in held_back) == is_rare] or options
-        return tier[self._random.integers(len(tier))]
+        return tier[int(self._random.integers(len(tier)))]
 
     def _held_back(self, name: str) -> set[Any]:
         """The rare options that none of the best trials has."""
