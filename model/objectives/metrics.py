@@ -144,8 +144,9 @@ def score_outputs(task: Task, outputs: np.ndarray, labels: np.ndarray) -> float:
 
 def baseline(task: Task, labels: np.ndarray) -> float:
     """The score of a model that ignores the text: always the commonest training class, or the training mean."""
-    constant = task.constant_prediction(len(labels))
-    return task.chance_score() or float(np.nan_to_num(score_sample(task, constant, labels)))
+    if chance := task.chance_score():
+        return chance
+    return float(np.nan_to_num(score_sample(task, task.constant_prediction(len(labels)), labels)))
 
 
 def merit(task: Task, value: Value) -> Value:

@@ -41,9 +41,7 @@ class Space:
 
     def whole_range(self, name: str) -> Distribution:
         """Every value that any trial may draw for `lr` or `<task>.pooling`."""
-        task, _, key = name.rpartition(".")
-        blocks = (variant.block(task or None) for variant in self.variants().values())
-        return union([span for block in blocks for found, span in walk(block) if found == key])
+        return union([span for variant in self.variants().values() for span in variant.distributions(name)])
 
     def variants(self) -> dict[str, TrialSpace]:
         """What trials are drawn from: each row laid over `trial`, or `trial` alone under the name ""."""

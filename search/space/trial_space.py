@@ -119,11 +119,14 @@ class TrialSpace:
         found = (span for block in self.blocks().values() for name, span in walk(block) if name == key)
         return [value for span in found for value in extremes(span)]
 
+    def distributions(self, name: str) -> list[Distribution]:
+        """Every distribution that the space gives `lr` or `<task>.pooling`, at any depth."""
+        task, _, key = name.rpartition(".")
+        return [span for found, span in walk(self.block(task or None)) if found == key]
+
     def rare_options(self, name: str) -> set[Any]:
         """The options that the space lists under `rarely` for `lr` or `<task>.pooling`."""
-        task, _, key = name.rpartition(".")
-        spans = (span for found, span in walk(self.block(task or None)) if found == key)
-        return {option for span in spans if isinstance(span, Choice) for option in span.rare}
+        return {option for span in self.distributions(name) if isinstance(span, Choice) for option in span.rare}
 
     def block(self, task: str | None) -> Block:
         """The keys that are drawn for `task`, with its overrides applied. For None, the shared keys."""
