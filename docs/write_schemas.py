@@ -91,9 +91,11 @@ def schemas() -> dict[str, str]:
         "rows": _named(trial),
         "ensemble": _record(_keys(EnsembleSettings)),
     }
+    shared = _searchable(TrialConfig)
+    shared["lr"]["anyOf"].append({"const": "auto"})
     definitions = {
         "task": _record(_searchable(TaskConfig)),
-        "trial": _record(_searchable(TrialConfig) | {"each_task": per_task, "task": _named(per_task)}),
+        "trial": _record(shared | {"each_task": per_task, "task": _named(per_task)}),
     }
     files_by_name = {
         "space.json": _record(sections, definitions=definitions),

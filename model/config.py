@@ -109,7 +109,7 @@ class TrialConfig(Settings):
     """The settings of a training run that all tasks share, with each task's own under `task`."""
 
     encoder: Annotated[str, Field(min_length=1)] = "google-bert/bert-base-uncased"
-    """A pretrained encoder: a Hub name or a folder."""
+    """A pretrained encoder: a Hub name or a folder. In a space, `auto` chooses by language, hardware and time."""
     frozen: bool = False
     """Leaves the encoder as it was pretrained, with no dropout, and trains only what is added to it."""
     adapter: Annotated[str, OneOf(ADAPTERS)] = "none"
@@ -133,7 +133,7 @@ class TrialConfig(Settings):
     accumulation: Count = 1
     """Splits each batch into this many parts to save memory. The batch size stays the same."""
     lr: Positive = 3e-5
-    """AdamW's peak learning rate."""
+    """AdamW's peak learning rate. In a space, `auto` is a range that suits each encoder."""
     head_lr_factor: Positive = 1.0
     """Multiplies the learning rate of layers that were not pretrained."""
     layer_decay: Annotated[float, Field(gt=0, le=1), TUNED] = 1.0

@@ -50,7 +50,7 @@ def tune(
             each be a DataFrame or a `datasets.Dataset`. Left out, they are the space's.
         space: What to try: a space file, or its content as a mapping. Left out, it is the space that a search of this
             `name` stored, or else the one that `search.init` would write for `time`.
-        time: Pause after this long, such as "10m" or a number of seconds.
+        time: Such as "10m", or a number of seconds. A search with no `space` takes this long, and any other pauses.
         name: The search's name. Left out, each call starts a new search, named after its first task and the time.
         trials: The number of trials in all.
         encoder: A Hub name or a folder, in place of the space's encoder.
@@ -84,13 +84,17 @@ def tune(
         inputs = request.load()
 
         from search.cli.progress import Progress
+        from search.engine.budget import Budget
         from search.engine.listener import Listener
         from search.engine.session import Options, run_search
 
-        # A search that sized itself must not end empty-handed because the machine was slower than it guessed.
-        deadline = None if seconds is None else Deadline(started + seconds, waits_for_score=request.sizes_itself)
-        options = Options(request.name, runs_dir, address, tracking_uri, storage, deadline, prune, rebuild_records)
-        listener = Progress(inputs, request.name, deadline) if progress else Listener()
+        allowed = inputs.space.search.seconds
+        budget = Budget(started, allowed) if allowed else None
+        # A search that sized itself has `seconds` as its own time, and ends by that with no trial left half done.
+        deadline = None if seconds is None or request.sizes_itself else Deadline(started + seconds)
+        how = (request.name, runs_dir, address, tracking_uri, storage, deadline, prune, rebuild_records, budget)
+        options = Options(*how)
+        listener = Progress(inputs, request.name, deadline, budget) if progress else Listener()
         outcome = run_search(inputs, options, listener, pause or interrupts)
         if outcome.unsent:
             cli.note(

@@ -8,6 +8,7 @@ from pathlib import Path
 from model.errors import InputError
 from model.printable import printable
 from search import cli
+from search.utils.formatting import as_duration
 
 
 def arguments() -> argparse.ArgumentParser:
@@ -19,8 +20,8 @@ def arguments() -> argparse.ArgumentParser:
     add("--type", choices=["classification", "regression"], help="the tasks' type (default: proposed)")
     add("--decimal", choices=[".", ","], metavar="MARK", help="the labels' decimal mark, where 1,250 could be either")
     add("--skip-labels", nargs="+", metavar="LABEL", help='marks for "no label", such as NA; their rows are skipped')
-    add("--encoder", help="a Hub name or a folder (default: BERT-base with a GPU, else BERT-tiny)")
-    add("--time", type=cli.duration, default="10m", help="the training time to size the search for (default: 10m)")
+    add("--encoder", action="append", help="a Hub name or a folder; repeat it to compare several (default: auto)")
+    add("--time", type=cli.duration, default="10m", help="how long the search takes, by the wall clock (default: 10m)")
     add("--out", type=Path, default=Path(), metavar="DIR", help="where to write tasks.yaml and space.yaml (default: .)")
     cli.add_reading_arguments(parser)
     return parser
@@ -34,11 +35,10 @@ def main(argv: list[str] | None = None) -> int:
             raise InputError(f"{path} exists, and init overwrites nothing. Give --out another folder.")
 
     from model.data.io.folders import splits_in
-    from model.encoder.pretrained import load_pretrained
     from model.tasks_file.files import TaskFiles
     from model.tasks_file.loading import load_task
     from model.tasks_file.spec import TaskSpec
-    from search.scaffold.sizing import default_encoder, size_search
+    from search.scaffold.sizing import named_encoders, size_search
     from search.scaffold.tasks import propose_tasks
     from search.scaffold.text import space_text, tasks_text
 
@@ -49,13 +49,12 @@ def main(argv: list[str] | None = None) -> int:
     given = {key: value for key in ("decimal", "skip_labels") if (value := getattr(args, key))}
     entries = {name: entry | given for name, entry in entries.items()}
     data = [load_task(name, TaskFiles(TaskSpec.parse(entry, name), folder, name)) for name, entry in entries.items()]
-    encoder = args.encoder or default_encoder()
-    sizing = size_search(data, load_pretrained(encoder), args.time)
-    if Path(encoder).is_dir() and not Path(encoder).is_absolute():
-        encoder = os.path.relpath(Path(encoder).resolve(), folder)
+    named = named_encoders(args.encoder or [])
+    sizing = size_search(data, named, args.time)
+    encoders = [_as_seen_from(folder, name) for name in named]
     tasks = [item.task for item in data]
     tasks_file.write_text(tasks_text(entries, tasks), encoding="utf-8")
-    space_file.write_text(space_text(encoder, sizing, tasks), encoding="utf-8")
+    space_file.write_text(space_text(encoders, sizing, tasks), encoding="utf-8")
 
     for item in data:
         task = item.task
@@ -69,10 +68,18 @@ def main(argv: list[str] | None = None) -> int:
         ]
         print(printable("\n  ".join(lines)), end="\n\n")
     command = f"python -m search.run {shlex.quote(str(space_file))}"
-    print(f"Search: {sizing.trials} trials of {sizing.steps:,} steps of {encoder}, sized for {sizing.hardware}.")
+    size = f"up to {sizing.trials} trials of {' and '.join(encoders or sizing.encoders)}"
+    print(f"Search: {size}, within {as_duration(args.time)} on {sizing.hardware}.")
+    if sizing.is_limited_by_dev:
+        print("With so few dev rows, a longer search would only fit noise, so this one may end early.")
     print(f"Wrote {tasks_file} and {space_file}. Edit them if a choice is wrong.\n")
     print(f"Next:\n  {command} --check\n  {command}")
     return cli.DONE
+
+
+def _as_seen_from(folder: Path, encoder: str) -> str:
+    is_relative_folder = Path(encoder).is_dir() and not Path(encoder).is_absolute()
+    return os.path.relpath(Path(encoder).resolve(), folder) if is_relative_folder else encoder
 
 
 if __name__ == "__main__":

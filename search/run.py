@@ -1,12 +1,14 @@
 """Run a search, or resume or extend the one with the same name."""
 
 import argparse
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from model.errors import InputError
 from search import api, cli
 from search.cli.interrupts import COMMAND_SIGNALS, Interrupts, pausing_if_output_closes
+from search.utils.errors import SearchError
 
 
 def arguments() -> argparse.ArgumentParser:
@@ -62,7 +64,12 @@ def _run(args: argparse.Namespace, interrupts: Interrupts) -> int:
 
     outcome = search.outcome
     assert outcome
-    print_summary(outcome.inputs, outcome.records, search.name, args.tracking_uri, args.runs_dir, args.imports)
+    gains: list[str] = []
+    if outcome.is_complete and not (outcome.unsent or outcome.inputs.plan.is_ablation):
+        with suppress(SearchError):  # MLflow may have gone down just now, and the search itself is safe
+            gains = search.describe_gains()
+    where = (search.name, args.tracking_uri, args.runs_dir, args.imports)
+    print_summary(outcome.inputs, outcome.records, *where, outcome.baselines, gains, outcome.time_is_up)
     if interrupts.is_requested:
         return cli.INTERRUPTED
     return cli.DONE if (outcome.is_complete or outcome.timed_out) and not outcome.unsent else cli.FAILED

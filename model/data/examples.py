@@ -44,6 +44,10 @@ class Examples:
             return self
         return replace(self, labels=np.array([spellings.get(label, label) for label in self.labels], dtype=object))
 
+    def sample(self, count: int) -> "Examples":
+        """At most `count` rows, drawn at random with a fixed seed, in their original order."""
+        return self.take(np.sort(np.random.default_rng(0).permutation(len(self))[:count]))
+
     def at_most(self, count: int) -> "Examples":
         """At most `count` rows, taken at even intervals so that sorted files keep every class."""
         return self if len(self) <= count else self.take(np.arange(count) * len(self) // count)

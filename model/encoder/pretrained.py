@@ -55,6 +55,12 @@ class Pretrained:
         """A default learning rate for the encoder's width: 4e-5 for BERT-base, rising to 4e-4 for BERT-tiny."""
         return float(f"{4e-5 * (768 / self.shape.hidden_size) ** 1.25:.1g}")
 
+    @property
+    def short_run_lr(self) -> float:
+        """A learning rate for a few epochs on a few thousand rows: 4e-5 for BERT-base and 2e-4 for MiniLM-L6."""
+        shape = self.shape
+        return float(f"{4e-5 * (768 / shape.hidden_size) ** 1.5 * (12 / shape.num_hidden_layers) ** 0.75:.1g}")
+
     def build(self, dropout: float = 0.0) -> Encoder:
         """A new encoder with its own copy of the pretrained weights."""
         encoder = empty_encoder(self.shape, dropout)

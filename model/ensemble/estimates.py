@@ -129,6 +129,23 @@ def corrected(
     return {name: _normal(values) for name, values in (held_out | {"mean": overall(tasks, held_out)}).items()}
 
 
+def corrected_gains(by_task: Sequence[TaskPredictions], candidates: int) -> list[Estimate]:
+    """What choosing the best of the first `candidates` outputs gains in mean score over each of the later ones.
+
+    As in `corrected`, the choice is made on each bootstrap sample, and the gain is measured on the rows left out.
+    """
+    tasks, random = [predictions.task for predictions in by_task], np.random.default_rng(1)
+    chosen_on, scored_on = {}, {}
+    for predictions in by_task:
+        drawn, name = bootstrap(predictions.rows, REPEATED_CHOICES, random), predictions.task.name
+        both = Resamples(np.concatenate([drawn, drawn == 0]).astype(np.float32))
+        scores = [predictions.resampled_scores((index,), "mean", both) for index in range(len(predictions.outputs))]
+        chosen_on[name], scored_on[name] = np.split(np.array(scores), 2, axis=1)  # each (outputs, repeats)
+    best = np.nan_to_num(np.array(overall(tasks, chosen_on))[:candidates], nan=-np.inf).argmax(axis=0)
+    held_out = np.array(overall(tasks, scored_on))
+    return [_normal(held_out[best, np.arange(len(best))] - reference) for reference in held_out[candidates:]]
+
+
 def _percentile(scores: np.ndarray) -> Estimate:
     """The first score, which is that on all rows, with the 2.5th and 97.5th percentiles as its interval."""
     low, high = np.percentile(_defined(scores), [2.5, 97.5])

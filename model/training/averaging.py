@@ -15,14 +15,14 @@ class WeightAverage:
 
     def __init__(self, source: Network, horizon: float) -> None:
         # `to` lays a copied LSTM's weights out in one block, which cuDNN would otherwise do on every call.
-        self.network, self._horizon = deepcopy(source).to(source.device), max(horizon, 1.0)
+        self.network, self.horizon = deepcopy(source).to(source.device), horizon
         self._averages, self._current = _trained_parameters(self.network), _trained_parameters(source)
 
     @torch.no_grad()
     def update(self, steps_done: int) -> None:
         """Blend the source's current weights into the average, in place and with few kernel launches."""
         if self._averages:
-            torch._foreach_lerp_(self._averages, self._current, 1 / min(steps_done, self._horizon))
+            torch._foreach_lerp_(self._averages, self._current, 1 / min(steps_done, max(self.horizon, 1.0)))
 
 
 def _trained_parameters(network: Network) -> list[torch.Tensor]:

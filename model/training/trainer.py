@@ -4,6 +4,7 @@ import math
 import time
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Protocol
@@ -20,6 +21,7 @@ from model.objectives.metrics import Scores
 from model.objectives.schedules import lr_factor
 from model.training.averaging import WeightAverage
 from model.training.optimiser import build_optimiser
+from model.training.pace import Pace
 
 _STEPS_BETWEEN_CHECKS = 20  # reading a loss makes a GPU wait
 
@@ -82,8 +84,8 @@ class Trainer:
         self._scaler = self._new_scaler()
         self._average = WeightAverage(network, self.config.averaging * self.steps) if self.config.averaging else None
         self.scored = self._average.network if self._average else network
-        count = min(self.config.evaluations, self.steps)
-        self._evaluation_steps = {-(-self.steps * number // count) for number in range(1, count + 1)}
+        self._most_steps, self._evaluations_passed = self.steps, 0
+        self._pace: Pace | None = None
         self._task_index = {task.name: index for index, task in enumerate(network.tasks)}
         self._loss_totals = torch.zeros(len(network.tasks), 2, device=network.device)  # sum and weight
         self._timed_from: tuple[int, float] | None = None
@@ -99,6 +101,10 @@ class Trainer:
         Every other loss is a mean over examples, and so is the same however a batch is split.
         """
         return self._ranks and self.micro_batches > self.config.accumulation
+
+    def limit_time(self, seconds: float) -> None:
+        """End within `seconds` from now. `steps` then follows the measured pace, and the schedule follows `steps`."""
+        self._pace = Pace(seconds)
 
     def __iter__(self) -> Iterator[Evaluation]:
         remarked = self.config.accumulation
@@ -132,6 +138,8 @@ class Trainer:
     def advance(self) -> Evaluation | None:
         """Take one optimiser step, and evaluate if that is due."""
         self._timed_from = self._timed_from or (self.step, time.monotonic())
+        if self._pace:
+            self._fit_steps_to(self._pace)
         totals, updated = within_memory(partial(self._try_step, self._batches[self.step]), self._split_further)
         # The weights have changed, so the step must not start again. Each of these works in place.
         if updated:
@@ -140,10 +148,25 @@ class Trainer:
         self.step += 1
         if self._average:
             within_memory(partial(self._average.update, self.step))
-        due = self.step in self._evaluation_steps
+        due = self._evaluations_due > self._evaluations_passed or self.done
+        self._evaluations_passed = max(self._evaluations_due, self._evaluations_passed)
         if (due or self.step % _STEPS_BETWEEN_CHECKS == 0) and not self._loss_totals.cpu().isfinite().all():
             raise TrainingFailed(f"the loss became NaN or infinite by step {self.step}; try a lower lr")
-        return self._evaluation() if due else None
+        if not due:
+            return None
+        with self._pace.evaluating() if self._pace else nullcontext():
+            return self._evaluation()
+
+    @property
+    def _evaluations_due(self) -> int:
+        """How many of the evenly spaced evaluations lie at or before this step."""
+        return self.step * self.config.evaluations // self.steps
+
+    def _fit_steps_to(self, pace: Pace) -> None:
+        if affordable := pace.affordable_steps(self.config.evaluations - self._evaluations_passed):
+            self.steps = min(self.step + affordable, self._most_steps)
+            if self._average:
+                self._average.horizon = self.config.averaging * self.steps
 
     def _try_step(self, batches: list[Batch]) -> tuple[Tensor, bool]:
         """The losses, and whether there was anything to update. If memory runs out, no weight has changed."""
@@ -230,6 +253,7 @@ class Trainer:
         state |= {f"optimiser.{name}": tensor for name, tensor in self.optimiser.flat_state().items()}
         state |= {f"scaler.{name}": torch.tensor(value) for name, value in self._scaler.state_dict().items()}
         counters = {"step": self.step, "micro_batches": self.micro_batches}
+        counters |= {"steps": self.steps} if self.steps < len(self._batches) else {}
         return state | {name: torch.tensor(value) for name, value in counters.items()} | {"losses": self._loss_totals}
 
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
@@ -243,4 +267,6 @@ class Trainer:
         if scaler := section("scaler."):
             self._scaler.load_state_dict({name: tensor.item() for name, tensor in scaler.items()})
         self.step, self.micro_batches = int(state["step"]), int(state["micro_batches"])
+        self.steps = self._most_steps = int(state.get("steps", len(self._batches)))
+        self._evaluations_passed = self._evaluations_due
         self._loss_totals.copy_(state["losses"])

@@ -57,13 +57,14 @@ def data_notes(inputs: Inputs) -> list[str]:
 
 
 def _notes(inputs: Inputs) -> list[str]:
-    return [note for item in inputs.data for note in item.notes] + _idle_keys(inputs)
+    chosen = [f"`encoder: auto` is {' and '.join(inputs.auto_encoders)}."] * bool(inputs.auto_encoders)
+    return [*(note for item in inputs.data for note in item.notes), *chosen, *inputs.notes, *_idle_keys(inputs)]
 
 
 def cost_warning(inputs: Inputs, cores: int) -> str | None:
     """A warning with the estimated time, if the search would take an hour or more on `cores` CPU cores. Else None."""
     seconds = cpu_seconds(inputs) / cores
-    if seconds < _LONG_SECONDS:
+    if seconds < _LONG_SECONDS or inputs.space.search.time:
         return None
     stopping = ", or about half that with early stopping" if inputs.plan.early_stopping else ""
     return (

@@ -8,12 +8,14 @@ from search.cli.arguments import import_flags
 from search.cli.tables import new_console, new_table
 from search.results.package import IMPORTS_VARIABLE
 from search.results.selection import Ensemble
-from search.results.wording import correction_note, make_up, score_rows, shot_rows, usage, verdict
+from search.results.wording import baseline_beats, correction_note, make_up, score_rows, shot_rows, usage, verdict
 
 
 def print_ensemble(ensemble: Ensemble, folder: Path) -> None:
     console = new_console()
     header, *rows = score_rows(ensemble)
+    if upset := baseline_beats(ensemble):
+        console.print(f"{upset}\n", soft_wrap=True)
     console.print(f"Scores in the search {ensemble.search}, with 95% intervals:\n")
     console.print(new_table(header, rows))
     for task in ensemble.by_shots:

@@ -12,6 +12,7 @@ from search.cli.check import cost_warning, data_notes
 from search.cli.notebook import NotebookTable, in_notebook
 from search.cli.tables import new_console, score_table
 from search.cli.time_left import TimeLeft
+from search.engine.budget import Budget
 from search.engine.listener import Listener
 from search.engine.messages import Report
 from search.engine.pause import Deadline
@@ -27,8 +28,9 @@ _REDRAW_SECONDS, _QUIET_SECONDS = 1.0, 60.0
 
 
 class Progress(Listener):
-    def __init__(self, inputs: Inputs, name: str, deadline: Deadline | None) -> None:
-        self._inputs, self._name, self._deadline = inputs, name, deadline
+    def __init__(self, inputs: Inputs, name: str, deadline: Deadline | None, budget: Budget | None = None) -> None:
+        self._inputs, self._name, self._deadline, self._budget = inputs, name, deadline, budget
+        self._fitted: dict[int, TrialRecord] = {}
         self._baselines, self._works = inputs.baselines, trial_work(inputs)
         self._console = new_console(sys.stderr)
         self._records: Mapping[int, TrialRecord] = {}
@@ -55,7 +57,9 @@ class Progress(Listener):
         done = sum(record.is_over for record in records.values())
         start = f"Resuming {self._name} with {done} of" if records else f"Starting {self._name}:"
         at_once = f", {per_trial.slots} at a time" if per_trial.slots else ""
-        self.note(f"{start} {counted(self._total, 'trial')}{' done' * bool(records)}{at_once}, each on {per_trial}.")
+        size = f"{'up to ' * bool(self._budget)}{counted(self._total, 'trial')}{' done' * bool(records)}"
+        limit = f", within {self._inputs.space.search.time}" * bool(self._budget)
+        self.note(f"{start} {size}{limit}{at_once}, each on {per_trial}.")
         if per_trial.may_grow and per_trial.slots < (wanted := min(per_trial.most_waiting, self._total - done)):
             self.note(_growth(per_trial, wanted))
         if in_notebook():
@@ -85,6 +89,11 @@ class Progress(Listener):
         if self._live is None and report.evaluation and not record.is_over:
             scores = listed_scores(report.evaluation.dev.scores, record.untrained)
             self.note(f"trial {record.number} step {record.step}/{record.steps}: {scores}")
+
+    def on_baseline(self, record: TrialRecord) -> None:
+        self._fitted = self._fitted | {record.number: record}
+        if self._live is None:
+            self.note(f"Baseline, {record.label}: {listed_scores(record.scores)}")
 
     def on_end(self, record: TrialRecord) -> None:
         if record.best is None:
@@ -134,8 +143,11 @@ class Progress(Listener):
         return total_trials(self._records.values(), self._inputs)
 
     def _headline(self) -> str:
-        text = f"{sum(record.is_over for record in self._records.values())}/{self._total} trials done"
-        now = time.monotonic()
+        done, now = sum(record.is_over for record in self._records.values()), time.monotonic()
+        if self._budget:
+            end = min(self._budget.end, self._deadline.at) if self._deadline else self._budget.end
+            return f"{counted(done, 'trial')} done, up to {format_duration(max(end - now, 0))} left"
+        text = f"{done}/{self._total} trials done"
         if self._time_left and (left := self._time_left.seconds(self._total, now)) is not None:
             left = min(left, self._deadline.at - now) if self._deadline else left
             text += f", about {format_duration(max(left, 0))} left"
@@ -150,6 +162,7 @@ class Progress(Listener):
             steps = f"{record.step}/{record.steps}" if record.steps else ""
             scores = shown_scores(record.best.scores, record.untrained) if record.best else {}
             rows.append(([str(record.number), state, steps], scores))
+        rows += [([each.label, "baseline", ""], shown_scores(each.scores)) for each in ranked(self._fitted.values())]
         return Group(
             f"{self._name}: {headline}",
             "",

@@ -9,12 +9,13 @@ from model.objectives.metrics import merit
 from search.cli.ablation import ablation_table
 from search.cli.arguments import import_flags
 from search.cli.tables import new_console, score_table
+from search.results.wording import baseline_wins
 from search.space.file import named_rule
 from search.space.inputs import Inputs
 from search.storage.tracking import without_password
 from search.trials.finalists import standings, total_trials
 from search.trials.record import TrialRecord, ranked
-from search.utils.formatting import shown_scores, shown_setting
+from search.utils.formatting import listed_scores, shown_scores, shown_setting
 
 _SHOWN = 10
 
@@ -26,19 +27,27 @@ def print_summary(
     tracking_uri: str | None,
     runs_dir: Path,
     imports: Sequence[str] = (),
+    baselines: Sequence[TrialRecord] = (),
+    gains: Sequence[str] = (),
+    time_is_up: bool = False,
 ) -> None:
+    """`baselines` come best first, and `gains` are sentences."""
     console = new_console()
 
     def say(text: str = "") -> None:
         console.print(text, soft_wrap=True)
 
     counts = Counter(record.status for record in records if record.is_over)
-    left = total_trials(records, inputs) - counts.total()
+    left = 0 if time_is_up else total_trials(records, inputs) - counts.total()
+    best = ranked(records)
+    if best and (upset := baseline_wins(baselines, "the best trial", best[0].objective)):
+        say(f"{upset}\n")
     parts = [f"{count} {status}" for status, count in counts.items()] + ([f"{left} still to run"] if left else [])
     say(f"Search {name}: {', '.join(parts)}.\n")
-    best = ranked(records)
     if best and inputs.plan.is_ablation:
         console.print(ablation_table(records, inputs.tasks, inputs.baselines))
+        for each in baselines:
+            say(f"Baseline, {each.label}: {listed_scores(each.scores)}")
         say(f"\nTrial {best[0].number} is the best ({best[0].row}): {_settings(inputs, best[0])}")
     elif best:
         rows = [
@@ -49,6 +58,7 @@ def print_summary(
             for record in best[:_SHOWN]
             if record.best
         ]
+        rows += [([each.label, "baseline", ""], shown_scores(each.scores)) for each in baselines]
         console.print(score_table(["trial", "state", "best step"], rows, inputs.tasks, inputs.baselines))
         say(f"\nTrial {best[0].number}: {_settings(inputs, best[0])}")
         assert best[0].best
@@ -75,6 +85,10 @@ def print_summary(
         winner = finalists[0].source
         say(f"\nThe best configuration is that of trial {winner.number}: {_settings(inputs, winner)}")
 
+    if gains:
+        say("\n" + "\n".join(gains))
+    if time_is_up:
+        say(f"\nIts time is up. Run the same command to search for another {inputs.space.search.time}.")
     if left:
         say("\nThe search is paused. Run the same command to resume it.")
     if best:

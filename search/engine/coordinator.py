@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 
+from search.engine.budget import Budget
 from search.engine.ledger import Ledger
 from search.engine.listener import Listener
 from search.engine.messages import Assignment, Idle, Report
@@ -49,9 +50,10 @@ class Coordinator:
         deadline: Deadline | None,
         pause: Pause,
         clock: Callable[[], float] = time.monotonic,
+        budget: Budget | None = None,
     ) -> None:
         """`clock` gives the time in seconds, for the deadline and for every wait."""
-        self._clock = clock
+        self._clock, self._budget = clock, budget
         self._inputs, self._folder, self._ledger = inputs, folder, ledger
         self._publisher, self._listener = publisher, listener
         self._per_trial, self._deadline, self._pause = per_trial, deadline, pause
@@ -132,7 +134,7 @@ class Coordinator:
         now, writer = self._clock(), self._ledger.writer
         with self._guarded():
             self._take_outcomes()
-            has_work = bool(self.pool.busy or self._queue or (self._ledger.drawable and not self._is_failing))
+            has_work = bool(self.pool.busy or self._queue or (self._drawable and not self._is_failing))
             if has_work and self._paused_at is None:
                 self.timed_out = self._deadline is not None and self._deadline.has_passed(now, self._has_score)
                 if self.timed_out or self._pause.is_requested:
@@ -163,6 +165,12 @@ class Coordinator:
         writer.wait(give_up=self._pause.is_impatient)
 
     @property
+    def _drawable(self) -> int:
+        """How many new trials could start now."""
+        has_time = self._budget is None or self._budget.allows_trial(self._clock(), self._ledger.records.values())
+        return self._ledger.drawable if has_time else 0
+
+    @property
     def _is_failing(self) -> bool:
         """Whether `EARLY_FAILURES` trials have failed and none has a score, so that no new trial may start.
 
@@ -178,7 +186,7 @@ class Coordinator:
     def _workers_wanted(self) -> int:
         if self._paused_at is not None or self.pool.dead_end:
             return 0
-        startable = len(self._queue) + (0 if self._is_failing else self._ledger.drawable)
+        startable = len(self._queue) + (0 if self._is_failing else self._drawable)
         return min(self._per_trial.most_at_once, len(self.pool.busy) + startable)
 
     def _welcome(self, tune_id: str, news: Idle) -> None:
@@ -195,10 +203,19 @@ class Coordinator:
         if self._paused_at is not None or not self.pool.is_usable(worker) or (record := self._next_for(worker)) is None:
             return
         threads = min(record.values.get("threads", self._per_trial.cpus), self._per_trial.cpus)
-        assignment = Assignment(record.number, record.config, record.micro_batches, threads)
+        assignment = Assignment(record.number, record.config, record.micro_batches, threads, self._seconds_for(record))
         checkpoint = self._folder.checkpoint(record.number)
         if read := worker.start(assignment, checkpoint if record.steps and checkpoint.exists() else None, self._reader):
             self._reads.append(read)
+
+    def _seconds_for(self, record: TrialRecord) -> float | None:
+        if self._budget is None:
+            return None
+        tried = {each.config["encoder"] for each in self._ledger.records.values() if each.number != record.number}
+        untried = {name: each.layer_parameters for name, each in self._inputs.encoders.items() if name not in tried}
+        waiting = untried if self._inputs.plan.screens_encoders else {}
+        workers = max(self._per_trial.slots, len(self.pool.usable), 1)
+        return self._budget.seconds_for(self._clock(), record.config["encoder"], waiting, workers)
 
     def _next_for(self, worker: RemoteWorker) -> TrialRecord | None:
         """The trial for this worker: a queued one, or else a new one. None if it should stay idle.
@@ -211,7 +228,7 @@ class Coordinator:
         unsettled = writer.unsettled()  # their checkpoints may be on their way
         ready = [number for number in self._queue if number not in unsettled]
         suited = [number for number in ready if not self.pool.gpus.should_avoid(worker.gpu, number)]
-        may_draw = self._ledger.drawable and not self._is_failing
+        may_draw = self._drawable and not self._is_failing
         if suited or (ready and not may_draw):
             self._queue.remove(number := (suited or ready)[0])
             return self._ledger.records[number]

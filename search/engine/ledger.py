@@ -12,7 +12,7 @@ from search.space.inputs import Inputs
 from search.storage.folder import SearchFolder
 from search.trials import asha, finalists
 from search.trials.finalists import total_trials
-from search.trials.record import Point, Status, TrialRecord
+from search.trials.record import Point, Status, TrialRecord, ranked
 from search.trials.retention import kept_numbers, score_to_keep
 from search.trials.sampler import Sampler
 from search.trials.study import DamagedStudy, StoredStudy
@@ -64,7 +64,8 @@ class Ledger:
         """The next trial, drawn with every result so far. `drawable` must be above 0."""
         records, plan = self.records.values(), self._inputs.plan
         if (proposed := len(finalists.searched(records))) < plan.trials:
-            drawn = self._sampler.draw(plan.proposal(proposed))
+            best_encoder = next((record.config["encoder"] for record in ranked(records)), None)
+            drawn = self._sampler.draw(plan.proposal(proposed, best_encoder))
         else:
             source = finalists.due(records, self._inputs.space.search)[0]
             drawn = self._sampler.repeat(source, finalists.new_seed(source, records))

@@ -34,6 +34,9 @@ class Listener:
     def on_report(self, record: TrialRecord, report: Report, earlier_parts: int = 1) -> None:
         """A trial has trained for a few more seconds. `earlier_parts` is its `micro_batches` before this report."""
 
+    def on_baseline(self, record: TrialRecord) -> None:
+        """A baseline has its scores. It may come from another thread."""
+
     def on_end(self, record: TrialRecord) -> None:
         """A trial has ended, and is safe on the disk."""
 

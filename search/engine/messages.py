@@ -31,6 +31,8 @@ class Assignment:
     config: dict[str, Any]
     micro_batches: int
     threads: int
+    seconds: float | None = None
+    """The time within which the trial must end, in a search that has a `time`."""
     checkpoint: Any = None
     """A Ray object reference to the bytes of the checkpoint to resume from. None starts from step 0."""
 

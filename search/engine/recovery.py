@@ -10,11 +10,11 @@ from model.errors import InputError
 from model.utils.files import atomic
 from search.engine.ledger import Ledger
 from search.space.sections import SearchSettings
+from search.storage.baselines import RECORD
 from search.storage.description import Description
 from search.storage.folder import SearchFolder
 from search.storage.stored_space import first_release_copy
 from search.storage.tracking import TrackedSearch, is_damaged
-from search.storage.tracking.runs import RECORD
 from search.trials.record import TrialRecord
 from search.utils.errors import SearchError
 

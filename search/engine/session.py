@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import tempfile
+import time
 import traceback
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +18,8 @@ import ray
 from model.errors import InputError
 from model.tasks_file.tokenised import tokenise
 from search.engine import recovery
+from search.engine.baselines import Baselines
+from search.engine.budget import Budget
 from search.engine.cluster import ray_session, starting_note
 from search.engine.coordinator import Coordinator
 from search.engine.ledger import Ledger
@@ -36,6 +39,7 @@ from search.storage.stored_space import store_space
 from search.storage.tracking import Tracking, check_address
 from search.storage.tracking.store import Unreachable, check_storage, mlflow_settings
 from search.trials.outcome import Outcome
+from search.trials.record import TrialRecord, ranked
 from search.utils.errors import SearchError
 from search.utils.formatting import counted
 from search.utils.process_state import quiet_loggers
@@ -54,6 +58,7 @@ class Options:
     deadline: Deadline | None
     prune: bool = False
     rebuild_records: bool = False
+    budget: Budget | None = None
 
 
 def run_search(inputs: Inputs, options: Options, listener: Listener, pause: Pause) -> Outcome:
@@ -76,6 +81,7 @@ class _Session:
         self._ledger = Ledger(inputs, folder) if self._id and folder.study.exists() else None
         self._listener = listener
         self._components = pack_components(inputs.code)
+        self._baselines = Baselines(inputs, folder, self._ledger is None, listener.note)
         self._publisher: Publisher | None = None
         self._coordinator: Coordinator | None = None
 
@@ -85,17 +91,21 @@ class _Session:
             self._recover(self._ledger)
         status = "FAILED"
         try:
+            if self._has_work() or self._baselines.lacks_kept_probe:
+                self._baselines.start()
             if self._has_work():
                 self._train()
             else:
                 self._open_records()
+            self._baselines.wait(self._should_leave)
             status = self._parent_status()
         except KeyboardInterrupt:
             status = "KILLED"
             raise
         finally:
-            if self._publisher:
-                with self._pause.deferred():
+            with self._pause.deferred():
+                self._baselines.close()
+                if self._publisher:
                     self._publisher.close(status)
         return self._conclude()
 
@@ -123,7 +133,23 @@ class _Session:
 
     def _has_work(self) -> bool:
         ledger = self._ledger
-        return not ledger or ledger.lacks_trials or not all(record.is_over for record in ledger.records.values())
+        if not ledger or not all(record.is_over for record in ledger.records.values()):
+            return True
+        return ledger.lacks_trials and not self._time_is_up
+
+    @property
+    def _time_is_up(self) -> bool:
+        """Whether `search.time` has no room for a trial that the search would otherwise start."""
+        ledger, budget = self._ledger, self._options.budget
+        if not (ledger and budget and self._coordinator):
+            return False
+        return ledger.lacks_trials and not budget.allows_trial(time.monotonic(), ledger.records.values())
+
+    def _should_leave(self) -> bool:
+        """Whether the search is paused or has failed, and so does not wait for its baselines."""
+        coordinator = self._coordinator
+        has_ended_early = coordinator and (coordinator.timed_out or coordinator.fault or coordinator.gave_up)
+        return self._pause.is_requested or bool(has_ended_early)
 
     def _train(self) -> None:
         inputs, options = self._inputs, self._options
@@ -139,6 +165,8 @@ class _Session:
                 tokenising = background.submit(_training_inputs, inputs, self._components)
                 self._open_records()
                 training_inputs = {name: ray.put(each) for name, each in tokenising.result().items()}
+            if options.budget and not address:  # they would compete for this machine's cores
+                self._baselines.wait(self._should_leave)
             pool = self._run_trials(training_inputs, per_trial, Path(scratch))
             if self._pause.is_requested:
                 return
@@ -166,6 +194,7 @@ class _Session:
             per_trial,
             self._options.deadline,
             self._pause,
+            budget=self._options.budget,
         )
         with self._pause.deferred(), closing(coordinator), self._listener.showing(self._ledger.records, per_trial):
             run_trials(coordinator, training_inputs, per_trial, scratch)
@@ -209,10 +238,19 @@ class _Session:
         )
         if self._ledger is None:
             self._ledger = Ledger(inputs, self._folder)
+        ledger, note = self._ledger, self._listener.note
         self._publisher = Publisher(
-            connect, self._ledger.stored, self._folder, self._ledger.keep, self._listener.note, self._ledger.left_out
+            connect, ledger.stored, self._folder, ledger.keep, note, ledger.left_out, self._baselines.records
         )
         self._publisher.start()
+        for record in self._baselines.records.values():
+            self._listener.on_baseline(record)
+        self._baselines.allow_storing(self._take_baseline)
+
+    def _take_baseline(self, record: TrialRecord) -> None:
+        assert self._publisher
+        self._publisher.wake()
+        self._listener.on_baseline(record)
 
     def _parent_status(self) -> str:
         """The parent run's status."""
@@ -236,7 +274,9 @@ class _Session:
             raise SearchError(f"Every trial so far has failed, so there is no model.\n{causes}")
         shown = [each.changed(best=None) if each.number in self._ledger.left_out else each for each in records]
         timed_out = bool(coordinator and coordinator.timed_out)
-        return Outcome(self._inputs, shown, not self._has_work(), timed_out, self._publisher.problem)
+        is_complete, baselines = not self._has_work(), ranked(self._baselines.records.values())
+        ended_by_time = is_complete and self._time_is_up
+        return Outcome(self._inputs, shown, is_complete, timed_out, self._publisher.problem, baselines, ended_by_time)
 
 
 def _training_inputs(inputs: Inputs, components: bytes) -> dict[str, TrainingInputs]:

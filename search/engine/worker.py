@@ -77,14 +77,14 @@ class TrialWorker(tune.Trainable):
             self._trainer = self._start(assignment)
             report.values = _values_used(self._trainer)
         trainer, started = self._trainer, time.monotonic()
-        report.steps = trainer.steps
+        report.steps = trainer.steps  # for the record of a step that fails
         while not (report.evaluation or time.monotonic() - started > SLICE_SECONDS):
             report.evaluation = trainer.advance()
-        report.step, report.micro_batches = trainer.step, trainer.micro_batches
+        report.step, report.steps, report.micro_batches = trainer.step, trainer.steps, trainer.micro_batches
         report.checkpoint_bytes = sum(tensor.nbytes for tensor in trainer.state_dict().values())
 
     def _start(self, assignment: Assignment) -> Trainer:
-        encoder = assignment.config["encoder"]
+        encoder, started = assignment.config["encoder"], time.monotonic()
         if encoder not in self._fetched:
             self._fetched[encoder] = ray.get(self._training_inputs[encoder])
         training_inputs = self._fetched[encoder]
@@ -96,6 +96,8 @@ class TrialWorker(tune.Trainable):
             trainer.load_state_dict(load(ray.get(assignment.checkpoint).tobytes()))
             assignment.checkpoint = None  # frees its place in the object store
         trainer.micro_batches = max(trainer.micro_batches, assignment.micro_batches)
+        if assignment.seconds is not None:
+            trainer.limit_time(assignment.seconds - (time.monotonic() - started))
         return trainer
 
 

@@ -37,7 +37,7 @@ def write_ensemble(
     Returns the ensemble with the scores that need weights added: exact dev scores, few-shot accuracies and, with
     `score_test`, test scores. Raises `Unreadable`, and writes nothing, if a member's weights are damaged.
     """
-    names = [f"members/trial-{member.number}" for member in ensemble.members]
+    names = [f"members/{member.name}" for member in ensemble.members]
     with atomic(folder) as draft:
         for member, name in zip(ensemble.members, names, strict=True):
             search.download_model(member, draft / name, _damage)

@@ -27,7 +27,7 @@ def model_card(ensemble: Ensemble, predictor: Predictor) -> str:
         _table(["task", "reads", "predicts", "metric"], tasks),
         "## Scores",
         *(_table(header, rows) for header, *rows in scores),
-        f"Brackets hold 95% bootstrap intervals. The baseline ignores the text. {verdict(ensemble)}",
+        f"Brackets hold 95% bootstrap intervals. The last row is a model that ignores the text. {verdict(ensemble)}",
         *map(_plain, unseen_label_notes(ensemble)),
         correction_note(ensemble),
         "## Use",

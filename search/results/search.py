@@ -17,7 +17,9 @@ from model.utils.files import atomic
 from model.utils.user_code import require
 from search.results.default_out import default_out
 from search.results.ensemble_folder import write_ensemble
+from search.results.gains import search_gains
 from search.results.selection import Ensemble, select
+from search.results.wording import gain_sentences
 from search.space.file import named_rule
 from search.storage.tracking import SearchResults, Tracking, Unreadable, check_registry_name, mlflow_settings
 from search.trials.outcome import Outcome
@@ -64,6 +66,19 @@ class Search:
         settings = dict.fromkeys(key for record in ordered for key in record.values)
         rows = [_row(record) | {"status": results.status(record.number)} for record in ordered]
         return pd.DataFrame(rows, columns=[*first, *settings, "error", "run_id"])
+
+    @property
+    def baselines(self) -> pd.DataFrame:
+        """A row each for TF-IDF and the frozen probe, best first, with `baseline`, `dev/mean` and `dev/<task>`."""
+        with self._results() as results:
+            names = ["mean", *(task.name for task in results.description.tasks)]
+            rows = [_row(record) | {"baseline": record.key} for record in results.baselines]
+        return pd.DataFrame(rows, columns=["baseline", *(f"dev/{name}" for name in names), "seconds", "run_id"])
+
+    def describe_gains(self) -> list[str]:
+        """Sentences on what the search gained over its first trial and its best baseline, with 95% intervals."""
+        with self._results(needs_code=True) as results:
+            return gain_sentences(search_gains(results), results.description.fewest_dev_rows)
 
     def ensemble(
         self,

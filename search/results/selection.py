@@ -38,6 +38,8 @@ class Ensemble:
     """The dev scores, corrected for the optimism of having chosen the members on dev."""
     candidates: int
     """The number of scored trials that the correction chose among, with or without weights."""
+    baselines: list[tuple[TrialRecord, Estimates]] = field(default_factory=list)
+    """TF-IDF and the frozen probe with their dev scores, best first."""
     is_exact: bool = True
     """False while `dev` and `gain` are approximated from each member's stored likeliest classes."""
     test: Estimates | None = None
@@ -48,15 +50,15 @@ class Ensemble:
     def tasks(self) -> list[Task]:
         return self.description.tasks
 
-    def trials_of(self, task: str) -> list[int]:
-        """The trial numbers of the task's members, with any repeats."""
-        return [self.members[index].number for index in self.task_members[task]]
+    def trials_of(self, task: str) -> list[int | str]:
+        """The trial numbers of the task's members, with any repeats. The frozen probe is `probe`."""
+        return [self.members[index].key for index in self.task_members[task]]
 
     def summary(self) -> dict[str, Any]:
         """The rule, members and scores as plain data, for the model folder, MLflow and `ensemble --json`."""
         names = list(self.dev)
         members = [
-            {"trial": member.number, "run_id": member.run_id, "dev": {name: member.scores[name] for name in names}}
+            {"trial": member.key, "run_id": member.run_id, "dev": {name: member.scores[name] for name in names}}
             for member in self.members
         ]
         estimates = {"dev": self.dev, "corrected": self.corrected} | ({"test": self.test} if self.test else {})
@@ -68,6 +70,7 @@ class Ensemble:
             task: {name: {str(shots): asdict(each) for shots, each in found.items()} for name, found in models.items()}
             for task, models in self.by_shots.items()
         }
+        baselines = {record.key: {name: record.scores[name] for name in names} for record, _ in self.baselines}
         return {
             "name": self.search,
             **asdict(self.rule),
@@ -76,6 +79,7 @@ class Ensemble:
             **values,
             "test_digest": self.description.test_digest,
             "gain_over_best_member": self.gain.value,
+            **({"baselines": baselines} if baselines else {}),
             **({"by_shots": by_shots} if by_shots else {}),
             "intervals": ends | {"gain_over_best_member": [self.gain.low, self.gain.high]},
         }
@@ -129,8 +133,8 @@ def select(search: SearchResults, rule: Rule, progress: Progress = silent) -> En
 
     It uses the stored dev predictions alone, and loads no model. Raises `InputError` if no trial has weights.
     """
-    about, stored = search.description, search.dev_predictions
-    scored = search.scored_trials()
+    about, stored = search.description, search.dev_predictions | search.baseline_predictions
+    scored = search.scored_trials() + [record for record in search.baselines if record.has_weights]
     order = best_first(range(len(scored)), lambda index: scored[index].scores["mean"], _reruns(scored))
     trials = [scored[index] for index in order]
     kept = [index for index, trial in enumerate(trials) if trial.has_weights]
@@ -164,7 +168,17 @@ def select(search: SearchResults, rule: Rule, progress: Progress = silent) -> En
     ]
     gain = Bootstrap(by_task, by_text=True, progress=progress).gain(task_members, rule.combination, over=0)
     expected = corrected(every_trial, rule, len(kept), _reruns(trials), _trains(trials), progress)
-    bootstrap = Bootstrap(by_task, progress=progress)  # last, so that only one set of resamples is held at a time
+    baselines = search.baselines
+    with_baselines = [
+        TaskPredictions.of(
+            each.task,
+            about.rows["dev"][each.task.name],
+            [*each.outputs, *(stored[record.number][each.task.name] for record in baselines)],
+        )
+        for each in by_task
+    ]
+    bootstrap = Bootstrap(with_baselines, progress=progress)  # last, so that only one set of resamples is held at once
+    alone = [bootstrap.estimates(dict.fromkeys(task_members, (index,))) for index in range(len(used) + len(baselines))]
     return Ensemble(
         search=search.name,
         description=about,
@@ -173,7 +187,8 @@ def select(search: SearchResults, rule: Rule, progress: Progress = silent) -> En
         task_members=task_members,
         by_task=by_task,
         dev=bootstrap.estimates(task_members, rule.combination),
-        member_dev=[bootstrap.estimates(dict.fromkeys(task_members, (index,))) for index in range(len(used))],
+        member_dev=alone[: len(used)],
+        baselines=list(zip(baselines, alone[len(used) :], strict=True)),
         gain=gain,
         corrected=expected,
         candidates=len(trials),

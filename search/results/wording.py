@@ -2,16 +2,20 @@
 
 import shlex
 from collections import Counter
+from collections.abc import Sequence
 
 from model.ensemble.estimates import Estimates
 from model.objectives.metrics import with_means
 from model.tasks import Task
+from search.results.gains import Gain
 from search.results.selection import Ensemble
-from search.trials.record import TrialRecord
+from search.trials.record import BASELINES, PROBE, TrialRecord
+
+_FEW_DEV_ROWS = 100
 
 
 def score_rows(ensemble: Ensemble) -> list[list[str]]:
-    """The table of scores: a header, then rows for each member, the ensemble and the baseline, with 95% intervals."""
+    """The table of scores: a header, then rows for each member, the ensemble and the baselines, with intervals."""
     names = list(ensemble.dev)
 
     def row(label: str, estimates: Estimates) -> list[str]:
@@ -21,7 +25,7 @@ def score_rows(ensemble: Ensemble) -> list[list[str]]:
         cells = (
             str(each) if member.trains(name) else f"{each.value:.4f} untrained" for name, each in estimates.items()
         )
-        return [f"trial {member.number}, dev", *cells]
+        return [f"{member.label}, dev", *cells]
 
     floor = with_means(ensemble.tasks, ensemble.description.baselines)
     members = zip(ensemble.members, ensemble.member_dev, strict=True)
@@ -31,6 +35,7 @@ def score_rows(ensemble: Ensemble) -> list[list[str]]:
         row("ensemble, dev", ensemble.dev),
         row("ensemble, corrected", ensemble.corrected),
         *([row("ensemble, test", ensemble.test)] if ensemble.test else []),
+        *(row(f"{each.label}, dev", found) for each, found in ensemble.baselines if each not in ensemble.members),
         ["baseline, dev", *(f"{floor[name]:.4f}" for name in names)],
     ]
 
@@ -40,8 +45,10 @@ def make_up(ensemble: Ensemble) -> str:
 
     def listed(task: str) -> str:
         counts = Counter(ensemble.trials_of(task))
-        trials = ", ".join(f"{number}{f' (x{count})' * (count > 1)}" for number, count in counts.items())
-        return f"trial{'s' * (len(counts) > 1)} {trials}"
+        shown = {key: f" (x{count})" * (count > 1) for key, count in counts.items()}
+        trials = [f"{key}{repeats}" for key, repeats in shown.items() if isinstance(key, int)]
+        probe = [f"the frozen probe{repeats}" for key, repeats in shown.items() if isinstance(key, str)]
+        return " and ".join([f"trial{'s' * (len(trials) > 1)} {', '.join(trials)}"] * bool(trials) + probe)
 
     tasks = list(ensemble.task_members)
     task_members = (
@@ -52,7 +59,7 @@ def make_up(ensemble: Ensemble) -> str:
 
 def verdict(ensemble: Ensemble) -> str:
     """A few sentences on whether the ensemble beats its best member on dev by more than noise."""
-    best, gain = f"trial {ensemble.members[0].number}", ensemble.gain
+    best, gain = _named(ensemble.members[0]), ensemble.gain
     for task, members in ensemble.task_members.items():
         if not all(ensemble.members[index].trains(task) for index in members):
             if ensemble.rule.per_task:
@@ -76,6 +83,47 @@ def verdict(ensemble: Ensemble) -> str:
     fitted = ensemble.rule.method == "greedy" or ensemble.rule.per_task
     caveat = " This rule is fitted to dev, so compare its corrected score with that of --top 1." * fitted
     return f"The ensemble is {gain.value:.4f} above its best member, {best}, on dev. {judged}{caveat}"
+
+
+def _named(record: TrialRecord) -> str:
+    return f"{'the ' * (record.number == PROBE)}{record.label}"
+
+
+def baseline_wins(baselines: Sequence[TrialRecord], rival: str, score: float) -> str | None:
+    """What to say first if the best of `baselines`, which come best first, beats `rival`'s mean dev `score`."""
+    if not baselines or baselines[0].objective <= score:
+        return None
+    best = baselines[0]
+    if best.number != PROBE:
+        advice = "A larger encoder, a higher `max_length` or more time may change that."
+    elif best.has_weights:
+        advice = "It is kept, so `search.ensemble` can choose it."
+    else:
+        advice = "To use it as a model, run the search again with `--set search.keep_probe=true`. That trains no trial."
+    return f"A baseline wins: {_named(best)} scores {best.objective:.4f} on dev, and {rival} {score:.4f}. {advice}"
+
+
+def baseline_beats(ensemble: Ensemble) -> str | None:
+    """`baseline_wins` for an ensemble, which is not compared with its own members."""
+    others = [record for record, _ in ensemble.baselines if record not in ensemble.members]
+    return baseline_wins(others, "this model", ensemble.dev["mean"].value)
+
+
+def gain_sentences(gains: Sequence[Gain], fewest_dev_rows: int) -> list[str]:
+    """A sentence for each gain, and a warning if dev is too small to tell trials apart."""
+    sentences = []
+    for gain in gains:
+        estimate, over = gain.estimate, gain.over
+        rival = f"the best baseline, {_named(over)}" if over.number in BASELINES else f"its first trial, {over.label}"
+        noise = "more than noise" if estimate.low > 0 or estimate.high < 0 else "within noise"
+        interval = f"{estimate.low:+.3f} to {estimate.high:+.3f}"
+        sentences.append(f"Over {rival}, the search gained {estimate.value:+.3f} ({interval}), which is {noise}.")
+    if gains and fewest_dev_rows < _FEW_DEV_ROWS:
+        sentences.append(
+            f"With only {fewest_dev_rows} dev rows, choosing among trials is mostly fitting noise. More labelled rows "
+            "would help more than more trials."
+        )
+    return sentences
 
 
 def correction_note(ensemble: Ensemble) -> str:

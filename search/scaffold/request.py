@@ -12,16 +12,15 @@ from pathlib import Path
 from typing import Any
 
 from model.data.reading import LATEST_READING
-from model.encoder.pretrained import load_pretrained
 from model.errors import InputError
 from model.tasks_file.loading import load_tasks
 from model.tasks_file.spec import read_tasks_file
 from model.utils.files import remove
 from model.utils.yaml_file import parse_yaml
 from search.scaffold.frames import as_plain_data, store_tasks
-from search.scaffold.sizing import DEFAULT_SECONDS, default_encoder, size_search
+from search.scaffold.sizing import DEFAULT_SECONDS, named_encoders, size_search
 from search.scaffold.text import space_text
-from search.space.file import Space, load_space, parse_space
+from search.space.file import AUTO, Space, load_space, parse_space
 from search.space.inputs import Inputs, load_inputs
 from search.storage.folder import SearchFolder
 from search.storage.stored_space import load_stored_space
@@ -63,7 +62,8 @@ class Request:
         with self._leaving_no_files_on_error():
             space, stored_data_dir = self._space()
             reading = self._folder.reading if self._folder.path.is_dir() else LATEST_READING
-            return load_inputs(space, self._data_dir or stored_data_dir, reading)
+            chosen = self._folder.manifest.get("auto_encoders", ()) if self._folder.study.exists() else ()
+            return load_inputs(space, self._data_dir or stored_data_dir, reading, chosen)
 
     def _space(self) -> tuple[Space, Path | None]:
         """The space, and what a stored one's data paths are relative to."""
@@ -84,9 +84,9 @@ class Request:
         return [*written, *(f"{key}={json.dumps(value)}" for key, value in as_plain_data(values, "overrides").items())]
 
     def _guessed_space(self, tasks: Path) -> dict[str, Any]:
-        data, encoder = load_tasks(tasks, self._data_dir), str(self.encoder or default_encoder())
-        sizing = size_search(data, load_pretrained(encoder), self.seconds or DEFAULT_SECONDS)
-        return dict(parse_yaml(space_text(encoder, sizing, [item.task for item in data]), "space"))
+        data, encoders = load_tasks(tasks, self._data_dir), named_encoders([str(self.encoder or AUTO)])
+        sizing = size_search(data, encoders, self.seconds or DEFAULT_SECONDS)
+        return dict(parse_yaml(space_text(encoders, sizing, [item.task for item in data]), "space"))
 
     @property
     def _data_dir(self) -> Path | None:

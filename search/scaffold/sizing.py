@@ -3,66 +3,88 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
 
-from model.encoder.pretrained import Pretrained
+from model.encoder.pretrained import Pretrained, load_pretrained
 from model.hardware.cores import usable_cores
-from model.hardware.devices import core_flops
 from model.tasks_file.audit import sampled_texts
 from model.tasks_file.task_data import TaskData
+from search.space.auto import choose_encoders
+from search.space.encoders import machine_flops
+from search.space.file import AUTO
+from search.utils.formatting import counted
 
 DEFAULT_SECONDS = 600
-_SMALL, _BASE = "google/bert_uncased_L-2_H-128_A-2", "google-bert/bert-base-uncased"
-_BATCH_SIZE, _EPOCHS, _FEWEST_STEPS, _FEWEST_TRIALS, _MOST_TRIALS = 32, 4, 150, 4, 32
-_GPU_FLOPS = 2e13  # an estimate, for a mid-range card
-_SHARE_OF_PEAK, _WIDTH_OF_HALF_SPEED = 0.8, 200  # narrow encoders spend their time outside matrix products
+_BATCH_SIZE, _EPOCHS, _FEWEST_STEPS = 32, 4, 100
+_FEWEST_TRIALS, _MOST_TRIALS, _DEV_ROWS_PER_TRIAL = 4, 64, 10
+_FEW_DEV_ROWS = 200
+_TRIALS_PER_WORKER = 2
+_SHORT_TEXT = 128
 
 
 @dataclass(frozen=True)
 class Sizing:
-    """The settings for a first space, with the hardware that they were sized for and the estimated training time."""
+    """The settings for a first space, with the hardware that they were sized for."""
 
     hardware: str
+    seconds: float
+    encoders: list[str]
+    """The user's, or those that `auto` stands for on this machine."""
     trials: int
+    is_limited_by_dev: bool
+    """Whether dev has too few rows to choose among more trials."""
     steps: int
+    """The most that a trial takes. The time may shorten it."""
     batch_size: int
     max_length: int
-    lr: float
-    minutes: float
+    max_concurrent: int | None
+    """Set where the time is better spent on a few trials with several cores each."""
+    ensemble_method: str
 
 
-def default_encoder() -> str:
-    """BERT-base if this machine has a GPU, and otherwise a two-layer BERT."""
-    return _BASE if torch.cuda.is_available() else _SMALL
+def named_encoders(given: Sequence[str]) -> list[str]:
+    """The encoders that the user gave, each once. It is empty for `auto`."""
+    return [name for name in dict.fromkeys(given) if name != AUTO or Path(name).is_dir()]
 
 
-def size_search(data: Sequence[TaskData], encoder: Pretrained, seconds: float) -> Sizing:
-    """Choose the trials, steps, batch size and length limit that should take about `seconds` on this machine.
-
-    Trials and steps have lower limits, so a small budget can be exceeded. `minutes` has the resulting estimate.
-    """
-    gpus, width = torch.cuda.device_count(), encoder.shape.hidden_size
-    workers = gpus or usable_cores()
-    lengths = [encoder.vocabulary.encode(sampled_texts(item)).sequence_lengths for item in data]
-    wanted = max(np.percentile(each, 95) for each in lengths)
-    max_length = min(max(64, 32 * math.ceil(wanted / 32)), 512 if gpus else 256, encoder.shape.max_tokens)
+def size_search(data: Sequence[TaskData], names: Sequence[str], seconds: float) -> Sizing:
+    """Choose the sizes that make good use of `seconds` on this machine. With no `names`, the encoder is `auto`."""
+    gpus, cores, operations = torch.cuda.device_count(), usable_cores(), machine_flops() * seconds
+    encoders = {name: load_pretrained(name) for name in names}
+    encoders = encoders or choose_encoders(data, operations, _SHORT_TEXT, load_pretrained)[0]
+    first = next(iter(encoders.values()))
+    lengths = [first.vocabulary.encode(sampled_texts(item)).sequence_lengths for item in data]
     rows = [len(item.train) for item in data]
-    tokens = np.average([np.minimum(each, max_length).mean() for each in lengths], weights=rows)
-    rate = (_GPU_FLOPS if gpus else core_flops()) * _SHARE_OF_PEAK * width / (width + _WIDTH_OF_HALF_SPEED)
-    batch_size = _BATCH_SIZE if tokens < 64 else _BATCH_SIZE // 2
-    step_seconds = 6 * encoder.layer_parameters * tokens * batch_size / rate
-    affordable = seconds * workers / step_seconds  # steps, over all trials
-    steps = max(_FEWEST_STEPS, round(min(_EPOCHS * sum(rows) / batch_size, affordable / _FEWEST_TRIALS), -1))
-    trials = int(min(max(affordable / steps, _FEWEST_TRIALS), _MOST_TRIALS))
-    hardware = f"{gpus} GPU{'s' * (gpus > 1)}" if gpus else f"{workers} CPU core{'s' * (workers > 1)}"
-    return Sizing(
-        hardware,
-        trials,
-        int(steps),
-        batch_size,
-        max_length,
-        encoder.usual_lr,
-        trials * steps * step_seconds / workers / 60,
+    max_length = min(
+        _max_length(lengths, rows, first, operations), *(each.shape.max_tokens for each in encoders.values())
     )
+    tokens = np.average([np.minimum(each, max_length).mean() for each in lengths], weights=rows)
+    batch_size = _BATCH_SIZE if tokens < 64 else _BATCH_SIZE // 2
+    steps = max(_FEWEST_STEPS, int(round(_EPOCHS * sum(rows) / batch_size, -1)))
+    largest = max(each.layer_parameters for each in encoders.values())
+    at_once = max(int(operations / (6 * largest * tokens * batch_size * steps) / _TRIALS_PER_WORKER), 1)
+    dev_rows = min(len(item.dev) for item in data)
+    trials = min(max(dev_rows // _DEV_ROWS_PER_TRIAL, _FEWEST_TRIALS), _MOST_TRIALS)
+    return Sizing(
+        hardware=counted(gpus, "GPU") if gpus else counted(cores, "CPU core"),
+        seconds=seconds,
+        encoders=list(encoders),
+        trials=trials,
+        is_limited_by_dev=dev_rows < _FEW_DEV_ROWS,
+        steps=steps,
+        batch_size=batch_size,
+        max_length=max_length,
+        max_concurrent=at_once if not gpus and at_once < cores else None,
+        # Greedy selection fits its weights to dev, which a small one can't bear.
+        ensemble_method="mean" if dev_rows < _FEW_DEV_ROWS else "greedy",
+    )
+
+
+def _max_length(lengths: list[np.ndarray], rows: list[int], encoder: Pretrained, operations: float) -> int:
+    """Enough for 95% of the rows, unless shorter texts would let a trial see each row twice."""
+    wanted = max(64, 32 * math.ceil(max(np.percentile(each, 95) for each in lengths) / 32))
+    affordable = operations / (2 * sum(rows) * 6 * encoder.layer_parameters)
+    return min(wanted, max(_SHORT_TEXT, 32 * int(affordable / 32)), 512)

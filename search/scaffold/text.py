@@ -8,6 +8,8 @@ from typing import Any
 from model.objectives.metrics import METRICS
 from model.tasks import Task
 from search.scaffold.sizing import Sizing
+from search.space.file import AUTO
+from search.utils.formatting import as_duration
 from search.utils.shipped import shipped
 
 _COMMENTS = {
@@ -43,31 +45,43 @@ def tasks_text(entries: dict[str, dict[str, Any]], tasks: Sequence[Task]) -> str
     return "\n".join(lines) + "\n"
 
 
-def space_text(encoder: str, sizing: Sizing, tasks: Sequence[Task]) -> str:
-    """The text of a first space, which reads its tasks from `tasks.yaml` beside it."""
+def space_text(encoders: Sequence[str], sizing: Sizing, tasks: Sequence[Task]) -> str:
+    """The text of a first space, which reads its tasks from `tasks.yaml` beside it. No `encoders` means `auto`."""
     # Without balancing, a model of a lopsided task learns to predict the commonest class every time.
     balance = "\n    class_balance: 1 # rare classes weigh as much as common ones" * any(
         task.is_lopsided for task in tasks
     )
+    named = f"{{choice: {_quoted(list(encoders))}}}" if encoders[1:] else _quoted(encoders[0]) if encoders else AUTO
+    here = "" if encoders else f"here, {' and '.join(sizing.encoders)}; or "
+    why_few = "dev has too few rows to choose among more" if sizing.is_limited_by_dev else "the time may end it sooner"
+    resources = f"resources:\n  max_concurrent: {sizing.max_concurrent} # few trials at once, so that each gets far\n"
+    # A shortened trial never reaches the end of an annealed plan.
+    sampling = "\n  sampling: {choice: [round_robin, proportional]}" * (len(tasks) > 1)
+    first_sampling = ", sampling: round_robin" * (len(tasks) > 1)
     return f"""{_schema_line("space.json")}
-# What to try. Sized for {sizing.hardware}: an estimated {max(sizing.minutes, 1):.0f} min of training.
+# What to try. Sized for {sizing.hardware}.
 tasks: tasks.yaml
 search:
-  trials: {sizing.trials} # raise it and run the same command again to extend the search
+  time: {as_duration(sizing.seconds)} # by the wall clock; each run of the command takes this long
+  trials: {sizing.trials} # {why_few}
+  sampler: local
   keep: 4 # the best trials keep their weights
+  keep_probe: true # so does the frozen probe, which may join the ensemble
+{resources * bool(sizing.max_concurrent)}ensemble: {{method: {sizing.ensemble_method}, top: 3}}
 trial:
-  encoder: {_quoted(encoder)} # any Hub name or folder; a larger one scores higher and needs a lower lr
-  steps: {sizing.steps}
-  evaluations: 4
+  encoder: {named} # {here}any Hub name or folder
+  lr: auto # a range for each encoder; or a number, or a range such as {{log: [2e-5, 1e-4]}}
+  steps: {sizing.steps} # the most; a trial is shortened to end in time
+  evaluations: 3
   batch_size: {sizing.batch_size}
   max_length: {sizing.max_length} # tokens; longer texts are cut
-  lr: {{log: [{sizing.lr / 2:g}, {sizing.lr * 2:g}]}}
+  head_lr_factor: {{log: [1, 30]}}
   warmup: {{uniform: [0.03, 0.15]}}
   dropout: {{choice: [0, 0.1]}}
-  scheduler: {{choice: [linear, cosine]}}
+  scheduler: {{choice: [linear, cosine]}}{sampling}
   each_task: # drawn for each task separately
     head: {{choice: [linear, dense]}}
     pooling: {{choice: [mean, cls]}}{balance}
-first_trials: # a sound start
-  - {{lr: {sizing.lr:g}, each_task: {{head: linear}}}}
+first_trials: # a sound start, which is tried with each encoder
+  - {{head_lr_factor: 10, dropout: 0{first_sampling}, each_task: {{head: linear}}}}
 """

@@ -7,11 +7,13 @@ import numpy as np
 from model.config import TaskConfig, TrialConfig
 from model.hardware.devices import core_flops
 from model.tasks_file.task_data import TaskData
+from search.space.encoders import machine_flops
 from search.space.inputs import Inputs
 
 _SAMPLED_ROWS = 200
 _SHARE_OF_PEAK = 0.7
 _SMALL_SEARCH = 1e13  # operations; not worth timing the CPU for
+_PROBE_SHARE, _PROBE_ROWS, _PROBE_ROWS_PER_CLASS, _FEWEST_PROBE_ROWS = 0.1, 5000, 100, 256
 
 
 class Work(NamedTuple):
@@ -37,14 +39,34 @@ def trial_work(inputs: Inputs) -> list[Work]:
     return works if inputs.space.sampler == "grid" else [_average(works)]
 
 
+def probe_rows(inputs: Inputs) -> dict[str, int]:
+    """How many training rows of each task the frozen probe is fitted to. They cost at most a tenth of the search."""
+    encoder, seconds = next(iter(inputs.encoders.values())), inputs.space.search.seconds
+    operations = inputs.plan.total * sum(_average(_work_of(inputs, inputs.example_configs)))
+    if seconds:
+        operations = min(operations, seconds * machine_flops(inputs.space.resources.gpus_per_trial))
+    longest = max(config.max_length for config in inputs.example_configs)
+    rows = {}
+    for item, lengths in zip(inputs.data, _sampled_lengths(inputs), strict=True):
+        per_row = 2 * encoder.layer_parameters * np.minimum(lengths, longest).mean()
+        affordable = max(int(_PROBE_SHARE * operations / len(inputs.data) / per_row), _FEWEST_PROBE_ROWS)
+        enough = max(_PROBE_ROWS, _PROBE_ROWS_PER_CLASS * len(item.task.classes))
+        rows[item.task.name] = min(len(item.train), enough, affordable)
+    return rows
+
+
 def _average(works: list[Work]) -> Work:
     return Work(*np.mean(works, axis=0).tolist())
 
 
 def _work_of(inputs: Inputs, configs: list[TrialConfig]) -> list[Work]:
-    vocabulary = next(iter(inputs.encoders.values())).vocabulary
-    lengths = [vocabulary.encode(item.train.texts[:_SAMPLED_ROWS]).sequence_lengths for item in inputs.data]
+    lengths = _sampled_lengths(inputs)
     return [_work(inputs, each, lengths) for each in configs]
+
+
+def _sampled_lengths(inputs: Inputs) -> list[np.ndarray]:
+    vocabulary = next(iter(inputs.encoders.values())).vocabulary
+    return [vocabulary.encode(item.train.texts[:_SAMPLED_ROWS]).sequence_lengths for item in inputs.data]
 
 
 def _work(inputs: Inputs, config: TrialConfig, lengths: list[np.ndarray]) -> Work:

@@ -21,6 +21,15 @@ class Range:
     def __contains__(self, value: object) -> bool:
         return isinstance(value, int | float) and self.low <= value <= self.high
 
+    def at(self, place: float) -> float:
+        """The value that lies this share of the way from `low` to `high`.
+
+        >>> Range(1, 100, log=True).at(0.5), Range(0.0, 2.0, log=False).at(0.25)
+        (10, 0.5)
+        """
+        value = self.low * (self.high / self.low) ** place if self.log else self.low + (self.high - self.low) * place
+        return min(max(round(value) if isinstance(self.low, int) else value, self.low), self.high)
+
     def __str__(self) -> str:
         return f"{'log' if self.log else 'uniform'} {self.low} to {self.high}"
 

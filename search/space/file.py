@@ -15,6 +15,7 @@ from search.space.sections import LEARNING_SAMPLERS, EnsembleSettings, Resources
 from search.space.trial_space import TrialSpace
 
 KEYS = ("imports", "tasks", "search", "resources", "trial", "first_trials", "rows", "ensemble")
+AUTO = "auto"
 _OTHER_LENGTH = {"steps": "epochs", "epochs": "steps"}
 
 
@@ -34,6 +35,10 @@ class Space:
     """What an encoder's folder is relative to."""
     imports: list[str]
     """The user's files and modules, which have been imported. A file's path is as seen from the working folder."""
+
+    @property
+    def has_auto_lr(self) -> bool:
+        return bool((self.content.get("trial") or {}).get("lr") == AUTO)
 
     @property
     def sampler(self) -> str:
@@ -71,7 +76,9 @@ def parse_space(
         return Path() if key in changed else stored_base or path.parent
 
     imports = _import_all(content.get("imports"), Path() if "imports" in changed else path.parent, f"{place}: imports")
-    trial = TrialSpace.parse(content.get("trial"), f"{place}: trial")
+    keys = mapping(content.get("trial"), f"{place}: trial")
+    # `search.space.auto` fills the rate in, once the encoders are known.
+    trial = TrialSpace.parse({key: keys[key] for key in keys if (key, keys[key]) != ("lr", AUTO)}, f"{place}: trial")
     first_trials = _first_trials(content.get("first_trials") or [], f"{place}: first_trials")
     if not stored_base and not any(key.startswith("trial") for key in changed):  # --set may narrow the space past them
         for first in first_trials:
@@ -121,6 +128,13 @@ def _check_sampler(space: Space, place: str) -> None:
         raise InputError(f"{place}: search.seeds needs `rows`, or `sampler` set to grid or random.")
     if search.seeds > 1 and any(variant.offers("seed") for variant in space.variants().values()):
         raise InputError(f"{place}: search.seeds gives each trial its seed. Remove `seed` from the trial.")
+    if space.has_auto_lr and space.sampler == "grid":
+        raise InputError(f"{place}: trial.lr: `auto` is a range, which a grid or `rows` can't take. Give a number.")
+    if search.time and space.sampler not in LEARNING_SAMPLERS:
+        raise InputError(
+            f"{place}: search.time shortens trials, so an ablation's would not compare. Remove it, and pause the "
+            "search with --time-limit instead."
+        )
     if space.first_trials and space.sampler == "grid":
         raise InputError(f"{place}: first_trials has no place in a grid or beside `rows`. Remove it.")
 

@@ -2,6 +2,7 @@
 
 import zlib
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,13 +20,14 @@ from model.tasks_file.episodic import check_class_sizes
 from model.tasks_file.loading import load_tasks
 from model.tasks_file.task_data import TaskData
 from model.utils.user_code import Requirement, requirements
+from search.space import auto
 from search.space.distributions import Choice, constant, extremes, walk
 from search.space.file import Space
 from search.space.plan import Plan
 from search.space.trial_space import TrialSpace
 
 _EXAMPLE_CONFIGS = 64
-_MAY_CHANGE = {"trials", "keep", "checkpoint_seconds", "finalists", "finalist_seeds"}
+_MAY_CHANGE = {"trials", "keep", "checkpoint_seconds", "finalists", "finalist_seeds", "time", "baselines", "keep_probe"}
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,14 @@ class Inputs:
     example_configs: list[TrialConfig]
     data_dir: Path | None = None
     reading: int = LATEST_READING
+    auto_encoders: Sequence[str] = ()
+    """What `encoder: auto` stands for."""
+    notes: Sequence[str] = ()
+
+    @property
+    def has_baselines(self) -> bool:
+        """A few-shot task has no fixed classes for a baseline to learn."""
+        return self.space.search.baselines and not any(task.needs_support for task in self.tasks)
 
     @property
     def tasks(self) -> list[Task]:
@@ -85,16 +95,32 @@ class Inputs:
         return facts | {f"the weights of {name}": _checksum(encoder) for name, encoder in self.encoders.items()}
 
 
-def load_inputs(space: Space, data_dir: Path | None, reading: int = LATEST_READING) -> Inputs:
+def load_inputs(
+    space: Space, data_dir: Path | None, reading: int = LATEST_READING, auto_encoders: Sequence[str] = ()
+) -> Inputs:
+    """`auto_encoders` is what a stored search chose for `encoder: auto`."""
     if data_dir and not data_dir.is_dir():
         raise InputError(f"--data-dir {data_dir}: there is no such folder.")
-    variants = space.variants().values()
-    extra = any(any(part.offers("extra_data")) for part in variants)
+    extra = any(any(part.offers("extra_data")) for part in space.variants().values())
     data = load_tasks(space.tasks_file, data_dir, space.search.max_dev_rows, extra, reading)
+
+    def load(name: str) -> Pretrained:
+        return _load_encoder(name, space.encoder_base, space.trial.place, reading)
+
+    chosen: dict[str, Pretrained] = {}
+    notes: list[str] = []
+    if auto.is_auto(space):
+        chosen = {name: load(name) for name in auto_encoders}
+        chosen, notes = (chosen, []) if chosen else auto.encoders_for(space, data, load)
+        space = auto.with_encoders(space, {name: {} for name in chosen})
+    encoders = dict(chosen)
+    if space.has_auto_lr:
+        choice = _encoder_choice(space.trial)
+        encoders = encoders or {name: load(name) for name in choice.options}
+        space = auto.with_learning_rates(space, choice, encoders)
     plan = Plan(space, [item.task for item in data])
     examples = plan.examples(_EXAMPLE_CONFIGS)  # drawing finds impossible spaces
-    encoders: dict[str, Pretrained] = {}
-    for part in variants:
+    for part in space.variants().values():
         for item in (item for item in data if item.task.episodes):
             shots = max(part.offers("shots"), default=TaskConfig().shots)
             check_class_sizes(
@@ -104,7 +130,7 @@ def load_inputs(space: Space, data_dir: Path | None, reading: int = LATEST_READI
             if name not in encoders:
                 encoders[name] = _load_encoder(name, space.encoder_base, part.place, reading)
             _check_supported(part, name, encoders[name].shape)
-    return Inputs(space, plan, data, encoders, examples, data_dir, reading)
+    return Inputs(space, plan, data, encoders, examples, data_dir, reading, list(chosen), notes)
 
 
 def _encoder_choice(part: TrialSpace) -> Choice:

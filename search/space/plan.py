@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +11,7 @@ from model.tasks import Task
 from search.space.distributions import Choice, extremes, walk
 from search.space.file import Space
 from search.space.grid import grid_points
+from search.space.portfolio import PORTFOLIO, Entry, following
 from search.space.sections import LEARNING_SAMPLERS
 from search.space.trial_space import Dimension, Pick, TrialSpace
 
@@ -29,17 +31,18 @@ class Proposal:
 
 
 class Plan:
-    """The trials that a space asks for. It depends on no result, so a resumed search has the same plan.
+    """The trials that a space asks for. Their number depends on no result, so a resumed search has the same plan.
 
     Attributes:
         trials: The number of trials to propose, without the finalists' reruns.
         finalist_trials: The number of those reruns.
         is_ablation: Whether the configurations are fixed in advance (rows, grid or random), and depend on no result.
         early_stopping: Whether ASHA may stop trials. It never does in an ablation.
+        screens_encoders: Whether the search starts with a trial of each encoder.
     """
 
-    def __init__(self, space: Space, tasks: list[Task]) -> None:
-        self._space, self._tasks = space, tasks
+    def __init__(self, space: Space, tasks: list[Task], portfolio: Sequence[Entry] = PORTFOLIO) -> None:
+        self._space, self._tasks, self._portfolio = space, tasks, portfolio
         for part in (space.trial, *space.first_trials, *space.rows.values()):
             part.check_task_names(tasks)
         search = space.search
@@ -50,20 +53,29 @@ class Plan:
         self.finalist_trials = min(search.finalists, self.trials) * search.finalist_seeds
         self.is_ablation = space.sampler not in LEARNING_SAMPLERS
         self.early_stopping = search.early_stopping and not self.is_ablation
+        encoders = space.trial.shared.get("encoder")
+        self._encoders = list(encoders.tier(rare=False).options) if isinstance(encoders, Choice) else []
+        names_encoder = any("encoder" in first.shared for first in space.first_trials)
+        self.screens_encoders = space.sampler == "local" and len(self._encoders) > 1 and not names_encoder
 
     @property
     def total(self) -> int:
         """The number of trials of a new search, with its finalists' reruns."""
         return self.trials + self.finalist_trials
 
-    def proposal(self, number: int) -> Proposal:
-        """How to draw the search's `number`th proposed trial, counting from 0 and leaving out finalists' reruns."""
+    def proposal(self, number: int, best_encoder: str | None = None) -> Proposal:
+        """How to draw the search's `number`th proposed trial, counting from 0 and leaving out finalists' reruns.
+
+        `best_encoder` is that of the best trial so far.
+        """
         space = self._space
         first_seed = space.search.seed * _SEEDS_PER_SEARCH
         if self._grid:  # every point before any point's next seed, so that more seeds extend the search
             repeat, index = divmod(number, len(self._grid))
             point = self._grid[index]
             return Proposal(point.space, first_seed + repeat, point.pick, point.name)
+        if space.sampler == "local":
+            return Proposal(space.trial, first_seed + number, self._opening(number, first_seed + number, best_encoder))
         draw = number // space.search.seeds
         pick = random_pick(first_seed + draw)
         if draw < len(space.first_trials):
@@ -71,6 +83,21 @@ class Plan:
         elif not self.is_ablation:
             return Proposal(space.trial, first_seed + number)
         return Proposal(space.trial, first_seed + number, pick, f"draw {draw}" if self.is_ablation else None)
+
+    def _opening(self, number: int, seed: int, best_encoder: str | None) -> Pick | None:
+        """How the local sampler's trials start, until it has results to go by. None after that.
+
+        The first of `first_trials` runs with each encoder. The rest, and then the portfolio, run with the best.
+        """
+        first_trials = self._space.first_trials or [TrialSpace("")]
+        screened = len(self._encoders) if self.screens_encoders else 1
+        index = max(number - screened + 1, 0)
+        encoder = self._encoders[number] if self.screens_encoders and number < screened else best_encoder
+        usual = following({"lr": 0.5, "encoder": encoder}, _pinned(TrialSpace(""), random_pick(seed)))
+        if index < len(first_trials):
+            return _pinned(first_trials[index], usual, or_default=False)
+        entries = self._portfolio[index - len(first_trials) :]
+        return following(entries[0], usual) if entries else None
 
     def examples(self, count: int) -> list[TrialConfig]:
         """Sample configs for checks and cost estimates: `count` draws for each seed, or every point of a grid."""
@@ -94,15 +121,15 @@ def random_pick(seed: int) -> Pick:
     return pick
 
 
-def _pinned(values: TrialSpace, otherwise: Pick) -> Pick:
+def _pinned(values: TrialSpace, otherwise: Pick, or_default: bool = True) -> Pick:
     """A `Pick` for an entry of `first_trials`.
 
-    It takes the entry's value, or else the key's default. If the space allows neither, it asks `otherwise`.
+    It takes the entry's value, or else, with `or_default`, the key's default. Failing that, it asks `otherwise`.
     """
 
     def pick(dimension: Dimension) -> Any:
         given = [extremes(value)[0] for key, value in walk(values.block(dimension.task)) if key == dimension.key]
-        allowed = [value for value in [*given, dimension.default] if value in dimension.distribution]
+        allowed = [value for value in given + [dimension.default] * or_default if value in dimension.distribution]
         return allowed[0] if allowed else otherwise(dimension)
 
     return pick

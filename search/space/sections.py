@@ -6,11 +6,22 @@ from pydantic import BeforeValidator, Field
 
 from model.config import Count
 from model.ensemble.choice import RULE_METHODS, Rule
+from model.errors import InputError
 from model.utils.settings import OneOf, Settings
+from search.utils.formatting import parse_duration
 
 
 def _auto_is_none(value: Any) -> Any:
     return None if value == "auto" else value
+
+
+def _duration(value: Any) -> Any:
+    try:
+        if value is not None and not parse_duration(str(value)):
+            raise ValueError("must be above 0")
+    except InputError as error:
+        raise ValueError(str(error)) from None
+    return value
 
 
 Auto = BeforeValidator(_auto_is_none)
@@ -28,12 +39,18 @@ LEARNING_SAMPLERS = ("tpe", "local")
 class SearchSettings(Settings):
     trials: Annotated[int, Field(ge=1, le=100_000)] = 16
     """The number of trials in all. A grid or `rows` has as many as it needs, unless this is given and lower."""
+    time: Annotated[str | None, BeforeValidator(_duration)] = None
+    """The wall-clock time that one run of the search may take, such as `8m`. Trials are shortened to end within it."""
     sampler: Annotated[str, OneOf(SAMPLERS)] = "tpe"
     """What proposes trials. With `rows` it is always `grid`."""
     seeds: Annotated[int, Field(ge=1, le=1000)] = 1
     """How often each configuration of `grid`, `random` or `rows` runs, each time with another seed."""
     keep: Count = 5
     """How many of the best trials keep their weights."""
+    baselines: bool = True
+    """Whether TF-IDF and a frozen probe of the first encoder are fitted and scored beside the trials."""
+    keep_probe: bool = False
+    """Whether the frozen probe keeps its weights, and so competes with the trials for a place in the ensemble."""
     finalists: Annotated[int, Field(ge=0, le=100)] = 0
     """After the last trial, this many of the best configurations train again at full length, with new seeds."""
     finalist_seeds: Annotated[int, Field(ge=1, le=100)] = 2
@@ -50,6 +67,10 @@ class SearchSettings(Settings):
     """Score only this many rows of each dev set, evenly spaced. Every reported score is then on those rows."""
     checkpoint_seconds: Annotated[float, Field(ge=0)] = 300.0
     """The training time between a trial's checkpoints, and so about the most work that a crash can cost."""
+
+    @property
+    def seconds(self) -> float | None:
+        return parse_duration(self.time) if self.time else None
 
 
 class Resources(Settings):

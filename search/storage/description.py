@@ -41,6 +41,10 @@ class Description:
         return None if given is None else int(given)
 
     @property
+    def fewest_dev_rows(self) -> int:
+        return min(map(len, self.rows["dev"].values()))
+
+    @property
     def test_digest(self) -> str:
         """A hash of the test texts and labels, which shows whether stored test scores still apply."""
         rows = {task: [each.texts, each.labels.tolist()] for task, each in self.rows.get("test", {}).items()}

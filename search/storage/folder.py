@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 from model.data.reading import FIRST_READING, LATEST_READING
 from model.errors import InputError
 from model.utils.files import atomic, read_json, remove, write_json, write_tensors
-from search.trials.record import TrialRecord
+from search.trials.record import BASELINES, TrialRecord
 
 FORMAT = 2
 _NAME = re.compile(r"\w([\w\-.+ ]{0,98}[\w\-+])?")
@@ -34,6 +34,7 @@ class SearchFolder:
         self.path = runs_dir / name
         self.study = self.path / "study.db"
         self.artifacts = self.path / "artifacts"
+        self.baselines = self.path / "baselines"
         self.data = self.path / "data"
         """Copies of the tables that `search.tune` was given in memory."""
         self.ray_log = self.path / "ray.log"
@@ -131,6 +132,9 @@ class SearchFolder:
         """Where the best evaluation's `dev` and `model` folders wait to be sent to MLflow."""
         assert record.best
         return self._trial(record.number) / f"best-{record.best.step}-{record.best.time:.3f}"
+
+    def baseline(self, number: int) -> Path:
+        return self.baselines / BASELINES[number].name
 
     def checkpoint(self, number: int) -> Path:
         """The file with the training state that the trial resumes from. It may not exist."""

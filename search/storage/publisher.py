@@ -27,6 +27,7 @@ class Publisher:
         keep: int,
         note: Callable[[str], None],
         left_out: Collection[int] = (),
+        baselines: Mapping[int, TrialRecord] | None = None,
     ) -> None:
         """Set up the publisher. Nothing is sent until `start`.
 
@@ -36,8 +37,9 @@ class Publisher:
             keep: How many of the best trials keep their weights.
             note: Takes a line for the user when MLflow goes down or comes back.
             left_out: The numbers of trials whose runs must not be touched.
+            baselines: As `records`, for the baselines.
         """
-        self._left_out = left_out
+        self._left_out, self._baselines = left_out, {} if baselines is None else baselines
         self._connect, self._records, self._folder, self._keep, self._note = connect, records, folder, keep, note
         self._search: TrackedSearch | None = None
         self._cleared: set[int] = set()
@@ -102,5 +104,7 @@ class Publisher:
             if record.is_over and record.number not in self._cleared:
                 self._folder.remove_trial(record.number)
                 self._cleared.add(record.number)
+        for record in dict(self._baselines).values():
+            self._search.publish_baseline(record, self._folder.baseline(record.number))
         if outcome:
             self._search.finish(records, outcome)

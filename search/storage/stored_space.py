@@ -24,7 +24,8 @@ def store_space(folder: SearchFolder, inputs: Inputs) -> None:
         with atomic(path) as draft:
             draft.write_bytes(content)
     bases = {"data_dir": inputs.data_dir or space.tasks_file.parent, "encoders": space.encoder_base}
-    folder.remember(paths={key: _portable(path, folder) for key, path in bases.items()})
+    chosen = {"auto_encoders": list(inputs.auto_encoders)} if inputs.auto_encoders else {}
+    folder.remember(paths={key: _portable(path, folder) for key, path in bases.items()}, **chosen)
 
 
 def load_stored_space(

@@ -16,6 +16,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.samplers import BaseSampler
 from optuna.trial import FrozenTrial, TrialState
 
+from search.space.distributions import Range
 from search.space.trial_space import RARE_SHARE, plain_name
 
 Values = dict[str, Any]
@@ -167,5 +168,4 @@ def _to_unit(span: BaseDistribution, value: float) -> float:
 
 def _from_unit(span: BaseDistribution, place: float) -> float:
     assert isinstance(span, FloatDistribution | IntDistribution)
-    value = span.low * (span.high / span.low) ** place if span.log else span.low + (span.high - span.low) * place
-    return min(max(round(value) if isinstance(span, IntDistribution) else float(value), span.low), span.high)
+    return Range(span.low, span.high, span.log).at(float(place))

@@ -1,5 +1,6 @@
 """How one run of a search ended."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from search.space.inputs import Inputs
@@ -19,3 +20,7 @@ class Outcome:
     """Whether the time limit is what paused it."""
     unsent: str | None
     """The error that kept some records from reaching MLflow, if any. They are safe in the search's folder."""
+    baselines: Sequence[TrialRecord] = ()
+    """TF-IDF and the frozen probe, best first."""
+    time_is_up: bool = False
+    """Whether it is complete because `search.time` ran out, and not because it has all its trials."""

@@ -2,13 +2,25 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from model.config import comparable
 
 Status = Literal["unfinished", "finished", "stopped early", "failed"]
+
+
+class Baseline(NamedTuple):
+    name: str
+    """For folders, MLflow and JSON."""
+    label: str
+    """For people."""
+
+
+TFIDF, PROBE = -1, -2
+BASELINES = {TFIDF: Baseline("tfidf", "TF-IDF"), PROBE: Baseline("probe", "frozen probe")}
+"""A baseline has a `TrialRecord` with one of these numbers. It is no trial: the study doesn't have it."""
 
 
 class Point(BaseModel):
@@ -70,7 +82,16 @@ class TrialRecord(BaseModel):
 
     @property
     def name(self) -> str:
-        return f"trial-{self.number}"
+        return f"trial-{self.key}"
+
+    @property
+    def key(self) -> int | str:
+        """The trial's number, or the baseline's name."""
+        return BASELINES[self.number].name if self.number in BASELINES else self.number
+
+    @property
+    def label(self) -> str:
+        return BASELINES[self.number].label if self.number in BASELINES else f"trial {self.number}"
 
     @property
     def is_over(self) -> bool:

@@ -52,6 +52,16 @@ def format_duration(seconds: float) -> str:
     return f"{seconds / 3600:.1f} h" if seconds < 172_800 else f"{seconds / 86400:.1f} days"
 
 
+def as_duration(seconds: float) -> str:
+    """The text that `parse_duration` reads back, rounded up to a second.
+
+    >>> as_duration(480), as_duration(90), as_duration(7200)
+    ('8m', '90s', '2h')
+    """
+    whole = max(math.ceil(seconds), 1)
+    return next(f"{whole // size}{unit}" for unit, size in reversed(_UNITS.items()) if whole % size == 0)
+
+
 def parse_duration(text: str) -> float:
     """The number of seconds.
 

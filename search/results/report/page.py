@@ -6,11 +6,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from model.ensemble.choice import Rule
 from model.ensemble.estimates import Progress, silent
+from search.results.gains import search_gains
 from search.results.report import charts, rerun, summary
 from search.results.report.effects import effects, varied_settings
 from search.results.report.mistakes import analyse
 from search.results.selection import Ensemble, select
-from search.results.wording import correction_note, make_up, score_rows, shot_rows
+from search.results.wording import baseline_beats, correction_note, gain_sentences, make_up, score_rows, shot_rows
 from search.space.file import named_rule
 from search.storage.description import Description
 from search.storage.tracking import SearchResults
@@ -38,10 +39,13 @@ def render(search: SearchResults, progress: Progress = silent) -> str:
         name=search.name,
         state=summary.of_trials(records, search.is_finished),
         left_out=[note for _, note in sorted(search.left_out.items())],
+        upset=baseline_beats(ensemble) if ensemble else None,
+        gains=gain_sentences(search_gains(search), about.fewest_dev_rows),
         names=names,
         model=model,
         trials=trials,
         records=ranked(records) + [record for record in records if not record.best],
+        baselines=search.baselines,
         settings=list(varied_settings(records).columns),
     )
 

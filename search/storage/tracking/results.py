@@ -17,12 +17,13 @@ from safetensors import safe_open
 
 from model.ensemble.candidates import Outputs
 from model.errors import InputError
+from search.storage.baselines import RECORD
 from search.storage.description import FOLDER, Description
 from search.storage.dev_predictions import read_dev_predictions
 from search.storage.tracking import models
 from search.storage.tracking.address import brief
-from search.storage.tracking.runs import DESCRIBED, RECORD, WEIGHTS, best_scores, find_runs, local_folder
-from search.trials.record import TrialRecord, ranked
+from search.storage.tracking.runs import DESCRIBED, FITTED, WEIGHTS, best_scores, find_runs, local_folder
+from search.trials.record import BASELINES, TrialRecord, ranked
 from search.utils.errors import SearchError
 
 Result = TypeVar("Result")
@@ -55,13 +56,18 @@ class SearchResults:
         self.left_out: dict[int, str] = {}
         """Why each left-out trial is left out, by its number."""
         self.name: str = experiment.name
-        parent, trials = find_runs(client, experiment)
+        parent, trials, baselines = find_runs(client, experiment)
         if parent is None or parent.data.tags.get(DESCRIBED) in (None, "changing"):
             raise InputError(
                 f"MLflow has only part of the search {self.name!r}. Run the search again to send the rest."
             )
         self._parent = parent
         self._trials = {number: run for number, run in sorted(trials.items()) if run.info.lifecycle_stage == "active"}
+        self._baselines = {
+            number: run
+            for number, run in baselines.items()
+            if run.info.lifecycle_stage == "active" and run.data.tags.get(FITTED, "changing") != "changing"
+        }
 
     @property
     def is_finished(self) -> bool:
@@ -106,10 +112,35 @@ class SearchResults:
         _, predictions = self._contents
         return {number: each for number, each in predictions.items() if number not in self.left_out}
 
+    @property
+    def baselines(self) -> list[TrialRecord]:
+        """TF-IDF and the frozen probe, best first. A search may have neither."""
+        return ranked(record for number, (record, _) in self._fitted.items() if number not in self.left_out)
+
+    @property
+    def baseline_predictions(self) -> dict[int, dict[str, Outputs]]:
+        """As `dev_predictions`, for the baselines."""
+        return {number: predictions for number, (_, predictions) in self._fitted.items()}
+
+    @cached_property
+    def _fitted(self) -> dict[int, tuple[TrialRecord, dict[str, Outputs]]]:
+        read_dev = _dev_reader(self.description)
+
+        def read(run: Run) -> tuple[TrialRecord, dict[str, Outputs]]:
+            record = _read(run, self._moved, RECORD, _read_record).changed(run_id=run.info.run_id)
+            return record, _read(run, self._moved, "dev", read_dev)
+
+        return self._of_each(self._baselines.values(), read)
+
+    def _number_of(self, run: Run) -> int:
+        baseline = next((number for number, each in self._baselines.items() if each is run), None)
+        return baseline or int(run.data.tags["trial.number"])
+
     def leave_out(self, damage: Unreadable) -> None:
         """Leave the trial that has this damage out of all later results, and tell the user."""
-        number = int(damage.run.data.tags["trial.number"])
-        self.left_out[number] = f"Trial {number} is left out. {damage}"
+        number = self._number_of(damage.run)
+        name = f"The baseline {BASELINES[number].label}" if number in BASELINES else f"Trial {number}"
+        self.left_out[number] = f"{name} is left out. {damage}"
         self._note(self.left_out[number])
 
     @cached_property
@@ -125,7 +156,7 @@ class SearchResults:
 
     def _of_each(self, runs: Iterable[Run], read: Callable[[Run], Result]) -> dict[int, Result]:
         """Call `read` on each run, in threads, and return the results by trial number. Damaged trials are left out."""
-        numbered = {int(run.data.tags["trial.number"]): run for run in runs}
+        numbered = {self._number_of(run): run for run in runs}
         found = {}
         with ThreadPoolExecutor(_FETCHES_AT_ONCE) as threads:
             reads = {
@@ -151,7 +182,7 @@ class SearchResults:
 
         `check` is called on the copy, and returns the damage that it finds, if any. That is raised as `Unreadable`.
         """
-        run = self._trials[trial.number]
+        run = (self._trials | self._baselines)[trial.number]
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
             _download(run, self._moved, "model", scratch).rename(target)

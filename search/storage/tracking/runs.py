@@ -16,11 +16,12 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 
 from model.utils.files import flush
 from search.storage import description
-from search.trials.record import Point, TrialRecord, ranked
+from search.storage.baselines import RECORD
+from search.trials.record import BASELINES, Point, TrialRecord, ranked
 
 _MLFLOW_STATUS = {"finished": "FINISHED", "stopped early": "FINISHED", "failed": "FAILED", "paused": "KILLED"}
 _STATE, WEIGHTS, DESCRIBED = "trial.revision", "trial.weights", "search.described"
-RECORD = "record.json"
+BASELINE, FITTED = "baseline", "baseline.fitted"
 
 
 class TrackedSearch:
@@ -29,7 +30,7 @@ class TrackedSearch:
     def __init__(self, client: MlflowClient, experiment: Experiment) -> None:
         self._client, self._experiment = client, experiment.experiment_id
         self.name: str = experiment.name
-        self._parent, self._trials = find_runs(client, experiment)
+        self._parent, self._trials, self._baselines = find_runs(client, experiment)
 
     @property
     def _parent_id(self) -> str:
@@ -134,6 +135,24 @@ class TrackedSearch:
         self._client.set_tag(run_id, _STATE, state)  # last, so that an interrupted update is made again
         self._trials[record.number] = self._client.get_run(run_id)
 
+    def publish_baseline(self, record: TrialRecord, files: Path) -> None:
+        """Give a baseline a child run with these files. It has `dev/` scores but no `best/`, which is for trials."""
+        assert record.best and record.started
+        run, name, fitted = self._baselines.get(record.number), str(record.key), str(record.ended)
+        if run and (run.data.tags.get(FITTED) == fitted or run.info.lifecycle_stage != "active"):
+            return
+        tags = {BASELINE: name, "mlflow.parentRunId": self._parent_id}
+        run = run or self._client.create_run(self._experiment, _milliseconds(record.started), tags, f"baseline-{name}")
+        run_id = run.info.run_id
+        self._client.set_tag(run_id, FITTED, "changing")
+        get_artifact_repository(run.info.artifact_uri).log_artifacts(str(files))
+        params = [Param(key, str(value)) for key, value in record.values.items() if key not in run.data.params]
+        scores = {f"dev/{task}": score for task, score in record.scores.items()} | {"seconds": record.seconds}
+        self._client.log_batch(run_id, _metrics("", scores, record.best.time, 0), params)
+        self._client.set_terminated(run_id, "FINISHED", _milliseconds(record.best.time))
+        self._client.set_tag(run_id, FITTED, fitted)  # last, so that an interrupted update is made again
+        self._baselines[record.number] = self._client.get_run(run_id)
+
     def _create(self, record: TrialRecord) -> Run:
         tags = {"trial.number": str(record.number), "mlflow.parentRunId": self._parent_id}
         tags |= {"trial.row": record.row} if record.row else {}
@@ -166,8 +185,11 @@ class TrackedSearch:
         return "dropped"
 
 
-def find_runs(client: MlflowClient, experiment: Experiment) -> tuple[Run | None, dict[int, Run]]:
-    """The parent run, and each trial's run by its number. Deleted runs are included, so that none is created again."""
+def find_runs(client: MlflowClient, experiment: Experiment) -> tuple[Run | None, dict[int, Run], dict[int, Run]]:
+    """The parent run, then the trials' and the baselines' runs by number.
+
+    Deleted runs are included, so that none is created again.
+    """
 
     def pages() -> Iterator[Run]:
         token = None
@@ -179,7 +201,9 @@ def find_runs(client: MlflowClient, experiment: Experiment) -> tuple[Run | None,
 
     runs = list(pages())
     parent = next((run for run in runs if "search.parent" in run.data.tags), None)
-    return parent, {int(run.data.tags["trial.number"]): run for run in runs if "trial.number" in run.data.tags}
+    trials = {int(run.data.tags["trial.number"]): run for run in runs if "trial.number" in run.data.tags}
+    named = {run.data.tags.get(BASELINE): run for run in runs}
+    return parent, trials, {number: named[each.name] for number, each in BASELINES.items() if each.name in named}
 
 
 def local_folder(uri: str) -> Path | None:

@@ -1,0 +1,128 @@
+"""The rivals of `benchmarks.quality`, each on one set. It writes `test.csv` and `seconds` in the working folder.
+
+Every rival that needs an encoder gets the same small sentence encoder, and chooses on dev alone. Imports are inside
+the functions, because AutoGluon lives in an environment of its own.
+"""
+
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.suite import SETS, DataSet
+
+_ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
+_MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+_LR, _BATCH_SIZE, _MAX_LENGTH, _MOST_EPOCHS, _EVALUATIONS = 1e-4, 32, 128, 5, 4
+_TIMED_STEPS, _SHARE_FOR_STEPS = 12, 0.9
+
+
+def _encoder(data: DataSet) -> str:
+    return _ENGLISH if data.is_english else _MULTILINGUAL
+
+
+def tfidf(data: DataSet, suite: Path, end: float) -> Any:
+    from model.baselines.tfidf import fit_tfidf
+
+    task, (train, dev, test) = data.examples(suite)
+    predict = fit_tfidf(task, train, dev)
+    return lambda: task.spell(task.combine([predict(test)]).decisions)
+
+
+def probe(data: DataSet, suite: Path, end: float) -> Any:
+    """On every training row, and on 256 tokens, which is more than a short search can afford for its own probe."""
+    from benchmarks.recording import tokenised
+    from model.baselines.probe import fit_probe
+    from model.encoder.pretrained import load_pretrained
+
+    tokens, test = tokenised(suite, data.name, _encoder(data))
+    network, _ = fit_probe(load_pretrained(_encoder(data)), _encoder(data), [tokens], max_length=256)
+    task = tokens.task
+    return lambda: task.spell(task.combine([network.predict(task.name, test.tokens)]).decisions)
+
+
+def trainer(data: DataSet, suite: Path, end: float) -> Any:
+    """One run with batches of like length, for as many steps as a short timing says will fit, up to five epochs."""
+    from transformers import AutoTokenizer, TrainerCallback
+
+    from benchmarks.baselines import new_trainer
+
+    task, splits = data.examples(suite)
+    tokenizer = AutoTokenizer.from_pretrained(_encoder(data))
+
+    def rows_of(examples: Any) -> list[dict[str, Any]]:
+        tokens = tokenizer(*map(list, zip(*examples.texts, strict=True)), truncation=True, max_length=_MAX_LENGTH)
+        labels = examples.labels if task.classes else (examples.labels - task.mean) / task.deviation
+        return [{key: tokens[key][row] for key in tokens} | {"labels": each} for row, each in enumerate(labels.tolist())]
+
+    def spelled(scores: np.ndarray) -> np.ndarray:
+        return task.spell(scores.argmax(axis=1)) if task.classes else scores.ravel() * task.deviation + task.mean
+
+    def run(arguments: dict[str, Any], **parts: Any) -> Any:
+        usual = {"learning_rate": _LR, "warmup_steps": 0.1, "report_to": "none", "logging_strategy": "no"}
+        size = len(task.classes) or 1
+        made = new_trainer(_encoder(data), size, True, Path("out"), usual | arguments, train_dataset=train, **parts)
+        made.train()
+        return made
+
+    train, dev, test = map(rows_of, splits)
+    times: list[float] = []
+
+    class Clock(TrainerCallback):
+        def on_step_end(self, *arguments: Any, **options: Any) -> None:
+            times.append(time.monotonic())
+
+    # Batches of like length start with the longest, so the timing uses rows of the mean length.
+    mean_length, everything = np.mean([len(row["input_ids"]) for row in train]), train
+    train = sorted(train, key=lambda row: abs(len(row["input_ids"]) - mean_length))[: _TIMED_STEPS * _BATCH_SIZE]
+    run({"max_steps": _TIMED_STEPS, "save_strategy": "no"}, callbacks=[Clock()])
+    train, per_step = everything, np.median(np.diff(times))
+    scoring = _EVALUATIONS * len(dev) / _BATCH_SIZE / 3  # in steps, of which a forward pass is a third
+    affordable = _SHARE_FOR_STEPS * (end - time.monotonic()) / per_step - scoring
+    every = max(int(min(affordable, _MOST_EPOCHS * len(train) / _BATCH_SIZE) / _EVALUATIONS), 1)
+    keeping = {"eval_strategy": "steps", "eval_steps": every, "save_steps": every, "save_only_model": True}
+    keeping |= {"load_best_model_at_end": True, "metric_for_best_model": "score"}
+
+    def score(result: Any) -> dict[str, float]:
+        labels = task.spell(result.label_ids) if task.classes else result.label_ids
+        return {"score": data.metric(labels, spelled(result.predictions))}
+
+    fitted = run({"max_steps": every * _EVALUATIONS} | keeping, eval_dataset=dev, compute_metrics=score)
+    fitted.args.train_sampling_strategy = "sequential"  # or the test rows would come back sorted by length
+    return lambda: spelled(fitted.predict(test).predictions)
+
+
+def autogluon(data: DataSet, suite: Path, end: float) -> Any:
+    import torch
+
+    for name in ("nms", "qnms"):  # its torchvision is built for another PyTorch, and lacks these
+        torch.library.define(f"torchvision::{name}", "(Tensor dets, Tensor scores, float iou_threshold) -> Tensor")
+    from autogluon.multimodal import MultiModalPredictor
+
+    train, dev, test = (data.read(suite, split) for split in ("train", "dev", "test"))
+    settings = {
+        "model.hf_text.checkpoint_name": _encoder(data),
+        "model.hf_text.max_text_len": _MAX_LENGTH,
+        "model.hf_text.text_trivial_aug_maxscale": 0,  # it would download word lists
+        "optim.lr": _LR,
+        "env.batch_size": _BATCH_SIZE,
+        "env.per_gpu_batch_size": _BATCH_SIZE,
+    }
+    kind = "regression" if data.is_regression else "classification"
+    predictor = MultiModalPredictor(label="label", problem_type=kind, path="out", verbosity=1)
+    texts = dict.fromkeys(train.columns.drop("label"), "text")
+    limit = int(end - time.monotonic())
+    predictor.fit(train, tuning_data=dev, time_limit=limit, hyperparameters=settings, column_types=texts)
+    return lambda: predictor.predict(test.drop(columns="label")).to_numpy()
+
+
+if __name__ == "__main__":
+    started = time.monotonic()
+    peer, folder, set_name, seconds = sys.argv[1:]
+    fit = {each.__name__: each for each in (tfidf, probe, trainer, autogluon)}[peer]
+    predict_test = fit(SETS[set_name], Path(folder), started + float(seconds))
+    Path("seconds").write_text(f"{time.monotonic() - started:.0f}")
+    pd.DataFrame({"prediction": predict_test()}).to_csv("test.csv", index=False)

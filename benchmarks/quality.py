@@ -1,0 +1,100 @@
+"""Test scores on the suite for the same wall-clock time: a search from `init`, its baselines, and its peers.
+
+Each result is added to a CSV file as it comes, and running the command again does only what that file lacks.
+"""
+
+import argparse
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+
+from benchmarks.common import ROOT, VARIABLES, python
+from benchmarks.suite import SETS, DataSet
+from search.utils.formatting import as_duration, parse_duration
+
+_COLUMNS = ["set", "contender", "test", "error", "seconds"]
+
+
+def _run(command: list[str], folder: Path, code: Path = ROOT) -> None:
+    with (folder / "log.txt").open("a") as log:
+        variables = VARIABLES | {"PYTHONPATH": str(code)}
+        subprocess.run(command, cwd=folder, env=variables, stdout=log, stderr=log, check=True)
+
+
+def _search(args: argparse.Namespace, data: DataSet, folder: Path, earlier: bool = False) -> None:
+    """The commands that a user types. They are never given the test file, until `predict`."""
+    if earlier and not args.earlier:
+        sys.exit("The contender `earlier` needs --earlier, a checkout of the release to compare with.")
+    run, started = partial(_run, folder=folder, code=args.earlier if earlier else ROOT), time.monotonic()
+    train, dev, test = (data.file(args.suite, split) for split in ("train", "dev", "test"))
+    if not (folder / "space.yaml").exists():
+        run(python("search.init", train, dev, "--time", as_duration(args.time)))
+    run(python("search.run", "space.yaml"))
+    run(python("search.ensemble", "--out", "model"))
+    (folder / "seconds").write_text(f"{time.monotonic() - started:.0f}")
+    run(python("search.predict", "model", test, "--out", "test.csv"))
+
+
+def _peer(name: str, args: argparse.Namespace, data: DataSet, folder: Path) -> None:
+    interpreter = args.autogluon if name == "autogluon" else sys.executable
+    _run([str(interpreter), "-m", "benchmarks.peers", name, str(args.suite), data.name, str(args.time)], folder)
+
+
+CONTENDERS: dict[str, Callable[[argparse.Namespace, DataSet, Path], None]] = {
+    "search": _search,
+    "earlier": partial(_search, earlier=True),
+    **{name: partial(_peer, name) for name in ("tfidf", "probe", "trainer", "autogluon")},
+}
+"""Each leaves `test.csv`, with a `prediction` column, and `seconds` in its folder."""
+
+
+def _result(args: argparse.Namespace, data: DataSet, contender: str) -> list[object]:
+    folder = args.work / contender / data.name
+    folder.mkdir(parents=True, exist_ok=True)
+    if not (folder / "test.csv").exists():
+        CONTENDERS[contender](args, data, folder)
+    predictions = pd.read_csv(folder / "test.csv", dtype=str, keep_default_na=False)["prediction"]
+    score, error = data.score(data.read(args.suite, "test")["label"].to_numpy(), predictions.to_numpy())
+    return [data.name, contender, round(100 * score, 1), round(100 * error, 1), int((folder / "seconds").read_text())]
+
+
+def as_markdown(results: pd.DataFrame) -> str:
+    scores = results.pivot(index="set", columns="contender", values="test").reindex(SETS)
+    scores = scores[[name for name in CONTENDERS if name in scores]]
+    scores.loc["mean"] = scores.mean(skipna=False)
+    rows = [[name, *("" if pd.isna(each) else f"{each:.1f}" for each in row)] for name, row in scores.iterrows()]
+    return "\n".join(f"| {' | '.join(row)} |" for row in [["set", *scores], ["---"] * len(rows[0]), *rows])
+
+
+def main() -> None:
+    def absolute(text: str) -> Path:
+        return Path(text).absolute()
+
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--suite", type=absolute, required=True, help="the folder that holds the sets")
+    add("--sets", nargs="+", choices=SETS, default=list(SETS))
+    add("--contenders", nargs="+", choices=CONTENDERS, default=["tfidf", "probe", "search", "trainer"])
+    add("--time", type=parse_duration, default="8m", help="for each contender and set (default: 8m)")
+    add("--results", type=absolute, default=ROOT / "benchmarks/results/quality.csv")
+    add("--work", type=absolute, default=ROOT / "runs/quality", help="where searches, logs and predictions go")
+    add("--earlier", type=absolute, metavar="CHECKOUT", help="the code of the contender `earlier`")
+    add("--autogluon", type=absolute, default=sys.executable, metavar="PYTHON", help="a Python that has AutoGluon")
+    args = parser.parse_args()
+    results = pd.read_csv(args.results) if args.results.exists() else pd.DataFrame(columns=_COLUMNS)
+    for name in args.sets:
+        for contender in args.contenders:
+            if not ((results["set"] == name) & (results["contender"] == contender)).any():
+                results.loc[len(results)] = row = _result(args, SETS[name], contender)
+                results.sort_values(_COLUMNS[:2]).to_csv(args.results, index=False)
+                print(*row, file=sys.stderr)
+    print(as_markdown(results))
+
+
+if __name__ == "__main__":
+    main()

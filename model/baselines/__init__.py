@@ -1,0 +1,1 @@
+"""Simple models that a search must beat to be worth its time."""

@@ -1,0 +1,90 @@
+"""TF-IDF of words and word pairs, with a linear support vector machine or ridge regression."""
+
+import math
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+from scipy import sparse, special
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import Ridge
+from sklearn.svm import LinearSVC
+
+from model.data.examples import Examples
+from model.objectives import metrics
+from model.tasks import Task
+
+_STRENGTHS = (0.1, 0.3, 1.0)
+_MOST_ROWS, _MOST_CHARACTERS = 100_000, 5_000
+# A model per class is fitted, so time grows with rows times classes, and memory with terms times classes.
+_MOST_ROW_CLASSES, _MOST_WEIGHTS = 5_000_000, 10_000_000
+_UNSPACED = r"\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, Japanese and Chinese count by the character
+_TOKEN = rf"[^\W{_UNSPACED}]+|\S"
+
+
+def tfidf_rows(task: Task, rows: int) -> int:
+    """How many of a task's training rows to fit to."""
+    return min(rows, _MOST_ROWS, _MOST_ROW_CLASSES // max(len(task.classes), 1))
+
+
+def fit_tfidf(
+    task: Task, train: Examples, dev: Examples, between_parts: Callable[[], None] = lambda: None
+) -> Callable[[Examples], np.ndarray]:
+    """Fit a model whose penalty is chosen on dev. `between_parts` may raise an error to give the work up.
+
+    Returns:
+        A function from examples to their probabilities or values.
+    """
+    terms = _MOST_WEIGHTS // max(len(task.classes), 1)
+    vectoriser = TfidfVectorizer(
+        preprocessor=lambda text: text[:_MOST_CHARACTERS].lower(),
+        token_pattern=_TOKEN,
+        ngram_range=(1, 2),
+        sublinear_tf=True,
+        max_features=terms,
+    )
+    stacked = vectoriser.fit_transform(text for side in zip(*train.texts, strict=True) for text in side)
+    known = _joined([stacked[start : start + len(train)] for start in range(0, stacked.shape[0], len(train))])
+
+    def features(examples: Examples) -> sparse.spmatrix:
+        return _joined([vectoriser.transform(side) for side in zip(*examples.texts, strict=True)])
+
+    held_out, fits = features(dev), []
+    for strength in _STRENGTHS:
+        between_parts()
+        predict = (_classifier if task.classes else _regressor)(task, known, train.labels, strength)
+        merit = metrics.merit(task, metrics.score_outputs(task, predict(held_out), dev.labels))
+        fits.append((-math.inf if math.isnan(merit) else merit, predict))
+    _, best = max(fits, key=lambda fit: fit[0])
+    return lambda examples: best(features(examples))
+
+
+def _joined(sides: list[sparse.spmatrix]) -> sparse.spmatrix:
+    """A pair has each text's terms, their difference, those in common, and the cosine."""
+    if len(sides) == 1:
+        return sides[0]
+    u, v = sides
+    return sparse.hstack([u, v, abs(u - v), u.multiply(v), np.asarray(u.multiply(v).sum(axis=1))], "csr")
+
+
+def _classifier(
+    task: Task, features: sparse.spmatrix, labels: np.ndarray, strength: float
+) -> Callable[[sparse.spmatrix], np.ndarray]:
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        fitted = LinearSVC(C=strength, tol=0.01, random_state=0).fit(features, labels)
+
+    def predict(rows: sparse.spmatrix) -> np.ndarray:
+        found = fitted.decision_function(rows)
+        margins = np.full((rows.shape[0], len(task.classes)), -np.inf, np.float32)  # a sample may lack a class
+        margins[:, fitted.classes_] = np.stack([-found, found], axis=1) if found.ndim == 1 else found
+        return special.softmax(margins, axis=1)
+
+    return predict
+
+
+def _regressor(
+    task: Task, features: sparse.spmatrix, labels: np.ndarray, strength: float
+) -> Callable[[sparse.spmatrix], np.ndarray]:
+    fitted = Ridge(alpha=1 / (2 * strength)).fit(features, labels)
+    return lambda rows: fitted.predict(rows).clip(*task.label_range)

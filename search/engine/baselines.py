@@ -1,0 +1,159 @@
+"""Fits a search's baselines on the driver, in a thread, while Ray starts and trials run."""
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from model import bundle
+from model.baselines.probe import fit_probe
+from model.baselines.tfidf import fit_tfidf, tfidf_rows
+from model.config import values_in_effect
+from model.hardware.devices import first_sentence
+from model.objectives import metrics
+from model.tasks_file.tokenised import tokenise
+from model.utils.files import remove
+from search.space.cost import probe_rows
+from search.space.inputs import Inputs
+from search.storage.baselines import read_baselines, write_baseline
+from search.storage.folder import SearchFolder
+from search.trials.record import BASELINES, PROBE, TFIDF, Point, TrialRecord
+
+_POLL_SECONDS, _STOPPING_SECONDS = 0.1, 10.0
+
+
+class _GivenUp(Exception):
+    pass
+
+
+class Baselines:
+    """Fits the baselines that the search's folder lacks. One that fails costs a note, and the search goes on.
+
+    Attributes:
+        records: The baselines that are stored, by number. It grows as they are fitted.
+    """
+
+    def __init__(self, inputs: Inputs, folder: SearchFolder, is_new: bool, note: Callable[[str], None]) -> None:
+        self._inputs, self._folder, self._note = inputs, folder, note
+        if is_new:  # a search that never got to its first trial may have had other data
+            remove(folder.baselines)
+        self.records = read_baselines(folder)
+        self._on_stored: Callable[[TrialRecord], None] = lambda record: None
+        self._may_store, self._given_up = threading.Event(), threading.Event()
+        self._thread = threading.Thread(target=self._fit_all, daemon=True)
+
+    @property
+    def lacks_kept_probe(self) -> bool:
+        has_weights = PROBE in self.records and self.records[PROBE].has_weights
+        return self._inputs.has_baselines and self._inputs.space.search.keep_probe and not has_weights
+
+    def start(self) -> None:
+        if self._inputs.has_baselines:
+            self._thread.start()
+
+    def allow_storing(self, on_stored: Callable[[TrialRecord], None]) -> None:
+        """Call this once the search's folder is set up. `on_stored` is called from the thread."""
+        self._on_stored = on_stored
+        self._may_store.set()
+
+    def wait(self, should_stop: Callable[[], bool]) -> None:
+        while self._thread.is_alive() and not should_stop():
+            self._thread.join(_POLL_SECONDS)
+
+    def close(self) -> None:
+        """Give up what is not yet stored. The next run of the search fits it."""
+        self._given_up.set()
+        self._may_store.set()
+        if self._thread.is_alive():
+            self._thread.join(_STOPPING_SECONDS)
+
+    def _fit_all(self) -> None:
+        fitted = []
+        for number, fit in ((TFIDF, self._tfidf), (PROBE, self._probe)):
+            if number not in self.records or (number == PROBE and self.lacks_kept_probe):
+                fitted.append((number, self._attempt(number, fit)))
+        self._may_store.wait()
+        for number, store in fitted:
+            if store:
+                self._attempt(number, store)
+
+    def _attempt(self, number: int, work: Callable[[], Any]) -> Any:
+        try:
+            self._check_wanted()
+            return work()
+        except _GivenUp:
+            return None
+        except Exception as error:  # the user's metric may raise anything, and the trials matter more
+            self._note(f"The baseline {BASELINES[number].label} is left out: {first_sentence(error)}.")
+            return None
+
+    def _check_wanted(self) -> None:
+        if self._given_up.is_set():
+            raise _GivenUp
+
+    def _tfidf(self) -> Callable[[], None]:
+        """Fit it, and return what stores it."""
+        started, predictions, values = time.time(), {}, {}
+        for item in self._inputs.data:
+            name, train = item.task.name, item.train.sample(tfidf_rows(item.task, len(item.train)))
+            predictions[name] = fit_tfidf(item.task, train, item.dev, self._check_wanted)(item.dev)
+            values[f"{name}.train_rows"] = len(train)
+        return partial(self._store, self._record(TFIDF, started, predictions, {}, values), predictions)
+
+    def _probe(self) -> Callable[[], None]:
+        """Fit it, and return what stores it."""
+        inputs, started = self._inputs, time.time()
+        name, encoder = next(iter(inputs.encoders.items()))
+        rows = probe_rows(inputs)
+        data = [replace(item, train=item.train.sample(rows[item.task.name]), extra=None) for item in inputs.data]
+        max_length = max(config.max_length for config in inputs.example_configs)
+        tokens = tokenise(data, encoder.vocabulary)
+        device = "cpu" if inputs.space.resources.gpus_per_trial == 0 else None
+        network, predictions = fit_probe(encoder, name, tokens, max_length, device, self._check_wanted)
+        values = {key: value for key, value in values_in_effect(network.config, inputs.tasks).items() if _shown(key)}
+        values |= {f"{task}.train_rows": count for task, count in rows.items()}
+        record = self._record(PROBE, started, predictions, network.config.model_dump(), values)
+        network.cpu()
+        torch.cuda.empty_cache()  # trials share the driver's GPU
+        if not inputs.space.search.keep_probe:
+            return partial(self._store, record, predictions)
+        write_model = partial(bundle.save_model, network=network, vocabulary=encoder.vocabulary)
+        return partial(self._store, record.changed(has_weights=True), predictions, write_model)
+
+    def _record(
+        self,
+        number: int,
+        started: float,
+        predictions: dict[str, np.ndarray],
+        config: dict[str, Any],
+        values: dict[str, Any],
+    ) -> TrialRecord:
+        now, data = time.time(), self._inputs.data
+        scores = {
+            each.task.name: metrics.score_outputs(each.task, predictions[each.task.name], each.dev.labels)
+            for each in data
+        }
+        if problem := metrics.undefined_score(scores):
+            raise ValueError(problem)
+        scores = metrics.with_means(self._inputs.tasks, scores)
+        best = Point(step=0, time=now, scores=scores, losses={}, lr=0, steps_per_second=0, defect=None)
+        timing = {"started": started, "ended": now, "seconds": now - started}
+        return TrialRecord(number=number, config=config, values=values, status="finished", best=best).changed(**timing)
+
+    def _store(
+        self, record: TrialRecord, predictions: dict[str, np.ndarray], write_model: Callable[[Path], None] | None = None
+    ) -> None:
+        write_baseline(self._folder, record, self._inputs.data, predictions, write_model)
+        self.records[record.number] = record
+        self._on_stored(record)
+
+
+def _shown(key: str) -> bool:
+    """A probe is not trained by the optimiser, so most settings have no effect on it."""
+    return key.rpartition(".")[2] in ("encoder", "frozen", "max_length", "head", "pooling", "pair", "features")

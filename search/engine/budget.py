@@ -1,0 +1,43 @@
+"""Shares a search's `time` out among its trials."""
+
+import statistics
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from search.trials.record import TrialRecord
+
+_SHARE_FOR_TRAINING = 0.93
+"""The rest is left for storing the last weights, stopping Ray and scoring the result."""
+_LEAST_SHARE_OF_TIME, _LEAST_SHARE_OF_TRIAL = 0.1, 0.5
+
+
+@dataclass(frozen=True)
+class Budget:
+    """The `seconds` that a run of the search may take, from `started` on the clock of `time.monotonic`."""
+
+    started: float
+    seconds: float
+
+    @property
+    def end(self) -> float:
+        """When training should end."""
+        return self.started + _SHARE_FOR_TRAINING * self.seconds
+
+    def allows_trial(self, now: float, records: Collection[TrialRecord]) -> bool:
+        """Whether enough time is left for a new trial to be worth starting. A search always gets one score."""
+        if not any(record.best or not record.is_over for record in records):
+            return True
+        lengths = [record.seconds for record in records if record.status == "finished"]
+        least = _LEAST_SHARE_OF_TIME * self.seconds
+        return self.end - now >= (min(least, _LEAST_SHARE_OF_TRIAL * statistics.median(lengths)) if lengths else least)
+
+    def seconds_for(self, now: float, encoder: str, untried: Mapping[str, int], workers: int) -> float:
+        """The time that a trial may take: all that is left, unless other encoders still wait for their first trial.
+
+        `untried` has the size of each encoder that had no trial before this one. They share the time by size, so that
+        each sees about as many examples.
+        """
+        left = max(self.end - now, _LEAST_SHARE_OF_TIME * self.seconds / 2)
+        if encoder not in untried or len(untried) <= workers:
+            return left
+        return left * min(workers * untried[encoder] / sum(untried.values()), 1)

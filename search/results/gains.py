@@ -1,0 +1,33 @@
+"""What a search gained over its first trial and over its best baseline."""
+
+from dataclasses import dataclass
+
+from model.ensemble.candidates import TaskPredictions
+from model.ensemble.estimates import Estimate, corrected_gains
+from search.storage.tracking import SearchResults
+from search.trials.record import TrialRecord, ranked
+
+
+@dataclass(frozen=True)
+class Gain:
+    """The best trial's mean score minus that of `over`, corrected for the best having been chosen on dev."""
+
+    over: TrialRecord
+    estimate: Estimate
+
+
+def search_gains(search: SearchResults) -> list[Gain]:
+    """The gains over the first trial with a score, if it has rivals, and over the best baseline, if any."""
+    trials, about = search.scored_trials(), search.description
+    first = [min(trials, key=lambda trial: trial.number)] if len(trials) > 1 else []
+    references = first + ranked(search.baselines)[:1]
+    if not (trials and references):
+        return []
+    stored = search.dev_predictions | search.baseline_predictions
+    by_task = [
+        TaskPredictions.of(
+            task, about.rows["dev"][task.name], [stored[each.number][task.name] for each in trials + references]
+        )
+        for task in about.tasks
+    ]
+    return list(map(Gain, references, corrected_gains(by_task, len(trials))))
