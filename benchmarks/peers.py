@@ -56,7 +56,9 @@ def trainer(data: DataSet, suite: Path, end: float) -> Any:
     def rows_of(examples: Any) -> list[dict[str, Any]]:
         tokens = tokenizer(*map(list, zip(*examples.texts, strict=True)), truncation=True, max_length=_MAX_LENGTH)
         labels = examples.labels if task.classes else (examples.labels - task.mean) / task.deviation
-        return [{key: tokens[key][row] for key in tokens} | {"labels": each} for row, each in enumerate(labels.tolist())]
+        return [
+            {key: tokens[key][row] for key in tokens} | {"labels": each} for row, each in enumerate(labels.tolist())
+        ]
 
     def spelled(scores: np.ndarray) -> np.ndarray:
         return task.spell(scores.argmax(axis=1)) if task.classes else scores.ravel() * task.deviation + task.mean

@@ -66,7 +66,8 @@ def trial_runs(place, name="toy"):
     client = client_of(place)
     runs = client.search_runs([client.get_experiment_by_name(name).experiment_id])
     trials = [run for run in runs if "trial.number" in run.data.tags]
-    assert len(runs) == len(trials) + 1, "there is one parent run"
+    baselines = [run.data.tags["baseline"] for run in runs if "baseline" in run.data.tags]
+    assert len(runs) == len(trials) + len(set(baselines)) + 1, "there is one parent run, and no baseline has two"
     return sorted(trials, key=lambda run: int(run.data.tags["trial.number"]))
 
 

@@ -57,9 +57,8 @@ class Pretrained:
 
     @property
     def short_run_lr(self) -> float:
-        """A learning rate for a few epochs on a few thousand rows: 4e-5 for BERT-base and 2e-4 for MiniLM-L6."""
-        shape = self.shape
-        return float(f"{4e-5 * (768 / shape.hidden_size) ** 1.5 * (12 / shape.num_hidden_layers) ** 0.75:.1g}")
+        """`usual_lr`, raised for a shallow encoder and lowered for a deep one, which is less stable."""
+        return float(f"{self.usual_lr * (12 / self.shape.num_hidden_layers) ** 0.5:.2g}")
 
     def build(self, dropout: float = 0.0) -> Encoder:
         """A new encoder with its own copy of the pretrained weights."""

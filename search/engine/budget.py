@@ -9,6 +9,7 @@ from search.trials.record import TrialRecord
 _SHARE_FOR_TRAINING = 0.93
 """The rest is left for storing the last weights, stopping Ray and scoring the result."""
 _LEAST_SHARE_OF_TIME, _LEAST_SHARE_OF_TRIAL = 0.1, 0.5
+_FEWEST_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
@@ -23,9 +24,12 @@ class Budget:
         """When training should end."""
         return self.started + _SHARE_FOR_TRAINING * self.seconds
 
-    def allows_trial(self, now: float, records: Collection[TrialRecord]) -> bool:
-        """Whether enough time is left for a new trial to be worth starting. A search always gets one score."""
-        if not any(record.best or not record.is_over for record in records):
+    def allows_trial(self, now: float, records: Collection[TrialRecord], started: int) -> bool:
+        """Whether enough time is left for a new trial to be worth starting, after this run has `started` so many.
+
+        Each run gets one trial, and a search goes on until it has a score.
+        """
+        if not started or not any(record.best or not record.is_over for record in records):
             return True
         lengths = [record.seconds for record in records if record.status == "finished"]
         least = _LEAST_SHARE_OF_TIME * self.seconds
@@ -37,7 +41,7 @@ class Budget:
         `untried` has the size of each encoder that had no trial before this one. They share the time by size, so that
         each sees about as many examples.
         """
-        left = max(self.end - now, _LEAST_SHARE_OF_TIME * self.seconds / 2)
+        left = max(self.end - now, _LEAST_SHARE_OF_TIME * self.seconds / 2, _FEWEST_SECONDS)
         if encoder not in untried or len(untried) <= workers:
             return left
         return left * min(workers * untried[encoder] / sum(untried.values()), 1)

@@ -61,7 +61,7 @@ class Coordinator:
         self._queue = [number for number, record in ledger.records.items() if not record.is_over]
         self._reader = ThreadPoolExecutor(1)
         self._reads: list[Future[None]] = []
-        self._failures = 0
+        self._failures = self._assignments = 0
         self._paused_at: float | None = None
         self.timed_out = False
         self.fault: Exception | None = None
@@ -70,6 +70,12 @@ class Coordinator:
     def gave_up(self) -> bool:
         """Whether the search has ended because `EARLY_FAILURES` trials failed and none got a score."""
         return self._is_failing and not self.pool.busy and not self._queue
+
+    @property
+    def has_time(self) -> bool:
+        """Whether `search.time` has room for another trial."""
+        records = self._ledger.records.values()
+        return self._budget is None or self._budget.allows_trial(self._clock(), records, self._assignments)
 
     def ask_for_worker(self, tune_id: str) -> bool:
         """Whether Tune should start one more worker. If so, the pool expects it under `tune_id`."""
@@ -167,8 +173,7 @@ class Coordinator:
     @property
     def _drawable(self) -> int:
         """How many new trials could start now."""
-        has_time = self._budget is None or self._budget.allows_trial(self._clock(), self._ledger.records.values())
-        return self._ledger.drawable if has_time else 0
+        return self._ledger.drawable if self.has_time else 0
 
     @property
     def _is_failing(self) -> bool:
@@ -202,6 +207,7 @@ class Coordinator:
     def _give_work(self, worker: RemoteWorker) -> None:
         if self._paused_at is not None or not self.pool.is_usable(worker) or (record := self._next_for(worker)) is None:
             return
+        self._assignments += 1
         threads = min(record.values.get("threads", self._per_trial.cpus), self._per_trial.cpus)
         assignment = Assignment(record.number, record.config, record.micro_batches, threads, self._seconds_for(record))
         checkpoint = self._folder.checkpoint(record.number)

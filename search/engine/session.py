@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import tempfile
-import time
 import traceback
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -140,10 +139,8 @@ class _Session:
     @property
     def _time_is_up(self) -> bool:
         """Whether `search.time` has no room for a trial that the search would otherwise start."""
-        ledger, budget = self._ledger, self._options.budget
-        if not (ledger and budget and self._coordinator):
-            return False
-        return ledger.lacks_trials and not budget.allows_trial(time.monotonic(), ledger.records.values())
+        ledger, coordinator = self._ledger, self._coordinator
+        return bool(ledger and coordinator and ledger.lacks_trials and not coordinator.has_time)
 
     def _should_leave(self) -> bool:
         """Whether the search is paused or has failed, and so does not wait for its baselines."""

@@ -92,8 +92,8 @@ def test_sizing_and_the_estimate_count_the_cores_that_may_be_used(propose, call,
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(allowed)})
     try:
-        assert "sized for 1 CPU core." in propose(TRAIN)
-        assert "On 1 CPU core," in call(run_command, "space.yaml", "--check").out
+        assert "within 10m on 1 CPU core." in propose(TRAIN)
+        assert "On 1 CPU core," in call(run_command, "space.yaml", "--check", "--set", "search.time=null").out
     finally:
         os.sched_setaffinity(0, allowed)
 

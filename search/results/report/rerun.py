@@ -16,7 +16,7 @@ def as_space(record: TrialRecord, about: Description) -> str:
     for key, value in values_in_effect(TrialConfig.stored(record.config), about.tasks).items():
         task, _, name = key.rpartition(".")
         (trial.setdefault("task", {}).setdefault(task, {}) if task else trial)[name] = value
-    if record.steps < record.values.get("steps", 0):  # `search.time` shortened it
+    if (about.space.get("search") or {}).get("time"):  # which may have shortened it
         trial = {key: value for key, value in trial.items() if key != "epochs"} | {"steps": record.steps}
     if (folder := Path(str(about.paths["encoders"]), trial["encoder"])).is_dir():
         trial["encoder"] = str(folder)

@@ -1,0 +1,63 @@
+"""A trainer with a time limit. The clock is the test's, so nothing here is timed."""
+
+from functools import partial
+
+import pytest
+
+from model.training import trainer as trainer_module
+from model.training.pace import Pace
+
+
+@pytest.fixture
+def timed(new_trainer, monkeypatch):
+    """A trainer whose steps take `step_seconds(step)`, and whose evaluations take 5 seconds."""
+
+    def timed(limit, step_seconds=lambda step: 1, **changes):
+        trainer, now = new_trainer(**{"steps": 200, "evaluations": 4, "sampling": "round_robin"} | changes), [0]
+
+        def slowed(work, seconds):
+            def slow(*arguments):
+                now[0] += seconds(trainer.step)
+                return work(*arguments)
+
+            return slow
+
+        trainer._loss, trainer._evaluate = slowed(trainer._loss, step_seconds), slowed(trainer._evaluate, lambda _: 5)
+        monkeypatch.setattr(trainer_module, "Pace", partial(Pace, clock=lambda: now[0]))
+        trainer.limit_time(limit)
+        return trainer, now
+
+    return timed
+
+
+def test_it_ends_on_time_with_every_evaluation_and_a_decayed_rate(timed):
+    trainer, now = timed(60)
+    evaluations = list(trainer)
+    assert (now[0], trainer.steps, len(evaluations)) == (60, 40, 4)
+    assert evaluations[-1].lr < trainer.config.lr / 20
+
+
+def test_it_follows_a_machine_that_slows_down(timed):
+    trainer, now = timed(100, lambda step: 1 if step < 30 else 2)
+    assert len(list(trainer)) == 4
+    assert 97 <= now[0] <= 103
+
+
+def test_ample_time_changes_nothing(timed, new_trainer):
+    trainer, _ = timed(1000, steps=12)
+    free = new_trainer(steps=12, evaluations=4, sampling="round_robin")
+    assert [(each.step, each.losses) for each in trainer] == [(each.step, each.losses) for each in free]
+
+
+def test_with_no_time_it_still_gives_an_evaluation(timed):
+    trainer, _ = timed(-1)
+    assert [each.step for each in trainer] == [3]
+
+
+def test_a_resumed_run_keeps_its_shorter_length(timed):
+    first, _ = timed(60)
+    while first.step < 25:
+        first.advance()
+    second, _ = timed(1000)
+    second.load_state_dict(first.state_dict())
+    assert [each.step for each in second] == [30, 40]

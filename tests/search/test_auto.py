@@ -1,0 +1,121 @@
+"""`encoder: auto`, `lr: auto`, how the local sampler opens, and how a search shares its time out."""
+
+from dataclasses import replace
+
+import pytest
+
+from model.errors import InputError
+from search.engine.budget import Budget
+from search.scaffold.request import Request
+from search.space import auto, encoders
+from search.space.encoders import ENGLISH, LAST_RESORTS, MULTILINGUAL, Rung, suitable_encoders
+from search.space.file import load_space
+from search.space.inputs import load_inputs
+from search.space.plan import Plan
+from search.storage.folder import SearchFolder
+from search.storage.stored_space import store_space
+from search.trials.record import Point, TrialRecord
+from tests.commands import write_space
+from tests.toys import write_toy_family
+
+
+def with_text(data, text):
+    return [replace(data, train=replace(data.train, texts=[(text,)] * len(data.train)))]
+
+
+def test_the_list_follows_the_language_and_the_time(examples):
+    def first_choices(text, operations):
+        return [names[0] for names in suitable_encoders(with_text(examples[0], text), operations, 128)]
+
+    english, norwegian = "It was the best film of the year", "Det er årets beste film i Norge"
+    assert first_choices(english, 1e9) == [ENGLISH[0].name]
+    assert first_choices(english, 1e20) == [ENGLISH[0].name, ENGLISH[-1].name]
+    assert first_choices(norwegian, 1e9) == first_choices("今年最好的电影", 1e9) == [MULTILINGUAL[0].name]
+    assert {first_choices(english, 1.5**power)[-1] for power in range(50, 100)} == {rung.name for rung in ENGLISH}
+
+
+def test_offline_it_takes_what_is_cached_and_says_what_it_lacks(examples, pretrained):
+    def cached(*names):
+        def load(name):
+            if name not in names:
+                raise InputError(f"no {name}")
+            return pretrained
+
+        return auto.choose_encoders(with_text(examples[0], "it is the one"), 1e20, 128, load)
+
+    found, notes = cached(ENGLISH[0].name, ENGLISH[1].name)
+    assert list(found) == [ENGLISH[0].name, ENGLISH[1].name]
+    assert notes == [f"{ENGLISH[-1].name} suits this search, but could not be downloaded and is not in the cache."]
+    assert list(cached(LAST_RESORTS[1])[0]) == [LAST_RESORTS[1]]
+    with pytest.raises(InputError, match=ENGLISH[0].name):
+        cached()
+
+
+def test_a_stored_search_keeps_its_encoders_on_a_machine_that_would_choose_others(folder, encoder, monkeypatch):
+    def load(ladder):
+        for name in ("ENGLISH", "MULTILINGUAL"):
+            monkeypatch.setattr(encoders, name, [Rung(str(each), 1) for each in ladder])
+        return Request(None, space, "toy", None, [], None, folder / "runs", None).load()
+
+    other = write_toy_family(folder / "other", "Roberta")
+    space = write_space(folder, "auto", {"lr": "auto"}, sampler="local")
+    inputs, stored = load([encoder, other]), SearchFolder(folder / "runs", "toy")
+    assert list(inputs.encoders) == [str(encoder), str(other)]
+    stored.create(inputs.fingerprint(), None)
+    store_space(stored, inputs)
+    stored.study.touch()
+    assert load([other]).fingerprint() == inputs.fingerprint()
+
+
+def test_the_local_sampler_screens_the_encoders_then_follows_the_best_through_the_portfolio(folder, encoder):
+    other = str(write_toy_family(folder / "other", "Roberta"))
+    choice = {"choice": {str(encoder): {"lr": {"log": [1e-4, 1e-2]}}, other: None}}
+    trial, first = {"lr": "auto", "dropout": {"choice": [0, 0.1, 0.2]}}, [{"dropout": 0}, {"dropout": 0.2}]
+    inputs = load_inputs(
+        load_space(write_space(folder, choice, trial, top={"first_trials": first}, sampler="local")), None
+    )
+    plan = Plan(inputs.space, inputs.tasks, [{"lr": 1, "dropout": 0.5}])
+
+    def drawn(number):
+        proposal = plan.proposal(number, best_encoder=str(encoder))
+        config = proposal.space.draw(inputs.tasks, proposal.pick, 0)
+        return config.encoder, pytest.approx(config.lr, rel=0.05), config.dropout
+
+    assert drawn(0) == (str(encoder), 1e-3, 0)
+    assert drawn(1) == (other, inputs.encoders[other].short_run_lr, 0)
+    assert drawn(2) == (str(encoder), 1e-3, 0.2)
+    assert drawn(3) == (str(encoder), 1e-2, 0.1)  # the space lacks the portfolio's dropout
+    assert plan.proposal(4).pick is None
+
+
+@pytest.mark.parametrize(
+    ("trial", "search", "message"),
+    [
+        ({}, {"time": 8}, "search.time: .*not a duration such as"),
+        ({}, {"time": "0m"}, "search.time: .*above 0"),
+        ({}, {"time": "8m", "sampler": "random"}, "shortens trials"),
+        ({"lr": "auto"}, {"sampler": "grid"}, "Give a number"),
+    ],
+)
+def test_what_cannot_work_is_refused(folder, encoder, trial, search, message):
+    with pytest.raises(InputError, match=message):
+        load_space(write_space(folder, encoder, trial, **search))
+
+
+def test_a_new_trial_needs_enough_time_left_unless_the_run_has_had_none():
+    best = Point(step=1, time=0, scores={"mean": 1}, losses={}, lr=0, steps_per_second=0, defect=None)
+    budget, done = Budget(0, 1000), TrialRecord(number=0, config={}, values={}, status="finished", best=best)
+
+    def allowed(left, *records, started=1):
+        return budget.allows_trial(budget.end - left, records, started)
+
+    assert [allowed(left, done.changed(seconds=600)) for left in (101, 99)] == [True, False]
+    assert [allowed(left, done.changed(seconds=20)) for left in (11, 9)] == [True, False]
+    assert allowed(-5, done, started=0) and allowed(-5, done.changed(best=None, status="failed"))
+
+
+def test_encoders_that_wait_for_one_worker_share_the_time_by_size():
+    budget, sizes = Budget(0, 1000), {"small": 1, "large": 4}
+    assert budget.seconds_for(budget.end - 500, "small", sizes, workers=1) == 100
+    assert budget.seconds_for(budget.end - 500, "small", sizes, workers=2) == 500
+    assert budget.seconds_for(budget.end - 400, "large", {"large": 4}, workers=1) == 400

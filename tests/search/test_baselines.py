@@ -1,0 +1,107 @@
+"""A real search from `init`, with its time limit and its baselines, and what a user then does with them."""
+
+import html
+import json
+import re
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import model
+import search
+from model.ensemble.candidates import TaskPredictions
+from model.ensemble.estimates import corrected_gains
+from model.tasks import Classification
+from search import ensemble, report
+from search import run as run_command
+from search.storage.tracking import Tracking
+from tests.commands import client_of, run, trial_runs, write_space
+from tests.toys import SAMPLE, write_toy_family
+
+
+@pytest.fixture(scope="module")
+def searched(tmp_path_factory, encoder):
+    """One trial that can't learn, so that the baselines win."""
+    folder = tmp_path_factory.mktemp("baselines")
+    return folder, run("run", write_space(folder, encoder, {"lr": 1e-6}, trials=2), cwd=folder)
+
+
+@pytest.fixture
+def inside(searched, monkeypatch):
+    monkeypatch.chdir(searched[0])
+    return searched[0]
+
+
+def baseline_runs(folder):
+    client = client_of(folder)
+    runs = client.search_runs([client.get_experiment_by_name("toy").experiment_id])
+    return {each.data.tags["baseline"]: each for each in runs if "baseline" in each.data.tags}
+
+
+@pytest.mark.slow
+def test_a_baseline_that_wins_is_said_first_and_stands_beside_the_trials(searched, inside, call):
+    printed, runs = searched[1].stdout, baseline_runs(inside)
+    best = max(each.data.metrics["dev/mean"] for each in runs.values())
+    assert re.match(f"A baseline wins: .* scores {best:.4f} on dev", printed)
+    assert re.search(r"TF-IDF +baseline +0\.", printed) and re.search(r"frozen probe +baseline +0\.", printed)
+    assert re.search(r"Over the best baseline, .* gained -0\.\d+ \(-0\.\d+ to -0\.\d+\), which is more than", printed)
+    assert "Over its first trial, trial 0," in printed
+    assert search.load("toy").baselines["dev/mean"].tolist()[0] == best
+    assert call(ensemble).out.startswith("A baseline wins")
+    call(report)
+    page = html.unescape((inside / "runs/toy/report.html").read_text())
+    assert page.index("A baseline wins") < page.index("The search is complete") < page.index("<td>TF-IDF</td>")
+
+
+@pytest.mark.slow
+def test_a_probe_is_kept_on_request_and_ships_with_its_score(searched, inside, call):
+    assert "probe" not in [each["trial"] for each in json.loads(call(ensemble, "--json").out)["members"]]
+    call(run_command, "toy.yaml", "--set", "search.keep_probe=true")
+    assert len(trial_runs(inside)) == 2
+    assert "Method: vote, with the frozen probe." in call(ensemble, "--top", 1, "--out", "probe").out
+    dev = pd.read_csv(SAMPLE / "sentiment-dev.csv")
+    right = (model.load("probe").predict(dev["text"], "sentiment")["prediction"] == dev["label"]).mean()
+    assert right == pytest.approx(baseline_runs(inside)["probe"].data.metrics["dev/sentiment"], abs=0.02)
+    assert re.search("with trials? .* and the frozen probe", call(ensemble, "--top", 2, "--out", "both").out)
+    model.load("both").save("copy")
+    assert len(model.load("copy").members) == 2
+
+
+@pytest.mark.slow
+def test_a_damaged_baseline_is_left_out_with_a_note(searched, inside):
+    notes, place = [], inside / "runs/toy/artifacts" / baseline_runs(inside)["tfidf"].info.run_id
+    shutil.rmtree(place / "artifacts/dev")
+    results = Tracking(None, create=False).find_search("toy", notes.append)
+    assert [each.key for each in results.baselines] == ["probe"]
+    assert notes[0].startswith("The baseline TF-IDF is left out.")
+
+
+@pytest.mark.slow
+def test_a_timed_search_tries_each_encoder_ends_complete_and_goes_on_when_run_again(tmp_path, encoder):
+    other = write_toy_family(tmp_path / "roberta", "Roberta")
+    files = [SAMPLE / f"sentiment-{split}.csv" for split in ("train", "dev")]
+    run("init", *files, "--encoder", encoder, "--encoder", other, "--time", "1s", cwd=tmp_path)
+    endless = ["--set", "trial.steps=1000000", "--set", "trial.lr=5e-3"]
+    for count in (1, 2):  # start-up uses the whole second, so each run gets the one trial that it is owed
+        printed = run("run", "space.yaml", *endless, cwd=tmp_path).stdout
+        assert "Its time is up." in printed and "paused" not in printed
+        assert len(trial_runs(tmp_path, "space")) == count
+    assert [each.data.params["encoder"] for each in trial_runs(tmp_path, "space")] == [str(encoder), str(other)]
+    client = client_of(tmp_path)
+    runs = client.search_runs([client.get_experiment_by_name("space").experiment_id])
+    assert [each.info.status for each in runs if "search.parent" in each.data.tags] == ["FINISHED"]
+
+
+def test_the_best_of_many_coin_flippers_has_gained_nothing_and_a_better_model_has():
+    random, task = np.random.default_rng(0), Classification(name="t", text=["a"], classes=["0", "1"])
+    labels = random.integers(2, size=400)
+
+    def gain(*accuracies):
+        outputs = [np.eye(2)[np.where(random.random(400) < each, labels, 1 - labels)] for each in accuracies]
+        return corrected_gains([TaskPredictions(task, labels, outputs, np.arange(400))], len(outputs) - 1)[0]
+
+    lucky, real = gain(*[0.5] * 41), gain(0.5, 0.8, 0.5, 0.5)
+    assert lucky.low < 0 < lucky.high
+    assert 0 < real.low < 0.3 < real.high
