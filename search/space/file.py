@@ -80,7 +80,9 @@ def parse_space(
     # `search.space.auto` fills the rate in, once the encoders are known.
     trial = TrialSpace.parse({key: keys[key] for key in keys if (key, keys[key]) != ("lr", AUTO)}, f"{place}: trial")
     first_trials = _first_trials(content.get("first_trials") or [], f"{place}: first_trials")
-    if not stored_base and not any(key.startswith("trial") for key in changed):  # --set may narrow the space past them
+    # --set may narrow the space past them, and an `auto` range is not known yet.
+    is_auto_range = keys.get("lr") == AUTO and "first_trials" in changed
+    if not (stored_base or is_auto_range or any(key.startswith("trial") for key in changed)):
         for first in first_trials:
             _check_within(first, trial)
     search = SearchSettings.parse(mapping(content.get("search"), f"{place}: search"), f"{place}: search")
@@ -130,9 +132,9 @@ def _check_sampler(space: Space, place: str) -> None:
         raise InputError(f"{place}: search.seeds gives each trial its seed. Remove `seed` from the trial.")
     if space.has_auto_lr and space.sampler == "grid":
         raise InputError(f"{place}: trial.lr: `auto` is a range, which a grid or `rows` can't take. Give a number.")
-    if search.time and space.sampler not in LEARNING_SAMPLERS:
+    if search.time and space.sampler == "grid":
         raise InputError(
-            f"{place}: search.time shortens trials, so an ablation's would not compare. Remove it, and pause the "
+            f"{place}: search.time shortens trials, so those of a grid or `rows` would not compare. Remove it, and pause the "
             "search with --time-limit instead."
         )
     if space.first_trials and space.sampler == "grid":

@@ -31,7 +31,13 @@ CALLABLES = {
     "model.predictor": ["Predictor.predict", "Predictor.embed", "Predictor.save"],
     "model.proto.classifier": ["FewShotClassifier.leave_one_out"],
     "search": ["tune", "load"],
-    "search.results.search": ["Search.trials.fget", "Search.ensemble", "Search.report"],
+    "search.results.search": [
+        "Search.trials.fget",
+        "Search.baselines.fget",
+        "Search.describe_gains",
+        "Search.ensemble",
+        "Search.report",
+    ],
 }
 
 

@@ -93,7 +93,7 @@ def test_the_local_sampler_screens_the_encoders_then_follows_the_best_through_th
     [
         ({}, {"time": 8}, "search.time: .*not a duration such as"),
         ({}, {"time": "0m"}, "search.time: .*above 0"),
-        ({}, {"time": "8m", "sampler": "random"}, "shortens trials"),
+        ({}, {"time": "8m", "sampler": "grid"}, "shortens trials"),
         ({"lr": "auto"}, {"sampler": "grid"}, "Give a number"),
     ],
 )
