@@ -33,7 +33,8 @@ def _search(args: argparse.Namespace, data: DataSet, folder: Path, earlier: bool
     run, started = partial(_run, folder=folder, code=args.earlier if earlier else ROOT), time.monotonic()
     train, dev, test = (data.file(args.suite, split) for split in ("train", "dev", "test"))
     if not (folder / "space.yaml").exists():
-        run(python("search.init", train, dev, "--time", as_duration(args.time)))
+        quoting = ["--quoting", "true"] * (earlier and data.name == "bbc-news")  # which it asks for
+        run(python("search.init", train, dev, "--time", as_duration(args.time), *quoting))
     run(python("search.run", "space.yaml"))
     run(python("search.ensemble", "--out", "model"))
     (folder / "seconds").write_text(f"{time.monotonic() - started:.0f}")

@@ -72,7 +72,7 @@ trial:
   encoder: {named} # {here}any Hub name or folder
   lr: auto # a range for each encoder; or a number, or a range such as {{log: [2e-5, 1e-4]}}
   steps: {sizing.steps} # the most; a trial is shortened to end in time
-  evaluations: 3
+  evaluations: {2 if sizing.max_concurrent else 4}
   batch_size: {sizing.batch_size}
   max_length: {sizing.max_length} # tokens; longer texts are cut
   head_lr_factor: {{log: [1, 30]}}

@@ -12,7 +12,7 @@ from search.space.encoders import machine_flops, suitable_encoders
 from search.space.file import AUTO, Space
 
 _UNTIMED_SECONDS = 3600
-_LR_REACH = 2.5
+_LR_REACH, _LAYERS_PER_FROZEN = 2.5, 6
 
 
 def is_auto(space: Space) -> bool:
@@ -48,8 +48,17 @@ def encoders_for(
     return choose_encoders(data, operations, max(space.trial.offers("max_length") or [TrialConfig().max_length]), load)
 
 
-def with_encoders(space: Space, options: dict[str, Block]) -> Space:
-    """The space with these encoders as its choice, each with its own keys."""
+def with_encoders(space: Space, encoders: dict[str, Pretrained]) -> Space:
+    """The space with these encoders as its choice. Unless it sets `freeze_layers`, their lowest sixth is frozen.
+
+    That freezes the embeddings too, which are most of a small encoder's weights and so most of the optimiser's work.
+    """
+
+    def own_keys(encoder: Pretrained) -> Block:
+        count = encoder.shape.num_hidden_layers // _LAYERS_PER_FROZEN
+        return {} if space.trial.offers("freeze_layers") else {"freeze_layers": constant(count)}
+
+    options = {name: own_keys(encoder) for name, encoder in encoders.items()}
     return replace(space, trial=replace(space.trial, shared=space.trial.shared | {"encoder": Choice(options)}))
 
 

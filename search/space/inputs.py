@@ -112,7 +112,7 @@ def load_inputs(
     if auto.is_auto(space):
         chosen = {name: load(name) for name in auto_encoders}
         chosen, notes = (chosen, []) if chosen else auto.encoders_for(space, data, load)
-        space = auto.with_encoders(space, {name: {} for name in chosen})
+        space = auto.with_encoders(space, chosen)
     encoders = dict(chosen)
     if space.has_auto_lr:
         choice = _encoder_choice(space.trial)

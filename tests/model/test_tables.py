@@ -283,3 +283,12 @@ def test_the_real_files_have_their_known_rows_and_overlaps():
     assert [overlap(sts_dev, rows) for rows in (sts_train, sick, stsb_train)] == [18, 19, 570]
     assert [overlap(stsb_dev, rows) for rows in (sts_train, stsb_train, sick)] == [1032, 4, 17]
     assert overlap(sst_dev, sst_train) == 3
+
+
+def test_paragraphs_with_a_comma_each_are_one_cell_unless_the_rows_are_spaced_too(tmp_path):
+    article = "A headline\n\nFirst, one comma.\n\nThen, another."
+    (tmp_path / "news.csv").write_text(f'text,label\nshort,a\n"{article}",b\n')
+    assert next(Table(tmp_path / "news.csv").rows(["text", "label"]))[-1] == (article, "b")
+    (tmp_path / "spaced.csv").write_text('text,label\n\nshort,a\n\n"stray,a\n\nwhole,b\n\nquote",b\n')
+    with pytest.raises(InputError, match="look like rows"):
+        list(Table(tmp_path / "spaced.csv").rows(["text"]))

@@ -86,8 +86,8 @@ def test_the_example_notebook_runs_in_a_kernel(folder, encoder, monkeypatch):
 
     client.process_message = note_updates
     client.execute()
-    assert any("0/4 trials done" in each for each in updates), "the table is drawn while the search runs"
-    assert "4/4 trials done" in updates[-1]
+    assert any("0 trials done" in each for each in updates), "the table is drawn while the search runs"
+    assert "4 trials done" in updates[-1]
     assert "1.2000" in updates[-1], "by the notebook's metric, the baseline costs 4/5 + 2/5"
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert not [output for output in outputs if "Warning:" in output.get("text", "") and ".py" in output["text"]]

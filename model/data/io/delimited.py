@@ -5,7 +5,7 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import dropwhile, islice
+from itertools import dropwhile, islice, pairwise
 from pathlib import Path
 from typing import Literal
 
@@ -126,7 +126,7 @@ def _records(path: Path, options: ReadOptions, delimiter: str, style: str | None
             taken.append(text)
             yield text
 
-    line = options.skip_rows + 1
+    line, after_blank = options.skip_rows + 1, False
     with open_text(path, options.encoding) as file:
         lines, quoting = taking(islice(file, options.skip_rows, None)), _quoting(bool(style))
         try:
@@ -136,17 +136,23 @@ def _records(path: Path, options: ReadOptions, delimiter: str, style: str | None
                         f"{path}, line {line}: a quote is not closed at the end of its cell. Correct it, or if "
                         "quotes are plain text in this file, set `quoting: false`."
                     )
-                if len(taken) > 1 and options.quoting is None and _holds_rows(cells, delimiter, options.ragged):
+                in_doubt = len(taken) > 1 and options.quoting is None and (after_blank or not _is_paragraphs(taken))
+                if in_doubt and _holds_rows(cells, delimiter, options.ragged):
                     yield line, cells  # if its width is wrong, this style is ruled out and there is no doubt
                     raise InputError(
                         f"{path}, line {line}: a quoted cell runs over several lines that look like rows. "
                         "If its quotes are plain text, set `quoting: false`. If it is one cell, set `quoting: true`."
                     )
                 yield line, cells
-                line += len(taken)
+                line, after_blank = line + len(taken), not cells
                 taken.clear()
         except csv.Error as error:
             raise _DoesNotFit(f"{path}, line {line}: a cell is longer than {MAX_CELL:,} characters.") from error
+
+
+def _is_paragraphs(lines: list[str]) -> bool:
+    """Whether a blank line follows each line of text. Rows are spaced so only if those before them are too."""
+    return not any(text.strip() and following.strip() for text, following in pairwise(lines))
 
 
 def _holds_rows(cells: list[str], delimiter: str, ragged: bool) -> bool:
