@@ -16,6 +16,8 @@ RESAMPLES, REPEATED_CHOICES = 1000, 100
 _MOST_COUNTS = 50_000_000  # a very large dev set gets fewer resamples, to bound memory
 _Z_95 = 1.96
 _SCORERS_HELD = 32
+_SPREAD_ON_ALL_ROWS = (np.e - 1) ** -0.5
+"""A score on the 1/e of the rows that a resample leaves out has e - 1 times the variance of one on all rows."""
 
 
 @dataclass(frozen=True)
@@ -143,7 +145,8 @@ def corrected_gains(by_task: Sequence[TaskPredictions], candidates: int) -> list
         chosen_on[name], scored_on[name] = np.split(np.array(scores), 2, axis=1)  # each (outputs, repeats)
     best = np.nan_to_num(np.array(overall(tasks, chosen_on))[:candidates], nan=-np.inf).argmax(axis=0)
     held_out = np.array(overall(tasks, scored_on))
-    return [_normal(held_out[best, np.arange(len(best))] - reference) for reference in held_out[candidates:]]
+    gains = (held_out[best, np.arange(len(best))] - reference for reference in held_out[candidates:])
+    return [_normal(gain, _SPREAD_ON_ALL_ROWS) for gain in gains]
 
 
 def _percentile(scores: np.ndarray) -> Estimate:
@@ -152,13 +155,13 @@ def _percentile(scores: np.ndarray) -> Estimate:
     return Estimate(float(scores[0]), float(low), float(high))
 
 
-def _normal(scores: np.ndarray) -> Estimate:
+def _normal(scores: np.ndarray, scale: float = 1.0) -> Estimate:
     """The mean with a normal-approximation interval, since a hundred values are too few for percentiles.
 
     The interval is clipped to the values' range, which keeps it within the metric's bounds.
     """
     values = _defined(scores)
-    middle, reach = values.mean(), _Z_95 * values.std()
+    middle, reach = values.mean(), _Z_95 * scale * values.std()
     return Estimate(float(middle), *map(float, np.clip([middle - reach, middle + reach], values.min(), values.max())))
 
 

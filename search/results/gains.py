@@ -14,6 +14,8 @@ class Gain:
 
     over: TrialRecord
     estimate: Estimate
+    is_over_itself: bool
+    """Whether `over` is the best trial."""
 
 
 def search_gains(search: SearchResults) -> list[Gain]:
@@ -30,4 +32,5 @@ def search_gains(search: SearchResults) -> list[Gain]:
         )
         for task in about.tasks
     ]
-    return list(map(Gain, references, corrected_gains(by_task, len(trials))))
+    found = zip(references, corrected_gains(by_task, len(trials)), strict=True)
+    return [Gain(over, estimate, over is trials[0]) for over, estimate in found]

@@ -117,7 +117,8 @@ def gain_sentences(gains: Sequence[Gain], fewest_dev_rows: int) -> list[str]:
         rival = f"the best baseline, {_named(over)}" if over.number in BASELINES else f"its first trial, {over.label}"
         noise = "more than noise" if estimate.low > 0 or estimate.high < 0 else "within noise"
         interval = f"{estimate.low:+.3f} to {estimate.high:+.3f}"
-        sentences.append(f"Over {rival}, the search gained {estimate.value:+.3f} ({interval}), which is {noise}.")
+        gained = f"the search gained {estimate.value:+.3f} ({interval}), which is {noise}"
+        sentences.append(f"Over {rival}, {'the search gained nothing' if gain.is_over_itself else gained}.")
     if gains and fewest_dev_rows < _FEW_DEV_ROWS:
         sentences.append(
             f"With only {fewest_dev_rows} dev rows, choosing among trials is mostly fitting noise. More labelled rows "
