@@ -87,7 +87,7 @@ def write_contents(folder: Path, contents: Contents) -> None:
         save_model(folder, first.network, first.vocabulary)
         return
     check_replaceable(folder)
-    trials = [f"trial-{member['trial']}" for member in contents.about.get("members", ())]
+    trials = [f"trial-{each.get('baseline', each['trial'])}" for each in contents.about.get("members", ())]
     names = [f"members/{name}" for name in trials or range(len(contents.members))]
     with atomic(folder) as draft:
         for name, member in zip(names, contents.members, strict=True):

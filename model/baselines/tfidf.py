@@ -17,15 +17,18 @@ from model.tasks import Task
 
 _STRENGTHS = (0.1, 0.3, 1.0)
 _MOST_ROWS, _MOST_CHARACTERS = 100_000, 5_000
+_FEWEST_ROWS, _CHARACTERS_PER_SECOND = 2_000, 500_000
 # A model per class is fitted, so time grows with rows times classes, and memory with terms times classes.
 _MOST_ROW_CLASSES, _MOST_WEIGHTS = 5_000_000, 10_000_000
 _UNSPACED = r"\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, Japanese and Chinese count by the character
 _TOKEN = rf"[^\W{_UNSPACED}]+|\S"
 
 
-def tfidf_rows(task: Task, rows: int) -> int:
-    """How many of a task's training rows to fit to."""
-    return min(rows, _MOST_ROWS, _MOST_ROW_CLASSES // max(len(task.classes), 1))
+def tfidf_rows(task: Task, train: Examples, seconds: float = math.inf) -> int:
+    """How many of a task's training rows to fit to, in about `seconds` at most."""
+    characters = np.mean([sum(min(len(text), _MOST_CHARACTERS) for text in row) for row in train.at_most(1000).texts])
+    affordable = max(seconds * _CHARACTERS_PER_SECOND / characters, _FEWEST_ROWS)
+    return int(min(len(train), _MOST_ROWS, _MOST_ROW_CLASSES // max(len(task.classes), 1), affordable))
 
 
 def fit_tfidf(

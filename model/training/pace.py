@@ -9,9 +9,13 @@ class Pace:
     """Measures how long steps and evaluations take, and says how many more steps the time allows."""
 
     def __init__(self, seconds: float, clock: Callable[[], float] = time.monotonic) -> None:
-        self._clock, self._end = clock, clock() + seconds
+        self._clock, self._seconds, self._end = clock, seconds, clock() + seconds
         self._steps_begun, self._timed_from = 0, 0.0
         self._evaluations: list[float] = []
+
+    def can_afford(self, evaluations: int) -> bool:
+        """Whether this many evaluations would leave at least half of the time for training, as far as is known."""
+        return not self._evaluations or evaluations * self._evaluations[-1] <= self._seconds / 2
 
     def affordable_steps(self, evaluations_left: int) -> int | None:
         """Call this as each step begins. The count includes that step, and is None until the pace is known."""

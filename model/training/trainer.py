@@ -148,7 +148,7 @@ class Trainer:
         self.step += 1
         if self._average:
             within_memory(partial(self._average.update, self.step))
-        due = self._evaluations_due > self._evaluations_passed or self.done
+        due = self.done or (self._evaluations_due > self._evaluations_passed and not self._skips_evaluations)
         self._evaluations_passed = max(self._evaluations_due, self._evaluations_passed)
         if (due or self.step % _STEPS_BETWEEN_CHECKS == 0) and not self._loss_totals.cpu().isfinite().all():
             raise TrainingFailed(f"the loss became NaN or infinite by step {self.step}; try a lower lr")
@@ -162,8 +162,14 @@ class Trainer:
         """How many of the evenly spaced evaluations lie at or before this step."""
         return self.step * self.config.evaluations // self.steps
 
+    @property
+    def _skips_evaluations(self) -> bool:
+        """Whether the time limit leaves room for the last evaluation alone."""
+        return self._pace is not None and not self._pace.can_afford(self.config.evaluations)
+
     def _fit_steps_to(self, pace: Pace) -> None:
-        if affordable := pace.affordable_steps(self.config.evaluations - self._evaluations_passed):
+        evaluations_left = 1 if self._skips_evaluations else self.config.evaluations - self._evaluations_passed
+        if affordable := pace.affordable_steps(evaluations_left):
             self.steps = min(self.step + affordable, self._most_steps)
             if self._average:
                 self._average.horizon = self.config.averaging * self.steps

@@ -1,5 +1,6 @@
-"""Fits a search's baselines on the driver, in a thread, while Ray starts and trials run."""
+"""Fits a search's baselines on the driver, in a thread, while Ray starts and, if they are slow, while trials run."""
 
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -26,6 +27,7 @@ from search.storage.folder import SearchFolder
 from search.trials.record import BASELINES, PROBE, TFIDF, Point, TrialRecord
 
 _POLL_SECONDS, _STOPPING_SECONDS = 0.1, 10.0
+_TFIDF_SHARE = 0.05
 
 
 class _GivenUp(Exception):
@@ -49,9 +51,15 @@ class Baselines:
         self._thread = threading.Thread(target=self._fit_all, daemon=True)
 
     @property
-    def lacks_kept_probe(self) -> bool:
+    def is_incomplete(self) -> bool:
+        """Whether a search with no trials left should still fit some. One from before there were baselines need not."""
+        was_begun = self._folder.baselines.is_dir() and len(self.records) < len(BASELINES)
+        return self._inputs.has_baselines and (was_begun or self._lacks_kept_probe)
+
+    @property
+    def _lacks_kept_probe(self) -> bool:
         has_weights = PROBE in self.records and self.records[PROBE].has_weights
-        return self._inputs.has_baselines and self._inputs.space.search.keep_probe and not has_weights
+        return self._inputs.space.search.keep_probe and not has_weights
 
     def start(self) -> None:
         if self._inputs.has_baselines:
@@ -60,6 +68,8 @@ class Baselines:
     def allow_storing(self, on_stored: Callable[[TrialRecord], None]) -> None:
         """Call this once the search's folder is set up. `on_stored` is called from the thread."""
         self._on_stored = on_stored
+        if self._thread.is_alive():
+            self._folder.baselines.mkdir(exist_ok=True)
         self._may_store.set()
 
     def wait(self, should_stop: Callable[[], bool]) -> None:
@@ -74,14 +84,20 @@ class Baselines:
             self._thread.join(_STOPPING_SECONDS)
 
     def _fit_all(self) -> None:
-        fitted = []
+        unstored: dict[int, Callable[[], None]] = {}
+
+        def store_all() -> None:
+            while unstored:
+                self._attempt(*unstored.popitem())
+
         for number, fit in ((TFIDF, self._tfidf), (PROBE, self._probe)):
-            if number not in self.records or (number == PROBE and self.lacks_kept_probe):
-                fitted.append((number, self._attempt(number, fit)))
+            is_wanted = number not in self.records or (number == PROBE and self._lacks_kept_probe)
+            if is_wanted and (store := self._attempt(number, fit)):
+                unstored[number] = store
+            if self._may_store.is_set():
+                store_all()
         self._may_store.wait()
-        for number, store in fitted:
-            if store:
-                self._attempt(number, store)
+        store_all()
 
     def _attempt(self, number: int, work: Callable[[], Any]) -> Any:
         try:
@@ -100,8 +116,9 @@ class Baselines:
     def _tfidf(self) -> Callable[[], None]:
         """Fit it, and return what stores it."""
         started, predictions, values = time.time(), {}, {}
+        seconds = _TFIDF_SHARE * (self._inputs.space.search.seconds or math.inf) / len(self._inputs.data)
         for item in self._inputs.data:
-            name, train = item.task.name, item.train.sample(tfidf_rows(item.task, len(item.train)))
+            name, train = item.task.name, item.train.sample(tfidf_rows(item.task, item.train, seconds))
             predictions[name] = fit_tfidf(item.task, train, item.dev, self._check_wanted)(item.dev)
             values[f"{name}.train_rows"] = len(train)
         return partial(self._store, self._record(TFIDF, started, predictions, {}, values), predictions)

@@ -9,7 +9,9 @@ from search.trials.record import TrialRecord
 _SHARE_FOR_TRAINING = 0.93
 """The rest is left for storing the last weights, stopping Ray and scoring the result."""
 _LEAST_SHARE_OF_TIME, _LEAST_SHARE_OF_TRIAL = 0.1, 0.5
-_FEWEST_SECONDS = 5.0
+_FEWEST_SECONDS, _TRIALS_PER_WORKER = 5.0, 2
+SHARE_FOR_BASELINES = 0.3
+"""Trials wait for the baselines for at most this share of the time, start-up included."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,13 @@ class Budget:
     def end(self) -> float:
         """When training should end."""
         return self.started + _SHARE_FOR_TRAINING * self.seconds
+
+    def has_used(self, share: float, now: float) -> bool:
+        return now >= self.started + share * self.seconds
+
+    def trials_at_once(self, cores: float, core_seconds_per_trial: float) -> int:
+        """How many trials may share these cores, if each is to reach its full length and leave time for another."""
+        return max(int(cores * self.seconds / core_seconds_per_trial / _TRIALS_PER_WORKER), 1)
 
     def allows_trial(self, now: float, records: Collection[TrialRecord], started: int) -> bool:
         """Whether enough time is left for a new trial to be worth starting, after this run has `started` so many.

@@ -74,8 +74,11 @@ class Coordinator:
     @property
     def has_time(self) -> bool:
         """Whether `search.time` has room for another trial."""
-        records = self._ledger.records.values()
-        return self._budget is None or self._budget.allows_trial(self._clock(), records, self._assignments)
+        if self._budget is None:
+            return True
+        if self._assignments and (source := self._ledger.next_finalist):  # a rerun is never shortened
+            return self._clock() + source.seconds <= self._budget.end
+        return self._budget.allows_trial(self._clock(), self._ledger.records.values(), self._assignments)
 
     def ask_for_worker(self, tune_id: str) -> bool:
         """Whether Tune should start one more worker. If so, the pool expects it under `tune_id`."""
@@ -215,7 +218,7 @@ class Coordinator:
             self._reads.append(read)
 
     def _seconds_for(self, record: TrialRecord) -> float | None:
-        if self._budget is None:
+        if self._budget is None or record.finalist_of is not None:
             return None
         tried = {each.config["encoder"] for each in self._ledger.records.values() if each.number != record.number}
         untried = {name: each.layer_parameters for name, each in self._inputs.encoders.items() if name not in tried}

@@ -60,6 +60,13 @@ class Ledger:
         ended = all(record.is_over for record in proposed)
         return len(finalists.due(records, self._inputs.space.search)) if ended else 0
 
+    @property
+    def next_finalist(self) -> TrialRecord | None:
+        """The trial that the next new one would repeat, once all others have been drawn."""
+        records = self.records.values()
+        is_their_turn = len(finalists.searched(records)) >= self._inputs.plan.trials
+        return next(iter(finalists.due(records, self._inputs.space.search)), None) if is_their_turn else None
+
     def new_trial(self) -> TrialRecord:
         """The next trial, drawn with every result so far. `drawable` must be above 0."""
         records, plan = self.records.values(), self._inputs.plan

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import tempfile
+import time
 import traceback
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +19,7 @@ from model.errors import InputError
 from model.tasks_file.tokenised import tokenise
 from search.engine import recovery
 from search.engine.baselines import Baselines
-from search.engine.budget import Budget
+from search.engine.budget import SHARE_FOR_BASELINES, Budget
 from search.engine.cluster import ray_session, starting_note
 from search.engine.coordinator import Coordinator
 from search.engine.ledger import Ledger
@@ -29,6 +30,7 @@ from search.engine.pool import WorkerPool
 from search.engine.resources import Cluster, TrialResources, choose_trial_resources
 from search.engine.tuner import run_trials
 from search.engine.user_code import pack_components
+from search.space.cost import cpu_seconds
 from search.space.inputs import Inputs
 from search.space.sections import Resources
 from search.storage.description import describe
@@ -90,13 +92,13 @@ class _Session:
             self._recover(self._ledger)
         status = "FAILED"
         try:
-            if self._has_work() or self._baselines.lacks_kept_probe:
+            if self._has_work() or self._baselines.is_incomplete:
                 self._baselines.start()
             if self._has_work():
                 self._train()
             else:
                 self._open_records()
-            self._baselines.wait(self._should_leave)
+            self._baselines.wait(partial(self._should_stop_waiting, share_of_time=1.1))
             status = self._parent_status()
         except KeyboardInterrupt:
             status = "KILLED"
@@ -142,11 +144,12 @@ class _Session:
         ledger, coordinator = self._ledger, self._coordinator
         return bool(ledger and coordinator and ledger.lacks_trials and not coordinator.has_time)
 
-    def _should_leave(self) -> bool:
-        """Whether the search is paused or has failed, and so does not wait for its baselines."""
-        coordinator = self._coordinator
-        has_ended_early = coordinator and (coordinator.timed_out or coordinator.fault or coordinator.gave_up)
-        return self._pause.is_requested or bool(has_ended_early)
+    def _should_stop_waiting(self, share_of_time: float) -> bool:
+        """Whether the search is paused, has failed or has used this share of its time, and so leaves its baselines."""
+        coordinator, budget, deadline = self._coordinator, self._options.budget, self._options.deadline
+        now, has_failed = time.monotonic(), coordinator and (coordinator.fault or coordinator.gave_up)
+        is_late = (budget and budget.has_used(share_of_time, now)) or (deadline and now >= deadline.at)
+        return self._pause.is_requested or bool(has_failed or is_late)
 
     def _train(self) -> None:
         inputs, options = self._inputs, self._options
@@ -163,7 +166,7 @@ class _Session:
                 self._open_records()
                 training_inputs = {name: ray.put(each) for name, each in tokenising.result().items()}
             if options.budget and not address:  # they would compete for this machine's cores
-                self._baselines.wait(self._should_leave)
+                self._baselines.wait(partial(self._should_stop_waiting, SHARE_FOR_BASELINES))
             pool = self._run_trials(training_inputs, per_trial, Path(scratch))
             if self._pause.is_requested:
                 return
@@ -204,6 +207,15 @@ class _Session:
             per_trial = choose_trial_resources(asked, cluster, max(sizes), inputs.plan.total)
         except InputError as error:
             raise InputError(f"{inputs.space.path}: {error}") from error
+        budget = self._options.budget
+        if budget and not (per_trial.gpus or asked.cpus_per_trial or asked.max_concurrent) and per_trial.slots:
+            # Where time is short, a few trials on several cores each beat many that are cut short.
+            cores, each = sum(node.get("CPU", 0) for node in cluster.nodes), cpu_seconds(inputs) / inputs.plan.total
+            few = min(budget.trials_at_once(cores, max(each, 1e-3)), inputs.plan.total)
+            wide = asked.model_copy(
+                update={"cpus_per_trial": choose_trial_resources(asked, cluster, max(sizes), few).cpus}
+            )
+            per_trial = choose_trial_resources(wide, cluster, max(sizes), inputs.plan.total)
         if per_trial.capacity is None and asked.gpus_per_trial is None and not per_trial.gpus:
             self._listener.note(
                 "No node that is up has a GPU, and the nodes that the cluster may add can't be read from here. "

@@ -12,7 +12,7 @@ from model.tasks import Task
 from model.tasks.predictions import Combined
 from search.storage.description import Description
 from search.storage.tracking import SearchResults
-from search.trials.record import TrialRecord
+from search.trials.record import PROBE, TrialRecord
 
 
 @dataclass(frozen=True)
@@ -50,15 +50,16 @@ class Ensemble:
     def tasks(self) -> list[Task]:
         return self.description.tasks
 
-    def trials_of(self, task: str) -> list[int | str]:
-        """The trial numbers of the task's members, with any repeats. The frozen probe is `probe`."""
-        return [self.members[index].key for index in self.task_members[task]]
+    def trials_of(self, task: str) -> list[int]:
+        """The trial numbers of the task's members, with any repeats. The frozen probe's is `PROBE`."""
+        return [self.members[index].number for index in self.task_members[task]]
 
     def summary(self) -> dict[str, Any]:
         """The rule, members and scores as plain data, for the model folder, MLflow and `ensemble --json`."""
         names = list(self.dev)
         members = [
-            {"trial": member.key, "run_id": member.run_id, "dev": {name: member.scores[name] for name in names}}
+            {"trial": member.number, "run_id": member.run_id, "dev": {name: member.scores[name] for name in names}}
+            | ({"baseline": member.key} if member.number == PROBE else {})
             for member in self.members
         ]
         estimates = {"dev": self.dev, "corrected": self.corrected} | ({"test": self.test} if self.test else {})

@@ -46,8 +46,8 @@ def make_up(ensemble: Ensemble) -> str:
     def listed(task: str) -> str:
         counts = Counter(ensemble.trials_of(task))
         shown = {key: f" (x{count})" * (count > 1) for key, count in counts.items()}
-        trials = [f"{key}{repeats}" for key, repeats in shown.items() if isinstance(key, int)]
-        probe = [f"the frozen probe{repeats}" for key, repeats in shown.items() if isinstance(key, str)]
+        trials = [f"{key}{repeats}" for key, repeats in shown.items() if key != PROBE]
+        probe = [f"the frozen probe{repeats}" for key, repeats in shown.items() if key == PROBE]
         return " and ".join([f"trial{'s' * (len(trials) > 1)} {', '.join(trials)}"] * bool(trials) + probe)
 
     tasks = list(ensemble.task_members)

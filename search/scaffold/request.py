@@ -85,7 +85,9 @@ class Request:
 
     def _guessed_space(self, tasks: Path) -> dict[str, Any]:
         data, encoders = load_tasks(tasks, self._data_dir), named_encoders([str(self.encoder or AUTO)])
-        sizing = size_search(data, encoders, self.seconds or DEFAULT_SECONDS)
+        seconds = DEFAULT_SECONDS if self.seconds is None and self.trials is None else self.seconds
+        sizing = size_search(data, encoders, seconds)
+        encoders = sizing.encoders if seconds is None else encoders  # `auto` would plan for an hour
         return dict(parse_yaml(space_text(encoders, sizing, [item.task for item in data]), "space"))
 
     @property

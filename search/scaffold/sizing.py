@@ -21,7 +21,6 @@ DEFAULT_SECONDS = 600
 _BATCH_SIZE, _EPOCHS, _FEWEST_STEPS = 32, 4, 100
 _FEWEST_TRIALS, _MOST_TRIALS, _DEV_ROWS_PER_TRIAL = 4, 64, 10
 _FEW_DEV_ROWS = 200
-_TRIALS_PER_WORKER = 2
 _SHORT_TEXT = 128
 
 
@@ -30,7 +29,8 @@ class Sizing:
     """The settings for a first space, with the hardware that they were sized for."""
 
     hardware: str
-    seconds: float
+    seconds: float | None
+    """None for a search that ends by its number of trials."""
     encoders: list[str]
     """The user's, or those that `auto` stands for on this machine."""
     trials: int
@@ -40,8 +40,7 @@ class Sizing:
     """The most that a trial takes. The time may shorten it."""
     batch_size: int
     max_length: int
-    max_concurrent: int | None
-    """Set where the time is better spent on a few trials with several cores each."""
+    evaluations: int
     ensemble_method: str
 
 
@@ -50,9 +49,13 @@ def named_encoders(given: Sequence[str]) -> list[str]:
     return [name for name in dict.fromkeys(given) if name != AUTO or Path(name).is_dir()]
 
 
-def size_search(data: Sequence[TaskData], names: Sequence[str], seconds: float) -> Sizing:
-    """Choose the sizes that make good use of `seconds` on this machine. With no `names`, the encoder is `auto`."""
-    gpus, cores, operations = torch.cuda.device_count(), usable_cores(), machine_flops() * seconds
+def size_search(data: Sequence[TaskData], names: Sequence[str], seconds: float | None) -> Sizing:
+    """Choose the sizes that make good use of `seconds` on this machine. With no `names`, the encoder is `auto`.
+
+    With no `seconds`, nothing will shorten a trial, so a few of them are made to fit `DEFAULT_SECONDS`.
+    """
+    gpus, cores = torch.cuda.device_count(), usable_cores()
+    operations = machine_flops() * (DEFAULT_SECONDS / _FEWEST_TRIALS if seconds is None else seconds)
     encoders = {name: load_pretrained(name) for name in names}
     encoders = encoders or choose_encoders(data, operations, _SHORT_TEXT, load_pretrained)[0]
     first = next(iter(encoders.values()))
@@ -65,7 +68,7 @@ def size_search(data: Sequence[TaskData], names: Sequence[str], seconds: float) 
     batch_size = _BATCH_SIZE if tokens < 64 else _BATCH_SIZE // 2
     steps = max(_FEWEST_STEPS, int(round(_EPOCHS * sum(rows) / batch_size, -1)))
     largest = max(each.layer_parameters for each in encoders.values())
-    at_once = max(int(operations / (6 * largest * tokens * batch_size * steps) / _TRIALS_PER_WORKER), 1)
+    affordable = int(operations / (6 * largest * tokens * batch_size))  # steps, over all trials
     dev_rows = min(len(item.dev) for item in data)
     trials = min(max(dev_rows // _DEV_ROWS_PER_TRIAL, _FEWEST_TRIALS), _MOST_TRIALS)
     return Sizing(
@@ -74,10 +77,10 @@ def size_search(data: Sequence[TaskData], names: Sequence[str], seconds: float) 
         encoders=list(encoders),
         trials=trials,
         is_limited_by_dev=dev_rows < _FEW_DEV_ROWS,
-        steps=steps,
+        steps=max(min(steps, affordable), _FEWEST_STEPS) if seconds is None else steps,
         batch_size=batch_size,
         max_length=max_length,
-        max_concurrent=at_once if not gpus and at_once < cores else None,
+        evaluations=4 if affordable >= _FEWEST_TRIALS * steps else 2,  # with few trials, none is stopped early
         # Greedy selection fits its weights to dev, which a small one can't bear.
         ensemble_method="mean" if dev_rows < _FEW_DEV_ROWS else "greedy",
     )

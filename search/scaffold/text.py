@@ -54,7 +54,7 @@ def space_text(encoders: Sequence[str], sizing: Sizing, tasks: Sequence[Task]) -
     named = f"{{choice: {_quoted(list(encoders))}}}" if encoders[1:] else _quoted(encoders[0]) if encoders else AUTO
     here = "" if encoders else f"here, {' and '.join(sizing.encoders)}; or "
     why_few = "dev has too few rows to choose among more" if sizing.is_limited_by_dev else "the time may end it sooner"
-    resources = f"resources:\n  max_concurrent: {sizing.max_concurrent} # few trials at once, so that each gets far\n"
+    time = "null" if sizing.seconds is None else as_duration(sizing.seconds)
     # A shortened trial never reaches the end of an annealed plan.
     sampling = "\n  sampling: {choice: [round_robin, proportional]}" * (len(tasks) > 1)
     first_sampling = ", sampling: round_robin" * (len(tasks) > 1)
@@ -62,17 +62,17 @@ def space_text(encoders: Sequence[str], sizing: Sizing, tasks: Sequence[Task]) -
 # What to try. Sized for {sizing.hardware}.
 tasks: tasks.yaml
 search:
-  time: {as_duration(sizing.seconds)} # by the wall clock; each run of the command takes this long
+  time: {time} # by the wall clock; each run of the command takes this long
   trials: {sizing.trials} # {why_few}
   sampler: local
   keep: 4 # the best trials keep their weights
   keep_probe: true # so does the frozen probe, which may join the ensemble
-{resources * bool(sizing.max_concurrent)}ensemble: {{method: {sizing.ensemble_method}, top: 3}}
+ensemble: {{method: {sizing.ensemble_method}, top: 3}}
 trial:
   encoder: {named} # {here}any Hub name or folder
   lr: auto # a range for each encoder; or a number, or a range such as {{log: [2e-5, 1e-4]}}
   steps: {sizing.steps} # the most; a trial is shortened to end in time
-  evaluations: {2 if sizing.max_concurrent else 4}
+  evaluations: {sizing.evaluations}
   batch_size: {sizing.batch_size}
   max_length: {sizing.max_length} # tokens; longer texts are cut
   head_lr_factor: {{log: [1, 30]}}

@@ -9,7 +9,8 @@ from model.errors import InputError
 from model.tasks_file.task_data import TaskData
 from search.space.distributions import Block, Choice, Range, constant
 from search.space.encoders import machine_flops, suitable_encoders
-from search.space.file import AUTO, Space
+from search.space.file import AUTO, Space, check_within
+from search.space.trial_space import TrialSpace
 
 _UNTIMED_SECONDS = 3600
 _LR_REACH, _LAYERS_PER_FROZEN = 2.5, 6
@@ -70,5 +71,7 @@ def with_learning_rates(space: Space, choice: Choice, encoders: dict[str, Pretra
         return Range(float(f"{middle / _LR_REACH:.2g}"), float(f"{middle * _LR_REACH:.2g}"), log=True)
 
     options = {name: {"lr": rates(encoders[name])} | own for name, own in choice.options.items()}
-    shared = space.trial.shared | {"encoder": replace(choice, options=options)}
-    return replace(space, trial=replace(space.trial, shared=shared))
+    trial = replace(space.trial, shared=space.trial.shared | {"encoder": replace(choice, options=options)})
+    for first in space.first_trials:
+        check_within(TrialSpace(first.place, {key: first.shared[key] for key in first.shared.keys() & {"lr"}}), trial)
+    return replace(space, trial=trial)

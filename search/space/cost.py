@@ -13,7 +13,8 @@ from search.space.inputs import Inputs
 _SAMPLED_ROWS = 200
 _SHARE_OF_PEAK = 0.7
 _SMALL_SEARCH = 1e13  # operations; not worth timing the CPU for
-_PROBE_SHARE, _PROBE_ROWS, _PROBE_ROWS_PER_CLASS, _FEWEST_PROBE_ROWS = 0.1, 5000, 100, 256
+_PROBE_SHARE, _PROBE_ROWS, _PROBE_ROWS_PER_CLASS = 0.1, 5000, 100
+_FEWEST_PROBE_ROWS, _FEWEST_PER_CLASS = 256, 5
 
 
 class Work(NamedTuple):
@@ -40,16 +41,17 @@ def trial_work(inputs: Inputs) -> list[Work]:
 
 
 def probe_rows(inputs: Inputs) -> dict[str, int]:
-    """How many training rows of each task the frozen probe is fitted to. They cost at most a tenth of the search."""
+    """How many training rows of each task the frozen probe gets. Encoding them costs at most a tenth of the search."""
     encoder, seconds = next(iter(inputs.encoders.values())), inputs.space.search.seconds
     operations = inputs.plan.total * sum(_average(_work_of(inputs, inputs.example_configs)))
     if seconds:
-        operations = min(operations, seconds * machine_flops(inputs.space.resources.gpus_per_trial))
+        operations = min(operations, seconds * machine_flops(0 if inputs.space.resources.gpus_per_trial == 0 else None))
     longest = max(config.max_length for config in inputs.example_configs)
     rows = {}
     for item, lengths in zip(inputs.data, _sampled_lengths(inputs), strict=True):
         per_row = 2 * encoder.layer_parameters * np.minimum(lengths, longest).mean()
-        affordable = max(int(_PROBE_SHARE * operations / len(inputs.data) / per_row), _FEWEST_PROBE_ROWS)
+        fewest = max(_FEWEST_PROBE_ROWS, _FEWEST_PER_CLASS * len(item.task.classes))
+        affordable = max(int(_PROBE_SHARE * operations / len(inputs.data) / per_row), fewest)
         enough = max(_PROBE_ROWS, _PROBE_ROWS_PER_CLASS * len(item.task.classes))
         rows[item.task.name] = min(len(item.train), enough, affordable)
     return rows

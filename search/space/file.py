@@ -1,7 +1,7 @@
 """Reads a space file, with the command line's changes."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -80,11 +80,9 @@ def parse_space(
     # `search.space.auto` fills the rate in, once the encoders are known.
     trial = TrialSpace.parse({key: keys[key] for key in keys if (key, keys[key]) != ("lr", AUTO)}, f"{place}: trial")
     first_trials = _first_trials(content.get("first_trials") or [], f"{place}: first_trials")
-    # --set may narrow the space past them, and an `auto` range is not known yet.
-    is_auto_range = keys.get("lr") == AUTO and "first_trials" in changed
-    if not (stored_base or is_auto_range or any(key.startswith("trial") for key in changed)):
+    if not stored_base and not any(key.startswith("trial") for key in changed):  # --set may narrow the space past them
         for first in first_trials:
-            _check_within(first, trial)
+            check_within(first, trial, but={key for key in ("encoder", "lr") if keys.get(key) == AUTO})
     search = SearchSettings.parse(mapping(content.get("search"), f"{place}: search"), f"{place}: search")
     resources = Resources.parse(mapping(content.get("resources"), f"{place}: resources"), f"{place}: resources")
     named_rule(content, place)  # checked before any training
@@ -167,13 +165,14 @@ def _first_trials(content: object, place: str) -> list[TrialSpace]:
     return trials
 
 
-def _check_within(first: TrialSpace, space: TrialSpace) -> None:
+def check_within(first: TrialSpace, space: TrialSpace, but: Collection[str] = ()) -> None:
+    """Raise `InputError` if the space doesn't offer one of a first trial's values, other than those of keys in `but`."""
     for path, block in first.blocks().items():
         sources = [space.each_task, *space.task.values()] if path else [space.shared]
         for key, pinned in walk(block):
             offered = [distribution for source in sources for name, distribution in walk(source) if name == key]
             [value] = extremes(pinned)
-            if not any(value in distribution for distribution in offered):
+            if key not in but and not any(value in distribution for distribution in offered):
                 has = f"has {offered[0]}" if offered else "does not search this key"
                 raise InputError(
                     f"{first.place}.{path}{key}: {value} is outside the space, which {has}. Change either."

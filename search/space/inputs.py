@@ -26,7 +26,7 @@ from search.space.file import Space
 from search.space.plan import Plan
 from search.space.trial_space import TrialSpace
 
-_EXAMPLE_CONFIGS = 64
+_EXAMPLE_CONFIGS, _MOST_BASELINE_CLASSES = 64, 1000
 _MAY_CHANGE = {"trials", "keep", "checkpoint_seconds", "finalists", "finalist_seeds", "time", "baselines", "keep_probe"}
 
 
@@ -45,8 +45,9 @@ class Inputs:
 
     @property
     def has_baselines(self) -> bool:
-        """A few-shot task has no fixed classes for a baseline to learn."""
-        return self.space.search.baselines and not any(task.needs_support for task in self.tasks)
+        """A few-shot task has no fixed classes to learn, and very many would take a baseline as long as a trial."""
+        unsuited = any(task.needs_support or len(task.classes) > _MOST_BASELINE_CLASSES for task in self.tasks)
+        return self.space.search.baselines and not unsuited
 
     @property
     def tasks(self) -> list[Task]:

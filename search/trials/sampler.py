@@ -59,7 +59,9 @@ class Sampler:
         """Add a trial with the configuration of `source` and another seed: a finalist's rerun."""
         original = self._trial(source.number)
         self._study.add_trial(running_trial(original.params, original.distributions))
-        config = TrialConfig.model_validate(source.config | {"seed": seed})
+        was_shortened = source.status == "finished" and source.steps < source.values.get("steps", 0)
+        length = {"steps": source.steps} if was_shortened else {}
+        config = TrialConfig.model_validate(source.config | {"seed": seed} | length)
         return self._drawn(len(self._study.get_trials(deepcopy=False)) - 1, config, source.row, source.number)
 
     def tell(self, record: TrialRecord) -> None:

@@ -61,3 +61,8 @@ def test_a_resumed_run_keeps_its_shorter_length(timed):
     second, _ = timed(1000)
     second.load_state_dict(first.state_dict())
     assert [each.step for each in second] == [30, 40]
+
+
+def test_costly_evaluations_are_skipped_to_leave_time_for_training(timed):
+    trainer, now = timed(24)
+    assert ([each.step for each in trainer], now[0]) == ([6, 14], 24)

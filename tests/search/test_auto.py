@@ -16,7 +16,7 @@ from search.storage.folder import SearchFolder
 from search.storage.stored_space import store_space
 from search.trials.record import Point, TrialRecord
 from tests.commands import write_space
-from tests.toys import write_toy_family
+from tests.toys import SAMPLE_TASKS, write_toy_family
 
 
 def with_text(data, text):
@@ -119,3 +119,19 @@ def test_encoders_that_wait_for_one_worker_share_the_time_by_size():
     assert budget.seconds_for(budget.end - 500, "small", sizes, workers=1) == 100
     assert budget.seconds_for(budget.end - 500, "small", sizes, workers=2) == 500
     assert budget.seconds_for(budget.end - 400, "large", {"large": 4}, workers=1) == 400
+
+
+def test_a_first_trial_may_pin_a_rate_within_the_auto_range(folder, encoder, pretrained):
+    def load(rate):
+        space = write_space(folder, encoder, {"lr": "auto"}, top={"first_trials": [{"lr": rate}]}, sampler="local")
+        return load_inputs(load_space(space), None)
+
+    assert load(2 * pretrained.short_run_lr).example_configs[0].lr == 2 * pretrained.short_run_lr
+    with pytest.raises(InputError, match="outside the space, which has log"):
+        load(1e-9)
+
+
+@pytest.mark.parametrize(("trials", "seconds", "time"), [(None, None, "10m"), (20, None, None), (20, 0, "1s")])
+def test_tune_with_trials_and_no_time_is_not_cut_short(folder, encoder, trials, seconds, time):
+    request = Request(SAMPLE_TASKS, None, "toy", trials, [], None, folder / "runs", None, encoder, seconds)
+    assert request.load().space.search.time == time

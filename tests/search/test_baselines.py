@@ -57,7 +57,7 @@ def test_a_baseline_that_wins_is_said_first_and_stands_beside_the_trials(searche
 
 @pytest.mark.slow
 def test_a_probe_is_kept_on_request_and_ships_with_its_score(searched, inside, call):
-    assert "probe" not in [each["trial"] for each in json.loads(call(ensemble, "--json").out)["members"]]
+    assert not any("baseline" in each for each in json.loads(call(ensemble, "--json").out)["members"])
     call(run_command, "toy.yaml", "--set", "search.keep_probe=true")
     assert len(trial_runs(inside)) == 2
     assert "Method: vote, with the frozen probe." in call(ensemble, "--top", 1, "--out", "probe").out
