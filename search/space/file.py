@@ -132,8 +132,8 @@ def _check_sampler(space: Space, place: str) -> None:
         raise InputError(f"{place}: trial.lr: `auto` is a range, which a grid or `rows` can't take. Give a number.")
     if search.time and space.sampler == "grid":
         raise InputError(
-            f"{place}: search.time shortens trials, so those of a grid or `rows` would not compare. Remove it, and pause the "
-            "search with --time-limit instead."
+            f"{place}: search.time shortens trials, so those of a grid or `rows` would not compare. Remove it, and "
+            "pause the search with --time-limit instead."
         )
     if space.first_trials and space.sampler == "grid":
         raise InputError(f"{place}: first_trials has no place in a grid or beside `rows`. Remove it.")
@@ -166,7 +166,7 @@ def _first_trials(content: object, place: str) -> list[TrialSpace]:
 
 
 def check_within(first: TrialSpace, space: TrialSpace, but: Collection[str] = ()) -> None:
-    """Raise `InputError` if the space doesn't offer one of a first trial's values, other than those of keys in `but`."""
+    """Raise `InputError` if the space doesn't offer one of a first trial's values. Keys in `but` are not checked."""
     for path, block in first.blocks().items():
         sources = [space.each_task, *space.task.values()] if path else [space.shared]
         for key, pinned in walk(block):
