@@ -2,8 +2,8 @@
 tasks: none
 trial:
   encoder: google/bert_uncased_L-2_H-128_A-2
-  steps: 400
-  evaluations: 8
+  steps: 160
+  evaluations: 4
   batch_size: {choice: [16, 32]}
   lr: {log: [1e-4, 1e-3]}
   head_lr_factor: {log: [1, 10]}
