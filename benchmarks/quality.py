@@ -14,7 +14,7 @@ from pathlib import Path
 import pandas as pd
 
 from benchmarks.common import ROOT, VARIABLES, python
-from benchmarks.suite import SETS, DataSet
+from benchmarks.suite import ALL_SETS, SETS, DataSet
 from search.utils.formatting import as_duration, parse_duration
 
 _COLUMNS = ["set", "contender", "test", "error", "seconds"]
@@ -59,15 +59,15 @@ def _result(args: argparse.Namespace, data: DataSet, contender: str) -> list[obj
     folder.mkdir(parents=True, exist_ok=True)
     if not (folder / "test.csv").exists():
         CONTENDERS[contender](args, data, folder)
-    predictions = pd.read_csv(folder / "test.csv", dtype=str, keep_default_na=False)["prediction"]
-    score, error = data.score(data.read(args.suite, "test")["label"].to_numpy(), predictions.to_numpy())
+    predictions = data.read_predictions(folder / "test.csv")
+    score, error = data.score(data.read(args.suite, "test")["label"].to_numpy(), predictions)
     return [data.name, contender, round(100 * score, 1), round(100 * error, 1), int((folder / "seconds").read_text())]
 
 
 def as_markdown(results: pd.DataFrame) -> str:
-    scores = results.pivot(index="set", columns="contender", values="test").reindex(SETS)
+    scores = results.pivot(index="set", columns="contender", values="test").reindex(ALL_SETS)
     scores = scores[[name for name in CONTENDERS if name in scores]]
-    scores.loc["mean"] = scores.mean(skipna=False)
+    scores.loc["mean of the first eight"] = scores.loc[list(SETS)].mean(skipna=False)
     rows = [[name, *("" if pd.isna(each) else f"{each:.1f}" for each in row)] for name, row in scores.iterrows()]
     return "\n".join(f"| {' | '.join(row)} |" for row in [["set", *scores], ["---"] * len(rows[0]), *rows])
 
@@ -79,7 +79,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--suite", type=absolute, required=True, help="the folder that holds the sets")
-    add("--sets", nargs="+", choices=SETS, default=list(SETS))
+    add("--sets", nargs="+", choices=ALL_SETS, default=list(SETS))
     add("--contenders", nargs="+", choices=CONTENDERS, default=["tfidf", "probe", "search", "trainer"])
     add("--time", type=parse_duration, default="8m", help="for each contender and set (default: 8m)")
     add("--results", type=absolute, default=ROOT / "benchmarks/results/quality.csv")
@@ -91,7 +91,7 @@ def main() -> None:
     for name in args.sets:
         for contender in args.contenders:
             if not ((results["set"] == name) & (results["contender"] == contender)).any():
-                results.loc[len(results)] = row = _result(args, SETS[name], contender)
+                results.loc[len(results)] = row = _result(args, ALL_SETS[name], contender)
                 results.sort_values(_COLUMNS[:2]).to_csv(args.results, index=False)
                 print(*row, file=sys.stderr)
     print(as_markdown(results))

@@ -1,5 +1,6 @@
-"""The eight public sets that `benchmarks.quality` runs, and each one's usual metric."""
+"""The ten public sets that `benchmarks.quality` runs, and each one's usual metric."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -32,6 +33,9 @@ class DataSet:
     metric: Callable[[np.ndarray, np.ndarray], float]
     """Of the labels and the predictions, both as the files spell them."""
     is_english: bool = True
+
+    def read_predictions(self, file: Path) -> np.ndarray:
+        return pd.read_csv(file, dtype=str, keep_default_na=False, skip_blank_lines=False)["prediction"].to_numpy()
 
     @property
     def is_regression(self) -> bool:
@@ -67,6 +71,41 @@ class DataSet:
         return self.metric(labels, predictions), float(spread)
 
 
+class MultiLabelSet(DataSet):
+    """A label is names joined by `;`."""
+
+    def read(self, suite: Path, split: str) -> pd.DataFrame:
+        return super().read(suite, split).rename(columns={"labels": "label"})
+
+
+class TaggingSet(DataSet):
+    """A text is a list of tokens, and a label is a list of BIO tags."""
+
+    def file(self, suite: Path, split: str) -> Path:
+        return suite / self.name / f"{split}.conll"
+
+    def read(self, suite: Path, split: str) -> pd.DataFrame:
+        from model.data.io.tables import Table
+
+        table = Table(self.file(suite, split))
+        return pd.DataFrame({"text": table.column("tokens"), "label": table.column("tags")}).map(json.loads)
+
+    def read_predictions(self, file: Path) -> np.ndarray:
+        rows = pd.read_csv(file)
+        return rows["tags" if "tags" in rows else "prediction"].map(json.loads).to_numpy()
+
+
+def _label_macro_f1(labels: np.ndarray, predictions: np.ndarray) -> float:
+    matrix = pd.Series([*labels, *predictions]).str.get_dummies(";").to_numpy()
+    return float(_MACRO_F1(*np.split(matrix, 2)))
+
+
+def _entity_f1(labels: np.ndarray, predictions: np.ndarray) -> float:
+    from seqeval.metrics import f1_score as seqeval_f1
+
+    return float(seqeval_f1(list(labels), list(predictions)))
+
+
 _MACRO_F1 = partial(f1_score, average="macro")
 SETS = {
     each.name: each
@@ -80,4 +119,9 @@ SETS = {
         DataSet("emobank-valence", "Pearson r", _pearson),
         DataSet("wiki-nli", "accuracy", accuracy_score),
     )
+}
+"""Those of classification and regression."""
+ALL_SETS = SETS | {
+    "goemotions": MultiLabelSet("goemotions", "macro F1", _label_macro_f1),
+    "wnut17": TaggingSet("wnut17", "entity F1", _entity_f1),
 }

@@ -22,7 +22,7 @@ from model.tasks.predictions import METHODS
 from model.utils.files import atomic, check_holds_only, read_json, write_json, write_tensors
 from model.utils.user_code import require, requirements
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST, WEIGHTS, TOKENIZER, CARD = "model.json", "weights.safetensors", "tokenizer.json", "MODEL_CARD.md"
 _MODEL_FILES = MANIFEST, WEIGHTS, TOKENIZER
 
@@ -47,6 +47,8 @@ class Contents:
     """Where an ensemble came from, and its scores. It has no effect on predictions."""
     card: str | None = None
     """The model card, in Markdown."""
+    tuning: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """By task, what was tuned on dev for the ensemble, such as thresholds. It replaces the members' own."""
 
 
 def describe(network: Network) -> dict[str, Any]:
@@ -83,7 +85,7 @@ def save_model(folder: str | Path, network: Network, vocabulary: Vocabulary) -> 
 def write_contents(folder: Path, contents: Contents) -> None:
     """Write a model folder, in place of any that is there. A folder with other files in it is refused."""
     first, *others = contents.members
-    if not (others or contents.about):
+    if not (others or contents.about or contents.tuning):
         save_model(folder, first.network, first.vocabulary)
         return
     check_replaceable(folder)
@@ -92,7 +94,7 @@ def write_contents(folder: Path, contents: Contents) -> None:
     with atomic(folder) as draft:
         for name, member in zip(names, contents.members, strict=True):
             write_model(draft / name, describe(member.network), weights_of(member.network), member.vocabulary)
-        write_ensemble_manifest(draft, names, contents.method, contents.about, contents.task_members)
+        write_ensemble_manifest(draft, names, contents.method, contents.about, contents.task_members, contents.tuning)
         if contents.card:
             (draft / CARD).write_text(contents.card, encoding="utf-8")
 
@@ -103,10 +105,11 @@ def write_ensemble_manifest(
     method: str,
     about: dict[str, Any],
     task_members: Mapping[str, Sequence[int]] | None = None,
+    tuning: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> None:
     """`members` are model folders inside `folder`. The other arguments are as in `Contents`."""
     content = {"kind": "ensemble", "method": method, "members": members, "teams": task_members, "about": about}
-    write_json(folder / MANIFEST, FORMAT, content)
+    write_json(folder / MANIFEST, FORMAT, content | ({"tuning": tuning} if tuning else {}))
 
 
 def read_about(folder: Path) -> dict[str, Any]:
@@ -149,7 +152,10 @@ def read_contents(folder: Path, device: str | None = None) -> Contents:
             if not indices or not set(indices) <= set(range(len(members))):
                 raise ValueError("a task has no members, or unknown ones")
         card = (folder / CARD).read_text(encoding="utf-8", errors="replace") if (folder / CARD).is_file() else None
-        return Contents(members, manifest["method"], task_members, manifest.get("about", {}), card)
+        tuning = manifest.get("tuning", {})
+        for task in members[0].network.tasks:
+            task.with_tuning(tuning.get(task.name, {}))  # raises ValueError if it does not fit
+        return Contents(members, manifest["method"], task_members, manifest.get("about", {}), card, tuning)
     except InputError:
         raise
     except (OSError, ValueError, KeyError, TypeError, RuntimeError, MemoryError, SafetensorError) as error:

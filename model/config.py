@@ -8,6 +8,7 @@ from pydantic import Field
 
 from model.batching.sampling import SAMPLINGS
 from model.batching.tokens import MAX_TOKENS
+from model.batching.windows import LONG_TEXTS
 from model.encoder.pal import ADAPTERS
 from model.hardware.devices import PRECISIONS
 from model.heads import pairs
@@ -37,6 +38,9 @@ def _has_choice_of_loss(values: Values) -> bool:
 PAIRS = Applies("the task has two texts", lambda v: v["paired"])
 REGRESSION = Applies("the task is a regression", lambda v: v["type"] == "regression")
 CLASSES = Applies("the task is a classification without `episodes`", lambda v: v["type"] == "classification")
+NAMED_LABELS = Applies(
+    "the task is neither a regression nor has `episodes`", lambda v: v["type"] not in ("regression", "few_shot")
+)
 BUILT_IN_CLASS_LOSS = Applies(
     "the task is a classification without `episodes`, and `class_loss` is not one of your own",
     lambda v: CLASSES.test(v) and ("class_loss", v.get("class_loss")) not in REGISTERED,
@@ -54,7 +58,10 @@ SIMILAR_PAIRS = Applies(
     "`regression_loss` is `cosine_embedding`, or `ranking_weight` is above 0",
     lambda v: v.get("regression_loss") == "cosine_embedding" or v.get("ranking_weight"),
 )
-POOLS = Applies("`head` neither ends in a CNN nor is one of your own", lambda v: HEADS[v["head"]].uses_pooling)
+POOLS = Applies(
+    "the task is not a tagging, and `head` neither ends in a CNN nor is one of your own",
+    lambda v: v["type"] != "tagging" and HEADS[v["head"]].uses_pooling,
+)
 HAS_EXTRA = Applies("the tasks file gives the task `extra` sources", lambda v: v["has_extra"])
 TUNED = Applies("the encoder is not `frozen`", lambda v: not v["frozen"])
 DROPOUT = Applies("`dropout` is above 0", lambda v: v["dropout"])
@@ -81,8 +88,8 @@ class TaskConfig(Settings):
     """How token states become one vector."""
     label_smoothing: Annotated[Fraction, BUILT_IN_CLASS_LOSS] = 0.0
     """The share of the target that is spread over all classes."""
-    class_balance: Annotated[float, Field(ge=0, le=1), CLASSES] = 0.0
-    """Class weights: each row's loss is divided by its class's count to this power. At 1, all classes count alike."""
+    class_balance: Annotated[float, Field(ge=0, le=1), NAMED_LABELS] = 0.0
+    """Class weights: a loss is divided by the count of its class, label or tag to this power. At 1, all count alike."""
     ranking_weight: Annotated[float, Field(ge=0), RANKABLE] = 0.0
     """Adds the multiple-negatives ranking loss, times this. Negatives come from the same part of the batch."""
     threshold: Annotated[float, Field(gt=0, lt=1), SIMILAR_PAIRS] = 0.5
@@ -152,8 +159,10 @@ class TrialConfig(Settings):
     """Above 0, a running average of the weights is scored and kept. It looks back this share of the steps."""
     clip: Annotated[float, Field(ge=0)] = 1.0
     """The largest gradient norm, before the task's weight. 0 turns clipping off."""
-    max_length: Annotated[int, Field(ge=5, le=MAX_TOKENS)] = 128
+    max_length: Annotated[int, Field(ge=5)] = 128
     """Longer inputs are cut to this many tokens, or to the encoder's limit if that is lower."""
+    long_text: Annotated[str, OneOf(LONG_TEXTS)] = "start"
+    """What is read of a longer input. A tagging task always reads all of it."""
     evaluations: Count = 4
     """How many times dev is scored, evenly spaced. The last is at the last step."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
@@ -161,9 +170,20 @@ class TrialConfig(Settings):
     task: dict[str, TaskConfig] = Field(default_factory=dict)
     """Settings per task name."""
 
+    @property
+    def tokens_read(self) -> int | None:
+        """How many tokens of each text must be kept for this config. None for all."""
+        return max(self.max_length, MAX_TOKENS) if self.long_text == "start" else None
+
     def of(self, task: Task) -> TaskConfig:
         """The task's settings, or the defaults if it has none."""
         return self.task.get(task.name, TaskConfig())
+
+
+def tokens_read(configs: Iterable[TrialConfig]) -> int | None:
+    """The largest `tokens_read` of these configs."""
+    counts = [config.tokens_read for config in configs]
+    return None if None in counts else max(filter(None, counts))
 
 
 def trial_facts(tasks: list[Task]) -> dict[str, Any]:

@@ -12,26 +12,29 @@ from torch import Tensor, nn
 from model.batching.layout import Layout
 from model.batching.packing import Packed, pack
 from model.batching.tokens import TokenTable
+from model.batching.windows import MOST_WINDOWS, text_windows, word_windows
 from model.config import TaskConfig, TrialConfig, trial_facts
+from model.data.ragged import flat
 from model.encoder.attention import without_cudnn_attention
 from model.encoder.interface import BertShape, Encoder
 from model.encoder.pal import Pal
-from model.encoder.wrapped import needs_minbert
+from model.encoder.wrapped import out_of_reach
 from model.errors import InputError
 from model.hardware.devices import autocast, choose_precision
 from model.hardware.memory import in_parts
 from model.heads.layers import HEADS
 from model.heads.output import Output, TaskHead
-from model.heads.pooling import POOLINGS, first_token, token_mean
+from model.heads.pooling import POOLINGS, every_token, first_token, token_mean
 from model.tasks import Task
 
 # A CPU is fastest when a batch's states fit its cache; a GPU wants far more.
 _PREDICTION_TOKENS = {"cpu": 2048, "cuda": 32768}
+_WINDOWS_AT_ONCE = 256
 
 
 def unsupported(key: str, value: object, shape: BertShape) -> str | None:
     """Why an encoder of this shape can't take the setting, if it can't."""
-    if shape.transformers_config and needs_minbert(key, value):
+    if shape.transformers_config and out_of_reach(key, value, shape):
         return "runs through transformers, so its layers are out of reach"
     if key == "pooling" and POOLINGS[str(value)].through_pooler and not shape.has_pooler:
         return "has no pooler that can be used"
@@ -56,6 +59,8 @@ class Network(nn.Module):
             for key, value in (shared | settings).items():
                 if reason := unsupported(key, value, shape):
                     raise InputError(f"`{key}: {value}` can't be used: the encoder {reason}.")
+        for task in (task for task in tasks if task.per_word and not HEADS[config.of(task).head].can_tag):
+            raise InputError(f"Task {task.name}: a head of your own gives one vector a text, so it can't tag words.")
         # Lists in the tasks' order, since a ModuleDict refuses task names such as "type".
         self.heads = nn.ModuleList(TaskHead(task, self.settings[task.name], shape, config.dropout) for task in tasks)
         layers = encoder.stages()[1:]
@@ -118,9 +123,25 @@ class Network(nn.Module):
         return cast(TaskHead, self.heads[self.index(task)])
 
     def forward(self, task: str, examples: TokenTable) -> Output:
+        if examples.words is not None:
+            windows, places = word_windows(examples, self.max_length)
+            firsts = torch.from_numpy(places).to(self.device, non_blocking=True)
+            return self._read_windows(task, windows.table).map(lambda each: each.index_select(0, firsts))
+        if self.config.long_text != "windows":
+            return self._read_sequences(task, examples)
+        windows = text_windows(examples, self.max_length)
+        layout = Layout(windows.counts, self.device)
+        return self._read_windows(task, windows.table).map(partial(token_mean, layout=layout))
+
+    def _read_windows(self, task: str, windows: TokenTable) -> Output:
+        """In parts, since one text may have thousands."""
+        parts = (slice(start, start + _WINDOWS_AT_ONCE) for start in range(0, len(windows), _WINDOWS_AT_ONCE))
+        return Output.joined([self._read_sequences(task, windows.take(part)) for part in parts])
+
+    def _read_sequences(self, task: str, examples: TokenTable) -> Output:
         sequences = examples.apart() if self.head(task).pair.apart else examples
         with without_cudnn_attention():
-            return self.read(task, pack(sequences, self.max_length, self.device))
+            return self.read(task, pack(sequences, self.max_length, self.device, self.config.long_text == "ends"))
 
     def read(self, task: str, tokens: Packed, shortcut: bool = True) -> Output:
         """Run the encoder and the task's head on packed tokens.
@@ -144,12 +165,16 @@ class Network(nn.Module):
             vectors = pooling.reduce(states.float(), layout)
             return self.encoder.pool(vectors) if pooling.through_pooler else vectors
 
-        return head(states, layout, pool)
+        return head(states, layout, every_token if head.task.per_word else pool)
 
     def predict(self, task: str, examples: TokenTable, precision: str | None = None) -> np.ndarray:
-        """Class probabilities shaped (examples, classes), a value per example or, for a few-shot task, a vector."""
+        """The task's outputs, with an entry per example."""
         scores = self._for_each(examples, lambda batch: self(task, batch).scores, precision)
-        return self.head(task).task.outputs(scores).numpy()
+        return examples.by_example(self.head(task).task.outputs(scores).numpy())
+
+    def embed_words(self, task: str, texts: TokenTable) -> np.ndarray:
+        """What a tagging task's output layer reads, shaped (words, width)."""
+        return self._for_each(texts, lambda batch: self(task, batch).vectors[0]).numpy()
 
     def embed(self, texts: TokenTable) -> np.ndarray:
         """The mean of each text's token states in the highest trained layer, shaped (texts, width)."""
@@ -168,7 +193,8 @@ class Network(nn.Module):
     ) -> Tensor:
         """Run `compute` on length-sorted batches that fit in memory. Results are on the CPU, in the input order."""
         self.eval()
-        lengths = np.minimum(examples.sequence_lengths, self.max_length)
+        most = self.max_length * (MOST_WINDOWS if self.config.long_text == "windows" else 1)
+        lengths = np.minimum(examples.sequence_lengths, most) if examples.words is None else examples.sequence_lengths
         order = np.argsort(-lengths, kind="stable")  # rows of like length need no padding
         budget = _PREDICTION_TOKENS.get(self.device.type, _PREDICTION_TOKENS["cuda"])
         precision = precision or choose_precision("fp32" if self.config.precision == "fp32" else "auto", self.device)
@@ -179,4 +205,5 @@ class Network(nn.Module):
         with autocast(precision, self.device):
             parts = list(in_parts(compute_part, len(order), budget, cost=lambda start: lengths[order[start]]))
         # Joined on the host, so that no step from here on needs the device's memory.
-        return torch.cat([part.cpu() for part in parts])[np.argsort(order)]
+        results = torch.cat([part.cpu() for part in parts])
+        return results[flat(examples.take(order).by_example(np.arange(len(results)))[np.argsort(order)])]

@@ -1,5 +1,6 @@
 """Predicts from raw text with one model or several."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import pandas as pd
 from model import bundle
 from model.batching.tokens import whole_characters
 from model.bundle import Member
+from model.config import tokens_read
 from model.errors import InputError, suggest
 from model.tasks import Task
 from model.tasks.predictions import Combined
@@ -32,10 +34,12 @@ class Predictor:
         task_members: Mapping[str, Sequence[int]] | None = None,
         about: Mapping[str, Any] | None = None,
         card: str | None = None,
+        tuning: Mapping[str, Mapping[str, Any]] | None = None,
     ) -> None:
         """The arguments are those of `bundle.Contents`."""
         self.members, self.method, self.about, self.card = members, method, dict(about or {}), card
-        self.tasks = {task.name: task for task in members[0].network.tasks}
+        self.tuning = dict(tuning or {})
+        self.tasks = {task.name: task.with_tuning(self.tuning.get(task.name, {})) for task in members[0].network.tasks}
         everyone = range(len(members))
         self.task_members = {name: tuple(task_members[name] if task_members else everyone) for name in self.tasks}
 
@@ -57,20 +61,24 @@ class Predictor:
         """Predict one task.
 
         Args:
-            texts: Texts or pairs of texts, or a DataFrame or `datasets.Dataset` with the task's text columns.
+            texts: Texts or pairs of texts, or a DataFrame or `datasets.Dataset` with the task's text columns. A
+                tagging task also takes a list of tokens in place of a text.
             task: The task's name. A model with one task needs none.
 
         Returns:
-            A row per example, with `prediction` and, for classes, a `probability_<label>` column each. A row with an
-            empty text keeps its place and has no prediction. A DataFrame's or Series' index is kept.
+            A row per example, with `prediction` and, for classes, a `probability_<label>` column each. A multi-label
+            prediction is the labels joined by `;`. A tagging prediction is a list of spans, with the row's `tokens`
+            and `tags` beside it. A row with no text keeps its place and has no prediction. A DataFrame's or Series'
+            index is kept.
         """
         chosen, given = self.task(task), _as_frame_if_table(texts)
         refuse_few_shot([chosen])
-        examples = _as_examples(given, chosen)
-        complete = [row for row, example in enumerate(examples) if all(example)]
+        cells = _as_cells(given, chosen)
+        examples = list(map(chosen.texts_of, cells))
+        complete = [row for row, example in enumerate(examples) if chosen.can_read(example)]
         combined = self.combined(chosen, [examples[row] for row in complete])
-        columns: dict[str, Any] = chosen.columns(combined)
-        if chosen.label_type != "text":  # pandas' own types have room for a missing value
+        columns: dict[str, Any] = chosen.answers(combined, [cells[row] for row in complete])
+        if chosen.labels_are_names and chosen.label_type != "text":  # pandas' own types have room for a missing value
             columns["prediction"] = pd.array(chosen.in_users_type(combined.decisions))
         frame = pd.DataFrame(columns, index=complete).reindex(range(len(examples)))
         return frame.set_axis(given.index) if isinstance(given, pd.DataFrame | pd.Series) else frame
@@ -92,11 +100,13 @@ class Predictor:
 
     def save(self, folder: str | Path) -> None:
         """Write a model folder for `model.load` and the commands. It replaces an earlier model, and nothing else."""
-        contents = bundle.Contents(list(self.members), self.method, self.task_members, self.about, self.card)
+        contents = bundle.Contents(
+            list(self.members), self.method, self.task_members, self.about, self.card, self.tuning
+        )
         bundle.write_contents(Path(folder).expanduser(), contents)
 
     def combined(self, task: Task, examples: Sequence[tuple[str, ...]]) -> Combined:
-        """The ensemble's prediction for each example. None may have an empty text."""
+        """The ensemble's prediction for each example, as `Task.texts_of` gives it."""
         if not examples:
             return task.combine([task.read_outputs(lambda columns: np.empty((0, len(columns))))])
         return task.combine(self.outputs(task, examples), self.method)
@@ -105,7 +115,8 @@ class Predictor:
         """What each of the task's members gives: probabilities, values or, for a few-shot task, vectors."""
         distinct = {index: self.members[index] for index in self.task_members[task.name]}
         vocabularies = {member.vocabulary for member in distinct.values()}
-        tokens = {vocabulary: vocabulary.encode(examples) for vocabulary in vocabularies}
+        most_tokens = tokens_read(member.network.config for member in distinct.values())
+        tokens = {vocabulary: vocabulary.encode_for(task, examples, most_tokens) for vocabulary in vocabularies}
         given = {index: each.network.predict(task.name, tokens[each.vocabulary]) for index, each in distinct.items()}
         return [given[index] for index in self.task_members[task.name]]
 
@@ -125,7 +136,18 @@ def refuse_few_shot(tasks: Iterable[Task]) -> None:
 
 def cell_text(cell: Any) -> str:
     """What a model reads of a value from a list or a DataFrame. A missing one is empty."""
-    return "" if pd.isna(cell) else whole_characters(str(cell)).strip()
+    return as_cell(cell).strip()
+
+
+def as_cell(value: Any) -> str:
+    """A value as a file would hold it. A list becomes JSON."""
+    if isinstance(value, list | tuple | np.ndarray | dict):
+        return whole_characters(json.dumps(value, ensure_ascii=False, default=_plain))
+    return "" if pd.isna(value) else whole_characters(str(value))
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
 
 
 def _as_frame_if_table(texts: Any) -> Any:
@@ -134,17 +156,19 @@ def _as_frame_if_table(texts: Any) -> Any:
     return texts.to_pandas() if hasattr(texts, "to_pandas") else texts  # a Dataset would yield a dict per row
 
 
-def _as_examples(texts: Iterable[str] | Iterable[Sequence[str]], task: Task) -> list[tuple[str, ...]]:
+def _as_cells(texts: Iterable[str] | Iterable[Sequence[str]], task: Task) -> list[tuple[str, ...]]:
     if isinstance(texts, pd.DataFrame):
-        if missing := [column for column in task.text if column not in texts]:
+        columns = task.text_columns(texts.__contains__)
+        if missing := [column for column in columns if column not in texts]:
             raise InputError(f"The task {task.name} reads the column {missing[0]!r}, which the DataFrame lacks.")
-        texts = texts[task.text].itertuples(index=False)
+        return [tuple(map(as_cell, row)) for row in texts[columns].itertuples(index=False)]
     examples = []
     for item in [texts] if isinstance(texts, str) else texts:
         if isinstance(item, Mapping):
             raise InputError("Give rows with named columns as a DataFrame: `predict(pandas.DataFrame(rows))`.")
-        cells = item if isinstance(item, tuple | list | np.ndarray) else [item]
+        cells = item if isinstance(item, tuple | list | np.ndarray) and not task.per_word else [item]
         if len(cells) != len(task.text):
-            raise InputError(f"The task {task.name} takes a list of {'pairs of texts' if task.paired else 'texts'}.")
-        examples.append(tuple(map(cell_text, cells)))
+            form = {1: "texts", 2: "pairs of texts"}.get(len(task.text), f"rows of {len(task.text)} texts")
+            raise InputError(f"The task {task.name} takes a list of {form}.")
+        examples.append(tuple(map(as_cell, cells)))
     return examples

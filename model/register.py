@@ -43,12 +43,14 @@ def metric(
 
     Args:
         name: What a tasks file calls it.
-        task_type: `classification` or `regression`. The two arrays hold your own class labels, or values in your units.
+        task_type: For `classification` and `regression`, the two arrays hold your own class labels, or values in your
+            units. For `multilabel` they are matrices of 0 and 1, and for `tagging` lists of each row's BIO tags.
         lower_is_better: Set it for an error or a cost.
         probabilities: Give the function probabilities in place of predicted classes. They are shaped (rows, classes),
             in the order of the sorted labels. With two classes they are a vector: the probability of the later label.
     """
-    if not _task_class(task_type).labels_are_names and probabilities:
+    kind = _task_class(task_type)
+    if probabilities and kind.prediction_type != "string":
         raise InputError(f"The metric {name!r}: a {task_type} has no probabilities.")
     options: dict[str, Any] = {"is_error": lower_is_better, "uses_probabilities": probabilities}
     return _decorator("metric", name, partial(_UserMetric, _ABOUT, task_type, **options))
@@ -61,7 +63,8 @@ def loss(name: str, task_type: str = "classification") -> Callable[[Decorated], 
     both scaled so that the training labels have mean 0 and deviation 1. It returns a loss per example. Their mean
     will do, except with `class_balance`.
     """
-    key = _task_class(task_type).loss_key
+    if (key := _task_class(task_type).loss_key) is None:
+        raise InputError(f"The loss {name!r}: only a classification or a regression can have a loss of your own.")
     return _decorator(key, name, lambda function: partial(_LOSS_ADAPTERS[key], function))
 
 
@@ -128,13 +131,16 @@ class _UserMetric(Metric):
             _by_sorted_label(task, predicted) if self.uses_probabilities else task.in_users_type(predicted.decisions)
         )
         try:
-            return float(self.compute(task.in_users_type(labels), given))
+            true = task.in_users_type(labels)
+            return float(self.compute(list(true), list(given)) if task.per_word else self.compute(true, given))
         except Exception as error:  # the user's code may raise anything
             raise InputError(f"The metric {task.metric_name!r} failed: {type(error).__name__}: {error}") from error
 
 
 def _by_sorted_label(task: Task, predicted: Combined) -> np.ndarray:
     assert predicted.probabilities is not None
+    if not task.labels_are_names:
+        return predicted.probabilities
     order = np.argsort(task.in_users_type(np.arange(len(task.classes))))
     return predicted.probabilities[:, order[1] if len(order) == 2 else order]
 
@@ -168,7 +174,7 @@ def _on_padded(function: Callable[[Tensor, Tensor], Tensor], states: Tensor, lay
 
 
 class _UserHead(Head):
-    reads_sequence, uses_pooling = True, False
+    reads_sequence, uses_pooling, can_tag = True, False, False
     new_layers: ClassVar[Callable[[int, float], nn.Module]]
 
     def __init__(self, shape: BertShape, dropout: float) -> None:

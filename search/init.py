@@ -10,14 +10,23 @@ from model.printable import printable
 from search import cli
 from search.utils.formatting import as_duration
 
+_TYPES = ["classification", "regression", "multilabel", "tagging"]
+_FLAG_KEYS = {key: key for key in ("decimal", "skip_labels", "group", "sample_weight", "label_separator", "classes")}
+_FLAG_KEYS["time_column"] = "time"
+
 
 def arguments() -> argparse.ArgumentParser:
     parser = cli.new_parser("init", __doc__, "tickets.csv --text subject body --label team")
     add = parser.add_argument
     add("files", nargs="+", type=cli.here_or_shipped, metavar="FILE", help="names with dev or test mark those splits")
-    add("--text", nargs="+", metavar="COLUMN", help="the text column, or two for a pair (default: proposed)")
+    add("--text", nargs="+", metavar="COLUMN", help="one or more text columns (default: proposed)")
     add("--label", nargs="+", metavar="COLUMN", help="the label columns, a task each (default: proposed)")
-    add("--type", choices=["classification", "regression"], help="the tasks' type (default: proposed)")
+    add("--type", choices=_TYPES, help="the tasks' type (default: proposed); multilabel joins --label's 0/1 columns")
+    add("--group", metavar="COLUMN", help="with no dev file, keep all rows of each author or customer on one side")
+    add("--time-column", metavar="COLUMN", help="with no dev file, hold out the latest rows by this column")
+    add("--sample-weight", metavar="COLUMN", help="a column that says how much each training row counts")
+    add("--label-separator", metavar="SIGN", help="what stands between several labels in a cell (default: ; | or ,)")
+    add("--classes", nargs="+", metavar="LABEL", help="the labels in their order, or the names of numbered tags")
     add("--decimal", choices=[".", ","], metavar="MARK", help="the labels' decimal mark, where 1,250 could be either")
     add("--skip-labels", nargs="+", metavar="LABEL", help='marks for "no label", such as NA; their rows are skipped')
     add("--encoder", action="append", help="a Hub name or a folder; repeat it to compare several (default: auto)")
@@ -36,8 +45,8 @@ def main(argv: list[str] | None = None) -> int:
 
     from model.data.io.folders import splits_in
     from model.tasks_file.files import TaskFiles
-    from model.tasks_file.loading import load_task
-    from model.tasks_file.spec import TaskSpec
+    from model.tasks_file.loading import load_together
+    from model.tasks_file.spec import parse_tasks
     from search.scaffold.sizing import named_encoders, size_search
     from search.scaffold.tasks import propose_tasks
     from search.scaffold.text import space_text, tasks_text
@@ -45,10 +54,11 @@ def main(argv: list[str] | None = None) -> int:
     args.out.mkdir(parents=True, exist_ok=True)
     folder = args.out.resolve()
     files = [split for file in args.files for split in splits_in(file.parent.resolve() / file.name)]
-    entries = propose_tasks(files, folder, cli.reading_options(args), args.text, args.label, args.type)
-    given = {key: value for key in ("decimal", "skip_labels") if (value := getattr(args, key))}
+    kind = args.type or ("multilabel" if args.label_separator else None)
+    entries = propose_tasks(files, folder, cli.reading_options(args), args.text, args.label, kind)
+    given = {key: value for flag, key in _FLAG_KEYS.items() if (value := getattr(args, flag))}
     entries = {name: entry | given for name, entry in entries.items()}
-    data = [load_task(name, TaskFiles(TaskSpec.parse(entry, name), folder, name)) for name, entry in entries.items()]
+    data = load_together({name: TaskFiles(spec, folder, name) for name, spec in parse_tasks(entries, "init").items()})
     named = named_encoders(args.encoder or [])
     sizing = size_search(data, named, args.time)
     encoders = [_as_seen_from(folder, name) for name in named]
@@ -58,11 +68,12 @@ def main(argv: list[str] | None = None) -> int:
 
     for item in data:
         task = item.task
-        spec = item.files.spec
+        spec, is_uneven = item.files.spec, task.suggested_metric != task.default_metric
         lines = [
             f"Task {task.name}: {task.type} of {spec.label!r} ({task.describe_labels()}) from {' + '.join(task.text)}.",
             *(f"{split}: {', '.join(paths)}" for split in ("train", "dev", "test") if (paths := getattr(spec, split))),
             f"{len(item.train):,} training rows and {len(item.dev):,} dev rows.",
+            *([f"Some labels are rare, so the metric is {task.suggested_metric}."] if is_uneven else []),
             *item.notes,
             *(f"Warning: {warning}" for warning in item.warnings),
         ]

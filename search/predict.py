@@ -6,15 +6,22 @@ from pathlib import Path
 import model
 from model.errors import InputError
 from search import cli
+from search.utils.formatting import counted
 
 
 def arguments() -> argparse.ArgumentParser:
     parser = cli.new_parser("predict", __doc__, "runs/demo/ensemble new.csv --task sentiment --out predictions.csv")
     add = parser.add_argument
     add("model", type=Path, metavar="MODEL_DIR", help="a folder written by search.ensemble")
-    add("file", type=cli.here_or_shipped, metavar="FILE", help="a CSV, TSV, JSON Lines, Parquet or Excel file")
+    add("file", type=cli.here_or_shipped, metavar="FILE", help="a CSV, TSV, JSON Lines, Parquet, Excel or CoNLL file")
     add("--task", help="the task to predict; a model with one task needs none")
-    add("--out", type=Path, required=True, metavar="OUT.csv", help="a .csv, .tsv, .jsonl, .parquet or .xlsx file")
+    add(
+        "--out",
+        type=Path,
+        required=True,
+        metavar="OUT.csv",
+        help="a .csv, .tsv, .jsonl, .parquet, .xlsx or .conll file",
+    )
     add("--text", nargs="+", metavar="COLUMN", help="the text columns, if they are named otherwise than in training")
     cli.add_import_argument(parser)
     cli.add_device_argument(parser)
@@ -33,9 +40,9 @@ def main(argv: list[str] | None = None) -> int:
     check_target(args.out, args.file)
     predictor = model.load(args.model, args.device)
     task = predictor.task(args.task)
-    columns = args.text or task.text
+    columns = args.text or task.text_columns(table.find)
     if len(columns) != len(task.text):
-        raise InputError(f"--text: the task {task.name} reads {'two columns' if task.paired else 'one column'}.")
+        raise InputError(f"--text: the task {task.name} reads {counted(len(task.text), 'column')}.")
     require_columns(table, columns, "--text")
     predict_file(predictor, task, table, columns, args.out)
     return cli.DONE

@@ -5,11 +5,14 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from model.bundle import Member
+from model.config import TrialConfig
 from model.encoder.pretrained import load_pretrained
 from model.tasks_file.loading import load_tasks
 from model.tasks_file.tokenised import tokenise
 from model.training.supervised import build_trainer
 from search.utils.process_state import set_library_defaults
+from tests.tagged import mixed_tasks
 from tests.toys import SAMPLE_TASKS, toy_config, write_toy_encoder
 
 set_library_defaults()  # before any test imports Ray or MLflow
@@ -54,3 +57,17 @@ def tokens(examples, pretrained):
 @pytest.fixture(scope="session")
 def new_trainer(pretrained, tokens):
     return lambda **changes: build_trainer(toy_config(**changes), pretrained, tokens, "cpu")
+
+
+@pytest.fixture(scope="session")
+def mixed(tmp_path_factory):
+    """A classification, a multi-label and a tagging task."""
+    return load_tasks(mixed_tasks(tmp_path_factory.mktemp("mixed")))
+
+
+@pytest.fixture(scope="session")
+def mixed_member(mixed, pretrained):
+    config = TrialConfig(steps=150, batch_size=16, lr=1e-2, dropout=0, sampling="all", max_length=16, precision="fp32")
+    trainer = build_trainer(config, pretrained, tokenise(mixed, pretrained.vocabulary), "cpu")
+    trainer.fit()
+    return Member(trainer.network, pretrained.vocabulary)

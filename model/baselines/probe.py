@@ -6,6 +6,7 @@ It is an ordinary `Network`, so it can be saved, ensembled, served and exported.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from torch import Tensor
 
 from model.batching.tokens import TokenTable
 from model.config import TaskConfig, TrialConfig
+from model.data.ragged import flat
 from model.encoder.pretrained import Pretrained
 from model.hardware.devices import choose_device
 from model.heads.output import Output
@@ -66,18 +68,19 @@ def fit_probe(
     probe = network({name: fit.features for name, fit in fits.items()})
     for name, fit in fits.items():
         probe.head(name).output.load_state_dict({"weight": fit.weight, "bias": fit.bias})
+    probe.tasks = [item.task.tuned([fits[item.task.name].outputs], item.dev.labels) for item in data]
     return probe, {name: fit.outputs for name, fit in fits.items()}
 
 
 def _fits(embedder: Network, item: TaskTokens, between_parts: Callable[[], None]) -> Iterator[_Fit]:
     task, settings = item.task, embedder.settings[item.task.name]
-    sides = [_vectors(embedder, rows.tokens, between_parts) for rows in (item.train, item.dev)]
-    labels = torch.tensor(item.train.labels, device=embedder.device)
+    sides = [_vectors(embedder, task, rows.tokens, between_parts) for rows in (item.train, item.dev)]
+    labels = torch.tensor(flat(item.train.labels), device=embedder.device)
     for features in _PAIR_FEATURES if task.paired else _PAIR_FEATURES[:1]:
         train, dev = (FEATURES[features].combine(*each) if task.paired else each[0] for each in sides)
         best = -math.inf
         for weight, bias in _penalised_fits(train, labels, task, settings, between_parts):
-            outputs = task.outputs(dev @ weight.T + bias).cpu().numpy()
+            outputs = item.dev.tokens.by_example(task.outputs(dev @ weight.T + bias).cpu().numpy())
             merit = metrics.merit(task, metrics.score_outputs(task, outputs, item.dev.labels))
             yield _Fit(-math.inf if math.isnan(merit) else merit, features, weight, bias, outputs)
             if merit < best:  # a weaker penalty would overfit more
@@ -85,13 +88,14 @@ def _fits(embedder: Network, item: TaskTokens, between_parts: Callable[[], None]
             best = max(best, merit)
 
 
-def _vectors(embedder: Network, examples: TokenTable, between_parts: Callable[[], None]) -> Tensor:
-    """Shaped (texts per example, examples, width)."""
+def _vectors(embedder: Network, task: Task, examples: TokenTable, between_parts: Callable[[], None]) -> Tensor:
+    """Shaped (texts per example, examples or words, width)."""
+    embed = partial(embedder.embed_words, task.name) if task.per_word else embedder.embed
     texts, parts = examples.apart(), []
     for start in range(0, len(texts), _TEXTS_AT_ONCE):
         between_parts()
-        parts.append(torch.from_numpy(embedder.embed(texts.take(slice(start, start + _TEXTS_AT_ONCE)))))
-    return torch.cat(parts).unflatten(0, (-1, len(examples))).to(embedder.device)
+        parts.append(torch.from_numpy(embed(texts.take(slice(start, start + _TEXTS_AT_ONCE)))))
+    return torch.cat(parts).unflatten(0, (1 + task.paired, -1)).to(embedder.device)
 
 
 def _penalised_fits(
@@ -100,7 +104,9 @@ def _penalised_fits(
     """Yield a weight and a bias for each penalty, from the strongest. Each fit starts from the last."""
     mean, deviation = features.mean(dim=0), features.std(dim=0).clamp(min=1e-6)
     standardised, size = (features - mean) / deviation, task.output_size(settings)
-    weight, bias = (features.new_zeros(shape, requires_grad=True) for shape in ((size, len(mean)), (size,)))
+    start = task.initial_bias(settings)
+    weight = features.new_zeros((size, len(mean)), requires_grad=True)
+    bias = features.new_tensor(np.zeros(size) if start is None else start, requires_grad=True)
 
     def minimise(penalty: float) -> None:
         optimiser = torch.optim.LBFGS([weight, bias], max_iter=_ITERATIONS, line_search_fn="strong_wolfe")

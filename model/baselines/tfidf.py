@@ -1,8 +1,12 @@
-"""TF-IDF of words and word pairs, with a linear support vector machine or ridge regression."""
+"""TF-IDF of words and word pairs, with a linear support vector machine or ridge regression.
+
+For tagging, a word's terms are itself, its form and its neighbours.
+"""
 
 import math
+import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy import sparse, special
@@ -12,23 +16,27 @@ from sklearn.linear_model import Ridge
 from sklearn.svm import LinearSVC
 
 from model.data.examples import Examples
+from model.data.ragged import cut, flat, sizes
 from model.objectives import metrics
 from model.tasks import Task
 
-_STRENGTHS = (0.1, 0.3, 1.0)
+_STRENGTHS, _LOG_ODDS_PER_MARGIN = (0.1, 0.3, 1.0), 4
 _MOST_ROWS, _MOST_CHARACTERS = 100_000, 5_000
 _FEWEST_ROWS, _CHARACTERS_PER_SECOND = 2_000, 500_000
 # A model per class is fitted, so time grows with rows times classes, and memory with terms times classes.
 _MOST_ROW_CLASSES, _MOST_WEIGHTS = 5_000_000, 10_000_000
 _UNSPACED = r"\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, Japanese and Chinese count by the character
 _TOKEN = rf"[^\W{_UNSPACED}]+|\S"
+Features = Callable[[Examples], sparse.spmatrix]
 
 
 def tfidf_rows(task: Task, train: Examples, seconds: float = math.inf) -> int:
     """How many of a task's training rows to fit to, in about `seconds` at most."""
     characters = np.mean([sum(min(len(text), _MOST_CHARACTERS) for text in row) for row in train.at_most(1000).texts])
     affordable = max(seconds * _CHARACTERS_PER_SECOND / characters, _FEWEST_ROWS)
-    return int(min(len(train), _MOST_ROWS, _MOST_ROW_CLASSES // max(len(task.classes), 1), affordable))
+    answers = len(flat(train.labels)) / len(train)  # a row's words, for tagging
+    most = min(_MOST_ROWS, _MOST_ROW_CLASSES // max(len(task.classes), 1)) / answers
+    return math.ceil(min(len(train), most, affordable))
 
 
 def fit_tfidf(
@@ -40,6 +48,24 @@ def fit_tfidf(
         A function from examples to their probabilities or values.
     """
     terms = _MOST_WEIGHTS // max(len(task.classes), 1)
+    known, features = (_word_features if task.per_word else _text_features)(train, terms)
+    fit = _labeller if train.labels.ndim > 1 else _classifier if task.classes else _regressor
+
+    def by_row(outputs: np.ndarray, examples: Examples) -> np.ndarray:
+        return cut(outputs, sizes(examples.labels)) if task.per_word else outputs
+
+    held_out, fits = features(dev), []
+    for strength in _STRENGTHS:
+        between_parts()
+        predict = fit(task, known, flat(train.labels), strength)
+        merit = metrics.merit(task, metrics.score_outputs(task, by_row(predict(held_out), dev), dev.labels))
+        fits.append((-math.inf if math.isnan(merit) else merit, predict))
+    _, best = max(fits, key=lambda fit: fit[0])
+    return lambda examples: by_row(best(features(examples)), examples)
+
+
+def _text_features(train: Examples, terms: int) -> tuple[sparse.spmatrix, Features]:
+    """The features of the training rows, and a function that gives those of other rows."""
     vectoriser = TfidfVectorizer(
         preprocessor=lambda text: text[:_MOST_CHARACTERS].lower(),
         token_pattern=_TOKEN,
@@ -49,18 +75,22 @@ def fit_tfidf(
     )
     stacked = vectoriser.fit_transform(text for side in zip(*train.texts, strict=True) for text in side)
     known = _joined([stacked[start : start + len(train)] for start in range(0, stacked.shape[0], len(train))])
+    return known, lambda examples: _joined([vectoriser.transform(side) for side in zip(*examples.texts, strict=True)])
 
-    def features(examples: Examples) -> sparse.spmatrix:
-        return _joined([vectoriser.transform(side) for side in zip(*examples.texts, strict=True)])
 
-    held_out, fits = features(dev), []
-    for strength in _STRENGTHS:
-        between_parts()
-        predict = (_classifier if task.classes else _regressor)(task, known, train.labels, strength)
-        merit = metrics.merit(task, metrics.score_outputs(task, predict(held_out), dev.labels))
-        fits.append((-math.inf if math.isnan(merit) else merit, predict))
-    _, best = max(fits, key=lambda fit: fit[0])
-    return lambda examples: best(features(examples))
+def _word_features(train: Examples, terms: int) -> tuple[sparse.spmatrix, Features]:
+    """As `_text_features`, with a row for each word."""
+    vectoriser = TfidfVectorizer(analyzer=list, max_features=terms, norm=None, use_idf=False)
+    return vectoriser.fit_transform(_word_terms(train)), lambda examples: vectoriser.transform(_word_terms(examples))
+
+
+def _word_terms(examples: Examples) -> Iterator[list[str]]:
+    for (text,) in examples.texts:
+        words = ["", *text.lower().split(" "), ""]
+        forms = ["", *re.sub(r"[a-z]+", "a", re.sub(r"[A-Z]+", "A", re.sub(r"\d+", "0", text))).split(" "), ""]
+        for place in range(1, len(words) - 1):
+            near = (*words[place - 1 : place + 2], *forms[place - 1 : place + 2], words[place][:3], words[place][-3:])
+            yield [f"{kind} {term}" for kind, term in enumerate(near)]
 
 
 def _joined(sides: list[sparse.spmatrix]) -> sparse.spmatrix:
@@ -74,16 +104,36 @@ def _joined(sides: list[sparse.spmatrix]) -> sparse.spmatrix:
 def _classifier(
     task: Task, features: sparse.spmatrix, labels: np.ndarray, strength: float
 ) -> Callable[[sparse.spmatrix], np.ndarray]:
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        fitted = LinearSVC(C=strength, tol=0.01, random_state=0).fit(features, labels)
+    fitted = _support_vectors(features, labels, strength)
 
     def predict(rows: sparse.spmatrix) -> np.ndarray:
         found = fitted.decision_function(rows)
-        margins = np.full((rows.shape[0], len(task.classes)), -np.inf, np.float32)  # a sample may lack a class
+        margins = np.full((rows.shape[0], task.output_size({})), -np.inf, np.float32)  # a sample may lack a class
         margins[:, fitted.classes_] = np.stack([-found, found], axis=1) if found.ndim == 1 else found
         return special.softmax(margins, axis=1)
 
     return predict
+
+
+def _labeller(
+    task: Task, features: sparse.spmatrix, labels: np.ndarray, strength: float
+) -> Callable[[sparse.spmatrix], np.ndarray]:
+    """A machine for each label that some rows have and some lack."""
+    varying = np.flatnonzero(labels.any(axis=0) & ~labels.all(axis=0))
+    fitted = {index: _support_vectors(features, labels[:, index], strength) for index in varying}
+
+    def predict(rows: sparse.spmatrix) -> np.ndarray:
+        probabilities = np.tile(labels[0].astype(np.float32), (rows.shape[0], 1))
+        for index, machine in fitted.items():
+            probabilities[:, index] = special.expit(_LOG_ODDS_PER_MARGIN * machine.decision_function(rows))
+        return probabilities
+
+    return predict
+
+
+def _support_vectors(features: sparse.spmatrix, labels: np.ndarray, strength: float) -> LinearSVC:
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        return LinearSVC(C=strength, tol=0.01, random_state=0).fit(features, labels)
 
 
 def _regressor(

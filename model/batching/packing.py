@@ -32,8 +32,11 @@ class Packed:
         return Packed(ids, segments, Layout(np.append(self.layout.lengths, missing), self.layout.device))
 
 
-def pack(table: TokenTable, max_length: int, device: torch.device) -> Packed:
-    """Add special tokens, truncate to `max_length` and pack. A pair is truncated from its longer text first."""
+def pack(table: TokenTable, max_length: int, device: torch.device, keep_ends: bool = False) -> Packed:
+    """Add special tokens, truncate to `max_length` and pack. A pair is truncated from its longer text first.
+
+    With `keep_ends`, a text loses its middle: a quarter of what is kept is its start, as in Sun et al. (2019).
+    """
     count, sides = table.lengths.shape
     room = max_length - sum(map(len, table.specials))
     lengths = np.minimum(table.lengths, room)
@@ -48,6 +51,8 @@ def pack(table: TokenTable, max_length: int, device: torch.device) -> Packed:
     piece = np.repeat(np.tile(np.arange(1 + 2 * sides), count), pieces.ravel())
     ids = np.empty(len(piece), dtype=np.int64)
     ids[piece % 2 == 0] = np.tile([token for run in table.specials for token in run], count)
-    ids[piece % 2 == 1] = table.ids[spans(table.starts.ravel(), lengths.ravel())]
+    heads = lengths // 4 if keep_ends else lengths
+    starts = np.stack([table.starts, table.starts + table.lengths - (lengths - heads)], axis=2)
+    ids[piece % 2 == 1] = table.ids[spans(starts.ravel(), np.stack([heads, lengths - heads], axis=2).ravel())]
     layout = Layout(pieces.sum(axis=1), device)
     return Packed(layout.tensor(ids), layout.tensor((piece > 2) * table.template.second_segment), layout)

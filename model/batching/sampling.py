@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from model.batching.tokens import LabelledTokens, TokenTable
+from model.data.examples import epoch_order
 
 Sampling = Callable[[np.ndarray, int, np.random.Generator], np.ndarray]
 """Maps the tasks' sizes and the step count to a (steps, tasks) array, true where the step trains on the task."""
@@ -76,7 +77,7 @@ class Batch:
 
 @dataclass
 class Source:
-    """Supplies one task's training batches, reshuffling its rows every epoch."""
+    """Supplies one task's training batches, reshuffling its rows every epoch. Sample weights repeat rows."""
 
     task: str
     examples: LabelledTokens
@@ -93,7 +94,8 @@ class Source:
 
     def _order(self, *seed: int) -> np.ndarray:
         if seed not in self._last_order:
-            self._last_order = {seed: np.random.default_rng(seed).permutation(len(self.examples.labels))}
+            rows, weights = len(self.examples.labels), self.examples.weights
+            self._last_order = {seed: epoch_order(rows, weights, np.random.default_rng(seed))}
         return self._last_order[seed]
 
 

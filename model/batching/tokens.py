@@ -1,5 +1,6 @@
 """Tokenises text once, into flat arrays that any batch can be cut from."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,9 +10,13 @@ from operator import itemgetter
 import numpy as np
 from tokenizers import Encoding, Tokenizer
 
+from model.data.ragged import cut, ragged, sizes
+from model.tasks import Task
+
 MAX_TOKENS = 512
+"""How many tokens of a text are kept, unless a config reads more."""
 _CHUNK_TEXTS = 2_000
-_FIRST_CHARACTERS = 5_000  # in English, about twice MAX_TOKENS
+_CHARACTERS_PER_TOKEN = 10  # in English, about twice what a token takes
 _SPARE_WORDS = 64  # a cut can change the tokens just before it, as when it splits an added token
 
 
@@ -63,35 +68,49 @@ class Vocabulary:
     def unknown_ids(self) -> list[int]:
         return [found for token in ("[UNK]", "<unk>") if (found := self.tokenizer.token_to_id(token)) is not None]
 
-    def encode(self, examples: Sequence[tuple[str, ...]]) -> "TokenTable":
-        """Tokenise examples of one or two texts each, keeping at most `MAX_TOKENS` tokens of each text."""
+    def encode(self, examples: Sequence[tuple[str, ...]], most_tokens: int | None = MAX_TOKENS) -> "TokenTable":
+        """Tokenise examples of one or two texts each, keeping at most `most_tokens` of each text. None keeps all."""
         texts = [text for example in examples for text in example]
         pieces = []
         lengths: list[int] = []
         for start in range(0, len(texts), _CHUNK_TEXTS):
-            rows = self._first_tokens(texts[start : start + _CHUNK_TEXTS])
+            rows = self._first_tokens(texts[start : start + _CHUNK_TEXTS], most_tokens or sys.maxsize)
             pieces.append(np.array([token for row in rows for token in row], dtype=np.int32))
             lengths += map(len, rows)
-        sizes = np.array(lengths, dtype=np.int64)
-        return TokenTable(
-            ids=np.concatenate(pieces),
-            starts=(sizes.cumsum() - sizes).reshape(len(examples), -1),  # (examples, texts per example)
-            lengths=sizes.reshape(len(examples), -1),  # (examples, texts per example)
-            template=self.template,
-        )
+        return self._table(np.concatenate(pieces), np.array(lengths, dtype=np.int64).reshape(len(examples), -1))
 
-    def _first_tokens(self, texts: Sequence[str], characters: int = _FIRST_CHARACTERS) -> list[list[int]]:
-        """Each text's first `MAX_TOKENS` tokens. For a long text, only a sufficient prefix is tokenised."""
-        starts = [whole_characters(text[:characters]) for text in texts]
-        cut = [row for row, text in enumerate(texts) if len(text) > characters]
-        # `encode_batch_fast` gives no word ids, which the check on cut texts needs.
-        encode = self.tokenizer.encode_batch if cut else self.tokenizer.encode_batch_fast
+    def encode_words(self, examples: Sequence[tuple[str, ...]]) -> "TokenTable":
+        """Tokenise whole texts whose words have one space between, and find the first token of each word."""
+        rows, firsts = [], []
+        for start in range(0, len(examples), _CHUNK_TEXTS):
+            texts = [whole_characters(text) for (text,) in examples[start : start + _CHUNK_TEXTS]]
+            for text, found in zip(texts, self.tokenizer.encode_batch(texts, add_special_tokens=False), strict=True):
+                starts = np.cumsum([0, *(len(word) + 1 for word in text.split(" ")[:-1])])
+                ends = np.array([end for _, end in found.offsets])
+                # A word that the tokenizer drops, such as a zero-width space, takes its neighbour's token.
+                firsts.append(ends.searchsorted(starts, "right").clip(max=max(len(ends) - 1, 0)))
+                rows.append(np.array(found.ids, dtype=np.int32))
+        return replace(self._table(np.concatenate(rows), sizes(ragged(rows))[:, None]), words=ragged(firsts))
+
+    def encode_for(self, task: Task, examples: Sequence[tuple[str, ...]], most_tokens: int | None) -> "TokenTable":
+        return self.encode_words(examples) if task.per_word else self.encode(examples, most_tokens)
+
+    def _table(self, ids: np.ndarray, lengths: np.ndarray) -> "TokenTable":
+        """`lengths` is shaped (examples, texts per example)."""
+        return TokenTable(ids, lengths.cumsum().reshape(lengths.shape) - lengths, lengths, self.template)
+
+    def _first_tokens(self, texts: Sequence[str], count: int, reach: int = _CHARACTERS_PER_TOKEN) -> list[list[int]]:
+        """Each text's first `count` tokens. For a long text, only a sufficient prefix is tokenised."""
+        starts = [whole_characters(text[: count * reach]) for text in texts]
+        shortened = [row for row, text in enumerate(texts) if len(text) > count * reach]
+        # `encode_batch_fast` gives no word ids, which the check on shortened texts needs.
+        encode = self.tokenizer.encode_batch if shortened else self.tokenizer.encode_batch_fast
         encodings = encode(starts, add_special_tokens=False)
-        rows = [encoding.ids[:MAX_TOKENS] for encoding in encodings]
-        for row in cut:
+        rows = [encoding.ids[:count] for encoding in encodings]
+        for row in shortened:
             words = [word or 0 for word in encodings[row].word_ids]  # only a special token has none
-            if len(words) <= MAX_TOKENS or words[-1] - words[MAX_TOKENS] < _SPARE_WORDS:
-                [rows[row]] = self._first_tokens([texts[row]], characters * 4)
+            if len(words) <= count or words[-1] - words[count] < _SPARE_WORDS:
+                [rows[row]] = self._first_tokens([texts[row]], count, reach * 4)
         return rows
 
 
@@ -104,6 +123,8 @@ class TokenTable:
     """Shaped (examples, texts per example), as `lengths` is."""
     lengths: np.ndarray
     template: Template
+    words: np.ndarray | None = None
+    """For tagging, a ragged array with the place in its text of each word's first token."""
 
     @property
     def specials(self) -> tuple[tuple[int, ...], ...]:
@@ -119,7 +140,12 @@ class TokenTable:
         return len(self.starts)
 
     def take(self, rows: np.ndarray | slice) -> "TokenTable":
-        return replace(self, starts=self.starts[rows], lengths=self.lengths[rows])
+        words = None if self.words is None else self.words[rows]
+        return replace(self, starts=self.starts[rows], lengths=self.lengths[rows], words=words)
+
+    def by_example(self, values: np.ndarray) -> np.ndarray:
+        """An entry per example, from one per example or, for tagging, one per word."""
+        return values if self.words is None else cut(values, sizes(self.words))
 
     def apart(self) -> "TokenTable":
         """Split pairs into single-text examples: all the first texts, then all the second."""
@@ -131,6 +157,8 @@ class TokenTable:
 class LabelledTokens:
     tokens: TokenTable
     labels: np.ndarray
+    weights: np.ndarray | None = None
 
     def take(self, rows: np.ndarray | slice) -> "LabelledTokens":
-        return LabelledTokens(self.tokens.take(rows), self.labels[rows])
+        weights = None if self.weights is None else self.weights[rows]
+        return LabelledTokens(self.tokens.take(rows), self.labels[rows], weights)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from model.data.ragged import flat
 from model.errors import InputError
 
 
@@ -17,15 +18,18 @@ class Examples:
 
     texts: list[tuple[str, ...]]
     labels: np.ndarray
-    """Class indices, or values in the user's units. Before `Task.parse_labels`, they are as the file spells them."""
+    """An entry per row, in the form that its task describes. Before `Task.parse_labels`, each is a text."""
     rows: np.ndarray
     """Each example's row in its file. The first row under the header is 1."""
+    weights: np.ndarray | None = None
+    """Each row's sample weight, if the task has a column of them."""
 
     def __len__(self) -> int:
         return len(self.texts)
 
     def take(self, indices: np.ndarray) -> "Examples":
-        return Examples([self.texts[index] for index in indices], self.labels[indices], self.rows[indices])
+        weights = None if self.weights is None else self.weights[indices]
+        return Examples([self.texts[index] for index in indices], self.labels[indices], self.rows[indices], weights)
 
     def relabelled(self, parsed: Mapping[Any, float], file: Path, problem: Callable[[str], str]) -> "Examples":
         """A copy with each label replaced by its number in `parsed`.
@@ -45,8 +49,11 @@ class Examples:
         return replace(self, labels=np.array([spellings.get(label, label) for label in self.labels], dtype=object))
 
     def sample(self, count: int) -> "Examples":
-        """At most `count` rows, drawn at random with a fixed seed, in their original order."""
-        return self.take(np.sort(np.random.default_rng(0).permutation(len(self))[:count]))
+        """At most `count` rows, drawn at random with a fixed seed, in their original order.
+
+        Rows with weights are drawn as often as those say, so some may occur twice.
+        """
+        return self.take(np.sort(epoch_order(len(self), self.weights, np.random.default_rng(0))[:count]))
 
     def at_most(self, count: int) -> "Examples":
         """At most `count` rows, taken at even intervals so that sorted files keep every class."""
@@ -55,15 +62,28 @@ class Examples:
     def digest(self) -> str:
         """The row count and a hash of the texts and labels, for detecting that the data has changed."""
         content = hashlib.sha256("\0".join(map("\0".join, self.texts)).encode())
-        content.update(self.labels.tobytes())
+        content.update(flat(self.labels).tobytes())
+        content.update(b"" if self.weights is None else self.weights.tobytes())
         return f"{len(self)} rows, sha256 {content.hexdigest()[:12]}"
 
 
 def joined(parts: Sequence[Examples]) -> Examples:
+    """The parts' rows in turn. If some parts have weights, the rows of the others get the mean of those."""
     texts = [texts for part in parts for texts in part.texts]
-    return Examples(
-        texts, np.concatenate([part.labels for part in parts]), np.concatenate([part.rows for part in parts])
-    )
+    labels, rows = np.concatenate([part.labels for part in parts]), np.concatenate([part.rows for part in parts])
+    if not (given := [part.weights for part in parts if part.weights is not None]):
+        return Examples(texts, labels, rows)
+    usual = np.concatenate(given).mean()
+    weights = [np.full(len(part), usual) if part.weights is None else part.weights for part in parts]
+    return Examples(texts, labels, rows, np.concatenate(weights))
+
+
+def epoch_order(rows: int, weights: np.ndarray | None, random: np.random.Generator) -> np.ndarray:
+    """The rows of one epoch, shuffled. With `weights`, each occurs in proportion to its own, rounded up or down."""
+    if weights is None:
+        return random.permutation(rows)
+    ends = weights.cumsum()  # systematic resampling (Kitagawa, 1996)
+    return random.permutation(ends.searchsorted((np.arange(rows) + random.random()) * ends[-1] / rows, "right"))
 
 
 def list_rows(rows: Sequence[int]) -> str:

@@ -1,4 +1,4 @@
-"""Reads label cells that hold lists, as annotation tools export them."""
+"""Reads cells that hold several labels: as a list, or with a separator between them."""
 
 import ast
 import re
@@ -12,6 +12,7 @@ _SURE_LIST = re.compile(r"""\[(['"].*['"])?\]""", re.DOTALL)
 _NUMBERS = re.compile(r"\[[-\d.\s]+\]")  # NumPy puts no commas between them
 _ITEM = re.compile(r"""(?P<quoted>'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")|[^,\s][^,]*""")
 _LABELS_SHOWN = 10
+SEPARATORS = (";", "|", ",")
 
 
 def holds_lists(cells: Collection[str]) -> bool:
@@ -19,7 +20,7 @@ def holds_lists(cells: Collection[str]) -> bool:
     return all(map(_LIST.fullmatch, cells)) or any(map(_SURE_LIST.fullmatch, cells))
 
 
-def list_items(cell: str) -> list[str]:
+def list_items(cell: str, keep_blank: bool = False) -> list[str]:
     """The labels in a list as JSON, Python, NumPy or DuckDB writes it. Any other cell is one label.
 
     >>> [list_items(cell) for cell in ('["a, b", "c"]', "['a' 'b']", "[very good]", "[1 2]", "[]", "a")]
@@ -31,7 +32,23 @@ def list_items(cell: str) -> list[str]:
         return cell[1:-1].split()
     found = (item for item in _ITEM.finditer(cell[1:-1]) if item[0] not in ("NULL", "null", "None"))
     items = (_unquoted(item[0]) if item["quoted"] else item[0] for item in found)
-    return list(filter(None, map(str.strip, items)))
+    return list(items) if keep_blank else list(filter(None, map(str.strip, items)))
+
+
+def separators_in(cells: Collection[str]) -> list[str]:
+    """The separators that occur outside lists. Beside another, a comma is taken to be part of a label."""
+    found = [sign for sign in SEPARATORS if any(sign in cell and not _LIST.fullmatch(cell) for cell in cells)]
+    return [sign for sign in found if sign != ","] or found
+
+
+def label_set(cell: str, separator: str) -> list[str]:
+    """The labels in a cell, each once.
+
+    >>> label_set("joy; pride;joy", ";"), label_set('["a;b"]', ";"), label_set("", ";")
+    (['joy', 'pride'], ['a;b'], [])
+    """
+    items = list_items(cell) if _LIST.fullmatch(cell) else filter(None, map(str.strip, cell.split(separator)))
+    return list(dict.fromkeys(items))
 
 
 def single_labels(cells: Collection[str], file: Path, column: str) -> dict[str, str]:
@@ -42,8 +59,7 @@ def single_labels(cells: Collection[str], file: Path, column: str) -> dict[str, 
         shown = ", ".join(label[:40] for label in labels[:_LABELS_SHOWN]) + ", ..." * (len(labels) > _LABELS_SHOWN)
         raise InputError(
             f"{file}: the column {column!r} is multi-label, with {len(labels):,} labels ({shown}): a row may have "
-            f"several, as in {several[:80]}. A task takes one label a row. Give each label a column of 0 and 1, and "
-            "make a task of each, as `init` does with `--label COLUMN COLUMN ...`. The tasks share one model."
+            f"several, as in {several[:80]}. Give the task `type: multilabel`."
         )
     return {cell: items[0] if items else "" for cell, items in lists.items()}
 

@@ -1,17 +1,19 @@
 """From a table's rows to examples whose labels are still text."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from model.data.examples import Examples, list_rows
+from model.data.io.annotations import NOT_ANNOTATED
 from model.data.io.tables import Table
 from model.data.label_lists import holds_lists, single_labels
 from model.data.labels import loose_key, respellings
-from model.data.reading import FIRST_READING
+from model.data.reading import FIRST_READING, KEEPS_PARTLY_EMPTY
+from model.data.texts import folded
 from model.errors import InputError
 
 _MANY_SKIPPED = 0.1
@@ -20,7 +22,7 @@ _SPELLINGS_SHOWN = 5
 
 @dataclass(frozen=True)
 class ExampleReader:
-    """Reads a task's tables into examples, and collects notes and warnings for the user."""
+    """Reads tables of one label a row into examples, and collects notes and warnings for the user."""
 
     reading: int
     skip_labels: Collection[str] = ()
@@ -29,27 +31,37 @@ class ExampleReader:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
-    def read(self, table: Table, text: list[str], label: str) -> Examples:
-        """The rows that have every text and a label not in `skip_labels`. Labels stay as text."""
-        cells = [row for chunk in table.rows([*text, label]) for row in chunk]
-        labels = np.array([row[-1] for row in cells], dtype=object)
-        examples = Examples([row[:-1] for row in cells], labels, np.arange(1, len(cells) + 1))
-        unlisted = [each for each in dict.fromkeys(labels) if each and each not in self.classes]
-        if self.reading != FIRST_READING and unlisted and holds_lists(unlisted):
-            examples = examples.respelled(single_labels(unlisted, table.path, label))
-        complete = np.array([all(row) for row in cells], dtype=bool) & (examples.labels != "")
+    def read(self, table: Table, text: list[str], label: str | list[str]) -> Examples:
+        """The rows that have a text and a label not in `skip_labels`. Labels stay as text."""
+        names = [label] if isinstance(label, str) else label
+        texts, labels = self._texts_and_labels(table, text, names)
+        examples = Examples(texts, np.array(labels, dtype=object), np.arange(1, len(texts) + 1))
+        has_text = any if self.reading >= KEEPS_PARTLY_EMPTY else all
+        complete = np.array([has_text(row) and each is not None for row, each in zip(texts, labels, strict=True)])
         if not complete.any():
             raise InputError(f"{table.path} has no row with both a text and a label.")
         if not complete.all():
             skipped = examples.rows[~complete].tolist()
             self.notes.append(f"{table.path}: skipped {list_rows(skipped)} for an empty text or label.")
-            if len(skipped) > _MANY_SKIPPED * len(cells):
+            if len(skipped) > _MANY_SKIPPED * len(texts):
                 self.warnings.append(
-                    f"{len(skipped):,} of the {len(cells):,} rows of {table.path} are skipped, as they have nothing in "
-                    f"{' or '.join(map(repr, [*text, label]))}. Fill them in, or check `text` and `label`."
+                    f"{len(skipped):,} of the {len(texts):,} rows of {table.path} are skipped, as they have nothing in "
+                    f"{' or '.join(map(repr, [*text, *names]))}. Fill them in, or check `text` and `label`."
                 )
             examples = examples.take(np.flatnonzero(complete))
         return self.without_marked(examples, table.path)
+
+    def _texts_and_labels(
+        self, table: Table, text: list[str], label: list[str]
+    ) -> tuple[list[tuple[str, ...]], Sequence[str | None]]:
+        """Every row's texts, and its label or None."""
+        cells = [row for chunk in table.rows([*text, *label]) for row in chunk]
+        unlisted = [each for each in dict.fromkeys(row[-1] for row in cells) if each and each not in self.classes]
+        single: dict[str, str] = {}
+        if self.reading != FIRST_READING and unlisted and holds_lists(unlisted):
+            single = single_labels(unlisted, table.path, label[0])
+            single |= {NOT_ANNOTATED: ""} if table.find("annotations") else {}
+        return [folded(row[:-1]) for row in cells], [single.get(row[-1], row[-1]) or None for row in cells]
 
     def without_marked(self, examples: Examples, file: Path) -> Examples:
         """Drop the rows whose label is in `skip_labels`, and add a note that lists them."""

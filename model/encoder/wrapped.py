@@ -1,8 +1,10 @@
 """Runs encoders that minBERT doesn't support through transformers. They work on padded batches, so are slower."""
 
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,11 +15,17 @@ from model.encoder.interface import BertShape
 from model.errors import InputError
 
 _PLAIN_VALUES = {"max_layers": None, "top_layers": 0, "freeze_layers": 0, "layer_decay": 1}
+_DROPOUT_KEY = re.compile(r"dropout(_prob|_rate)?$|pdrop$")
 
 
-def needs_minbert(key: str, value: object) -> bool:
-    """Whether the setting needs access to individual layers, which a `WrappedEncoder` doesn't give."""
-    return value != _PLAIN_VALUES.get(key, value) or (key, value) == ("adapter", "task_pal")
+def out_of_reach(key: str, value: object, shape: BertShape) -> bool:
+    """Whether the setting needs more access to the layers than a `WrappedEncoder` of this shape gives."""
+    if value == _PLAIN_VALUES.get(key, value):
+        return (key, value) == ("adapter", "task_pal")
+    if key in ("freeze_layers", "layer_decay"):
+        with torch.device("meta"):
+            return not WrappedEncoder(shape).stages()
+    return True
 
 
 class WrappedEncoder(nn.Module):
@@ -29,7 +37,12 @@ class WrappedEncoder(nn.Module):
         super().__init__()
         assert shape.transformers_config
         self.shape = shape
-        config = AutoConfig.for_model(**shape.transformers_config)
+        # Some models read a rate from their config as they run, and have no module to set it in.
+        rates = [
+            key for key, value in shape.transformers_config.items() if _DROPOUT_KEY.search(key) and value is not None
+        ]
+        settings: dict[str, Any] = shape.transformers_config | dict.fromkeys(rates, float(dropout))
+        config = AutoConfig.for_model(**settings)
         self.model = AutoModel.from_config(config, dtype=torch.float32, trust_remote_code=False)
         for module in self.model.modules():
             if isinstance(module, nn.Dropout):
@@ -54,7 +67,13 @@ class WrappedEncoder(nn.Module):
         return [*lower, last.index_select(0, tokens.layout.first_tokens) if first_only else last]
 
     def stages(self) -> list[nn.Module]:
-        return []
+        """Empty for a model whose layers share their weights, as ALBERT's do."""
+        lists = (module for module in self.model.modules() if isinstance(module, nn.ModuleList))
+        layers = next((each for each in lists if len(each) == self.shape.num_hidden_layers), None)
+        if layers is None:
+            return []
+        below = [module for name, module in self.model.named_children() if "embedding" in name]
+        return [nn.ModuleList(below), *layers]
 
     def word_embeddings(self) -> None:
         return None

@@ -93,13 +93,14 @@ def corrected(
     """Estimate the score on new data: choose members on each bootstrap sample, and score them on the rows left out.
 
     This is the bootstrap bias correction of Tsamardinos, Greasidou and Borboudakis (2018). `by_task` must hold every
-    trial: those that kept their weights were already chosen on these rows.
+    trial: those that kept their weights were already chosen on these rows. Thresholds are tuned on each sample too.
     """
     tasks, random = [predictions.task for predictions in by_task], np.random.default_rng(1)
     splits = {}
     for predictions in by_task:
         drawn = bootstrap(predictions.rows, REPEATED_CHOICES, random)
-        splits[predictions.task.name] = predictions, Resamples(drawn), Resamples((drawn == 0).astype(np.float32))
+        rest = Resamples((drawn == 0).astype(np.float32), tuning=drawn)
+        splits[predictions.task.name] = predictions, Resamples(drawn, tuning=drawn), rest
 
     @lru_cache(_SCORERS_HELD)
     def scorer(task: str, members: Members) -> Scorer:
@@ -111,7 +112,7 @@ def corrected(
         resamples = rest if left_out else drawn
         if only is None:
             return predictions.resampled_scores(members, rule.combination, resamples)
-        return scorer(task, members)(Resamples(resamples.counts[only : only + 1]))
+        return scorer(task, members)(resamples.only(only))
 
     def score(task: str, members: Members, left_out: bool, repeat: int) -> float:
         progress("Correcting the score, repeats", repeat, REPEATED_CHOICES)
@@ -140,7 +141,7 @@ def corrected_gains(by_task: Sequence[TaskPredictions], candidates: int) -> list
     chosen_on, scored_on = {}, {}
     for predictions in by_task:
         drawn, name = bootstrap(predictions.rows, REPEATED_CHOICES, random), predictions.task.name
-        both = Resamples(np.concatenate([drawn, drawn == 0]).astype(np.float32))
+        both = Resamples(np.concatenate([drawn, drawn == 0]).astype(np.float32), tuning=np.tile(drawn, (2, 1)))
         scores = [predictions.resampled_scores((index,), "mean", both) for index in range(len(predictions.outputs))]
         chosen_on[name], scored_on[name] = np.split(np.array(scores), 2, axis=1)  # each (outputs, repeats)
     best = np.nan_to_num(np.array(overall(tasks, chosen_on))[:candidates], nan=-np.inf).argmax(axis=0)

@@ -8,10 +8,10 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from model.objectives import metrics
-from model.tasks import Task
+from model.tasks import Task, thresholds
 from model.tasks.predictions import Combined
 
-AT_ONCE = ("accuracy", "pearson", "auroc")
+AT_ONCE = ("accuracy", "pearson", "auroc", "macro_f1", "micro_f1", "entity_f1")
 """The metrics for which many resamples cost little more than one."""
 
 
@@ -19,6 +19,13 @@ AT_ONCE = ("accuracy", "pearson", "auroc")
 class Resamples:
     counts: np.ndarray
     """Shaped (resamples, rows): how often each holds each row."""
+    tuning: np.ndarray | None = None
+    """Like `counts`: for each resample, the rows to tune thresholds on again. Left out, the decisions stay as made."""
+
+    def only(self, index: int) -> "Resamples":
+        return Resamples(
+            self.counts[index : index + 1], None if self.tuning is None else self.tuning[index : index + 1]
+        )
 
     @cached_property
     def sizes(self) -> np.ndarray:
@@ -58,7 +65,34 @@ def scorer(task: Task, predicted: Combined, labels: np.ndarray) -> Scorer:
     if name == "auroc":
         assert predicted.probabilities is not None
         return partial(_auroc, predicted.probabilities, labels)
+    if isinstance(metric := metrics.METRICS[name], metrics.TalliedF1):
+        return partial(_tallied_f1, metric, task, predicted, labels)
     return partial(_row_by_row, task, predicted, labels)
+
+
+def _tallied_f1(
+    metric: metrics.TalliedF1, task: Task, predicted: Combined, labels: np.ndarray, resamples: Resamples
+) -> np.ndarray:
+    if resamples.tuning is not None and task.tuned_fields:
+        assert predicted.probabilities is not None
+        slots = thresholds.grid_slots(predicted.probabilities, labels)
+        table = _one_hot(slots, 2 * labels.shape[1] * (len(thresholds.GRID) + 1))
+        tuned_on, scored_on = (
+            thresholds.tallies_by_threshold(counts @ table) for counts in (resamples.tuning, resamples.counts)
+        )
+        places = thresholds.best_places(tuned_on, shared=not metric.is_macro)
+        return metric.of_totals(np.take_along_axis(scored_on, places[None, ..., None], axis=-1)[..., 0])
+    if (tallies := task.tallies(predicted.decisions, labels)) is not None:
+        return metric.of_totals(resamples.counts @ tallies.astype(np.float32))
+    size = len(task.classes) + 1  # the last is for a test label that training lacks
+    given, true = (_one_hot(each[:, None] % size, size) for each in (predicted.decisions, labels))
+    return metric.of_totals(np.stack([resamples.counts @ each for each in (given * true, given, true)]))
+
+
+def _one_hot(places: np.ndarray, width: int) -> csr_array:
+    """A matrix shaped (rows, width), with 1 at each of a row's `places`."""
+    ends = np.arange(0, places.size + 1, places.shape[1])
+    return csr_array((np.ones(places.size, np.float32), places.ravel(), ends), (len(places), width))
 
 
 def _pearson(values: np.ndarray, labels: np.ndarray, resamples: Resamples) -> np.ndarray:
@@ -107,8 +141,16 @@ def _auroc(probabilities: np.ndarray, labels: np.ndarray, resamples: Resamples) 
 def _row_by_row(task: Task, predicted: Combined, labels: np.ndarray, resamples: Resamples) -> np.ndarray:
     probabilities = predicted.probabilities if metrics.METRICS[task.metric_name].uses_probabilities else None
 
-    def score(rows: np.ndarray) -> float:
+    def rows_of(counts: np.ndarray) -> np.ndarray:
+        return np.repeat(np.arange(len(labels)), counts.astype(int))
+
+    def score(index: int) -> float:
+        rows = rows_of(resamples.counts[index])
         sample = Combined(predicted.decisions[rows], None if probabilities is None else probabilities[rows])
+        if resamples.tuning is not None and task.tuned_fields and predicted.probabilities is not None:
+            tuning = rows_of(resamples.tuning[index])
+            tuned = task.tuned([predicted.probabilities[tuning]], labels[tuning])
+            sample = tuned.combine([predicted.probabilities[rows]])
         return metrics.score_sample(task, sample, labels[rows]) if len(rows) else np.nan
 
-    return np.array([score(np.repeat(np.arange(len(labels)), counts.astype(int))) for counts in resamples.counts])
+    return np.array([score(index) for index in range(len(resamples.counts))])

@@ -18,7 +18,9 @@ _MANY_CLASSES, _MANY_PROBABILITIES = 200, 2_000_000
 def is_large(task: Task, rows: int) -> bool:
     """Whether the task has too many probabilities to hold, and can be scored without them."""
     many = len(task.classes) > _MANY_CLASSES and rows * len(task.classes) > _MANY_PROBABILITIES
-    return many and not METRICS[task.metric_name].uses_probabilities and not task.needs_support
+    return (
+        many and task.labels_are_names and not METRICS[task.metric_name].uses_probabilities and not task.needs_support
+    )
 
 
 @dataclass(frozen=True)

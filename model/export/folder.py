@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Iterator
+from dataclasses import asdict
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -10,6 +11,8 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from model.bundle import TOKENIZER, Member
+from model.data.ragged import flat
+from model.data.words import WORD
 from model.export import onnx_predict
 from model.export.graph import write_graph
 from model.predictor import Predictor
@@ -19,6 +22,7 @@ from model.utils.files import atomic, check_holds_only, read_json, write_json
 FORMAT = 1
 MANIFEST = "export.json"
 TOLERANCE = 1e-3
+_LONGEST_PROBE = 1024
 _RUNNER = Path(onnx_predict.__file__)
 
 
@@ -33,11 +37,14 @@ def export(predictor: Predictor, folder: Path) -> dict[str, float]:
     """
     check_holds_only(folder, _exported_files(folder), "an export")
     with atomic(folder) as draft:
-        tasks = {}
+        tasks: dict[str, dict[str, Any]] = {}
         for name, task in predictor.tasks.items():
             indices = predictor.task_members[name]
             written = {index: _write(predictor, index, task, draft) for index in dict.fromkeys(indices)}
-            tasks[name] = {"text": task.text, "classes": task.classes, "members": [written[index] for index in indices]}
+            tasks[name] = {"type": task.type, "text": task.text, "classes": task.classes, **task.tuning}
+            tasks[name] |= {"word": WORD} if task.per_word else {}
+            tasks[name] |= {"needs_every_text": not task.can_read(["a text", ""])}
+            tasks[name]["members"] = [written[index] for index in indices]
         write_json(draft / MANIFEST, FORMAT, {"method": predictor.method, "tasks": tasks})
         shutil.copy(_RUNNER, draft)
         return {name: _check(predictor, task, draft) for name, task in predictor.tasks.items()}
@@ -68,7 +75,10 @@ def _write(predictor: Predictor, index: int, task: Task, folder: Path) -> dict[s
     except (RuntimeError, AttributeError, TypeError, IndexError) as error:
         raise ExportFailed(f"The task {task.name} can't be traced: {' '.join(str(error).split())[:300]}") from error
     reads = "pairs" if task.paired and not member.network.head(task.name).pair.apart else "texts"
-    return {"graph": f"{place}{task.name}.onnx", "tokenizer": place + TOKENIZER, "reads": reads}
+    entry = {"graph": f"{place}{task.name}.onnx", "tokenizer": place + TOKENIZER, "reads": reads}
+    way = "words" if task.per_word else member.network.config.long_text
+    template = asdict(member.vocabulary.template)
+    return entry | ({} if way == "start" else {"long_text": way, "template": template})
 
 
 def _check(predictor: Predictor, task: Task, folder: Path) -> float:
@@ -76,9 +86,13 @@ def _check(predictor: Predictor, task: Task, folder: Path) -> float:
     exported, worst = onnx_predict.OnnxModel(folder), 0.0
     members = [predictor.members[index] for index in predictor.task_members[task.name]]
     for examples in _probes(members[0], task):
-        expected = [each.network.predict(task.name, each.vocabulary.encode(examples), "fp32") for each in members]
+        tokens = (each.vocabulary.encode_for(task, list(map(task.texts_of, examples)), None) for each in members)
+        expected = [
+            flat(each.network.predict(task.name, own, "fp32")) for each, own in zip(members, tokens, strict=True)
+        ]
         try:
-            difference = np.abs(exported.outputs(examples, task.name) - expected).max() / task.deviation
+            given = [text for (text,) in examples] if task.per_word else examples
+            difference = np.abs(exported.outputs(given, task.name) - expected).max() / task.deviation
         except Exception as error:  # onnxruntime's errors share no base class
             raise ExportFailed(f"onnxruntime can't run the task {task.name}: {str(error)[:300]}") from error
         if not difference <= TOLERANCE:
@@ -92,8 +106,8 @@ def _probes(member: Member, task: Task) -> Iterator[list[tuple[str, ...]]]:
     words, chance = sorted(filter(str.isalpha, member.vocabulary.tokenizer.get_vocab())), Random(0)
 
     def example(*lengths: int) -> tuple[str, ...]:
-        return tuple(" ".join(chance.choices(words, k=length)) for length in lengths[: len(task.text)])
+        return tuple(" ".join(chance.choices(words, k=length)) for length in np.resize(lengths, len(task.text)))
 
     yield [example(1, 1)]
     yield [example(chance.randint(1, 24), chance.randint(1, 24)) for _ in range(7)]
-    yield [example(member.network.max_length, 9), example(2, 12)]
+    yield [example(min(member.network.max_length, _LONGEST_PROBE), 9), example(2, 12)]

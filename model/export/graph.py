@@ -99,25 +99,34 @@ class _TaskGraph(nn.Module):
         super().__init__()
         self.network, self.task = network, task
 
-    def forward(self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor) -> Tensor:
+    def forward(self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor, *shares: Tensor) -> Tensor:
         # (sequences, length) -> (sequences * length,)
         tokens = _Padded(input_ids.flatten(), token_type_ids.flatten(), cast(Layout, _Grid(attention_mask > 0)))
         scores = self.network.read(self.task, tokens, shortcut=False).scores
-        return self.network.head(self.task).task.outputs(scores)
+        return self.network.head(self.task).task.outputs(shares[0] @ scores if shares else scores)
 
 
 def write_graph(network: Network, task: str, path: Path) -> None:
-    """Trace one task into an ONNX file. Its output is `probabilities`, or `prediction` in the user's units."""
-    output = "probabilities" if network.head(task).task.probability_columns else "prediction"
+    """Trace one task into an ONNX file. Its output is `probabilities`, or `prediction` in the user's units.
+
+    A tagging task's output has a row for each token, padding included. With `long_text: windows`, the input
+    `window_shares`, shaped (examples, windows), says how much each window counts for each example.
+    """
+    head = network.head(task)
+    output = "probabilities" if head.task.classes else "prediction"
     mask = (torch.arange(5) < torch.tensor([[5], [3], [4], [2]])).long()
-    axes = {name: {0: "sequences", 1: "length"} for name in _INPUTS} | {output: {0: "examples"}}
+    inputs = dict(zip(_INPUTS, (mask.clone(), mask, torch.zeros_like(mask)), strict=True))
+    axes = {name: {0: "sequences", 1: "length"} for name in inputs} | {output: {0: "examples"}}
+    if network.config.long_text == "windows" and not head.task.per_word:
+        inputs["window_shares"] = torch.ones(3, len(mask) // (1 + (head.pair.apart and head.task.paired)))
+        axes["window_shares"] = {0: "examples", 1: "windows"}
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")  # the tracer warns of every size that it reads; `export` checks the result
         torch.onnx.export(
             _TaskGraph(network, task).eval(),
-            (mask.clone(), mask, torch.zeros_like(mask)),
+            tuple(inputs.values()),
             str(path),
-            input_names=list(_INPUTS),
+            input_names=list(inputs),
             output_names=[output],
             dynamic_axes=axes,
             dynamo=False,

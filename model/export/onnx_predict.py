@@ -13,9 +13,11 @@ from typing import Any
 
 import numpy as np
 from onnxruntime import InferenceSession
-from tokenizers import Tokenizer
+from tokenizers import Regex, Tokenizer, pre_tokenizers
 
-BATCH_SIZE = 64
+BATCH_SIZE, MOST_WINDOWS = 64, 16
+Ids = list[list[int]]
+"""The token ids of each of an example's one or two texts."""
 
 
 def _pandas() -> Any:
@@ -26,7 +28,58 @@ def _pandas() -> Any:
 def _text(cell: Any) -> str:
     missing = _pandas().isna(cell) if _pandas() else cell is None or cell != cell
     # The round trip replaces half of an emoji, which no tokenizer takes.
-    return "" if missing else str(cell).encode("utf-16", "surrogatepass").decode("utf-16", "replace").strip()
+    return "" if missing else str(cell).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def _words(cell: Any, pattern: str) -> tuple[str, list[tuple[int, int]]]:
+    """A text, or a list of tokens joined by spaces, with the start and end of each word."""
+    if isinstance(cell, (tuple, list, np.ndarray)):
+        tokens = list(map(_text, cell))
+        ends = np.cumsum([len(token) + 1 for token in tokens]).tolist()
+        return " ".join(tokens), [(end - 1 - len(token), end - 1) for token, end in zip(tokens, ends, strict=True)]
+    splitter = pre_tokenizers.Split(Regex(pattern), "removed", invert=True)
+    return _text(cell), [offsets for _, offsets in splitter.pre_tokenize_str(_text(cell))]
+
+
+def _spans(probabilities: np.ndarray, types: list[str], text: str, words: list[tuple[int, int]]) -> list[Any]:
+    """The entities of the likeliest valid tags. Tag 0 is outside, and type t begins at 2t + 1 and goes on at 2t + 2."""
+    tags, scores = np.arange(probabilities.shape[1]), np.log(probabilities.clip(1e-30))
+    follows = (tags % 2 == 1) | (tags == 0) | (tags[:, None] == tags) | (tags[:, None] == tags - 1)  # (from, to)
+    totals, steps = np.where(follows[0], scores[0], -np.inf), []
+    for word in scores[1:]:
+        options = np.where(follows, totals[:, None], -np.inf)
+        totals = options.max(axis=0) + word
+        steps.append(options.argmax(axis=0))
+    path = [int(totals.argmax())]
+    for step in reversed(steps):
+        path.append(int(step[path[-1]]))
+    spans: list[dict[str, Any]] = []
+    for tag, (start, end) in zip(reversed(path), words, strict=True):
+        if tag % 2:
+            spans.append({"start": start, "end": end, "label": types[tag // 2]})
+        elif tag:
+            spans[-1]["end"] = end
+    return [span | {"text": text[span["start"] : span["end"]]} for span in spans]
+
+
+def _ends(texts: Ids, room: int) -> Ids:
+    """Shorten the texts to fit, the longer first. Each keeps a quarter from its start, and the rest from its end."""
+    sizes = [min(len(text), room) for text in texts]
+    if len(texts) == 2:
+        sizes[0] = min(sizes[0], max(room - sizes[1], (room + (len(texts[0]) > len(texts[1]))) // 2))
+        sizes[1] = min(sizes[1], room - sizes[0])
+    pairs = zip(texts, sizes, strict=True)
+    return [text[: size // 4] + text[len(text) - size + size // 4 :] for text, size in pairs]
+
+
+def _windows(texts: Ids, room: int) -> list[Ids]:
+    """Evenly spaced windows over the longer text. The other text is in them all, cut to half of the room."""
+    longer = max(range(len(texts)), key=lambda side: len(texts[side]))
+    whole, others = texts[longer], [text[: room // 2] for side, text in enumerate(texts) if side != longer]
+    size = min(len(whole), room - sum(map(len, others)))
+    count = min(max(-(-len(whole) // max(size, 1)), 1), MOST_WINDOWS)
+    starts = (place * (len(whole) - size) // max(count - 1, 1) for place in range(count))
+    return [[*others[:longer], whole[start : start + size], *others[longer:]] for start in starts]
 
 
 class OnnxModel:
@@ -35,67 +88,150 @@ class OnnxModel:
     def __init__(self, folder: str | Path) -> None:
         self._folder = Path(folder)
         self._manifest = json.loads((self._folder / "export.json").read_bytes())
-        self._loaded: dict[str, tuple[Tokenizer, InferenceSession]] = {}
+        self._loaded: dict[str, _Member] = {}
 
     def predict(self, examples: Iterable[Any], task: str) -> Any:
-        """A list with a label or a value per example, and None where a text is empty or missing.
+        """A list with an answer per example, and None where there is no text.
 
-        A pandas Series, or a DataFrame with the task's columns, gets a Series with the same index.
+        An answer is a label, a value, labels joined by `;`, or a list of spans. A pandas Series, or a DataFrame with
+        the task's columns, gets a Series with the same index.
         """
         if isinstance(examples, str):
             raise TypeError("Give a list of examples, not one string.")
-        rows = self._rows(examples, task)
-        complete = [index for index, row in enumerate(rows) if all(row)]
+        about, cells = self._manifest["tasks"][task], self._cells(examples, task)
+        has_text = all if about.get("needs_every_text", True) else any
+        complete = [index for index, row in enumerate(cells) if has_text(self._texts(row, task))]
         decided: dict[int, Any] = {}
         for start in range(0, len(complete), BATCH_SIZE):
             batch = complete[start : start + BATCH_SIZE]
-            decided.update(zip(batch, self._decide([rows[index] for index in batch], task), strict=True))
-        answers, pandas = [decided.get(index) for index in range(len(rows))], _pandas()
+            decided.update(zip(batch, self._decide([cells[index] for index in batch], task), strict=True))
+        answers, pandas = [decided.get(index) for index in range(len(cells))], _pandas()
         if pandas and isinstance(examples, (pandas.Series, pandas.DataFrame)):
             return pandas.Series(answers, examples.index, name="prediction")
         return answers
 
-    def _rows(self, examples: Any, task: str) -> list[list[str]]:
-        columns = self._manifest["tasks"][task]["text"]
+    def outputs(self, examples: Sequence[Any], task: str) -> np.ndarray:
+        """Each member's outputs for one batch, shaped (members, examples, classes) or (members, examples).
+
+        For tagging it is (members, words, tags), with the words of all examples in turn.
+        """
+        return self._outputs(self._cells(examples, task), task)
+
+    def _cells(self, examples: Any, task: str) -> list[Any]:
+        about = self._manifest["tasks"][task]
+        columns = about["text"]
         if isinstance(examples, dict) or hasattr(examples, "columns"):
             if missing := [column for column in columns if column not in examples]:
                 raise ValueError(f"The task {task} reads the column {missing[0]!r}, which the DataFrame lacks.")
-            examples = zip(*(examples[column] for column in columns), strict=True)
-        rows = [example if isinstance(example, (tuple, list, np.ndarray)) else [example] for example in examples]
+            return list(zip(*(examples[column] for column in columns), strict=True))
+        forms = () if "word" in about else (tuple, list, np.ndarray)  # for tagging, a list is one text's tokens
+        rows = [example if isinstance(example, forms) else [example] for example in examples]
         if any(len(row) != len(columns) for row in rows):
             raise ValueError(f"An example of {task} has {len(columns)} text{'s' * (len(columns) > 1)}.")
-        return [[_text(cell) for cell in row] for row in rows]
+        return rows
 
-    def _decide(self, examples: Sequence[Any], task: str) -> list[Any]:
-        outputs, classes = self.outputs(examples, task), self._manifest["tasks"][task]["classes"]
-        mean = outputs.mean(axis=0)
+    def _texts(self, cells: Sequence[Any], task: str) -> list[str]:
+        """The one or two texts that the encoder reads."""
+        if pattern := self._manifest["tasks"][task].get("word"):
+            text, words = _words(cells[0], pattern)
+            return [" ".join(text[start:end].replace(" ", "\u00a0") or "\u00a0" for start, end in words)]
+        first, *others = (_text(cell).strip() for cell in cells)
+        return [first, " | ".join(others) if any(others) else ""] if others else [first]
+
+    def _decide(self, rows: Sequence[Any], task: str) -> list[Any]:
+        about, outputs = self._manifest["tasks"][task], self._outputs(rows, task)
+        mean, classes = outputs.mean(axis=0), about["classes"]
         if not classes:
             return mean.tolist()
+        if "thresholds" in about:
+            return [";".join(np.array(classes)[row]) for row in mean >= np.array(about["thresholds"] or 0.5)]
+        if "word" in about:
+            texts = [_words(cell, about["word"]) for (cell,) in rows]
+            parts = np.split(mean, np.cumsum([len(words) for _, words in texts])[:-1])
+            return [_spans(part, classes, *text) for part, text in zip(parts, texts, strict=True)]
         if self._manifest["method"] == "vote":  # mean probability breaks ties
             votes = (outputs.argmax(axis=2)[..., None] == np.arange(len(classes))).sum(axis=0)
             mean = np.where(votes == votes.max(axis=1, keepdims=True), mean, -1)
         return [classes[index] for index in mean.argmax(axis=1)]
 
-    def outputs(self, examples: Sequence[Any], task: str) -> np.ndarray:
-        """Each member's outputs for one batch, shaped (members, examples, classes) or (members, examples)."""
-        rows, members = self._rows(examples, task), self._manifest["tasks"][task]["members"]
-        distinct = {member["graph"]: member for member in members}
-        given = {graph: self._run(member, rows) for graph, member in distinct.items()}
+    def _outputs(self, cells: Sequence[Any], task: str) -> np.ndarray:
+        rows, members = [self._texts(row, task) for row in cells], self._manifest["tasks"][task]["members"]
+        for member in members:
+            if member["graph"] not in self._loaded:
+                self._loaded[member["graph"]] = _Member(self._folder, member)
+        given = {graph: self._loaded[graph].outputs(rows) for graph in {member["graph"] for member in members}}
         return np.stack([given[member["graph"]] for member in members])
 
-    def _run(self, member: dict[str, Any], rows: list[Any]) -> np.ndarray:
-        if member["graph"] not in self._loaded:
-            tokenizer = Tokenizer.from_file(str(self._folder / member["tokenizer"]))
-            tokenizer.encode_special_tokens = True  # a "[SEP]" typed by a user is text
-            self._loaded[member["graph"]] = tokenizer, InferenceSession(self._folder / member["graph"])
-        tokenizer, session = self._loaded[member["graph"]]
-        if member["reads"] == "pairs":
-            encodings = tokenizer.encode_batch([tuple(row) for row in rows])
-        else:  # all the first texts, then any second ones
-            encodings = tokenizer.encode_batch([text for side in zip(*rows, strict=True) for text in side])
-        fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
-        inputs = {
-            needed.name: np.array([getattr(encoding, fields[needed.name]) for encoding in encodings], dtype=np.int64)
-            for needed in session.get_inputs()
-        }
-        return session.run(None, inputs)[0]
+
+class _Member:
+    """One graph with its tokenizer."""
+
+    def __init__(self, folder: Path, about: dict[str, Any]) -> None:
+        self._about, self._session = about, InferenceSession(folder / about["graph"])
+        self._tokenizer = Tokenizer.from_file(str(folder / about["tokenizer"]))
+        self._tokenizer.encode_special_tokens = True  # a "[SEP]" typed by a user is text
+        if "long_text" in about:  # which the tokenizer can't cut by itself
+            settings: Any = (self._tokenizer.truncation or {}) | (self._tokenizer.padding or {})
+            self._max_length, self._pad = settings["max_length"], settings["pad_id"]
+            self._tokenizer.no_truncation()
+            self._tokenizer.no_padding()
+
+    def outputs(self, rows: list[list[str]]) -> np.ndarray:
+        way, is_joint = self._about.get("long_text"), self._about["reads"] == "pairs"
+        if way == "words":
+            return np.concatenate([self._tag(text) for (text,) in rows])
+        if way is None:
+            # Unless they are read jointly: all the first texts, then any second ones.
+            apart = [text for side in zip(*rows, strict=True) for text in side]
+            encodings = self._tokenizer.encode_batch([tuple(row) for row in rows] if is_joint else apart)
+            fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
+            return self._run({name: [getattr(each, field) for each in encodings] for name, field in fields.items()})
+        examples, extra = [[self._tokenizer.encode(t, add_special_tokens=False).ids for t in row] for row in rows], {}
+        if way == "windows":
+            windows = [_windows(texts, self._room(len(texts))) for texts in examples]
+            counts = np.array(list(map(len, windows)))
+            extra["window_shares"] = np.repeat(np.diag(1 / counts), counts, axis=1).astype(np.float32)
+            examples = [window for each in windows for window in each]
+        if not is_joint:
+            examples = [[text] for side in zip(*examples, strict=True) for text in side]
+        return self._run(self._inputs([_ends(texts, self._room(len(texts))) for texts in examples]), extra)
+
+    def _tag(self, text: str) -> np.ndarray:
+        """Each word's probabilities, from its first token in the window where that is nearest the middle."""
+        encoding, room = self._tokenizer.encode(text, add_special_tokens=False), self._room(1)
+        ids, starts = encoding.ids, np.cumsum([0, *(len(word) + 1 for word in text.split(" ")[:-1])])
+        places = np.searchsorted([end for _, end in encoding.offsets], starts, "right").clip(max=max(len(ids) - 1, 0))
+        size = min(len(ids), room)
+        gaps = -((size - len(ids)) // max(int(0.75 * room), 1))
+        offsets = np.arange(gaps + 1) * (len(ids) - size) // max(gaps, 1)
+        nearest = (
+            np.rint((places - (size - 1) / 2) / (max(len(ids) - size, 1) / max(gaps, 1))).astype(int).clip(0, gaps)
+        )
+        parts = np.split(offsets, range(BATCH_SIZE, len(offsets), BATCH_SIZE))
+        found = np.concatenate([self._run(self._inputs([[ids[at : at + size]] for at in part])) for part in parts])
+        within = len(self._specials(1)[0]) + (places - offsets[nearest]).clip(0, room - 1)
+        return found.reshape(len(offsets), -1, found.shape[1])[nearest, within]
+
+    def _specials(self, texts: int) -> Ids:
+        return self._about["template"]["pair" if texts == 2 else "single"]
+
+    def _room(self, texts: int) -> int:
+        return self._max_length - sum(map(len, self._specials(texts)))
+
+    def _inputs(self, examples: list[Ids]) -> dict[str, Any]:
+        """Add the special tokens and the padding."""
+        rows, firsts = [], []
+        for texts in examples:
+            before, between, *after = self._specials(len(texts))
+            first = before + texts[0] + between
+            rows.append(first + texts[1] + after[0] if after else first)
+            firsts.append(len(first))
+        width = max(map(len, rows))
+        mask = np.arange(width) < np.array(list(map(len, rows)))[:, None]
+        segments = (mask & (np.arange(width) >= np.array(firsts)[:, None])) * self._about["template"]["second_segment"]
+        ids = [row + [self._pad] * (width - len(row)) for row in rows]
+        return {"input_ids": ids, "attention_mask": mask, "token_type_ids": segments}
+
+    def _run(self, tokens: dict[str, Any], extra: dict[str, np.ndarray] | None = None) -> np.ndarray:
+        inputs = {name: np.array(values, dtype=np.int64) for name, values in tokens.items()} | (extra or {})
+        return self._session.run(None, {each.name: inputs[each.name] for each in self._session.get_inputs()})[0]

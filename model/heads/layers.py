@@ -1,4 +1,4 @@
-"""A task's own layers. Each reads packed states and gives one vector per sequence, of the same width."""
+"""A task's own layers. Each reads packed states and pools them to one vector per sequence, of the same width."""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,6 +11,7 @@ from model.batching.layout import Layout
 from model.encoder.attention import SelfAttention
 from model.encoder.dropout import Dropout
 from model.encoder.interface import BertShape
+from model.heads.pooling import every_token
 
 PoolingFunction = Callable[[Tensor, Layout], Tensor]
 
@@ -21,6 +22,8 @@ class Head(nn.Module):
     reads_sequence = False
     """Whether the head runs layers over the token states before any pooling."""
     uses_pooling = True
+    can_tag = True
+    """Whether it gives a vector per token when its pooling is `every_token`."""
 
     def __init__(self, shape: BertShape, dropout: float) -> None:
         super().__init__()
@@ -92,7 +95,10 @@ class CnnHead(Head):
         follows = (layout.positions > 0)[:, None]  # no window reaches into another sequence
         # (tokens, 3 * width): the previous token, the token itself and the next
         windows = torch.cat([states.roll(1, 0) * follows, states, (states * follows).roll(-1, 0)], dim=1)
-        [block] = layout.one_block.pad(self.window(windows).relu())  # (sequences, length, width)
+        features = self.window(windows).relu()
+        if pool is every_token:
+            return features
+        [block] = layout.one_block.pad(features)  # (sequences, length, width)
         return block.amax(dim=1)
 
 

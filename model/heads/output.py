@@ -1,8 +1,10 @@
 """One task's path from encoder states to predictions."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -17,9 +19,20 @@ from model.tasks import Task
 @dataclass(frozen=True)
 class Output:
     scores: Tensor
-    """Logits shaped (examples, classes), standardised values shaped (examples, 1), or a few-shot task's vectors."""
+    """Logits shaped (examples, classes), standardised values shaped (examples, 1), or a few-shot task's vectors.
+
+    A tagging task has a row for each word instead of each example.
+    """
     vectors: list[Tensor]
     """The vectors before the output layer, each shaped (examples, width): one, or one per stream of a pair."""
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> "Output":
+        return Output(function(self.scores), list(map(function, self.vectors)))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Output"]) -> "Output":
+        streams = zip(*(part.vectors for part in parts), strict=True)
+        return cls(torch.cat([part.scores for part in parts]), list(map(torch.cat, streams)))
 
 
 class TaskHead(nn.Module):
@@ -37,8 +50,10 @@ class TaskHead(nn.Module):
         width = self._features([torch.zeros(1, shape.hidden_size)] * self.pair.vectors).shape[1]
         size = task.output_size(settings)
         self.output = nn.Linear(width, size) if size else nn.Identity()
-        if by_cosine:
-            self._spread_cosine_over_labels()
+        if by_cosine and (line := task.cosine_line()):
+            self._initialise(*line)
+        elif (bias := task.initial_bias(settings)) is not None:
+            self._initialise(None, bias)
 
     def forward(self, states: Tensor, layout: Layout, pool: PoolingFunction) -> Output:
         vectors = [vector.float() for vector in self.pair(states, layout, pool)]
@@ -49,10 +64,9 @@ class TaskHead(nn.Module):
         return vectors[0] if len(vectors) == 1 else torch.cat([self.combine(*vectors[:2]), *vectors[2:]], dim=1)
 
     @torch.no_grad()
-    def _spread_cosine_over_labels(self) -> None:
-        """Initialise the output layer to map cosine 0 to the lowest label and cosine 1 to the highest.
-
-        From a random start, its single weight would take too long to learn that scale.
-        """
+    def _initialise(self, weights: np.ndarray | None, bias: np.ndarray) -> None:
+        """Start the output layer at values that it would take too long to learn from a random start."""
         assert isinstance(self.output, nn.Linear)
-        self.output.weight[:, 0], self.output.bias[:] = map(torch.from_numpy, self.task.cosine_line())
+        self.output.bias[:] = torch.from_numpy(bias)
+        if weights is not None:
+            self.output.weight[:, 0] = torch.from_numpy(weights)

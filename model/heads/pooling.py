@@ -12,6 +12,11 @@ def first_token(states: Tensor, layout: Layout) -> Tensor:
     return states.index_select(0, layout.first_tokens)
 
 
+def every_token(states: Tensor, layout: Layout) -> Tensor:
+    """No pooling, for a task that has an answer at each token."""
+    return states
+
+
 def token_mean(states: Tensor, layout: Layout) -> Tensor:
     # (sequences, length, width) and (sequences, length)
     [block], [mask] = layout.one_block.pad(states), layout.one_block.masks

@@ -7,12 +7,13 @@ Each takes a head's output, labels in the user's units, the task and its setting
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from model.heads.output import Output
-from model.tasks import Task
+from model.tasks import MultiLabel, Tagging, Task
 from model.utils.settings import Values
 
 Loss = Callable[[Output, Tensor, Task, Values], Tensor]
@@ -77,6 +78,25 @@ def ordinal(output: Output, labels: Tensor, task: Task, settings: Values) -> Ten
     return cross_entropy(output, labels, task, settings) + distances.mean()
 
 
+def binary_cross_entropy(output: Output, labels: Tensor, task: Task, settings: Values) -> Tensor:
+    """Summed over the labels. `class_balance` weights the rows that have a label against those that don't."""
+    assert isinstance(task, MultiLabel)
+    weights = _on_device(task.odds ** -settings["class_balance"], labels)
+    losses = functional.binary_cross_entropy_with_logits(output.scores, labels.float(), pos_weight=weights)
+    return losses * len(task.classes)
+
+
+def word_cross_entropy(output: Output, labels: Tensor, task: Task, settings: Values) -> Tensor:
+    """The mean over words of the negative log-probability of the true tag."""
+    assert isinstance(task, Tagging)
+    weights = _on_device(task.tag_weights(settings["class_balance"]), labels)
+    return functional.cross_entropy(output.scores, labels, weights, reduction="none").mean()
+
+
+def _on_device(values: np.ndarray, like: Tensor) -> Tensor:
+    return torch.from_numpy(values).float().to(like.device, non_blocking=True)
+
+
 def ranking(output: Output, labels: Tensor, task: Task, settings: Values) -> Tensor:
     """The multiple-negatives ranking loss (Henderson et al., 2017).
 
@@ -104,6 +124,7 @@ NEEDS = {"cosine_embedding": {"pair": ["siamese", "separate"]}}
 CLASS_LOSSES: dict[str, Loss] = {"cross_entropy": cross_entropy, "ordinal": ordinal}
 LOSSES = {"regression_loss": REGRESSION_LOSSES, "class_loss": CLASS_LOSSES}
 """The tables of losses, keyed by the `TaskConfig` key that chooses from each."""
+_ONLY_LOSSES: dict[str, Loss] = {each.__name__: each for each in (binary_cross_entropy, word_cross_entropy)}
 LOSS_WEIGHTINGS = {
     "fixed": "Each task's `weight` alone.",
     "uncertainty": "Each task's loss is also divided by a variance that is learned in training.",
@@ -112,7 +133,8 @@ LOSS_WEIGHTINGS = {
 
 def task_loss(output: Output, labels: Tensor, task: Task, settings: Values) -> Tensor:
     """The loss that the task's settings name, plus any ranking loss."""
-    loss = LOSSES[task.loss_key][settings.get(task.loss_key, task.default_loss)](output, labels, task, settings)
+    key, name = task.loss_key, task.default_loss
+    loss = (LOSSES[key][settings.get(key, name)] if key else _ONLY_LOSSES[name])(output, labels, task, settings)
     if weight := settings.get("ranking_weight"):
         loss = loss + weight * ranking(output, labels, task, settings)
     return loss

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from model.data.ragged import flat
 from model.errors import InputError, suggest
 from model.tasks import Task
 from model.tasks.classification import UNSEEN_CLASS
@@ -84,11 +85,48 @@ class Metric:
     def score(self, task: Task, predicted: Combined, labels: np.ndarray) -> float:
         return float(self.compute(predicted, labels))
 
+    def fits(self, task: Task) -> bool:
+        return task.type == self.type
+
+
+@dataclass(frozen=True)
+class TalliedF1(Metric):
+    """F1 from a task's `tallies`. `compute` is for a task that has none."""
+
+    is_macro: bool = False
+    other_types: tuple[str, ...] = ()
+
+    def score(self, task: Task, predicted: Combined, labels: np.ndarray) -> float:
+        if (tallies := task.tallies(predicted.decisions, labels)) is None:
+            return super().score(task, predicted, labels)
+        return float(self.of_totals(tallies.sum(axis=1)))
+
+    def of_totals(self, totals: np.ndarray) -> np.ndarray:
+        """From right, given and true answers shaped (3, ..., classes). Macro F1 skips classes with none of them."""
+        right, given, true = totals if self.is_macro else totals.sum(axis=-1, keepdims=True)
+        seen = (given + true > 0).sum(axis=-1)
+        return (2 * right / (given + true).clip(1)).sum(axis=-1) / seen.clip(1)
+
+    def fits(self, task: Task) -> bool:
+        return task.type in (self.type, *self.other_types)
+
+
+def _accuracy(predicted: Combined, labels: np.ndarray) -> float:
+    return (predicted.decisions == labels).mean()
+
 
 METRICS = {
-    "accuracy": Metric("The share of right answers.", "classification", lambda p, y: (p.decisions == y).mean()),
+    "accuracy": Metric("The share of right answers.", "classification", _accuracy),
     "f1": Metric("F1 of the higher of two ordered classes.", "classification", _f1),
-    "macro_f1": Metric("The mean of each class's F1.", "classification", _macro_f1),
+    "macro_f1": TalliedF1(
+        "The mean of the F1 of each class, label or entity type.",
+        "classification",
+        _macro_f1,
+        is_macro=True,
+        other_types=("multilabel", "tagging"),
+    ),
+    "micro_f1": TalliedF1("F1 over all the labels of all rows.", "multilabel", _accuracy),
+    "entity_f1": TalliedF1("F1 over entities, which must match in type and both ends.", "tagging", _accuracy),
     "matthews": Metric("Matthews' correlation.", "classification", _matthews, is_correlation=True),
     "auroc": Metric(
         "The area under the ROC curve: the mean of each class against the rest.",
@@ -113,9 +151,13 @@ METRICS = {
 }
 
 
+def metrics_for(task: Task) -> list[str]:
+    return [name for name, metric in METRICS.items() if metric.fits(task)]
+
+
 def problem_with(task: Task) -> str | None:
     """Why the task can't have its metric, if it can't."""
-    name, fitting = task.metric_name, [name for name, metric in METRICS.items() if metric.type == task.type]
+    name, fitting = task.metric_name, metrics_for(task)
     if name not in fitting:
         return f"{name!r} is not a metric for a {task.type}. {suggest(name, fitting)} {HOW_TO_ADD}"
     if name == "f1" and not (task.ordered and len(task.classes) == 2):
@@ -138,15 +180,15 @@ def score_sample(task: Task, predicted: Combined, labels: np.ndarray) -> float:
 
 
 def score_outputs(task: Task, outputs: np.ndarray, labels: np.ndarray) -> float:
-    """The score of one network's probabilities or values."""
-    return score(task, task.combine([outputs], "mean"), labels)
+    """The score of one network's outputs on dev rows, with any thresholds tuned on them."""
+    return score(task, task.tuned([outputs], labels).combine([outputs], "mean"), labels)
 
 
 def baseline(task: Task, labels: np.ndarray) -> float:
     """The score of a model that ignores the text: always the commonest training class, or the training mean."""
     if chance := task.chance_score():
         return chance
-    return float(np.nan_to_num(score_sample(task, task.constant_prediction(len(labels)), labels)))
+    return float(np.nan_to_num(score_sample(task, task.constant_prediction(labels), labels)))
 
 
 def merit(task: Task, value: Value) -> Value:
@@ -171,7 +213,7 @@ def with_means(tasks: Sequence[Task], scores: Mapping[str, float]) -> Scores:
 def defect(tasks: Sequence[Task], predictions: Mapping[str, np.ndarray]) -> str | None:
     """Why a model with these predictions must not be chosen, if it must not."""
     for task in tasks:
-        if not np.isfinite(predictions[task.name]).all():
+        if not np.isfinite(flat(predictions[task.name])).all():
             return f"its predictions for {task.name} are NaN"
     constant = [task for task in tasks if task.is_constant(predictions[task.name])]
     # One class for every row still has an accuracy, so it counts unless the model does nothing else.

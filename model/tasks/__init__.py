@@ -5,11 +5,18 @@ from typing import Any
 from model.tasks.base import Task
 from model.tasks.classification import Classification
 from model.tasks.few_shot import FewShot
+from model.tasks.multilabel import MultiLabel
 from model.tasks.regression import Regression
+from model.tasks.tagging import Tagging
 
-__all__ = ["TASK_TYPES", "Classification", "FewShot", "Regression", "Task", "new_task"]
+__all__ = ["TASK_TYPES", "Classification", "FewShot", "MultiLabel", "Regression", "Tagging", "Task", "new_task"]
 
-TASK_TYPES: dict[str, type[Task]] = {"classification": Classification, "regression": Regression}
+TASK_TYPES: dict[str, type[Task]] = {
+    "classification": Classification,
+    "regression": Regression,
+    "multilabel": MultiLabel,
+    "tagging": Tagging,
+}
 """Keyed by the `type` that a tasks file gives a task."""
 
 

@@ -10,6 +10,8 @@ from pydantic import Field
 
 from model.data.episodes import EpisodeShape
 from model.data.examples import Examples
+from model.data.reading import FIRST_READING, SPLIT_BY_CONTENT
+from model.data.texts import folded
 from model.tasks.predictions import Combined
 from model.utils.settings import Settings
 
@@ -20,6 +22,7 @@ OVERALL_SCORES = ("mean", "mean_rescaled")
 """The scores over all tasks. No task may have one of these names."""
 ROUNDING = 1e-5
 """Outputs that differ by less than this share count as equal. Rounding varies with a row's length and batch."""
+_CLASSES_SHOWN = 8
 
 ColumnReader = Callable[[list[str]], np.ndarray]
 """From column names to their values, shaped (rows, columns)."""
@@ -32,13 +35,13 @@ class Task(Settings):
     probabilities, or as values in the user's units. *Labels* are class indices or values, unless they are called
     *spelled*, which means as a file writes them.
 
-    Model folders store every field for every type, which is why all of them are declared here.
+    Model folders store every field below for every type, even where only one type uses it.
     """
 
     name: str
     type: str
     text: list[str]
-    """The names of the one or two text columns."""
+    """The names of the text columns."""
     classes: list[str] = Field(default_factory=list)
     class_counts: list[int] = Field(default_factory=list)
     """The number of training rows in each class."""
@@ -55,22 +58,34 @@ class Task(Settings):
     low: float = 0.0
     high: float = 1.0
     label_type: str = Field(default="text", exclude_if=lambda value: value == "text")
+    reading: int = Field(default=FIRST_READING, exclude_if=lambda value: value < SPLIT_BY_CONTENT)
+    """The version of the rules that its files were read by. Earlier models don't store it."""
+    allows_empty: bool = Field(default=False, exclude_if=lambda value: not value)
+    """Whether a row needs only one of its texts: some labelled row lacked one, or there are over two columns."""
 
     default_metric: ClassVar[str]
-    loss_key: ClassVar[str]
-    """The key of `TaskConfig` that names the task's loss."""
+    loss_key: ClassVar[str | None]
+    """The key of `TaskConfig` that names the task's loss, if there is a choice."""
     default_loss: ClassVar[str]
     """The loss where that key does not apply."""
     labels_are_names: ClassVar[bool]
-    """Whether labels that differ only in letter case or spacing mean the same, and predictions are written as text."""
+    """Whether each label is one class's name, whatever its letter case or spacing."""
+    prediction_type: ClassVar[str]
+    """What a prediction is: `string`, `double` or `list`."""
     scores_constant_outputs: ClassVar[bool]
     """Whether a model that gives every row the same answer still has a score that means something."""
     needs_support: ClassVar[bool] = False
     """Whether a model can predict the task only from labelled examples that the user gives it."""
+    dev_may_add_classes: ClassVar[bool] = False
+    """Whether dev may have classes that training lacks."""
+    per_word: ClassVar[bool] = False
+    """Whether labels and outputs are ragged arrays, with an entry for each word of each row."""
+    tuned_fields: ClassVar[tuple[str, ...]] = ()
+    """The fields that `tuned` sets."""
 
     @property
     def paired(self) -> bool:
-        return len(self.text) == 2
+        return len(self.text) > 1
 
     @property
     def metric_name(self) -> str:
@@ -80,6 +95,21 @@ class Task(Settings):
         """The properties of the task that decide which keys of `TaskConfig` apply to it."""
         shape = {"paired": self.paired, "ordered": self.ordered, "class_count": len(self.classes)}
         return {"type": self.type, **shape, "has_extra": bool(self.extra)}
+
+    # Texts
+
+    @staticmethod
+    def texts_of(cells: Sequence[str]) -> tuple[str, ...]:
+        """The one or two texts that the encoder reads of a row's text cells."""
+        return folded([cell.strip() for cell in cells])
+
+    def can_read(self, texts: Sequence[str]) -> bool:
+        """Whether a row with these texts gets a prediction."""
+        return any(texts) if self.allows_empty else all(texts)
+
+    def text_columns(self, has_column: Callable[[str], object]) -> list[str]:
+        """The columns to predict from, in a table that has these."""
+        return self.text
 
     # Labels
 
@@ -108,13 +138,32 @@ class Task(Settings):
         return labels
 
     @abstractmethod
-    def show_label(self, label: np.number) -> str:
-        """Format one label for display."""
+    def show_label(self, label: Any, texts: Sequence[str]) -> str:
+        """Format the label of a row with these texts for display."""
 
     @property
-    @abstractmethod
     def label_range(self) -> tuple[float, float]:
         """The lowest label and the highest."""
+        return self.low, self.high
+
+    def can_score(self, labels: np.ndarray) -> bool:
+        """Whether rows with these labels can tell a good model from a bad one."""
+        return len(np.unique(labels, axis=0)) > 1
+
+    def has_answers(self, labels: np.ndarray) -> bool:
+        """False for the labels of a test file that only stand in for withheld ones."""
+        return True
+
+    def strata(self, labels: np.ndarray) -> np.ndarray:
+        """One number to stand for each row's label in a split."""
+        return labels
+
+    def tallies(self, decisions: np.ndarray, labels: np.ndarray) -> np.ndarray | None:
+        """For a type with any number of answers a row: how many were right, were given and are true.
+
+        It is shaped (3, rows, classes).
+        """
+        return None
 
     def scored_rows(self, labels: np.ndarray) -> np.ndarray:
         """For examples with these labels, the index of the example behind each prediction that is scored."""
@@ -134,9 +183,17 @@ class Task(Settings):
     def outputs(self, scores: "Tensor") -> "Tensor":
         """Convert scores shaped (examples, output size) to probabilities, or to values in the user's units."""
 
-    @abstractmethod
-    def cosine_line(self) -> tuple[np.ndarray, np.ndarray]:
+    def cosine_line(self) -> tuple[np.ndarray, np.ndarray] | None:
         """The last layer's weights and biases that map a cosine of 0 to the lowest label and 1 to the highest."""
+        return None
+
+    def initial_bias(self, settings: Mapping[str, Any]) -> np.ndarray | None:
+        """The last layer's biases, where some answers are so rare that a short run could not learn how rare."""
+        return None
+
+    def loss_scale(self, labels: np.ndarray) -> float:
+        """What a batch's mean loss is multiplied by, so that it is a mean over rows however the batch is split."""
+        return 1.0
 
     @abstractmethod
     def disagreement(self, first: "Tensor", second: "Tensor") -> "Tensor":
@@ -152,21 +209,36 @@ class Task(Settings):
     def combine(self, member_outputs: Sequence[np.ndarray], method: str = "vote") -> Combined:
         """One prediction per row from the outputs of an ensemble's members."""
 
+    def tuned(self, member_outputs: Sequence[np.ndarray], labels: np.ndarray) -> Self:
+        """A copy whose `combine` decides as well as it can on these dev rows."""
+        return self
+
+    @property
+    def tuning(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.tuned_fields}
+
+    def with_tuning(self, tuning: Mapping[str, Any]) -> Self:
+        return self.model_validate(self.model_dump() | dict(tuning)) if tuning else self
+
     @property
     def probability_columns(self) -> list[str]:
         return [f"probability_{label}" for label in self.classes]
 
     def columns(self, combined: Combined) -> dict[str, np.ndarray]:
-        """The columns of a file of predictions: `prediction`, then any probabilities."""
+        """The columns that store predictions: `prediction`, then any probabilities."""
         return {"prediction": self.spell(combined.decisions)}
+
+    def answers(self, combined: Combined, cells: Sequence[Sequence[str]]) -> dict[str, np.ndarray]:
+        """The columns that a user gets for rows with these text cells."""
+        return self.columns(combined)
 
     @abstractmethod
     def read_outputs(self, read: ColumnReader) -> np.ndarray:
         """Read one network's outputs back from the columns that `columns` produced."""
 
     @abstractmethod
-    def constant_prediction(self, rows: int) -> Combined:
-        """The best prediction that ignores the text."""
+    def constant_prediction(self, labels: np.ndarray) -> Combined:
+        """The best prediction that ignores the text, in the shape of `labels`."""
 
     def chance_score(self) -> float | None:
         """The score of a model that ignores the text, or None if that depends on the labels."""
@@ -190,3 +262,27 @@ class Task(Settings):
     def is_lopsided(self) -> bool:
         """Whether nearly every training row has one label."""
         return False
+
+    @property
+    def suggested_metric(self) -> str:
+        """The metric that suits the training labels' balance."""
+        return self.default_metric
+
+
+def symmetric_kl(first: "Tensor", second: "Tensor") -> "Tensor":
+    """The mean of KL(p, q) and KL(q, p), for logits shaped (examples, classes)."""
+    p, q = first.log_softmax(dim=1), second.log_softmax(dim=1)
+    return ((p.exp() - q.exp()) * (p - q)).sum(dim=1).mean() / 2
+
+
+def soft_cross_entropy(scores: "Tensor", probabilities: "Tensor") -> "Tensor":
+    return -(probabilities * scores.log_softmax(dim=1)).sum(dim=1).mean()
+
+
+def describe_counts(names: Sequence[str], counts: Sequence[int], total: int, unit: str = "rows") -> str:
+    """The commonest few names, each with its share of `total`, and how many more there are."""
+    shown = np.sort(np.argsort(np.negative(counts), kind="stable")[:_CLASSES_SHOWN])
+    text = ", ".join(f"{names[index]} ({counts[index] / total:.1%})" for index in shown)
+    if more := len(names) - len(shown):
+        text += f", and {more:,} more, the rarest with {min(counts):,} {unit}"
+    return text

@@ -11,7 +11,7 @@ import numpy as np
 from model.data.examples import Examples, list_rows
 from model.data.labels import TRUTHS, as_number, class_key, loose_key
 from model.errors import InputError, suggest
-from model.tasks.base import ROUNDING, ColumnReader, Task
+from model.tasks.base import ROUNDING, ColumnReader, Task, describe_counts, soft_cross_entropy, symmetric_kl
 from model.tasks.predictions import METHODS, Combined, row_blocks
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ UNSEEN_CLASS = -1
 """The index of a test label that training lacks."""
 _COSINE_LOGIT = 5.0
 _LOPSIDED = 0.95
-_CLASSES_SHOWN = 8
+_DOMINANT, _RARE, _MANY_RARE = 0.7, 0.1, 1 / 3
 
 
 class Classification(Task):
@@ -33,6 +33,7 @@ class Classification(Task):
     default_metric = "accuracy"
     loss_key, default_loss = "class_loss", "cross_entropy"
     labels_are_names = scores_constant_outputs = True
+    prediction_type = "string"
 
     @classmethod
     def from_examples(cls, spelled: Examples, file: Path, column: str) -> tuple[Self, Examples]:
@@ -118,7 +119,7 @@ class Classification(Task):
             classes.append("" if self.label_type == "text" else min(classes) - 1)
         return np.array(classes)[labels]
 
-    def show_label(self, label: np.number) -> str:
+    def show_label(self, label: Any, texts: Sequence[str]) -> str:
         return self.classes[int(label)]
 
     @property
@@ -136,13 +137,10 @@ class Classification(Task):
         return slopes, -slopes / 2
 
     def disagreement(self, first: "Tensor", second: "Tensor") -> "Tensor":
-        """The symmetric KL divergence: the mean of KL(p, q) and KL(q, p)."""
-        p, q = first.log_softmax(dim=1), second.log_softmax(dim=1)
-        return ((p.exp() - q.exp()) * (p - q)).sum(dim=1).mean() / 2
+        return symmetric_kl(first, second)
 
     def imitation_loss(self, scores: "Tensor", teacher_outputs: "Tensor") -> "Tensor":
-        """Cross-entropy against the teacher's probabilities."""
-        return -(teacher_outputs * scores.log_softmax(dim=1)).sum(dim=1).mean()
+        return soft_cross_entropy(scores, teacher_outputs)
 
     def combine(self, member_outputs: Sequence[np.ndarray], method: str = "vote") -> Combined:
         """Decide each row's class by `method`. The probabilities are always the members' mean."""
@@ -162,10 +160,10 @@ class Classification(Task):
     def read_outputs(self, read: ColumnReader) -> np.ndarray:
         return read(self.probability_columns)
 
-    def constant_prediction(self, rows: int) -> Combined:
+    def constant_prediction(self, labels: np.ndarray) -> Combined:
         """Predict the commonest training class for every row."""
         shares = np.array(self.class_counts) / sum(self.class_counts)
-        return Combined(np.full(rows, shares.argmax()), np.broadcast_to(shares, (rows, len(shares))))
+        return Combined(np.full(len(labels), shares.argmax()), np.broadcast_to(shares, (len(labels), len(shares))))
 
     def is_constant(self, outputs: np.ndarray) -> bool:
         one_class = np.ptp(outputs.argmax(axis=1)) == 0
@@ -175,13 +173,15 @@ class Classification(Task):
         return ", ".join(self.classes) if len(self.classes) <= most_names else f"{len(self.classes):,} classes"
 
     def describe_balance(self) -> str:
-        shares = np.array(self.class_counts) / sum(self.class_counts)
-        shown = np.sort(np.argsort(-shares, kind="stable")[:_CLASSES_SHOWN])
-        text = ", ".join(f"{self.classes[index]} ({shares[index]:.1%})" for index in shown)
-        if more := len(shares) - len(shown):
-            text += f", and {more:,} more, the rarest with {min(self.class_counts):,} rows"
-        return text
+        return describe_counts(self.classes, self.class_counts, sum(self.class_counts))
 
     @property
     def is_lopsided(self) -> bool:
         return max(self.class_counts) >= _LOPSIDED * sum(self.class_counts)
+
+    @property
+    def suggested_metric(self) -> str:
+        """Accuracy hides how a model does on rare classes, which matters if one class dominates or many are rare."""
+        counts = np.array(self.class_counts)
+        is_uneven = counts.max() >= _DOMINANT * counts.sum() or (counts < _RARE * counts.max()).mean() >= _MANY_RARE
+        return "macro_f1" if is_uneven else self.default_metric

@@ -17,7 +17,7 @@ class FewShot(Classification):
 
     episodes: EpisodeShape = EpisodeShape()
 
-    needs_support = True
+    needs_support = dev_may_add_classes = True
 
     def facts(self) -> dict[str, Any]:
         return super().facts() | {"type": "few_shot", "ordered": False}

@@ -28,7 +28,7 @@ class Combined:
     """One prediction per row, from one network or from several combined."""
 
     decisions: np.ndarray
-    """Class indices, or values."""
+    """In the form of the task's labels."""
     probabilities: np.ndarray | None
     confidence: np.ndarray | None = None
     """The probability of each decided class, where `probabilities` are too many to hold."""

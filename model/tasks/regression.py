@@ -26,6 +26,7 @@ class Regression(Task):
     default_metric = "pearson"
     loss_key, default_loss = "regression_loss", "mse"
     labels_are_names = scores_constant_outputs = False
+    prediction_type = "double"
 
     def parse_labels(self, spelled: Examples, file: Path, decimal: str | None = None) -> Examples:
         distinct = set(spelled.labels)
@@ -49,12 +50,8 @@ class Regression(Task):
     def spell(self, labels: np.ndarray) -> np.ndarray:
         return labels
 
-    def show_label(self, label: np.number) -> str:
+    def show_label(self, label: Any, texts: Sequence[str]) -> str:
         return f"{label:.6g}"
-
-    @property
-    def label_range(self) -> tuple[float, float]:
-        return self.low, self.high
 
     def output_size(self, settings: Mapping[str, Any]) -> int:
         return 1
@@ -81,9 +78,9 @@ class Regression(Task):
     def read_outputs(self, read: ColumnReader) -> np.ndarray:
         return read(["prediction"])[:, 0]
 
-    def constant_prediction(self, rows: int) -> Combined:
+    def constant_prediction(self, labels: np.ndarray) -> Combined:
         """Predict the training labels' mean for every row."""
-        return Combined(np.full(rows, self.mean), None)
+        return Combined(np.full(len(labels), self.mean), None)
 
     def is_constant(self, outputs: np.ndarray) -> bool:
         """Whether the outputs differ only by rounding, which can correlate with the labels and pass for a score."""

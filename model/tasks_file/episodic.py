@@ -50,7 +50,7 @@ def load_meta_test(files: TaskFiles, reader: ExampleReader) -> Examples | None:
     spec, tables = files.spec, files.tables("test")
     if not (spec.episodes and tables):
         return None
-    column = spec.episodes.test_label or spec.label
+    column = spec.episodes.test_label or spec.label_columns[0]
     spelled = joined([reader.read(table, spec.test_text, column) for table in tables])
     spelled = spelled.respelled(reader.usual_spellings([spelled.labels], tables[0].path))
     own, examples = Classification.from_examples(spelled, tables[0].path, column)

@@ -28,12 +28,11 @@ def with_extra(data: TaskData, held_out: Collection[str]) -> TaskData:
         for file in data.files.locate(source.train, f"extra.{name}.train")
     ]
     for number, (source, file) in enumerate(sources, 1):
-        skip_labels = spec.skip_labels if source.skip_labels is None else source.skip_labels
-        reader = ExampleReader(data.files.reading, skip_labels or (), spec.classes or (), notes, warnings)
+        reader = data.files.reader(notes, warnings, source.skip_labels)
         examples = _read(file, source, spec, reader)
         if spec.episodes:
             examples = examples.respelled(reader.usual_spellings([examples.labels], file))
-            own, examples = Classification.from_examples(examples, file, source.label or spec.label)
+            own, examples = Classification.from_examples(examples, file, str(source.label or spec.label))
         else:
             examples = data.task.parse_labels(examples, file, source.decimal)
         if source.label_range:

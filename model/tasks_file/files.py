@@ -5,10 +5,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from model.data.io.tables import Table
+from model.data.label_set_reader import LabelSetReader
+from model.data.reader import ExampleReader
 from model.data.reading import LATEST_READING
+from model.data.tag_reader import TagReader
 from model.errors import InputError
+from model.tasks import TASK_TYPES
 from model.tasks_file.spec import TaskSpec
 from model.utils import hub
+
+_READERS = {"multilabel": LabelSetReader, "tagging": TagReader}
 
 
 @dataclass(frozen=True)
@@ -31,7 +37,15 @@ class TaskFiles:
         return [Table(file, self.spec, self.reading) for file in self.locate(getattr(self.spec, split) or [], split)]
 
     def test_texts(self) -> list[tuple[str, ...]]:
-        return [row for table in self.tables("test") for chunk in table.rows(self.spec.test_text) for row in chunk]
+        """The texts of every test row, labelled or not, as the task's examples have them."""
+        texts_of, tables = TASK_TYPES[self.spec.type].texts_of, self.tables("test")
+        return [texts_of(row) for table in tables for chunk in table.rows(self.spec.test_text) for row in chunk]
+
+    def reader(self, notes: list[str], warnings: list[str], skip_labels: list[str] | None = None) -> ExampleReader:
+        """The reader for the task's type, which adds to these lists. `skip_labels` replaces the task's own."""
+        marks = self.spec.skip_labels if skip_labels is None else skip_labels
+        reader = _READERS.get(self.spec.type, ExampleReader)
+        return reader(self.reading, marks or (), self.spec.classes or (), notes, warnings)
 
     def _matching(self, pattern: str, key: str) -> list[Path]:
         if pattern.startswith(hub.DATASET_PREFIX):

@@ -2,24 +2,27 @@
 
 import json
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from model.data.examples import Examples, joined
+from model.data.io.tables import Table
 from model.data.label_marks import likely_marks
 from model.data.labels import loose_key
 from model.data.overlap import text_keys
 from model.data.reader import ExampleReader
 from model.data.reading import LATEST_READING
-from model.data.splits import hold_out
+from model.data.side_columns import as_weights
 from model.errors import InputError
 from model.objectives import metrics
 from model.tasks import Task, new_task
 from model.tasks_file import episodic
 from model.tasks_file.extra import with_extra
 from model.tasks_file.files import TaskFiles
+from model.tasks_file.holding_out import Split, Unsplit, split_all
 from model.tasks_file.spec import TaskSpec, read_tasks_file
 from model.tasks_file.task_data import TaskData
 
@@ -38,51 +41,79 @@ def load_tasks(
     path = Path(path)
     base = Path(data_dir) if data_dir else path.parent
     specs = read_tasks_file(path)
-    data = [load_task(name, TaskFiles(spec, base, f"{path}: {name}", reading)) for name, spec in specs.items()]
+    data = load_together({name: TaskFiles(spec, base, f"{path}: {name}", reading) for name, spec in specs.items()})
     if extra and any(item.task.extra for item in data):
         held_out = set(text_keys(row for item in data for row in item.dev.texts + item.files.test_texts()))
         data = [with_extra(item, held_out) for item in data]
     return [_with_dev_rows(item, max_dev_rows) for item in data]
 
 
-def load_task(name: str, files: TaskFiles) -> TaskData:
-    """Read and check one task's splits. With no dev file, dev rows are held out of the training rows."""
+def load_together(tasks: Mapping[str, TaskFiles]) -> list[TaskData]:
+    """Read and check each task's splits. Where there is no dev file, dev rows are held out of the training rows."""
+    readers = {name: files.reader([], []) for name, files in tasks.items()}
+    read = [_read(name, files, readers[name]) for name, files in tasks.items()]
+    splits = split_all([unsplit for unsplit, dev in read if dev is None])
+    data = []
+    for unsplit, dev in read:
+        name, reader = unsplit.task.name, readers[unsplit.task.name]
+        split = splits[name] if dev is None else Split(joined(list(unsplit.parts.values())), dev, "")
+        if dev is None:
+            reader.notes.append(
+                f"{name} has no dev file: {len(split.dev):,} of its training rows are held out{split.rule}."
+            )
+        data.append(_completed(unsplit.task, unsplit.files, split, reader))
+    return data
+
+
+def _read(name: str, files: TaskFiles, reader: ExampleReader) -> tuple[Unsplit, Examples | None]:
+    """The task with the rows of its training files, and those of its dev files if it has any."""
     spec = files.spec
-    reader = ExampleReader(files.reading, spec.skip_labels or (), spec.classes or ())
 
-    def read(split: str) -> dict[Path, Examples]:
-        return {table.path: reader.read(table, spec.text, spec.label) for table in files.tables(split)}
+    def read(split: str) -> dict[Table, Examples]:
+        return {table: reader.read(table, spec.text, spec.label) for table in files.tables(split)}
 
-    def labels_of(*splits: dict[Path, Examples]) -> np.ndarray:
+    def labels_of(*splits: dict[Table, Examples]) -> np.ndarray:
         return np.concatenate([part.labels for parts in splits for part in parts.values()])
 
-    def parse(parts: dict[Path, Examples]) -> Examples:
-        return joined([task.parse_labels(part, file, spec.decimal) for file, part in parts.items()])
+    def parse(parts: dict[Table, Examples]) -> dict[Table, Examples]:
+        return {table: task.parse_labels(part, table.path, spec.decimal) for table, part in parts.items()}
 
     spelled, spelled_dev = read("train"), read("dev")
-    kept_keys = spec.model_dump(include={"type", "text", "metric", "importance", "label_type"})
-    task = new_task(name=name, extra=list(spec.extra), episodes=spec.episodes and spec.episodes.shape, **kept_keys)
+    if spec.sample_weight:
+        spelled = {table: _weighted(part, table, spec.sample_weight, spec.decimal) for table, part in spelled.items()}
+    own_keys = spec.model_dump(include={"type", "text", "metric", "importance", "label_type"})
+    own_keys |= {"separator": spec.label_separator} if spec.label_separator else {}
+    episodes = spec.episodes and spec.episodes.shape
+    task = new_task(name=name, extra=list(spec.extra), episodes=episodes, reading=files.reading, **own_keys)
     if task.labels_are_names:
         usual = reader.usual_spellings([labels_of(parts) for parts in (spelled, spelled_dev) if parts], name)
         spelled, spelled_dev = (
-            {file: part.respelled(usual) for file, part in parts.items()} for parts in (spelled, spelled_dev)
+            {table: part.respelled(usual) for table, part in parts.items()} for parts in (spelled, spelled_dev)
         )
-    # A few-shot task may be scored on classes that it was not trained on.
-    labels = labels_of(spelled, spelled_dev if task.needs_support else {})
-    task = task.with_label_set(labels, next(iter(spelled)), spec.label, spec.classes)
+    labels = labels_of(spelled, spelled_dev if task.dev_may_add_classes else {})
+    task = task.with_label_set(labels, next(iter(spelled)).path, ", ".join(spec.label_columns), spec.classes)
     reader.warnings.extend(_mark_warnings(name, spec, labels_of(spelled)))
     if problem := metrics.problem_with(task):
         raise InputError(f"{files.place}.metric: {problem}")
-    train = parse(spelled)
-    if spec.dev:
-        dev = parse(spelled_dev)
-    else:
-        train, dev = hold_out(train, task.text, task.classes, files.place)
-        reader.notes.append(f"{name} has no dev file: {len(dev):,} of its training rows are held out.")
+    return Unsplit(task, files, parse(spelled)), joined(list(parse(spelled_dev).values())) if spec.dev else None
+
+
+def _weighted(examples: Examples, table: Table, column: str, decimal: str | None) -> Examples:
+    cells = table.column(column)
+    weights = as_weights([cells[row - 1] for row in examples.rows], examples.rows, table.path, decimal)
+    return replace(examples, weights=weights)
+
+
+def _completed(task: Task, files: TaskFiles, split: Split, reader: ExampleReader) -> TaskData:
+    """Add the training labels' statistics and the test rows."""
+    spec, train, dev = files.spec, split.train, replace(split.dev, weights=None)
+    if train.weights is not None and not train.weights.any():
+        raise InputError(f"{files.place}.sample_weight: every training row has weight 0.")
     if spec.episodes:
         train, dev = episodic.without_repeats(train), episodic.without_repeats(dev)
         episodic.check_episodes(task.classes, train.labels, spec.episodes, f"{files.place}.train")
-    task = task.with_statistics(train.labels, files.place)
+    allows_empty = len(task.text) > 2 or not all(map(all, train.texts + dev.texts))
+    task = task.with_statistics(train.labels, files.place).model_copy(update={"allows_empty": allows_empty})
     test = episodic.load_meta_test(files, reader) if spec.episodes else _load_test(task, files, reader)
     return TaskData(task, train, dev, files, reader.notes, test=test, warnings=reader.warnings)
 
@@ -105,22 +136,22 @@ def _load_test(task: Task, files: TaskFiles, reader: ExampleReader) -> Examples 
     spec, parts = files.spec, []
     no_label = {"", *map(loose_key, reader.skip_labels)}
     for table in files.tables("test"):
-        labels = (
-            {label for chunk in table.rows([spec.label]) for (label,) in chunk} if table.find(spec.label) else set()
-        )
+        chunks = table.rows(spec.label_columns) if all(map(table.find, spec.label_columns)) else ()
+        labels = {row for chunk in chunks for row in chunk if any(row)}
         # One value in every row, such as GLUE's -1, stands for no label.
-        if len(labels - {""}) > 1 and set(map(loose_key, labels)) - no_label:
+        if len(labels) > 1 and {loose_key(cell) for row in labels for cell in row} - no_label:
             examples, warnings = task.parse_test_labels(
                 reader.read(table, spec.text, spec.label), table.path, spec.decimal
             )
-            parts.append(examples)
+            examples = examples.take(np.flatnonzero(list(map(task.can_read, examples.texts))))
+            parts += [examples] if len(examples) and task.has_answers(examples.labels) else []
             reader.warnings.extend(warnings)
     return joined(parts) if parts else None
 
 
 def _with_dev_rows(data: TaskData, most: int | None) -> TaskData:
     """Limit dev to `most` rows, and check that those rows can give a score."""
-    if not np.ptp(data.dev.labels):
+    if not data.task.can_score(data.dev.labels):
         raise InputError(
             f"{data.files.place}: dev needs at least two rows, with different labels, to give a score, and every dev "
             "row has the same label. Add dev rows with another."
@@ -128,7 +159,7 @@ def _with_dev_rows(data: TaskData, most: int | None) -> TaskData:
     if most and len(data.dev) > most:
         note = f"{data.task.name} is scored on {most:,} of its {len(data.dev):,} dev rows, evenly spaced."
         data = replace(data, dev=data.dev.at_most(most), notes=[*data.notes, note])
-        if not np.ptp(data.dev.labels):
+        if not data.task.can_score(data.dev.labels):
             raise InputError(
                 f"{data.files.place}: the dev rows that `search.max_dev_rows: {most}` leaves all have the same label, "
                 "and so give no score. Raise it."

@@ -22,7 +22,8 @@ def _as_list(value: Any) -> Any:
 
 
 Column = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, int) else value)]
-TextColumns = Annotated[list[Column], BeforeValidator(_as_list), Field(min_length=1, max_length=2)]
+TextColumns = Annotated[list[Column], BeforeValidator(_as_list), Field(min_length=1)]
+LabelColumns = Column | Annotated[list[Column], Field(min_length=2)]
 Files = Annotated[list[str], BeforeValidator(_as_list), Field(min_length=1)]
 
 
@@ -56,7 +57,7 @@ class ExtraSpec(SourceOptions):
     """`trees` is a treebank, one `(label child ...)` a line. Each distinct phrase becomes a row."""
     text: TextColumns | None = None
     """The text columns, if they are named otherwise than the task's."""
-    label: Column | None = None
+    label: LabelColumns | None = None
     """The label column, if it is named otherwise than the task's."""
     label_range: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
     """The source's own scale, `[low, high]`. It is mapped onto the range of the task's training labels."""
@@ -67,6 +68,10 @@ class ExtraSpec(SourceOptions):
         """Why this source can't be used with the task, or None if it can."""
         if (1 if self.format == "trees" else len(self.text or task.text)) != len(task.text):
             return "the source and the task must have the same number of texts a row."
+        if isinstance(self.label, list) and task.type != "multilabel":
+            return "only a multi-label task has several label columns."
+        if self.format == "trees" and task.type == "tagging":
+            return "a treebank has no tags."
         if self.label_range and (task.type != "regression" or self.label_range[0] >= self.label_range[1]):
             return "`label_range` is for a regression, and goes from low to high."
         return None
@@ -91,29 +96,61 @@ class TaskSpec(SourceOptions):
     """One entry of a tasks file."""
 
     type: Annotated[str, OneOf(tuple(TASK_TYPES))]
-    """`classification` or `regression`."""
+    """`classification`, `regression`, `multilabel` or `tagging`."""
     text: TextColumns
-    """The text column, or a list of two for a pair task."""
-    label: Column
-    """The label column."""
+    """The text column, or a list of them. Two or more make a pair: the first, and all the others."""
+    label: LabelColumns
+    """The label column. A multi-label task may instead list a column of 0 and 1 for each label."""
     train: Files
     """The training rows: a path, a glob or `hf://datasets/OWNER/NAME/FILE`, or a list of them."""
     dev: Files | None = None
-    """The rows that trials are scored on. Left out, a seeded tenth of `train` is held out."""
+    """The rows that trials are scored on. Left out, about a tenth of `train` is held out."""
+    group: Column | None = None
+    """A column such as the author. With no `dev`, all the rows of each of its values stay on one side of the split."""
+    time: Column | None = None
+    """A column of dates or numbers. With no `dev`, the latest rows are held out."""
+    sample_weight: Column | None = None
+    """A column of numbers from 0 up, which say how much each training row counts."""
+    label_separator: Annotated[str, Field(min_length=1)] | None = None
+    """What stands between the labels in a multi-label task's cell. Left out, it is `;`, `|` or `,`."""
     test: Files | None = None
     """Rows that are never used to train or to choose. If they have labels, the final model is scored on them."""
     metric: str | None = None
-    """How the task is scored. Left out, it is `accuracy` or `pearson`."""
+    """How the task is scored. Left out, it is `accuracy`, `pearson`, `macro_f1` or `entity_f1`, by type."""
     importance: Annotated[float, Field(gt=0)] = 1.0
     """The task's weight in `mean`, the search's objective."""
     classes: Annotated[list[str] | None, BeforeValidator(_as_labels)] = None
-    """The labels from lowest to highest, for classes that have an order and are not numbers."""
+    """The labels from lowest to highest, for classes that have an order. For tags that are numbers, their names."""
     label_type: Annotated[str, OneOf(("text", "integer", "boolean"))] = "text"
     """The type in which Python's `predict` and your own metrics get classes. `search.tune` sets it from a DataFrame."""
     extra: dict[str, ExtraSpec] = Field(default_factory=dict)
     """Named sources of more training rows, for trials that set `extra_data`."""
     episodes: EpisodeSpec | None = None
     """Makes this a [few-shot task](few-shot.md), trained and scored on episodes. `{}` takes the defaults."""
+
+    @property
+    def label_columns(self) -> list[str]:
+        return _as_list(self.label)
+
+    def problem(self) -> str | None:
+        """Which key does not go with the others and why, or None if they all do."""
+        if shared := set(self.label_columns) & set(self.text):
+            return f"label: the column {shared.pop()!r} is also the task's text."
+        if self.type != "multilabel" and (isinstance(self.label, list) or self.label_separator):
+            key = "label_separator" if self.label_separator else "label"
+            return f"{key}: only a task of `type: multilabel` has several labels a row."
+        if self.type == "tagging" and len(self.text) > 1:
+            return "text: a tagging task reads one column."
+        if self.episodes and (
+            self.type != "classification" or len(self.text) > 1 or self.metric not in (None, "accuracy")
+        ):
+            return "episodes: a few-shot task classifies one text, and is scored by accuracy."
+        if self.episodes and self.sample_weight:
+            return "sample_weight: an episode takes its rows evenly, so a few-shot task has no weights."
+        if self.dev and (key := "group" if self.group else "time" if self.time else ""):
+            return f"{key}: this key says how dev rows are held out of `train`. Remove it, or remove `dev`."
+        problems = ((name, source.problem_with(self)) for name, source in self.extra.items())
+        return next((f"extra.{name}: {problem}" for name, problem in problems if problem), None)
 
     @property
     def test_text(self) -> list[str]:
@@ -123,6 +160,8 @@ class TaskSpec(SourceOptions):
     def check(cls, key: str, value: object, place: str) -> Any:
         if key == "extra" and isinstance(value, dict):
             return {name: ExtraSpec.parse(source, f"{place}.{name}") for name, source in value.items()}
+        if key == "label" and isinstance(value, list) and len(value) == 1:
+            value = value[0]
         if key == "episodes":
             return EpisodeSpec.parse({} if value is None else value, place)
         return super().check(key, value, place)
@@ -143,15 +182,6 @@ def parse_tasks(content: dict[str, Any], path: str) -> dict[str, TaskSpec]:
                 f"{path}: rename the task {name!r}. A name has up to 64 letters, digits, spaces, _ and -, "
                 f"and is not {' or '.join(OVERALL_SCORES)}."
             )
-        if spec.label in spec.text:
-            raise InputError(f"{path}: {name}.label: the column {spec.label!r} is also the task's text.")
-        if spec.episodes and (
-            spec.type != "classification" or len(spec.text) > 1 or spec.metric not in (None, "accuracy")
-        ):
-            raise InputError(
-                f"{path}: {name}.episodes: a few-shot task classifies one text, and is scored by accuracy."
-            )
-        for source_name, source in spec.extra.items():
-            if problem := source.problem_with(spec):
-                raise InputError(f"{path}: {name}.extra.{source_name}: {problem}")
+        if problem := spec.problem():
+            raise InputError(f"{path}: {name}.{problem}")
     return specs

@@ -25,16 +25,20 @@ class TaskTokens:
         return self.rows.take(slice(self.own_rows))
 
 
-def tokenise(data: Sequence[TaskData], vocabulary: Vocabulary) -> list[TaskTokens]:
-    def encode(examples: Examples) -> LabelledTokens:
-        return LabelledTokens(vocabulary.encode(examples.texts), examples.labels)
+def tokenise(data: Sequence[TaskData], vocabulary: Vocabulary, most_tokens: int | None = None) -> list[TaskTokens]:
+    """`most_tokens` saves time on long texts. It must be at least the `tokens_read` of any config that is trained."""
+
+    def encode(task: Task, examples: Examples) -> LabelledTokens:
+        return LabelledTokens(
+            vocabulary.encode_for(task, examples.texts, most_tokens), examples.labels, examples.weights
+        )
 
     return [
         TaskTokens(
             item.task,
-            encode(joined([item.train, item.extra]) if item.extra else item.train),
+            encode(item.task, joined([item.train, item.extra]) if item.extra else item.train),
             len(item.train),
-            encode(item.dev),
+            encode(item.task, item.dev),
         )
         for item in data
     ]

@@ -13,6 +13,7 @@ from model.batching.sampling import Batch, Source, TaskMixer, plan_steps
 from model.batching.tokens import LabelledTokens
 from model.bundle import Member
 from model.config import TaskConfig, TrialConfig
+from model.data.ragged import flat
 from model.encoder.pretrained import Pretrained, empty_encoder
 from model.hardware.devices import load_onto
 from model.network import Network
@@ -36,7 +37,7 @@ def new_student(teacher: Predictor, pretrained: Pretrained | None, changes: Mapp
     settings = {"scheduler": "linear", "dropout": 0.0, "averaging": 0.0, "evaluations": 4, **changes}
     torch.manual_seed(config.seed)
     if pretrained:
-        kept = config.model_dump(include={"steps", "epochs", "batch_size", "max_length", "seed"})
+        kept = config.model_dump(include={"steps", "epochs", "batch_size", "max_length", "long_text", "seed"})
         heads = {task.name: TaskConfig(head="linear") for task in tasks}
         network = Network(pretrained.build(), tasks, TrialConfig(**kept | settings, task=heads))
         return Member(load_onto(network, best.network.device), pretrained.vocabulary)
@@ -78,9 +79,10 @@ def build_distiller(
     for item, size in zip(data, sizes, strict=True):
         shown = _transfer_set(unlabelled.get(item.task.name, []), item.train.texts, counts[item.task.name], random)
         targets = np.mean(teacher.outputs(item.task, shown), axis=0)
-        sources.append(Source(item.task.name, LabelledTokens(student.vocabulary.encode(shown), targets), 1, size))
+        tokens = student.vocabulary.encode_for(item.task, shown, config.tokens_read)
+        sources.append(Source(item.task.name, LabelledTokens(tokens, targets), 1, size))
     batches = TaskMixer(sources, config.sampling, count_steps(config, sizes), config.batch_size, config.seed)
-    scored = tokenise([replace(item, extra=None) for item in data], student.vocabulary)
+    scored = tokenise([replace(item, extra=None) for item in data], student.vocabulary, config.tokens_read)
     return Trainer(student.network, batches, imitation_loss, partial(evaluate, data=scored), uses_ranking=False)
 
 
@@ -102,5 +104,6 @@ def _transfer_set(new: Texts, known: Texts, count: int, random: np.random.Genera
 
 def imitation_loss(network: Network, batch: Batch) -> Tensor:
     """The student's distillation loss on a batch whose `labels` are the teacher's outputs."""
-    targets = torch.from_numpy(batch.labels).to(network.device, non_blocking=True)
-    return network.head(batch.task).task.imitation_loss(network(batch.task, batch.tokens).scores, targets)
+    targets = torch.from_numpy(flat(batch.labels)).to(network.device, non_blocking=True)
+    task = network.head(batch.task).task
+    return task.imitation_loss(network(batch.task, batch.tokens).scores, targets) * task.loss_scale(batch.labels)

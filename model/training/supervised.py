@@ -11,6 +11,7 @@ from torch import Tensor
 from model.batching.episodes import EpisodeBatch, EpisodeSource
 from model.batching.sampling import Batch, Source, TaskMixer
 from model.config import TrialConfig
+from model.data.ragged import flat
 from model.encoder.pretrained import Pretrained
 from model.errors import InputError
 from model.hardware.devices import choose_device
@@ -59,7 +60,7 @@ def batch_loss(network: Network, batch: Batch) -> Tensor:
 
 
 def _labelled_loss(network: Network, batch: Batch) -> Tensor:
-    labels = torch.from_numpy(batch.labels).to(network.device, non_blocking=True)
+    labels = torch.from_numpy(flat(batch.labels)).to(network.device, non_blocking=True)
     task, settings, config = network.head(batch.task).task, network.settings[batch.task], network.config
     output = network(batch.task, batch.tokens)
     loss = task_loss(output, labels, task, settings)
@@ -68,11 +69,12 @@ def _labelled_loss(network: Network, batch: Batch) -> Tensor:
         loss = (loss + task_loss(again, labels, task, settings)) / 2 + config.rdrop * task.disagreement(
             output.scores, again.scores
         )
-    return loss
+    return loss * task.loss_scale(batch.labels)
 
 
 def evaluate(network: Network, data: Sequence[TaskTokens]) -> DevResult:
-    predictions, scores, on_train = {}, {}, {}
+    """Score the network on dev. Its `tasks` get any thresholds that were tuned there, and are stored with those."""
+    predictions, scores, on_train, tuned = {}, {}, {}, {}
     for item in data:
         name = item.task.name
         if shape := item.task.episodes:
@@ -81,11 +83,12 @@ def evaluate(network: Network, data: Sequence[TaskTokens]) -> DevResult:
             _, on_train[name] = score_episodes(network, item.task, item.train, few)
             continue
         predictions[name] = network.predict(name, item.dev.tokens)
-        scores[name] = metrics.score_outputs(item.task, predictions[name], item.dev.labels)
+        task = tuned[name] = item.task.tuned([predictions[name]], item.dev.labels)
+        scores[name] = metrics.score(task, task.combine([predictions[name]], "mean"), item.dev.labels)
         count = min(_TRAIN_ROWS_SCORED, len(item.dev.labels), item.own_rows)
         sample = item.train.take(np.arange(count) * item.own_rows // count)
-        predicted = item.task.combine([network.predict(name, sample.tokens)], "mean")
-        on_train[name] = metrics.score_sample(item.task, predicted, sample.labels)
-    tasks = network.tasks
+        predicted = task.combine([network.predict(name, sample.tokens)], "mean")
+        on_train[name] = metrics.score_sample(task, predicted, sample.labels)
+    tasks = network.tasks = [tuned.get(task.name, task) for task in network.tasks]
     defect = metrics.defect(tasks, predictions) or metrics.undefined_score(scores)
     return DevResult(metrics.with_means(tasks, scores), predictions, defect, metrics.with_means(tasks, on_train))

@@ -124,15 +124,16 @@ class Trainer:
 
     def fit(self, watch: Callable[[Evaluation], object] = lambda evaluation: None) -> Evaluation:
         """Train to the end. The network is left with the weights of the best evaluation, which is returned."""
-        best, weights = None, {}
+        best, weights, tasks = None, {}, self.network.tasks
         for evaluation in self:
             watch(evaluation)
             if best is None or evaluation.objective > best.objective:
-                best = evaluation
+                best, tasks = evaluation, self.scored.tasks
                 weights = {name: tensor.to("cpu", copy=True) for name, tensor in self.scored.state_dict().items()}
         if best is None or best.dev.defect:
             raise TrainingFailed(best.dev.defect if best else "there were no steps left to train")
         self.network.load_state_dict(weights)
+        self.network.tasks = tasks
         return best
 
     def advance(self) -> Evaluation | None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from model.batching.tokens import MAX_TOKENS
 from model.tasks_file.audit import Repeats, leaked_rows, sampled_texts, token_shares
 from model.tasks_file.task_data import TaskData
 from search.space.inputs import Inputs
@@ -64,9 +63,10 @@ def _token_warnings(inputs: Inputs, data: TaskData) -> Iterator[str]:
     # A space that also tries a limit that fits the texts is doing the right thing.
     longest = max(config.max_length for config in inputs.example_configs)
     for encoder, (limit, cut, unknown) in _token_facts(inputs, data, longest).items():
-        if cut > _MUCH_CUT:
-            most = min(inputs.encoders[encoder].shape.max_tokens, MAX_TOKENS)
-            remedy = f"Raise `max_length`, up to {most}." if limit < most else "Put what matters first, or split them."
+        if cut > _MUCH_CUT and inputs.tokens_read:
+            most = inputs.encoders[encoder].shape.max_tokens
+            remedy = f"Raise `max_length`, up to {most}, or set" if limit < most else "Set"
+            remedy += " `long_text: {choice: [start, ends, windows]}`."
             yield f"{cut:.0%} of the rows of {data.task.name} are cut at {limit} tokens with {encoder}. {remedy}"
         if unknown > _MUCH_UNKNOWN:
             yield (

@@ -52,17 +52,17 @@ def _write(predictor: Predictor, task: Task, table: Table, columns: list[str], o
     parts = BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
 
     def predicted(rows: list[tuple[str, ...]]) -> pd.DataFrame:
-        frame = predictor.predict([row[: len(columns)] for row in rows], task.name)
-        if task.labels_are_names:
+        frame = predictor.predict(pd.DataFrame([row[: len(columns)] for row in rows], columns=task.text), task.name)
+        if task.prediction_type == "string":
             frame["prediction"] = frame["prediction"].astype("str")
         if id_columns:
-            frame.insert(0, id_columns[0], pd.array([row[-1] for row in rows], "str"))
+            frame.insert(0, id_columns[0], pd.array([row[-1].strip() for row in rows], "str"))
         return frame
 
     def frames(progress: Progress) -> Iterator[pd.DataFrame]:
         nonlocal count
         bar = progress.add_task("", total=table.count() if console.is_terminal else None)
-        for rows in table.rows(columns + id_columns, _ROWS_AT_ONCE):
+        for rows in table.rows(columns + id_columns, _ROWS_AT_ONCE, strip=False):  # spans count a text's first spaces
             frame = predicted(rows)
             empty.extend(frame.index[frame["prediction"].isna()] + count + 1)
             yield frame

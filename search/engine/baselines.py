@@ -15,6 +15,7 @@ import torch
 from model import bundle
 from model.baselines.probe import fit_probe
 from model.baselines.tfidf import fit_tfidf, tfidf_rows
+from model.batching.tokens import MAX_TOKENS
 from model.config import values_in_effect
 from model.hardware.devices import first_sentence
 from model.objectives import metrics
@@ -130,7 +131,7 @@ class Baselines:
         rows = probe_rows(inputs)
         data = [replace(item, train=item.train.sample(rows[item.task.name]), extra=None) for item in inputs.data]
         max_length = max(config.max_length for config in inputs.example_configs)
-        tokens = tokenise(data, encoder.vocabulary)
+        tokens = tokenise(data, encoder.vocabulary, max(max_length, MAX_TOKENS))
         device = "cpu" if inputs.space.resources.gpus_per_trial == 0 else None
         network, predictions = fit_probe(encoder, name, tokens, max_length, device, self._check_wanted)
         values = {key: value for key, value in values_in_effect(network.config, inputs.tasks).items() if _shown(key)}

@@ -290,7 +290,7 @@ class _Session:
 
 def _training_inputs(inputs: Inputs, components: bytes) -> dict[str, TrainingInputs]:
     vocabularies = {encoder.vocabulary for encoder in inputs.encoders.values()}
-    tokens = {vocabulary: tokenise(inputs.data, vocabulary) for vocabulary in vocabularies}
+    tokens = {vocabulary: tokenise(inputs.data, vocabulary, inputs.tokens_read) for vocabulary in vocabularies}
     return {
         name: TrainingInputs(encoder, tokens[encoder.vocabulary], components)
         for name, encoder in inputs.encoders.items()

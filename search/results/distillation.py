@@ -10,7 +10,7 @@ from model import bundle
 from model.data.io.options import ReadOptions
 from model.data.io.tables import Table
 from model.data.overlap import text_keys
-from model.data.reading import FIRST_READING, LATEST_READING
+from model.data.reading import FIRST_READING, SPLIT_BY_CONTENT
 from model.errors import InputError
 from model.objectives import metrics
 from model.predictor import Predictor
@@ -55,9 +55,9 @@ def teachers_data(
             raise InputError(f"The search read {tasks_file}, which is not there. {remedy}")
         data_dir = data_dir or (Path(stored_dir) if stored_dir else None)
         max_dev_rows = found.max_dev_rows
-    # A model folder does not say by which rules its data was read, but its labels tell them apart.
-    errors = []
-    for reading in range(LATEST_READING, FIRST_READING - 1, -1):
+    # An earlier model folder does not say by which rules its data was read, but its labels tell them apart.
+    errors, stated = [], max(task.reading for task in teacher.tasks.values())
+    for reading in [stated] if stated > FIRST_READING else range(SPLIT_BY_CONTENT - 1, FIRST_READING - 1, -1):
         try:
             return _for_teacher(load_tasks(tasks_file, data_dir, max_dev_rows, reading=reading), teacher, tasks_file)
         except InputError as error:
@@ -86,12 +86,13 @@ def read_unlabelled(
     held_out = set(text_keys(row for item in data for row in item.dev.texts + item.files.test_texts()))
     texts: dict[str, list[tuple[str, ...]]] = {}
     for table in (Table(file, options) for file in files):
-        fitting = [item.task for item in data if all(map(table.find, item.task.text))]
+        fitting = [item.task for item in data if all(map(table.find, item.task.text_columns(table.find)))]
         if not fitting:
             wanted = "; ".join(f"{item.task.name} reads {' and '.join(item.task.text)}" for item in data)
             raise InputError(f"{table.path} has the text columns of no task: {wanted}.")
         for task in fitting:
-            rows = [row for chunk in table.rows(task.text) for row in chunk if all(row)]
+            cells = (row for chunk in table.rows(task.text_columns(table.find)) for row in chunk)
+            rows = list(filter(task.can_read, map(task.texts_of, cells)))
             new = [row for row, key in zip(rows, text_keys(rows), strict=True) if key not in held_out]
             texts.setdefault(task.name, []).extend(new)
     return texts
@@ -101,7 +102,7 @@ def measure_on_dev(predictor: Predictor, data: Sequence[TaskData]) -> DevMeasure
     """Predict each task's dev rows, timing that, and score both the whole model and its members."""
     scores, members, seconds = {}, {}, 0.0
     for item in data:
-        task, labels, started = item.task, item.dev.labels, time.perf_counter()
+        task, labels, started = predictor.task(item.task.name), item.dev.labels, time.perf_counter()
         outputs = predictor.outputs(task, item.dev.texts)
         seconds += time.perf_counter() - started
         scores[task.name] = metrics.score(task, task.combine(outputs, predictor.method), labels)

@@ -41,9 +41,7 @@ def write_ensemble(
     with atomic(folder) as draft:
         for member, name in zip(ensemble.members, names, strict=True):
             search.download_model(member, draft / name, _damage)
-        bundle.write_ensemble_manifest(
-            draft, names, ensemble.rule.combination, ensemble.summary(), ensemble.task_members
-        )
+        _write_manifest(draft, names, ensemble)
         predictor = load_predictor(draft)
         if not ensemble.is_exact:
             dev = ensemble.description.rows["dev"]
@@ -54,9 +52,7 @@ def write_ensemble(
             ]
             predicted = {task.name: _predict(predictor, task, dev[task.name].texts, progress) for task in rough}
             ensemble = ensemble.with_predictions(predicted, progress)
-            bundle.write_ensemble_manifest(
-                draft, names, ensemble.rule.combination, ensemble.summary(), ensemble.task_members
-            )
+            _write_manifest(draft, names, ensemble)
         splits = ["dev", "test"] if score_test else ["dev"]
         few_shot = [task for task in ensemble.tasks if task.needs_support]
         by_shots = {task.name: _by_shots(predictor, ensemble, task, splits, note) for task in few_shot}
@@ -67,6 +63,12 @@ def write_ensemble(
                 note(text)
         (draft / bundle.CARD).write_text(model_card(ensemble, predictor), encoding="utf-8")
     return ensemble
+
+
+def _write_manifest(folder: Path, names: list[str], ensemble: Ensemble) -> None:
+    members, tuned = ensemble.task_members, [each for each in ensemble.by_task if each.task.tuned_fields]
+    tuning = {each.task.name: each.tuned_task(members[each.task.name]).tuning for each in tuned}
+    bundle.write_ensemble_manifest(folder, names, ensemble.rule.combination, ensemble.summary(), members, tuning)
 
 
 def _damage(folder: Path) -> Exception | None:
@@ -84,7 +86,7 @@ def _damage(folder: Path) -> Exception | None:
 def _predict(predictor: Predictor, task: Task, texts: Sequence[tuple[str, ...]], progress: Progress) -> Combined:
     """The ensemble's predictions. With very many classes, it works in blocks of rows and keeps no probabilities."""
     if not is_large(task, len(texts)):
-        return predictor.combined(task, texts)
+        return predictor.combined(predictor.task(task.name), texts)
     decisions = np.empty(len(texts), np.intp)
     for block in row_blocks(len(texts), len(task.classes)):
         progress(f"Predicting {task.name}, rows", block.start, len(texts))

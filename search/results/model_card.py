@@ -42,7 +42,9 @@ def model_card(ensemble: Ensemble, predictor: Predictor) -> str:
 def unseen_label_notes(ensemble: Ensemble) -> list[str]:
     """A sentence for each task whose scored test rows have labels that its training rows lack."""
     tested = ensemble.description.rows.get("test", {}) if ensemble.test else {}
-    labels = {task.name: tested[task.name].labels for task in ensemble.tasks if task.classes and task.name in tested}
+    labels = {
+        task.name: tested[task.name].labels for task in ensemble.tasks if task.labels_are_names and task.name in tested
+    }
     return [
         f"A label that training lacks is in {count:,} of the {len(each):,} test rows of {name}. They count as wrong."
         for name, each in labels.items()

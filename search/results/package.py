@@ -22,10 +22,18 @@ _REQUIREMENTS = (
 
 def write_package(folder: Path, tasks: list[Task], package: Path) -> None:
     columns = dict.fromkeys(column for task in tasks for column in task.text)
-    inputs = [ColSpec("string", name, required=all(name in task.text for task in tasks)) for name in columns]
-    kinds = {"string" if task.labels_are_names else "double" for task in tasks}
+    # A tagging task takes a text or a list of tokens, under either name.
+    tagged = [name for task in tasks if task.per_word for name in (*task.text, "tokens", "text")]
+    inputs = [
+        ColSpec(AnyType(), name, required=False)
+        if name in tagged
+        else ColSpec("string", name, required=all(task.text == [name] for task in tasks))
+        for name in dict.fromkeys([*columns, *tagged])
+    ]
+    kinds = {task.prediction_type for task in tasks}
     probabilities = dict.fromkeys(name for task in tasks for name in task.probability_columns)
-    outputs = [ColSpec(kinds.pop() if len(kinds) == 1 else AnyType(), "prediction")]
+    outputs = [ColSpec(kinds.pop() if len(kinds) == 1 and not tagged else AnyType(), "prediction")]
+    outputs += [ColSpec(AnyType(), name, required=False) for name in ("tokens", "tags") if tagged]
     outputs += [ColSpec("double", name, required=len(tasks) == 1) for name in probabilities]
     task_name = ParamSpec("task", "string", tasks[0].name if len(tasks) == 1 else "")
     pyfunc.save_model(

@@ -4,21 +4,25 @@ import math
 import re
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from model.data.io.tables import ID_NAME, Table
-from model.data.label_lists import holds_lists, list_items
+from model.data.label_lists import holds_lists, label_set, list_items, separators_in
 from model.data.label_marks import MARKS
-from model.data.labels import as_number, decimal_mark
+from model.data.label_set_reader import INDICATORS
+from model.data.labels import as_number, decimal_mark, loose_key
+from model.data.tags import PREFIXED_TAG
 from model.errors import InputError
+from search.scaffold.tagging import tagging_columns
 
 _INDEX_NAME = re.compile(r"index|column\d+|unnamed.*", re.IGNORECASE)
 _DATE = re.compile(
     r"(\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|(\w+,? ){0,2}\w+\.? \d{1,2},? \d{4}|\d{1,2} \w+ \d{4})([ T,].{,24})?"
 )
-_LABEL_NAMES = ("label", "labels", "target", "class", "y")
+_LABEL_NAMES = ("label", "labels", "target", "class", "y", "tags")
 _CLASS_NAME = re.compile(r"label|class|categor|intent|topic", re.IGNORECASE)
 _MOST_WHOLE_NUMBER_CLASSES, _MOST_LABELS = 20, 2
-_MOSTLY_FILLED, _FILLED_ALIKE = 0.5, 0.9
+_MOSTLY_FILLED = 0.5
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,8 @@ class Column:
     filled: float
     """The share of rows that have something in it."""
     has_lists: bool
+    has_several: bool = False
+    """Whether some row has several labels."""
 
     @classmethod
     def of(cls, name: str, cells: list[str]) -> "Column":
@@ -39,8 +45,21 @@ class Column:
         # Prose may stand in brackets too, so nearly every cell must start like a list.
         if sum(cell[0] == "[" for cell in filled) > 0.9 * len(filled) and holds_lists(filled):
             lists = list(filter(None, map(list_items, filled)))
-            return cls(name, [item for items in lists for item in items], len(lists) / len(cells), True)
+            return cls._of_lists(name, lists, len(cells))
+        if lists := _separated_labels(filled):
+            return cls._of_lists(name, lists, len(cells))
         return cls(name, filled, len(filled) / max(len(cells), 1), False)
+
+    @classmethod
+    def _of_lists(cls, name: str, lists: list[list[str]], rows: int) -> "Column":
+        has_several = any(len(set(items)) > 1 for items in lists)
+        filled = 1 if has_several else len(lists) / rows  # an empty cell then says that no label applies
+        return cls(name, [item for items in lists for item in items], filled, True, has_several)
+
+    @property
+    def is_indicator(self) -> bool:
+        """Whether it says yes or no for each row."""
+        return bool(self.cells) and not self.has_lists and set(map(loose_key, self.distinct)) <= INDICATORS.keys()
 
     @cached_property
     def distinct(self) -> set[str]:
@@ -78,7 +97,9 @@ class Column:
 
     @property
     def task_type(self) -> str:
-        """The likelier task type with this column as the label: `classification` or `regression`."""
+        """The likelier task type with this column as the label."""
+        if self.has_several:
+            return "multilabel"
         numbers = self.numbers
         if len(numbers) > 2 and not all(value.is_integer() for value in numbers):
             return "regression"
@@ -88,22 +109,49 @@ class Column:
         return "classification" if class_ids or len(numbers) <= _MOST_WHOLE_NUMBER_CLASSES else "regression"
 
 
-def choose_columns(
-    tables: list[Table], text: list[str] | None, labels: list[str] | None
-) -> tuple[list[str], list[Column]]:
-    """Return the names of the one or two text columns, and the label columns.
+def _separated_labels(cells: list[str]) -> list[list[str]]:
+    """Each cell's labels, if the cells look like combinations of fewer labels with a separator between."""
+    distinct = set(cells)
+    is_numeric = any(all(math.isfinite(as_number(cell, mark)) for cell in distinct if "," in cell) for mark in ".,")
+    for separator in separators_in(distinct)[:1]:
+        sets = {cell: label_set(cell, separator) for cell in distinct}
+        labels = {label for each in sets.values() for label in each}
+        also_alone = any(len(each) > 1 and distinct.issuperset(each) for each in sets.values())
+        # Dates and places have commas too, but the same number in every cell.
+        may_be_sets = len(set(map(len, sets.values()))) > 1 and all(len(label) < 80 for label in labels)
+        if (len(labels) < len(distinct) or also_alone) and may_be_sets and not (separator == "," and is_numeric):
+            return [sets[cell] for cell in cells] if len(labels) <= 0.5 * len(cells) else []
+    return []
 
-    `tables` must have the same columns. `text` and `labels` are the user's own choices, and what they leave out is
-    guessed. If no guess is clear, an `InputError` says which flag to give.
+
+class Proposal(NamedTuple):
+    """One task that a table could be for."""
+
+    type: str
+    label: list[str]
+
+
+def choose_columns(
+    tables: list[Table], text: list[str] | None, labels: list[str] | None, kind: str | None = None
+) -> tuple[list[str], list[Proposal]]:
+    """Return the names of the text columns, and a proposal for each task.
+
+    `tables` must have the same columns. `text`, `labels` and `kind` are the user's own choices, and what they leave out
+    is guessed. If no guess is clear, an `InputError` says which flag to give.
     """
     table = tables[0]
     table.require_two_columns()
     rows = [row for each in tables for row in next(each.rows(table.columns, 20_000 // len(tables) + 1), [])]
-    columns = {name: Column.of(name, [row[place] for row in rows]) for place, name in enumerate(table.columns)}
-    listed = ", ".join(name[:40] for name in columns)
     if not any(map(any, rows)):
         raise InputError(f"{table.path} has no rows.")
-    # A row is used only if it has every chosen column, so a mostly empty one is never a guess.
+    labels = labels and [table.require(name) for name in labels]
+    text = [table.require(name) for name in text] if text else None
+    cells = {name: [row[place] for row in rows] for place, name in enumerate(table.columns)}
+    if kind in (None, "tagging") and (tagged := tagging_columns(cells, text, labels, bool(kind))):
+        return tagged[0], [Proposal("tagging", [name]) for name in tagged[1]]
+    columns = {name: Column.of(name, each) for name, each in cells.items()}
+    listed = ", ".join(name[:40] for name in columns)
+    # A mostly empty column is never a guess.
     least = _MOSTLY_FILLED * sum(map(any, rows)) / len(rows)
     filled = [
         column
@@ -112,22 +160,23 @@ def choose_columns(
     ]
     if sparse := [name[:40] for name, column in columns.items() if column.cells and column not in filled]:
         listed += f". Mostly empty: {', '.join(sparse)}"
-    labels = labels and [table.require(name) for name in labels]
-    text = [table.require(name) for name in text] if text else None
     if text is None:
         words = {column.name: column.words for column in filled if column.name not in (labels or [])}
         # Two words may be a query or a customer's name, so only the user can tell.
         doubtful = [name for name, count in words.items() if count >= 1.5]
         text = [name for name, count in words.items() if count >= 2.5]
-        shares = [columns[name].filled for name in text]
-        if not text or len(text) > 2 or len(text) == 1 < len(doubtful) or min(shares) < _FILLED_ALIKE * max(shares):
+        if not text or len(text) > 2 or len(text) == 1 < len(doubtful):
             found = f"{', '.join(doubtful)} could be the text" if doubtful else "no column looks like text"
-            raise InputError(f"{table.path}: {found}. Give --text one column, or two for a pair, from: {listed}.")
+            raise InputError(f"{table.path}: {found}. Give --text one or more of: {listed}.")
     if labels:
         chosen = [columns[name] for name in labels]
     else:
         candidates = [column for column in filled if column.name not in text and column.may_be_label]
-        chosen = [column for column in candidates if column.name.lower() in _LABEL_NAMES][:1] or candidates
+        named = [column for column in candidates if column.name.lower() in _LABEL_NAMES][:1]
+        flags = [name for name, column in columns.items() if name not in text and column.is_indicator]
+        if not named and kind in (None, "multilabel") and len(flags) > (1 if kind else _MOST_LABELS):
+            return text, [Proposal("multilabel", flags)]
+        chosen = named or candidates
         if not 1 <= len(chosen) <= _MOST_LABELS:
             found = f"{', '.join(each.name for each in chosen)} could each be" if chosen else "no column looks like"
             raise InputError(f"{table.path}: {found} the label. Give --label one or more of: {listed}.")
@@ -138,4 +187,16 @@ def choose_columns(
             and (column.name in column.distinct or math.isfinite(as_number(column.name)))
         ):
             raise InputError(f"{table.path}: its first row looks like data. If it has no header, give --header false.")
-    return text, chosen
+        if not kind and not column.has_lists and _are_word_tags(column):
+            raise InputError(
+                f"{table.path} seems to have a word in each row, with its tag in {column.name!r}. For tagging, save it "
+                "as a .conll file: a word and its tag on each line, and a blank line after each sentence. To classify "
+                "lone words, give --type classification."
+            )
+    if kind == "multilabel" and len(chosen) > 1 and all(column.is_indicator for column in chosen):
+        return text, [Proposal(kind, [column.name for column in chosen])]
+    return text, [Proposal(kind or column.task_type, [column.name]) for column in chosen]
+
+
+def _are_word_tags(column: Column) -> bool:
+    return "O" in column.distinct and all(map(PREFIXED_TAG.fullmatch, column.distinct - {"O"}))

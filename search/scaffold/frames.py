@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from model.batching.tokens import whole_characters
 from model.errors import InputError, suggest
+from model.predictor import as_cell
 from model.tasks import TASK_TYPES
 from model.tasks_file.spec import TaskSpec, parse_tasks
 from model.utils.files import atomic
@@ -54,8 +54,11 @@ def store_tasks(tasks: Mapping[str, Any], folder: Path, data_dir: Path) -> Path:
     specs = parse_tasks(entries, "tasks")
     for (name, split), table in tables.items():
         spec, table = specs[name], table.rename(columns=str)
-        content = _as_parquet(table, spec, split, f"tasks: {name}.{split}")
-        file = _write(folder, f"{name}-{split}", ".parquet", content)
+        # Tasks that were given one DataFrame get one file, and so share its split.
+        sharing = [other for (other, kind), each in tables.items() if each is tables[name, split] and kind == split]
+        wanted = (column for other in sharing for column in _columns(table, specs[other], split, other))
+        content = _as_parquet(table[list(dict.fromkeys(wanted))])
+        file = _write(folder, f"{sharing[0]}-{split}", ".parquet", content)
         entries[name][split] = os.path.relpath(file.resolve(), data_dir.resolve())
         if split == "train" and TASK_TYPES[spec.type].labels_are_names:
             entries[name].setdefault("label_type", _label_type(table[spec.label]))
@@ -74,17 +77,24 @@ def _label_type(labels: pd.Series) -> str:
     return found if found in ("integer", "boolean") else "text"
 
 
-def _as_parquet(table: pd.DataFrame, spec: TaskSpec, split: str, place: str) -> bytes:
+def _columns(table: pd.DataFrame, spec: TaskSpec, split: str, task: str) -> list[str]:
+    """The columns that the task reads of one split, each of which the table must have once."""
+    place = f"tasks: {task}.{split}"
     text = spec.test_text if split == "test" else spec.text
-    label = (split == "test" and spec.episodes and spec.episodes.test_label) or spec.label
-    columns = [*text, *([label] if label in table or split != "test" else [])]
+    own_label = split == "test" and spec.episodes and spec.episodes.test_label
+    labels = [name for name in ([own_label] if own_label else spec.label_columns) if name in table or split != "test"]
+    others = filter(None, (spec.group, spec.time, spec.sample_weight)) if split == "train" else ()
+    columns = list(dict.fromkeys([*text, *labels, *others]))
     for column in columns:
         if column not in table:
             raise InputError(f"{place} has no column {column!r}. {suggest(column, table.columns)}")
         if list(table.columns).count(column) > 1:
             raise InputError(f"{place} has two columns called {column!r}. Rename one.")
-    cells = table[columns].astype(object).map(lambda cell: whole_characters(str(cell)), na_action="ignore")
-    return cells.astype("str").to_parquet(index=False)
+    return columns
+
+
+def _as_parquet(table: pd.DataFrame) -> bytes:
+    return table.astype(object).map(as_cell, na_action="ignore").astype("str").to_parquet(index=False)
 
 
 def _write(folder: Path, stem: str, suffix: str, content: bytes) -> Path:

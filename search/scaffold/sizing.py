@@ -21,7 +21,7 @@ DEFAULT_SECONDS = 600
 _BATCH_SIZE, _EPOCHS, _FEWEST_STEPS = 32, 4, 100
 _FEWEST_TRIALS, _MOST_TRIALS, _DEV_ROWS_PER_TRIAL = 4, 64, 10
 _FEW_DEV_ROWS = 200
-_SHORT_TEXT = 128
+_SHORT_TEXT, _MANY_CUT = 128, 0.25
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,8 @@ class Sizing:
     """The most that a trial takes. The time may shorten it."""
     batch_size: int
     max_length: int
+    cuts_many: bool
+    """Whether many texts are longer than `max_length`."""
     evaluations: int
     ensemble_method: str
 
@@ -59,7 +61,7 @@ def size_search(data: Sequence[TaskData], names: Sequence[str], seconds: float |
     encoders = {name: load_pretrained(name) for name in names}
     encoders = encoders or choose_encoders(data, operations, _SHORT_TEXT, load_pretrained)[0]
     first = next(iter(encoders.values()))
-    lengths = [first.vocabulary.encode(sampled_texts(item)).sequence_lengths for item in data]
+    lengths = [first.vocabulary.encode(sampled_texts(item), first.shape.max_tokens).sequence_lengths for item in data]
     rows = [len(item.train) for item in data]
     max_length = min(
         _max_length(lengths, rows, first, operations), *(each.shape.max_tokens for each in encoders.values())
@@ -80,6 +82,7 @@ def size_search(data: Sequence[TaskData], names: Sequence[str], seconds: float |
         steps=max(min(steps, affordable), _FEWEST_STEPS) if seconds is None else steps,
         batch_size=batch_size,
         max_length=max_length,
+        cuts_many=any((each > max_length).mean() > _MANY_CUT for each in lengths),
         evaluations=4 if affordable >= _FEWEST_TRIALS * steps else 2,  # with few trials, none is stopped early
         # Greedy selection fits its weights to dev, which a small one can't bear.
         ensemble_method="mean" if dev_rows < _FEW_DEV_ROWS else "greedy",
@@ -90,4 +93,4 @@ def _max_length(lengths: list[np.ndarray], rows: list[int], encoder: Pretrained,
     """Enough for 95% of the rows, unless shorter texts would let a trial see each row twice."""
     wanted = max(64, 32 * math.ceil(max(np.percentile(each, 95) for each in lengths) / 32))
     affordable = operations / (2 * sum(rows) * 6 * encoder.layer_parameters)
-    return min(wanted, max(_SHORT_TEXT, 32 * int(affordable / 32)), 512)
+    return min(wanted, max(_SHORT_TEXT, 32 * int(affordable / 32)))

@@ -14,8 +14,8 @@ from search.scaffold.columns import choose_columns
 
 _SPLIT_WORDS = {
     "train": {"train", "training"},
-    "test": {"test", "testing"},
-    "dev": {"dev", "val", "valid", "validation", "trial", "eval"},
+    "test": {"test", "testing", "testb"},
+    "dev": {"dev", "val", "valid", "validation", "trial", "eval", "testa"},
 }
 
 
@@ -48,7 +48,7 @@ def propose_tasks(
     groups: dict[frozenset[str], list[Table]] = {}
     for table in training:  # files with the same columns are one data set
         groups.setdefault(frozenset(table.columns), []).append(table)
-    sets = [({"train": group}, *choose_columns(group, text, labels)) for group in groups.values()]
+    sets = [({"train": group}, *choose_columns(group, text, labels, kind)) for group in groups.values()]
     for table in (table for table in tables if table not in training):
         fitting = [splits for splits, texts, _ in sets if all(map(table.find, texts))]
         if not fitting:
@@ -61,15 +61,15 @@ def propose_tasks(
         nearest.setdefault(_split_of(table.path), []).append(table)
 
     tasks: dict[str, dict[str, Any]] = {}
-    for splits, texts, columns in sets:
+    for splits, texts, proposals in sets:
         paths = {
             split: _one_or_list([os.path.relpath(each.path, folder) for each in splits[split]])
             for split in ("train", "dev", "test")
             if split in splits
         }
-        for column in columns:
-            name = _task_name(column.name, splits["train"][0].path, set(tasks))
-            tasks[name] = {"type": kind or column.task_type, "text": _one_or_list(texts), "label": column.name}
+        for task_type, label in proposals:
+            name = _task_name("labels" if label[1:] else label[0], splits["train"][0].path, set(tasks))
+            tasks[name] = {"type": task_type, "text": _one_or_list(texts), "label": _one_or_list(label)}
             tasks[name] |= paths | options.model_dump(exclude_defaults=True)
     return tasks
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from model.objectives.metrics import METRICS
+from model.objectives.metrics import metrics_for
 from model.tasks import Task
 from search.scaffold.sizing import Sizing
 from search.space.file import AUTO
@@ -13,8 +13,8 @@ from search.utils.formatting import as_duration
 from search.utils.shipped import shipped
 
 _COMMENTS = {
-    "type": "classification or regression",
-    "text": "one column, or two for a pair",
+    "type": "classification, regression, multilabel or tagging",
+    "text": "one column, or a list of them",
     "test": "never used to train or to choose",
 }
 
@@ -38,10 +38,12 @@ def tasks_text(entries: dict[str, dict[str, Any]], tasks: Sequence[Task]) -> str
             f"  {key}: {_quoted(value)}" + (f" # {_COMMENTS[key]}" if key in _COMMENTS else "")
             for key, value in entry.items()
         ]
-        others = [name for name, metric in METRICS.items() if metric.type == task.type and name != task.metric_name]
-        lines.append(f"  metric: {task.metric_name} # or {', '.join(others)}")
+        others = [name for name in metrics_for(task) if name != task.suggested_metric]
+        lines.append(f"  metric: {task.suggested_metric} # or {', '.join(others)}")
         if "dev" not in entry:
             lines.append("  # With no dev file, a tenth of train is held out to score trials.")
+        if not entry.keys() & {"dev", "group", "time"}:
+            lines.append("  # `group: COLUMN` keeps each author on one side, and `time: COLUMN` holds out the latest.")
     return "\n".join(lines) + "\n"
 
 
@@ -51,6 +53,10 @@ def space_text(encoders: Sequence[str], sizing: Sizing, tasks: Sequence[Task]) -
     balance = "\n    class_balance: 1 # rare classes weigh as much as common ones" * any(
         task.is_lopsided for task in tasks
     )
+    has_rare = any(task.suggested_metric.endswith("f1") for task in tasks)
+    balance = balance or "\n    class_balance: {uniform: [0, 0.6]} # how much more rare labels weigh" * has_rare
+    first_balance = ", class_balance: 0.3" * ("uniform" in balance)
+    long_text = "\n  long_text: {choice: [start, ends]} # or windows, which reads it all" * sizing.cuts_many
     named = f"{{choice: {_quoted(list(encoders))}}}" if encoders[1:] else _quoted(encoders[0]) if encoders else AUTO
     here = "" if encoders else f"here, {' and '.join(sizing.encoders)}; or "
     why_few = "dev has too few rows to choose among more" if sizing.is_limited_by_dev else "the time may end it sooner"
@@ -74,7 +80,7 @@ trial:
   steps: {sizing.steps} # the most; a trial is shortened to end in time
   evaluations: {sizing.evaluations}
   batch_size: {sizing.batch_size}
-  max_length: {sizing.max_length} # tokens; longer texts are cut
+  max_length: {sizing.max_length} # tokens; longer texts are cut{long_text}
   head_lr_factor: {{log: [1, 30]}}
   warmup: {{uniform: [0.03, 0.15]}}
   dropout: {{choice: [0, 0.1]}}
@@ -83,5 +89,5 @@ trial:
     head: {{choice: [linear, dense]}}
     pooling: {{choice: [mean, cls]}}{balance}
 first_trials: # a sound start, which is tried with each encoder
-  - {{head_lr_factor: 10, dropout: 0{first_sampling}, each_task: {{head: linear}}}}
+  - {{head_lr_factor: 10, dropout: 0{first_sampling}, each_task: {{head: linear{first_balance}}}}}
 """

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from model.batching.windows import MOST_WINDOWS
 from model.config import TaskConfig, TrialConfig
 from model.hardware.devices import core_flops
 from model.tasks_file.task_data import TaskData
@@ -68,7 +69,8 @@ def _work_of(inputs: Inputs, configs: list[TrialConfig]) -> list[Work]:
 
 def _sampled_lengths(inputs: Inputs) -> list[np.ndarray]:
     vocabulary = next(iter(inputs.encoders.values())).vocabulary
-    return [vocabulary.encode(item.train.texts[:_SAMPLED_ROWS]).sequence_lengths for item in inputs.data]
+    samples = (item.train.texts[:_SAMPLED_ROWS] for item in inputs.data)
+    return [vocabulary.encode(texts, inputs.tokens_read).sequence_lengths for texts in samples]
 
 
 def _work(inputs: Inputs, config: TrialConfig, lengths: list[np.ndarray]) -> Work:
@@ -82,7 +84,8 @@ def _work(inputs: Inputs, config: TrialConfig, lengths: list[np.ndarray]) -> Wor
     run = np.minimum([each.max_layers or depth for each in tasks], depth)
     frozen = 0 if config.adapter == "task_pal" else depth if config.frozen else config.freeze_layers
     learning = np.clip(run - frozen, [each.top_layers for each in tasks], run)
-    tokens = np.array([np.minimum(each, config.max_length).mean() for each in lengths])
+    most = config.max_length * (MOST_WINDOWS if config.long_text == "windows" else 1)
+    tokens = np.array([np.minimum(each, most).mean() for each in lengths])
     rows = np.array([_training_rows(item, own) for item, own in zip(inputs.data, tasks, strict=True)])
     tasks_per_step = np.count_nonzero(rows) if config.sampling == "all" else 1
     examples = config.steps * config.batch_size * tasks_per_step if config.steps else config.epochs * rows.sum()

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from model.batching.tokens import MAX_TOKENS
 from model.config import TaskConfig, TrialConfig, comparable, values_in_effect
 from model.data.reading import LATEST_READING
 from model.encoder.interface import BertShape
@@ -63,6 +64,14 @@ class Inputs:
         blocks = [block for part in self.space.variants().values() for block in part.blocks().values()]
         offered = [(key, value) for block in blocks for key, span in walk(block) for value in extremes(span)]
         return requirements([*(("metric", task.metric) for task in self.tasks), *offered])
+
+    @property
+    def tokens_read(self) -> int | None:
+        """How many tokens of each text some trial may read. None for all."""
+        parts = self.space.variants().values()
+        if any(way != "start" for part in parts for way in part.offers("long_text")):
+            return None
+        return max([MAX_TOKENS, *(length for part in parts for length in part.offers("max_length"))])
 
     def varying_keys(self) -> set[str]:
         """The keys that differ between trials, as `lr` or `<task>.pooling`."""

@@ -8,9 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from model.data.examples import Examples
+from model.data.ragged import ragged
 from model.tasks import Task, new_task
 from model.utils.user_code import Requirement
 from model.utils.yaml_file import dump_yaml
@@ -48,7 +50,7 @@ class Description:
     def test_digest(self) -> str:
         """A hash of the test texts and labels, which shows whether stored test scores still apply."""
         rows = {task: [each.texts, each.labels.tolist()] for task, each in self.rows.get("test", {}).items()}
-        return hashlib.sha256(json.dumps(rows, sort_keys=True).encode()).hexdigest()
+        return hashlib.sha256(json.dumps(rows, sort_keys=True, default=np.ndarray.tolist).encode()).hexdigest()
 
     def files(self) -> dict[str, bytes]:
         """The content of each artifact, by its path under `FOLDER`. `from_files` reads them back."""
@@ -85,10 +87,13 @@ def describe(inputs: "Inputs") -> Description:
 
 def _as_parquet(examples: Examples) -> bytes:
     texts = pd.DataFrame(examples.texts).add_prefix("text_")
-    return texts.assign(row=examples.rows, label=examples.labels).to_parquet(index=False)
+    labels = ragged(examples.labels) if examples.labels.ndim > 1 else examples.labels
+    return texts.assign(row=examples.rows, label=labels).to_parquet(index=False)
 
 
 def _from_parquet(content: bytes) -> Examples:
     frame = pd.read_parquet(io.BytesIO(content))
     texts = list(zip(*(column.tolist() for _, column in frame.filter(like="text_").items()), strict=True))
-    return Examples(texts, frame["label"].to_numpy(), frame["row"].to_numpy())
+    labels = frame["label"].to_numpy()
+    is_matrix = labels.dtype == object and labels[0].dtype == bool  # a multi-label task's
+    return Examples(texts, np.stack(list(labels)) if is_matrix else labels, frame["row"].to_numpy())

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from pyarrow.parquet import ParquetFile
 
+from model.data.ragged import flat
 from model.ensemble.candidates import Outputs
 from model.ensemble.top_classes import TOP, TopClasses, is_large
 from model.tasks import Task
@@ -26,7 +27,7 @@ def write_dev_predictions(folder: Path, data: TaskData, predictions: np.ndarray)
         columns = {"prediction": task.spell(top.classes[:, 0])}
         columns |= zip(_TOP_CLASSES + _TOP_PROBABILITIES, [*top.classes.T, *top.probabilities.T], strict=True)
     else:
-        columns = task.columns(task.combine([predictions]))
+        columns = task.columns(task.tuned([predictions], dev.labels).combine([predictions]))
     frame = pd.DataFrame({"row": dev.rows, "label": task.spell(dev.labels), **columns})
     folder.mkdir(parents=True, exist_ok=True)
     (folder / f"{task.name}.parquet").write_bytes(frame.to_parquet(index=False))
@@ -42,7 +43,7 @@ def read_dev_predictions(folder: Path, task: Task, rows: int) -> Outputs:
 
         def read(names: list[str]) -> np.ndarray:
             values = np.stack([each.to_numpy() for each in parquet.read(names, use_threads=False).columns], axis=1)
-            if values.shape != (rows, len(names)) or not np.isfinite(values).all():
+            if values.shape != (rows, len(names)) or not np.isfinite(flat(values.ravel())).all():
                 raise ValueError(f"{task.name}.parquet does not hold predictions for {rows:,} rows")
             return values
 

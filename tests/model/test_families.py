@@ -51,7 +51,7 @@ def test_it_trains_saves_and_cuts_a_text_past_its_last_position(checkpoint, exam
 
 
 @pytest.mark.parametrize(
-    "settings", [{"adapter": "task_pal"}, {"layer_decay": 0.9}, {"each_task": {"pooling": "pooler"}}]
+    "settings", [{"adapter": "task_pal"}, {"each_task": {"top_layers": 1}}, {"each_task": {"pooling": "pooler"}}]
 )
 def test_an_option_that_the_encoder_cannot_support_is_refused(tmp_path, tokens, settings):
     with pytest.raises(InputError, match="can't be used: the encoder"):

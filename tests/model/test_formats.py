@@ -85,7 +85,10 @@ def test_a_list_cell_keeps_its_text_form(tmp_path, reading):
     frame.to_parquet(tmp_path / "a.parquet")
     frame.to_json(tmp_path / "a.jsonl", orient="records", lines=True)
     assert read(tmp_path / "a.jsonl", reading=reading) == [('["a b","é"]',), ("[]",)]
-    assert read(tmp_path / "a.parquet", reading=reading) == [("[a b, é]",), ("[]",)]
+    assert read(tmp_path / "a.parquet", reading=reading) == [
+        ("[a b, é]" if reading == FIRST_READING else '["a b","é"]',),
+        ("[]",),
+    ]
 
 
 @pytest.mark.parametrize(("count", "length"), [(2_000, 50_000), (40, 1_000_000)])

@@ -95,7 +95,7 @@ def test_lists_of_one_label_are_classes_and_lists_of_several_are_multi_label(loa
     data = load([[], ["isn't, no"], ["très bien"], ["très bien"]], name, dev=["isn't, no", "très bien"])
     assert (data.task.classes, data.train.labels.tolist()) == (["isn't, no", "très bien"], [0, 1, 1])
     assert "skipped row 1 " in data.notes[0]
-    with pytest.raises(InputError, match=r"multi-label, with 3 labels \(food, price, staff\).* column of 0 and 1"):
+    with pytest.raises(InputError, match=r"multi-label, with 3 labels \(food, price, staff\).*type: multilabel"):
         load([[], ["food", "staff"], ["price"]], name)
 
 

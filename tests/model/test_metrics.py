@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from sklearn import metrics as reference
 
-from model.objectives.metrics import METRICS, baseline, defect, problem_with, score, with_means
+from model.objectives.metrics import METRICS, baseline, defect, metrics_for, problem_with, score, with_means
 from model.tasks import Classification, Regression
 
 CLASSES = Classification(name="c", text=["t"], classes=["x", "y"], class_counts=[1, 2])
@@ -29,7 +29,7 @@ def with_metric(task, metric, **changes):
     return task.model_copy(update={"metric": metric, **changes})
 
 
-@pytest.mark.parametrize("name", METRICS)
+@pytest.mark.parametrize("name", sorted({*metrics_for(CLASSES), *metrics_for(VALUES)}))
 @given(seed=st.integers(0, 999), classes=st.integers(2, 5))
 def test_metrics_match_scikit_learn_and_scipy(name, seed, classes):
     random, classes = np.random.default_rng(seed), 2 if name == "f1" else classes

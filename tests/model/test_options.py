@@ -46,6 +46,7 @@ TRIAL_CASES = {
     "averaging": (0.3, {}),
     "clip": (0.1, {}),
     "max_length": (12, {}),
+    "long_text": ("ends", {"max_length": 12}),
     "evaluations": (2, {}),
     "seed": (1, {}),
 }

@@ -51,7 +51,7 @@ def test_the_corrected_score_passes_over_untrained_candidates_as_the_choice_does
     assert corrected([pool], rule, kept=3, trains=lambda index, task: False) == corrected([pool], rule, kept=3)
 
 
-@pytest.mark.parametrize("name", metrics.METRICS)
+@pytest.mark.parametrize("name", metrics.metrics_for(BINARY) + metrics.metrics_for(VALUES))
 def test_a_resample_scores_as_its_rows_do(name):
     random = np.random.default_rng(0)
     task = (BINARY if metrics.METRICS[name].type == "classification" else VALUES).model_copy(update={"metric": name})

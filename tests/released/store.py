@@ -12,6 +12,7 @@ from pathlib import Path
 
 import model
 from tests.commands import finish, run, start, wait_for
+from tests.tagged import mixed_tasks
 from tests.toys import SAMPLE, SAMPLE_TASKS, few_shot_tasks, write_toy_encoder, write_yaml
 
 TEXTS = {
@@ -19,6 +20,7 @@ TEXTS = {
     "paraphrase": [["How do I learn to cook?", "How can I learn to cook?"]],
     "similarity": [["A man is running.", "A dog is sleeping."]],
 }
+MIXED_TEXTS = ["A man was in the film with a dog.", "the story is the story and the film was with a boy girl"]
 SUPPORT = ["A wonderful film.", "A good story.", "A dull film."], ["like", "like", "dislike"]
 TRIAL = {"encoder": "encoder", "batch_size": 4, "lr": {"log": [3e-3, 1e-2]}, "precision": "fp32", "adapter_size": 4}
 CHOICES = {
@@ -37,10 +39,14 @@ FIRST_TRIALS = [
 
 
 def answers(folder):
-    """What the two model folders predict."""
+    """What the model folders predict."""
     predictor = model.load(folder / "ensemble")
     frames = {task: predictor.predict(texts, task) for task, texts in TEXTS.items()}
     frames["few-shot"] = model.few_shot(folder / "few-shot", *SUPPORT).predict(TEXTS["sentiment"])
+    if (folder / "mixed").exists():
+        predictor = model.load(folder / "mixed")
+        frames["kinds"] = predictor.predict(MIXED_TEXTS, "kinds")
+        frames["names"] = predictor.predict(MIXED_TEXTS, "names")[["tags"]].map(" ".join)
     return {name: frame.to_dict("list") for name, frame in frames.items()}
 
 
@@ -62,6 +68,10 @@ def store(folder, scratch):
     write_yaml(scratch / "proto.yaml", {"tasks": few_shot_tasks(scratch), "trial": TRIAL | {"steps": 8}})
     run("run", "proto.yaml", "--trials", 1, cwd=scratch)
     run("ensemble", "--top", 1, "--out", folder / "few-shot", cwd=scratch)
+    trial = TRIAL | {"steps": 200, "batch_size": 16, "sampling": "all", "max_length": 12, "long_text": "windows"}
+    write_yaml(scratch / "mixed.yaml", {"tasks": mixed_tasks(scratch), "trial": trial})
+    run("run", "mixed.yaml", "--trials", 2, cwd=scratch)
+    run("ensemble", "--top", 2, "--out", folder / "mixed", cwd=scratch)
     (folder / "answers.json").write_text(json.dumps(answers(folder)))
     (folder / "runs/stored/ray.log").unlink()
 

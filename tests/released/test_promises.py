@@ -14,7 +14,7 @@ from tests.commands import finish, run, start_faulty, starts, trial_runs
 from tests.released import names
 from tests.released.store import answers
 
-ARCHIVES = ["format-1", "format-2"]
+ARCHIVES = ["format-1", "format-2", "model-2"]
 
 
 @pytest.fixture(params=[Path(__file__).with_name(f"{name}.zip") for name in ARCHIVES], ids=lambda path: path.stem)

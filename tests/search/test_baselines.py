@@ -102,6 +102,7 @@ def test_the_best_of_many_coin_flippers_has_gained_nothing_and_a_better_model_ha
         outputs = [np.eye(2)[np.where(random.random(400) < each, labels, 1 - labels)] for each in accuracies]
         return corrected_gains([TaskPredictions(task, labels, outputs, np.arange(400))], len(outputs) - 1)[0]
 
-    lucky, real = gain(*[0.5] * 41), gain(0.5, 0.8, 0.5, 0.5)
-    assert lucky.low < 0 < lucky.high
+    lucky, real = [gain(*[0.5] * 41) for _ in range(40)], gain(0.5, 0.8, 0.5, 0.5)
+    assert abs(np.mean([each.value for each in lucky])) < 0.02, "uncorrected, it would be 0.05"
+    assert sum(each.low < 0 < each.high for each in lucky) >= 35
     assert 0 < real.low < 0.3 < real.high

@@ -56,16 +56,20 @@ def test_init_never_guesses_a_mostly_empty_column(propose):
     sparse = TRAIN.assign(note=TRAIN["text"][::8] + " says a reader", flag=pd.Series(["x", "y"] * 10))
     printed = propose(sparse)
     assert "of 'label' (5 classes) from text.\n" in printed
-    assert "180 training rows and 20 dev rows" in printed
+    assert "177 training rows and 23 dev rows" in printed
 
 
-def test_init_asks_before_a_second_text_costs_many_rows(propose):
-    assert "text, note could be the text" in propose(TRAIN.assign(note=TRAIN["text"][:140]), code=2)
+def test_a_second_text_that_is_often_empty_costs_no_rows(propose):
+    printed = propose(TRAIN.assign(note=TRAIN["text"][:140]))
+    assert "from text + note." in printed
+    assert "174 training rows and 26 dev rows" in printed
 
 
-def test_init_reads_lists_of_labels(propose):
+def test_init_reads_lists_of_labels(propose, folder):
     several = [[f"topic {(row + step) % 30}" for step in (0, 1 + row // 30)] for row in range(200)]
-    assert "multi-label, with 30 labels" in propose(TRAIN.assign(label=several), code=2)
+    assert "multilabel of 'label' (any of 30 labels)" in propose(TRAIN.assign(label=several))
+    for written in ("tasks.yaml", "space.yaml"):
+        (folder / written).unlink()
     printed = propose(TRAIN.assign(label=[[]] * 5 + [["a"], ["b"], ["b"]] * 65, Comments=[[]] * 200))
     assert "(2 classes)" in printed
     assert "skipped rows 1, 2, 3, 4, 5 for" in printed
@@ -81,6 +85,9 @@ def test_init_warns_of_a_mark_and_skips_it_when_told(propose, folder):
 def test_four_positives_give_a_search_that_weights_them(propose, call, folder):
     propose(TRAIN.assign(label=[1] * 4 + [0] * 196))
     assert read_yaml(folder / "space.yaml")["trial"]["each_task"]["class_balance"] == 1
+    tasks = folder / "tasks.yaml"
+    assert read_yaml(tasks)["label"]["metric"] == "macro_f1"
+    tasks.write_text(tasks.read_text().replace("metric: macro_f1", "metric: accuracy"))
     assert "Set `metric: macro_f1`" in call(run_command, "space.yaml", "--check").out
 
 
@@ -125,7 +132,7 @@ def test_escapes_in_labels_and_column_names_do_not_reach_the_terminal(propose, c
     frame = TRAIN.assign(label=["\x1b[31mred", "\x9b2Jgreen"] * 100).rename(columns={"text": "\x1b[2Jtext"})
     printed = propose(frame) + call(run_command, "space.yaml", "--check").out
     assert not {"\x1b", "\x9b"} & set(printed)
-    assert r"\x1b[31mred (50.0%)" in printed
+    assert r"\x1b[31mred (" in printed
 
 
 def test_an_ensemble_counts_unseen_test_labels_as_wrong(folder, encoder, evaluations, call):

@@ -214,7 +214,7 @@ def test_finalists_get_new_seeds_run_whole_and_decide_the_best_configuration(fol
     reruns += [driver.trial(0.1, 0.1, 0.1, mean) for mean in (0.75, 0.85)]
     assert [(each.finalist_of, each.status) for each in reruns] == [(0, "finished")] * 2 + [(1, "finished")] * 2
     assert not driver.ledger.lacks_trials
-    assert reruns[0].config | {"seed": 0} == lucky.config | {"seed": 0}
+    assert reruns[0].config | {"seed": 0} == lucky.config | {"seed": 0, "steps": lucky.steps}
     assert len({each.config["seed"] for each in [lucky, steady, *reruns]}) == 6
     best = standings(driver.ledger.records.values())[0]
     assert (best.source.number, best.scores["mean"]) == (steady.number, pytest.approx(0.8))

@@ -44,14 +44,22 @@ def literal(path: Path) -> str:
     return glob.escape(str(path.absolute()))
 
 
-def query_source(path: Path, connection: duckdb.DuckDBPyConnection, table: str, arguments: dict[str, Any]) -> Source:
-    """The rows of the SQL expression `table`, as text. NULL and NaN become empty cells."""
+def query_source(
+    path: Path, connection: duckdb.DuckDBPyConnection, table: str, arguments: dict[str, Any], as_json: bool = True
+) -> Source:
+    """The rows of the SQL expression `table`, as text. NULL and NaN become empty cells.
+
+    Lists and structures become JSON or, without `as_json`, DuckDB's own notation.
+    """
+
+    def value_of(column: str, kind: str) -> str:
+        if as_json and kind.endswith(("]", ")")) and not kind.startswith(("DECIMAL", "ENUM")):
+            return f"to_json({column})"
+        return f"if(isnan({column}), NULL, {column})" if kind in ("FLOAT", "DOUBLE") else column
+
     with explaining_errors(path):
         described = connection.execute(f"DESCRIBE FROM {table}", arguments).fetchall()
-    values = [
-        f"if(isnan(#{place}), NULL, #{place})" if kind in ("FLOAT", "DOUBLE") else f"#{place}"
-        for place, (_, kind, *_) in enumerate(described, 1)
-    ]
+    values = [value_of(f"#{place}", kind) for place, (_, kind, *_) in enumerate(described, 1)]
     cells = ", ".join(f"coalesce({value}::VARCHAR, '')" for value in values)
 
     def rows() -> Iterator[tuple[str, ...]]:

@@ -34,7 +34,7 @@ def read_as_at_first(path: Path, options: ReadOptions, scratch: Path) -> Source:
             connection.register(table, sheet_frame(path, options, 0 if options.header else None))
         else:
             table, arguments = _sniffed_csv(connection, path, options, scratch)
-    source = query_source(path, connection, table, arguments)
+    source = query_source(path, connection, table, arguments, as_json=False)
     return source if options.header else replace(source, columns=[str(n + 1) for n in range(len(source.columns))])
 
 

@@ -8,6 +8,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+from model.data.io.annotations import flattened, is_spacy_example
 from model.data.io.options import ReadOptions, Source
 from model.data.io.text import format_suffix, open_text
 from model.errors import InputError
@@ -47,8 +48,10 @@ def _records(path: Path, options: ReadOptions) -> Iterator[dict[str, Any]]:
     first = list(islice(values, 2))
     if len(first) == 1 and isinstance(first[0], dict) and format_suffix(path) == ".json":
         first = _unwrapped(first[0], path)
-    records = chain.from_iterable(value if isinstance(value, list) else [value] for value in chain(first, values))
-    for number, record in enumerate(records, 1):
+    records = chain.from_iterable(
+        value if isinstance(value, list) and not is_spacy_example(value) else [value] for value in chain(first, values)
+    )
+    for number, record in enumerate(map(flattened, records), 1):
         if not isinstance(record, dict | None):
             raise InputError(f'{path}, row {number} is not an object. Write each row as {{"text": ..., "label": ...}}.')
         yield record or {}
@@ -76,7 +79,8 @@ def _values(path: Path, options: ReadOptions) -> Iterator[Any]:
 def _unwrapped(document: dict[str, Any], path: Path) -> list[Any]:
     """Extract the rows from a file that is one object: a list under one key, or a table as pandas writes it."""
     parts = list(document.values())
-    lists = [key for key, part in document.items() if isinstance(part, list) and part and isinstance(part[0], dict)]
+    filled = {key: part[0] for key, part in document.items() if isinstance(part, list) and part}
+    lists = [key for key, first in filled.items() if isinstance(first, dict) or is_spacy_example(first)]
     if len(lists) > 1:
         raise InputError(f"{path} has rows under several keys: {', '.join(lists)}. Save each list as its own file.")
     if lists:

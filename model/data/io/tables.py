@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
+from model.data.io.conll import is_conll, read_conll
 from model.data.io.delimited import read_delimited
 from model.data.io.fasttext import is_fasttext, read_fasttext
 from model.data.io.folders import read_folder
@@ -49,16 +50,21 @@ class Table:
         """`id`, or else the first column with a name such as `pair_ID` or `TicketId`."""
         return self.find("id") or next(filter(ID_NAME.fullmatch, self.columns), None)
 
-    def rows(self, names: Sequence[str], chunk_rows: int = 20_000) -> Iterator[list[tuple[str, ...]]]:
-        """The named columns of every row, in order and in chunks."""
+    def rows(
+        self, names: Sequence[str], chunk_rows: int = 20_000, strip: bool = True
+    ) -> Iterator[list[tuple[str, ...]]]:
+        """The named columns of every row, in order and in chunks. Without `strip`, cells keep their outer spaces."""
         places = [self.columns.index(self.require(name)) for name in names]
-        rows, done = iter(self._source.rows()), 0
-        while chunk := [tuple([row[place].strip() for place in places]) for row in islice(rows, chunk_rows)]:
+        rows, done, spaces = iter(self._source.rows()), 0, None if strip else ""
+        while chunk := [tuple([row[place].strip(spaces) for place in places]) for row in islice(rows, chunk_rows)]:
             if max(map(len, chain.from_iterable(chunk)), default=0) > MAX_CELL:
                 number = next(n for n, row in enumerate(chunk, done + 1) if max(map(len, row)) > MAX_CELL)
                 raise InputError(f"{self.path}, row {number}: a cell is longer than {MAX_CELL:,} characters.")
             done += len(chunk)
             yield chunk
+
+    def column(self, name: str) -> list[str]:
+        return [cell for chunk in self.rows([name]) for (cell,) in chunk]
 
     def require(self, name: str) -> str:
         """As `find`, but a missing or duplicated column raises an `InputError`."""
@@ -102,6 +108,12 @@ class Table:
             return read_sheet(path, options)
         if suffix in JSON_SUFFIXES:
             return read_json(path, options)
+        if suffix == ".spacy":
+            raise InputError(
+                f"{path} is in spaCy's binary format. Save each `doc.to_json()` as a line of a .jsonl file."
+            )
+        if is_conll(path, options):
+            return read_conll(path, options)
         return read_fasttext(path, options) if is_fasttext(path, options) else read_delimited(path, options)
 
     def _scratch(self) -> Path:

@@ -14,6 +14,7 @@ from typing import Any, BinaryIO
 
 import pandas as pd
 
+from model.data.io.conll import CONLL_SUFFIXES, TAGS, TOKENS, as_conll
 from model.errors import InputError
 from model.printable import printable
 
@@ -76,6 +77,20 @@ def _parquet(file: BinaryIO, header: pd.DataFrame, frames: Frames) -> None:
             writer.write_table(pa.Table.from_pandas(frame, schema, preserve_index=False))
 
 
+def _conll(file: BinaryIO, header: pd.DataFrame, frames: Frames) -> None:
+    if TAGS not in header:
+        raise InputError("--out: a CoNLL file holds the tags of a tagging task. For this task, name a .csv file.")
+    for tokens, tags in _rows(frame[[TOKENS, TAGS]] for frame in frames):
+        file.write(as_conll(tokens or (), tags or ()).encode())
+
+
+def _lists_as_json(frame: pd.DataFrame) -> pd.DataFrame:
+    """For the formats whose cells can't hold a list."""
+    as_json = partial(json.dumps, ensure_ascii=False)
+    lists = [name for name, kind in frame.dtypes.items() if pd.api.types.is_object_dtype(kind)]
+    return frame.assign(**{str(name): frame[name].map(as_json, na_action="ignore").astype("str") for name in lists})
+
+
 def _excel(file: BinaryIO, header: pd.DataFrame, frames: Frames) -> None:
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
@@ -105,6 +120,7 @@ _WRITERS: dict[str, Writer] = {
     ".parquet": _parquet,
     ".pq": _parquet,
     ".xlsx": _excel,
+    **dict.fromkeys(CONLL_SUFFIXES, _conll),
 }
 _COMPRESSORS: dict[str, Callable[[BinaryIO], Any]] = {
     ".gz": partial(gzip.GzipFile, "", "wb", 6),  # the empty name keeps the draft's name out of the header
@@ -129,6 +145,8 @@ def writer_for(name: Path) -> Callable[[Path, pd.DataFrame, Frames], None]:
         )
 
     def write(path: Path, header: pd.DataFrame, frames: Frames) -> None:
+        if writer not in (_json, _json_lines, _conll):
+            header, frames = _lists_as_json(header), map(_lists_as_json, frames)
         with path.open("wb") as file, (compress or nullcontext)(file) as stream:
             writer(stream, header, frames)
 

@@ -1,10 +1,12 @@
 """Where a model goes wrong on one task's dev rows."""
 
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 import numpy as np
 
 from model.data.examples import Examples
+from model.data.texts import folded
 from model.ensemble.candidates import TaskPredictions
 from model.tasks import Task
 from model.tasks.predictions import Combined
@@ -21,7 +23,7 @@ class Mistake:
     label: str
     predicted: str
     size: float
-    """The probability of the wrong class, or the absolute error."""
+    """The probability of the wrong class, the absolute error, or the number of wrong and missed answers."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,20 @@ class ClassResult:
 
 
 @dataclass(frozen=True)
+class LabelResult:
+    """How well the model does on one label of a multi-label task, or one entity type."""
+
+    label: str
+    right: int
+    given: int
+    true: int
+
+    @property
+    def f1(self) -> float:
+        return 2 * self.right / (self.given + self.true)
+
+
+@dataclass(frozen=True)
 class Analysis:
     """One task's dev labels and predictions, with its worst mistakes and its results by class."""
 
@@ -48,12 +64,23 @@ class Analysis:
     """Empty for regression. If the task has many classes, only those with the most errors."""
     neighbouring: float | None = None
     """The share of errors that are one class off, where classes have an order."""
+    label_results: list[LabelResult] = field(default_factory=list)
+    """For a task with any number of answers a row, in place of `classes`. The weakest come first."""
+
+    @property
+    def text_names(self) -> tuple[str, ...]:
+        return folded(self.task.text)
 
 
 def analyse(predictions: TaskPredictions, combined: Combined, dev: Examples) -> Analysis:
     """Compare the ensemble's `combined` predictions with the dev labels of one task."""
     task, labels, predicted = predictions.task, predictions.labels, combined.decisions
-    mistakes = _worst(predictions, combined, dev)
+    tallies = task.tallies(predicted, labels)
+    mistakes = _worst(predictions, combined, dev, tallies)
+    if tallies is not None:
+        totals = zip(task.classes, tallies.sum(axis=1).T.tolist(), strict=False)
+        results = sorted((LabelResult(name, *counts) for name, counts in totals if any(counts)), key=attrgetter("f1"))
+        return Analysis(task, labels, predicted, mistakes, label_results=results)
     if not task.classes:
         return Analysis(task, labels, predicted, mistakes)
     wrong = labels != predicted
@@ -69,10 +96,15 @@ def analyse(predictions: TaskPredictions, combined: Combined, dev: Examples) -> 
     return Analysis(task, labels, predicted, mistakes, classes, neighbouring)
 
 
-def _worst(predictions: TaskPredictions, combined: Combined, dev: Examples) -> list[Mistake]:
-    """The most confident wrong predictions, or for regression the largest errors, with each dev row at most once."""
+def _worst(
+    predictions: TaskPredictions, combined: Combined, dev: Examples, tallies: np.ndarray | None
+) -> list[Mistake]:
+    """The wrong predictions with the largest `size`, with each dev row at most once."""
     labels, predicted = predictions.labels, combined.decisions
-    if combined.confidence is not None:
+    if tallies is not None:
+        right, given, true = tallies.sum(axis=2)
+        sizes = given + true - 2 * right
+    elif combined.confidence is not None:
         sizes = combined.confidence * (labels != predicted)
     elif combined.probabilities is None:
         sizes = np.abs(labels - predicted)
@@ -86,6 +118,6 @@ def _worst(predictions: TaskPredictions, combined: Combined, dev: Examples) -> l
             break
         row = predictions.rows[place]
         texts = [text[:_CHARACTERS] + "…" * (len(text) > _CHARACTERS) for text in dev.texts[row]]
-        found = Mistake(dev.rows[row], texts, show(labels[place]), show(predicted[place]), sizes[place])
-        mistakes.setdefault(row, found)
+        true_label, given_label = (show(each[place], dev.texts[row]) for each in (labels, predicted))
+        mistakes.setdefault(row, Mistake(dev.rows[row], texts, true_label, given_label, sizes[place]))
     return list(mistakes.values())

@@ -76,7 +76,7 @@ def _model_sections(ensemble: Ensemble) -> dict[str, Any]:
         "opening": [summary.of_model(ensemble), summary.of_mistakes(analyses)],
         "scores": [score_rows(ensemble), *(shot_rows(ensemble, task) for task in ensemble.by_shots)],
         "notes": [make_up(ensemble), correction_note(ensemble), *([] if ensemble.is_exact else [_APPROXIMATE])],
-        "analyses": [(each, None if each.classes else charts.predicted_against_true(each)) for each in analyses],
+        "analyses": [(each, None if each.task.classes else charts.predicted_against_true(each)) for each in analyses],
     }
 
 

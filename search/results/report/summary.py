@@ -63,6 +63,9 @@ def of_mistakes(analyses: Sequence[Analysis]) -> str:
         if judged:
             weakest = min(judged, key=lambda each: each.accuracy or 0)
             sentences.append(f"On {name}, the weakest class is “{weakest.label}”, with {weakest.accuracy:.0%} right.")
+        elif analysis.label_results:
+            last = analysis.label_results[0]
+            sentences.append(f"On {name}, the weakest label is “{last.label}”, with an F1 of {last.f1:.2f}.")
         else:
             sentences.append(f"On {name}, the mean error is {abs(analysis.labels - analysis.predicted).mean():.3g}.")
     return " ".join(sentences)

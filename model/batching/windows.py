@@ -1,0 +1,71 @@
+"""Cuts examples that are too long for the encoder into windows, which it reads one by one."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from model.batching.layout import spans
+from model.batching.tokens import TokenTable
+from model.data.ragged import flat, sizes
+
+MOST_WINDOWS = 16
+LONG_TEXTS = {
+    "start": "The first `max_length` tokens.",
+    "ends": "The start and the end, a quarter and three quarters of `max_length`.",
+    "windows": f"Up to {MOST_WINDOWS} evenly spaced windows of `max_length` tokens. Their scores are averaged.",
+}
+_STRIDE = 0.75  # of a window, for tagging, so that every word has context on both sides
+
+
+@dataclass(frozen=True)
+class Windows:
+    table: TokenTable
+    """A row per window, in the order of the examples."""
+    counts: np.ndarray
+    """Each example's number of windows."""
+    offsets: np.ndarray
+    """Where each window starts in its text."""
+
+    @property
+    def owners(self) -> np.ndarray:
+        """The example that each window belongs to."""
+        return np.repeat(np.arange(len(self.counts)), self.counts)
+
+
+def text_windows(table: TokenTable, max_length: int) -> Windows:
+    """Windows over each example's longer text. The other text of a pair is in them all, cut to half of the room."""
+    room = max_length - sum(map(len, table.specials))
+    rows, longer = np.arange(len(table)), table.lengths.argmax(axis=1)
+    whole, lengths = table.lengths[rows, longer], np.minimum(table.lengths, room // 2)
+    lengths[rows, longer] = 0
+    lengths[rows, longer] = size = np.minimum(whole, room - lengths.sum(axis=1))
+    return _spread(table, longer, lengths, (-(-whole // size.clip(1))).clip(1, MOST_WINDOWS))
+
+
+def word_windows(table: TokenTable, max_length: int) -> tuple[Windows, np.ndarray]:
+    """Overlapping windows over all of each text.
+
+    Returns:
+        The windows, and each word's place among their packed tokens, in the window where it is nearest the middle.
+    """
+    assert table.words is not None
+    room = max_length - sum(map(len, table.specials))
+    whole, size = table.lengths[:, 0], np.minimum(table.lengths[:, 0], room)
+    counts = 1 - (size - whole) // max(int(_STRIDE * room), 1)
+    windows = _spread(table, np.zeros_like(size), size[:, None], counts)
+    owners, places = np.repeat(np.arange(len(table)), sizes(table.words)), flat(table.words)
+    stride = (whole - size).clip(1) / (counts - 1).clip(1)
+    nearest = np.rint((places - (size[owners] - 1) / 2) / stride[owners]).astype(int).clip(0, counts[owners] - 1)
+    window = (counts.cumsum() - counts)[owners] + nearest
+    packed = windows.table.sequence_lengths
+    within = (places - windows.offsets[window]).clip(0, room - 1)
+    return windows, (packed.cumsum() - packed)[window] + len(table.specials[0]) + within
+
+
+def _spread(table: TokenTable, side: np.ndarray, lengths: np.ndarray, counts: np.ndarray) -> Windows:
+    """`counts` windows of each example, with these `lengths`, evenly spaced from one end of a `side` to the other."""
+    owners, places = np.repeat(np.arange(len(table)), counts), spans(np.zeros_like(counts), counts)
+    spare = (table.lengths - lengths)[owners, side[owners]]
+    offsets, starts = places * spare // (counts[owners] - 1).clip(1), table.starts[owners]
+    starts[np.arange(len(owners)), side[owners]] += offsets
+    return Windows(replace(table, starts=starts, lengths=lengths[owners], words=None), counts, offsets)

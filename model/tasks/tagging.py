@@ -1,0 +1,203 @@
+"""Tagging: each row has entities, which are runs of its words with a type each."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from pydantic import Field
+
+from model.data.examples import Examples
+from model.data.ragged import cut, flat, ragged, sizes
+from model.data.tags import BETWEEN_TAGS, OUTSIDE
+from model.data.words import Words
+from model.errors import InputError
+from model.tasks.base import ColumnReader, Task, describe_counts, soft_cross_entropy, symmetric_kl
+from model.tasks.bio import entity_bounds, entity_tallies, likeliest_tags
+from model.tasks.predictions import Combined
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+MAX_TYPES = 200
+_UNSEEN_TYPE = "(not in training)"
+
+
+class Tagging(Task):
+    """A tagging task, whose `classes` are the entity types.
+
+    Labels and outputs are ragged arrays. A row's label has a BIO tag for each word, numbered as in `tags`, and its
+    output has probabilities shaped (words, tags).
+    """
+
+    type: str = "tagging"
+    row_count: int = 0
+    """The number of training rows."""
+    tag_counts: list[int] = Field(default_factory=list)
+    """The number of training words with each tag."""
+
+    default_metric, prediction_type = "entity_f1", "list"
+    loss_key, default_loss = None, "word_cross_entropy"
+    labels_are_names = False
+    scores_constant_outputs = dev_may_add_classes = per_word = True
+
+    @property
+    def tags(self) -> list[str]:
+        return _tags_of(self.classes)
+
+    @staticmethod
+    def texts_of(cells: Sequence[str]) -> tuple[str, ...]:
+        return (Words.of(cells[0]).spaced,)
+
+    def text_columns(self, has_column: Callable[[str], object]) -> list[str]:
+        """A model that learned from tokens also reads raw text, and the other way round."""
+        return [next(filter(has_column, [*self.text, "tokens", "text"]), self.text[0])]
+
+    def with_label_set(self, spelled: np.ndarray, file: Path, column: str, listed: list[str] | None = None) -> Self:
+        types = _types_in(spelled)
+        if not 1 <= len(types) <= MAX_TYPES:
+            raise InputError(
+                f"{file}: the column {column!r} has {len(types):,} entity types, and a tagging task takes 1 to "
+                f"{MAX_TYPES}. Check `label` and `type`."
+            )
+        return self.model_copy(update={"classes": types})
+
+    def parse_labels(self, spelled: Examples, file: Path, decimal: str | None = None) -> Examples:
+        examples, warnings = self.parse_test_labels(spelled, file, decimal)
+        if warnings:
+            raise InputError(f"{file} has entity types that training lacks: {self._unseen(spelled)}.")
+        return examples
+
+    def parse_test_labels(self, spelled: Examples, file: Path, decimal: str | None) -> tuple[Examples, list[str]]:
+        numbers = {tag: number for number, tag in enumerate(self.tags)}
+        other = {"B": len(numbers), "I": len(numbers) + 1}
+        labels = ragged(
+            np.array([numbers[tag] if tag in numbers else other[tag[0]] for tag in row.split(BETWEEN_TAGS)])
+            for row in spelled.labels
+        )
+        unseen = self._unseen(spelled)
+        warning = f"{file} has entity types that training lacks ({unseen}). They count as missed in the test score."
+        return replace(spelled, labels=labels), [warning] * bool(unseen)
+
+    def _unseen(self, spelled: Examples) -> str:
+        return ", ".join([repr(each[:40]) for each in _types_in(spelled.labels) if each not in self.classes][:5])
+
+    def with_statistics(self, labels: np.ndarray, place: str) -> Self:
+        if not self.can_score(labels):
+            raise InputError(f"{place}: no training row has an entity, so there is nothing to learn.")
+        counts = np.bincount(flat(labels), minlength=len(self.tags)).tolist()
+        return self.model_copy(update={"tag_counts": counts, "class_counts": counts[1::2], "row_count": len(labels)})
+
+    def spell(self, labels: np.ndarray) -> np.ndarray:
+        return ragged(map(" ".join, self.in_users_type(labels)))
+
+    def in_users_type(self, labels: np.ndarray) -> np.ndarray:
+        """A list of BIO tags for each row, as seqeval's metrics take them."""
+        names = np.array(_tags_of([*self.classes, _UNSEEN_TYPE]), dtype=object)
+        return ragged(names[row].tolist() for row in labels)
+
+    def show_label(self, label: Any, texts: Sequence[str]) -> str:
+        words, entities = texts[0].split(" "), zip(*entity_bounds(label), strict=True)
+        return "; ".join(f"{' '.join(words[a:b])} ({self.classes[kind]})" for a, b, kind in entities) or "none"
+
+    def can_score(self, labels: np.ndarray) -> bool:
+        return bool(flat(labels).any())
+
+    has_answers = can_score
+
+    def strata(self, labels: np.ndarray) -> np.ndarray:
+        """Each row's rarest tag."""
+        counts = np.bincount(flat(labels))
+        return np.array([row[counts[row].argmin()] for row in labels])
+
+    def tallies(self, decisions: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """The last class stands for the types that training lacks."""
+        return entity_tallies(decisions, labels, len(self.classes) + 1)
+
+    def tag_weights(self, balance: float) -> np.ndarray:
+        """Each tag's loss weight under `class_balance`, scaled to average 1 over the training words."""
+        counts = np.array(self.tag_counts).clip(1)
+        weights = counts ** -float(balance)
+        return weights * counts.sum() / (weights @ counts)
+
+    def output_size(self, settings: Mapping[str, Any]) -> int:
+        return len(self.tags)
+
+    def outputs(self, scores: "Tensor") -> "Tensor":
+        return scores.softmax(dim=1)
+
+    def initial_bias(self, settings: Mapping[str, Any]) -> np.ndarray:
+        logits = np.log(np.array(self.tag_counts) + 1.0) * (1 - settings["class_balance"])
+        return logits - logits.mean()
+
+    def loss_scale(self, labels: np.ndarray) -> float:
+        """Every word counts alike, so a batch of long rows counts for more."""
+        return float(sizes(labels).mean() * self.row_count / sum(self.tag_counts))
+
+    def disagreement(self, first: "Tensor", second: "Tensor") -> "Tensor":
+        return symmetric_kl(first, second)
+
+    def imitation_loss(self, scores: "Tensor", teacher_outputs: "Tensor") -> "Tensor":
+        return soft_cross_entropy(scores, teacher_outputs)
+
+    def combine(self, member_outputs: Sequence[np.ndarray], method: str = "vote") -> Combined:
+        """The likeliest valid tags under each word's mean probabilities, whatever the `method`."""
+        if not len(lengths := sizes(member_outputs[0])):
+            return Combined(ragged([]), ragged([]))
+        means = np.mean([flat(each) for each in member_outputs], axis=0)
+        return Combined(cut(likeliest_tags(means, lengths), lengths), cut(means, lengths))
+
+    @property
+    def probability_columns(self) -> list[str]:
+        return []
+
+    def columns(self, combined: Combined) -> dict[str, np.ndarray]:
+        assert combined.probabilities is not None
+        return super().columns(combined) | {"probabilities": ragged(map(np.ravel, combined.probabilities))}
+
+    def answers(self, combined: Combined, cells: Sequence[Sequence[str]]) -> dict[str, np.ndarray]:
+        """`prediction` is a list of spans. `tokens` and `tags` say the same word by word."""
+        assert combined.probabilities is not None
+        words = [Words.of(cell) for (cell,) in cells]
+        return {
+            "prediction": ragged(map(self._spans, words, combined.decisions, combined.probabilities)),
+            "tokens": ragged(each.tokens for each in words),
+            "tags": self.in_users_type(combined.decisions),
+        }
+
+    def _spans(self, words: Words, tags: np.ndarray, probabilities: np.ndarray) -> list[dict[str, Any]]:
+        spans, chosen = [], probabilities[np.arange(len(tags)), tags]
+        for first, stop, kind in zip(*entity_bounds(tags), strict=True):
+            start, end = words.offsets[first][0], words.offsets[stop - 1][1]
+            span = {"start": start, "end": end, "label": self.classes[kind], "text": words.text[start:end]}
+            spans.append(span | {"probability": round(float(chosen[first:stop].mean()), 4)})
+        return spans
+
+    def read_outputs(self, read: ColumnReader) -> np.ndarray:
+        return ragged(row.reshape(-1, len(self.tags)) for row in read(["probabilities"])[:, 0])
+
+    def constant_prediction(self, labels: np.ndarray) -> Combined:
+        """Find no entity."""
+        shares = np.array(self.tag_counts) / sum(self.tag_counts)
+        return Combined(labels * 0, ragged(np.broadcast_to(shares, (len(row), len(shares))) for row in labels))
+
+    def is_constant(self, outputs: np.ndarray) -> bool:
+        return not flat(outputs).argmax(axis=1).any()
+
+    def describe_labels(self, most_names: int = 0) -> str:
+        count = len(self.classes)
+        return "spans of " + (", ".join(self.classes) if count <= most_names else f"{count} type{'s' * (count > 1)}")
+
+    def describe_balance(self) -> str:
+        total = sum(self.class_counts)
+        return f"{total:,} entities; {describe_counts(self.classes, self.class_counts, total, 'entities')}"
+
+
+def _tags_of(types: Sequence[str]) -> list[str]:
+    return [OUTSIDE, *(f"{prefix}-{kind}" for kind in types for prefix in "BI")]
+
+
+def _types_in(spelled: np.ndarray) -> list[str]:
+    tags = {tag for row in spelled for tag in row.split(BETWEEN_TAGS)}
+    return sorted({tag[2:] for tag in tags - {OUTSIDE}}, key=lambda kind: (kind.lower(), kind))
