@@ -32,9 +32,11 @@ def new_trainer(
     fast = {"bf16": precision == "bf16", "fp16": precision == "fp16", "optim": "adamw_torch_fused"}
     fast |= {"train_sampling_strategy": "group_by_length", "per_device_eval_batch_size": 64}
     usual = {"per_device_train_batch_size": BATCH_SIZE, "use_cpu": not torch.cuda.is_available(), "weight_decay": 0.01}
+    usual_parts: dict[str, Any] = {
+        "model_init": lambda: AutoModelForSequenceClassification.from_pretrained(encoder, num_labels=classes),
+        "data_collator": DataCollatorWithPadding(AutoTokenizer.from_pretrained(encoder)),
+    }
     return Trainer(
-        model_init=lambda: AutoModelForSequenceClassification.from_pretrained(encoder, num_labels=classes),
         args=TrainingArguments(str(folder), disable_tqdm=True, **usual | (fast if tuned else {}) | arguments),
-        data_collator=DataCollatorWithPadding(AutoTokenizer.from_pretrained(encoder)),
-        **parts,
+        **usual_parts | parts,
     )

@@ -4,6 +4,7 @@ Every rival that needs an encoder gets the same small sentence encoder, and choo
 the functions, because AutoGluon lives in an environment of its own.
 """
 
+import json
 import sys
 import time
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from benchmarks.suite import SETS, DataSet
+from benchmarks.suite import ALL_SETS, DataSet
 
 _ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
 _MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -46,31 +47,21 @@ def probe(data: DataSet, suite: Path, end: float) -> Any:
 
 def trainer(data: DataSet, suite: Path, end: float) -> Any:
     """One run with batches of like length, for as many steps as a short timing says will fit, up to five epochs."""
-    from transformers import AutoTokenizer, TrainerCallback
+    from transformers import TrainerCallback
 
     from benchmarks.baselines import new_trainer
+    from benchmarks.trainer_jobs import job_for
 
-    task, splits = data.examples(suite)
-    tokenizer = AutoTokenizer.from_pretrained(_encoder(data))
-
-    def rows_of(examples: Any) -> list[dict[str, Any]]:
-        tokens = tokenizer(*map(list, zip(*examples.texts, strict=True)), truncation=True, max_length=_MAX_LENGTH)
-        labels = examples.labels if task.classes else (examples.labels - task.mean) / task.deviation
-        return [
-            {key: tokens[key][row] for key in tokens} | {"labels": each} for row, each in enumerate(labels.tolist())
-        ]
-
-    def spelled(scores: np.ndarray) -> np.ndarray:
-        return task.spell(scores.argmax(axis=1)) if task.classes else scores.ravel() * task.deviation + task.mean
+    job = job_for(data, suite, _encoder(data))
 
     def run(arguments: dict[str, Any], **parts: Any) -> Any:
         usual = {"learning_rate": _LR, "warmup_steps": 0.1, "report_to": "none", "logging_strategy": "no"}
-        size = len(task.classes) or 1
-        made = new_trainer(_encoder(data), size, True, Path("out"), usual | arguments, train_dataset=train, **parts)
+        parts |= job.parts
+        made = new_trainer(_encoder(data), job.size, True, Path("out"), usual | arguments, train_dataset=train, **parts)
         made.train()
         return made
 
-    train, dev, test = map(rows_of, splits)
+    train, dev, test = job.splits
     times: list[float] = []
 
     class Clock(TrainerCallback):
@@ -89,12 +80,11 @@ def trainer(data: DataSet, suite: Path, end: float) -> Any:
     keeping |= {"load_best_model_at_end": True, "metric_for_best_model": "score"}
 
     def score(result: Any) -> dict[str, float]:
-        labels = task.spell(result.label_ids) if task.classes else result.label_ids
-        return {"score": data.metric(labels, spelled(result.predictions))}
+        return {"score": data.metric(*job.spell(result, result))}
 
     fitted = run({"max_steps": every * _EVALUATIONS} | keeping, eval_dataset=dev, compute_metrics=score)
     fitted.args.train_sampling_strategy = "sequential"  # or the test rows would come back sorted by length
-    return lambda: spelled(fitted.predict(test).predictions)
+    return lambda: job.spell(fitted.predict(test), fitted.predict(dev))[1]
 
 
 def autogluon(data: DataSet, suite: Path, end: float) -> Any:
@@ -125,6 +115,7 @@ if __name__ == "__main__":
     started = time.monotonic()
     peer, folder, set_name, seconds = sys.argv[1:]
     fit = {each.__name__: each for each in (tfidf, probe, trainer, autogluon)}[peer]
-    predict_test = fit(SETS[set_name], Path(folder), started + float(seconds))
+    predict_test = fit(ALL_SETS[set_name], Path(folder), started + float(seconds))
     Path("seconds").write_text(f"{time.monotonic() - started:.0f}")
-    pd.DataFrame({"prediction": predict_test()}).to_csv("test.csv", index=False)
+    cells = [json.dumps(each) if isinstance(each, list) else each for each in predict_test()]
+    pd.DataFrame({"prediction": cells}).to_csv("test.csv", index=False)

@@ -59,7 +59,7 @@ SIMILAR_PAIRS = Applies(
     lambda v: v.get("regression_loss") == "cosine_embedding" or v.get("ranking_weight"),
 )
 POOLS = Applies(
-    "the task is not a tagging, and `head` neither ends in a CNN nor is one of your own",
+    "the task is not for tagging, and `head` neither ends in a CNN nor is one of your own",
     lambda v: v["type"] != "tagging" and HEADS[v["head"]].uses_pooling,
 )
 HAS_EXTRA = Applies("the tasks file gives the task `extra` sources", lambda v: v["has_extra"])

@@ -141,6 +141,8 @@ def cell_text(cell: Any) -> str:
 
 def as_cell(value: Any) -> str:
     """A value as a file would hold it. A list becomes JSON."""
+    if isinstance(value, set | frozenset):
+        value = sorted(value, key=str)
     if isinstance(value, list | tuple | np.ndarray | dict):
         return whole_characters(json.dumps(value, ensure_ascii=False, default=_plain))
     return "" if pd.isna(value) else whole_characters(str(value))

@@ -55,7 +55,8 @@ def main(argv: list[str] | None = None) -> int:
     folder = args.out.resolve()
     files = [split for file in args.files for split in splits_in(file.parent.resolve() / file.name)]
     kind = args.type or ("multilabel" if args.label_separator else None)
-    entries = propose_tasks(files, folder, cli.reading_options(args), args.text, args.label, kind)
+    unused = list(filter(None, (args.group, args.time_column, args.sample_weight)))
+    entries = propose_tasks(files, folder, cli.reading_options(args), args.text, args.label, kind, unused)
     given = {key: value for flag, key in _FLAG_KEYS.items() if (value := getattr(args, flag))}
     entries = {name: entry | given for name, entry in entries.items()}
     data = load_together({name: TaskFiles(spec, folder, name) for name, spec in parse_tasks(entries, "init").items()})

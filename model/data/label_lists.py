@@ -9,6 +9,7 @@ from model.errors import InputError
 
 _LIST = re.compile(r"\[.*\]", re.DOTALL)
 _SURE_LIST = re.compile(r"""\[(['"].*['"])?\]""", re.DOTALL)
+_OTHER_LIST = re.compile(r"""\{"choices": ?\[(.*)\]\}|\{([^:]*)\}|\((['"].*|[\d, ]*,[\d ]*)?\)|set\(\)""")
 _NUMBERS = re.compile(r"\[[-\d.\s]+\]")  # NumPy puts no commas between them
 _ITEM = re.compile(r"""(?P<quoted>'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")|[^,\s][^,]*""")
 _LABELS_SHOWN = 10
@@ -35,9 +36,20 @@ def list_items(cell: str, keep_blank: bool = False) -> list[str]:
     return list(items) if keep_blank else list(filter(None, map(str.strip, items)))
 
 
+def in_square_brackets(cell: str) -> str:
+    """A set, a tuple, a PostgreSQL array or Label Studio's `choices`, as a list. Any other cell is unchanged.
+
+    >>> [in_square_brackets(cell) for cell in ('{"choices": ["a"]}', "('a',)", "{a,b}", "set()", "(other)")]
+    ['["a"]', "['a',]", '[a,b]', '[]', '(other)']
+    """
+    found = _OTHER_LIST.fullmatch(cell)
+    return f"[{''.join(filter(None, found.groups()))}]" if found else cell
+
+
 def separators_in(cells: Collection[str]) -> list[str]:
     """The separators that occur outside lists. Beside another, a comma is taken to be part of a label."""
-    found = [sign for sign in SEPARATORS if any(sign in cell and not _LIST.fullmatch(cell) for cell in cells)]
+    plain = [cell for cell in cells if not _LIST.fullmatch(in_square_brackets(cell))]
+    found = [sign for sign in SEPARATORS if any(sign in cell for cell in plain)]
     return [sign for sign in found if sign != ","] or found
 
 
@@ -47,6 +59,7 @@ def label_set(cell: str, separator: str) -> list[str]:
     >>> label_set("joy; pride;joy", ";"), label_set('["a;b"]', ";"), label_set("", ";")
     (['joy', 'pride'], ['a;b'], [])
     """
+    cell = in_square_brackets(cell)
     items = list_items(cell) if _LIST.fullmatch(cell) else filter(None, map(str.strip, cell.split(separator)))
     return list(dict.fromkeys(items))
 

@@ -1,17 +1,29 @@
 """Reads the columns that say how a row is used: its sample weight and its time."""
 
 import math
-import warnings
+import re
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from pandas.tseries.api import guess_datetime_format
 
+from model.data.label_marks import MARKS
 from model.data.labels import as_number, decimal_mark
 from model.errors import InputError
+
+_DAYS = [sign.join([*order, year]) for sign in "/.-" for order in (("%m", "%d"), ("%d", "%m")) for year in ("%Y", "%y")]
+_DAYS += [day.replace("%b", month) for day in ("%b %d, %Y", "%d %b %Y", "%d-%b-%y") for month in ("%b", "%B")]
+_HOURS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+_OTHER_FORMATS = [day + hour for day in _DAYS for hour in _HOURS]
+_OTHER_FORMATS += [
+    "%m.%Y",
+    "%m/%Y",
+    "%a %b %d %H:%M:%S %z %Y",
+    "%a, %d %b %Y %H:%M:%S %z",
+]  # the last are tweets' and mail's
+_MONTH_AND_YEAR = re.compile(r"(0?[1-9]|1[0-2])\.(19|20)\d\d")
+_ADVICE = "Write dates as 2024-03-31."
 
 
 def as_weights(cells: Sequence[str], rows: np.ndarray, file: Path, decimal: str | None) -> np.ndarray:
@@ -27,29 +39,25 @@ def as_weights(cells: Sequence[str], rows: np.ndarray, file: Path, decimal: str 
 
 def as_times(cells: Sequence[str], place: str) -> np.ndarray:
     """Numbers or dates, as numbers in the same order. An empty cell is NaN. `place` names the column in an error."""
-    distinct = [cell for cell in dict.fromkeys(cells) if cell]
+    distinct = [cell for cell in dict.fromkeys(cells) if cell.lower() not in {"", "nat", *MARKS}]
     numbers = np.array(list(map(as_number, distinct)))
-    values = dict(zip(distinct, numbers if np.isfinite(numbers).all() else _dates(distinct, place), strict=True))
+    are_numbers = np.isfinite(numbers).all() and not all(map(_MONTH_AND_YEAR.fullmatch, distinct))
+    values = dict(zip(distinct, numbers if are_numbers or not distinct else _dates(distinct, place), strict=True))
     return np.array([values.get(cell, math.nan) for cell in cells])
 
 
 def _dates(cells: list[str], place: str) -> np.ndarray:
-    with warnings.catch_warnings(action="ignore"):
-        guesses = [guess_datetime_format(cells[0], dayfirst=dayfirst) for dayfirst in (False, True)]
-    readings, odd = [], cells[0]
-    for form in dict.fromkeys(["ISO8601", *filter(None, guesses)]):
-        with suppress(ValueError):
-            dates = pd.to_datetime(cells, format=form, utc=True, errors="coerce")
-            if not dates.hasnans:
-                readings.append(dates.as_unit("us").astype("int64").to_numpy(float))
-            elif not pd.isna(dates[0]):
+    """Every cell is read by one format. Guessing cell by cell would mix days with months."""
+    odd = cells[0]
+    for forms in (["ISO8601"], _OTHER_FORMATS):
+        readings = []
+        for form in forms:
+            if not pd.isna(pd.to_datetime(cells[0], format=form, utc=True, errors="coerce")):
+                dates = pd.to_datetime(cells, format=form, utc=True, errors="coerce")
                 odd = cells[int(dates.isna().argmax())]
-        if readings and form == "ISO8601":
-            break
-    if not readings:
-        raise InputError(f"{place}: {odd[:40]!r} is not a date like the others. Write dates as 2024-03-31.")
-    if len({np.argsort(each, kind="stable").tobytes() for each in readings}) > 1:
-        raise InputError(
-            f"{place}: in dates such as {odd[:40]!r}, day or month may come first. Write them as 2024-03-31."
-        )
-    return readings[0]
+                readings += [] if dates.hasnans else [dates.as_unit("us").astype("int64").to_numpy(float)]
+        if len({np.argsort(each, kind="stable").tobytes() for each in readings}) > 1:
+            raise InputError(f"{place}: in dates such as {odd[:40]!r}, day or month may come first. {_ADVICE}")
+        if readings:
+            return readings[0]
+    raise InputError(f"{place}: {odd[:40]!r} is not a date in a known form, or not like the others. {_ADVICE}")

@@ -58,11 +58,14 @@ def held_by_lot(lots: np.ndarray, tasks: Sequence[Needs]) -> np.ndarray:
     """Whether each unit is held out. About a tenth are, and a few change sides if a task could not do without them."""
     held = lots < HELD_OUT_SHARE
     for task in tasks:
+        # One author called "anonymous" may have written most of the file.
+        held &= np.bincount(task.units, minlength=len(lots)) <= max(HELD_OUT_SHARE * len(task.units), 1)
         for stratum in np.setdiff1d(task.strata, task.strata[~held[task.units]]) if task.are_classes else ():
             own = task.units[task.strata == stratum]
             held[own[lots[own].argmax()]] = False
     for task in tasks:
-        for row in np.argsort(lots[task.units], kind="stable"):
+        is_large = np.bincount(task.units)[task.units] > len(task.units) / 2
+        for row in np.lexsort((lots[task.units], is_large)):
             if task.can_score(in_dev := held[task.units]):
                 break
             alike = task.strata == task.strata[row]

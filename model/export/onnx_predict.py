@@ -5,9 +5,11 @@ from onnx_predict import OnnxModel
 OnnxModel("this folder").predict(["A text."], "a task")  # for a pair task, [("A text.", "Another.")]
 """
 
+import ast
 import json
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +35,9 @@ def _text(cell: Any) -> str:
 
 def _words(cell: Any, pattern: str) -> tuple[str, list[tuple[int, int]]]:
     """A text, or a list of tokens joined by spaces, with the start and end of each word."""
+    if isinstance(cell, str) and cell.startswith(("['", '["')):  # a list as a CSV file has it
+        with suppress(ValueError, SyntaxError):
+            cell = ast.literal_eval(cell)
     if isinstance(cell, (tuple, list, np.ndarray)):
         tokens = list(map(_text, cell))
         ends = np.cumsum([len(token) + 1 for token in tokens]).tolist()
@@ -102,8 +107,10 @@ class OnnxModel:
         has_text = all if about.get("needs_every_text", True) else any
         complete = [index for index, row in enumerate(cells) if has_text(self._texts(row, task))]
         decided: dict[int, Any] = {}
-        for start in range(0, len(complete), BATCH_SIZE):
-            batch = complete[start : start + BATCH_SIZE]
+        has_windows = any(member.get("long_text") == "windows" for member in about["members"])
+        size = BATCH_SIZE // MOST_WINDOWS if has_windows else BATCH_SIZE
+        for start in range(0, len(complete), size):
+            batch = complete[start : start + size]
             decided.update(zip(batch, self._decide([cells[index] for index in batch], task), strict=True))
         answers, pandas = [decided.get(index) for index in range(len(cells))], _pandas()
         if pandas and isinstance(examples, (pandas.Series, pandas.DataFrame)):
@@ -121,6 +128,8 @@ class OnnxModel:
         about = self._manifest["tasks"][task]
         columns = about["text"]
         if isinstance(examples, dict) or hasattr(examples, "columns"):
+            if "word" in about:
+                columns = [name for name in (*columns, "tokens", "text") if name in examples][:1] or columns
             if missing := [column for column in columns if column not in examples]:
                 raise ValueError(f"The task {task} reads the column {missing[0]!r}, which the DataFrame lacks.")
             return list(zip(*(examples[column] for column in columns), strict=True))

@@ -125,6 +125,10 @@ class Task(Settings):
         """As `parse_labels`, for rows that may have labels which training lacks. Also returns warnings about those."""
         return self.parse_labels(spelled, file, decimal), []
 
+    def in_pieces(self, examples: Examples) -> Examples:
+        """The training examples, with any that would overfill a batch cut into several."""
+        return examples
+
     @abstractmethod
     def with_statistics(self, labels: np.ndarray, place: str) -> Self:
         """A copy with the training labels' statistics, such as class counts. `place` names the task in an error."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -20,7 +21,7 @@ from model.tasks.predictions import Combined
 if TYPE_CHECKING:
     from torch import Tensor
 
-MAX_TYPES = 200
+MAX_TYPES, _PIECE_WORDS = 200, 256
 _UNSEEN_TYPE = "(not in training)"
 
 
@@ -82,6 +83,19 @@ class Tagging(Task):
 
     def _unseen(self, spelled: Examples) -> str:
         return ", ".join([repr(each[:40]) for each in _types_in(spelled.labels) if each not in self.classes][:5])
+
+    def in_pieces(self, examples: Examples) -> Examples:
+        """Cut long texts into even pieces, between entities."""
+        sources, texts, labels = [], [], []
+        for index, ((text,), tags) in enumerate(zip(examples.texts, examples.labels, strict=True)):
+            words, allowed = text.split(" "), np.flatnonzero((tags == 0) | (tags % 2 == 1))
+            even = np.linspace(0, len(tags), -(-len(tags) // _PIECE_WORDS), endpoint=False)
+            starts = np.unique(allowed[allowed.searchsorted(even, "right") - 1]).tolist()
+            for start, end in pairwise([*starts, len(tags)]):
+                sources.append(index)
+                texts.append((" ".join(words[start:end]),))
+                labels.append(tags[start:end])
+        return replace(examples.take(np.array(sources)), texts=texts, labels=ragged(labels))
 
     def with_statistics(self, labels: np.ndarray, place: str) -> Self:
         if not self.can_score(labels):

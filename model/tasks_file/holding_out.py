@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
@@ -18,7 +17,8 @@ from model.errors import InputError
 from model.tasks import Task
 from model.tasks_file.files import TaskFiles
 
-Row = tuple[Path, int]
+Row = tuple[str, int]
+"""A table's `identity`, and a row's number in it."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Unsplit:
 
     @property
     def rows(self) -> list[Row]:
-        paths = {table: table.path.resolve() for table in self.parts}
+        paths = {table: table.identity for table in self.parts}
         return [(paths[table], row) for table, part in self.parts.items() for row in part.rows.tolist()]
 
 
@@ -54,7 +54,7 @@ def split_all(tasks: Sequence[Unsplit]) -> dict[str, Split]:
         else:
             examples = joined(list(each.parts.values()))
             splits[task.name] = Split(*hold_out(examples, task.text, task.classes, each.files.place, is_new), "")
-    sets, _ = linked_units([[str(table.path.resolve()) for table in each.parts] for each in by_content])
+    sets, _ = linked_units([[table.identity for table in each.parts] for each in by_content])
     for number in np.unique(sets):
         splits |= _split_together([by_content[index] for index in np.flatnonzero(sets == number)])
     return splits
@@ -105,7 +105,7 @@ def _column(tasks: Sequence[Unsplit], key: str) -> tuple[str | None, dict[Row, s
             f"Give them the same `{key}`."
         )
     tables = {
-        table.path.resolve(): (table, naming[each.task.name])
+        table.identity: (table, naming[each.task.name])
         for each in tasks
         for table in each.parts
         if each.task.name in naming

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -25,6 +25,8 @@ from model.tasks_file.files import TaskFiles
 from model.tasks_file.holding_out import Split, Unsplit, split_all
 from model.tasks_file.spec import TaskSpec, read_tasks_file
 from model.tasks_file.task_data import TaskData
+
+_USUAL_DEV_SHARES = 0.03, 0.25
 
 
 def load_tasks(
@@ -61,8 +63,21 @@ def load_together(tasks: Mapping[str, TaskFiles]) -> list[TaskData]:
             reader.notes.append(
                 f"{name} has no dev file: {len(split.dev):,} of its training rows are held out{split.rule}."
             )
+            reader.warnings.extend(_split_warnings(unsplit.task, split))
         data.append(_completed(unsplit.task, unsplit.files, split, reader))
     return data
+
+
+def _split_warnings(task: Task, split: Split) -> Iterator[str]:
+    """What a `group` or a `time` can do to a split."""
+    share, (low, high) = len(split.dev) / (len(split.dev) + len(split.train)), _USUAL_DEV_SHARES
+    if split.rule and not low <= share <= high:
+        yield f"{share:.0%} of the rows of {task.name} are held out{split.rule}. For another share, give a `dev` file."
+    if split.rule and task.labels_are_names and len(new := np.setdiff1d(split.dev.labels, split.train.labels)):
+        yield (
+            f"{task.name} has classes that occur only in its held-out rows, such as {task.classes[new[0]][:40]!r}, so "
+            "the model can't learn them. Give a `dev` file, or list them in `skip_labels`."
+        )
 
 
 def _read(name: str, files: TaskFiles, reader: ExampleReader) -> tuple[Unsplit, Examples | None]:
@@ -112,9 +127,14 @@ def _completed(task: Task, files: TaskFiles, split: Split, reader: ExampleReader
     if spec.episodes:
         train, dev = episodic.without_repeats(train), episodic.without_repeats(dev)
         episodic.check_episodes(task.classes, train.labels, spec.episodes, f"{files.place}.train")
-    allows_empty = len(task.text) > 2 or not all(map(all, train.texts + dev.texts))
-    task = task.with_statistics(train.labels, files.place).model_copy(update={"allows_empty": allows_empty})
+    if len(pieces := task.in_pieces(train)) > len(train):
+        reader.notes.append(
+            f"{task.name} trains on its {len(train):,} texts in {len(pieces):,} pieces, as some are long."
+        )
+    train, task = pieces, task.with_statistics(pieces.labels, files.place)
     test = episodic.load_meta_test(files, reader) if spec.episodes else _load_test(task, files, reader)
+    allows_empty = len(task.text) > 2 or not all(map(all, train.texts + dev.texts + (test.texts if test else [])))
+    task = task.model_copy(update={"allows_empty": allows_empty})
     return TaskData(task, train, dev, files, reader.notes, test=test, warnings=reader.warnings)
 
 
@@ -143,8 +163,7 @@ def _load_test(task: Task, files: TaskFiles, reader: ExampleReader) -> Examples 
             examples, warnings = task.parse_test_labels(
                 reader.read(table, spec.text, spec.label), table.path, spec.decimal
             )
-            examples = examples.take(np.flatnonzero(list(map(task.can_read, examples.texts))))
-            parts += [examples] if len(examples) and task.has_answers(examples.labels) else []
+            parts += [examples] if task.has_answers(examples.labels) else []
             reader.warnings.extend(warnings)
     return joined(parts) if parts else None
 

@@ -139,6 +139,8 @@ class TaskSpec(SourceOptions):
         if self.type != "multilabel" and (isinstance(self.label, list) or self.label_separator):
             key = "label_separator" if self.label_separator else "label"
             return f"{key}: only a task of `type: multilabel` has several labels a row."
+        if self.type == "multilabel" and self.classes:
+            return "classes: a multi-label task's labels have no order. Remove this key."
         if self.type == "tagging" and len(self.text) > 1:
             return "text: a tagging task reads one column."
         if self.episodes and (

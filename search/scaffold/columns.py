@@ -2,12 +2,14 @@
 
 import math
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from model.data.io.annotations import NOT_ANNOTATED
 from model.data.io.tables import ID_NAME, Table
-from model.data.label_lists import holds_lists, label_set, list_items, separators_in
+from model.data.label_lists import holds_lists, in_square_brackets, label_set, list_items, separators_in
 from model.data.label_marks import MARKS
 from model.data.label_set_reader import INDICATORS
 from model.data.labels import as_number, decimal_mark, loose_key
@@ -19,7 +21,7 @@ _INDEX_NAME = re.compile(r"index|column\d+|unnamed.*", re.IGNORECASE)
 _DATE = re.compile(
     r"(\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|(\w+,? ){0,2}\w+\.? \d{1,2},? \d{4}|\d{1,2} \w+ \d{4})([ T,].{,24})?"
 )
-_LABEL_NAMES = ("label", "labels", "target", "class", "y", "tags")
+_LABEL_NAMES = ("label", "labels", "target", "class", "y")
 _CLASS_NAME = re.compile(r"label|class|categor|intent|topic", re.IGNORECASE)
 _MOST_WHOLE_NUMBER_CLASSES, _MOST_LABELS = 20, 2
 _MOSTLY_FILLED = 0.5
@@ -41,25 +43,29 @@ class Column:
     @classmethod
     def of(cls, name: str, cells: list[str]) -> "Column":
         """Build a column from its raw cells, empty ones included."""
-        filled = list(filter(None, cells))
+        filled = [in_square_brackets(cell) for cell in cells if cell not in ("", NOT_ANNOTATED)]
+        if filled and all(cell.startswith(("[{", "[[", "[]")) for cell in filled):  # nested records, or nothing
+            return cls(name, [], 0, True)
         # Prose may stand in brackets too, so nearly every cell must start like a list.
-        if sum(cell[0] == "[" for cell in filled) > 0.9 * len(filled) and holds_lists(filled):
+        has_choices = any(cell.startswith('{"choices"') for cell in cells)
+        if has_choices or (sum(cell[0] == "[" for cell in filled) > 0.9 * len(filled) and holds_lists(filled)):
             lists = list(filter(None, map(list_items, filled)))
             return cls._of_lists(name, lists, len(cells))
         if lists := _separated_labels(filled):
             return cls._of_lists(name, lists, len(cells))
+        filled = list(filter(None, cells))
         return cls(name, filled, len(filled) / max(len(cells), 1), False)
 
     @classmethod
     def _of_lists(cls, name: str, lists: list[list[str]], rows: int) -> "Column":
         has_several = any(len(set(items)) > 1 for items in lists)
-        filled = 1 if has_several else len(lists) / rows  # an empty cell then says that no label applies
-        return cls(name, [item for items in lists for item in items], filled, True, has_several)
+        return cls(name, [item for items in lists for item in items], len(lists) / rows, True, has_several)
 
     @property
     def is_indicator(self) -> bool:
-        """Whether it says yes or no for each row."""
-        return bool(self.cells) and not self.has_lists and set(map(loose_key, self.distinct)) <= INDICATORS.keys()
+        """Whether it says yes for some rows and no for the others."""
+        answers = {INDICATORS.get(loose_key(cell)) for cell in self.distinct} | ({False} if self.filled < 1 else set())
+        return answers == {True, False} and not self.has_lists
 
     @cached_property
     def distinct(self) -> set[str]:
@@ -132,12 +138,16 @@ class Proposal(NamedTuple):
 
 
 def choose_columns(
-    tables: list[Table], text: list[str] | None, labels: list[str] | None, kind: str | None = None
+    tables: list[Table],
+    text: list[str] | None,
+    labels: list[str] | None,
+    kind: str | None = None,
+    unused: Collection[str] = (),
 ) -> tuple[list[str], list[Proposal]]:
     """Return the names of the text columns, and a proposal for each task.
 
     `tables` must have the same columns. `text`, `labels` and `kind` are the user's own choices, and what they leave out
-    is guessed. If no guess is clear, an `InputError` says which flag to give.
+    is guessed, from columns other than `unused`. If no guess is clear, an `InputError` says which flag to give.
     """
     table = tables[0]
     table.require_two_columns()
@@ -146,7 +156,8 @@ def choose_columns(
         raise InputError(f"{table.path} has no rows.")
     labels = labels and [table.require(name) for name in labels]
     text = [table.require(name) for name in text] if text else None
-    cells = {name: [row[place] for row in rows] for place, name in enumerate(table.columns)}
+    others = set(map(table.require, unused)) - {*(text or ()), *(labels or ())}
+    cells = {name: [row[place] for row in rows] for place, name in enumerate(table.columns) if name not in others}
     if kind in (None, "tagging") and (tagged := tagging_columns(cells, text, labels, bool(kind))):
         return tagged[0], [Proposal("tagging", [name]) for name in tagged[1]]
     columns = {name: Column.of(name, each) for name, each in cells.items()}
@@ -174,7 +185,8 @@ def choose_columns(
         candidates = [column for column in filled if column.name not in text and column.may_be_label]
         named = [column for column in candidates if column.name.lower() in _LABEL_NAMES][:1]
         flags = [name for name, column in columns.items() if name not in text and column.is_indicator]
-        if not named and kind in (None, "multilabel") and len(flags) > (1 if kind else _MOST_LABELS):
+        are_all_flags = all(column.name in flags for column in candidates) and len(flags) > _MOST_LABELS
+        if not named and (len(flags) > 1 if kind == "multilabel" else are_all_flags and not kind):
             return text, [Proposal("multilabel", flags)]
         chosen = named or candidates
         if not 1 <= len(chosen) <= _MOST_LABELS:
@@ -193,7 +205,7 @@ def choose_columns(
                 "as a .conll file: a word and its tag on each line, and a blank line after each sentence. To classify "
                 "lone words, give --type classification."
             )
-    if kind == "multilabel" and len(chosen) > 1 and all(column.is_indicator for column in chosen):
+    if kind == "multilabel" and len(chosen) > 1 and not any(column.has_lists for column in chosen):
         return text, [Proposal(kind, [column.name for column in chosen])]
     return text, [Proposal(kind or column.task_type, [column.name]) for column in chosen]
 

@@ -55,7 +55,7 @@ def store_tasks(tasks: Mapping[str, Any], folder: Path, data_dir: Path) -> Path:
     for (name, split), table in tables.items():
         spec, table = specs[name], table.rename(columns=str)
         # Tasks that were given one DataFrame get one file, and so share its split.
-        sharing = [other for (other, kind), each in tables.items() if each is tables[name, split] and kind == split]
+        sharing = [other for other, kind in tables if kind == split and tasks[other][kind] is tasks[name][split]]
         wanted = (column for other in sharing for column in _columns(table, specs[other], split, other))
         content = _as_parquet(table[list(dict.fromkeys(wanted))])
         file = _write(folder, f"{sharing[0]}-{split}", ".parquet", content)

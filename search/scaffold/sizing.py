@@ -66,7 +66,10 @@ def size_search(data: Sequence[TaskData], names: Sequence[str], seconds: float |
     max_length = min(
         _max_length(lengths, rows, first, operations), *(each.shape.max_tokens for each in encoders.values())
     )
-    tokens = np.average([np.minimum(each, max_length).mean() for each in lengths], weights=rows)
+    read = [
+        each if item.task.per_word else np.minimum(each, max_length) for item, each in zip(data, lengths, strict=True)
+    ]
+    tokens = np.average([each.mean() for each in read], weights=rows)
     batch_size = _BATCH_SIZE if tokens < 64 else _BATCH_SIZE // 2
     steps = max(_FEWEST_STEPS, int(round(_EPOCHS * sum(rows) / batch_size, -1)))
     largest = max(each.layer_parameters for each in encoders.values())
@@ -82,7 +85,7 @@ def size_search(data: Sequence[TaskData], names: Sequence[str], seconds: float |
         steps=max(min(steps, affordable), _FEWEST_STEPS) if seconds is None else steps,
         batch_size=batch_size,
         max_length=max_length,
-        cuts_many=any((each > max_length).mean() > _MANY_CUT for each in lengths),
+        cuts_many=any((kept < whole).mean() > _MANY_CUT for kept, whole in zip(read, lengths, strict=True)),
         evaluations=4 if affordable >= _FEWEST_TRIALS * steps else 2,  # with few trials, none is stopped early
         # Greedy selection fits its weights to dev, which a small one can't bear.
         ensemble_method="mean" if dev_rows < _FEW_DEV_ROWS else "greedy",

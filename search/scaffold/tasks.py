@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Collection
 from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Any
@@ -36,10 +37,12 @@ def propose_tasks(
     text: list[str] | None,
     labels: list[str] | None,
     kind: str | None,
+    unused: Collection[str] = (),
 ) -> dict[str, dict[str, Any]]:
     """Guess the content of a tasks file for `files`, with paths relative to `folder`.
 
     `text`, `labels` and `kind` (the task type) are the user's own choices. Each is guessed if it is None.
+    `unused` names columns that are neither texts nor labels.
     """
     tables = [Table(file, options) for file in dict.fromkeys(files)]
     training = [table for table in tables if _split_of(table.path) == "train" or len(tables) == 1]
@@ -48,7 +51,7 @@ def propose_tasks(
     groups: dict[frozenset[str], list[Table]] = {}
     for table in training:  # files with the same columns are one data set
         groups.setdefault(frozenset(table.columns), []).append(table)
-    sets = [({"train": group}, *choose_columns(group, text, labels, kind)) for group in groups.values()]
+    sets = [({"train": group}, *choose_columns(group, text, labels, kind, unused)) for group in groups.values()]
     for table in (table for table in tables if table not in training):
         fitting = [splits for splits, texts, _ in sets if all(map(table.find, texts))]
         if not fitting:

@@ -56,6 +56,7 @@ def space_text(encoders: Sequence[str], sizing: Sizing, tasks: Sequence[Task]) -
     has_rare = any(task.suggested_metric.endswith("f1") for task in tasks)
     balance = balance or "\n    class_balance: {uniform: [0, 0.6]} # how much more rare labels weigh" * has_rare
     first_balance = ", class_balance: 0.3" * ("uniform" in balance)
+    pooling = "\n    pooling: {choice: [mean, cls]}" * any(not task.per_word for task in tasks)
     long_text = "\n  long_text: {choice: [start, ends]} # or windows, which reads it all" * sizing.cuts_many
     named = f"{{choice: {_quoted(list(encoders))}}}" if encoders[1:] else _quoted(encoders[0]) if encoders else AUTO
     here = "" if encoders else f"here, {' and '.join(sizing.encoders)}; or "
@@ -86,8 +87,7 @@ trial:
   dropout: {{choice: [0, 0.1]}}
   scheduler: {{choice: [linear, cosine]}}{sampling}
   each_task: # drawn for each task separately
-    head: {{choice: [linear, dense]}}
-    pooling: {{choice: [mean, cls]}}{balance}
+    head: {{choice: [linear, dense]}}{pooling}{balance}
 first_trials: # a sound start, which is tried with each encoder
   - {{head_lr_factor: 10, dropout: 0{first_sampling}, each_task: {{head: linear{first_balance}}}}}
 """

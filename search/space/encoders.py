@@ -85,7 +85,9 @@ def suitable_encoders(data: Sequence[TaskData], operations: float, max_length: i
 
 def _enough_examples(data: TaskData) -> int:
     """About how many examples a larger encoder must see before it overtakes a sentence encoder."""
-    return min(max(_ENOUGH_EXAMPLES, _EXAMPLES_PER_CLASS * len(data.task.classes)), _ENOUGH_EPOCHS * len(data.train))
+    enough = max(_ENOUGH_EXAMPLES, _EXAMPLES_PER_CLASS * len(data.task.classes))
+    # In tagging every word is a lesson, and a sentence encoder was never trained to tell its words apart.
+    return min(enough // 2 if data.task.per_word else enough, _ENOUGH_EPOCHS * len(data.train))
 
 
 def _mean_tokens(examples: Sequence[tuple[str, ...]], max_length: int) -> float:

@@ -1,5 +1,7 @@
 """Multi-label tasks: their files, their metrics and their thresholds."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -37,6 +39,17 @@ FORMS = {
     "commas.csv": table(", ".join).to_csv(index=False),
     "bars.tsv": table(" | ".join).to_csv(index=False, sep="\t"),
     "python.csv": table(list).to_csv(index=False),
+    "sets.csv": table(set).to_csv(index=False),
+    "tuples.csv": table(tuple).to_csv(index=False),
+    "studio.csv": table(lambda names: json.dumps({"choices": names}) if names[1:] else "".join(names)).to_csv(
+        index=False
+    ),
+    "studio.json": json.dumps(
+        [
+            {"data": {"text": text}, "annotations": [{"result": [{"value": {"choices": names}}]}]}
+            for text, names in zip(TEXTS, SETS, strict=True)
+        ]
+    ),
     "case.csv": table(";".join).to_csv(index=False).replace("joy;pride", "Joy;pride;", 1),
     "lists.jsonl": table(list).to_json(orient="records", lines=True),
     "lists.parquet": table(list).to_parquet(),
@@ -74,6 +87,24 @@ def test_every_form_is_recognised_and_an_empty_cell_is_no_label(name, tmp_path):
 def test_a_separator_inside_plain_labels_is_not_taken_for_several(labels, kind, tmp_path):
     rows = pd.DataFrame({"text": [f"this is text number {n}" for n in range(60)], "label": np.resize(labels, 60)})
     assert load(tmp_path, "a.csv", rows.to_csv(index=False)).task.type == kind
+
+
+@pytest.mark.parametrize(
+    ("others", "kind"),
+    [
+        ({"label": ["a", "b"] * 12, "tags": list(map(";".join, SETS))}, "classification"),
+        ({"label": ["a", "b"] * 12, "mentions": [[[0, 4, "USER"]]] + [[]] * 23, "urls": [[""]] * 24}, "classification"),
+        ({"labels": [[NAMES.index(name) for name in each] for each in SETS], "label_names": SETS}, "multilabel"),
+    ],
+)
+def test_lists_beside_the_label_do_not_displace_it(others, kind, tmp_path):
+    data = load(tmp_path, "a.jsonl", pd.DataFrame({"text": TEXTS} | others).to_json(orient="records", lines=True))
+    assert (data.task.type, data.files.spec.label) == (kind, next(iter(others)))
+
+
+def test_flags_beside_another_label_make_init_ask(tmp_path):
+    with pytest.raises(InputError, match="could each be the label"):
+        load(tmp_path, "a.csv", indicators(0, 1).assign(mood=["a", "b"] * 12).to_csv(index=False))
 
 
 def test_doubt_and_faults_are_named(tmp_path):

@@ -65,12 +65,36 @@ def test_a_group_stays_on_one_side_for_every_task_of_the_file(tmp_path):
         assert "each 'author' on one side" in data.notes[0]
 
 
-@pytest.mark.parametrize("form", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y %H:%M", "%b %d, %Y", "%Y-%m-%dT%H:%M:%SZ", "%j"])
+@pytest.mark.parametrize(
+    "form", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y %H:%M", "%b %d, %Y", "%Y-%m-%dT%H:%M:%SZ", "%j", "%m/%d/%y %I:%M %p"]
+)
 def test_time_holds_out_the_latest_rows(tmp_path, form):
     rows = table()
     [data] = load(tmp_path, rows.assign(day=rows["day"].dt.strftime(form)), {"time": "day"})
     assert max(of(rows, data.train, "day")) < min(of(rows, data.dev, "day"))
     assert len(data.dev) == 100
+
+
+def test_a_group_with_most_of_the_rows_is_trained_on(tmp_path):
+    rows = table()
+    rows.loc[:600, "author"] = "Anonymous"
+    [data] = load(tmp_path, rows, {"group": "author"})
+    assert "Anonymous" in of(rows, data.train, "author")
+
+
+def test_a_class_that_is_newer_than_training_gets_a_warning(tmp_path):
+    [data] = load(tmp_path, table(100).assign(day=range(100), label=["a", "b"] * 48 + ["new"] * 4), {"time": "day"})
+    assert "only in its held-out rows, such as 'new'" in data.warnings[0]
+
+
+def test_two_sheets_of_a_workbook_are_split_apart(tmp_path):
+    sheets = {"A": table(300), "B": table(300).sample(frac=1, random_state=0)}
+    with pd.ExcelWriter(tmp_path / "book.xlsx") as book:
+        for name, rows in sheets.items():
+            rows.to_excel(book, sheet_name=name, index=False)
+    tasks = [{"train": "book.xlsx", "sheet": name, "group": "author"} for name in sheets]
+    for rows, data in zip(sheets.values(), load(tmp_path, table(1), *tasks), strict=True):
+        assert not of(rows, data.dev, "author") & of(rows, data.train, "author")
 
 
 def test_a_class_never_loses_all_its_rows_to_dev(tmp_path):

@@ -18,6 +18,7 @@ from model.batching.windows import word_windows
 from model.bundle import Member
 from model.config import TaskConfig, TrialConfig
 from model.data.examples import Examples
+from model.data.io.options import ReadOptions
 from model.data.ragged import flat, ragged
 from model.data.tags import bio_tags, entities_of
 from model.data.words import Words
@@ -36,6 +37,7 @@ from model.tasks.predictions import Combined
 from model.tasks_file.loading import load_tasks
 from model.tasks_file.tokenised import tokenise
 from model.training.supervised import build_trainer
+from search.scaffold.tasks import propose_tasks
 from tests.tagged import as_json_lines
 from tests.toys import write_toy_family, write_yaml
 
@@ -75,6 +77,9 @@ FORMS = {
     "to TO B-PP O\r\nOslo NNP B-NP I-LOC\r\n\r\n\r\nNo DT B-NP O\r\nnames NNS I-NP O\r\n",
     "numbered.iob2": "\ufeff# sent_id = 1\n# text = Ann Lee\n1\tAnn\tB-PER\t-\n2\tLee\tE-PER\t-\n"
     "3\tflew\tO\t-\n4\tto\tO\t-\n5\tOslo\tS-LOC\t-\n\n1\tNo\tO\t-\n2\tnames\tO\t-\n",
+    "from-zero.tsv": "0\tAnn\tB-PER\n1\tLee\tI-PER\n2\tflew\tO\n3\tto\tO\n4\tOslo\tB-LOC\n\n0\tNo\tO\n1\tnames\tO\n",
+    "tag-first.bio": "B-PER\tAnn\nI-PER\tLee\nO\tflew\nO\tto\nB-LOC\tOslo\n\nO\tNo\nO\tnames\n",
+    "header.conll": "word tag\nAnn B-PER\nLee I-PER\nflew O\nto O\nOslo B-LOC\n\nNo O\nnames O\n",
     "lists.jsonl": LISTS.to_json(orient="records", lines=True),
     "lists.csv": LISTS.to_csv(index=False),
     "arrays.csv": LISTS.map(np.array).to_csv(index=False),
@@ -82,7 +87,8 @@ FORMS = {
     "lists.parquet": LISTS.to_parquet(),
     "doccano.jsonl": as_json_lines({"text": text, "label": spans} for text, spans in zip(TEXTS, SPANS, strict=True)),
     "doccano-relations.jsonl": as_json_lines(with_spans(doccano)),
-    "prodigy.jsonl": as_json_lines(with_spans(lambda text, spans: {"text": text, "spans": spans})),
+    "prodigy.jsonl": as_json_lines(with_spans(lambda text, spans: {"text": text, "spans": spans}))
+    + as_json_lines([{"text": "Not Bo", "spans": [{"start": 0, "end": 3, "label": "BAD"}], "answer": "reject"}]),
     "spans.parquet": pd.DataFrame(with_spans(lambda text, spans: {"text": text, "ents": spans})).to_parquet(),
     "studio.json": json.dumps([*with_spans(label_studio), {"data": {"text": "Bo was not seen"}, "annotations": []}]),
     "spacy.json": json.dumps(SPACY),
@@ -104,14 +110,17 @@ def load(folder, name, content, text="text", label="label", **keys):
 
 @pytest.mark.parametrize("name", FORMS)
 def test_every_form_is_recognised_and_gives_the_same_examples(name, tmp_path):
-    from model.data.io.options import ReadOptions
-    from search.scaffold.tasks import propose_tasks
-
     [entry] = propose_tasks([write(tmp_path, name, FORMS[name])], tmp_path, ReadOptions(), None, None, None).values()
     assert entry["type"] == "tagging"
     data = load(tmp_path, name, FORMS[name], entry["text"], entry["label"])
     assert data.train.texts == [(text,) for text in TEXTS]
     assert data.task.in_users_type(data.train.labels).tolist() == TAGS
+
+
+def test_a_long_training_text_is_cut_between_its_entities(tmp_path):
+    data = load(tmp_path, "a.jsonl", as_json_lines([{"text": ["w"] * 700, "label": ["B-X", *["I-X"] * 5, "O"] * 100}]))
+    assert [len(each) for each in data.train.labels] == [231, 231, 238]
+    assert (data.task.class_counts, len(data.dev)) == ([100], 1)
 
 
 def test_numbered_tags_need_their_names(tmp_path):

@@ -82,9 +82,23 @@ def test_dataframes_with_lists_are_tasks_that_share_a_split(folder, encoder):
 def test_init_proposes_each_type_with_a_metric_for_rare_labels(folder, encoder, call):
     mixed_tasks(folder)
     frame = pd.read_csv("train.csv").assign(about=["common"] * 340 + ["rare"] * 60)
-    frame.assign(author=range(400)).to_csv("notes.csv", index=False)
+    frame.assign(author=[number % 100 for number in range(400)]).to_csv("notes.csv", index=False)
     call(init, "train.conll", "dev.conll", "--encoder", encoder, "--out", "tags")
-    call(init, "notes.csv", "--label", "labels", "about", "--group", "author", "--encoder", encoder, "--out", "two")
+    call(
+        init,
+        "notes.csv",
+        "--text",
+        "text",
+        "--label",
+        "labels",
+        "about",
+        "--group",
+        "author",
+        "--encoder",
+        encoder,
+        "--out",
+        "two",
+    )
     tasks = read_yaml(folder / "tags/tasks.yaml") | read_yaml(folder / "two/tasks.yaml")
     assert [(each["type"], each["metric"], each.get("group")) for each in tasks.values()] == [
         ("tagging", "entity_f1", None),

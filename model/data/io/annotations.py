@@ -17,17 +17,19 @@ def flattened(record: Any) -> Any:
         return {"text": record[0]} | record[1]
     match record:
         case {"data": dict(data), "annotations": list(annotations)}:
-            return {"label": _label_of(annotations)} | data | record
+            return data | _results_of(annotations) | record
+        case {"answer": "reject" | "ignore", "text": _}:  # in Prodigy
+            return record | {"spans": NOT_ANNOTATED}
     return record
 
 
-def _label_of(annotations: list[Any]) -> Any:
-    """The spans or the choices of the first annotation that was not cancelled."""
+def _results_of(annotations: list[Any]) -> dict[str, Any]:
+    """The spans and the choices of the first annotation that was not cancelled."""
     for annotation in annotations:
         match annotation:
             case {"result": list(results)} if not annotation.get("was_cancelled"):
-                values = [each["value"] for each in results if isinstance(each, dict) and "value" in each]
-                values = [value for value in values if isinstance(value, dict)]
-                spans = [value for value in values if "labels" in value]
-                return spans or [choice for value in values for choice in value.get("choices", ())]
-    return NOT_ANNOTATED
+                values = [each.get("value") for each in results if isinstance(each, dict)]
+                found = [value for value in values if isinstance(value, dict)]
+                choices = [choice for value in found for choice in value.get("choices", ())]
+                return {"spans": [value for value in found if "labels" in value], "choices": choices}
+    return dict.fromkeys(("spans", "choices"), NOT_ANNOTATED)

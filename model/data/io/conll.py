@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 from pathlib import Path
 
 from model.data.io.options import ReadOptions, Source
@@ -20,13 +20,16 @@ Sentence = list[tuple[int, list[str]]]
 
 
 def is_conll(path: Path, options: ReadOptions) -> bool:
-    """Whether the file's name says so, or it has several sentences with a column of tags such as `B-PER`."""
-    if format_suffix(path) in CONLL_SUFFIXES:
-        return True
+    """Whether the file's name says so, or it has several sentences with a column of tags such as `B-PER`.
+
+    False if `header: false` or a delimiter marks it as a table.
+    """
     if options.delimiter or not options.header:
         return False
+    if format_suffix(path) in CONLL_SUFFIXES:
+        return True
     sample = list(_sentences(path, options, _SAMPLED_LINES))
-    return len(sample) > 1 and bool(_tag_columns(sample))
+    return len(sample) > 1 and len(sample[0][0][1]) > 1 and bool(_tag_columns(sample[1:] if sample[2:] else sample))
 
 
 def read_conll(path: Path, options: ReadOptions) -> Source:
@@ -35,15 +38,20 @@ def read_conll(path: Path, options: ReadOptions) -> Source:
     if not sample:
         raise InputError(f"{path} has no sentences.")
     first_line, first = sample[0][0]
-    is_numbered = len(first) > 2 and all(
-        fields[0] == str(place) for sentence in sample for place, (_, fields) in enumerate(sentence, 1)
+    # A header is the one line that spoils a column of tags.
+    has_header = not _tag_columns(sample) and bool(_tag_columns([sample[0][1:], *sample[1:]]))
+    sample = [sample[0][has_header:], *sample[1:]]
+    is_numbered = len(first) > 2 and any(
+        all(fields[0] == str(place) for sentence in sample for place, (_, fields) in enumerate(sentence, start))
+        for start in (0, 1)
     )
     # CoNLL-2003 has chunks before its entities. GermEval numbers its tokens, and has nested entities after the others.
     tags = (_tag_columns(sample) or [len(first) - 1])[0 if is_numbered else -1]
-    columns = {TOKENS: int(is_numbered)} | ({TAGS: tags} if tags else {})
+    columns = {TOKENS: int(is_numbered or not tags), TAGS: tags} if first[1:] else {TOKENS: 0}
 
     def rows() -> Iterator[list[str]]:
-        for sentence in _sentences(path, options):
+        sentences = _sentences(path, options)
+        for sentence in filter(None, chain([next(sentences)[has_header:]], sentences)):
             for line, fields in sentence:
                 if len(fields) != len(first):
                     raise InputError(
@@ -87,5 +95,5 @@ def _is_comment(line: str) -> bool:
 def _tag_columns(sample: list[Sentence]) -> list[int]:
     """The columns that hold tags alone, and not only `O`."""
     columns = zip(*(fields for sentence in sample for _, fields in sentence), strict=False)
-    tags = {place: set(column) for place, column in enumerate(columns) if place}
+    tags = {place: set(column) for place, column in enumerate(columns)}
     return [place for place, found in tags.items() if found != {"O"} and all(map(_TAG.fullmatch, found))]

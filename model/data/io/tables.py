@@ -37,6 +37,11 @@ class Table:
         self._source = self._open(path, self._options)
         self.columns = self._source.columns
 
+    @property
+    def identity(self) -> str:
+        """The same for two tables that have the same rows."""
+        return str((self.path.resolve(), self._options.sheet, self._options.skip_rows, self._options.header))
+
     def count(self) -> int:
         """The number of rows. It takes a pass over the whole table."""
         return sum(1 for _ in self._source.rows())
