@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -34,11 +35,17 @@ def replay(curves: Sequence[Curve], should_stop: Rule) -> list[TrialRecord]:
 
 def measure(by_set: Sequence[Sequence[Curve]], trials: int, settings: SearchSettings) -> tuple[float, float]:
     """The share of searches that stop their eventual best, and the share of steps that are saved."""
+    rule = partial(
+        asha.should_stop,
+        grace=settings.grace,
+        reduction=settings.reduction,
+        spares_hopefuls=settings.sampler == "local",
+    )
     random, lost, saved = np.random.default_rng(0), [], []
     for curves in by_set:
         for _ in range(_SEARCHES):
             drawn = [curves[index] for index in random.choice(len(curves), trials, replace=False)]
-            records = replay(drawn, lambda record, others: asha.should_stop(record, others, settings))
+            records = replay(drawn, rule)
             top = max(best_of(curve) or 0 for curve in drawn)
             winners = [record for record, curve in zip(records, drawn, strict=True) if best_of(curve) == top]
             lost.append(all(record.status == "stopped early" for record in winners))

@@ -21,7 +21,7 @@ from model.objectives import metrics
 from model.tasks import Task
 
 _STRENGTHS, _LOG_ODDS_PER_MARGIN = (0.1, 0.3, 1.0), 4
-_MOST_ROWS, _MOST_CHARACTERS = 100_000, 5_000
+_MOST_ROWS, _MOST_CHARACTERS, _MOST_PASSES = 100_000, 5_000, 50
 _FEWEST_ROWS, _CHARACTERS_PER_SECOND = 2_000, 500_000
 # A model per class is fitted, so time grows with rows times classes, and memory with terms times classes.
 _MOST_ROW_CLASSES, _MOST_WEIGHTS = 5_000_000, 10_000_000
@@ -133,7 +133,8 @@ def _labeller(
 
 def _support_vectors(features: sparse.spmatrix, labels: np.ndarray, strength: float) -> LinearSVC:
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        return LinearSVC(C=strength, tol=0.01, random_state=0).fit(features, labels)
+        # The primal solver, which is the default for more rows than terms, can take hours.
+        return LinearSVC(C=strength, dual=True, tol=0.01, max_iter=_MOST_PASSES, random_state=0).fit(features, labels)
 
 
 def _regressor(

@@ -86,7 +86,8 @@ class Tagging(Task):
 
     def in_pieces(self, examples: Examples) -> Examples:
         """Cut long texts into even pieces, between entities."""
-        sources, texts, labels = [], [], []
+        texts: list[tuple[str, ...]] = []
+        sources, labels = [], []
         for index, ((text,), tags) in enumerate(zip(examples.texts, examples.labels, strict=True)):
             words, allowed = text.split(" "), np.flatnonzero((tags == 0) | (tags % 2 == 1))
             even = np.linspace(0, len(tags), -(-len(tags) // _PIECE_WORDS), endpoint=False)

@@ -149,7 +149,8 @@ class Ledger:
         """Whether ASHA stops the trial now. A finalist's rerun is never stopped."""
         search = self._inputs.space.search
         may_stop = self._inputs.plan.early_stopping and record.finalist_of is None
-        return may_stop and asha.should_stop(record, self.records.values(), search.grace, search.reduction)
+        is_local = search.sampler == "local"  # stored `tpe` searches go on by the rule that they began with
+        return may_stop and asha.should_stop(record, self.records.values(), search.grace, search.reduction, is_local)
 
     def _with_evaluation(self, record: TrialRecord, evaluation: Evaluation, snapshots: Snapshots) -> Write:
         """Add an evaluation to the record.

@@ -22,18 +22,31 @@ def rungs(grace: float, reduction: float) -> list[float]:
     return [grace * reduction**rung for rung in range(math.ceil(round(-math.log(grace, reduction), 9)))]
 
 
-def should_stop(trial: TrialRecord, records: Iterable[TrialRecord], grace: float, reduction: float) -> bool:
-    """Whether `trial`'s latest evaluation reached a new rung, and is outside the top 1/`reduction` of trials there."""
+def should_stop(
+    trial: TrialRecord, records: Iterable[TrialRecord], grace: float, reduction: float, spares_hopefuls: bool = False
+) -> bool:
+    """Whether `trial`'s latest evaluation reached a new rung, and is outside the top 1/`reduction` of trials there.
+
+    With `spares_hopefuls`, it also goes on if it could still win by gaining as much as some finished trial did.
+    """
     before, now = ([0.0] + [point.step / trial.steps for point in trial.history])[-2:]
     reached = [rung for rung in rungs(grace, reduction) if before < rung <= now]
     if not reached or now == 1:
         return False
-    others = (record for record in records if record.number != trial.number and record.status != "failed")
+    others = [record for record in records if record.number != trial.number and record.status != "failed"]
     rivals = [score for record in others if (score := _score_at(record, reached[-1])) is not None]
     own = _score_at(trial, reached[-1])
     assert own is not None
     better = sum(score > own for score in rivals)
-    return len(rivals) >= FEWEST_RIVALS and better >= math.ceil((len(rivals) + 1) / reduction)
+    is_weak = len(rivals) >= FEWEST_RIVALS and better >= math.ceil((len(rivals) + 1) / reduction)
+    return is_weak and not (spares_hopefuls and _could_win(own, reached[-1], others))
+
+
+def _could_win(score: float, rung: float, others: list[TrialRecord]) -> bool:
+    """Whether the largest gain after this rung would lift `score` to the best. A slow schedule gains the most."""
+    pairs = ((_score_at(record, rung), _score_at(record, 1)) for record in others)
+    curves = [(then, end) for then, end in pairs if then is not None and end is not None and math.isfinite(then)]
+    return not curves or score + max(end - then for then, end in curves) >= max(end for _, end in curves)
 
 
 def _score_at(record: TrialRecord, rung: float) -> float | None:

@@ -141,6 +141,14 @@ def test_asha_keeps_its_history_over_a_resume_and_a_stopped_trial_keeps_its_weig
     assert [member["trial"] for member in json.loads(call(ensemble, "--json").out)["members"]] == [2, 1, 3]
 
 
+def test_under_the_local_sampler_a_slow_starter_goes_on_while_it_could_still_win(folder, encoder, evaluations):
+    driver = Driver(write_space(folder, encoder, sampler="local", trials=8), evaluations)
+    for first, last in ((0.6, 0.62), (0.5, 0.7), (0.65, 0.66)):
+        driver.trial(first, first, last, last)
+    assert driver.trial(0.3, 0.9, 0.9, 0.9).status == "stopped early"
+    assert driver.trial(0.52, 0.55, 0.8, 0.8).status == "finished"
+
+
 def test_the_disk_holds_only_the_kept_trials_weights(driver, folder):
     for number in range(30):
         driver.trial(number * 7 % 30 / 30)
