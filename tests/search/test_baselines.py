@@ -84,11 +84,14 @@ def test_a_timed_search_tries_each_encoder_ends_complete_and_goes_on_when_run_ag
     files = [SAMPLE / f"sentiment-{split}.csv" for split in ("train", "dev")]
     run("init", *files, "--encoder", encoder, "--encoder", other, "--time", "1s", cwd=tmp_path)
     endless = ["--set", "trial.steps=1000000", "--set", "trial.lr=5e-3"]
-    for count in (1, 2):  # start-up uses the whole second, so each run gets the one trial that it is owed
+    found = []
+    for _ in range(2):  # start-up uses the whole second, so a run gets one trial, or more until the search has a score
         printed = run("run", "space.yaml", *endless, cwd=tmp_path).stdout
         assert "Its time is up." in printed and "paused" not in printed
-        assert len(trial_runs(tmp_path, "space")) == count
-    assert [each.data.params["encoder"] for each in trial_runs(tmp_path, "space")] == [str(encoder), str(other)]
+        found.append(trial_runs(tmp_path, "space"))
+    assert sum("best/mean" in each.data.metrics for each in found[0]) == 1
+    assert len(found[1]) == len(found[0]) + 1
+    assert [each.data.params["encoder"] for each in found[1][:2]] == [str(encoder), str(other)]
     client = client_of(tmp_path)
     runs = client.search_runs([client.get_experiment_by_name("space").experiment_id])
     assert [each.info.status for each in runs if "search.parent" in each.data.tags] == ["FINISHED"]
