@@ -230,15 +230,19 @@ class Task(Settings):
 
     def columns(self, combined: Combined) -> dict[str, np.ndarray]:
         """The columns that store predictions: `prediction`, then any probabilities."""
-        return {"prediction": self.spell(combined.decisions)}
+        columns = {"prediction": self.spell(combined.decisions)}
+        if names := self.probability_columns:
+            assert combined.probabilities is not None
+            columns |= zip(names, combined.probabilities.T, strict=True)  # (rows, classes) -> a column per class
+        return columns
 
     def answers(self, combined: Combined, cells: Sequence[Sequence[str]]) -> dict[str, np.ndarray]:
         """The columns that a user gets for rows with these text cells."""
         return self.columns(combined)
 
-    @abstractmethod
     def read_outputs(self, read: ColumnReader) -> np.ndarray:
         """Read one network's outputs back from the columns that `columns` produced."""
+        return read(self.probability_columns)
 
     @abstractmethod
     def constant_prediction(self, labels: np.ndarray) -> Combined:

@@ -11,7 +11,7 @@ import numpy as np
 from model.data.examples import Examples, list_rows
 from model.data.labels import TRUTHS, as_number, class_key, loose_key
 from model.errors import InputError, suggest
-from model.tasks.base import ROUNDING, ColumnReader, Task, describe_counts, soft_cross_entropy, symmetric_kl
+from model.tasks.base import ROUNDING, Task, describe_counts, soft_cross_entropy, symmetric_kl
 from model.tasks.predictions import METHODS, Combined, row_blocks
 
 if TYPE_CHECKING:
@@ -151,14 +151,6 @@ class Classification(Task):
             stacked = np.stack([each[block] for each in member_outputs])  # (members, rows, classes)
             decisions[block], means[block] = METHODS[method](stacked), stacked.mean(axis=0)
         return Combined(decisions, means)
-
-    def columns(self, combined: Combined) -> dict[str, np.ndarray]:
-        assert combined.probabilities is not None
-        # (rows, classes) -> one (rows,) column per class
-        return super().columns(combined) | dict(zip(self.probability_columns, combined.probabilities.T, strict=True))
-
-    def read_outputs(self, read: ColumnReader) -> np.ndarray:
-        return read(self.probability_columns)
 
     def constant_prediction(self, labels: np.ndarray) -> Combined:
         """Predict the commonest training class for every row."""

@@ -14,7 +14,7 @@ from model.data.label_lists import SEPARATORS, label_set, separators_in
 from model.data.labels import loose_key
 from model.data.ragged import ragged
 from model.errors import InputError
-from model.tasks.base import ROUNDING, ColumnReader, Task, describe_counts
+from model.tasks.base import ROUNDING, Task, describe_counts
 from model.tasks.predictions import Combined
 from model.tasks.thresholds import tuned_thresholds
 
@@ -167,13 +167,6 @@ class MultiLabel(Task):
     def shares_threshold(self) -> bool:
         """Only macro F1 gains from a threshold for each label (Lipton, Elkan and Naryanaswamy, 2014)."""
         return self.metric_name != "macro_f1"
-
-    def columns(self, combined: Combined) -> dict[str, np.ndarray]:
-        assert combined.probabilities is not None
-        return super().columns(combined) | dict(zip(self.probability_columns, combined.probabilities.T, strict=True))
-
-    def read_outputs(self, read: ColumnReader) -> np.ndarray:
-        return read(self.probability_columns)
 
     def constant_prediction(self, labels: np.ndarray) -> Combined:
         """Give every row the commonest labels: as many as make the best F1 on the training rows."""

@@ -11,6 +11,8 @@ from search.trials.record import TrialRecord
 
 FEWEST_RIVALS = 3
 """No trial is stopped until this many others have reached its rung, so that enough finish to form an ensemble."""
+_GAIN_MARGIN = 2
+"""The trials that finished were mostly quick starters, so their gains understate a slow starter's."""
 
 
 def rungs(grace: float, reduction: float) -> list[float]:
@@ -27,7 +29,7 @@ def should_stop(
 ) -> bool:
     """Whether `trial`'s latest evaluation reached a new rung, and is outside the top 1/`reduction` of trials there.
 
-    With `spares_hopefuls`, it also goes on if it could still win by gaining as much as some finished trial did.
+    With `spares_hopefuls`, it also goes on if it could still win by gaining twice as much as any finished trial did.
     """
     before, now = ([0.0] + [point.step / trial.steps for point in trial.history])[-2:]
     reached = [rung for rung in rungs(grace, reduction) if before < rung <= now]
@@ -43,10 +45,10 @@ def should_stop(
 
 
 def _could_win(score: float, rung: float, others: list[TrialRecord]) -> bool:
-    """Whether the largest gain after this rung would lift `score` to the best. A slow schedule gains the most."""
+    """Whether the largest gain after this rung, times the margin, would lift `score` to the best."""
     pairs = ((_score_at(record, rung), _score_at(record, 1)) for record in others)
     curves = [(then, end) for then, end in pairs if then is not None and end is not None and math.isfinite(then)]
-    return not curves or score + max(end - then for then, end in curves) >= max(end for _, end in curves)
+    return not curves or score + _GAIN_MARGIN * max(end - then for then, end in curves) >= max(end for _, end in curves)
 
 
 def _score_at(record: TrialRecord, rung: float) -> float | None:

@@ -145,7 +145,7 @@ def test_under_the_local_sampler_a_slow_starter_goes_on_while_it_could_still_win
     driver = Driver(write_space(folder, encoder, sampler="local", trials=8), evaluations)
     for first, last in ((0.6, 0.62), (0.5, 0.7), (0.65, 0.66)):
         driver.trial(first, first, last, last)
-    assert driver.trial(0.3, 0.9, 0.9, 0.9).status == "stopped early"
+    assert driver.trial(0.25, 0.9, 0.9, 0.9).status == "stopped early"
     assert driver.trial(0.52, 0.55, 0.8, 0.8).status == "finished"
 
 
