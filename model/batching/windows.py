@@ -26,11 +26,6 @@ class Windows:
     offsets: np.ndarray
     """Where each window starts in its text."""
 
-    @property
-    def owners(self) -> np.ndarray:
-        """The example that each window belongs to."""
-        return np.repeat(np.arange(len(self.counts)), self.counts)
-
 
 def text_windows(table: TokenTable, max_length: int) -> Windows:
     """Windows over each example's longer text. The other text of a pair is in them all, cut to half of the room."""

@@ -16,12 +16,8 @@ _DAYS = [sign.join([*order, year]) for sign in "/.-" for order in (("%m", "%d"),
 _DAYS += [day.replace("%b", month) for day in ("%b %d, %Y", "%d %b %Y", "%d-%b-%y") for month in ("%b", "%B")]
 _HOURS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 _OTHER_FORMATS = [day + hour for day in _DAYS for hour in _HOURS]
-_OTHER_FORMATS += [
-    "%m.%Y",
-    "%m/%Y",
-    "%a %b %d %H:%M:%S %z %Y",
-    "%a, %d %b %Y %H:%M:%S %z",
-]  # the last are tweets' and mail's
+_OTHER_FORMATS += ["%m.%Y", "%m/%Y"]
+_OTHER_FORMATS += ["%a %b %d %H:%M:%S %z %Y", "%a, %d %b %Y %H:%M:%S %z"]  # as tweets and mail have them
 _MONTH_AND_YEAR = re.compile(r"(0?[1-9]|1[0-2])\.(19|20)\d\d")
 _ADVICE = "Write dates as 2024-03-31."
 

@@ -11,7 +11,8 @@ from model.data.label_lists import list_items
 from model.data.words import Words
 
 OUTSIDE, BETWEEN_TAGS = "O", "\t"
-PREFIXED_TAG = re.compile(r"([BIESLU])[-_](\S.*)")
+_PREFIXED_TAG = re.compile(r"([BIESLU])[-_](\S.*)")
+TAG = re.compile(f"{OUTSIDE}|{_PREFIXED_TAG.pattern}")
 _NO_TAG = {OUTSIDE, "o", "_", "-", ""}
 _SPAN_LIST = re.compile(r"\s*(\[\s*[\[({]|\{).*", re.DOTALL)
 _SPAN_KEYS = (("start", "start_offset"), ("end", "end_offset"), ("label", "labels", "type", "entity_group"))
@@ -37,7 +38,7 @@ def entities_of(tags: Sequence[str]) -> list[Entity]:
         if tag in _NO_TAG:
             open_type = None
             continue
-        prefix, kind = found.groups() if (found := PREFIXED_TAG.fullmatch(tag)) else ("I", tag)
+        prefix, kind = found.groups() if (found := _PREFIXED_TAG.fullmatch(tag)) else ("I", tag)
         if kind == open_type and prefix in "IEL":
             entities[-1] = entities[-1]._replace(end=place + 1)
         else:
@@ -76,8 +77,10 @@ def listed_spans(cell: str, text: str | None = None) -> list[Entity]:
         found = [(_as_entity(span), span.get("text") if isinstance(span, dict) else None) for span in spans]
     except (ValueError, TypeError, LookupError, SyntaxError, RecursionError, MemoryError, StopIteration):
         raise ValueError(f'{cell[:80]} is not a list of spans, such as [[0, 5, "PER"]]') from None
-    for (start, end, _), quoted in found if text is not None else ():
-        assert text is not None
+    entities = [entity for entity, _ in found]
+    if text is None:
+        return entities
+    for (start, end, _), quoted in found:
         if not 0 <= start < end <= len(text):
             raise ValueError(f"the span from {start} to {end} does not lie in its text, of {len(text):,} characters")
         if isinstance(quoted, str) and _letters(quoted.replace("\\n", "")) != _letters(text[start:end]):
@@ -85,7 +88,7 @@ def listed_spans(cell: str, text: str | None = None) -> list[Entity]:
                 f"the span from {start} to {end} should be {quoted[:40]!r}, but the text has {text[start:end][:40]!r} "
                 "there. Offsets must count characters, with an emoji as one"
             )
-    return [entity for entity, _ in found]
+    return entities
 
 
 def on_words(spans: Sequence[Entity], words: Words) -> tuple[list[Entity], int, int]:

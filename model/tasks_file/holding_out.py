@@ -67,7 +67,7 @@ def _split_together(tasks: Sequence[Unsplit]) -> dict[str, Split]:
         for row, key in zip(rows, text_keys(found.texts), strict=True):
             keys.setdefault(row, []).append(key)
     (group, groups), (time, times) = _column(tasks, "group"), _column(tasks, "time")
-    if group or time:  # a text that many people send, such as "thanks", would tie all their rows together
+    if group:  # a text that many people send, such as "thanks", would tie all their rows together
         keys = {row: [f"group {loose_key(groups[row])}"] if groups.get(row) else own for row, own in keys.items()}
     if time:  # and a text that was sent before may well come again
         keys = {row: own if groups.get(row) else [str(row)] for row, own in keys.items()}

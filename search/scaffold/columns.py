@@ -13,7 +13,7 @@ from model.data.label_lists import holds_lists, in_square_brackets, label_set, l
 from model.data.label_marks import MARKS
 from model.data.label_set_reader import INDICATORS
 from model.data.labels import as_number, decimal_mark, loose_key
-from model.data.tags import PREFIXED_TAG
+from model.data.tags import TAG
 from model.errors import InputError
 from search.scaffold.tagging import tagging_columns
 
@@ -211,4 +211,4 @@ def choose_columns(
 
 
 def _are_word_tags(column: Column) -> bool:
-    return "O" in column.distinct and all(map(PREFIXED_TAG.fullmatch, column.distinct - {"O"}))
+    return "O" in column.distinct and all(map(TAG.fullmatch, column.distinct))

@@ -132,7 +132,7 @@ def test_escapes_in_labels_and_column_names_do_not_reach_the_terminal(propose, c
     frame = TRAIN.assign(label=["\x1b[31mred", "\x9b2Jgreen"] * 100).rename(columns={"text": "\x1b[2Jtext"})
     printed = propose(frame) + call(run_command, "space.yaml", "--check").out
     assert not {"\x1b", "\x9b"} & set(printed)
-    assert r"\x1b[31mred (" in printed
+    assert r"\x1b[31mred (51.4%)" in printed
 
 
 def test_an_ensemble_counts_unseen_test_labels_as_wrong(folder, encoder, evaluations, call):

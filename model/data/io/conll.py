@@ -8,11 +8,11 @@ from pathlib import Path
 
 from model.data.io.options import ReadOptions, Source
 from model.data.io.text import format_suffix, open_text
+from model.data.tags import TAG
 from model.errors import InputError
 
 CONLL_SUFFIXES = (".conll", ".conll03", ".iob", ".iob2", ".bio")
 TOKENS, TAGS = "tokens", "tags"
-_TAG = re.compile(r"O|[BIESLU][-_]\S.*")
 _COMMENT = re.compile(r"#\s*[\w ]+=.*|#\s+\S.*\s.*|-DOCSTART-.*")
 _SAMPLED_SENTENCES, _SAMPLED_LINES = 200, 1000
 Sentence = list[tuple[int, list[str]]]
@@ -89,11 +89,11 @@ def _fields(line: str) -> list[str]:
 def _is_comment(line: str) -> bool:
     if not line.startswith(("#", "-DOCSTART-")) or not _COMMENT.fullmatch(line):
         return False
-    return line[0] == "-" or not _TAG.fullmatch(line.split()[-1])
+    return line[0] == "-" or not TAG.fullmatch(line.split()[-1])
 
 
 def _tag_columns(sample: list[Sentence]) -> list[int]:
     """The columns that hold tags alone, and not only `O`."""
     columns = zip(*(fields for sentence in sample for _, fields in sentence), strict=False)
     tags = {place: set(column) for place, column in enumerate(columns)}
-    return [place for place, found in tags.items() if found != {"O"} and all(map(_TAG.fullmatch, found))]
+    return [place for place, found in tags.items() if found != {"O"} and all(map(TAG.fullmatch, found))]
