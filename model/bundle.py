@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 from safetensors import SafetensorError
+from safetensors.numpy import load_file as load_arrays
 from safetensors.torch import load_file
 
 from model.batching.tokens import Vocabulary
 from model.config import TrialConfig
+from model.data.overlap import RowHashes
 from model.encoder.interface import BertShape
 from model.encoder.pretrained import empty_encoder
 from model.errors import InputError
@@ -20,10 +22,9 @@ from model.network import Network
 from model.tasks import new_task
 from model.tasks.predictions import METHODS
 from model.utils.files import atomic, check_holds_only, read_json, write_json, write_tensors
+from model.utils.model_files import CARD, FORMAT, MANIFEST, SEEN_ROWS, TOKENIZER, WEIGHTS, member_folders
 from model.utils.user_code import require, requirements
 
-FORMAT = 2
-MANIFEST, WEIGHTS, TOKENIZER, CARD = "model.json", "weights.safetensors", "tokenizer.json", "MODEL_CARD.md"
 _MODEL_FILES = MANIFEST, WEIGHTS, TOKENIZER
 
 
@@ -49,6 +50,8 @@ class Contents:
     """The model card, in Markdown."""
     tuning: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """By task, what was tuned on dev for the ensemble, such as thresholds. It replaces the members' own."""
+    seen_rows: RowHashes = field(default_factory=dict)
+    """Empty for a model that does not record them."""
 
 
 def describe(network: Network) -> dict[str, Any]:
@@ -69,12 +72,22 @@ def weights_of(network: Network) -> dict[str, np.ndarray]:
 
 
 def write_model(
-    folder: Path, description: dict[str, Any], weights: Mapping[str, np.ndarray], vocabulary: Vocabulary
+    folder: Path,
+    description: dict[str, Any],
+    weights: Mapping[str, np.ndarray],
+    vocabulary: Vocabulary,
+    seen_rows: RowHashes | None = None,
 ) -> None:
     with atomic(folder) as draft:
         write_json(draft / MANIFEST, FORMAT, description)
         write_tensors(draft / WEIGHTS, weights)
         (draft / TOKENIZER).write_text(vocabulary.json, encoding="utf-8")
+        write_seen_rows(draft, seen_rows)
+
+
+def write_seen_rows(folder: Path, seen_rows: RowHashes | None) -> None:
+    if seen_rows:
+        write_tensors(folder / SEEN_ROWS, seen_rows)
 
 
 def save_model(folder: str | Path, network: Network, vocabulary: Vocabulary) -> None:
@@ -85,16 +98,18 @@ def save_model(folder: str | Path, network: Network, vocabulary: Vocabulary) -> 
 def write_contents(folder: Path, contents: Contents) -> None:
     """Write a model folder, in place of any that is there. A folder with other files in it is refused."""
     first, *others = contents.members
-    if not (others or contents.about or contents.tuning):
-        save_model(folder, first.network, first.vocabulary)
-        return
     check_replaceable(folder)
+    if not (others or "members" in contents.about or contents.tuning):
+        description = describe(first.network) | ({"about": contents.about} if contents.about else {})
+        write_model(folder, description, weights_of(first.network), first.vocabulary, contents.seen_rows)
+        return
     trials = [f"trial-{each.get('baseline', each['trial'])}" for each in contents.about.get("members", ())]
     names = [f"members/{name}" for name in trials or range(len(contents.members))]
     with atomic(folder) as draft:
         for name, member in zip(names, contents.members, strict=True):
             write_model(draft / name, describe(member.network), weights_of(member.network), member.vocabulary)
         write_ensemble_manifest(draft, names, contents.method, contents.about, contents.task_members, contents.tuning)
+        write_seen_rows(draft, contents.seen_rows)
         if contents.card:
             (draft / CARD).write_text(contents.card, encoding="utf-8")
 
@@ -129,10 +144,10 @@ def _written_files(folder: Path) -> set[Path]:
         return set()
     match manifest:
         case {"kind": "model", "config": _, "shape": _, "tasks": _}:
-            return {folder / name for name in _MODEL_FILES}
+            return {folder / name for name in (*_MODEL_FILES, SEEN_ROWS)}
         case {"kind": "ensemble", "method": _, "members": [*members]}:
             inside = {folder / str(member) / name for member in members for name in _MODEL_FILES}
-            return {folder / MANIFEST, folder / CARD, *inside}
+            return {folder / MANIFEST, folder / CARD, folder / SEEN_ROWS, *inside}
     return set()
 
 
@@ -140,13 +155,15 @@ def read_contents(folder: Path, device: str | None = None) -> Contents:
     """Read a model folder onto a device. Nothing in it is unpickled, imported or run."""
     manifest, target = _read_manifest(folder), choose_device(device)
     try:
+        about, seen = (
+            manifest.get("about", {}),
+            load_arrays(folder / SEEN_ROWS) if (folder / SEEN_ROWS).exists() else {},
+        )
         if manifest["kind"] == "model":
-            return Contents([_read_member(folder, target)])
+            return Contents([_read_member(folder, target)], about=about, seen_rows=seen)
         if manifest["method"] not in METHODS or not manifest["members"]:
             raise ValueError("no members, or an unknown method")
-        if any(PurePath(name).is_absolute() or ".." in PurePath(name).parts for name in manifest["members"]):
-            raise ValueError("a member lies outside the folder")
-        members = [_read_member(folder / name, target) for name in manifest["members"]]
+        members = [_read_member(each, target) for each in member_folders(folder, manifest)]
         task_members = manifest.get("teams")
         for indices in (task_members[task.name] for task in members[0].network.tasks) if task_members else ():
             if not indices or not set(indices) <= set(range(len(members))):
@@ -155,7 +172,7 @@ def read_contents(folder: Path, device: str | None = None) -> Contents:
         tuning = manifest.get("tuning", {})
         for task in members[0].network.tasks:
             task.with_tuning(tuning.get(task.name, {}))  # raises ValueError if it does not fit
-        return Contents(members, manifest["method"], task_members, manifest.get("about", {}), card, tuning)
+        return Contents(members, manifest["method"], task_members, about, card, tuning, seen)
     except InputError:
         raise
     except (OSError, ValueError, KeyError, TypeError, RuntimeError, MemoryError, SafetensorError) as error:

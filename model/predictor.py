@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from model import bundle
 from model.batching.tokens import whole_characters
 from model.bundle import Member
 from model.config import tokens_read
+from model.data.overlap import RowHashes
 from model.errors import InputError, suggest
 from model.tasks import Task
 from model.tasks.predictions import Combined
@@ -35,10 +37,11 @@ class Predictor:
         about: Mapping[str, Any] | None = None,
         card: str | None = None,
         tuning: Mapping[str, Mapping[str, Any]] | None = None,
+        seen_rows: RowHashes | None = None,
     ) -> None:
         """The arguments are those of `bundle.Contents`."""
         self.members, self.method, self.about, self.card = members, method, dict(about or {}), card
-        self.tuning = dict(tuning or {})
+        self.tuning, self.seen_rows = dict(tuning or {}), seen_rows or {}
         self.tasks = {task.name: task.with_tuning(self.tuning.get(task.name, {})) for task in members[0].network.tasks}
         everyone = range(len(members))
         self.task_members = {name: tuple(task_members[name] if task_members else everyone) for name in self.tasks}
@@ -57,6 +60,12 @@ class Predictor:
             raise InputError(f"This model has no task {name!r}. {suggest(name, self.tasks)}")
         return self.tasks[name]
 
+    def only(self, task: str) -> Self:
+        """A copy that offers just this task."""
+        narrowed = copy(self)
+        narrowed.tasks = {task: self.task(task)}
+        return narrowed
+
     def predict(self, texts: Iterable[str] | Iterable[Sequence[str]], task: str | None = None) -> pd.DataFrame:
         """Predict one task.
 
@@ -68,8 +77,8 @@ class Predictor:
         Returns:
             A row per example, with `prediction` and, for classes, a `probability_<label>` column each. A multi-label
             prediction is the labels joined by `;`. A tagging prediction is a list of spans, with the row's `tokens`
-            and `tags` beside it. A row with no text keeps its place and has no prediction. A DataFrame's or Series'
-            index is kept.
+            and `tags` beside it. A row with no text keeps its place and has no prediction. Nor has a row on
+            which the model abstains, which the column `abstained` marks. A DataFrame's or Series' index is kept.
         """
         chosen, given = self.task(task), _as_frame_if_table(texts)
         refuse_few_shot([chosen])
@@ -81,6 +90,9 @@ class Predictor:
         if chosen.labels_are_names and chosen.label_type != "text":  # pandas' own types have room for a missing value
             columns["prediction"] = pd.array(chosen.in_users_type(combined.decisions))
         frame = pd.DataFrame(columns, index=complete).reindex(range(len(examples)))
+        if (abstains := chosen.abstentions(combined)) is not None:
+            frame.insert(1, "abstained", pd.Series(abstains, complete).reindex(frame.index, fill_value=False))
+            frame["prediction"] = frame["prediction"].mask(frame["abstained"])
         return frame.set_axis(given.index) if isinstance(given, pd.DataFrame | pd.Series) else frame
 
     def embed(self, texts: Iterable[str]) -> np.ndarray:
@@ -101,7 +113,7 @@ class Predictor:
     def save(self, folder: str | Path) -> None:
         """Write a model folder for `model.load` and the commands. It replaces an earlier model, and nothing else."""
         contents = bundle.Contents(
-            list(self.members), self.method, self.task_members, self.about, self.card, self.tuning
+            list(self.members), self.method, self.task_members, self.about, self.card, self.tuning, self.seen_rows
         )
         bundle.write_contents(Path(folder).expanduser(), contents)
 

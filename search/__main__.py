@@ -6,7 +6,7 @@ from importlib import import_module
 from model.errors import InputError, suggest
 from search import cli
 
-COMMANDS = ("init", "run", "ensemble", "predict", "report", "distill", "export", "fewshot")
+COMMANDS = ("init", "run", "status", "ensemble", "predict", "evaluate", "report", "distill", "export", "fewshot")
 
 
 def main(argv: list[str] | None = None) -> int:

@@ -40,6 +40,7 @@ def tune(
     rebuild_records: bool = False,
     progress: bool = True,
     pause: Pause | None = None,
+    warm_start: str | None = None,
 ) -> "Search":
     """Run a search, or resume or extend the one with the same `name`.
 
@@ -54,7 +55,7 @@ def tune(
             pauses after it. Left out, a new search with no `space` takes ten minutes, or as long as its `trials` need.
         name: The search's name. Left out, each call starts a new search, named after its first task and the time.
         trials: The number of trials in all.
-        encoder: A Hub name or a folder, in place of the space's encoder.
+        encoder: A Hub name, a checkpoint's folder or a model folder, in place of the space's encoder.
         overrides: Keys of the space to replace, as in `{"trial.lr": 1e-4}`.
         data_dir: What the tasks' paths are relative to. Left out, it is the tasks file, or the working folder.
         runs_dir: Where searches are kept.
@@ -66,6 +67,7 @@ def tune(
         rebuild_records: Fill a new MLflow store from the search's folder.
         progress: Show progress on stderr, or in the notebook.
         pause: Lets the caller pause the search. Ctrl-C is then the caller's to handle.
+        warm_start: The name of an earlier search. A new search tries its three best configurations first.
 
     Raises:
         InputError: An argument, a file or the data can't be used.
@@ -81,7 +83,8 @@ def tune(
         from search.scaffold.request import Request
 
         data_dir, runs_dir = Path(data_dir).expanduser() if data_dir else None, Path(runs_dir).expanduser()
-        request = Request(tasks, space, name, trials, overrides, data_dir, runs_dir, tracking_uri, encoder, seconds)
+        what = (tasks, space, name, trials, overrides, data_dir, runs_dir, tracking_uri, encoder, seconds, warm_start)
+        request = Request(*what)
         inputs = request.load()
 
         from search.cli.progress import Progress

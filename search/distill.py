@@ -42,9 +42,10 @@ def main(argv: list[str] | None = None) -> int:
     from model.encoder.pretrained import load_pretrained
     from model.errors import InputError
     from model.predictor import Predictor, refuse_few_shot
-    from model.training.distillation import build_distiller, examples_shown, new_student
+    from model.training.distillation import as_model, build_distiller, examples_shown, new_student
     from model.training.trainer import TrainingFailed
     from search.cli import distillation as display
+    from search.cli.steps import note_step
     from search.results.distillation import measure_on_dev, read_unlabelled, teachers_data
 
     teacher = model.load(args.model, args.device)
@@ -66,10 +67,10 @@ def main(argv: list[str] | None = None) -> int:
     display.note_start(unlabelled, examples_shown(student.network.config, data, unlabelled))
     trainer = build_distiller(teacher, student, data, unlabelled)
     try:
-        trainer.fit(lambda evaluation: display.note_step(evaluation, trainer.steps))
+        best = trainer.fit(lambda evaluation: note_step(evaluation, trainer.steps, student.network.tasks))
     except TrainingFailed as error:
         raise cli.SearchError(f"The student is of no use: {error}.") from error
-    bundle.save_model(args.out, student.network, student.vocabulary)
+    as_model(student, teacher, best, data).save(args.out)
     measure = partial(measure_on_dev, data=data)
     display.print_comparison(
         measure(teacher),

@@ -24,6 +24,14 @@ def arguments() -> argparse.ArgumentParser:
     add("--no-test", action="store_true", help="leave labelled test files unscored, while you compare rules")
     add("--register", metavar="NAME", help="put the model in MLflow's registry under this name")
     add("--json", action="store_true", help="print one JSON object in place of the table")
+    add("--refit", action="store_true", help="train the chosen trials again, on the training and dev rows together")
+    add("--max-latency", type=float, metavar="MS", help="the most milliseconds for one row, on the trials' hardware")
+    add("--max-size", type=float, metavar="MB", help="the most megabytes of weights")
+    add("--no-calibration", action="store_true", help="keep the members' mean probabilities as they are")
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--precision", type=float, metavar="P", help="abstain on unsure rows, until this share of answers is right")
+    add("--out-of-scope", metavar="LABEL", help="the class for texts that fit no other; unsure rows get it too")
+    add("--out-of-scope-texts", type=Path, metavar="FILE", help="texts that fit no class; abstain on ones like them")
     cli.add_import_argument(parser)
     cli.add_record_arguments(parser)
     return parser
@@ -33,6 +41,7 @@ def main(argv: list[str] | None = None) -> int:
     args = arguments().parse_args(argv)
 
     from search.cli.ensemble import print_ensemble, print_next
+    from search.results.confidence import Finishing
     from search.results.search import given_rule
     from search.results.wording import verdict
     from search.storage.tracking import without_password
@@ -41,7 +50,11 @@ def main(argv: list[str] | None = None) -> int:
     search = api.load(args.name, runs_dir=args.runs_dir, tracking_uri=args.tracking_uri)
     folder = args.out or default_out(args.runs_dir, search.name, "ensemble")
     rule = given_rule(args.method, args.top, args.per_task)
-    ensemble = search.write_ensemble(rule, folder, not args.no_test, args.register)
+    finishing = Finishing(
+        not args.no_calibration, args.precision, args.out_of_scope, args.out_of_scope_texts, args.refit
+    )
+    budget = args.max_latency, args.max_size
+    ensemble = search.write_ensemble(rule, folder, not args.no_test, args.register, finishing, *budget)
     if not args.json:
         print_ensemble(ensemble, folder)
     model_uri = search.log_ensemble(ensemble, folder, args.register)

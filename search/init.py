@@ -48,7 +48,7 @@ def main(argv: list[str] | None = None) -> int:
     from model.tasks_file.loading import load_together
     from model.tasks_file.spec import parse_tasks
     from search.scaffold.sizing import named_encoders, size_search
-    from search.scaffold.tasks import propose_tasks
+    from search.scaffold.tasks import propose_tasks, search_name
     from search.scaffold.text import space_text, tasks_text
 
     args.out.mkdir(parents=True, exist_ok=True)
@@ -79,7 +79,7 @@ def main(argv: list[str] | None = None) -> int:
             *(f"Warning: {warning}" for warning in item.warnings),
         ]
         print(printable("\n  ".join(lines)), end="\n\n")
-    command = f"python -m search.run {shlex.quote(str(space_file))}"
+    command = f"python -m search.run {shlex.quote(str(space_file))} --name {shlex.quote(search_name(files))}"
     size = f"up to {sizing.trials} trials of {' and '.join(encoders or sizing.encoders)}"
     print(f"Search: {size}, within {as_duration(args.time)} on {sizing.hardware}.")
     if sizing.is_limited_by_dev:

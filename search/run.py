@@ -22,6 +22,7 @@ def arguments() -> argparse.ArgumentParser:
     add("--trials", type=cli.positive, metavar="N", help="the number of trials in all")
     add("--time-limit", type=cli.duration, metavar="TIME", help="pause after this long, such as 45m or 2h")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="replace one key of the space; repeatable")
+    add("--warm-start", metavar="NAME", help="try the three best configurations of this earlier search first")
     add("--check", action="store_true", help="check the space and the data, print them and stop")
     add("--address", metavar="RAY", help="an existing Ray cluster (default: $RAY_ADDRESS, or start a local one)")
     add("--storage", metavar="URI", help="a folder or s3:// address for weights (default: MLflow's artifact store)")
@@ -44,7 +45,7 @@ def main(argv: list[str] | None = None) -> int:
 
 
 def _what_to_search(args: argparse.Namespace) -> dict[str, Any]:
-    flags = ("tasks", "space", "trials", "data_dir", "runs_dir", "tracking_uri")
+    flags = ("tasks", "space", "trials", "data_dir", "runs_dir", "tracking_uri", "warm_start")
     return {"overrides": args.set} | {flag: getattr(args, flag) for flag in flags}
 
 
@@ -65,11 +66,13 @@ def _run(args: argparse.Namespace, interrupts: Interrupts) -> int:
     outcome = search.outcome
     assert outcome
     gains: list[str] = []
-    if outcome.is_complete and not (outcome.unsent or outcome.inputs.plan.is_ablation):
+    page = None
+    if not outcome.unsent:
         with suppress(SearchError):  # MLflow may have gone down just now, and the search itself is safe
-            gains = search.describe_gains()
+            page = search.runs_page
+            gains = search.describe_gains() if outcome.is_complete and not outcome.inputs.plan.is_ablation else []
     where = (search.name, args.tracking_uri, args.runs_dir, args.imports)
-    print_summary(outcome.inputs, outcome.records, *where, outcome.baselines, gains, outcome.time_is_up)
+    print_summary(outcome.inputs, outcome.records, *where, outcome.baselines, gains, outcome.time_is_up, page)
     if interrupts.is_requested:
         return cli.INTERRUPTED
     return cli.DONE if (outcome.is_complete or outcome.timed_out) and not outcome.unsent else cli.FAILED

@@ -2,6 +2,12 @@
 
 import unicodedata
 from collections.abc import Iterable
+from hashlib import blake2b
+
+import numpy as np
+
+RowHashes = dict[str, np.ndarray]
+"""The `text_hashes` of the rows that a model has seen, under `train/TASK` and `dev/TASK`."""
 
 
 class _Kept(dict[int, int | None]):
@@ -30,3 +36,14 @@ def text_keys(examples: Iterable[tuple[str, ...]]) -> list[str]:
     ['acat|its2', 'acat|its2']
     """
     return ["|".join(sorted(map(_key, texts))) for texts in examples]
+
+
+def text_hashes(examples: Iterable[tuple[str, ...]]) -> np.ndarray:
+    """A 64-bit hash of each example's key. Model folders store these, so neither the key nor the hash may change."""
+    digests = (blake2b(key.encode(errors="replace"), digest_size=8).digest() for key in text_keys(examples))
+    return np.frombuffer(b"".join(digests), "<i8")
+
+
+def hashes_of(seen: RowHashes, split: str) -> np.ndarray:
+    """The hashes of every task's rows of one split."""
+    return np.concatenate([np.empty(0, np.int64), *(seen[key] for key in seen if key.startswith(f"{split}/"))])

@@ -3,7 +3,7 @@
 import json
 import pickle
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +16,7 @@ from torch import Tensor
 from model.batching.tokens import Vocabulary
 from model.data.reading import FIRST_READING, LATEST_READING
 from model.encoder.families import FAMILIES, Family
+from model.encoder.fine_tuned import is_model_folder, read_fine_tuned
 from model.encoder.interface import BertShape, Encoder
 from model.encoder.minbert import ACTIVATIONS, MinBert
 from model.encoder.tokenizer import load_vocabulary, tokenizer_notes
@@ -37,6 +38,8 @@ class Pretrained:
     vocabulary: Vocabulary
     notes: tuple[str, ...] = ()
     """Warnings for the user, each with what to do."""
+    trained_rows: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    """For the encoder of a model folder, the `text_hashes` of the rows that it trained on."""
 
     @property
     def parameters(self) -> int:
@@ -82,8 +85,14 @@ def find_encoder(name: str, base: Path = Path()) -> Path:
 
 
 def load_pretrained(name: str | Path, reading: int = LATEST_READING) -> Pretrained:
-    """Load weights and tokenizer from a folder or a Hub name. `reading` is the version of the tokenising rules."""
+    """Load weights and tokenizer from a checkpoint's folder, a model folder or a Hub name.
+
+    `reading` is the version of the tokenising rules.
+    """
     folder = find_encoder(str(name))
+    if is_model_folder(folder):
+        shape, weights, vocabulary, trained_rows = read_fine_tuned(folder)
+        return Pretrained(shape, weights, vocabulary, trained_rows=trained_rows)
     shape, weights = load_weights(folder)
     vocabulary = load_vocabulary(folder, shape.vocab_size, reading)
     # No notes under `FIRST_READING`: that search has already begun, and acting on one would change its tokens.

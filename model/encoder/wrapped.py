@@ -57,14 +57,18 @@ class WrappedEncoder(nn.Module):
         depth: None = None,
     ) -> list[Tensor]:
         padding = tokens.layout.one_block
+        result = self.model(**self.padded(tokens), output_hidden_states=True)
+        *lower, last = (padding.unpad([states]) for states in (*result.hidden_states[1:-1], result.last_hidden_state))
+        return [*lower, last.index_select(0, tokens.layout.first_tokens) if first_only else last]
+
+    def padded(self, tokens: Packed) -> dict[str, Tensor]:
+        """The arguments of the transformers model."""
+        padding = tokens.layout.one_block
         [mask] = padding.masks
         # (tokens,) -> (sequences, length)
         ids, segments = (padding.pad(column[:, None])[0][..., 0] for column in (tokens.ids, tokens.segments))
         inputs = {"input_ids": ids.masked_fill(~mask, self.shape.pad_token_id or 0), "attention_mask": mask.long()}
-        inputs |= {"token_type_ids": segments} if self.shape.type_vocab_size > 1 else {}
-        result = self.model(**inputs, output_hidden_states=True)
-        *lower, last = (padding.unpad([states]) for states in (*result.hidden_states[1:-1], result.last_hidden_state))
-        return [*lower, last.index_select(0, tokens.layout.first_tokens) if first_only else last]
+        return inputs | ({"token_type_ids": segments} if self.shape.type_vocab_size > 1 else {})
 
     def stages(self) -> list[nn.Module]:
         """Empty for a model whose layers share their weights, as ALBERT's do."""

@@ -58,13 +58,13 @@ class TaskPredictions:
             return self.known[members]
         if tops := [each for each in self.outputs if isinstance(each, TopClasses)]:
             return combine_top(tops, members, method if len(set(members)) > 1 else "vote")
-        return self.tuned_task(members).combine(self._arrays(members), method if members[1:] else "mean")
+        return self.tuned_task(members).combine(self.arrays(members), method if members[1:] else "mean")
 
     def tuned_task(self, members: Members) -> Task:
         """The task with any thresholds tuned for this ensemble on these rows."""
-        return self.task.tuned(self._arrays(members), self.labels) if self.task.tuned_fields else self.task
+        return self.task.tuned(self.arrays(members), self.labels) if self.task.tuned_fields else self.task
 
-    def _arrays(self, members: Members) -> list[np.ndarray]:
+    def arrays(self, members: Members) -> list[np.ndarray]:
         return [np.asarray(self.outputs[each]) for each in members]
 
     def score(self, members: Members, method: str) -> float:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 
 from model.errors import InputError, suggest
@@ -21,6 +22,8 @@ Reruns = Mapping[int, Sequence[int]]
 """Maps each run of a finalist (a top configuration that was trained again) to its reruns with new seeds."""
 Trains = Callable[[int, Task], bool]
 """Whether a candidate was trained on a task."""
+Fits = Callable[[Mapping[str, Members]], bool]
+"""Whether a model with these members for these tasks is within the rule's budget. Each candidate alone must be."""
 
 
 @dataclass(frozen=True)
@@ -31,12 +34,19 @@ class Rule:
     top: int | None = None
     """The largest number of distinct members. Left out, it is 3, or no limit for `greedy`."""
     per_task: bool = False
+    max_latency: float | None = None
+    """The most milliseconds that the members may take for one row of any task."""
+    max_size: float | None = None
+    """The most megabytes of weights."""
 
     def __post_init__(self) -> None:
         if self.method not in RULE_METHODS:
             raise InputError(f"{self.method!r} is not a method. {suggest(self.method, RULE_METHODS)}")
         if self.top is not None and not (isinstance(self.top, int) and self.top >= 1):
             raise InputError(f"`top` is a whole number from 1 up, and not {self.top!r}.")
+        for name, limit in (("max_latency", self.max_latency), ("max_size", self.max_size)):
+            if limit is not None and not (isinstance(limit, int | float) and 0 < limit < math.inf):
+                raise InputError(f"`{name}` is a number above 0, and not {limit!r}.")
 
     @property
     def combination(self) -> str:
@@ -52,6 +62,7 @@ def choose(
     score_members: MembersScore,
     reruns: Reruns | None = None,
     trains: Trains | None = None,
+    fits: Fits | None = None,
 ) -> dict[str, Members]:
     """Choose each task's members from a shortlist of the `kept` candidates that are best over all tasks.
 
@@ -69,16 +80,21 @@ def choose(
     def alone(group: Sequence[Task]) -> Callable[[int], float]:
         return lambda index: quality(group)((index,))
 
+    def affordable(group: Sequence[Task], members: Members) -> bool:
+        return fits is None or fits(task_members | {task.name: members for task in group})
+
     shortlist = best_first(range(candidates), alone(tasks), reruns)[:kept]
     task_members: dict[str, tuple[int, ...]] = {}
     for group in [[task] for task in tasks] if rule.per_task else [list(tasks)]:
+        is_affordable = partial(affordable, group)
         order = best_first(shortlist, alone(group), None if rule.per_task else reruns)
+        order = [index for index in order if is_affordable((index,))]
         if rule.per_task and trains:
             order = [index for index in order if trains(index, group[0])] or order
         if rule.method == "greedy":
-            members = _greedy(order, rule.top or len(order), quality(group))
+            members = _greedy(order, rule.top or len(order), quality(group), is_affordable)
         else:
-            members = tuple(sorted(order[: rule.top or DEFAULT_TOP]))
+            members = _top(order, rule.top or DEFAULT_TOP, is_affordable)
         task_members |= {task.name: members for task in group}
     return task_members
 
@@ -96,11 +112,22 @@ def best_first(indices: Sequence[int], score: Callable[[int], float], reruns: Re
     return sorted(indices, key=standing, reverse=True)
 
 
-def _greedy(order: list[int], most: int, quality: Callable[[Members], float]) -> Members:
+def _top(order: list[int], most: int, is_affordable: Callable[[Members], bool]) -> Members:
+    """The first `most` candidates, passing over any that would break the budget."""
+    members: Members = ()
+    for index in order:
+        if len(members) < most and is_affordable((*members, index)):
+            members += (index,)
+    return tuple(sorted(members))
+
+
+def _greedy(
+    order: list[int], most: int, quality: Callable[[Members], float], is_affordable: Callable[[Members], bool]
+) -> Members:
     """Greedy ensemble selection with replacement (Caruana et al., 2004). Returns the earliest best round's members."""
     rounds: list[Members] = [(order[0],)]
     while len(rounds) < GREEDY_ROUNDS:
         grown = (tuple(sorted((*rounds[-1], index))) for index in order)
-        rounds.append(max((members for members in grown if len(set(members)) <= most), key=quality))
+        rounds.append(max((each for each in grown if len(set(each)) <= most and is_affordable(each)), key=quality))
     best = max(rounds, key=quality)
     return best[:1] if len(set(best)) == 1 else best

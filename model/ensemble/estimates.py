@@ -7,7 +7,7 @@ from functools import cache, lru_cache
 import numpy as np
 
 from model.ensemble.candidates import TaskPredictions
-from model.ensemble.choice import Members, Reruns, Rule, Trains, choose
+from model.ensemble.choice import Fits, Members, Reruns, Rule, Trains, choose
 from model.ensemble.resampling import Resamples, Scorer, bootstrap
 from model.objectives.metrics import overall
 from model.tasks import Task
@@ -42,6 +42,10 @@ def silent(work: str, done: int, total: int) -> None:
     """The default `Progress` callback, which shows nothing."""
 
 
+def resample_count(rows: int) -> int:
+    return max(min(RESAMPLES, _MOST_COUNTS // rows), REPEATED_CHOICES)
+
+
 class Bootstrap:
     """Percentile bootstrap intervals. All ensembles are scored on the same resamples, so comparisons are paired.
 
@@ -51,9 +55,7 @@ class Bootstrap:
     def __init__(self, by_task: Sequence[TaskPredictions], by_text: bool = False, progress: Progress = silent) -> None:
         self._progress = progress
         self._predictions, random = by_task, np.random.default_rng(0)
-        count = max(
-            min(RESAMPLES, _MOST_COUNTS // sum(len(predictions.labels) for predictions in by_task)), REPEATED_CHOICES
-        )
+        count = resample_count(sum(len(predictions.labels) for predictions in by_task))
         self._resamples = [
             Resamples(bootstrap(predictions.rows if by_text else predictions.units, count, random))
             for predictions in by_task
@@ -61,11 +63,11 @@ class Bootstrap:
 
     def estimates(self, task_members: Mapping[str, Members], method: str = "mean") -> Estimates:
         """The ensemble's score and 95% interval, for each task and for `mean`."""
-        return {name: _percentile(scores) for name, scores in self._scores(task_members, method).items()}
+        return {name: with_interval(scores) for name, scores in self._scores(task_members, method).items()}
 
     def gain(self, task_members: Mapping[str, Members], method: str, over: int) -> Estimate:
         """The ensemble's `mean` minus that of the single candidate `over`, with a paired interval."""
-        return _percentile(
+        return with_interval(
             self._scores(task_members, method)["mean"]
             - self._scores(dict.fromkeys(task_members, (over,)), method)["mean"]
         )
@@ -89,6 +91,7 @@ def corrected(
     reruns: Reruns | None = None,
     trains: Trains | None = None,
     progress: Progress = silent,
+    fits: Fits | None = None,
 ) -> Estimates:
     """Estimate the score on new data: choose members on each bootstrap sample, and score them on the rows left out.
 
@@ -124,7 +127,7 @@ def corrected(
         def score_members(task: Task, members: Members) -> float:
             return score(task.name, members, False, repeat)
 
-        task_members = choose(rule, tasks, len(by_task[0].outputs), kept, score_members, reruns, trains)
+        task_members = choose(rule, tasks, len(by_task[0].outputs), kept, score_members, reruns, trains, fits)
         return [score(name, task_members[name], True, repeat) for name in splits]
 
     # (repeats, tasks) -> (repeats,) for each task
@@ -150,7 +153,7 @@ def corrected_gains(by_task: Sequence[TaskPredictions], candidates: int) -> list
     return [_normal(gain, _SPREAD_ON_ALL_ROWS) for gain in gains]
 
 
-def _percentile(scores: np.ndarray) -> Estimate:
+def with_interval(scores: np.ndarray) -> Estimate:
     """The first score, which is that on all rows, with the 2.5th and 97.5th percentiles as its interval."""
     low, high = np.percentile(_defined(scores), [2.5, 97.5])
     return Estimate(float(scores[0]), float(low), float(high))

@@ -1,33 +1,25 @@
-"""Writes an export folder, and checks it against PyTorch."""
+"""Writes a folder of ONNX files, and checks it against PyTorch."""
 
 import shutil
-from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
-from random import Random
 from typing import Any
 
 import numpy as np
 from tokenizers import Tokenizer
 
-from model.bundle import TOKENIZER, Member
+from model.bundle import TOKENIZER
 from model.data.ragged import flat
 from model.data.words import WORD
 from model.export import onnx_predict
 from model.export.graph import write_graph
+from model.export.probes import probe_batches
+from model.export.replacing import FORMAT, MANIFEST, RUNNER, ExportFailed, check_exportable
 from model.predictor import Predictor
 from model.tasks import Task
-from model.utils.files import atomic, check_holds_only, read_json, write_json
+from model.utils.files import atomic, write_json
 
-FORMAT = 1
-MANIFEST = "export.json"
 TOLERANCE = 1e-3
-_LONGEST_PROBE = 1024
-_RUNNER = Path(onnx_predict.__file__)
-
-
-class ExportFailed(RuntimeError):
-    """The ONNX files would not give PyTorch's answers."""
 
 
 def export(predictor: Predictor, folder: Path) -> dict[str, float]:
@@ -35,7 +27,7 @@ def export(predictor: Predictor, folder: Path) -> dict[str, float]:
 
     Returns each task's largest difference, in probability or in standard deviations of the labels.
     """
-    check_holds_only(folder, _exported_files(folder), "an export")
+    check_exportable(folder)
     with atomic(folder) as draft:
         tasks: dict[str, dict[str, Any]] = {}
         for name, task in predictor.tasks.items():
@@ -46,19 +38,8 @@ def export(predictor: Predictor, folder: Path) -> dict[str, float]:
             tasks[name] |= {"needs_every_text": not task.can_read(["a text", ""])}
             tasks[name]["members"] = [written[index] for index in indices]
         write_json(draft / MANIFEST, FORMAT, {"method": predictor.method, "tasks": tasks})
-        shutil.copy(_RUNNER, draft)
+        shutil.copy(onnx_predict.__file__, draft / RUNNER)
         return {name: _check(predictor, task, draft) for name, task in predictor.tasks.items()}
-
-
-def _exported_files(folder: Path) -> set[Path]:
-    """The files that an earlier export wrote to `folder`, which are safe to replace."""
-    try:
-        tasks = read_json(folder / MANIFEST, "export", FORMAT)["tasks"].values()
-        listed = [member[key] for task in tasks for member in task["members"] for key in ("graph", "tokenizer")]
-        compiled = folder.glob(f"__pycache__/{_RUNNER.stem}.*")
-        return {folder / name for name in (MANIFEST, _RUNNER.name, *listed)} | set(compiled) if listed else set()
-    except (OSError, ValueError, LookupError, TypeError, AttributeError):
-        return set()
 
 
 def _write(predictor: Predictor, index: int, task: Task, folder: Path) -> dict[str, Any]:
@@ -85,7 +66,7 @@ def _check(predictor: Predictor, task: Task, folder: Path) -> float:
     """The largest difference between ONNX and PyTorch on test batches. Raises `ExportFailed` above `TOLERANCE`."""
     exported, worst = onnx_predict.OnnxModel(folder), 0.0
     members = [predictor.members[index] for index in predictor.task_members[task.name]]
-    for examples in _probes(members[0], task):
+    for examples in probe_batches(members[0], task):
         tokens = (each.vocabulary.encode_for(task, list(map(task.texts_of, examples)), None) for each in members)
         expected = [
             flat(each.network.predict(task.name, own, "fp32")) for each, own in zip(members, tokens, strict=True)
@@ -99,15 +80,3 @@ def _check(predictor: Predictor, task: Task, folder: Path) -> float:
             raise ExportFailed(f"On the task {task.name}, ONNX differs from PyTorch by {difference:.2g}.")
         worst = max(worst, float(difference))
     return worst
-
-
-def _probes(member: Member, task: Task) -> Iterator[list[tuple[str, ...]]]:
-    """Test batches whose shapes differ from the traced batch's, including one text past the length limit."""
-    words, chance = sorted(filter(str.isalpha, member.vocabulary.tokenizer.get_vocab())), Random(0)
-
-    def example(*lengths: int) -> tuple[str, ...]:
-        return tuple(" ".join(chance.choices(words, k=length)) for length in np.resize(lengths, len(task.text)))
-
-    yield [example(1, 1)]
-    yield [example(chance.randint(1, 24), chance.randint(1, 24)) for _ in range(7)]
-    yield [example(min(member.network.max_length, _LONGEST_PROBE), 9), example(2, 12)]

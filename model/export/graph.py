@@ -1,6 +1,10 @@
 """Traces one task of a network into an ONNX graph over padded batches."""
 
+import logging
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +15,7 @@ from torch import Tensor, nn
 
 from model.batching.layout import Layout, Stream
 from model.batching.packing import Packed
+from model.heads.layers import LstmHead
 from model.network import Network
 
 _INPUTS = ("input_ids", "attention_mask", "token_type_ids")
@@ -92,6 +97,27 @@ class _Padded(Packed):
         return self
 
 
+class _OnnxLstm(nn.Module):
+    """A one-way `nn.LSTM` as ONNX's own operator. The exporter would unroll it, and so fix the length."""
+
+    def __init__(self, lstm: nn.LSTM) -> None:
+        super().__init__()
+        self.size, weights = lstm.hidden_size, lstm.state_dict()
+
+        def gates(name: str) -> Tensor:
+            # PyTorch's order is input, forget, cell, output. ONNX's is input, output, forget, cell.
+            return weights[f"{name}_l0"].unflatten(0, (4, -1))[[0, 3, 1, 2]].flatten(0, 1)[None]
+
+        biases = torch.cat([gates("bias_ih"), gates("bias_hh")], dim=1)
+        self.weights = nn.ParameterList([gates("weight_ih"), gates("weight_hh"), biases])
+
+    def forward(self, block: Tensor) -> tuple[Tensor, None]:
+        sequences, length, _ = block.shape
+        inputs, shape = (block.transpose(0, 1), *self.weights), (length, 1, sequences, self.size)
+        states = torch.onnx.ops.symbolic("LSTM", inputs, {"hidden_size": self.size}, dtype=block.dtype, shape=shape)
+        return states[:, 0].transpose(0, 1), None  # (sequences, length, size)
+
+
 class _TaskGraph(nn.Module):
     """One task of a network, with the padded inputs that a Hugging Face tokenizer gives."""
 
@@ -99,11 +125,13 @@ class _TaskGraph(nn.Module):
         super().__init__()
         self.network, self.task = network, task
 
-    def forward(self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor, *shares: Tensor) -> Tensor:
+    def forward(
+        self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor, window_shares: Tensor | None = None
+    ) -> Tensor:
         # (sequences, length) -> (sequences * length,)
         tokens = _Padded(input_ids.flatten(), token_type_ids.flatten(), cast(Layout, _Grid(attention_mask > 0)))
         scores = self.network.read(self.task, tokens, shortcut=False).scores
-        return self.network.head(self.task).task.outputs(shares[0] @ scores if shares else scores)
+        return self.network.head(self.task).task.outputs(scores if window_shares is None else window_shares @ scores)
 
 
 def write_graph(network: Network, task: str, path: Path) -> None:
@@ -116,18 +144,37 @@ def write_graph(network: Network, task: str, path: Path) -> None:
     output = "probabilities" if head.task.classes else "prediction"
     mask = (torch.arange(5) < torch.tensor([[5], [3], [4], [2]])).long()
     inputs = dict(zip(_INPUTS, (mask.clone(), mask, torch.zeros_like(mask)), strict=True))
-    axes = {name: {0: "sequences", 1: "length"} for name in inputs} | {output: {0: "examples"}}
+    axes = {name: {0: "sequences", 1: "length"} for name in inputs}
     if network.config.long_text == "windows" and not head.task.per_word:
         inputs["window_shares"] = torch.ones(3, len(mask) // (1 + (head.pair.apart and head.task.paired)))
         axes["window_shares"] = {0: "examples", 1: "windows"}
-    with warnings.catch_warnings(), torch.no_grad():
-        warnings.simplefilter("ignore")  # the tracer warns of every size that it reads; `export` checks the result
+    # The exporter warns of its own workings, and `export` checks the result.
+    with warnings.catch_warnings(action="ignore"), without_log_warnings(), torch.no_grad():
         torch.onnx.export(
-            _TaskGraph(network, task).eval(),
-            tuple(inputs.values()),
-            str(path),
-            input_names=list(inputs),
+            _TaskGraph(_with_onnx_lstms(network), task).eval(),
+            kwargs=inputs,
+            f=path,
             output_names=[output],
-            dynamic_axes=axes,
-            dynamo=False,
+            dynamic_shapes=axes,
+            external_data=False,
+            verbose=False,
         )
+
+
+@contextmanager
+def without_log_warnings() -> Iterator[None]:
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(before)
+
+
+def _with_onnx_lstms(network: Network) -> Network:
+    """A copy that shares the weights."""
+    copied = deepcopy(network, {id(each): each for each in network.parameters()})
+    for name, module in list(copied.named_modules()):
+        if isinstance(module, nn.LSTM) and isinstance(copied.get_submodule(name.rpartition(".")[0]), LstmHead):
+            copied.set_submodule(name, _OnnxLstm(module))
+    return copied

@@ -96,7 +96,7 @@ class OnnxModel:
         self._loaded: dict[str, _Member] = {}
 
     def predict(self, examples: Iterable[Any], task: str) -> Any:
-        """A list with an answer per example, and None where there is no text.
+        """A list with an answer per example, and None where there is no text or the model abstains.
 
         An answer is a label, a value, labels joined by `;`, or a list of spans. A pandas Series, or a DataFrame with
         the task's columns, gets a Series with the same index.
@@ -122,7 +122,7 @@ class OnnxModel:
 
         For tagging it is (members, words, tags), with the words of all examples in turn.
         """
-        return self._outputs(self._cells(examples, task), task)
+        return self.outputs_of_cells(self._cells(examples, task), task)
 
     def _cells(self, examples: Any, task: str) -> list[Any]:
         about = self._manifest["tasks"][task]
@@ -148,7 +148,7 @@ class OnnxModel:
         return [first, " | ".join(others) if any(others) else ""] if others else [first]
 
     def _decide(self, rows: Sequence[Any], task: str) -> list[Any]:
-        about, outputs = self._manifest["tasks"][task], self._outputs(rows, task)
+        about, outputs = self._manifest["tasks"][task], self.outputs_of_cells(rows, task)
         mean, classes = outputs.mean(axis=0), about["classes"]
         if not classes:
             return mean.tolist()
@@ -158,12 +158,16 @@ class OnnxModel:
             texts = [_words(cell, about["word"]) for (cell,) in rows]
             parts = np.split(mean, np.cumsum([len(words) for _, words in texts])[:-1])
             return [_spans(part, classes, *text) for part, text in zip(parts, texts, strict=True)]
+        calibrated = (mean / mean.max(axis=1, keepdims=True)) ** (1 / about.get("temperature", 1))
+        is_sure = calibrated / calibrated.sum(axis=1, keepdims=True) >= about.get("least_confidence", 0)
         if self._manifest["method"] == "vote":  # mean probability breaks ties
             votes = (outputs.argmax(axis=2)[..., None] == np.arange(len(classes))).sum(axis=0)
             mean = np.where(votes == votes.max(axis=1, keepdims=True), mean, -1)
-        return [classes[index] for index in mean.argmax(axis=1)]
+        decided = zip(mean.argmax(axis=1), is_sure, strict=True)
+        return [classes[index] if sure[index] else about.get("out_of_scope") for index, sure in decided]
 
-    def _outputs(self, cells: Sequence[Any], task: str) -> np.ndarray:
+    def outputs_of_cells(self, cells: Sequence[Any], task: str) -> np.ndarray:
+        """As `outputs`, for rows that are each a list of their text cells. It checks nothing."""
         rows, members = [self._texts(row, task) for row in cells], self._manifest["tasks"][task]["members"]
         for member in members:
             if member["graph"] not in self._loaded:

@@ -22,6 +22,8 @@ OVERALL_SCORES = ("mean", "mean_rescaled")
 """The scores over all tasks. No task may have one of these names."""
 ROUNDING = 1e-5
 """Outputs that differ by less than this share count as equal. Rounding varies with a row's length and batch."""
+UNSEEN_NAME = "(not in training)"
+"""What a class or an entity type that the model lacks is shown as."""
 _CLASSES_SHOWN = 8
 
 ColumnReader = Callable[[list[str]], np.ndarray]
@@ -62,6 +64,10 @@ class Task(Settings):
     """The version of the rules that its files were read by. Earlier models don't store it."""
     allows_empty: bool = Field(default=False, exclude_if=lambda value: not value)
     """Whether a row needs only one of its texts: some labelled row lacked one, or there are over two columns."""
+    label: list[str] = Field(default_factory=list, exclude_if=lambda value: not value)
+    """The names of the label columns. Earlier models don't store them."""
+    temperature: float = Field(default=1.0, gt=0, exclude_if=lambda value: value == 1)
+    """Calibrates the probabilities that `combine` gives, by dividing their logits."""
 
     default_metric: ClassVar[str]
     loss_key: ClassVar[str | None]
@@ -82,6 +88,8 @@ class Task(Settings):
     """Whether labels and outputs are ragged arrays, with an entry for each word of each row."""
     tuned_fields: ClassVar[tuple[str, ...]] = ()
     """The fields that `tuned` sets."""
+    confidence_fields: ClassVar[tuple[str, ...]] = ("temperature",)
+    """The fields that calibrate the probabilities, and that say when to abstain."""
 
     @property
     def paired(self) -> bool:
@@ -217,9 +225,26 @@ class Task(Settings):
         """A copy whose `combine` decides as well as it can on these dev rows."""
         return self
 
+    def calibrated(self, member_outputs: Sequence[np.ndarray], labels: np.ndarray) -> Self:
+        """A copy whose `combine` gives probabilities that fit these dev rows. It decides as before."""
+        return self
+
+    def confidence(self, combined: Combined, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+        """Each answer's probability, and whether it is right. None for a type that has no probabilities."""
+        return None
+
+    def abstentions(self, combined: Combined) -> np.ndarray | None:
+        """Which rows get no answer. None for a task that always answers."""
+        return None
+
+    @property
+    def can_abstain(self) -> bool:
+        return False
+
     @property
     def tuning(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.tuned_fields}
+        """What was fitted on dev after training."""
+        return self.model_dump(include={*self.tuned_fields, *self.confidence_fields})
 
     def with_tuning(self, tuning: Mapping[str, Any]) -> Self:
         return self.model_validate(self.model_dump() | dict(tuning)) if tuning else self

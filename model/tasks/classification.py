@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from pydantic import Field, model_validator
 
 from model.data.examples import Examples, list_rows
 from model.data.labels import TRUTHS, as_number, class_key, loose_key
 from model.errors import InputError, suggest
-from model.tasks.base import ROUNDING, Task, describe_counts, soft_cross_entropy, symmetric_kl
+from model.tasks.base import ROUNDING, UNSEEN_NAME, Task, describe_counts, soft_cross_entropy, symmetric_kl
+from model.tasks.calibration import fit_temperature, tempered
 from model.tasks.predictions import METHODS, Combined, row_blocks
 
 if TYPE_CHECKING:
@@ -29,11 +31,21 @@ class Classification(Task):
     """A classification task. Labels are indices into `classes`, and outputs are probabilities (rows, classes)."""
 
     type: str = "classification"
+    least_confidence: float = Field(default=0.0, ge=0, le=1, exclude_if=lambda value: not value)
+    """A row whose class has a lower probability gets the class `out_of_scope`, or no answer if there is none."""
+    out_of_scope: str | None = Field(default=None, exclude_if=lambda value: value is None)
 
     default_metric = "accuracy"
     loss_key, default_loss = "class_loss", "cross_entropy"
     labels_are_names = scores_constant_outputs = True
     prediction_type = "string"
+    confidence_fields = ("temperature", "least_confidence", "out_of_scope")
+
+    @model_validator(mode="after")
+    def _check_out_of_scope(self) -> Self:
+        if self.out_of_scope not in (None, *self.classes):
+            raise ValueError(f"{self.name} has no class {self.out_of_scope!r}")
+        return self
 
     @classmethod
     def from_examples(cls, spelled: Examples, file: Path, column: str) -> tuple[Self, Examples]:
@@ -120,7 +132,7 @@ class Classification(Task):
         return np.array(classes)[labels]
 
     def show_label(self, label: Any, texts: Sequence[str]) -> str:
-        return self.classes[int(label)]
+        return UNSEEN_NAME if label == UNSEEN_CLASS else self.classes[int(label)]
 
     @property
     def label_range(self) -> tuple[float, float]:
@@ -143,14 +155,33 @@ class Classification(Task):
         return soft_cross_entropy(scores, teacher_outputs)
 
     def combine(self, member_outputs: Sequence[np.ndarray], method: str = "vote") -> Combined:
-        """Decide each row's class by `method`. The probabilities are always the members' mean."""
+        """Decide each row's class by `method`. The probabilities are always the members' mean, once calibrated."""
         rows, classes = member_outputs[0].shape
         decisions = np.empty(rows, np.intp)
         means = np.empty((rows, classes), np.result_type(np.float32, *member_outputs))
         for block in row_blocks(rows, max(classes, 1)):
             stacked = np.stack([each[block] for each in member_outputs])  # (members, rows, classes)
-            decisions[block], means[block] = METHODS[method](stacked), stacked.mean(axis=0)
+            decisions[block], means[block] = METHODS[method](stacked), tempered(stacked.mean(axis=0), self.temperature)
+        if self.out_of_scope is not None:
+            is_unsure = Combined(decisions, means).decided_probabilities < self.least_confidence
+            decisions[is_unsure] = self.classes.index(self.out_of_scope)
         return Combined(decisions, means)
+
+    def calibrated(self, member_outputs: Sequence[np.ndarray], labels: np.ndarray) -> Self:
+        return self.with_tuning({"temperature": fit_temperature(np.mean(member_outputs, axis=0), labels)})
+
+    def confidence(self, combined: Combined, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A row that is sent out of scope keeps the probabilities that it had, so its likeliest class is judged."""
+        if self.out_of_scope is not None and combined.probabilities is not None:
+            combined = Combined(combined.probabilities.argmax(axis=1), combined.probabilities)
+        return combined.decided_probabilities, combined.decisions == labels
+
+    @property
+    def can_abstain(self) -> bool:
+        return bool(self.least_confidence) and self.out_of_scope is None
+
+    def abstentions(self, combined: Combined) -> np.ndarray | None:
+        return combined.decided_probabilities < self.least_confidence if self.can_abstain else None
 
     def constant_prediction(self, labels: np.ndarray) -> Combined:
         """Predict the commonest training class for every row."""

@@ -15,6 +15,7 @@ from model.data.labels import loose_key
 from model.data.ragged import ragged
 from model.errors import InputError
 from model.tasks.base import ROUNDING, Task, describe_counts
+from model.tasks.calibration import fit_platt, platt_scaled
 from model.tasks.predictions import Combined
 from model.tasks.thresholds import tuned_thresholds
 
@@ -34,13 +35,15 @@ class MultiLabel(Task):
     row_count: int = 0
     """The number of training rows."""
     thresholds: list[float] = Field(default_factory=list)
-    """The probability from which each label is given. Until they are tuned, it is a half."""
+    """The uncalibrated probability from which each label is given. Until they are tuned, it is a half."""
+    shift: float = Field(default=0.0, exclude_if=lambda value: not value)
+    """With `temperature`, it calibrates the probabilities. It is added to their log-odds."""
 
     default_metric, prediction_type = "macro_f1", "string"
     loss_key, default_loss = None, "binary_cross_entropy"
     labels_are_names = False
     scores_constant_outputs = dev_may_add_classes = True
-    tuned_fields = ("thresholds",)
+    tuned_fields, confidence_fields = ("thresholds",), ("temperature", "shift")
 
     @model_validator(mode="after")
     def _check_thresholds(self) -> Self:
@@ -157,7 +160,16 @@ class MultiLabel(Task):
     def combine(self, member_outputs: Sequence[np.ndarray], method: str = "vote") -> Combined:
         """The labels whose mean probability reaches their threshold, whatever the `method`."""
         means = np.mean(member_outputs, axis=0)
-        return Combined(means >= np.array(self.thresholds or 0.5), means)
+        return Combined(means >= np.array(self.thresholds or 0.5), platt_scaled(means, self.temperature, self.shift))
+
+    def calibrated(self, member_outputs: Sequence[np.ndarray], labels: np.ndarray) -> Self:
+        temperature, shift = fit_platt(np.mean(member_outputs, axis=0), labels)
+        return self.with_tuning({"temperature": temperature, "shift": shift})
+
+    def confidence(self, combined: Combined, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Every label of every row counts, whether or not it was given."""
+        assert combined.probabilities is not None
+        return combined.probabilities.ravel(), labels.ravel()
 
     def tuned(self, member_outputs: Sequence[np.ndarray], labels: np.ndarray) -> Self:
         thresholds = tuned_thresholds(np.mean(member_outputs, axis=0), labels, self.shares_threshold)

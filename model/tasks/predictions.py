@@ -33,6 +33,14 @@ class Combined:
     confidence: np.ndarray | None = None
     """The probability of each decided class, where `probabilities` are too many to hold."""
 
+    @property
+    def decided_probabilities(self) -> np.ndarray:
+        """The probability of each row's one class."""
+        if self.confidence is not None:
+            return self.confidence
+        assert self.probabilities is not None
+        return self.probabilities[np.arange(len(self.decisions)), self.decisions]
+
 
 def row_blocks(rows: int, width: int) -> list[slice]:
     """Split rows into slices of about a million values each, to bound memory with thousands of classes."""

@@ -14,15 +14,15 @@ from model.data.ragged import cut, flat, ragged, sizes
 from model.data.tags import BETWEEN_TAGS, OUTSIDE
 from model.data.words import Words
 from model.errors import InputError
-from model.tasks.base import ColumnReader, Task, describe_counts, soft_cross_entropy, symmetric_kl
+from model.tasks.base import UNSEEN_NAME, ColumnReader, Task, describe_counts, soft_cross_entropy, symmetric_kl
 from model.tasks.bio import entity_bounds, entity_tallies, likeliest_tags
+from model.tasks.calibration import fit_temperature, tempered
 from model.tasks.predictions import Combined
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 MAX_TYPES, _PIECE_WORDS = 200, 256
-_UNSEEN_TYPE = "(not in training)"
 
 
 class Tagging(Task):
@@ -109,12 +109,13 @@ class Tagging(Task):
 
     def in_users_type(self, labels: np.ndarray) -> np.ndarray:
         """A list of BIO tags for each row, as seqeval's metrics take them."""
-        names = np.array(_tags_of([*self.classes, _UNSEEN_TYPE]), dtype=object)
+        names = np.array(_tags_of([*self.classes, UNSEEN_NAME]), dtype=object)
         return ragged(names[row].tolist() for row in labels)
 
     def show_label(self, label: Any, texts: Sequence[str]) -> str:
         words, entities = texts[0].split(" "), zip(*entity_bounds(label), strict=True)
-        return "; ".join(f"{' '.join(words[a:b])} ({self.classes[kind]})" for a, b, kind in entities) or "none"
+        types = [*self.classes, UNSEEN_NAME]
+        return "; ".join(f"{' '.join(words[a:b])} ({types[kind]})" for a, b, kind in entities) or "none"
 
     def can_score(self, labels: np.ndarray) -> bool:
         return bool(flat(labels).any())
@@ -161,7 +162,17 @@ class Tagging(Task):
         if not len(lengths := sizes(member_outputs[0])):
             return Combined(ragged([]), ragged([]))
         means = np.mean([flat(each) for each in member_outputs], axis=0)
-        return Combined(cut(likeliest_tags(means, lengths), lengths), cut(means, lengths))
+        return Combined(cut(likeliest_tags(means, lengths), lengths), cut(tempered(means, self.temperature), lengths))
+
+    def calibrated(self, member_outputs: Sequence[np.ndarray], labels: np.ndarray) -> Self:
+        means = np.mean([flat(each) for each in member_outputs], axis=0)
+        return self.with_tuning({"temperature": fit_temperature(means, flat(labels))})
+
+    def confidence(self, combined: Combined, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Word by word."""
+        assert combined.probabilities is not None
+        words = Combined(flat(combined.decisions), flat(combined.probabilities))
+        return words.decided_probabilities, words.decisions == flat(labels)
 
     @property
     def probability_columns(self) -> list[str]:

@@ -98,6 +98,7 @@ def _read(name: str, files: TaskFiles, reader: ExampleReader) -> tuple[Unsplit, 
         spelled = {table: _weighted(part, table, spec.sample_weight, spec.decimal) for table, part in spelled.items()}
     own_keys = spec.model_dump(include={"type", "text", "metric", "importance", "label_type"})
     own_keys |= {"separator": spec.label_separator} if spec.label_separator else {}
+    own_keys |= {"label": spec.label_columns}
     episodes = spec.episodes and spec.episodes.shape
     task = new_task(name=name, extra=list(spec.extra), episodes=episodes, reading=files.reading, **own_keys)
     if task.labels_are_names:

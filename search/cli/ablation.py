@@ -10,11 +10,12 @@ from model.tasks import Task
 from model.tasks.base import OVERALL_SCORES
 from search.cli.tables import new_table
 from search.trials.record import TrialRecord
+from search.utils.formatting import score_headers
 
 
 def ablation_table(records: Iterable[TrialRecord], tasks: Sequence[Task], baselines: Mapping[str, float]) -> Table:
     """A row per configuration, with its scores over the seeds that have ended, and a last row for the baseline."""
-    names = [*(task.name for task in tasks), *OVERALL_SCORES]
+    names = score_headers(tasks) | ({name: name for name in OVERALL_SCORES} if tasks[1:] else {})
     rows: dict[str, list[TrialRecord]] = {}
     for record in records:
         rows.setdefault(str(record.row), []).append(record)
@@ -26,7 +27,9 @@ def ablation_table(records: Iterable[TrialRecord], tasks: Sequence[Task], baseli
         spreads |= {name: f"{spreads[name]} untrained" for name in trials[0].untrained if scores}
         cells.append([row, seeds, *spreads.values()])
     floor = with_means(tasks, baselines)
-    return new_table(["row", "seeds", *names], [*cells, ["baseline", "", *(_spread([floor[name]]) for name in names)]])
+    return new_table(
+        ["row", "seeds", *names.values()], [*cells, ["baseline", "", *(_spread([floor[name]]) for name in names)]]
+    )
 
 
 def _spread(values: list[float]) -> str:

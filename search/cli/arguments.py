@@ -56,6 +56,10 @@ def run_imports(args: argparse.Namespace) -> None:
 
 def add_record_arguments(parser: argparse.ArgumentParser) -> None:
     add_tracking_argument(parser)
+    add_runs_argument(parser)
+
+
+def add_runs_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--runs-dir", type=Path, default=Path("runs"), metavar="DIR", help="where searches are kept (default: ./runs)"
     )

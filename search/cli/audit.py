@@ -2,6 +2,9 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
+from model.data.overlap import text_hashes
 from model.tasks_file.audit import Repeats, leaked_rows, sampled_texts, token_shares
 from model.tasks_file.task_data import TaskData
 from search.space.inputs import Inputs
@@ -32,6 +35,7 @@ def data_warnings(inputs: Inputs) -> list[str]:
     warnings = [note for encoder in inputs.encoders.values() for note in encoder.notes]
     for item in inputs.data:
         warnings += [*item.warnings, *_row_warnings(item), *_token_warnings(inputs, item)]
+        warnings += _warm_start_warnings(inputs, item)
     return [f"Warning: {warning}" for warning in warnings]
 
 
@@ -57,6 +61,17 @@ def _row_warnings(data: TaskData) -> Iterator[str]:
             "a model that ignores the text has a high accuracy. Set `metric: macro_f1` or `auroc` in the tasks file, "
             "and see that the space has `class_balance: 1` under `trial.each_task`."
         )
+
+
+def _warm_start_warnings(inputs: Inputs, data: TaskData) -> Iterator[str]:
+    for name, encoder in inputs.encoders.items():
+        for split, rows in (("dev", data.dev), ("test", data.test)) if len(encoder.trained_rows) else ():
+            seen = np.isin(text_hashes(rows.texts), encoder.trained_rows).sum() if rows else 0
+            if rows and seen > _MUCH_LEAKED * len(rows):
+                yield (
+                    f"the encoder {name} trained on {seen:,} of the {len(rows):,} {split} rows of {data.task.name}, so "
+                    f"the {split} score will be too high. Give a `{split}` file of rows that it has not seen."
+                )
 
 
 def _token_warnings(inputs: Inputs, data: TaskData) -> Iterator[str]:

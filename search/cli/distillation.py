@@ -4,10 +4,9 @@ import sys
 from collections.abc import Mapping, Sequence, Sized
 
 from model.tasks_file.task_data import TaskData
-from model.training.trainer import Evaluation
 from search.cli.tables import new_console, new_table
 from search.results.distillation import DevMeasurement
-from search.utils.formatting import listed_scores, shown_scores
+from search.utils.formatting import score_headers, shown_scores
 
 
 def note_start(unlabelled: Mapping[str, Sized], shown: Mapping[str, int]) -> None:
@@ -19,16 +18,11 @@ def note_start(unlabelled: Mapping[str, Sized], shown: Mapping[str, int]) -> Non
     print("The teacher is labelling the training text.", file=sys.stderr)
 
 
-def note_step(evaluation: Evaluation, steps: int) -> None:
-    """Print one evaluation of the student, which trains for `steps` in all."""
-    print(f"step {evaluation.step}/{steps}: {listed_scores(evaluation.dev.scores)}", file=sys.stderr)
-
-
 def print_comparison(
     teacher: DevMeasurement, best_member: DevMeasurement, student: DevMeasurement, data: Sequence[TaskData]
 ) -> None:
     """Print the dev scores and speed of the teacher, its members and the student, then what the student kept."""
-    names = [*(item.task.name for item in data), "mean"]
+    names = score_headers([item.task for item in data])
     rows = [
         ("teacher", shown_scores(teacher.scores, teacher.untrained), f"{teacher.rows_per_second:,.0f}"),
         ("its average member", shown_scores(teacher.average_member, teacher.untrained), ""),
@@ -40,7 +34,7 @@ def print_comparison(
         ("student", shown_scores(student.scores), f"{student.rows_per_second:,.0f}"),
     ]
     cells = [[label, *(scores[name] for name in names), speed] for label, scores, speed in rows]
-    new_console().print(new_table(["dev scores", *names, "rows a second"], cells, numeric_from=1))
+    new_console().print(new_table(["dev scores", *names.values(), "rows a second"], cells, numeric_from=1))
     gain, kept = (each.scores["mean"] - teacher.average_member["mean"] for each in (teacher, student))
     print(f"\nThe student runs at {student.rows_per_second / teacher.rows_per_second:.1f} times the teacher's speed.")
     if gain > 0 and kept > 0:

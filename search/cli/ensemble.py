@@ -8,7 +8,16 @@ from search.cli.arguments import import_flags
 from search.cli.tables import new_console, new_table
 from search.results.package import IMPORTS_VARIABLE
 from search.results.selection import Ensemble
-from search.results.wording import baseline_beats, correction_note, make_up, score_rows, shot_rows, usage, verdict
+from search.results.wording import (
+    baseline_beats,
+    expectation,
+    make_up,
+    model_facts,
+    score_rows,
+    shot_rows,
+    usage,
+    verdict,
+)
 
 
 def print_ensemble(ensemble: Ensemble, folder: Path) -> None:
@@ -22,7 +31,7 @@ def print_ensemble(ensemble: Ensemble, folder: Path) -> None:
         header, *rows = shot_rows(ensemble, task)
         console.print()
         console.print(new_table(header, rows))
-    notes = [make_up(ensemble), verdict(ensemble), correction_note(ensemble), f"Wrote {folder}"]
+    notes = [make_up(ensemble), verdict(ensemble), expectation(ensemble), *model_facts(ensemble), f"Wrote {folder}"]
     console.print("\n" + "\n".join(notes), soft_wrap=True)
 
 

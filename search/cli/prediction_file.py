@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
@@ -64,7 +65,8 @@ def _write(predictor: Predictor, task: Task, table: Table, columns: list[str], o
         bar = progress.add_task("", total=table.count() if console.is_terminal else None)
         for rows in table.rows(columns + id_columns, _ROWS_AT_ONCE, strip=False):  # spans count a text's first spaces
             frame = predicted(rows)
-            empty.extend(frame.index[frame["prediction"].isna()] + count + 1)
+            is_empty = frame["prediction"].isna() & ~frame.get("abstained", np.False_)
+            empty.extend(frame.index[is_empty] + count + 1)
             yield frame
             count += len(rows)
             progress.update(bar, completed=count)

@@ -30,6 +30,7 @@ _REDRAW_SECONDS, _QUIET_SECONDS = 1.0, 60.0
 class Progress(Listener):
     def __init__(self, inputs: Inputs, name: str, deadline: Deadline | None, budget: Budget | None = None) -> None:
         self._inputs, self._name, self._deadline, self._budget = inputs, name, deadline, budget
+        self._tasks = inputs.tasks
         self._fitted: dict[int, TrialRecord] = {}
         self._baselines, self._works = inputs.baselines, trial_work(inputs)
         self._console = new_console(sys.stderr)
@@ -60,6 +61,9 @@ class Progress(Listener):
         size = f"{'up to ' * bool(self._budget)}{counted(self._total, 'trial')}{' done' * bool(records)}"
         limit = f", within {self._inputs.space.search.time}" * bool(self._budget)
         self.note(f"{start} {size}{limit}{at_once}, each on {per_trial}.")
+        if self._tasks[1:]:
+            metrics = ", ".join(f"{task.metric_name} for {task.name}" for task in self._tasks)
+            self.note(f"Scores are on dev: {metrics}.")
         if per_trial.may_grow and per_trial.slots < (wanted := min(per_trial.most_waiting, self._total - done)):
             self.note(_growth(per_trial, wanted))
         if in_notebook():
@@ -69,7 +73,7 @@ class Progress(Listener):
             self._live = None
             return
         if not self._console.is_terminal:
-            self.note(f"Baselines that ignore the text: {listed_scores(self._baselines)}")
+            self.note(f"Baseline, ignoring the text: {listed_scores(self._tasks, self._baselines)}")
             yield
             return
         with Live(
@@ -87,13 +91,13 @@ class Progress(Listener):
         if report.micro_batches > max(earlier_parts, record.config["accumulation"]):
             self._note_split(record)
         if self._live is None and report.evaluation and not record.is_over:
-            scores = listed_scores(report.evaluation.dev.scores, record.untrained)
+            scores = listed_scores(self._tasks, report.evaluation.dev.scores, record.untrained)
             self.note(f"trial {record.number} step {record.step}/{record.steps}: {scores}")
 
     def on_baseline(self, record: TrialRecord) -> None:
         self._fitted = self._fitted | {record.number: record}
         if self._live is None:
-            self.note(f"Baseline, {record.label}: {listed_scores(record.scores)}")
+            self.note(f"Baseline, {record.label}: {listed_scores(self._tasks, record.scores)}")
 
     def on_end(self, record: TrialRecord) -> None:
         if record.best is None:
@@ -102,7 +106,7 @@ class Progress(Listener):
             kept = f"keeps its checkpoint of step {record.best.step}"
             self.note(f"trial {record.number} stopped early, and {kept}, after an error: {record.error}")
         elif self._live is None:
-            scores = listed_scores(record.best.scores, record.untrained)
+            scores = listed_scores(self._tasks, record.best.scores, record.untrained)
             self.note(f"trial {record.number} {record.status}: {scores} ({self._headline()})")
 
     def on_death(self, record: TrialRecord, out_of_memory: bool) -> None:

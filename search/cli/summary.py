@@ -12,7 +12,7 @@ from search.cli.tables import new_console, score_table
 from search.results.wording import baseline_wins
 from search.space.file import named_rule
 from search.space.inputs import Inputs
-from search.storage.tracking import without_password
+from search.storage.tracking import check_address, is_server, without_password
 from search.trials.finalists import standings, total_trials
 from search.trials.record import TrialRecord, ranked
 from search.utils.formatting import listed_scores, shown_scores, shown_setting
@@ -30,8 +30,9 @@ def print_summary(
     baselines: Sequence[TrialRecord] = (),
     gains: Sequence[str] = (),
     time_is_up: bool = False,
+    runs_page: str | None = None,
 ) -> None:
-    """`baselines` come best first, and `gains` are sentences."""
+    """`baselines` come best first, `gains` are sentences, and `runs_page` is MLflow's table of the trials."""
     console = new_console()
 
     def say(text: str = "") -> None:
@@ -40,14 +41,14 @@ def print_summary(
     counts = Counter(record.status for record in records if record.is_over)
     left = 0 if time_is_up else total_trials(records, inputs) - counts.total()
     best = ranked(records)
-    if best and (upset := baseline_wins(baselines, "the best trial", best[0].objective)):
+    if best and (upset := baseline_wins(inputs.tasks, baselines, "the best trial", best[0].scores)):
         say(f"{upset}\n")
     parts = [f"{count} {status}" for status, count in counts.items()] + ([f"{left} still to run"] if left else [])
-    say(f"Search {name}: {', '.join(parts)}.\n")
+    say(f"Search {name}: {', '.join(parts)}.{' Scores are on dev.' * bool(best)}\n")
     if best and inputs.plan.is_ablation:
         console.print(ablation_table(records, inputs.tasks, inputs.baselines))
         for each in baselines:
-            say(f"Baseline, {each.label}: {listed_scores(each.scores)}")
+            say(f"Baseline, {each.label}: {listed_scores(inputs.tasks, each.scores)}")
         say(f"\nTrial {best[0].number} is the best ({best[0].row}): {_settings(inputs, best[0])}")
     elif best:
         rows = [
@@ -92,14 +93,17 @@ def print_summary(
     if left:
         say("\nThe search is paused. Run the same command to resume it.")
     if best:
+        if runs_page:
+            say(f"\nThe trials in MLflow{', once `mlflow ui` is running' * (not _is_server(tracking_uri))}:")
+            say(f"  {runs_page}")
         say("\nNext:")
         rule = ["--top", str(min(3, inputs.space.search.keep, len(best)))]
         if any(record.untrained for record in best):
             rule.append("--per-task")
         if named_rule(inputs.space.content):
             rule = []
-        ui, ensemble = _next_commands(name, tracking_uri, runs_dir, rule)
-        say(f"  {ui}\n  {ensemble}{import_flags([*inputs.space.imports, *imports])}")
+        commands = "\n  ".join(_next_commands(name, tracking_uri, runs_dir, rule))
+        say(f"  {commands}{import_flags([*inputs.space.imports, *imports])}")
 
 
 def _settings(inputs: Inputs, record: TrialRecord) -> str:
@@ -114,7 +118,11 @@ def _next_commands(name: str, tracking_uri: str | None, runs_dir: Path, rule: li
     if tracking_uri:
         uri = without_password(tracking_uri)
         ensemble += ["--tracking-uri", uri]
-        ui = f"open {uri} in a browser" if uri.startswith("http") else f"{ui} --backend-store-uri {shlex.quote(uri)}"
+        ui += f" --backend-store-uri {shlex.quote(uri)}"
     if runs_dir != Path("runs"):
         ensemble += ["--runs-dir", str(runs_dir)]
-    return [ui, shlex.join(ensemble)]
+    return [ui] * (not _is_server(tracking_uri)) + [shlex.join(ensemble)]
+
+
+def _is_server(tracking_uri: str | None) -> bool:
+    return is_server(check_address(tracking_uri) or "")

@@ -13,7 +13,7 @@ from rich.text import Text
 from model.objectives.metrics import with_means
 from model.printable import printable
 from model.tasks import Task
-from search.utils.formatting import shown_scores
+from search.utils.formatting import score_headers, shown_scores
 
 _LOOK: dict[str, Any] = {"box": box.SIMPLE_HEAD, "show_edge": False, "pad_edge": False, "collapse_padding": True}
 _WIDEST_UNFOLDED, _GAP = 24, 2  # a score with its interval is never folded
@@ -81,12 +81,12 @@ def score_table(
     `labels` are the headers of the leading columns. Each of `rows` has its cells for those, and its scores as
     `shown_scores` formats them.
     """
-    names = [task.name for task in tasks]
-    # A live table is cut off at the terminal's last line, so with many tasks the mean comes first.
-    names = [*names, "mean"] if len(names) <= _FEW_TASKS else ["mean", *names]
+    names = score_headers(tasks)
+    if len(tasks) > _FEW_TASKS:  # a live table is cut off at the terminal's last line, so the mean comes first
+        names = {"mean": "mean"} | names
     floor = shown_scores(with_means(tasks, baselines))
-    every_row = [*rows, (["baseline", *[""] * (len(labels) - 1)], floor)]
+    every_row = [*rows, (["no text", "baseline", *[""] * (len(labels) - 2)], floor)]
     cells = [[*row, *(scores.get(name, "") for name in names)] for row, scores in every_row]
-    table = new_table([*labels, *names], cells, numeric_from=len(labels))
+    table = new_table([*labels, *names.values()], cells, numeric_from=len(labels))
     table.rows[-1].style = "dim"
     return table

@@ -20,6 +20,7 @@ from model.config import values_in_effect
 from model.hardware.devices import first_sentence
 from model.objectives import metrics
 from model.tasks_file.tokenised import tokenise
+from model.training.prediction_cost import prediction_cost
 from model.utils.files import remove
 from search.space.cost import probe_rows
 from search.space.inputs import Inputs
@@ -137,6 +138,7 @@ class Baselines:
         values = {key: value for key, value in values_in_effect(network.config, inputs.tasks).items() if _shown(key)}
         values |= {f"{task}.train_rows": count for task, count in rows.items()}
         record = self._record(PROBE, started, predictions, network.config.model_dump(), values)
+        record = record.changed(**prediction_cost(network, tokens)._asdict())
         network.cpu()
         torch.cuda.empty_cache()  # trials share the driver's GPU
         if not inputs.space.search.keep_probe:

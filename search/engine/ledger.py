@@ -95,6 +95,8 @@ class Ledger:
         )
         if report.error:
             return self._end(Write(record), "failed", report.error, report.traceback)
+        if report.cost and not record.milliseconds:
+            record = record.changed(**report.cost._asdict())
         write = Write(record.changed(step=report.step, micro_batches=report.micro_batches))
         if report.evaluation:
             write = self._with_evaluation(write.record, report.evaluation, snapshots)

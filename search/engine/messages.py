@@ -8,6 +8,7 @@ import numpy as np
 
 from model.encoder.pretrained import Pretrained
 from model.tasks_file.tokenised import TaskTokens
+from model.training.prediction_cost import PredictionCost
 from model.training.trainer import Evaluation
 
 Tensors = dict[str, np.ndarray]
@@ -71,6 +72,8 @@ class Report:
     values: dict[str, Any] = field(default_factory=dict)
     """The settings that the worker resolved, such as the precision. Only an assignment's first report has them."""
     evaluation: Evaluation | None = None
+    cost: PredictionCost | None = None
+    """It comes with an assignment's first evaluation."""
     checkpoint_bytes: int = 0
     """How large a checkpoint would be."""
     error: str | None = None

@@ -47,6 +47,7 @@ from search.utils.process_state import quiet_loggers
 
 _FULL_DISK = re.compile("No space left on device|Disk quota exceeded|disk is full")
 _NO_ROOM_BYTES = 100_000
+_STATES = {"FINISHED": "finished", "KILLED": "paused", "FAILED": "failed"}
 
 
 @dataclass(frozen=True)
@@ -108,6 +109,8 @@ class _Session:
                 self._baselines.close()
                 if self._publisher:
                     self._publisher.close(status)
+                    with suppress(OSError):  # a full disk is reported by the writes that matter
+                        self._folder.remember(state=_STATES[status])
         return self._conclude()
 
     def _recover(self, ledger: Ledger) -> None:
@@ -242,6 +245,7 @@ class _Session:
             if self._ledger is None:  # for a new search, the address is more likely wrong than the server down
                 raise InputError(f"{error} Check --tracking-uri, and that the server is up.") from error
         store_space(self._folder, inputs)
+        self._folder.remember(state="interrupted", trials=inputs.plan.total)  # until this run says how it ended
         connect = partial(
             tracking.open_search, options.name, str(self._id), self._folder.artifacts, options.storage, describe(inputs)
         )

@@ -18,6 +18,7 @@ from model.hardware.devices import gpu_problem, is_device_error, is_out_of_memor
 from model.hardware.memory import release_memory
 from model.objectives.schedules import warmup_steps
 from model.training.optimiser import UpdateInterrupted
+from model.training.prediction_cost import prediction_cost
 from model.training.supervised import build_trainer
 from model.training.trainer import Trainer, TrainingFailed
 from search.engine.messages import Assignment, Gpu, Idle, Report, Tensors, TrainingInputs, Weights
@@ -34,13 +35,14 @@ class TrialWorker(tune.Trainable):
         self._fetched: dict[str, TrainingInputs] = {}
         self._assignment: Assignment | None = None
         self._trainer: Trainer | None = None
+        self._is_cost_known = False
         self._gpu = _own_gpu()
         self._device, self._gpu_problem = self._open_gpu() if self._gpu else ("cpu", None)
         keep_freed_memory()
         gc.freeze()  # spares each collection between trials a walk through torch's own objects
 
     def assign(self, assignment: Assignment | None) -> None:
-        self._assignment, self._trainer = assignment, None
+        self._assignment, self._trainer, self._is_cost_known = assignment, None, False
         release_memory()  # other trials may share the GPU
 
     def weights(self) -> Weights:
@@ -80,6 +82,9 @@ class TrialWorker(tune.Trainable):
         report.steps = trainer.steps  # for the record of a step that fails
         while not (report.evaluation or time.monotonic() - started > SLICE_SECONDS):
             report.evaluation = trainer.advance()
+        if report.evaluation and not self._is_cost_known:
+            report.cost = prediction_cost(trainer.scored, self._fetched[assignment.config["encoder"]].data)
+            self._is_cost_known = True
         report.step, report.steps, report.micro_batches = trainer.step, trainer.steps, trainer.micro_batches
         report.checkpoint_bytes = sum(tensor.nbytes for tensor in trainer.state_dict().values())
 

@@ -3,19 +3,18 @@
 import statistics
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from model import bundle
 from model.data.io.options import ReadOptions
 from model.data.io.tables import Table
 from model.data.overlap import text_keys
-from model.data.reading import FIRST_READING, SPLIT_BY_CONTENT
 from model.errors import InputError
 from model.objectives import metrics
 from model.predictor import Predictor
-from model.tasks_file.loading import load_tasks
 from model.tasks_file.task_data import TaskData
+from search.results.model_data import load_for, texts_for
 from search.utils.errors import SearchError
 
 
@@ -55,23 +54,7 @@ def teachers_data(
             raise InputError(f"The search read {tasks_file}, which is not there. {remedy}")
         data_dir = data_dir or (Path(stored_dir) if stored_dir else None)
         max_dev_rows = found.max_dev_rows
-    # An earlier model folder does not say by which rules its data was read, but its labels tell them apart.
-    errors, stated = [], max(task.reading for task in teacher.tasks.values())
-    for reading in [stated] if stated > FIRST_READING else range(SPLIT_BY_CONTENT - 1, FIRST_READING - 1, -1):
-        try:
-            return _for_teacher(load_tasks(tasks_file, data_dir, max_dev_rows, reading=reading), teacher, tasks_file)
-        except InputError as error:
-            errors.append(error)
-    raise errors[0]
-
-
-def _for_teacher(loaded: Sequence[TaskData], teacher: Predictor, tasks_file: Path) -> list[TaskData]:
-    """The teacher's tasks among `loaded`. Raises `InputError` if one is missing or does not match the teacher's."""
-    data = {item.task.name: item for item in loaded}
-    for name, task in teacher.tasks.items():
-        if name not in data or (data[name].task.classes, data[name].task.paired) != (task.classes, task.paired):
-            raise InputError(f"{tasks_file} has no task {name!r} with the teacher's labels and number of texts.")
-    return [replace(data[name], task=task) for name, task in teacher.tasks.items()]
+    return load_for(teacher, tasks_file, data_dir, max_dev_rows)
 
 
 def read_unlabelled(
@@ -91,8 +74,7 @@ def read_unlabelled(
             wanted = "; ".join(f"{item.task.name} reads {' and '.join(item.task.text)}" for item in data)
             raise InputError(f"{table.path} has the text columns of no task: {wanted}.")
         for task in fitting:
-            cells = (row for chunk in table.rows(task.text_columns(table.find)) for row in chunk)
-            rows = list(filter(task.can_read, map(task.texts_of, cells)))
+            rows = texts_for(task, table)
             new = [row for row, key in zip(rows, text_keys(rows), strict=True) if key not in held_out]
             texts.setdefault(task.name, []).extend(new)
     return texts

@@ -1,27 +1,31 @@
 """Writes a chosen ensemble as one model folder, and computes the scores that need its weights."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-
-import numpy as np
 
 from model import bundle
 from model.encoder.pretrained import find_encoder
 from model.ensemble.candidates import TaskPredictions
-from model.ensemble.estimates import Bootstrap, Estimate, Estimates, Progress
-from model.ensemble.top_classes import is_large
+from model.ensemble.confidence import Confidence
+from model.ensemble.estimates import Bootstrap, Estimate, Progress
+from model.ensemble.scoring import predict_rows
 from model.errors import InputError
 from model.fewshot.embedder import Embedder, untrained
 from model.fewshot.shots import accuracy_by_shots
 from model.hardware.devices import is_out_of_memory
 from model.predictor import Predictor, load_predictor
 from model.tasks import Task
-from model.tasks.predictions import Combined, row_blocks
 from model.utils.files import atomic
+from model.utils.model_files import CARD
+from search.results.confidence import Finishing, with_confidence
 from search.results.model_card import model_card, unseen_label_notes
+from search.results.refit import refit_member
 from search.results.selection import Ensemble
+from search.space.inputs import Inputs
+from search.storage.description import seen_rows_of
 from search.storage.tracking import SearchResults
+from search.trials.record import PROBE
 
 
 def write_ensemble(
@@ -31,44 +35,47 @@ def write_ensemble(
     score_test: bool,
     progress: Progress,
     note: Callable[[str], None],
+    finishing: Finishing,
+    refit_on: Inputs | None = None,
 ) -> Ensemble:
     """Download the members into `folder`, atomically, with a manifest and a model card.
 
-    Returns the ensemble with the scores that need weights added: exact dev scores, few-shot accuracies and, with
+    Returns the ensemble with what needs weights added: exact dev scores, calibration, few-shot accuracies and, with
     `score_test`, test scores. Raises `Unreadable`, and writes nothing, if a member's weights are damaged.
     """
     names = [f"members/{member.name}" for member in ensemble.members]
+    thresholds, seen_rows = finishing.thresholds_for(ensemble.tasks), ensemble.description.seen_rows
     with atomic(folder) as draft:
+
+        def loaded() -> Predictor:
+            _write_manifest(draft, names, ensemble)
+            return load_predictor(draft)
+
         for member, name in zip(ensemble.members, names, strict=True):
             search.download_model(member, draft / name, _damage)
-        _write_manifest(draft, names, ensemble)
-        predictor = load_predictor(draft)
-        if not ensemble.is_exact:
-            dev = ensemble.description.rows["dev"]
-            rough = [
-                predictions.task
-                for predictions in ensemble.by_task
-                if not predictions.is_exact(ensemble.task_members[predictions.task.name])
-            ]
-            predicted = {task.name: _predict(predictor, task, dev[task.name].texts, progress) for task in rough}
-            ensemble = ensemble.with_predictions(predicted, progress)
-            _write_manifest(draft, names, ensemble)
-        splits = ["dev", "test"] if score_test else ["dev"]
+        ensemble = with_confidence(ensemble, loaded(), finishing.calibrate, thresholds, progress)
+        if refit_on:
+            for member, name in zip(ensemble.members, names, strict=True):
+                if member.number != PROBE:  # which needs dev rows to choose its penalty
+                    refit_member(refit_on, member, draft / name, progress)
+            ensemble, seen_rows = replace(ensemble, is_refitted=True), seen_rows_of(refit_on, trains_on_dev=True)
+        predictor, splits = loaded(), ["dev", "test"] if score_test else ["dev"]
         few_shot = [task for task in ensemble.tasks if task.needs_support]
         by_shots = {task.name: _by_shots(predictor, ensemble, task, splits, note) for task in few_shot}
         ensemble = replace(ensemble, by_shots=by_shots)
         if score_test:
-            ensemble = replace(ensemble, test=_test_scores(predictor, ensemble, progress))
+            ensemble = _with_test_scores(ensemble, predictor, progress)
             for text in unseen_label_notes(ensemble):
                 note(text)
-        (draft / bundle.CARD).write_text(model_card(ensemble, predictor), encoding="utf-8")
+        _write_manifest(draft, names, ensemble)
+        bundle.write_seen_rows(draft, seen_rows)
+        (draft / CARD).write_text(model_card(ensemble, predictor), encoding="utf-8")
     return ensemble
 
 
 def _write_manifest(folder: Path, names: list[str], ensemble: Ensemble) -> None:
-    members, tuned = ensemble.task_members, [each for each in ensemble.by_task if each.task.tuned_fields]
-    tuning = {each.task.name: each.tuned_task(members[each.task.name]).tuning for each in tuned}
-    bundle.write_ensemble_manifest(folder, names, ensemble.rule.combination, ensemble.summary(), members, tuning)
+    method, about = ensemble.rule.combination, ensemble.summary()
+    bundle.write_ensemble_manifest(folder, names, method, about, ensemble.task_members, ensemble.tuning)
 
 
 def _damage(folder: Path) -> Exception | None:
@@ -83,33 +90,24 @@ def _damage(folder: Path) -> Exception | None:
     return None
 
 
-def _predict(predictor: Predictor, task: Task, texts: Sequence[tuple[str, ...]], progress: Progress) -> Combined:
-    """The ensemble's predictions. With very many classes, it works in blocks of rows and keeps no probabilities."""
-    if not is_large(task, len(texts)):
-        return predictor.combined(predictor.task(task.name), texts)
-    decisions = np.empty(len(texts), np.intp)
-    for block in row_blocks(len(texts), len(task.classes)):
-        progress(f"Predicting {task.name}, rows", block.start, len(texts))
-        decisions[block] = predictor.combined(task, texts[block]).decisions
-    return Combined(decisions, None)
-
-
-def _test_scores(predictor: Predictor, ensemble: Ensemble, progress: Progress) -> Estimates | None:
-    """The scores of the tasks that have labelled test rows, or None if no task has."""
-    labelled = ensemble.description.rows.get("test", {})
-    tasks = [task for task in ensemble.tasks if task.name in labelled and not task.needs_support]
+def _with_test_scores(ensemble: Ensemble, predictor: Predictor, progress: Progress) -> Ensemble:
+    """A copy with the scores of the tasks that have labelled test rows."""
+    labelled, confidence = ensemble.description.rows.get("test", {}), dict(ensemble.confidence)
+    tasks = [task for task in predictor.tasks.values() if task.name in labelled and not task.needs_support]
     by_task = []
     for task in tasks:
         rows = labelled[task.name]
-        known = {ensemble.task_members[task.name]: _predict(predictor, task, rows.texts, progress)}
-        by_task.append(replace(TaskPredictions.of(task, rows, []), known=known))
+        predicted = predict_rows(predictor, task, rows.texts, progress)
+        by_task.append(replace(TaskPredictions.of(task, rows, []), known={ensemble.task_members[task.name]: predicted}))
+        if measured := Confidence.of(task, predicted, rows.labels):
+            confidence[task.name] = confidence[task.name] | {"test": measured}
     scores = Bootstrap(by_task, progress=progress).estimates(ensemble.task_members, predictor.method) if by_task else {}
-    if tasks != ensemble.tasks:  # a mean over fewer tasks would not compare with dev's
+    if len(tasks) < len(ensemble.tasks):  # a mean over fewer tasks would not compare with dev's
         scores.pop("mean", None)
     for task in ensemble.tasks:
         if task.episodes and task.name in labelled:
             scores[task.name] = ensemble.by_shots[task.name]["ensemble, test"][task.episodes.shots]
-    return scores or None
+    return replace(ensemble, test=scores or None, confidence=confidence)
 
 
 def _by_shots(

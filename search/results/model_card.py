@@ -1,13 +1,10 @@
 """The model card of an ensemble's folder, in Markdown."""
 
-import re
-from collections.abc import Sequence
-
 from model.predictor import Predictor
-from model.printable import printable
 from model.tasks.classification import UNSEEN_CLASS
+from model.utils.markdown import as_markdown, markdown_table
 from search.results.selection import Ensemble
-from search.results.wording import correction_note, make_up, score_rows, shot_rows, usage, verdict
+from search.results.wording import expectation, make_up, model_facts, score_rows, shot_rows, usage, verdict
 
 _CLASSES_SHOWN = 12
 
@@ -22,14 +19,14 @@ def model_card(ensemble: Ensemble, predictor: Predictor) -> str:
     ]
     scores = [score_rows(ensemble), *(shot_rows(ensemble, task) for task in ensemble.by_shots)]
     parts = [
-        f"# {_plain(ensemble.search)}",
-        _plain(f"Made by minbert-search from {encoders}. {make_up(ensemble)}"),
-        _table(["task", "reads", "predicts", "metric"], tasks),
+        f"# {as_markdown(ensemble.search)}",
+        as_markdown(f"Made by minbert-search from {encoders}. {make_up(ensemble)}"),
+        markdown_table(["task", "reads", "predicts", "metric"], tasks),
         "## Scores",
-        *(_table(header, rows) for header, *rows in scores),
+        *(markdown_table(header, rows) for header, *rows in scores),
         f"Brackets hold 95% bootstrap intervals. The last row is a model that ignores the text. {verdict(ensemble)}",
-        *map(_plain, unseen_label_notes(ensemble)),
-        correction_note(ensemble),
+        *map(as_markdown, unseen_label_notes(ensemble)),
+        as_markdown(" ".join([expectation(ensemble), *model_facts(ensemble)])),
         "## Use",
         f"```sh\n{usage(ensemble.tasks[0], 'MODEL_DIR')}\n```",
         f"Text past {min(member.network.max_length for member in predictor.members)} tokens may be cut. The model "
@@ -50,13 +47,3 @@ def unseen_label_notes(ensemble: Ensemble) -> list[str]:
         for name, each in labels.items()
         if (count := (each == UNSEEN_CLASS).sum())
     ]
-
-
-def _plain(text: str) -> str:
-    """The text on one line, with Markdown and HTML syntax escaped."""
-    return re.sub(r"[\\`*_<>|&!~]|\](?=\()", r"\\\g<0>", printable(" ".join(text.split())))
-
-
-def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join(f"| {' | '.join(map(_plain, line))} |" for line in lines)

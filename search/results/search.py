@@ -1,8 +1,10 @@
 """A search as a Python object: what `search.tune` and `search.load` return."""
 
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -15,12 +17,15 @@ from model.objectives.losses import LOSSES
 from model.predictor import Predictor, load_predictor
 from model.utils.files import atomic
 from model.utils.user_code import require
+from search.results.confidence import Finishing
 from search.results.default_out import default_out
 from search.results.ensemble_folder import write_ensemble
 from search.results.gains import search_gains
+from search.results.refit import inputs_to_refit
 from search.results.selection import Ensemble, select
 from search.results.wording import gain_sentences
 from search.space.file import named_rule
+from search.storage.folder import SearchFolder
 from search.storage.tracking import SearchResults, Tracking, Unreadable, check_registry_name, mlflow_settings
 from search.trials.outcome import Outcome
 from search.trials.record import TrialRecord, ranked
@@ -57,7 +62,7 @@ class Search:
         """A row per trial, best first.
 
         The columns are `trial`, `status`, `dev/mean`, `dev/<task>`, `best_step` and `seconds`; then each setting
-        that had an effect, as `lr` or `<task>.pooling`; then `error` and MLflow's `run_id`.
+        that had an effect, as `lr` or `<task>.pooling`; then `latency_ms`, `size_mb`, `error` and MLflow's `run_id`.
         """
         with self._results() as results:
             records, names = results.records(), ["mean", *(task.name for task in results.description.tasks)]
@@ -65,7 +70,7 @@ class Search:
         first = ["trial", "status", *(f"dev/{name}" for name in names), "best_step", "seconds"]
         settings = dict.fromkeys(key for record in ordered for key in record.values)
         rows = [_row(record) | {"status": results.status(record.number)} for record in ordered]
-        return pd.DataFrame(rows, columns=[*first, *settings, "error", "run_id"])
+        return pd.DataFrame(rows, columns=[*first, *settings, "latency_ms", "size_mb", "error", "run_id"])
 
     @property
     def baselines(self) -> pd.DataFrame:
@@ -74,6 +79,12 @@ class Search:
             names = ["mean", *(task.name for task in results.description.tasks)]
             rows = [_row(record) | {"baseline": record.key} for record in results.baselines]
         return pd.DataFrame(rows, columns=["baseline", *(f"dev/{name}" for name in names), "seconds", "run_id"])
+
+    @property
+    def runs_page(self) -> str:
+        """The address of MLflow's table of the trials, best first. With no server, `mlflow ui` serves it."""
+        with mlflow_settings():
+            return Tracking(self._tracking_uri, create=False).runs_page(self.name)
 
     def describe_gains(self) -> list[str]:
         """Sentences on what the search gained over its first trial and its best baseline, with 95% intervals."""
@@ -90,6 +101,13 @@ class Search:
         test: bool = True,
         register: str | None = None,
         device: str | None = None,
+        max_latency: float | None = None,
+        max_size: float | None = None,
+        calibrate: bool = True,
+        precision: float | None = None,
+        out_of_scope: str | None = None,
+        out_of_scope_texts: str | Path | None = None,
+        refit: bool = False,
     ) -> Predictor:
         """Combine the best trials into one model, write it to a folder and log it to MLflow.
 
@@ -103,24 +121,44 @@ class Search:
             test: Score the labelled test rows. Turn it off while you compare rules.
             register: A name for the model in MLflow's registry.
             device: As for `model.load`.
+            max_latency: The most milliseconds for one row, as measured on the trials' hardware.
+            max_size: The most megabytes of weights.
+            calibrate: Fit the probabilities to how often the model is right on dev. No prediction changes.
+            precision: Abstain on the least sure rows, so that this share of the answers is right on dev.
+            out_of_scope: The class for texts that fit no other. Unsure rows get it too, where that raises its dev F1.
+            out_of_scope_texts: A file of texts that fit no class. The model abstains on texts like them.
+            refit: Train the chosen trials again, on the training and dev rows together.
 
         Returns:
             What `model.load` returns. Its `about` has the `dev`, `corrected` and `test` scores, with `intervals`.
         """
         folder = Path(out).expanduser() if out else default_out(self._runs_dir, self.name, "ensemble")
-        ensemble = self.write_ensemble(given_rule(method, top, per_task), folder, test, register)
+        texts = Path(out_of_scope_texts).expanduser() if out_of_scope_texts else None
+        finishing = Finishing(calibrate, precision, out_of_scope, texts, refit)
+        rule = given_rule(method, top, per_task)
+        ensemble = self.write_ensemble(rule, folder, test, register, finishing, max_latency, max_size)
         self.log_ensemble(ensemble, folder, register)
         return load_predictor(folder, device)
 
     def write_ensemble(
-        self, rule: Rule | None, folder: Path, test: bool = True, register: str | None = None
+        self,
+        rule: Rule | None,
+        folder: Path,
+        test: bool = True,
+        register: str | None = None,
+        finishing: Finishing | None = None,
+        max_latency: float | None = None,
+        max_size: float | None = None,
     ) -> Ensemble:
         """The first half of `ensemble`: choose the members and write the folder. `register` is only checked."""
         if register is not None:
             check_registry_name(register)
         check_replaceable(folder)
+        finishing, own_folder = finishing or Finishing(), SearchFolder(self._runs_dir, self.name)
+        refit_on = inputs_to_refit(own_folder, self._tracking_uri) if finishing.refit else None
         with self._results(needs_code=True) as results:
             rule = rule or named_rule(results.description.space) or Rule()
+            rule = replace(rule, max_latency=max_latency, max_size=max_size)
             if register and all(task.needs_support for task in results.description.tasks):
                 raise InputError(
                     "--register: a few-shot model has no classes to serve. Use it with `python -m search.fewshot`."
@@ -128,11 +166,14 @@ class Search:
             while True:  # some damage to weights shows only once they are loaded
                 try:
                     chosen = select(results, rule, self._progress)
-                    ensemble = write_ensemble(results, chosen, folder, test, self._progress, self._note)
+                    ensemble = write_ensemble(
+                        results, chosen, folder, test, self._progress, self._note, finishing, refit_on
+                    )
                     break
                 except Unreadable as damage:
                     results.leave_out(damage)
-        if rule.method != "greedy" and len(ensemble.members) < (asked := rule.top or DEFAULT_TOP):
+        has_budget = max_latency or max_size
+        if rule.method != "greedy" and not has_budget and len(ensemble.members) < (asked := rule.top or DEFAULT_TOP):
             self._note(f"Only {len(ensemble.members)} of the {asked} trials asked for have weights.")
         return ensemble
 
@@ -141,13 +182,15 @@ class Search:
         with mlflow_settings(), tempfile.TemporaryDirectory() as scratch:
             from search.results.package import write_package  # MLflow's pyfunc takes a second to import
 
-            servable = [task for task in ensemble.tasks if not task.needs_support]
+            tasks = (task.with_tuning(ensemble.tuning.get(task.name, {})) for task in ensemble.tasks)
+            servable = [task for task in tasks if not task.needs_support]
+            written = {"folder": _shown(folder), "time": time.time()}
             package = Path(scratch, "package") if servable else None
             if package:
                 write_package(folder, servable, package)
             try:
                 with self._results() as results:
-                    return results.log_ensemble(ensemble.summary(), package, register)
+                    return results.log_ensemble(ensemble.summary() | written, package, register)
             except SearchError as error:
                 problem = f"The model folder is written, but {error}"
                 if register:
@@ -187,8 +230,14 @@ def given_rule(method: str | None, top: int | None, per_task: bool) -> Rule | No
     return Rule("vote" if method is None else method, top, per_task)
 
 
+def _shown(folder: Path) -> str:
+    """The folder as seen from the working one, if it is inside that, since the two may be moved together."""
+    whole = folder.absolute()
+    return str(whole.relative_to(Path.cwd()) if whole.is_relative_to(Path.cwd()) else whole)
+
+
 def _row(record: TrialRecord) -> dict[str, object]:
     scores = {f"dev/{name}": score for name, score in record.scores.items()}
     facts = record.model_dump(include={"seconds", "error"})
     named = {"trial": record.number, "best_step": record.best and record.best.step, "run_id": record.run_id}
-    return record.values | scores | facts | named
+    return record.values | scores | facts | record.cost | named

@@ -1,15 +1,18 @@
 """Chooses an ensemble from a search's stored predictions."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from model.ensemble.candidates import TaskPredictions
 from model.ensemble.choice import GREEDY_ROUNDS, Members, Reruns, Rule, Trains, best_first, choose
+from model.ensemble.confidence import Confidence
 from model.ensemble.estimates import Bootstrap, Estimate, Estimates, Progress, corrected, silent
+from model.ensemble.top_classes import TopClasses
 from model.errors import InputError
 from model.tasks import Task
 from model.tasks.predictions import Combined
+from search.results.budget import affordable, budget_of, ensemble_cost
 from search.storage.description import Description
 from search.storage.tracking import SearchResults
 from search.trials.record import PROBE, TrialRecord
@@ -45,14 +48,32 @@ class Ensemble:
     test: Estimates | None = None
     by_shots: dict[str, dict[str, dict[int, Estimate]]] = field(default_factory=dict)
     """For each few-shot task, by model and split, the accuracy at each number of shots."""
+    tuning: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """By task, the thresholds and the calibration that were fitted on dev."""
+    confidence: dict[str, dict[str, Confidence]] = field(default_factory=dict)
+    """By task, the quality of its probabilities: `uncalibrated` on dev, then on `dev` and `test`."""
+    is_refitted: bool = False
+    """Whether the members trained again with the dev rows. Only the test scores are then those of the model itself."""
 
     @property
     def tasks(self) -> list[Task]:
         return self.description.tasks
 
+    @property
+    def cost(self) -> dict[str, float]:
+        return ensemble_cost(self.members, self.task_members)
+
     def trials_of(self, task: str) -> list[int]:
         """The trial numbers of the task's members, with any repeats. The frozen probe's is `PROBE`."""
         return [self.members[index].number for index in self.task_members[task]]
+
+    def dev_predictions(self, stored: TaskPredictions) -> Combined:
+        """The model's predictions for one of `by_task`, with its `tuning` where every probability was stored."""
+        members, method = self.task_members[stored.task.name], self.rule.combination
+        tuning = self.tuning.get(stored.task.name)
+        if not tuning or isinstance(stored.outputs[0], TopClasses):
+            return stored.combined(members, method)
+        return stored.task.with_tuning(tuning).combine(stored.arrays(members), method)
 
     def summary(self) -> dict[str, Any]:
         """The rule, members and scores as plain data, for the model folder, MLflow and `ensemble --json`."""
@@ -72,6 +93,10 @@ class Ensemble:
             for task, models in self.by_shots.items()
         }
         baselines = {record.key: {name: record.scores[name] for name in names} for record, _ in self.baselines}
+        confidence = {
+            task: {split: asdict(each, dict_factory=_without_none) for split, each in found.items()}
+            for task, found in self.confidence.items()
+        }
         return {
             "name": self.search,
             **asdict(self.rule),
@@ -82,20 +107,22 @@ class Ensemble:
             "gain_over_best_member": self.gain.value,
             **({"baselines": baselines} if baselines else {}),
             **({"by_shots": by_shots} if by_shots else {}),
+            **({"confidence": confidence} if confidence else {}),
+            **({"tuning": self.tuning} if self.tuning else {}),
+            **({"refitted": True} if self.is_refitted else {}),
+            **self.cost,
             "intervals": ends | {"gain_over_best_member": [self.gain.low, self.gain.high]},
         }
 
     def with_scores_of(self, summary: dict[str, Any]) -> "Ensemble":
-        """A copy with the scores that need weights, such as test scores, taken from an earlier `summary`.
+        """A copy with the scores of the model that was built of these members, from its `summary`.
 
-        If that summary has other members or other test rows, the ensemble is returned unchanged.
+        Its test scores are left out if the test rows have changed since.
         """
-        now = self.summary()
-        if any(summary[key] != now[key] for key in ("members", "trials_by_task", "test_digest")):
-            return self
-        test = {
-            name: Estimate(value, *summary["intervals"]["test"][name])
-            for name, value in summary.get("test", {}).items()
+        ends, gain = summary["intervals"], "gain_over_best_member"
+        scores = {
+            kind: {name: Estimate(value, *ends[kind][name]) for name, value in summary.get(kind, {}).items()}
+            for kind in ("dev", "corrected", "test")
         }
         by_shots = {
             task: {
@@ -103,18 +130,28 @@ class Ensemble:
             }
             for task, models in summary.get("by_shots", {}).items()
         }
-        rescored = self if self.is_exact else self._with_dev_of(summary)
-        return replace(rescored, test=test or None, by_shots=by_shots)
-
-    def _with_dev_of(self, summary: dict[str, Any]) -> "Ensemble":
-        ends, gain = summary["intervals"], "gain_over_best_member"
-        dev = {name: Estimate(value, *ends["dev"][name]) for name, value in summary["dev"].items()}
-        return replace(self, dev=dev, gain=Estimate(summary[gain], *ends[gain]), is_exact=True)
+        has_same_test = summary["test_digest"] == self.description.test_digest
+        confidence = {
+            task: {split: Confidence(**each) for split, each in found.items() if has_same_test or split != "test"}
+            for task, found in summary.get("confidence", {}).items()
+        }
+        return replace(
+            self,
+            dev=scores["dev"],
+            corrected=scores["corrected"],
+            gain=Estimate(summary[gain], *ends[gain]),
+            is_exact=True,
+            test=scores["test"] if has_same_test and scores["test"] else None,
+            by_shots=by_shots if has_same_test else {},
+            tuning=summary.get("tuning", {}),
+            confidence=confidence,
+            is_refitted=summary.get("refitted", False),
+        )
 
     def with_predictions(self, predicted: Mapping[str, Combined], progress: Progress = silent) -> "Ensemble":
         """A copy with exact `dev` and `gain`, from the loaded ensemble's own dev predictions.
 
-        `predicted` has those for each task whose score was only approximated.
+        `predicted` has those for each task whose score the stored predictions don't give.
         """
         by_task = [
             replace(predictions, known={self.task_members[name]: predicted[name]})
@@ -129,13 +166,19 @@ class Ensemble:
         return replace(self, by_task=by_task, dev=dev, gain=gain, is_exact=True)
 
 
-def select(search: SearchResults, rule: Rule, progress: Progress = silent) -> Ensemble:
+def select(
+    search: SearchResults, rule: Rule, progress: Progress = silent, built: Mapping[str, Sequence[int]] | None = None
+) -> Ensemble:
     """Choose members by `rule` among the trials that have weights, and estimate the ensemble's dev scores.
 
     It uses the stored dev predictions alone, and loads no model. Raises `InputError` if no trial has weights.
+    `built` replaces the choice with the trials of each task of an earlier ensemble, which need no weights.
     """
     about, stored = search.description, search.dev_predictions | search.baseline_predictions
     scored = search.scored_trials() + [record for record in search.baselines if record.has_weights]
+    if built:
+        scored = [each.changed(has_weights=any(each.number in own for own in built.values())) for each in scored]
+    scored = affordable(scored, rule)
     order = best_first(range(len(scored)), lambda index: scored[index].scores["mean"], _reruns(scored))
     trials = [scored[index] for index in order]
     kept = [index for index, trial in enumerate(trials) if trial.has_weights]
@@ -158,9 +201,12 @@ def select(search: SearchResults, rule: Rule, progress: Progress = silent) -> En
         progress("Choosing, members", len(members) - 1, max(len(members), GREEDY_ROUNDS))
         return every_trial[about.tasks.index(task)].score(tuple(kept[index] for index in members), rule.combination)
 
-    chosen = choose(
-        rule, about.tasks, len(kept), len(kept), score_members, _reruns(with_weights), _trains(with_weights)
-    )
+    if built:
+        numbers = [trial.number for trial in with_weights]
+        chosen = {task: tuple(map(numbers.index, own)) for task, own in built.items()}
+    else:
+        limits = _reruns(with_weights), _trains(with_weights), budget_of(rule, with_weights)
+        chosen = choose(rule, about.tasks, len(kept), len(kept), score_members, *limits)
     used = sorted({index for members in chosen.values() for index in members})
     task_members = {task: tuple(map(used.index, members)) for task, members in chosen.items()}
     by_task = [
@@ -168,7 +214,9 @@ def select(search: SearchResults, rule: Rule, progress: Progress = silent) -> En
         for predictions in every_trial
     ]
     gain = Bootstrap(by_task, by_text=True, progress=progress).gain(task_members, rule.combination, over=0)
-    expected = corrected(every_trial, rule, len(kept), _reruns(trials), _trains(trials), progress)
+    expected = corrected(
+        every_trial, rule, len(kept), _reruns(trials), _trains(trials), progress, budget_of(rule, trials)
+    )
     baselines = search.baselines
     with_baselines = [
         TaskPredictions.of(
@@ -195,6 +243,10 @@ def select(search: SearchResults, rule: Rule, progress: Progress = silent) -> En
         candidates=len(trials),
         is_exact=all(predictions.is_exact(task_members[predictions.task.name]) for predictions in by_task),
     )
+
+
+def _without_none(items: list[tuple[str, Any]]) -> dict[str, Any]:
+    return {key: value for key, value in items if value is not None}
 
 
 def _trains(trials: list[TrialRecord]) -> Trains:

@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from model.ensemble.estimates import Estimates
 from model.objectives.metrics import with_means
@@ -10,33 +10,34 @@ from model.tasks import Task
 from search.results.gains import Gain
 from search.results.selection import Ensemble
 from search.trials.record import BASELINES, PROBE, TrialRecord
+from search.utils.formatting import overall_score, score_headers
 
 _FEW_DEV_ROWS = 100
 
 
-def score_rows(ensemble: Ensemble) -> list[list[str]]:
+def score_rows(ensemble: Ensemble, is_built: bool = True) -> list[list[str]]:
     """The table of scores: a header, then rows for each member, the ensemble and the baselines, with intervals."""
-    names = list(ensemble.dev)
+    names = score_headers(ensemble.tasks)
 
     def row(label: str, estimates: Estimates) -> list[str]:
         return [label, *(str(estimates.get(name, "")) for name in names)]
 
     def member_row(member: TrialRecord, estimates: Estimates) -> list[str]:
         cells = (
-            str(each) if member.trains(name) else f"{each.value:.4f} untrained" for name, each in estimates.items()
+            str(estimates[key]) if member.trains(key) else f"{estimates[key].value:.4f} untrained" for key in names
         )
         return [f"{member.label}, dev", *cells]
 
     floor = with_means(ensemble.tasks, ensemble.description.baselines)
     members = zip(ensemble.members, ensemble.member_dev, strict=True)
     return [
-        ["model", *names],
+        ["model", *names.values()],
         *(member_row(member, estimates) for member, estimates in members),
-        row("ensemble, dev", ensemble.dev),
-        row("ensemble, corrected", ensemble.corrected),
+        *[row("ensemble, dev", ensemble.dev)] * is_built,
+        row("ensemble, corrected" if is_built else "corrected for choosing on dev", ensemble.corrected),
         *([row("ensemble, test", ensemble.test)] if ensemble.test else []),
         *(row(f"{each.label}, dev", found) for each, found in ensemble.baselines if each not in ensemble.members),
-        ["baseline, dev", *(f"{floor[name]:.4f}" for name in names)],
+        ["no text, dev", *(f"{floor[name]:.4f}" for name in names)],
     ]
 
 
@@ -76,11 +77,9 @@ def verdict(ensemble: Ensemble) -> str:
         f"That is {noise}: by a paired bootstrap, the difference lies between {gain.low:+.4f} and {gain.high:+.4f}."
     )
     if gain.value < 0:
-        return (
-            f"The ensemble is worse than its best member, {best}, by {-gain.value:.4f} on dev. {judged} "
-            "Use --top 1 for that trial alone."
-        )
-    fitted = ensemble.rule.method == "greedy" or ensemble.rule.per_task
+        advice = " Use --top 1 for that trial alone." * (gain.high < 0)
+        return f"The ensemble is worse than its best member, {best}, by {-gain.value:.4f} on dev. {judged}{advice}"
+    fitted = gain.low > 0 and (ensemble.rule.method == "greedy" or ensemble.rule.per_task)
     caveat = " This rule is fitted to dev, so compare its corrected score with that of --top 1." * fitted
     return f"The ensemble is {gain.value:.4f} above its best member, {best}, on dev. {judged}{caveat}"
 
@@ -89,9 +88,11 @@ def _named(record: TrialRecord) -> str:
     return f"{'the ' * (record.number == PROBE)}{record.label}"
 
 
-def baseline_wins(baselines: Sequence[TrialRecord], rival: str, score: float) -> str | None:
-    """What to say first if the best of `baselines`, which come best first, beats `rival`'s mean dev `score`."""
-    if not baselines or baselines[0].objective <= score:
+def baseline_wins(
+    tasks: Sequence[Task], baselines: Sequence[TrialRecord], rival: str, scores: Mapping[str, float]
+) -> str | None:
+    """What to say first if the best of `baselines`, which come best first, beats `rival`'s dev `scores`."""
+    if not baselines or baselines[0].objective <= scores["mean"]:
         return None
     best = baselines[0]
     if best.number != PROBE:
@@ -100,13 +101,15 @@ def baseline_wins(baselines: Sequence[TrialRecord], rival: str, score: float) ->
         advice = "It is kept, so `search.ensemble` can choose it."
     else:
         advice = "To use it as a model, run the search again with `--set search.keep_probe=true`. That trains no trial."
-    return f"A baseline wins: {_named(best)} scores {best.objective:.4f} on dev, and {rival} {score:.4f}. {advice}"
+    key, metric = overall_score(tasks)
+    compared = f"{_named(best)} has a dev {metric} of {best.scores[key]:.4f}, and {rival} {scores[key]:.4f}"
+    return f"A baseline wins: {compared}. {advice}"
 
 
 def baseline_beats(ensemble: Ensemble) -> str | None:
     """`baseline_wins` for an ensemble, which is not compared with its own members."""
     others = [record for record, _ in ensemble.baselines if record not in ensemble.members]
-    return baseline_wins(others, "this model", ensemble.dev["mean"].value)
+    return baseline_wins(ensemble.tasks, others, "this model", {key: each.value for key, each in ensemble.dev.items()})
 
 
 def gain_sentences(gains: Sequence[Gain], fewest_dev_rows: int) -> list[str]:
@@ -127,14 +130,30 @@ def gain_sentences(gains: Sequence[Gain], fewest_dev_rows: int) -> list[str]:
     return sentences
 
 
-def correction_note(ensemble: Ensemble) -> str:
-    """An explanation of what the corrected score does and does not account for."""
-    return (
-        "Choosing on dev flatters dev. The corrected score repeats the choice among every scored trial "
-        f"({ensemble.candidates}) on part of the dev rows, and scores it on the rest. It does not correct for dev "
-        "having chosen each trial's checkpoint, guided the sampler, stopped trials and named finalists, nor for new "
-        "data that is unlike dev."
-    )
+def expectation(ensemble: Ensemble) -> str:
+    """The score to expect on new data: the corrected one, and any test score."""
+    key, metric = overall_score(ensemble.tasks)
+    expected, tested = ensemble.corrected[key], (ensemble.test or {}).get(key)
+    text = f"On new data like this, expect {metric} of about {expected.value:.3f} "
+    text += f"({expected.low:.3f} to {expected.high:.3f})."
+    return text + (f" On the test rows it is {tested.value:.3f}." if tested else "")
+
+
+def model_facts(ensemble: Ensemble) -> list[str]:
+    """Sentences on the model's speed and size, any refit, and how far its probabilities can be trusted."""
+    facts = []
+    if cost := ensemble.cost:
+        facts.append(f"It takes about {cost['latency_ms']:.3g} ms a row, and has {cost['size_mb']:,.0f} MB of weights.")
+    if ensemble.is_refitted:
+        facts.append("Its trials were refitted on train and dev. The dev and corrected scores are from before that.")
+    for task, found in ensemble.confidence.items():
+        name, splits = f" of {task}" * (len(ensemble.tasks) > 1), [key for key in ("dev", "test") if key in found]
+        errors = " and ".join(f"{found[split].calibration_error:.3f} on {split}" for split in splits)
+        before = found["uncalibrated"].calibration_error
+        change = f" Uncalibrated, it is {before:.3f} on dev." * (before != found["dev"].calibration_error)
+        facts.append(f"The calibration error{name} is {errors}.{change}")
+        facts += [text for split in splits if (text := found[split].describe_threshold(f"On {split}{name}"))]
+    return facts
 
 
 def usage(task: Task, folder: str) -> str:

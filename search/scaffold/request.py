@@ -11,7 +11,6 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from model.data.reading import LATEST_READING
 from model.errors import InputError
 from model.tasks_file.loading import load_tasks
 from model.tasks_file.spec import read_tasks_file
@@ -22,8 +21,11 @@ from search.scaffold.sizing import DEFAULT_SECONDS, named_encoders, size_search
 from search.scaffold.text import space_text
 from search.space.file import AUTO, Space, load_space, parse_space
 from search.space.inputs import Inputs, load_inputs
+from search.space.warm_start import WARM_TRIALS, WarmStart
 from search.storage.folder import SearchFolder
-from search.storage.stored_space import load_stored_space
+from search.storage.stored_space import load_stored_space, stored_inputs
+from search.trials.finalists import searched
+from search.trials.record import ranked
 from search.utils.shipped import here_or_shipped
 
 
@@ -41,6 +43,7 @@ class Request:
     tracking_uri: str | None
     encoder: str | Path | None = None
     seconds: float | None = None
+    warm_start: str | None = None
 
     def __post_init__(self) -> None:
         for argument, value in (("tasks", self.tasks), ("space", self.space)):
@@ -61,9 +64,24 @@ class Request:
     def load(self) -> Inputs:
         with self._leaving_no_files_on_error():
             space, stored_data_dir = self._space()
-            reading = self._folder.reading if self._folder.path.is_dir() else LATEST_READING
-            chosen = self._folder.manifest.get("auto_encoders", ()) if self._folder.study.exists() else ()
-            return load_inputs(space, self._data_dir or stored_data_dir, reading, chosen)
+            data_dir = self._data_dir or stored_data_dir
+            if not self._folder.study.exists():
+                return load_inputs(space, data_dir, warm_starts=self._warm_starts())
+            if self.warm_start and "warm_starts" not in self._folder.manifest:
+                raise InputError(f"--warm-start is for a new search, and {self.name!r} has begun. Give another --name.")
+            return stored_inputs(self._folder, space, data_dir)
+
+    def _warm_starts(self) -> list[WarmStart]:
+        """The values of the earlier search's best trials."""
+        if self.warm_start is None:
+            return []
+        from search.storage.tracking import Tracking, mlflow_settings
+
+        with mlflow_settings():
+            records = Tracking(self.tracking_uri, create=False).find_search(self.warm_start).records()
+        if not (best := ranked(searched(records))[:WARM_TRIALS]):
+            raise InputError(f"--warm-start {self.warm_start}: that search has no trial with a score.")
+        return [record.values for record in best]
 
     def _space(self) -> tuple[Space, Path | None]:
         """The space, and what a stored one's data paths are relative to."""

@@ -88,3 +88,15 @@ def _task_name(label: str, file: Path, taken: set[str]) -> str:
     options = [name] if name and not name.isdecimal() else []
     options += [f"{stem}_{name}".strip("_") or "task", f"task_{len(taken) + 1}"]
     return next(option for option in options if option not in taken and option not in OVERALL_SCORES)
+
+
+def search_name(files: list[Path]) -> str:
+    """A name for a search of these files: the training file's, or its folder's if that is only `train`.
+
+    >>> search_name([Path("data/Tickets_train.csv")]), search_name([Path("news/dev.csv"), Path("news/train.csv.gz")])
+    ('tickets', 'news')
+    """
+    file = next((each for each in files if _split_of(each) == "train"), files[0])
+    names = (re.findall(r"[^\W_]+", place.name.lower().partition(".")[0]) for place in (file, *file.parents))
+    words = ([word for word in each if word not in _SPLIT_WORDS["train"]] for each in names)
+    return "-".join(next(filter(None, words), ["search"]))[:60]

@@ -26,6 +26,7 @@ from search.space.distributions import Choice, constant, extremes, walk
 from search.space.file import Space
 from search.space.plan import Plan
 from search.space.trial_space import TrialSpace
+from search.space.warm_start import WarmStart
 
 _EXAMPLE_CONFIGS, _MOST_BASELINE_CLASSES = 64, 1000
 _MAY_CHANGE = {"trials", "keep", "checkpoint_seconds", "finalists", "finalist_seeds", "time", "baselines", "keep_probe"}
@@ -106,7 +107,11 @@ class Inputs:
 
 
 def load_inputs(
-    space: Space, data_dir: Path | None, reading: int = LATEST_READING, auto_encoders: Sequence[str] = ()
+    space: Space,
+    data_dir: Path | None,
+    reading: int = LATEST_READING,
+    auto_encoders: Sequence[str] = (),
+    warm_starts: Sequence[WarmStart] = (),
 ) -> Inputs:
     """`auto_encoders` is what a stored search chose for `encoder: auto`."""
     if data_dir and not data_dir.is_dir():
@@ -128,7 +133,7 @@ def load_inputs(
         choice = _encoder_choice(space.trial)
         encoders = encoders or {name: load(name) for name in choice.options}
         space = auto.with_learning_rates(space, choice, encoders)
-    plan = Plan(space, [item.task for item in data])
+    plan = Plan(space, [item.task for item in data], warm_starts=warm_starts)
     examples = plan.examples(_EXAMPLE_CONFIGS)  # drawing finds impossible spaces
     for part in space.variants().values():
         for item in (item for item in data if item.task.episodes):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from model.config import TrialConfig
+from model.errors import InputError
 from model.tasks import Task
 from search.space.distributions import Choice, extremes, walk
 from search.space.file import Space
@@ -14,6 +15,7 @@ from search.space.grid import grid_points
 from search.space.portfolio import PORTFOLIO, Entry, following
 from search.space.sections import LEARNING_SAMPLERS
 from search.space.trial_space import Dimension, Pick, TrialSpace
+from search.space.warm_start import WarmStart, like
 
 _SEEDS_PER_SEARCH = 100_000
 
@@ -41,8 +43,15 @@ class Plan:
         screens_encoders: Whether the search starts with a trial of each encoder.
     """
 
-    def __init__(self, space: Space, tasks: list[Task], portfolio: Sequence[Entry] = PORTFOLIO) -> None:
-        self._space, self._tasks, self._portfolio = space, tasks, portfolio
+    def __init__(
+        self,
+        space: Space,
+        tasks: list[Task],
+        portfolio: Sequence[Entry] = PORTFOLIO,
+        warm_starts: Sequence[WarmStart] = (),
+    ) -> None:
+        """`warm_starts` come before all other trials."""
+        self._space, self._tasks, self._portfolio, self.warm_starts = space, tasks, portfolio, warm_starts
         for part in (space.trial, *space.first_trials, *space.rows.values()):
             part.check_task_names(tasks)
         search = space.search
@@ -52,6 +61,8 @@ class Plan:
             self.trials = min(self.trials, search.trials)
         self.finalist_trials = min(search.finalists, self.trials) * search.finalist_seeds
         self.is_ablation = space.sampler not in LEARNING_SAMPLERS
+        if warm_starts and self.is_ablation:
+            raise InputError("--warm-start: the trials of `rows`, a grid or a random search are fixed by the space.")
         self.early_stopping = search.early_stopping and not self.is_ablation
         encoders = space.trial.shared.get("encoder")
         self._encoders = list(encoders.tier(rare=False).options) if isinstance(encoders, Choice) else []
@@ -74,15 +85,20 @@ class Plan:
             repeat, index = divmod(number, len(self._grid))
             point = self._grid[index]
             return Proposal(point.space, first_seed + repeat, point.pick, point.name)
+        seed, after_warm = first_seed + number, number - len(self.warm_starts)
+        if after_warm < 0:
+            return Proposal(
+                space.trial, seed, like(self.warm_starts[number], _pinned(TrialSpace(""), random_pick(seed)))
+            )
         if space.sampler == "local":
-            return Proposal(space.trial, first_seed + number, self._opening(number, first_seed + number, best_encoder))
-        draw = number // space.search.seeds
+            return Proposal(space.trial, seed, self._opening(after_warm, seed, best_encoder))
+        draw = after_warm // space.search.seeds
         pick = random_pick(first_seed + draw)
         if draw < len(space.first_trials):
             pick = _pinned(space.first_trials[draw], pick)
         elif not self.is_ablation:
-            return Proposal(space.trial, first_seed + number)
-        return Proposal(space.trial, first_seed + number, pick, f"draw {draw}" if self.is_ablation else None)
+            return Proposal(space.trial, seed)
+        return Proposal(space.trial, seed, pick, f"draw {draw}" if self.is_ablation else None)
 
     def _opening(self, number: int, seed: int, best_encoder: str | None) -> Pick | None:
         """How the local sampler's trials start, until it has results to go by. None after that.

@@ -10,10 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from safetensors import numpy as safetensors
 
 from model.data.examples import Examples
+from model.data.overlap import RowHashes, text_hashes
 from model.data.ragged import ragged
 from model.tasks import Task, new_task
+from model.utils.model_files import SEEN_ROWS
 from model.utils.user_code import Requirement
 from model.utils.yaml_file import dump_yaml
 
@@ -36,6 +39,8 @@ class Description:
     """The examples by split (`dev` or `test`), then by task."""
     code: list[Requirement] = field(default_factory=list)
     """The user's own components that the search uses."""
+    seen_rows: RowHashes = field(default_factory=dict)
+    """For the search's model folders. It is empty in a search that last ran under an earlier release."""
 
     @property
     def max_dev_rows(self) -> int | None:
@@ -60,7 +65,7 @@ class Description:
         files = {"search.json": json.dumps(facts, indent=2).encode(), "space.yaml": dump_yaml(self.space).encode()}
         for split, by_task in self.rows.items():
             files |= {f"{split}/{task}.parquet": _as_parquet(rows) for task, rows in by_task.items()}
-        return files
+        return files | ({SEEN_ROWS: safetensors.save(self.seen_rows)} if self.seen_rows else {})
 
     @classmethod
     def from_files(cls, files: Mapping[str, bytes]) -> "Description":
@@ -70,7 +75,8 @@ class Description:
             if path.suffix == ".parquet":
                 rows.setdefault(path.parent.as_posix(), {})[path.stem] = _from_parquet(files[path.as_posix()])
         tasks = [new_task(**task) for task in facts["tasks"]]
-        return cls(facts["space"], tasks, facts["baselines"], facts["paths"], rows, facts.get("code", []))
+        seen = safetensors.load(files[SEEN_ROWS]) if SEEN_ROWS in files else {}
+        return cls(facts["space"], tasks, facts["baselines"], facts["paths"], rows, facts.get("code", []), seen)
 
 
 def describe(inputs: "Inputs") -> Description:
@@ -82,7 +88,19 @@ def describe(inputs: "Inputs") -> Description:
     }
     named = {key: str(path) if path else None for key, path in paths.items()}
     content = space.content | ({"imports": space.imports} if space.imports else {})
-    return Description(content, inputs.tasks, inputs.baselines, named, rows, inputs.code)
+    return Description(content, inputs.tasks, inputs.baselines, named, rows, inputs.code, seen_rows_of(inputs))
+
+
+def seen_rows_of(inputs: "Inputs", trains_on_dev: bool = False) -> RowHashes:
+    """Training rows include those of extra sources, and those that an encoder from a model folder trained on."""
+    seen, earlier = {}, [encoder.trained_rows for encoder in inputs.encoders.values()]
+    for item in inputs.data:
+        trained = text_hashes(
+            item.train.texts + (item.extra.texts if item.extra else []) + item.dev.texts * trains_on_dev
+        )
+        seen[f"train/{item.task.name}"] = np.unique(np.concatenate([trained, *earlier]))
+        seen[f"dev/{item.task.name}"] = np.unique(text_hashes(item.dev.texts))
+    return seen
 
 
 def _as_parquet(examples: Examples) -> bytes:

@@ -16,8 +16,10 @@ from model.data.reading import FIRST_READING, LATEST_READING
 from model.errors import InputError
 from model.utils.files import atomic, read_json, remove, write_json, write_tensors
 from search.trials.record import BASELINES, TrialRecord
+from search.utils.shipped import in_this_installation
 
 FORMAT = 2
+_GLANCE_SECONDS = 0.5  # `is_running` takes the lock for an instant
 _NAME = re.compile(r"\w([\w\-.+ ]{0,98}[\w\-+])?")
 
 
@@ -42,7 +44,7 @@ class SearchFolder:
         """A marker file, which exists once MLflow has the search's experiment."""
         self.space, self.tasks = self.path / "space.yaml", self.path / "tasks.yaml"
         self._manifest = self.path / "search.json"
-        self._trials = self.path / "trials"
+        self._trials, self._lock = self.path / "trials", self.path / "lock"
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -56,9 +58,9 @@ class SearchFolder:
                 "`python -m search.ensemble` and `python -m search.report` work here, with --out elsewhere."
             )
         self.path.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.path / "lock")
+        lock = FileLock(self._lock)
         try:
-            lock.acquire(blocking=False)
+            lock.acquire(timeout=_GLANCE_SECONDS)
         except Timeout:
             raise InputError(
                 f"The search {self.name!r} is already running. Wait for it, or give another --name."
@@ -77,6 +79,21 @@ class SearchFolder:
     def reading(self) -> int:
         """The version of the data-reading rules that the search started with, or the latest for a new search."""
         return int(self.manifest.get("reading", FIRST_READING)) if self.study.exists() else LATEST_READING
+
+    def base_of(self, key: str) -> Path:
+        """What the stored space's `data_dir` or `encoders` paths are relative to. The first release stored neither."""
+        return in_this_installation(Path(os.path.normpath(self.path / self.manifest["paths"][key])))
+
+    @property
+    def is_running(self) -> bool:
+        """Whether a driver holds the lock."""
+        if not (os.access(self._lock, os.W_OK) and os.access(self.path, os.W_OK)):
+            return False
+        try:
+            with FileLock(self._lock, blocking=False):
+                return False
+        except Timeout:
+            return True
 
     @property
     def lost_study_advice(self) -> str:

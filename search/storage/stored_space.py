@@ -10,9 +10,9 @@ from model.errors import InputError
 from model.utils.files import atomic
 from model.utils.yaml_file import dump_yaml, read_yaml
 from search.space.file import Space, parse_space
-from search.space.inputs import Inputs
+from search.space.inputs import Inputs, load_inputs
 from search.storage.folder import SearchFolder
-from search.utils.shipped import shipped
+from search.utils.shipped import in_this_installation
 
 
 def store_space(folder: SearchFolder, inputs: Inputs) -> None:
@@ -25,7 +25,14 @@ def store_space(folder: SearchFolder, inputs: Inputs) -> None:
             draft.write_bytes(content)
     bases = {"data_dir": inputs.data_dir or space.tasks_file.parent, "encoders": space.encoder_base}
     chosen = {"auto_encoders": list(inputs.auto_encoders)} if inputs.auto_encoders else {}
-    folder.remember(paths={key: _portable(path, folder) for key, path in bases.items()}, **chosen)
+    warm = {"warm_starts": list(inputs.plan.warm_starts)} if inputs.plan.warm_starts else {}
+    folder.remember(paths={key: _portable(path, folder) for key, path in bases.items()}, **chosen, **warm)
+
+
+def stored_inputs(folder: SearchFolder, space: Space, data_dir: Path | None) -> Inputs:
+    """`load_inputs`, with the choices that the search in `folder` made when it began."""
+    chosen = (folder.manifest.get(key, ()) for key in ("auto_encoders", "warm_starts"))
+    return load_inputs(space, data_dir, folder.reading, *chosen)
 
 
 def load_stored_space(
@@ -35,14 +42,12 @@ def load_stored_space(
     if not folder.manifest:
         raise InputError(f"There is no search in {folder.path} to resume. To start one, give a space file.")
     data_dir: Path | None
-    if paths := folder.manifest.get("paths"):
+    if "paths" in folder.manifest:
         content, own_tasks = read_yaml(folder.space), folder.tasks
-        data_dir, encoders = (
-            _found(Path(os.path.normpath(folder.path / paths[key]))) for key in ("data_dir", "encoders")
-        )
+        data_dir, encoders = folder.base_of("data_dir"), folder.base_of("encoders")
     else:
         content, paths = first_release_copy(folder, tracking_uri)
-        own_tasks, encoders = _found(Path(paths["tasks"])), _found(Path(paths["encoders"]))
+        own_tasks, encoders = in_this_installation(Path(paths["tasks"])), in_this_installation(Path(paths["encoders"]))
         data_dir = Path(paths["data_dir"]) if paths["data_dir"] else None
     space = parse_space(content, folder.space, changes, tasks or own_tasks, trials, stored_base=encoders)
     return space, None if tasks and tasks.resolve() != folder.tasks.resolve() else data_dir
@@ -66,11 +71,3 @@ def _portable(path: Path, folder: SearchFolder) -> str:
     """Relative to the search's folder if both are in the working folder, since they then move together."""
     path, home = path.resolve(), folder.path.resolve()
     return os.path.relpath(path, home) if all(each.is_relative_to(Path.cwd()) for each in (path, home)) else str(path)
-
-
-def _found(path: Path) -> Path:
-    """A path into an earlier installation's `spaces/` means this installation's."""
-    if path.exists() or "spaces" not in path.parts:
-        return path
-    ours = shipped(Path(*path.parts[len(path.parts) - 1 - path.parts[::-1].index("spaces") :]))
-    return ours if ours.exists() else path

@@ -71,6 +71,10 @@ class TrialRecord(BaseModel):
     """The evaluation with the highest mean score, of those with no defect."""
     has_weights: bool = False
     """Whether the weights of `best` were saved. `search.trials.retention` decides whether they are kept."""
+    milliseconds: dict[str, float] = Field(default_factory=dict)
+    """By task, the time to predict one row on the trial's own hardware. Earlier releases did not measure it."""
+    megabytes: float | None = None
+    """The size of its weights."""
     micro_batches: int = 1
     """The number of parts that each batch is split into. It goes up when memory runs out."""
     deaths: int = 0
@@ -107,6 +111,11 @@ class TrialRecord(BaseModel):
     def scores(self) -> dict[str, float]:
         """The dev scores of its best evaluation, by task and overall. It is empty if there is none."""
         return self.best.scores if self.best else {}
+
+    @property
+    def cost(self) -> dict[str, float]:
+        """`latency_ms`, which is that of its slowest task, and `size_mb`. It is empty if they were not measured."""
+        return {"latency_ms": max(self.milliseconds.values()), "size_mb": self.megabytes} if self.megabytes else {}
 
     def trains(self, task: str) -> bool:
         """Whether the trial trains on `task`, which it does unless the task's weight is 0."""

@@ -115,6 +115,19 @@ class StoredStudy:
         return trial
 
 
+def read_records(path: Path) -> list[TrialRecord]:
+    """The records in a study's file, which a driver may be writing. Nothing is changed."""
+    try:
+        storage = optuna.storages.RDBStorage(sqlite_uri(path), skip_table_creation=True, skip_compatibility_check=True)
+        try:
+            trials = optuna.load_study(storage=storage, study_name=STUDY_NAME).get_trials(deepcopy=False)
+            return [TrialRecord(**trial.user_attrs["record"]) for trial in trials]
+        finally:
+            storage.engine.dispose()
+    except Exception as error:  # as in `StoredStudy`
+        raise DamagedStudy(str(error.__cause__ or error).partition("\n")[0][:200]) from error
+
+
 def _write_study(path: Path, trials: list[FrozenTrial]) -> None:
     """Create or replace the study's file, atomically, with these trials."""
     with atomic(path) as draft:

@@ -2,11 +2,22 @@
 
 import math
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from typing import Protocol
 
 from model.errors import InputError
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_SIZES = {1e9: "GB", 1e6: "MB", 1e3: "kB"}
+
+
+class Scored(Protocol):
+    """What these functions need of a task."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def metric_name(self) -> str: ...
 
 
 def shown_scores(scores: Mapping[str, float], untrained: Collection[str] = ()) -> dict[str, str]:
@@ -17,9 +28,31 @@ def shown_scores(scores: Mapping[str, float], untrained: Collection[str] = ()) -
     return {name: f"{score:.4f}{' untrained' * (name in untrained)}" for name, score in scores.items()}
 
 
-def listed_scores(scores: Mapping[str, float], untrained: Collection[str] = ()) -> str:
-    shown = shown_scores(scores, untrained)
-    return ", ".join(f"{name} {score}" for name, score in shown.items() if name != "mean_rescaled")
+def score_headers(tasks: Sequence[Scored]) -> dict[str, str]:
+    """The scores to show, by their key, with headers that name the metric. One task needs no mean."""
+    if len(tasks) == 1:
+        return {tasks[0].name: tasks[0].metric_name}
+    return {task.name: f"{task.name} {task.metric_name}" for task in tasks} | {"mean": "mean"}
+
+
+def overall_score(tasks: Sequence[Scored]) -> tuple[str, str]:
+    """The key of the score that sums a model up, and what to call it."""
+    return ("mean", "mean score") if tasks[1:] else (tasks[0].name, tasks[0].metric_name)
+
+
+def listed_scores(tasks: Sequence[Scored], scores: Mapping[str, float], untrained: Collection[str] = ()) -> str:
+    """Scores on one line. Several tasks go by their names alone, to keep it short."""
+    shown, headers = shown_scores(scores, untrained), score_headers(tasks)
+    return ", ".join(f"{key if tasks[1:] else headers[key]} {shown[key]}" for key in headers if key in shown)
+
+
+def format_size(size: float) -> str:
+    """
+    >>> [format_size(size) for size in (900, 2.5e6, 91e6, 1.25e9)]
+    ['1 kB', '2.5 MB', '91 MB', '1.2 GB']
+    """
+    count, unit = next((size / unit, name) for unit, name in _SIZES.items() if size >= unit or name == "kB")
+    return f"{count:.1f} {unit}" if count < 10 and unit != "kB" else f"{count:,.0f} {unit}"
 
 
 def shown_setting(value: object) -> str:

@@ -20,3 +20,11 @@ def here_or_shipped(given: str | Path) -> Path:
 def shipped(path: Path) -> Path:
     """`spaces/...` in an installed package or in a checkout. It is `path` itself if neither has the file."""
     return next((root / path for root in (_PACKAGE / "shipped", _PACKAGE.parent) if (root / path).exists()), path)
+
+
+def in_this_installation(path: Path) -> Path:
+    """A path into an earlier installation's `spaces/` means this installation's."""
+    if path.exists() or "spaces" not in path.parts:
+        return path
+    ours = shipped(Path(*path.parts[len(path.parts) - 1 - path.parts[::-1].index("spaces") :]))
+    return ours if ours.exists() else path

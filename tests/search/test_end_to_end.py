@@ -43,7 +43,7 @@ def test_the_output_is_plain_and_ends_with_the_next_commands(searched):
     assert "Finalists, by their mean over new seeds" in result.stdout
     assert result.stdout.endswith("mlflow ui\n  python -m search.ensemble --top 3 --name toy\n")
     assert "\x1b" not in result.stdout + result.stderr
-    assert all(re.match("Starting|Baseline|trial |\\d+/12", line) for line in result.stderr.splitlines())
+    assert all(re.match("Starting|Scores|Baseline|trial |\\d+/12", line) for line in result.stderr.splitlines())
 
 
 def test_every_trial_is_one_child_run_with_its_values_curve_and_predictions(folder):

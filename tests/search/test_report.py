@@ -14,8 +14,8 @@ from model.ensemble.candidates import TaskPredictions
 from model.tasks import Classification
 from search import report
 from search.engine.messages import Report
-from search.results.report.effects import effects
-from search.results.report.mistakes import analyse
+from search.results.mistakes import analyse
+from search.results.report.effects import effects, like_with_like
 from search.space.file import load_space
 from search.space.inputs import load_inputs
 from search.trials.record import Point, TrialRecord
@@ -56,7 +56,7 @@ def test_in_a_browser_charts_draw_the_table_sorts_and_text_stays_text(folder, en
     seen = json.loads(html.unescape(re.search(r"<body>(.*?)</body>", dom.stdout, re.DOTALL)[1]))
     best_first, descending, ascending = ([int(cell) for cell in order] for order in seen["orders"])
     assert (best_first[0], descending[::-1], ascending) == (7, list(range(11)), list(range(11)))
-    assert seen["drawn"] == [True] * 6
+    assert seen["drawn"] == [True] * 11
     assert (seen["text"], seen["title"]) == (MARKUP, "toy: search report")
 
 
@@ -85,10 +85,25 @@ def test_importance_finds_the_setting_that_matters():
         mean = (values["head"] == "b") + chance.random() / 10
         point = Point(step=1, time=0, scores={"mean": mean}, losses={}, lr=0, steps_per_second=0, defect=None)
         records.append(TrialRecord(number=number, config={}, values=values, best=point))
-    first, *others = effects(records, ["mean"])
+    first, *others = effects(like_with_like(records), ["mean"])
     assert (first.setting, first.best_value) == ("head", "b")
     assert first.importance > 0.7
     assert {each.setting: each.importance < 0.1 for each in others} == {"lr": True, "size": True}
+    assert [each.setting for each in (first, *others) if each.is_clear] == ["head"]
+
+
+def test_a_setting_gets_no_credit_for_its_trials_having_run_longer():
+    def record(number, *means):
+        common = {"time": 0, "losses": {}, "lr": 0, "steps_per_second": 0, "defect": None}
+        history = [Point(step=10 * place, scores={"mean": mean}, **common) for place, mean in enumerate(means, 1)]
+        progress = {"step": history[-1].step, "steps": 30, "history": history, "best": history[-1]}
+        status = "finished" if len(means) == 3 else "stopped early"
+        return TrialRecord(number=number, config={}, values={"head": "ab"[number % 2]}, status=status, **progress)
+
+    compared = like_with_like([record(0, 0.5, 0.7, 0.9), record(1, 0.5), record(2, 0.6, 0.8, 0.9), record(3, 0.6)])
+    [effect] = effects(compared, ["mean"])
+    assert compared.share == 1 / 3
+    assert [scores["mean"] for _, _, scores in effect.rows] == [0.55, 0.55]
 
 
 def test_the_error_analysis_by_hand():
@@ -99,4 +114,8 @@ def test_the_error_analysis_by_hand():
     assert [each.given for each in found.classes] == [[1, 1, 1], [0, 0, 0], [0, 0, 1]]
     assert [each.accuracy for each in found.classes] == [1 / 3, None, 1]
     assert found.neighbouring == 0.5
+    assert [(each.label, each.predicted, each.examples[0].texts) for each in found.confusions] == [
+        ("a", "b", ["x"]),
+        ("a", "c", ["y"]),
+    ]
     assert [(each.row, each.texts, each.predicted) for each in found.mistakes] == [(3, ["y"], "c"), (2, ["x"], "b")]

@@ -4,9 +4,10 @@ import base64
 import io
 import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import combinations
+from typing import Any, NamedTuple, cast
 
 import matplotlib
 import numpy as np
@@ -16,20 +17,28 @@ from matplotlib.figure import Figure
 from model.objectives.metrics import merit
 from model.objectives.schedules import lr_factor
 from model.tasks import Task
+from search.results.mistakes import Analysis
 from search.results.report.effects import Effect
-from search.results.report.mistakes import Analysis
 from search.trials.record import TrialRecord
+from search.utils.formatting import overall_score
 
 _BLUE, _ORANGE, _GREY = "#2563a8", "#d9730d", "#9aa3ad"
-_MOST_PANELS, _MOST_POINTS = 12, 3000
+_MOST_PANELS, _MOST_POINTS, _LONGEST_NAME = 12, 3000, 24
+_NAME_ROOM = 0.06  # of a chart's width and height
 _STYLE = {
     "svg.fonttype": "none",
     "text.parse_math": False,
     "font.size": 9,
+    "font.family": "sans-serif",
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
 }
+
+
+class Chart(NamedTuple):
+    title: str
+    uri: str
 
 
 @contextmanager
@@ -40,56 +49,63 @@ def styled() -> Iterator[None]:
         yield
 
 
-def progress(records: Sequence[TrialRecord]) -> str:
-    """Every evaluation's mean dev score and the best so far, against summed worker time, which leaves out pauses."""
-    events = []
+def progress(records: Sequence[TrialRecord], tasks: Sequence[Task]) -> Chart:
+    """Every evaluation's dev score and the best so far, against summed worker time, which leaves out pauses."""
+    (key, metric), events = overall_score(tasks), []
     for record in records:
         steps = np.diff([0, *(point.step for point in record.history)])
         for point, taken in zip(record.history, steps, strict=True):
-            score = math.nan if point.defect or not record.best else point.scores["mean"]
-            events.append((point.time, record.seconds * taken / max(record.step, point.step), score))
-    _, seconds, scores = np.array(sorted(events)).T
-    figure, [axes] = _panels(1, width=5.2)
-    minutes = seconds.cumsum() / 60
+            scores = [math.nan] * 2 if point.defect or not record.best else [point.scores[key], point.scores["mean"]]
+            events.append((point.time, record.seconds * taken / max(record.step, point.step), *scores, record.number))
+    _, seconds, scores, merits, numbers = np.array(sorted(events)).T
+    axes, minutes = _axes(), seconds.cumsum() / 60
+    is_record = merits > np.append(-np.inf, np.fmax.accumulate(np.nan_to_num(merits, nan=-np.inf))[:-1])
     axes.plot(minutes, scores, ".", color=_GREY, label="an evaluation", rasterized=len(scores) > _MOST_POINTS)
-    axes.step(minutes, np.fmax.accumulate(scores), where="post", color=_BLUE, label="best so far")
-    axes.set(xlabel="minutes on workers, summed", ylabel="dev mean", xlim=(0, None))
+    best = [*minutes[is_record], minutes[-1]], [*scores[is_record], scores[is_record][-1]]
+    axes.step(*best, where="post", color=_BLUE, label="best so far, by trial")
+    axes.set(xlabel="minutes on workers, summed", ylabel=f"dev {metric}", xlim=(0, None))
     axes.legend()
-    return _as_data_uri(figure)
+    latest = dict(
+        zip(numbers[is_record].astype(int), zip(minutes[is_record], scores[is_record], strict=True), strict=True)
+    )
+    _name_points(axes, dict(reversed(latest.items())))
+    return _chart(axes, "The best score against time")
 
 
-def importance(effects: Sequence[Effect]) -> str:
-    """A bar for the importance of each of the first `effects`."""
-    figure, [axes] = _panels(1, width=5.2)
-    top = effects[:_MOST_PANELS][::-1]
-    axes.barh([effect.setting for effect in top], [100 * effect.importance for effect in top], color=_BLUE)
-    axes.set(xlabel="% of the variance in rank explained", xlim=(0, None))
-    return _as_data_uri(figure)
+def importance(effects: Sequence[Effect]) -> Chart:
+    """A bar for the importance of each of the first `effects`. Those within chance are grey."""
+    axes, top = _axes(), effects[:_MOST_PANELS][::-1]
+    colours = [_BLUE if effect.is_clear else _GREY for effect in top]
+    axes.barh(range(len(top)), [100 * effect.importance for effect in top], color=colours)
+    axes.set_yticks(range(len(top)), [_shortened(effect.setting) for effect in top])
+    axes.set(xlabel="% of variance explained", xlim=(0, None))
+    return _chart(axes, "Each setting's importance. Grey is within chance")
 
 
-def trade_offs(scored: Sequence[TrialRecord], tasks: Sequence[Task]) -> str:
+def score_against_speed(records: Sequence[TrialRecord], tasks: Sequence[Task]) -> Chart | None:
+    """Each trial's dev score against its time for one row. `records` must be best first."""
+    if not (timed := [record for record in records if record.cost]):
+        return None
+    axes, (key, metric) = _axes(), overall_score(tasks)
+    x, y = np.array([(record.cost["latency_ms"], record.scores[key]) for record in timed]).T
+    _front(axes, timed, x, y, _unbeaten(-x, np.array([record.objective for record in timed])))
+    axes.set(xlabel="milliseconds for one row", ylabel=f"dev {metric}", xlim=(0, 1.15 * x.max()))
+    return _chart(axes, "Score against speed. Blue trials are unbeaten on both")
+
+
+def trade_offs(scored: Sequence[TrialRecord], tasks: Sequence[Task]) -> Iterator[Chart]:
     """For each pair of tasks, the trials' scores and their Pareto front. `scored` must be best first."""
-    pairs = list(combinations(tasks, 2))[:_MOST_PANELS]
-    figure, panels = _panels(len(pairs))
-    for axes, pair in zip(panels, pairs, strict=True):
-        x, y = (np.array([record.best.scores[task.name] for record in scored if record.best]) for task in pair)
-        a, b = merit(pair[0], x), merit(pair[1], y)
-        order = np.lexsort((-b, -a))
-        unbeaten = order[b[order] >= np.maximum.accumulate(b[order])]
-        axes.plot(x, y, ".", color=_GREY)
-        axes.plot(x[unbeaten], y[unbeaten], "o-", color=_BLUE, markersize=4, label="unbeaten on both")
-        axes.plot(x[0], y[0], "*", color=_ORANGE, markersize=11, label="best mean")
-        axes.set(xlabel=pair[0].name, ylabel=pair[1].name)
-        axes.locator_params(nbins=5)
-    figure.legend(handles=panels[0].get_legend_handles_labels()[0], loc="outside upper left", ncols=2)
-    return _as_data_uri(figure)
+    for first, second in list(combinations(tasks, 2))[:_MOST_PANELS]:
+        axes, (x, y) = _axes(), (np.array([record.scores[task.name] for record in scored]) for task in (first, second))
+        _front(axes, scored, x, y, _unbeaten(merit(first, x), merit(second, y)))
+        axes.set(xlabel=_score_name(first), ylabel=_score_name(second))
+        yield _chart(axes, f"{second.name} against {first.name}. Blue trials are unbeaten on both")
 
 
-def learning_curves(best: Sequence[TrialRecord], tasks: Sequence[Task]) -> str:
+def learning_curves(best: Sequence[TrialRecord], tasks: Sequence[Task]) -> Iterator[Chart]:
     """Each task's dev score by step for the `best` trials. The first is highlighted, with its training score."""
-    figure, panels = _panels(len(tasks[:_MOST_PANELS]))
-    for axes, task in zip(panels, tasks, strict=False):
-        curves = [[(point.step, point.scores[task.name]) for point in record.history] for record in best]
+    for task in tasks[:_MOST_PANELS]:
+        axes, curves = _axes(), [[(point.step, point.scores[task.name]) for point in each.history] for each in best]
         for curve in curves[1:]:
             axes.plot(*zip(*curve, strict=True), ".-", color=_GREY, linewidth=0.8)
         steps, dev = zip(*curves[0], strict=True)
@@ -97,25 +113,28 @@ def learning_curves(best: Sequence[TrialRecord], tasks: Sequence[Task]) -> str:
         axes.plot(steps, dev, "o-", color=_BLUE, markersize=4, label="dev")
         axes.plot(steps, train, "o--", color=_ORANGE, markersize=4, label="train")
         axes.fill_between(steps, dev, train, color=_ORANGE, alpha=0.1, linewidth=0)
-        axes.set(title=task.name, xlabel="step", ylabel=task.metric_name)
-    panels[0].legend()
-    return _as_data_uri(figure)
+        axes.set(xlabel="step", ylabel=_score_name(task))
+        axes.legend()
+        _name_points(axes, {record.key: curve[-1] for record, curve in zip(best, curves, strict=True)})
+        yield _chart(axes, f"{task.name} by step")
 
 
-def learning_rates(best: Sequence[TrialRecord]) -> str:
+def learning_rates(best: Sequence[TrialRecord]) -> Chart:
     """The learning rate by step for the `best` trials, with the first highlighted."""
-    figure, [axes] = _panels(1, width=5.2)
-    for record in reversed(best):
+    axes, peaks = _axes(), {}
+    for record in best:
         config, steps = record.config, np.linspace(0, record.step - 1, 300).astype(int)
         rates = [config["lr"] * lr_factor(config["scheduler"], step, record.steps, config["warmup"]) for step in steps]
-        axes.plot(steps, rates, color=_BLUE if record is best[0] else _GREY)
+        axes.plot(steps, rates, color=_BLUE if record is best[0] else _GREY, zorder=2 + (record is best[0]))
+        peaks[record.key] = steps[np.argmax(rates)], max(rates)
     axes.set(xlabel="step", ylabel="learning rate", ylim=(0, None))
-    return _as_data_uri(figure)
+    _name_points(axes, peaks)
+    return _chart(axes, "The learning rate by step")
 
 
-def predicted_against_true(analysis: Analysis) -> str:
+def predicted_against_true(analysis: Analysis) -> list[Chart]:
     """For a regression task, a histogram of the labels and a scatter plot of predictions against them."""
-    figure, [balance, axes] = _panels(2)
+    balance, axes = _axes(), _axes()
     balance.hist(analysis.labels, bins=20, color=_GREY)
     balance.set(xlabel="label", ylabel="dev rows")
     stride = math.ceil(len(analysis.labels) / _MOST_POINTS)
@@ -123,17 +142,48 @@ def predicted_against_true(analysis: Analysis) -> str:
     ends = analysis.labels.min(), analysis.labels.max()
     axes.plot(ends, ends, color=_ORANGE, linewidth=1)
     axes.set(xlabel="label", ylabel="predicted")
-    return _as_data_uri(figure)
+    return [_chart(balance, "The labels' balance"), _chart(axes, "Predicted against true values")]
 
 
-def _panels(count: int, width: float = 3.5) -> tuple[Figure, list[Axes]]:
-    """A figure with `count` axes, three to a row. `width` is that of one, in inches."""
-    columns, rows = min(count, 3), math.ceil(count / 3)
-    figure = Figure((width * columns, 2.9 * rows), layout="constrained")
-    return figure, [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
+def _unbeaten(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The points on the Pareto front of two merits, in order along it."""
+    order = np.lexsort((-second, -first))
+    return order[second[order] >= np.maximum.accumulate(second[order])]
 
 
-def _as_data_uri(figure: Figure) -> str:
+def _front(axes: Axes, records: Sequence[TrialRecord], x: np.ndarray, y: np.ndarray, unbeaten: np.ndarray) -> None:
+    axes.plot(x, y, ".", color=_GREY)
+    axes.plot(x[unbeaten], y[unbeaten], "o-", color=_BLUE, markersize=4)
+    axes.locator_params(nbins=5)
+    _name_points(axes, {records[index].key: (x[index], y[index]) for index in (0, *unbeaten, *range(len(records)))})
+
+
+def _name_points(axes: Axes, points: Mapping[Any, tuple[float, float]]) -> None:
+    """Write each point's name beside it, in order, unless it would run into one that is there."""
+    taken: list[np.ndarray] = []
+    axes.margins(0.08)
+    axes.autoscale_view()
+    for name, point in points.items():
+        place = axes.transLimits.transform(point)
+        if np.isfinite(place).all() and not any((abs(place - other) < _NAME_ROOM).all() for other in taken):
+            axes.annotate(str(name), point, xytext=(3, 3), textcoords="offset points", fontsize=8)
+            taken.append(place)
+
+
+def _score_name(task: Task) -> str:
+    return f"{_shortened(task.name)} {task.metric_name}"
+
+
+def _shortened(name: str) -> str:
+    return name if len(name) <= _LONGEST_NAME else f"…{name[1 - _LONGEST_NAME :]}"
+
+
+def _axes() -> Axes:
+    """A chart as wide as a phone's screen. A wider page puts several side by side."""
+    return Figure((3.5, 2.8), layout="constrained").add_subplot()
+
+
+def _chart(axes: Axes, title: str) -> Chart:
     image = io.BytesIO()
-    figure.savefig(image, format="svg", metadata={"Date": None})
-    return f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
+    cast(Figure, axes.figure).savefig(image, format="svg", metadata={"Date": None}, transparent=True)
+    return Chart(title, f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}")

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pandas as pd
+from scipy.stats import kruskal
 
-from search.trials.record import TrialRecord
+from search.trials.record import Point, TrialRecord
 from search.utils.formatting import shown_setting
 
 _NOT_SETTINGS = ["seed", "warmup_steps", "device", "threads"]
 _BINS, _MOST_VALUES = 3, 5
+_LIKE_LENGTH, _CHANCE = 0.8, 0.05
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,8 @@ class Effect:
     """The share of the variance in the trials' ranks that its values explain, less what chance would."""
     rows: list[tuple[str, int, dict[str, float]]]
     """Each value or range, with its number of trials and their mean scores."""
+    is_clear: bool
+    """Whether the values differ by more than chance."""
 
     @property
     def best_value(self) -> str:
@@ -36,14 +40,50 @@ def varied_settings(records: Sequence[TrialRecord]) -> pd.DataFrame:
     return values.loc[:, values.nunique() > 1]
 
 
-def effects(scored: Sequence[TrialRecord], names: Sequence[str]) -> list[Effect]:
+@dataclass(frozen=True)
+class Comparison:
+    """Trials that trained equally far, with their scores at that point."""
+
+    trials: list[TrialRecord]
+    scores: list[dict[str, float]]
+    share: float
+    """The share of their steps at which they are compared."""
+
+
+def like_with_like(scored: Sequence[TrialRecord]) -> Comparison:
+    """Compare trials where the first of them was stopped, since a longer run would score higher whatever its settings.
+
+    Left out are those still under way, those that an error ended, and those that the time limit cut far shorter than
+    the others.
+    """
+
+    def length(record: TrialRecord) -> float:
+        return record.steps / record.values["steps"] if record.values.get("steps") else 1
+
+    ended = [record for record in scored if record.is_over and not record.error] or list(scored)
+    alike = [record for record in ended if length(record) >= _LIKE_LENGTH * max(map(length, ended))]
+    share = min((record.step / record.steps for record in alike if record.status == "stopped early"), default=1)
+
+    def best_by_then(record: TrialRecord) -> Point | None:
+        reached = [point for point in record.history if point.step <= share * record.steps + 1 and not point.defect]
+        return record.best if share == 1 else max(reached, key=lambda point: point.scores["mean"], default=None)
+
+    found = [(record, point.scores) for record in alike if (point := best_by_then(record))]
+    return Comparison([record for record, _ in found], [scores for _, scores in found], share)
+
+
+def effects(compared: Comparison, names: Sequence[str]) -> list[Effect]:
     """The effect of each setting that varied, the most important first. `names` are the scores to average."""
-    scores = pd.DataFrame([record.best.scores for record in scored if record.best], columns=list(names))
-    ranks, found = scores["mean"].rank(), []
-    for setting, column in varied_settings(scored).items():
+    scores = pd.DataFrame(compared.scores, columns=list(dict.fromkeys([*names, "mean"])))
+    ranks, settings, found = scores["mean"].rank(), varied_settings(compared.trials), []
+    for setting, column in settings.items():
         groups = _groups(column.dropna())
-        rows = [(_label(column[part.index]), len(part), part.mean().to_dict()) for _, part in scores.groupby(groups)]
-        found.append(Effect(str(setting), _explained(ranks[groups.index], groups, ranks), rows))
+        parts = [part for _, part in scores.groupby(groups)]
+        rows = [(_label(column[part.index]), len(part), part.mean().to_dict()) for part in parts]
+        # A Kruskal-Wallis test, made stricter for each setting that had its chance to pass.
+        differs = ranks[groups.index].nunique() > 1
+        is_clear = differs and kruskal(*(part["mean"] for part in parts)).pvalue < _CHANCE / len(settings.columns)
+        found.append(Effect(str(setting), _explained(ranks[groups.index], groups, ranks), rows, bool(is_clear)))
     return sorted(found, key=lambda effect: -effect.importance)
 
 

@@ -1,47 +1,44 @@
 """Gathers a search's results into the report's template."""
 
+import math
+import shlex
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from model.ensemble.choice import Rule
 from model.ensemble.estimates import Progress, silent
+from search.results import wording
 from search.results.gains import search_gains
+from search.results.mistakes import analyse
 from search.results.report import charts, rerun, summary
-from search.results.report.effects import effects, varied_settings
-from search.results.report.mistakes import analyse
+from search.results.report.effects import effects, like_with_like, varied_settings
 from search.results.selection import Ensemble, select
-from search.results.wording import baseline_beats, correction_note, gain_sentences, make_up, score_rows, shot_rows
-from search.space.file import named_rule
 from search.storage.description import Description
 from search.storage.tracking import SearchResults
 from search.trials import finalists
 from search.trials.record import TrialRecord, ranked
-from search.utils.formatting import shown_scores, shown_setting
+from search.utils.formatting import score_headers, shown_scores, shown_setting
 
 _CURVES = 5
-_APPROXIMATE = (
-    "The ensemble's dev score is approximated from each member's likeliest classes. "
-    "Run `python -m search.ensemble`, and then this report again, for the exact one."
-)
 
 
 def render(search: SearchResults, progress: Progress = silent) -> str:
     """The whole report, as one self-contained HTML page."""
-    records, about, ensemble = search.records(), search.description, _ensemble(search, progress)
-    names = [*(task.name for task in about.tasks), "mean"]
+    records, about, built = search.records(), search.description, _built(search)
+    ensemble = _ensemble(search, built, progress)
     with charts.styled():
-        model = _model_sections(ensemble) if ensemble else None
-        trials = _trial_sections(records, about, names) if ranked(records) else None
+        model = _model_sections(ensemble, built, records) if ensemble else None
+        trials = _trial_sections(records, search.baselines, about) if ranked(records) else None
     templates = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
     templates.filters |= {"shown": shown_setting, "shown_scores": shown_scores}
     return templates.get_template("page.html").render(
         name=search.name,
         state=summary.of_trials(records, search.is_finished),
         left_out=[note for _, note in sorted(search.left_out.items())],
-        upset=baseline_beats(ensemble) if ensemble else None,
-        gains=gain_sentences(search_gains(search), about.fewest_dev_rows),
-        names=names,
+        upset=wording.baseline_beats(ensemble) if ensemble else None,
+        gains=wording.gain_sentences(search_gains(search), about.fewest_dev_rows),
+        headers=score_headers(about.tasks),
         model=model,
         trials=trials,
         records=ranked(records) + [record for record in records if not record.best],
@@ -50,52 +47,66 @@ def render(search: SearchResults, progress: Progress = silent) -> str:
     )
 
 
-def _ensemble(search: SearchResults, progress: Progress) -> Ensemble | None:
-    """Choose the ensemble to report on, by the rule of the last one logged, or else the space's, or else the default.
+def _built(search: SearchResults) -> dict[str, Any] | None:
+    """The summary of the ensemble that was built last, unless one of its members has since been lost."""
+    last, known = search.last_ensemble(), {record.number for record in search.scored_trials() + search.baselines}
+    return last if last and all(member["trial"] in known for member in last["members"]) else None
 
-    Returns None if no trial has weights.
-    """
+
+def _ensemble(search: SearchResults, built: dict[str, Any] | None, progress: Progress) -> Ensemble | None:
+    """The model to report on: the one that was built, or else the best trial. None if no trial has weights."""
+    if built:
+        rule = Rule(built["method"], built["top"], built["per_task"])
+        return select(search, rule, progress, built["trials_by_task"]).with_scores_of(built)
     kept = [trial for trial in search.scored_trials() if trial.has_weights]
-    if not kept:
-        return None
-    last = search.last_ensemble()
     partial = not all(trial.trains(task.name) for trial in kept for task in search.description.tasks)
-    usual = named_rule(search.description.space) or Rule(per_task=partial)
-    rule = Rule(last["method"], last["top"], last["per_task"]) if last else usual
-    ensemble = select(search, rule, progress)
-    return ensemble.with_scores_of(last) if last else ensemble
+    return select(search, Rule(top=1, per_task=partial), progress) if kept else None
 
 
-def _model_sections(ensemble: Ensemble) -> dict[str, Any]:
-    """The template's values for the ensemble: its scores, and its mistakes on each task."""
+def _model_sections(ensemble: Ensemble, built: dict[str, Any] | None, records: list[TrialRecord]) -> dict[str, Any]:
+    """The template's values for the model: where it is, its scores, and its mistakes on each task."""
     analyses = []
-    for predictions in ensemble.by_task:
-        combined = predictions.combined(ensemble.task_members[predictions.task.name], ensemble.rule.combination)
-        analyses.append(analyse(predictions, combined, ensemble.description.rows["dev"][predictions.task.name]))
+    for stored in ensemble.by_task:
+        combined = ensemble.dev_predictions(stored)
+        analyses.append(analyse(stored, combined, ensemble.description.rows["dev"][stored.task.name]))
+    rebuild = shlex.join(
+        ["python", "-m", "search.ensemble", "--name", ensemble.search, *["--per-task"] * ensemble.rule.per_task]
+    )
+    newer = built and [each for each in ranked(records)[:1] if (each.ended or 0) > built.get("time", math.inf)]
     return {
-        "opening": [summary.of_model(ensemble), summary.of_mistakes(analyses)],
-        "scores": [score_rows(ensemble), *(shot_rows(ensemble, task) for task in ensemble.by_shots)],
-        "notes": [make_up(ensemble), correction_note(ensemble), *([] if ensemble.is_exact else [_APPROXIMATE])],
-        "analyses": [(each, None if each.task.classes else charts.predicted_against_true(each)) for each in analyses],
+        "opening": summary.of_model(ensemble, built),
+        "command": wording.usage(ensemble.tasks[0], built.get("folder", "MODEL_DIR")) if built else rebuild,
+        "newer": newer and f"The best trial, {newer[0].number}, came after it. `{rebuild}` builds it again.",
+        "expectation": wording.expectation(ensemble),
+        "mistakes": summary.of_mistakes(analyses),
+        "scores": [
+            wording.score_rows(ensemble, is_built=bool(built)),
+            *(wording.shot_rows(ensemble, task) for task in ensemble.by_shots),
+        ],
+        "notes": [
+            *([wording.verdict(ensemble)] if built and ensemble.members[1:] else []),
+            *wording.model_facts(ensemble),
+        ],
+        "analyses": [(each, [] if each.task.classes else charts.predicted_against_true(each)) for each in analyses],
     }
 
 
-def _trial_sections(records: list[TrialRecord], about: Description, names: list[str]) -> dict[str, Any]:
+def _trial_sections(records: list[TrialRecord], baselines: list[TrialRecord], about: Description) -> dict[str, Any]:
     """The template's values for the trials: charts, the effects of settings, and a space that reruns the winner."""
-    scored, standings = ranked(records), finalists.standings(records)
-    proposed = finalists.searched(scored) or scored
-    found, winner = effects(proposed, names), standings[0].source if standings else scored[0]
+    scored, standings, tasks = ranked(records), finalists.standings(records), about.tasks
+    compared = like_with_like(finalists.searched(scored) or scored)
+    found, winner = effects(compared, list(score_headers(tasks))), standings[0].source if standings else scored[0]
+    overview = [charts.progress(records, tasks), charts.score_against_speed(ranked(scored + baselines), tasks)]
     return {
-        "opening": summary.of_settings(found, len(proposed)),
+        "opening": summary.of_settings(found, len(compared.trials)),
         "compute": summary.of_compute(records),
         "best": scored[0],
         "effects": found,
+        "compared": compared,
         "finalists": standings,
-        "progress": charts.progress(records),
-        "importance": charts.importance(found) if found else None,
-        "trade_offs": charts.trade_offs(scored, about.tasks) if len(about.tasks) > 1 else None,
-        "curves": charts.learning_curves(scored[:_CURVES], about.tasks),
-        "rates": charts.learning_rates(scored[:_CURVES]),
+        "overview": [*filter(None, overview), *([charts.importance(found)] if found else [])],
+        "trade_offs": list(charts.trade_offs(scored, tasks)),
+        "curves": [*charts.learning_curves(scored[:_CURVES], tasks), charts.learning_rates(scored[:_CURVES])],
         "winner": winner,
         "space": rerun.as_space(winner, about),
         "command": rerun.command(about),

@@ -1,17 +1,15 @@
 """The report's opening, in plain words."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from model.objectives.metrics import with_means
+from search.results.mistakes import Analysis
 from search.results.report.effects import Effect
-from search.results.report.mistakes import Analysis
 from search.results.selection import Ensemble
-from search.results.wording import verdict
+from search.results.wording import make_up
 from search.trials.record import TrialRecord
-from search.utils.formatting import format_duration
-
-_ENOUGH_TRIALS, _CLEAR_EFFECT = 20, 0.1
+from search.utils.formatting import counted, format_duration
 
 
 def of_trials(records: Sequence[TrialRecord], is_finished: bool) -> str:
@@ -32,40 +30,37 @@ def of_compute(records: Sequence[TrialRecord]) -> str:
     return f"{text} Early stopping saved an estimated {format_duration(saved)}, or {saved / (used + saved):.0%}."
 
 
-def of_model(ensemble: Ensemble) -> str:
-    """The ensemble's dev score beside the baseline, its corrected score, and how it compares with its best member."""
-    first, *others = ensemble.tasks
-    name, what = ("mean", "mean") if others else (first.name, first.metric_name)
-    floor = with_means(ensemble.tasks, ensemble.description.baselines)[name]
-    dev, expected = ensemble.dev[name], ensemble.corrected[name]
-    return (
-        f"The model's dev {what} is {dev.value:.3f}, against {floor:.3f} for ignoring the text. Corrected for choosing "
-        f"on dev, it is {expected.value:.3f}, and likely between {expected.low:.3f} and {expected.high:.3f}. "
-        f"{verdict(ensemble)}"
-    )
+def of_model(ensemble: Ensemble, built: Mapping[str, Any] | None) -> str:
+    """Which model to use, and where it is. `built` is the summary of the ensemble that was written last."""
+    if built is None:
+        best = " and ".join(member.label for member in ensemble.members)
+        return f"No model has been built yet. The best so far is {best}, which this page describes. To build one:"
+    what = "an ensemble" if ensemble.members[1:] else "one model"
+    place = f"the model in {built['folder']}" if "folder" in built else "the model that search.ensemble wrote last"
+    return f"Use {place}. It is {what}. {make_up(ensemble)}"
 
 
-def of_settings(effects: Sequence[Effect], scored: int) -> str:
-    """Up to three settings that clearly mattered, each with its best value. `scored` is the number of trials."""
-    clear = [effect for effect in effects[:3] if effect.importance >= _CLEAR_EFFECT]
+def of_settings(effects: Sequence[Effect], compared: int) -> str:
+    """Up to three settings that clearly mattered, each with its best value. `compared` is the number of trials."""
+    clear = [effect for effect in effects if effect.is_clear][:3]
     if not clear:
-        return "No setting stands out from chance."
-    named = "; ".join(f"{effect.setting}, best at {effect.best_value}" for effect in clear)
-    caveat = f" With only {scored} scored trials, take that as a hint." if scored < _ENOUGH_TRIALS else ""
-    return f"What mattered most: {named}.{caveat}"
+        return f"Over {counted(compared, 'comparable trial')}, no setting stands out from chance."
+    return f"What mattered most: {'; '.join(f'{effect.setting}, best at {effect.best_value}' for effect in clear)}."
 
 
 def of_mistakes(analyses: Sequence[Analysis]) -> str:
-    """A sentence per task, with its weakest class or its mean absolute error."""
+    """A sentence per task, with its commonest confusion, its weakest label or its mean absolute error."""
     sentences = []
     for analysis in analyses:
-        name, judged = analysis.task.name, [each for each in analysis.classes if each.accuracy is not None]
-        if judged:
-            weakest = min(judged, key=lambda each: each.accuracy or 0)
-            sentences.append(f"On {name}, the weakest class is “{weakest.label}”, with {weakest.accuracy:.0%} right.")
-        elif analysis.label_results:
+        opening = f"On {analysis.task.name}, the" if analyses[1:] else "The"
+        if analysis.confusions:
+            first = analysis.confusions[0]
+            taken = f"“{first.label}” taken for “{first.predicted}”, in {first.count:,} of its {first.true:,} dev rows"
+            sentences.append(f"{opening} commonest mistake is {taken}.")
+        elif analysis.label_results and analysis.mistakes:
             last = analysis.label_results[0]
-            sentences.append(f"On {name}, the weakest label is “{last.label}”, with an F1 of {last.f1:.2f}.")
-        else:
-            sentences.append(f"On {name}, the mean error is {abs(analysis.labels - analysis.predicted).mean():.3g}.")
+            weakest = f"“{last.label}”, with an F1 of {last.f1:.2f} on {counted(last.true, 'dev example')}"
+            sentences.append(f"{opening} weakest label is {weakest}.")
+        elif not analysis.task.classes:
+            sentences.append(f"{opening} mean error is {abs(analysis.labels - analysis.predicted).mean():.3g}.")
     return " ".join(sentences)

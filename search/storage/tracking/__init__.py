@@ -1,6 +1,6 @@
 """MLflow: the record of what came of each trial. No code outside this package talks to it."""
 
-from search.storage.tracking.address import brief, check_address, without_password
+from search.storage.tracking.address import brief, check_address, is_server, without_password
 from search.storage.tracking.models import check_registry_name
 from search.storage.tracking.results import SearchResults, Unreadable, is_damaged
 from search.storage.tracking.runs import TrackedSearch
@@ -15,6 +15,7 @@ __all__ = [
     "check_address",
     "check_registry_name",
     "is_damaged",
+    "is_server",
     "mlflow_settings",
     "without_password",
 ]

@@ -1,13 +1,16 @@
 """Logs a packaged ensemble as an MLflow model, and registers it."""
 
+import math
 import re
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import mlflow
 from mlflow import MlflowClient
-from mlflow.entities import Run
+from mlflow.entities import LoggedModelOutput, Metric, Run
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
@@ -15,16 +18,16 @@ from model.errors import InputError
 from search.storage.tracking.address import brief
 from search.utils.errors import SearchError
 
-_NAME = "ensemble"
+_NAME, _SCORES = "ensemble", ("dev", "corrected", "test")
 NO_COPY = "MLflow could not take a copy"
 
 
 @contextmanager
 def explaining(failure: str) -> Iterator[None]:
-    """Raise any error in the block as a `SearchError` that starts with `failure`. A `SearchError` passes unchanged."""
+    """Raise any error in the block as a `SearchError` that starts with `failure`. Our own errors pass unchanged."""
     try:
         yield
-    except SearchError:
+    except (SearchError, InputError):
         raise
     except Exception as error:  # each artifact store has its own errors
         raise SearchError(f"{failure}: {brief(error, 400)}") from error
@@ -36,8 +39,12 @@ def check_registry_name(name: str) -> None:
         raise InputError(f"--register {name!r}: a name has up to 100 letters, digits, _, - and dots.")
 
 
-def log_model(client: MlflowClient, parent: Run, package: Path, register_as: str | None) -> str:
-    """Log `package` as a model of the parent run, register it if asked, and return its `models:/` address.
+def log_model(
+    client: MlflowClient, parent: Run, package: Path, summary: Mapping[str, Any], register_as: str | None
+) -> tuple[str, str]:
+    """Log `package` as a model of the parent run, with the scores in `summary`, and register it if asked.
+
+    Returns its id and its `models:/` address.
 
     The search's earlier ensembles are deleted unless they are registered, so that trying many rules does not fill the
     disk.
@@ -46,9 +53,13 @@ def log_model(client: MlflowClient, parent: Run, package: Path, register_as: str
     with explaining(NO_COPY), keeping_default_store():
         mlflow.set_tracking_uri(client.tracking_uri)  # the registry looks a model up there, whichever client asks
         earlier = client.search_logged_models([experiment], f"name = '{_NAME}'")
-        logged = client.create_logged_model(experiment, _NAME, run_id)
+        logged = client.create_logged_model(experiment, _NAME, run_id, params=_params(summary))
         client.log_model_artifacts(logged.model_id, str(package))
         client.finalize_logged_model(logged.model_id, "READY")
+        client.log_outputs(run_id, [LoggedModelOutput(logged.model_id, 0)])
+        now = int(1000 * time.time())
+        scores = [Metric(key, value, now, 0, model_id=logged.model_id) for key, value in _scores(summary).items()]
+        client.log_batch(run_id, scores)
         versions = client.search_model_versions(f"run_id = '{run_id}'")
         in_use = " ".join(f"{version.source} {version.model_id}" for version in versions)
         for old in earlier:
@@ -56,14 +67,27 @@ def log_model(client: MlflowClient, parent: Run, package: Path, register_as: str
                 get_artifact_repository(old.artifact_location).delete_artifacts()
                 client.delete_logged_model(old.model_id)
         if register_as is None:
-            return str(logged.model_uri)
+            return logged.model_id, str(logged.model_uri)
         try:
             client.create_registered_model(register_as)
         except MlflowException as error:
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise
         version = client.create_model_version(register_as, logged.model_uri, run_id, model_id=logged.model_id)
-        return f"models:/{register_as}/{version.version}"
+        return logged.model_id, f"models:/{register_as}/{version.version}"
+
+
+def _params(summary: Mapping[str, Any]) -> dict[str, str]:
+    trials = ", ".join(str(member.get("baseline", member["trial"])) for member in summary["members"])
+    keys = ("method", "top", "per_task", "max_latency", "max_size", "refitted")
+    return {"trials": trials} | {key: str(summary[key]) for key in keys if summary.get(key)}
+
+
+def _scores(summary: Mapping[str, Any]) -> dict[str, float]:
+    """Under `ensemble/`, since they are also the parent run's, which must not sort among the trials."""
+    scores = {f"{kind}/{name}": each for kind in _SCORES for name, each in summary.get(kind, {}).items()}
+    scores |= {key: summary[key] for key in ("latency_ms", "size_mb") if key in summary}
+    return {f"ensemble/{key}": value for key, value in scores.items() if math.isfinite(value)}
 
 
 @contextmanager

@@ -22,6 +22,7 @@ from search.storage.description import FOLDER, Description
 from search.storage.dev_predictions import read_dev_predictions
 from search.storage.tracking import models
 from search.storage.tracking.address import brief
+from search.storage.tracking.pages import describe_experiment
 from search.storage.tracking.runs import DESCRIBED, FITTED, WEIGHTS, best_scores, find_runs, local_folder
 from search.trials.record import BASELINES, TrialRecord, ranked
 from search.utils.errors import SearchError
@@ -212,7 +213,12 @@ class SearchResults:
         self.log_text(json.dumps(summary, indent=2), _ENSEMBLE)
         if package and self._moved:  # MLflow would write to the old place, and delete the original's ensemble there
             raise SearchError(f"{models.NO_COPY}: it keeps this search's models where the search first ran.")
-        return models.log_model(self._client, self._parent, package, register_as) if package else None
+        if not package:
+            return None
+        model_id, address = models.log_model(self._client, self._parent, package, summary, register_as)
+        with models.explaining(models.NO_COPY):
+            describe_experiment(self._client, self._parent.info.experiment_id, model_id=model_id)
+        return address
 
 
 def is_damaged(run: Run, about: Description) -> bool:

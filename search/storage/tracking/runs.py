@@ -14,9 +14,11 @@ from mlflow import MlflowClient
 from mlflow.entities import Experiment, Metric, Param, Run, RunTag, ViewType
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
+from model.tasks import Task
 from model.utils.files import flush
 from search.storage import description
 from search.storage.baselines import RECORD
+from search.storage.tracking.pages import describe_experiment, search_summary
 from search.trials.record import BASELINES, Point, TrialRecord, ranked
 
 _MLFLOW_STATUS = {"finished": "FINISHED", "stopped early": "FINISHED", "failed": "FAILED", "paused": "KILLED"}
@@ -31,6 +33,7 @@ class TrackedSearch:
         self._client, self._experiment = client, experiment.experiment_id
         self.name: str = experiment.name
         self._parent, self._trials, self._baselines = find_runs(client, experiment)
+        self._tasks: list[Task] = []
 
     @property
     def _parent_id(self) -> str:
@@ -67,7 +70,8 @@ class TrackedSearch:
 
     def begin(self, about: description.Description) -> None:
         """Start the parent run, and upload the search's description and baselines if they have changed."""
-        parent = self.start_parent()
+        parent, self._tasks = self.start_parent(), about.tasks
+        self._describe(None)
         files = about.files()
         digest = hashlib.sha256(b"".join(files.values())).hexdigest()[:12]
         if parent.data.tags.get(DESCRIBED) == digest:
@@ -91,7 +95,11 @@ class TrackedSearch:
             # Not `best/`, so that sorting the table by that column puts a trial first.
             scores = _metrics("winner/", best[0].best.scores, time.time(), 0)
             self._client.log_batch(self._parent_id, scores)
+            self._describe(best[0])
         self._client.set_terminated(self._parent_id, status)
+
+    def _describe(self, winner: TrialRecord | None) -> None:
+        describe_experiment(self._client, self._experiment, search_summary(self._tasks, winner))
 
     def publish(self, record: TrialRecord, files: Path | None, keep: bool, live: bool) -> None:
         """Create the trial's run or bring it up to date. A run that is current or was deleted is left alone.
@@ -116,7 +124,7 @@ class TrackedSearch:
         if status != "running":
             tags[WEIGHTS] = self._store_files(run, files, keep)
             tags |= {"trial.error": record.error} if record.error else {}
-            metrics += _metrics("", {"seconds": record.seconds}, record.ended or time.time(), 0)
+            metrics += _metrics("", {"seconds": record.seconds} | record.cost, record.ended or time.time(), 0)
             if record.best:
                 tags["trial.best_step"] = str(record.best.step)
                 metrics += _metrics("best/", record.best.scores, record.best.time, 0)
@@ -148,7 +156,7 @@ class TrackedSearch:
         get_artifact_repository(run.info.artifact_uri).log_artifacts(str(files))
         params = [Param(key, str(value)) for key, value in record.values.items() if key not in run.data.params]
         scores = {f"dev/{task}": score for task, score in record.scores.items()} | {"seconds": record.seconds}
-        self._client.log_batch(run_id, _metrics("", scores, record.best.time, 0), params)
+        self._client.log_batch(run_id, _metrics("", scores | record.cost, record.best.time, 0), params)
         self._client.set_terminated(run_id, "FINISHED", _milliseconds(record.best.time))
         self._client.set_tag(run_id, FITTED, fitted)  # last, so that an interrupted update is made again
         self._baselines[record.number] = self._client.get_run(run_id)

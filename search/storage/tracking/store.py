@@ -20,9 +20,10 @@ from model.utils.files import check_version
 from search.storage.description import Description
 from search.storage.tracking import database
 from search.storage.tracking.address import brief, check_address, is_server, without_password
-from search.storage.tracking.models import keeping_default_store
+from search.storage.tracking.models import explaining, keeping_default_store
+from search.storage.tracking.pages import LOCAL_UI, runs_link
 from search.storage.tracking.results import SearchResults
-from search.storage.tracking.runs import TrackedSearch, local_folder
+from search.storage.tracking.runs import TrackedSearch, find_runs, local_folder
 from search.utils.errors import SearchError
 from search.utils.process_state import library_settings, quiet_loggers
 from search.utils.sqlite import sqlite_uri
@@ -97,6 +98,36 @@ class Tracking:
                 "`mlflow ui` still shows its settings and scores."
             )
         return SearchResults(self._client, experiment, (experiment.artifact_location, place) if place else None, note)
+
+    def runs_page(self, name: str) -> str:
+        """The address of the search's table of trials: on the server, or else where `mlflow ui` listens by default."""
+        ui = self.shown.rstrip("/") if self.is_server else LOCAL_UI
+        return f"{ui}/{runs_link(self._find_experiment(name).experiment_id)}"
+
+    def follow_moves(self) -> None:
+        """Bring every search's artifact paths up to date, in a database that was moved or copied with them."""
+        for experiment in self._experiments() if self._database else ():
+            self._followed(experiment)
+
+    def delete_search(self, name: str, search_id: str) -> bool:
+        """Delete the search's artifacts and its experiment, and free its name. Returns whether the store had it.
+
+        Raises `InputError`, and deletes nothing, if the registry serves one of its models.
+        """
+        found = next((each for each in self._experiments() if each.tags["search.id"] == search_id), None)
+        if found is None:
+            return False
+        experiment = self._checked(found)
+        with explaining(f"MLflow at {self.shown} could not delete the search {name!r}"):
+            parent, _, _ = find_runs(self._client, experiment)
+            for version in self._client.search_model_versions(f"run_id = '{parent.info.run_id}'") if parent else ():
+                raise InputError(
+                    f"Version {version.version} of the registered model {version.name!r} is among the files of "
+                    f"{name!r}. Delete that version in MLflow first, or keep the search."
+                )
+            get_artifact_repository(experiment.artifact_location).delete_artifacts()
+            self._set_aside(experiment, "deleted")
+        return True
 
     def _find_experiment(self, name: str | None) -> Experiment:
         searches = {experiment.name: experiment for experiment in self._experiments()}
@@ -174,7 +205,9 @@ class Tracking:
             raise
         except Exception as error:  # each database and artifact store has its own errors
             if experiment and search and not search.has_trials:
-                self._set_aside(experiment)
+                # An experiment's artifact location can never change, so the next try must make a new one.
+                with suppress(MlflowException):  # one that can't be renamed is found again by the next start
+                    self._set_aside(experiment, "refused")
             raise InputError(
                 f"MLflow at {self.shown} won't take this search's records. "
                 f"It could not {step}: {brief(error)}\n{advice}"
@@ -210,15 +243,11 @@ class Tracking:
         """Mark this search as the one that ran last."""
         self._client.set_experiment_tag(experiment.experiment_id, "search.last_run", str(time.time()))
 
-    def _set_aside(self, experiment: Experiment) -> None:
-        """Rename and delete an experiment that could not be written to, so that the next try makes a new one.
-
-        An experiment's artifact location can never change, and a deleted experiment still reserves its name.
-        """
-        with suppress(MlflowException):  # one that can't be renamed is found again by the next start
-            aside = f"{experiment.name} (refused, {uuid.uuid4().hex[:8]})"
-            self._client.rename_experiment(experiment.experiment_id, aside)
-            self._client.delete_experiment(experiment.experiment_id)
+    def _set_aside(self, experiment: Experiment, reason: str) -> None:
+        """Rename and delete an experiment. A deleted one would still reserve its name."""
+        aside = f"{experiment.name} ({reason}, {uuid.uuid4().hex[:8]})"
+        self._client.rename_experiment(experiment.experiment_id, aside)
+        self._client.delete_experiment(experiment.experiment_id)
 
     def _unreachable(self, error: MlflowException) -> Unreachable:
         if error.get_http_status_code() in (401, 403):
@@ -236,6 +265,9 @@ class Tracking:
         check_version(
             int(experiment.tags["search.format"]), FORMAT, "search record", f"{experiment.name!r} in {self.shown}"
         )
+        return self._followed(experiment)
+
+    def _followed(self, experiment: Experiment) -> Experiment:
         if self._database and os.access(self._database, os.W_OK) and (place := self._moved_to(experiment)):
             database.move_artifacts(self._database, experiment, place)
             return self._client.get_experiment(experiment.experiment_id)

@@ -1,0 +1,54 @@
+"""The model cards of exported folders, in the Hub's form."""
+
+from collections.abc import Mapping
+
+from model.bundle import Member
+from model.tasks import Task
+from model.utils.markdown import as_markdown, markdown_table
+
+_CLASSES_SHOWN = 12
+_SCORED = {"model": "the model that it came from", "best member": "that model's best member", "export": "this folder"}
+_LIMITS = (
+    "The model knows only its training data, and has not been checked for bias. The licences of the encoder and of "
+    "that data apply to it."
+)
+
+
+def classifier_card(member: Member, task: Task, method: str, scores: Mapping[str, float]) -> str:
+    """`method` and `scores` are as in `HubExport`."""
+    kind, example = "token-classification" if task.per_word else "text-classification", '"A text."'
+    options = ', aggregation_strategy="first"' if task.per_word else ", truncation=True"
+    example = '{"text": "A text.", "text_pair": "Another."}' if task.paired else example
+    notes = []
+    if task.tuned_fields:
+        options += ", top_k=None"
+        notes.append("Give a row each label that scores 0.5 or more. The scores rank rows, but are not calibrated.")
+    if len(task.text) > 2:
+        notes.append(as_markdown(f"text_pair is {', '.join(task.text[1:])}, joined by ' | '."))
+    if least := task.tuning.get("least_confidence"):
+        label = task.tuning.get("out_of_scope")
+        action = f"gives the class {as_markdown(label)}" if label else "abstains"
+        notes.append(f"Below a score of {least:.3f}, the original {action}. Apply that threshold yourself.")
+    notes.append("To train it further, start from the original model folder: these weights are scaled for inference.")
+    code = f'from transformers import pipeline\n\npipeline("{kind}", "FOLDER")({example}{options})'
+    rows = [[_SCORED[name], f"{score:.4f}"] for name, score in scores.items()]
+    table = [markdown_table(["dev score of", task.metric_name], rows)] * bool(rows)
+    about = f"It predicts {task.describe_labels(_CLASSES_SHOWN)} from {' + '.join(task.text)}. {method}"
+    return _card(member, task, {"library_name": "transformers", "pipeline_tag": kind}, about, code, [*table, *notes])
+
+
+def embedder_card(member: Member, task: Task) -> str:
+    code = (
+        'from sentence_transformers import SentenceTransformer\n\nmodel = SentenceTransformer("FOLDER")\n'
+        'model.similarity(model.encode("A text."), model.encode("Another."))'
+    )
+    about = f"It gives the vectors by which a Siamese model compares {' and '.join(task.text)}."
+    metadata = {"library_name": "sentence-transformers", "pipeline_tag": "sentence-similarity"}
+    return _card(member, task, metadata, about, code, [])
+
+
+def _card(member: Member, task: Task, metadata: dict[str, str], about: str, code: str, notes: list[str]) -> str:
+    header = "\n".join(["---", *(f"{key}: {value}" for key, value in metadata.items()), "---"])
+    origin = as_markdown(f"Made by minbert-search from {member.network.config.encoder}. {about}")
+    parts = [header, f"# {as_markdown(task.name)}", origin, f"```python\n{code}\n```", *notes, _LIMITS]
+    return "\n\n".join(parts) + "\n"

@@ -1,0 +1,103 @@
+"""Writes one task of a model as a folder that transformers loads with no code of ours."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from model.batching.packing import pack
+from model.bundle import Member
+from model.ensemble.scoring import predict_rows
+from model.errors import InputError
+from model.export.hub_card import classifier_card
+from model.export.hub_model import converted, hub_tokenizer, put_in_users_terms
+from model.export.pipeline import pipeline_score
+from model.export.probes import probe_batches
+from model.export.replacing import ExportFailed, check_exportable, listed_export
+from model.export.standard_head import obstacle
+from model.export.student import StandardNetwork, distilled
+from model.objectives import metrics
+from model.predictor import Predictor
+from model.tasks import Task
+from model.tasks_file.task_data import TaskData
+from model.training.distillation import calibrated_alone
+from model.training.trainer import Evaluation
+
+_TOLERANCE = 0.1  # of a logit or a z-score. It catches a wrong conversion; a right one is far closer.
+
+
+@dataclass(frozen=True)
+class HubExport:
+    method: str
+    """A sentence on how the folder's weights came from the model's."""
+    scores: dict[str, float]
+    """Dev scores, of the `model`, any `best member` and the `export`. It is empty if there were no dev rows."""
+
+
+def why_distilled(predictor: Predictor, task: Task) -> str | None:
+    """Why the task can't be converted as it is, to follow "it", or None if it can."""
+    first, *others = dict.fromkeys(predictor.task_members[task.name])
+    return f"is an ensemble of {1 + len(others)}" if others else obstacle(predictor.members[first].network, task)
+
+
+def export_transformers(
+    predictor: Predictor,
+    task: Task,
+    folder: Path,
+    data: TaskData | None,
+    steps: int | None = None,
+    watch: Callable[[Evaluation, int], None] = lambda evaluation, steps: None,
+) -> HubExport:
+    """Convert the task if that can be done, or else distil it, which needs its `data`. The rest is for `distilled`."""
+    check_exportable(folder)
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    member, own, method = predictor.members[predictor.task_members[task.name][0]], task, "It was converted directly."
+    scores = {"model": _dev_score(predictor, data)} if data else {}
+    if reason := why_distilled(predictor, task):
+        if data is None:
+            raise InputError(f"The model {reason}, so it must be distilled, which needs its training data.")
+        student = distilled(predictor, data, steps, watch)
+        best = calibrated_alone(member, predictor, data)
+        scores |= {"best member": _dev_score(best, data)} if len(set(predictor.task_members[task.name])) > 1 else {}
+        is_beaten = not obstacle(member.network, task) and metrics.merit(task, scores["best member"]) > metrics.merit(
+            task, _dev_score(student, data)
+        )
+        chosen = best if is_beaten else student
+        outcome = "its best member was converted, as that beat a distilled student" if is_beaten else "it was distilled"
+        member, own, method = chosen.members[0], chosen.task(task.name), f"The model {reason}, so {outcome}."
+    with listed_export(folder, "transformers") as draft:
+        _write(member, own, draft)
+        scores |= {"export": pipeline_score(draft, task, data.dev)} if data else {}
+        (draft / "README.md").write_text(classifier_card(member, own, method, scores), encoding="utf-8")
+    return HubExport(method, scores)
+
+
+def _dev_score(predictor: Predictor, data: TaskData) -> float:
+    task = predictor.task(data.task.name)
+    return metrics.score(task, predict_rows(predictor, task, data.dev.texts), data.dev.labels)
+
+
+def _write(member: Member, task: Task, folder: Path) -> None:
+    network, shape = member.network.cpu().eval(), member.network.encoder.shape
+    standard = network.standard if isinstance(network, StandardNetwork) else converted(network, task)
+    # We tag a long text in windows. A pipeline would cut it, so it is given all the room that the encoder has.
+    tokenizer = hub_tokenizer(member.vocabulary, shape, shape.max_tokens if task.per_word else network.max_length)
+    _check(member, task, standard, tokenizer)
+    put_in_users_terms(standard, task)
+    standard.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+
+
+@torch.no_grad()
+def _check(member: Member, task: Task, standard: Any, tokenizer: Any) -> None:
+    network = member.network
+    for texts in (task.texts_of(each) for batch in probe_batches(member, task) for each in batch):
+        ours = network.read(task.name, pack(member.vocabulary.encode([texts]), network.max_length, network.device))
+        theirs = standard(**tokenizer(*texts, truncation=True, max_length=network.max_length, return_tensors="pt"))
+        logits = theirs.logits.reshape(-1, ours.scores.shape[1])
+        if logits.shape != ours.scores.shape or not (logits - ours.scores).abs().max() <= _TOLERANCE:
+            raise ExportFailed(f"On the task {task.name}, transformers' answers differ from the model's own.")

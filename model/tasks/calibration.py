@@ -1,0 +1,68 @@
+"""Rescales probabilities so that they match how often the answer is right (Platt, 1999; Guo et al., 2017)."""
+
+import numpy as np
+
+_SMALLEST, _BINS = 1e-30, 15
+_MOST_LOG_FACTOR = 2.5
+_PRIOR_ROWS = 1.0
+"""Holds a fit near "no change". Without it, a small dev set with no mistake would make every answer certain."""
+
+
+def tempered(probabilities: np.ndarray, temperature: float) -> np.ndarray:
+    """Divide the logits of rows that sum to 1. No row's order of classes changes.
+
+    >>> tempered(np.array([[0.8, 0.2]]), 2.0).round(3).tolist()
+    [[0.667, 0.333]]
+    """
+    if temperature == 1 or not probabilities.size:
+        return probabilities
+    powers = (probabilities / probabilities.max(axis=1, keepdims=True)) ** (1 / temperature)
+    return powers / powers.sum(axis=1, keepdims=True)
+
+
+def fit_temperature(probabilities: np.ndarray, labels: np.ndarray) -> float:
+    """The temperature under which the labels are likeliest."""
+    from scipy.optimize import minimize_scalar  # predicting needs no SciPy
+
+    def loss(log_temperature: float) -> float:
+        of_labels = tempered(probabilities, float(np.exp(log_temperature)))[np.arange(len(labels)), labels]
+        return -np.log(of_labels.clip(_SMALLEST)).sum(dtype=float) + _PRIOR_ROWS * log_temperature**2
+
+    found = minimize_scalar(loss, bounds=(-_MOST_LOG_FACTOR, _MOST_LOG_FACTOR), options={"xatol": 1e-3})
+    return round(float(np.exp(found.x)), 3)
+
+
+def log_odds(probabilities: np.ndarray) -> np.ndarray:
+    inside = probabilities.clip(1e-7, 1 - 1e-7)
+    return np.log(inside) - np.log1p(-inside)
+
+
+def platt_scaled(probabilities: np.ndarray, temperature: float, shift: float) -> np.ndarray:
+    """Divide and shift the log-odds of independent labels."""
+    if (temperature, shift) == (1, 0):
+        return probabilities
+    return (1 + np.tanh((log_odds(probabilities) / temperature + shift) / 2)) / 2
+
+
+def fit_platt(probabilities: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
+    """The temperature and the shift under which the labels are likeliest. All labels share them."""
+    from scipy.optimize import minimize
+
+    odds, signs = log_odds(probabilities.astype(float)), np.where(labels, -1, 1)
+
+    def loss(point: np.ndarray) -> float:
+        total = np.logaddexp(0, signs * (odds / np.exp(point[0]) + point[1])).sum()
+        return float(total + _PRIOR_ROWS * point @ point) / len(labels)
+
+    log_temperature, shift = minimize(loss, np.zeros(2), bounds=[(-_MOST_LOG_FACTOR, _MOST_LOG_FACTOR), (-9, 9)]).x
+    return round(float(np.exp(log_temperature)), 3), round(float(shift), 3)
+
+
+def calibration_error(confidence: np.ndarray, is_right: np.ndarray) -> float:
+    """The expected calibration error: the mean gap between confidence and accuracy, in 15 bins of equal width.
+
+    >>> round(calibration_error(np.array([0.9, 0.9, 0.5, 0.5]), np.array([True, False, True, False])), 3)
+    0.2
+    """
+    bins = np.minimum((confidence * _BINS).astype(int), _BINS - 1)
+    return float(np.abs(np.bincount(bins, confidence - is_right)).sum() / len(confidence))

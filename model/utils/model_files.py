@@ -1,0 +1,16 @@
+"""The names and the format version of a model folder's files. `model.bundle` reads and writes them."""
+
+from collections.abc import Mapping
+from pathlib import Path, PurePath
+from typing import Any
+
+FORMAT = 2
+MANIFEST, WEIGHTS, TOKENIZER, CARD = "model.json", "weights.safetensors", "tokenizer.json", "MODEL_CARD.md"
+SEEN_ROWS = "seen_rows.safetensors"
+
+
+def member_folders(folder: Path, manifest: Mapping[str, Any]) -> list[Path]:
+    """The folders that an ensemble's manifest lists. Raises `ValueError` if one is not inside `folder`."""
+    if any(PurePath(name).is_absolute() or ".." in PurePath(name).parts for name in manifest["members"]):
+        raise ValueError("a member lies outside the folder")
+    return [folder / name for name in manifest["members"]]

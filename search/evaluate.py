@@ -1,0 +1,66 @@
+"""Score a model on a labelled file, or say whether one of two models is really better."""
+
+import argparse
+import json
+from pathlib import Path
+
+import model
+from model.errors import InputError
+from model.printable import printable
+from search import cli
+from search.cli.waiting import Waiting
+
+
+def arguments() -> argparse.ArgumentParser:
+    parser = cli.new_parser("evaluate", __doc__, "my-model last-weeks-model labelled.csv")
+    add = parser.add_argument
+    add("models", type=Path, nargs="+", metavar="MODEL_DIR", help="a model folder, or two to compare")
+    add("file", type=cli.here_or_shipped, metavar="FILE", help="labelled rows, in any format that a search reads")
+    add("--task", help="the task to score; a model with one task needs none")
+    add("--text", nargs="+", metavar="COLUMN", help="the text columns, if they are named otherwise than in training")
+    add("--label", nargs="+", metavar="COLUMN", help="the label column, if it is named otherwise than in training")
+    add("--metric", help="the metric (default: the first model's)")
+    add("--classes", nargs="+", metavar="LABEL", help="the names of numbered tags")
+    add("--decimal", choices=[".", ","], metavar="MARK", help="the labels' decimal mark, where 1,250 could be either")
+    add("--skip-labels", nargs="+", metavar="LABEL", help='marks for "no label", such as NA; their rows are skipped')
+    add("--json", action="store_true", help="print one JSON object in place of the tables")
+    cli.add_import_argument(parser)
+    cli.add_device_argument(parser)
+    cli.add_reading_arguments(parser)
+    return parser
+
+
+def main(argv: list[str] | None = None) -> int:
+    args = arguments().parse_args(argv)
+    if len(args.models) > 2:
+        raise InputError("Give one model folder or two, and then one file.")
+    cli.run_imports(args)
+
+    from search.cli.evaluation import comparison, print_evaluations, seen_warnings
+    from search.results.evaluation import evaluate, evaluated_tasks, read_labelled
+
+    predictors = [model.load(folder, args.device) for folder in args.models]
+    tasks = evaluated_tasks(predictors, args.task, args.metric)
+    keys = {key: value for key in ("text", "label", "classes", "skip_labels") if (value := getattr(args, key))}
+    spelled, notes = read_labelled(args.file, tasks[0], cli.reading_options(args), keys)
+    models = list(zip(args.models, predictors, tasks, strict=True))
+    found, warnings = evaluate(models, spelled, args.file, args.decimal, Waiting())
+    warnings += [text for each in found for text in seen_warnings(each, args.file)]
+    for text in (*notes, *(f"Warning: {text}" for text in warnings)):
+        cli.note(printable(text))
+    if not args.json:
+        print_evaluations(found, args.file)
+        return cli.DONE
+    result = {"task": tasks[0].name, "metric": tasks[0].metric_name, "rows": len(spelled), **found[0].summary()}
+    if found[1:]:
+        lead = found[0].lead_over(found[1])
+        better = found[0].folder if lead.low > 0 else found[1].folder if lead.high < 0 else None
+        compared = {"lead": lead.value, "interval": [lead.low, lead.high], "better": better and str(better)}
+        result |= {"other": found[1].summary(), "comparison": compared}
+        cli.note(printable(comparison(*found)))
+    print(json.dumps(result | {"warnings": warnings}))
+    return cli.DONE
+
+
+if __name__ == "__main__":
+    cli.exit_with(main)

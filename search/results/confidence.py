@@ -1,0 +1,120 @@
+"""Fits an ensemble's calibration, and any threshold for abstaining, on the search's dev rows."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from model.data.io.options import ReadOptions
+from model.data.io.tables import Table
+from model.ensemble import confidence
+from model.ensemble.candidates import TaskPredictions
+from model.ensemble.confidence import Confidence
+from model.ensemble.estimates import Progress
+from model.ensemble.scoring import predict_rows
+from model.ensemble.top_classes import TopClasses
+from model.errors import InputError
+from model.objectives.metrics import METRICS
+from model.predictor import Predictor
+from model.tasks import Task
+from model.tasks.predictions import Combined
+from search.results.model_data import texts_for
+from search.results.selection import Ensemble
+
+_MOST_PROBABILITIES = 2_000_000
+Texts = list[tuple[str, ...]]
+
+
+@dataclass(frozen=True)
+class Finishing:
+    """What to do with an ensemble once its members are chosen. The fields are arguments of `Search.ensemble`."""
+
+    calibrate: bool = True
+    precision: float | None = None
+    out_of_scope: str | None = None
+    out_of_scope_texts: Path | None = None
+    refit: bool = False
+
+    def __post_init__(self) -> None:
+        if self._thresholds > 1:
+            raise InputError("A model has one threshold. Give one of `precision`, `out_of_scope` and its texts.")
+        if self.precision is not None and not 0 < self.precision < 1:
+            raise InputError(f"A precision lies between 0 and 1, such as 0.95, and is not {self.precision:g}.")
+
+    @property
+    def _thresholds(self) -> int:
+        return sum(each is not None for each in (self.precision, self.out_of_scope, self.out_of_scope_texts))
+
+    def thresholds_for(self, tasks: list[Task]) -> dict[str, float | str | Texts]:
+        """By task, what to choose its threshold for: a precision, a class, or texts of no class."""
+        fitting = [task for task in tasks if task.labels_are_names and not task.needs_support]
+        if self._thresholds and not fitting:
+            raise InputError("Only a classification task can abstain, and this search has none.")
+        if self.out_of_scope is not None:
+            return {**confidence.classes_called(str(self.out_of_scope), fitting)}
+        if self.out_of_scope_texts is not None:
+            return {**_read_texts(self.out_of_scope_texts, fitting)}
+        return {task.name: self.precision for task in fitting if self.precision}
+
+
+def with_confidence(
+    ensemble: Ensemble,
+    predictor: Predictor,
+    calibrate: bool,
+    thresholds: dict[str, float | str | Texts],
+    progress: Progress,
+) -> Ensemble:
+    """The ensemble with its `tuning` and `confidence`, and with the dev scores that its model will give."""
+    tuning: dict[str, dict[str, object]] = {}
+    measured, rescored = {}, {}
+    for stored in (each for each in ensemble.by_task if not each.task.needs_support):
+        name, labels = stored.task.name, stored.labels
+        plain = stored.tuned_task(ensemble.task_members[name])
+        task = _calibrated(plain, stored, ensemble, predictor) if calibrate else plain
+        dev = _dev_predictions(task, stored, ensemble, predictor, progress)
+        match thresholds.get(name):
+            case float(precision):
+                task = confidence.for_precision(task, dev, labels, precision)
+            case str(label):
+                task = confidence.for_class(task, dev, labels, label)
+                dev = _dev_predictions(task, stored, ensemble, predictor, progress)
+            case list(texts):
+                task = confidence.for_texts(task, dev, predict_rows(predictor, task, texts))
+        before = Confidence.of(plain, stored.combined(ensemble.task_members[name], predictor.method), labels)
+        if before and (after := Confidence.of(task, dev, labels)):
+            measured[name] = {"uncalibrated": before, "dev": after}
+        tuning |= {name: task.tuning} if task.tuning else {}
+        changes_score = "out_of_scope" in task.tuning or METRICS[task.metric_name].uses_probabilities
+        if changes_score or not stored.is_exact(ensemble.task_members[name]):
+            rescored[name] = dev
+    ensemble = ensemble.with_predictions(rescored, progress) if rescored else ensemble
+    return replace(ensemble, tuning=tuning, confidence=measured)
+
+
+def _calibrated(task: Task, stored: TaskPredictions, ensemble: Ensemble, predictor: Predictor) -> Task:
+    if not isinstance(stored.outputs[0], TopClasses):
+        return task.calibrated(_outputs(stored, ensemble), stored.labels)
+    sample = ensemble.description.rows["dev"][task.name].sample(_MOST_PROBABILITIES // len(task.classes))
+    return task.calibrated(predictor.outputs(task, sample.texts), sample.labels)
+
+
+def _dev_predictions(
+    task: Task, stored: TaskPredictions, ensemble: Ensemble, predictor: Predictor, progress: Progress
+) -> Combined:
+    """From the stored outputs, or from the weights where only the likeliest classes were stored."""
+    if isinstance(stored.outputs[0], TopClasses):
+        return predict_rows(predictor, task, ensemble.description.rows["dev"][task.name].texts, progress)
+    return task.combine(_outputs(stored, ensemble), predictor.method)
+
+
+def _outputs(stored: TaskPredictions, ensemble: Ensemble) -> list[np.ndarray]:
+    return stored.arrays(ensemble.task_members[stored.task.name])
+
+
+def _read_texts(file: Path, tasks: list[Task]) -> dict[str, Texts]:
+    table = Table(file, ReadOptions())
+    found = {task.name: texts for task in tasks if (texts := texts_for(task, table))}
+    if not found:
+        wanted = "; ".join(f"{task.name} reads {' and '.join(task.text)}" for task in tasks)
+        raise InputError(f"{file} has texts for no classification task: {wanted}. Name its columns so.")
+    return found

@@ -1,0 +1,147 @@
+"""Scores models on a labelled file, and compares two on the same rows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from model.data.examples import Examples
+from model.data.io.options import ReadOptions
+from model.data.io.tables import Table
+from model.data.overlap import hashes_of, text_hashes
+from model.data.reading import LATEST_READING
+from model.ensemble.candidates import TaskPredictions
+from model.ensemble.confidence import Confidence
+from model.ensemble.estimates import Estimate, Progress, resample_count, with_interval
+from model.ensemble.resampling import Resamples, bootstrap, scorer
+from model.ensemble.scoring import predict_rows
+from model.errors import InputError
+from model.objectives import metrics
+from model.predictor import Predictor, refuse_few_shot
+from model.tasks import Task
+from model.tasks_file.files import TaskFiles
+from model.tasks_file.spec import parse_tasks
+from search.results.mistakes import Analysis, analyse
+
+_USUAL_LABELS = ("label", "labels", "tags")
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """One model's results on one task's labelled rows."""
+
+    folder: Path
+    scores: np.ndarray
+    """The score on all rows, then on each bootstrap resample. Models that were evaluated together share those."""
+    analysis: Analysis
+    confidence: Confidence | None
+    seen: dict[str, int] | None
+    """How many of the rows were `train` or `dev` rows of the model. None if it does not record its rows."""
+
+    @property
+    def score(self) -> Estimate:
+        return with_interval(self.scores)
+
+    def lead_over(self, other: "Evaluation") -> Estimate:
+        """How much better this model is, in the metric's own units, by a paired bootstrap."""
+        sign = -1 if metrics.METRICS[self.analysis.task.metric_name].is_error else 1
+        return with_interval(sign * (self.scores - other.scores))
+
+    def summary(self) -> dict[str, Any]:
+        """As plain data, for `evaluate --json`."""
+        analysis, score = self.analysis, self.score
+        per_class = {
+            each.label: {"rows": each.true, "precision": each.precision, "recall": each.recall, "f1": each.f1}
+            for each in analysis.label_results
+        }
+        confusions = [
+            {key: getattr(each, key) for key in ("label", "predicted", "count")} for each in analysis.confusions
+        ]
+        return {
+            "model": str(self.folder),
+            "score": score.value,
+            "interval": [score.low, score.high],
+            **(asdict(self.confidence) if self.confidence else {}),
+            "seen_rows": self.seen,
+            "classes": per_class,
+            "confusions": confusions,
+            "mistakes": list(map(asdict, analysis.mistakes)),
+        }
+
+
+def evaluated_tasks(predictors: Sequence[Predictor], name: str | None, metric: str | None) -> list[Task]:
+    """Each model's task, with one metric for all. A second model with a single task may call it otherwise."""
+    first = predictors[0].task(name)
+    tasks = [first, *(each.task(first.name if len(each.tasks) > 1 else None) for each in predictors[1:])]
+    refuse_few_shot(tasks)
+    if len({(task.type, len(task.text)) for task in tasks}) > 1:
+        raise InputError("The two models can't be compared: their tasks differ in type, or in their number of texts.")
+    tasks = [task.model_copy(update={"metric": metric or first.metric_name}) for task in tasks]
+    for problem in filter(None, map(metrics.problem_with, tasks)):
+        raise InputError(f"--metric: {problem}")
+    return tasks
+
+
+def read_labelled(file: Path, task: Task, options: ReadOptions, keys: Mapping[str, Any]) -> tuple[Examples, list[str]]:
+    """The file's rows with their labels as text, and notes on any that were skipped.
+
+    `keys` are those of a tasks file. The `text` and `label` columns that it leaves out are the task's own.
+    """
+    table = Table(file, options)
+    text = keys.get("text") or task.text_columns(table.find)
+    if len(text) != len(task.text):
+        raise InputError(f"--text: the task {task.name} reads {len(task.text)} column{'s' * task.paired}.")
+    try:
+        entry = {"text": list(map(table.require, text))}
+    except InputError as error:
+        raise InputError(f"{error} To read other columns, give --text.") from error
+    entry |= {"label": keys.get("label") or _label_columns(table, task, entry["text"]), "train": ["FILE"]}
+    [spec] = parse_tasks({task.name: {**keys, **entry, "type": task.type}}, str(file)).values()
+    notes: list[str] = []
+    reader = TaskFiles(spec, Path(), str(file), LATEST_READING).reader(notes, notes)
+    return reader.read(table, spec.text, spec.label), notes
+
+
+def _label_columns(table: Table, task: Task, text: list[str]) -> list[str]:
+    """The columns that the model trained on, or else the one that can only be the label."""
+    if task.label and all(map(table.find, task.label)):
+        return task.label
+    others = [column for column in table.columns if column not in (*text, table.id_column)]
+    named = [column for name in (task.name, *_USUAL_LABELS) if (column := table.find(name)) and column in others]
+    if named or len(others) == 1:
+        return (named or others)[:1]
+    wanted = f"no column {task.label[0]!r}" if task.label else "no column that is plainly the label"
+    advice = (
+        "Name it with --label." if others else "To predict rows that have no label, use `python -m search.predict`."
+    )
+    raise InputError(f"{table.path} has {wanted}. {advice}")
+
+
+def evaluate(
+    models: Sequence[tuple[Path, Predictor, Task]],
+    spelled: Examples,
+    file: Path,
+    decimal: str | None,
+    progress: Progress,
+) -> tuple[list[Evaluation], list[str]]:
+    """Each model's results, and warnings about labels that a model lacks."""
+    resamples = Resamples(bootstrap(np.arange(len(spelled)), resample_count(len(spelled)), np.random.default_rng(0)))
+    hashes, found, warnings = text_hashes(spelled.texts), [], []
+    for folder, predictor, task in models:
+        examples, unseen = task.parse_test_labels(spelled, file, decimal)
+        combined, labels = predict_rows(predictor, task, examples.texts, progress), examples.labels
+        if not np.isfinite(score := metrics.score(task, combined, labels)):
+            raise InputError(f"{file}: {task.metric_name} has no value on these rows. It needs labels that differ.")
+        scores = np.append(score, scorer(task, combined, labels)(resamples))
+        seen = _seen(hashes, predictor) if predictor.seen_rows else None
+        analysis = analyse(TaskPredictions.of(task, examples, []), combined, examples)
+        found.append(Evaluation(folder, scores, analysis, Confidence.of(task, combined, labels), seen))
+        warnings += unseen
+    return found, list(dict.fromkeys(warnings))
+
+
+def _seen(hashes: np.ndarray, predictor: Predictor) -> dict[str, int]:
+    trained, chose = (np.isin(hashes, hashes_of(predictor.seen_rows, split)) for split in ("train", "dev"))
+    return {"train": int(trained.sum()), "dev": int((chose & ~trained).sum())}

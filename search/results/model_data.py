@@ -1,0 +1,60 @@
+"""Reads data for a model that is already trained. A model folder holds no paths, so its search says where."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from model.data.io.tables import Table
+from model.data.reading import FIRST_READING, SPLIT_BY_CONTENT
+from model.errors import InputError
+from model.predictor import Predictor
+from model.tasks import Task
+from model.tasks_file.loading import load_tasks
+from model.tasks_file.task_data import TaskData
+from model.utils.yaml_file import read_yaml
+from search.storage.folder import SearchFolder
+
+GIVE_TASKS = "Give the tasks file with --tasks, and any --data-dir."
+
+
+def own_data(predictor: Predictor, tasks_file: Path | None, data_dir: Path | None, runs_dir: Path) -> list[TaskData]:
+    """The data of the model's tasks: from `tasks_file`, or else as the folder of its search under `runs_dir` says."""
+    if tasks_file:
+        return load_for(predictor, tasks_file, data_dir)
+    if "name" not in predictor.about:
+        raise InputError(f"The model does not say which search it came from. {GIVE_TASKS}")
+    folder = SearchFolder(runs_dir, predictor.about["name"])
+    if "paths" not in folder.manifest:
+        raise InputError(f"{folder.path} does not say where the model's data is. {GIVE_TASKS}")
+    max_dev_rows = (read_yaml(folder.space).get("search") or {}).get("max_dev_rows")
+    return load_for(predictor, folder.tasks, data_dir or folder.base_of("data_dir"), max_dev_rows and int(max_dev_rows))
+
+
+def load_for(
+    predictor: Predictor, tasks_file: Path, data_dir: Path | None, max_dev_rows: int | None = None
+) -> list[TaskData]:
+    """The model's tasks in `tasks_file`, read by the rules that it was trained under."""
+    # An earlier model folder does not say by which rules its data was read, but its labels tell them apart.
+    errors, stated = [], max(task.reading for task in predictor.tasks.values())
+    for reading in [stated] if stated > FIRST_READING else range(SPLIT_BY_CONTENT - 1, FIRST_READING - 1, -1):
+        try:
+            return _matched(load_tasks(tasks_file, data_dir, max_dev_rows, reading=reading), predictor, tasks_file)
+        except InputError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def _matched(loaded: Sequence[TaskData], predictor: Predictor, tasks_file: Path) -> list[TaskData]:
+    """The model's tasks among `loaded`. Raises `InputError` if one is missing or does not match the model's."""
+    data = {item.task.name: item for item in loaded}
+    for name, task in predictor.tasks.items():
+        if name not in data or (data[name].task.classes, data[name].task.paired) != (task.classes, task.paired):
+            raise InputError(f"{tasks_file} has no task {name!r} with the model's labels and number of texts.")
+    return [replace(data[name], task=task) for name, task in predictor.tasks.items()]
+
+
+def texts_for(task: Task, table: Table) -> list[tuple[str, ...]]:
+    """The rows of the table that the task can read. There are none if it lacks the task's text columns."""
+    if not all(map(table.find, columns := task.text_columns(table.find))):
+        return []
+    return list(filter(task.can_read, (task.texts_of(row) for chunk in table.rows(columns) for row in chunk)))

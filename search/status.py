@@ -1,0 +1,89 @@
+"""List searches with their state, best score and disk use. Show or delete one."""
+
+import argparse
+import json
+import sys
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from model.errors import InputError
+from search import cli
+from search.utils.formatting import format_size
+
+if TYPE_CHECKING:
+    from search.storage.folder import SearchFolder
+
+_WATCH_SECONDS = 3.0
+
+
+def arguments() -> argparse.ArgumentParser:
+    parser = cli.new_parser("status", __doc__, "--name quick --watch")
+    parser.add_argument("--name", help="show this search's trials (default: list all searches)")
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--json", action="store_true", help="print JSON: a list of searches, or with --name one object")
+    add("--watch", action="store_true", help="keep the display up to date until no search shown is running")
+    add("--delete", action="store_true", help="delete the search --name: its folder, its weights and its MLflow runs")
+    parser.add_argument("--yes", action="store_true", help="with --delete, don't ask first")
+    cli.add_record_arguments(parser)
+    return parser
+
+
+def main(argv: list[str] | None = None) -> int:
+    args = arguments().parse_args(argv)
+    if args.delete and args.name is None:
+        raise InputError("--delete needs the --name of the search.")
+
+    from rich.live import Live
+
+    from search.cli.status import list_searches, show_search
+    from search.cli.tables import new_console
+    from search.storage.overview import find_folder, read_overview, search_folders
+
+    folders = search_folders(args.runs_dir).values() if args.name is None else [find_folder(args.runs_dir, args.name)]
+    if args.delete:
+        return _delete(next(iter(folders)), args)
+    searches = list(map(read_overview, folders))
+    show = list_searches if args.name is None else lambda found: show_search(found[0])
+    if args.json:
+        print(json.dumps([each.summary() for each in searches] if args.name is None else searches[0].summary(True)))
+    elif not searches:
+        print(f"There is no search in {args.runs_dir}. `python -m search.init FILE` sets one up.")
+    else:
+        with Live(console=new_console(), auto_refresh=False, transient=True) as live:
+            while args.watch and any(each.state == "running" for each in searches):
+                live.update(show(searches), refresh=True)
+                time.sleep(_WATCH_SECONDS)
+                searches = list(map(read_overview, folders))
+        new_console().print(show(searches))
+    if searches:
+        _follow_moves(args.tracking_uri)
+    return cli.DONE
+
+
+def _follow_moves(tracking_uri: str | None) -> None:
+    """MLflow's UI finds a moved folder's artifacts only once their paths are rewritten."""
+    from search.storage.tracking import Tracking, mlflow_settings
+
+    sys.stdout.flush()  # MLflow takes seconds to open
+    with suppress(InputError, cli.SearchError), mlflow_settings():  # the list needs no MLflow
+        Tracking(tracking_uri, create=False).follow_moves()
+
+
+def _delete(folder: "SearchFolder", args: argparse.Namespace) -> int:
+    from search.storage.deletion import delete_search
+    from search.storage.overview import read_overview
+
+    size = format_size(read_overview(folder).disk_bytes)
+    if not args.yes and sys.stdin.isatty():
+        cli.note(f"Delete {folder.path} ({size}), with any model in it, and the search's MLflow runs? [y/N]")
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            print("Nothing was deleted.")
+            return cli.DONE
+    had_runs = delete_search(folder, args.tracking_uri)
+    print(f"Deleted {folder.path} ({size}){' and its MLflow runs' if had_runs else '. MLflow had no runs of it'}.")
+    return cli.DONE
+
+
+if __name__ == "__main__":
+    cli.exit_with(main)

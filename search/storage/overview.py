@@ -1,0 +1,104 @@
+"""The state of each search in a folder of searches, read without disturbing one that is running."""
+
+import os
+import re
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from model.errors import InputError, suggest
+from search.storage.baselines import read_baselines
+from search.storage.folder import SearchFolder
+from search.trials.record import TrialRecord, ranked
+from search.trials.study import DamagedStudy, read_records
+
+_TASK = re.compile(r"(?:^|, )([^,(]+) \((.+?) x [^ ]+\)")  # in the fingerprint, which every format has
+
+
+class ScoredTask(NamedTuple):
+    name: str
+    metric_name: str
+
+
+@dataclass(frozen=True)
+class Overview:
+    """What a search's folder says of it."""
+
+    folder: SearchFolder
+    state: str
+    """`running`, `finished`, `paused`, `failed`, `interrupted` (it was killed) or `damaged`."""
+    disk_bytes: int
+    tasks: list[ScoredTask] = field(default_factory=list)
+    records: list[TrialRecord] = field(default_factory=list)
+    baselines: list[TrialRecord] = field(default_factory=list)
+    planned: int | None = None
+    """The most trials that it will have. Earlier releases did not store it."""
+
+    @property
+    def done(self) -> int:
+        return sum(record.is_over for record in self.records)
+
+    @property
+    def best(self) -> TrialRecord | None:
+        return next(iter(ranked(self.records)), None)
+
+    def state_of(self, record: TrialRecord) -> str:
+        return record.status if record.is_over else "running" if self.state == "running" else "paused"
+
+    def summary(self, with_trials: bool = False) -> dict[str, Any]:
+        """As plain data, for `status --json`."""
+
+        def of_trial(record: TrialRecord) -> dict[str, Any]:
+            progress = {"state": self.state_of(record), "step": record.step, "steps": record.steps}
+            return {"trial": record.number, **progress, "dev": record.scores}
+
+        return {
+            "name": self.folder.name,
+            "state": self.state,
+            "trials_done": self.done,
+            "trials_planned": self.planned,
+            "metrics": dict(self.tasks),
+            "best": self.best and of_trial(self.best),
+            "disk_bytes": self.disk_bytes,
+            "folder": str(self.folder.path),
+        } | ({"trials": list(map(of_trial, self.records))} if with_trials else {})
+
+
+def search_folders(runs_dir: Path) -> dict[str, SearchFolder]:
+    """The searches in `runs_dir` by name, from the one that ran longest ago."""
+    folders = {}
+    for manifest in sorted(runs_dir.glob("*/search.json"), key=lambda path: path.stat().st_mtime):
+        with suppress(InputError):  # no search can have that name
+            folders[manifest.parent.name] = SearchFolder(runs_dir, manifest.parent.name)
+    return folders
+
+
+def find_folder(runs_dir: Path, name: str) -> SearchFolder:
+    if name not in (folders := search_folders(runs_dir)):
+        advice = suggest(name, folders) if folders else "Run this where the search ran, or give --runs-dir."
+        raise InputError(f"{runs_dir} holds no search called {name!r}. {advice}")
+    return folders[name]
+
+
+def read_overview(folder: SearchFolder) -> Overview:
+    size = _disk_bytes(folder.path)
+    try:
+        manifest, records = folder.manifest, read_records(folder.study) if folder.study.exists() else []
+        tasks = [ScoredTask(*each) for each in _TASK.findall(manifest["fingerprint"]["the tasks"])]
+    except (InputError, DamagedStudy, KeyError):
+        return Overview(folder, "damaged", size)
+    guess = "finished" if records and all(record.is_over for record in records) else "paused"
+    state = "running" if folder.is_running else manifest.get("state", guess)
+    return Overview(
+        folder, state, size, tasks, records, ranked(read_baselines(folder).values()), manifest.get("trials")
+    )
+
+
+def _disk_bytes(folder: Path) -> int:
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(FileNotFoundError):  # a running search replaces its files
+                total += Path(parent, name).lstat().st_size
+    return total

@@ -1,0 +1,84 @@
+"""Calibration, and thresholds for abstaining."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import model
+from model.ensemble.confidence import Confidence, for_class, for_precision, for_texts
+from model.errors import InputError
+from model.export.folder import export
+from model.export.onnx_predict import OnnxModel
+from model.predictor import Predictor
+from model.tasks import Classification, MultiLabel
+from model.tasks.calibration import tempered
+
+TASK = Classification(name="t", text=["text"], classes=["a", "b", "other"])
+
+
+def sure_of_a(*probabilities):
+    return [np.array([[each, (1 - each) / 2, (1 - each) / 2] for each in probabilities])]
+
+
+def test_an_overconfident_model_gets_its_true_probabilities_back_and_decides_as_before():
+    random = np.random.default_rng(0)
+    true = random.dirichlet([0.7] * 3, 8000)
+    labels, outputs = (true.cumsum(axis=1) < random.random((8000, 1))).sum(axis=1), [tempered(true, 1 / 3)]
+    task = TASK.calibrated([outputs[0][:4000]], labels[:4000])
+    before, after = (each.combine([outputs[0][4000:]]) for each in (TASK, task))
+    assert task.temperature == pytest.approx(3, rel=0.1)
+    assert (before.decisions == after.decisions).all()
+    assert Confidence.of(task, after, labels[4000:]).calibration_error < 0.03
+    assert Confidence.of(TASK, before, labels[4000:]).calibration_error > 0.15
+
+
+def test_a_few_rows_with_no_mistake_do_not_make_it_certain():
+    outputs = sure_of_a(*[0.8] * 10)
+    assert TASK.calibrated(outputs, np.zeros(10, int)).combine(outputs).probabilities.max() < 0.99
+
+
+def test_inflated_label_probabilities_are_brought_down_and_the_same_labels_are_given():
+    random, plain = (
+        np.random.default_rng(0),
+        MultiLabel(name="t", text=["text"], classes=[*"ab"], thresholds=[0.6, 0.8]),
+    )
+    true = random.beta(1, 4, (4000, 2))
+    labels, outputs = random.random(true.shape) < true, [5 * true / (1 + 4 * true)]
+    combined = plain.calibrated(outputs, labels).combine(outputs)
+    assert combined.probabilities == pytest.approx(true, abs=0.04)
+    assert (combined.decisions == plain.combine(outputs).decisions).all()
+
+
+def test_thresholds_by_hand():
+    outputs, labels = sure_of_a(0.4, 0.5, 0.6, 0.7, 0.8, 0.9), np.array([2, 2, 0, 0, 0, 0])
+    dev = TASK.combine(outputs)
+    precise = for_precision(TASK, dev, labels, 0.8)  # four right, and one that is counted as wrong
+    assert precise.abstentions(dev).tolist() == [True, True, False, False, False, False]
+    assert (Confidence.of(precise, dev, labels).answered, Confidence.of(precise, dev, labels).precision) == (4 / 6, 1)
+    with pytest.raises(InputError, match=r"most that they support is 0\.8"):
+        for_precision(TASK, dev, labels, 0.9)
+    scoped = for_class(TASK, dev, labels, "other")
+    assert (scoped.combine(outputs).decisions == labels).all()
+    assert Confidence.of(scoped, scoped.combine(outputs), labels).out_of_scope_f1 == 1
+    assert for_texts(TASK, dev, TASK.combine(sure_of_a(0.35, 0.36))).least_confidence == pytest.approx(0.38)
+    with pytest.raises(InputError, match="No dev row"):
+        for_class(TASK, dev, labels, "b")
+
+
+@pytest.mark.slow
+def test_a_saved_or_exported_model_abstains_on_the_same_rows(mixed_member, mixed, tmp_path):
+    texts = ["", *(text for (text,) in mixed[0].dev.texts)]
+    warm = Predictor([mixed_member], tuning={"about": {"temperature": 3.0}}).predict(texts, "about")
+    confidence = warm.filter(like="probability_").max(axis=1)
+    least = float(confidence.drop_duplicates().sort_values().iloc[9:11].mean())
+    Predictor([mixed_member], tuning={"about": {"temperature": 3.0, "least_confidence": least}}).save(
+        tmp_path / "model"
+    )
+    loaded = model.load(tmp_path / "model")
+    frame = loaded.predict(texts, "about")
+    assert frame["abstained"].tolist() == (confidence < least).tolist()
+    pd.testing.assert_series_equal(frame["prediction"], warm["prediction"].mask(confidence < least))
+    export(loaded.only("about"), tmp_path / "onnx")
+    assert OnnxModel(tmp_path / "onnx").predict(texts, "about") == [
+        None if pd.isna(each) else each for each in frame["prediction"]
+    ]

@@ -1,0 +1,213 @@
+"""One real search of one task, and the rest of a user's job: evaluating, refitting, exporting, going on, tidying up."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pandas as pd
+import pytest
+from sklearn.metrics import classification_report
+
+import model
+import search
+from model.encoder.pretrained import load_pretrained
+from search import ensemble, evaluate, export, predict, report, status
+from search import run as run_command
+from search.storage.folder import SearchFolder
+from tests.commands import client_of, run, trial_runs, write_space
+from tests.toys import SAMPLE, same_weights, write_yaml
+
+TRIAL = {"steps": 80, "each_task": {"head": "linear", "max_layers": {"choice": [1, 2]}}}
+
+
+@pytest.fixture(scope="module")
+def searched(tmp_path_factory, encoder, empty_database):
+    folder, rows = tmp_path_factory.mktemp("searched"), pd.read_csv(SAMPLE / "sentiment-train.csv")
+    shutil.copy(empty_database, folder)
+    rows = rows.rename(columns={"label": "mood"})
+    rows[50:].to_csv(folder / "train.csv", index=False)
+    rows[:50].to_csv(folder / "test.csv", index=False)
+    pd.read_csv(SAMPLE / "sentiment-dev.csv").rename(columns={"label": "mood"}).to_csv(folder / "dev.csv", index=False)
+    files = {split: f"{split}.csv" for split in ("train", "dev", "test")}
+    write_yaml(folder / "tasks.yaml", {"reviews": {"type": "classification", "text": "text", "label": "mood"} | files})
+    space = write_space(folder, encoder, TRIAL, top={"tasks": "tasks.yaml"}, keep=4, early_stopping=False)
+    return folder, run("run", space, cwd=folder)
+
+
+@pytest.fixture
+def folder(searched, tmp_path, monkeypatch):
+    """A copy of the search's working folder."""
+    monkeypatch.chdir(shutil.copytree(searched[0], tmp_path / "copy"))
+    return Path.cwd()
+
+
+def built(call, *options):
+    return json.loads(call(ensemble, "--json", *options).out)
+
+
+def test_one_task_has_one_column_that_names_its_metric(searched):
+    printed = searched[1].stdout + searched[1].stderr
+    assert re.search(r"best step +accuracy\n", printed)
+    assert re.search(r"trial 0 step 20/80: accuracy [\d.]+\n", printed)
+    assert not re.search(r"\bmean\b", printed)
+
+
+def test_evaluate_agrees_with_scikit_learn_and_with_the_ensembles_test_score(folder, call):
+    summary = built(call, "--out", "model")
+    printed = call(evaluate, "model", "test.csv", "--json")
+    found, rows = json.loads(printed.out), pd.read_csv("test.csv")
+    predicted = model.load("model").predict(rows)["prediction"]
+    expected = classification_report(rows["mood"], predicted, output_dict=True, zero_division=0)
+    assert found["score"] == pytest.approx(expected["accuracy"]) == summary["test"]["reviews"]
+    assert found["interval"][0] < found["score"] < found["interval"][1]
+    assert found["calibration_error"] == pytest.approx(summary["confidence"]["reviews"]["test"]["calibration_error"])
+    for name, each in found["classes"].items():
+        assert (each["f1"], each["rows"]) == pytest.approx((expected[name]["f1-score"], expected[name]["support"]))
+    assert all(rows["mood"][each["row"] - 1] == each["label"] != each["predicted"] for each in found["mistakes"])
+    assert "The worst mistakes" in call(evaluate, "model", "test.csv").out
+
+
+def test_evaluate_warns_of_rows_that_the_model_saw_and_of_labels_that_it_lacks(folder, call):
+    built(call, "--out", "model")
+    model.load("model").save("saved")
+    seen = pd.concat([pd.read_csv("train.csv")[:7], pd.read_csv("dev.csv")[:3]])
+    rows = pd.DataFrame({"text": [*seen["text"].str.upper(), "so very new"], "verdict": [*seen["mood"], "furious"]})
+    rows.to_csv("new.csv", index=False)
+    warned = call(evaluate, "saved", "new.csv").err
+    assert "trained on 7 of the 11 rows" in warned
+    assert "3 of the 11 rows of new.csv are dev rows" in warned
+    assert "'furious'" in warned
+    rows.assign(author="me").to_csv("new.csv", index=False)
+    assert "--label" in call(evaluate, "model", "new.csv", code=2).err
+    assert "search.predict" in call(evaluate, "model", SAMPLE / "new.csv", code=2).err
+
+
+def test_evaluate_tells_a_real_difference_from_none(folder, call):
+    built(call, "--out", "model")
+    broken = model.load("model")
+    for member in broken.members:
+        member.network.head("reviews").output.weight.data *= -1
+    broken.save("broken")
+    assert "score the same" in call(evaluate, "model", "model", "train.csv").out
+    assert "\nmodel is better" in call(evaluate, "broken", "model", "train.csv").out
+    comparison = json.loads(call(evaluate, "broken", "model", "train.csv", "--json").out)["comparison"]
+    assert (comparison["better"], comparison["interval"][1] < 0) == ("model", True)
+
+
+def test_calibration_changes_no_prediction_and_a_threshold_reaches_predict(folder, call):
+    built(call, "--out", "plain", "--no-calibration")
+    summary, dev = built(call, "--out", "careful", "--precision", 0.6), pd.read_csv("dev.csv")
+    assert "no prediction" not in call(predict, "careful", "dev.csv", "--out", "out.parquet").err
+    careful, plain = pd.read_parquet("out.parquet"), model.load("plain").predict(dev)
+    answered, stated = ~careful["abstained"], summary["confidence"]["reviews"]["dev"]
+    assert 0 < answered.mean() == stated["answered"] < 1
+    assert (careful["prediction"] == dev["mood"])[answered].mean() == stated["precision"] >= 0.6
+    assert careful["prediction"].equals(plain["prediction"].where(answered))
+    assert not careful.filter(like="probability_").equals(plain.filter(like="probability_"))
+    assert "between 0 and 1" in call(ensemble, "--precision", 95, code=2).err
+
+
+def test_an_out_of_scope_class_or_file_sets_the_threshold(folder, call):
+    label = pd.read_csv("dev.csv")["mood"][0]
+    summary = built(call, "--out", "model", "--out-of-scope", label.upper())
+    found = json.loads(call(evaluate, "model", "dev.csv", "--json").out)
+    assert found["score"] == summary["dev"]["reviews"]
+    assert found["classes"][label]["f1"] == summary["confidence"]["reviews"]["dev"]["out_of_scope_f1"]
+    assert "No task has the class" in call(ensemble, "--out-of-scope", "oos", code=2).err
+    unrelated = pd.read_csv(SAMPLE / "paraphrase-train.csv").rename(columns={"question1": "text"})
+    unrelated[:40].to_csv("unrelated.csv", index=False)
+    loaded = search.load().ensemble(out_of_scope_texts="unrelated.csv")
+    assert loaded.predict(unrelated)["abstained"].mean() > loaded.predict(pd.read_csv("dev.csv"))["abstained"].mean()
+
+
+def test_a_refitted_model_has_learned_the_dev_rows_and_says_so(folder, call):
+    before, after = built(call, "--top", 1, "--out", "before"), built(call, "--top", 1, "--out", "after", "--refit")
+    assert (after["refitted"], after["dev"]) == (True, before["dev"])
+    printed = call(evaluate, "after", "dev.csv", "--json")
+    assert json.loads(printed.out)["score"] > before["dev"]["reviews"]
+    assert "trained on 60 of the 60 rows" in printed.err
+    assert model.load("after").members[0].network.config.steps == 80 * (150 + 60) / 150
+    assert json.loads(call(evaluate, "after", "test.csv", "--json").out)["score"] == after["test"]["reviews"]
+    pd.read_csv("train.csv")[1:].to_csv("train.csv", index=False)
+    assert "training data of reviews changed" in call(ensemble, "--refit", code=2).err
+
+
+def test_a_budget_limits_the_members_by_what_each_trial_measured(folder, call):
+    trials = search.load().trials
+    assert [each.data.metrics["latency_ms"] > 0 for each in trial_runs(folder)] == [True] * 4
+    quickest, size = trials.loc[trials["latency_ms"].idxmin()], trials["size_mb"].max()
+    alone = built(call, "--method", "greedy", "--max-latency", quickest["latency_ms"])
+    assert alone["latency_ms"] == quickest["latency_ms"]
+    two = built(call, "--top", 3, "--max-size", 2.5 * size, "--out", "two")
+    assert [member["trial"] for member in two["members"]] == trials["trial"][:2].tolist()
+    on_disk = sum(file.stat().st_size for file in Path("two").rglob("weights.safetensors"))
+    assert two["size_mb"] == pytest.approx(on_disk / 1e6, rel=0.1)
+    assert "The fastest takes" in call(ensemble, "--max-latency", 1e-6, code=2).err
+
+
+@pytest.mark.slow
+def test_a_new_search_goes_on_from_a_model_and_from_the_best_configurations(folder, call):
+    built(call, "--out", "model")
+    assert same_weights(load_pretrained("model").build(), model.load("model").members[0].network.encoder)
+    task = {"type": "classification", "text": "text", "label": "mood", "train": "dev.csv", "dev": "train.csv"}
+    write_yaml(folder / "later.yaml", {"moods": task})
+    space = write_space(
+        folder, "model", TRIAL | {"steps": 8}, "next", {"tasks": "later.yaml"}, trials=2, baselines=False
+    )
+    assert "trained on 150 of the 150 dev rows" in run("run", space, "--warm-start", "toy", cwd=folder).stderr
+    run("run", "--name", "next", "--trials", 3, cwd=folder)
+    earlier, later = search.load("toy").trials, search.load("next").trials.sort_values("trial")
+    assert (
+        later[["lr", "moods.max_layers"]].values.tolist() == earlier[["lr", "reviews.max_layers"]].values[:3].tolist()
+    )
+    assert "has begun" in call(run_command, "toy.yaml", "--warm-start", "next", code=2).err
+    assert "Did you mean" in call(run_command, space, "--name", "other", "--warm-start", "tyo", code=2).err
+
+
+@pytest.mark.slow
+def test_exports_find_the_dev_rows_through_the_search(folder, call):
+    score = f"{built(call, '--top', 1, '--out', 'model')['dev']['reviews']:.4f}"
+    printed = call(export, "model", "--out", "out", "--format", "transformers").out
+    assert re.search(rf"the model +{score}\nthe export, through pipeline +{score}", printed)
+    printed = call(export, "model", "--out", "out", "--int8").out
+    assert re.search(rf"fp32 +{score} ", printed)
+    assert float(re.search(r"int8 +([\d.]+) ", printed)[1]) == pytest.approx(float(score), abs=0.1)
+    assert b"MatMulInteger" in Path("out/reviews.onnx").read_bytes()
+    built(call, "--top", 2, "--out", "model")
+    shutil.rmtree("runs")
+    assert "--tasks" in call(export, "model", "--out", "out", "--format", "transformers", code=2).err
+    arguments = "--format", "transformers", "--tasks", "tasks.yaml", "--steps", 20
+    assert "ensemble of 2" in call(export, "model", "--out", "out", *arguments).out
+
+
+def test_the_report_describes_only_a_model_that_was_built(folder, call):
+    def summary():
+        call(report, "--out", "page.html")
+        return Path("page.html").read_text().partition('id="summary"')[2].partition("<h2>Progress")[0]
+
+    assert "No model has been built yet" in (before := summary())
+    assert "ensemble, " not in before
+    expected = built(call, "--out", "models/kept")["corrected"]["reviews"]
+    assert "Use the model in models/kept." in (after := summary())
+    assert f"expect accuracy of about {expected:.3f}" in after
+
+
+def test_status_lists_follows_a_copy_and_deletes_only_when_it_is_safe(folder, call, searched):
+    [listed] = json.loads(call(status, "--json").out)
+    assert (listed["name"], listed["state"], listed["trials_done"]) == ("toy", "finished", 4)
+    assert listed["best"]["dev"]["mean"] == max(each.data.metrics["best/mean"] for each in trial_runs(folder))
+    assert listed["disk_bytes"] == sum(file.stat().st_size for file in folder.glob("runs/toy/**/*") if file.is_file())
+    assert all(Path(urlsplit(each.info.artifact_uri).path).is_relative_to(folder) for each in trial_runs(folder))
+    with SearchFolder(folder / "runs", "toy").locked():
+        assert "Search toy: running" in call(status, "--name", "toy").out
+        assert "is running" in call(status, "--name", "toy", "--delete", code=2).err
+    assert "--name" in call(status, "--delete", code=2).err
+    built(call, "--register", "served")
+    assert "registered model 'served'" in call(status, "--name", "toy", "--delete", code=2).err
+    client_of(folder).delete_registered_model("served")
+    call(status, "--name", "toy", "--delete", "--yes")
+    assert not list((folder / "runs").iterdir())
+    assert client_of(folder).get_experiment_by_name("toy") is None
+    assert list(searched[0].glob("runs/toy/artifacts/*/artifacts/model")), "the original keeps its weights"
