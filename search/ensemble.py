@@ -32,6 +32,8 @@ def arguments() -> argparse.ArgumentParser:
     add("--precision", type=float, metavar="P", help="abstain on unsure rows, until this share of answers is right")
     add("--out-of-scope", metavar="LABEL", help="the class for texts that fit no other; unsure rows get it too")
     add("--out-of-scope-texts", type=Path, metavar="FILE", help="texts that fit no class; abstain on ones like them")
+    about_share = "the share of texts in use that fit no class (default: as in the rows that set the threshold)"
+    parser.add_argument("--out-of-scope-share", type=float, metavar="SHARE", help=about_share)
     cli.add_import_argument(parser)
     cli.add_record_arguments(parser)
     return parser
@@ -51,7 +53,12 @@ def main(argv: list[str] | None = None) -> int:
     folder = args.out or default_out(args.runs_dir, search.name, "ensemble")
     rule = given_rule(args.method, args.top, args.per_task)
     finishing = Finishing(
-        not args.no_calibration, args.precision, args.out_of_scope, args.out_of_scope_texts, args.refit
+        not args.no_calibration,
+        args.precision,
+        args.out_of_scope,
+        args.out_of_scope_texts,
+        args.out_of_scope_share,
+        args.refit,
     )
     budget = args.max_latency, args.max_size
     ensemble = search.write_ensemble(rule, folder, not args.no_test, args.register, finishing, *budget)

@@ -62,20 +62,25 @@ def for_precision(task: Task, dev: Combined, labels: np.ndarray, precision: floa
     return task.with_tuning({"least_confidence": thresholds[(reached >= precision).argmax()]})
 
 
-def for_class(task: Task, dev: Combined, labels: np.ndarray, label: str) -> Task:
-    """A copy of the task that also gives the class `label` to rows that it is unsure of, for that class's best F1."""
+def for_class(task: Task, dev: Combined, labels: np.ndarray, label: str, share: float | None = None) -> Task:
+    """A copy of the task that also gives the class `label` to rows that it is unsure of, for that class's best F1.
+
+    `share` is how much of the texts in use will be of that class. Left out, it is as in dev.
+    """
     index = task.classes.index(label)
     if index not in labels:
         raise InputError(f"No dev row of {task.name} has the label {label!r}, so no threshold can be chosen for it.")
-    threshold = _best_for_f1(np.where(dev.decisions == index, -1, dev.decided_probabilities), labels == index)
+    if dev.probabilities is None:
+        raise InputError(f"{task.name} has too many classes and dev rows for an out-of-scope class. Give its texts.")
+    threshold = _best_for_f1(np.where(dev.decisions == index, -1e-9, dev.lead_over(index)), labels == index, share)
     return task.with_tuning({"least_confidence": threshold, "out_of_scope": label})
 
 
-def for_texts(task: Task, dev: Combined, unrelated: Combined) -> Task:
+def for_texts(task: Task, dev: Combined, unrelated: Combined, share: float | None = None) -> Task:
     """A copy of the task that abstains where that best tells texts of no class from dev rows, by F1."""
     confidence = np.append(dev.decided_probabilities, unrelated.decided_probabilities)
     is_unrelated = np.arange(len(confidence)) >= len(dev.decisions)
-    return task.with_tuning({"least_confidence": _best_for_f1(confidence, is_unrelated)})
+    return task.with_tuning({"least_confidence": _best_for_f1(confidence, is_unrelated, share)})
 
 
 def classes_called(label: str, tasks: Sequence[Task]) -> dict[str, str]:
@@ -96,7 +101,8 @@ def _cuts(confidence: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[float]]:
     return order, cuts, between.tolist()
 
 
-def _best_for_f1(confidence: np.ndarray, is_out: np.ndarray) -> float:
-    order, cuts, thresholds = _cuts(confidence)
+def _best_for_f1(confidence: np.ndarray, is_out: np.ndarray, share: float | None) -> float:
+    (order, cuts, thresholds), own_share = _cuts(confidence), is_out.mean()
     caught = np.append(0, is_out[order].cumsum())[cuts]
-    return thresholds[int((caught / (cuts + is_out.sum())).argmax())]
+    weight = 1 if share is None else (own_share / (1 - own_share)) / (share / (1 - share))  # of a row that is in scope
+    return thresholds[int((caught / (caught + weight * (cuts - caught) + is_out.sum())).argmax())]

@@ -22,17 +22,20 @@ from model.utils.files import atomic, write_json
 TOLERANCE = 1e-3
 
 
-def export(predictor: Predictor, folder: Path) -> dict[str, float]:
+def export(predictor: Predictor, folder: Path, fuses_attention: bool = False) -> dict[str, float]:
     """Write an ONNX graph for each task and member to `folder`, and check each against PyTorch.
 
-    Returns each task's largest difference, in probability or in standard deviations of the labels.
+    Returns each task's largest difference, in probability or in standard deviations of the labels. With
+    `fuses_attention`, the graphs are a little faster, and run in onnxruntime alone.
     """
     check_exportable(folder)
     with atomic(folder) as draft:
         tasks: dict[str, dict[str, Any]] = {}
         for name, task in predictor.tasks.items():
             indices = predictor.task_members[name]
-            written = {index: _write(predictor, index, task, draft) for index in dict.fromkeys(indices)}
+            written = {
+                index: _write(predictor, index, task, draft, fuses_attention) for index in dict.fromkeys(indices)
+            }
             tasks[name] = {"type": task.type, "text": task.text, "classes": task.classes, **task.tuning}
             tasks[name] |= {"word": WORD} if task.per_word else {}
             tasks[name] |= {"needs_every_text": not task.can_read(["a text", ""])}
@@ -42,7 +45,7 @@ def export(predictor: Predictor, folder: Path) -> dict[str, float]:
         return {name: _check(predictor, task, draft) for name, task in predictor.tasks.items()}
 
 
-def _write(predictor: Predictor, index: int, task: Task, folder: Path) -> dict[str, Any]:
+def _write(predictor: Predictor, index: int, task: Task, folder: Path, fuses_attention: bool) -> dict[str, Any]:
     """Write one member's graph and tokenizer for a task, and return its entry in the manifest."""
     member = predictor.members[index]
     place = f"member-{index + 1}/" if len(predictor.members) > 1 else ""
@@ -52,7 +55,7 @@ def _write(predictor: Predictor, index: int, task: Task, folder: Path) -> dict[s
     tokenizer.enable_padding(pad_id=member.network.encoder.shape.pad_token_id or 0)
     tokenizer.save(str(folder / place / TOKENIZER))
     try:
-        write_graph(member.network, task.name, folder / place / f"{task.name}.onnx")
+        write_graph(member.network, task.name, folder / place / f"{task.name}.onnx", fuses_attention)
     except (RuntimeError, AttributeError, TypeError, IndexError) as error:
         raise ExportFailed(f"The task {task.name} can't be traced: {' '.join(str(error).split())[:300]}") from error
     reads = "pairs" if task.paired and not member.network.head(task.name).pair.apart else "texts"

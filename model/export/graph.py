@@ -4,7 +4,6 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +14,7 @@ from torch import Tensor, nn
 
 from model.batching.layout import Layout, Stream
 from model.batching.packing import Packed
-from model.heads.layers import LstmHead
+from model.export.operators import with_onnx_operators
 from model.network import Network
 
 _INPUTS = ("input_ids", "attention_mask", "token_type_ids")
@@ -97,27 +96,6 @@ class _Padded(Packed):
         return self
 
 
-class _OnnxLstm(nn.Module):
-    """A one-way `nn.LSTM` as ONNX's own operator. The exporter would unroll it, and so fix the length."""
-
-    def __init__(self, lstm: nn.LSTM) -> None:
-        super().__init__()
-        self.size, weights = lstm.hidden_size, lstm.state_dict()
-
-        def gates(name: str) -> Tensor:
-            # PyTorch's order is input, forget, cell, output. ONNX's is input, output, forget, cell.
-            return weights[f"{name}_l0"].unflatten(0, (4, -1))[[0, 3, 1, 2]].flatten(0, 1)[None]
-
-        biases = torch.cat([gates("bias_ih"), gates("bias_hh")], dim=1)
-        self.weights = nn.ParameterList([gates("weight_ih"), gates("weight_hh"), biases])
-
-    def forward(self, block: Tensor) -> tuple[Tensor, None]:
-        sequences, length, _ = block.shape
-        inputs, shape = (block.transpose(0, 1), *self.weights), (length, 1, sequences, self.size)
-        states = torch.onnx.ops.symbolic("LSTM", inputs, {"hidden_size": self.size}, dtype=block.dtype, shape=shape)
-        return states[:, 0].transpose(0, 1), None  # (sequences, length, size)
-
-
 class _TaskGraph(nn.Module):
     """One task of a network, with the padded inputs that a Hugging Face tokenizer gives."""
 
@@ -134,7 +112,7 @@ class _TaskGraph(nn.Module):
         return self.network.head(self.task).task.outputs(scores if window_shares is None else window_shares @ scores)
 
 
-def write_graph(network: Network, task: str, path: Path) -> None:
+def write_graph(network: Network, task: str, path: Path, fuses_attention: bool = False) -> None:
     """Trace one task into an ONNX file. Its output is `probabilities`, or `prediction` in the user's units.
 
     A tagging task's output has a row for each token, padding included. With `long_text: windows`, the input
@@ -151,7 +129,7 @@ def write_graph(network: Network, task: str, path: Path) -> None:
     # The exporter warns of its own workings, and `export` checks the result.
     with warnings.catch_warnings(action="ignore"), without_log_warnings(), torch.no_grad():
         torch.onnx.export(
-            _TaskGraph(_with_onnx_lstms(network), task).eval(),
+            _TaskGraph(with_onnx_operators(network, fuses_attention), task).eval(),
             kwargs=inputs,
             f=path,
             output_names=[output],
@@ -169,12 +147,3 @@ def without_log_warnings() -> Iterator[None]:
         yield
     finally:
         logging.disable(before)
-
-
-def _with_onnx_lstms(network: Network) -> Network:
-    """A copy that shares the weights."""
-    copied = deepcopy(network, {id(each): each for each in network.parameters()})
-    for name, module in list(copied.named_modules()):
-        if isinstance(module, nn.LSTM) and isinstance(copied.get_submodule(name.rpartition(".")[0]), LstmHead):
-            copied.set_submodule(name, _OnnxLstm(module))
-    return copied

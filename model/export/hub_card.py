@@ -27,8 +27,10 @@ def classifier_card(member: Member, task: Task, method: str, scores: Mapping[str
         notes.append(as_markdown(f"text_pair is {', '.join(task.text[1:])}, joined by ' | '."))
     if least := task.tuning.get("least_confidence"):
         label = task.tuning.get("out_of_scope")
-        action = f"gives the class {as_markdown(label)}" if label else "abstains"
-        notes.append(f"Below a score of {least:.3f}, the original {action}. Apply that threshold yourself.")
+        action = (
+            f"answers {as_markdown(label)} where the top score leads it by" if label else "abstains at a top score of"
+        )
+        notes.append(f"The original {action} less than {least:.3f}. Apply that threshold yourself.")
     notes.append("To train it further, start from the original model folder: these weights are scaled for inference.")
     code = f'from transformers import pipeline\n\npipeline("{kind}", "FOLDER")({example}{options})'
     rows = [[_SCORED[name], f"{score:.4f}"] for name, score in scores.items()]

@@ -159,7 +159,9 @@ class OnnxModel:
             parts = np.split(mean, np.cumsum([len(words) for _, words in texts])[:-1])
             return [_spans(part, classes, *text) for part, text in zip(parts, texts, strict=True)]
         calibrated = (mean / mean.max(axis=1, keepdims=True)) ** (1 / about.get("temperature", 1))
-        is_sure = calibrated / calibrated.sum(axis=1, keepdims=True) >= about.get("least_confidence", 0)
+        calibrated /= calibrated.sum(axis=1, keepdims=True)
+        rival = calibrated[:, [classes.index(about["out_of_scope"])]] if "out_of_scope" in about else 0
+        is_sure = (calibrated - rival).clip(0) >= about.get("least_confidence", 0)
         if self._manifest["method"] == "vote":  # mean probability breaks ties
             votes = (outputs.argmax(axis=2)[..., None] == np.arange(len(classes))).sum(axis=0)
             mean = np.where(votes == votes.max(axis=1, keepdims=True), mean, -1)

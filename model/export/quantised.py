@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -42,9 +43,10 @@ def export_int8(predictor: Predictor, folder: Path, dev: Mapping[str, Examples])
     """As `export`, with 8-bit weights. Returns the fp32 and then the int8 results of each task, on its `dev` rows."""
     check_exportable(folder)
     with atomic(folder) as draft, tempfile.TemporaryDirectory(dir=draft.parent) as scratch:
-        original = Path(scratch, "fp32")
+        original, fused = Path(scratch, "fp32"), Path(scratch, "fused")
         export(predictor, original)
-        shutil.copytree(original, draft, copy_function=_copy_quantised)
+        export(predictor, fused, fuses_attention=True)  # once the products are quick, small operators count
+        shutil.copytree(fused, draft, copy_function=_copy_quantised)
         return {
             name: _compare(predictor, task, dev.get(name), [original, draft]) for name, task in predictor.tasks.items()
         }
@@ -58,8 +60,9 @@ def _copy_quantised(source: str, target: str) -> None:
     del graph.graph.value_info[:]  # the quantiser transposes weights, and would then trip over their old shapes
     with without_log_warnings():  # it advises a step that the exporter has taken
         # Seven bits of range keep CPUs without VNNI from overflowing their 16-bit sums.
-        settings = {"per_channel": True, "reduce_range": True, "weight_type": QuantType.QInt8}
-        quantize_dynamic(graph, target, op_types_to_quantize=["MatMul"], **settings)
+        settings: dict[str, Any] = {"per_channel": True, "reduce_range": True, "weight_type": QuantType.QInt8}
+        settings["extra_options"] = {"DefaultTensorType": onnx.TensorProto.FLOAT}  # for what follows a fused operator
+        quantize_dynamic(graph, target, op_types_to_quantize=["MatMul", "Gather"], **settings)
 
 
 def _compare(predictor: Predictor, task: Task, dev: Examples | None, folders: list[Path]) -> list[Measured]:

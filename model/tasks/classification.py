@@ -32,8 +32,9 @@ class Classification(Task):
 
     type: str = "classification"
     least_confidence: float = Field(default=0.0, ge=0, le=1, exclude_if=lambda value: not value)
-    """A row whose class has a lower probability gets the class `out_of_scope`, or no answer if there is none."""
+    """A row whose class has a lower probability gets no answer, unless there is an `out_of_scope` class."""
     out_of_scope: str | None = Field(default=None, exclude_if=lambda value: value is None)
+    """The class of a row whose own class leads this one's probability by less than `least_confidence`."""
 
     default_metric = "accuracy"
     loss_key, default_loss = "class_loss", "cross_entropy"
@@ -163,8 +164,8 @@ class Classification(Task):
             stacked = np.stack([each[block] for each in member_outputs])  # (members, rows, classes)
             decisions[block], means[block] = METHODS[method](stacked), tempered(stacked.mean(axis=0), self.temperature)
         if self.out_of_scope is not None:
-            is_unsure = Combined(decisions, means).decided_probabilities < self.least_confidence
-            decisions[is_unsure] = self.classes.index(self.out_of_scope)
+            index = self.classes.index(self.out_of_scope)
+            decisions[Combined(decisions, means).lead_over(index) < self.least_confidence] = index
         return Combined(decisions, means)
 
     def calibrated(self, member_outputs: Sequence[np.ndarray], labels: np.ndarray) -> Self:

@@ -41,6 +41,11 @@ class Combined:
         assert self.probabilities is not None
         return self.probabilities[np.arange(len(self.decisions)), self.decisions]
 
+    def lead_over(self, rival: int) -> np.ndarray:
+        """How much more probable each row's class is than the class `rival`, and at least 0."""
+        assert self.probabilities is not None
+        return (self.decided_probabilities - self.probabilities[:, rival]).clip(0)
+
 
 def row_blocks(rows: int, width: int) -> list[slice]:
     """Split rows into slices of about a million values each, to bound memory with thousands of classes."""

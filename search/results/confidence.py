@@ -33,13 +33,17 @@ class Finishing:
     precision: float | None = None
     out_of_scope: str | None = None
     out_of_scope_texts: Path | None = None
+    out_of_scope_share: float | None = None
     refit: bool = False
 
     def __post_init__(self) -> None:
         if self._thresholds > 1:
             raise InputError("A model has one threshold. Give one of `precision`, `out_of_scope` and its texts.")
-        if self.precision is not None and not 0 < self.precision < 1:
-            raise InputError(f"A precision lies between 0 and 1, such as 0.95, and is not {self.precision:g}.")
+        for name, share in (("A precision", self.precision), ("The out-of-scope share", self.out_of_scope_share)):
+            if share is not None and not 0 < share < 1:
+                raise InputError(f"{name} lies between 0 and 1, and is not {share:g}.")
+        if self.out_of_scope_share and self.out_of_scope is None and self.out_of_scope_texts is None:
+            raise InputError("The out-of-scope share goes with an out-of-scope class, or with a file of such texts.")
 
     @property
     def _thresholds(self) -> int:
@@ -54,13 +58,13 @@ class Finishing:
             return {**confidence.classes_called(str(self.out_of_scope), fitting)}
         if self.out_of_scope_texts is not None:
             return {**_read_texts(self.out_of_scope_texts, fitting)}
-        return {task.name: self.precision for task in fitting if self.precision}
+        return {task.name: float(self.precision) for task in fitting if self.precision}
 
 
 def with_confidence(
     ensemble: Ensemble,
     predictor: Predictor,
-    calibrate: bool,
+    finishing: Finishing,
     thresholds: dict[str, float | str | Texts],
     progress: Progress,
 ) -> Ensemble:
@@ -70,16 +74,18 @@ def with_confidence(
     for stored in (each for each in ensemble.by_task if not each.task.needs_support):
         name, labels = stored.task.name, stored.labels
         plain = stored.tuned_task(ensemble.task_members[name])
-        task = _calibrated(plain, stored, ensemble, predictor) if calibrate else plain
+        task = _calibrated(plain, stored, ensemble, predictor) if finishing.calibrate else plain
         dev = _dev_predictions(task, stored, ensemble, predictor, progress)
         match thresholds.get(name):
             case float(precision):
                 task = confidence.for_precision(task, dev, labels, precision)
             case str(label):
-                task = confidence.for_class(task, dev, labels, label)
+                task = confidence.for_class(task, dev, labels, label, finishing.out_of_scope_share)
                 dev = _dev_predictions(task, stored, ensemble, predictor, progress)
             case list(texts):
-                task = confidence.for_texts(task, dev, predict_rows(predictor, task, texts))
+                task = confidence.for_texts(
+                    task, dev, predict_rows(predictor, task, texts), finishing.out_of_scope_share
+                )
         before = Confidence.of(plain, stored.combined(ensemble.task_members[name], predictor.method), labels)
         if before and (after := Confidence.of(task, dev, labels)):
             measured[name] = {"uncalibrated": before, "dev": after}

@@ -53,7 +53,7 @@ def write_ensemble(
 
         for member, name in zip(ensemble.members, names, strict=True):
             search.download_model(member, draft / name, _damage)
-        ensemble = with_confidence(ensemble, loaded(), finishing.calibrate, thresholds, progress)
+        ensemble = with_confidence(ensemble, loaded(), finishing, thresholds, progress)
         if refit_on:
             for member, name in zip(ensemble.members, names, strict=True):
                 if member.number != PROBE:  # which needs dev rows to choose its penalty

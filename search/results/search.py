@@ -107,6 +107,7 @@ class Search:
         precision: float | None = None,
         out_of_scope: str | None = None,
         out_of_scope_texts: str | Path | None = None,
+        out_of_scope_share: float | None = None,
         refit: bool = False,
     ) -> Predictor:
         """Combine the best trials into one model, write it to a folder and log it to MLflow.
@@ -127,6 +128,7 @@ class Search:
             precision: Abstain on the least sure rows, so that this share of the answers is right on dev.
             out_of_scope: The class for texts that fit no other. Unsure rows get it too, where that raises its dev F1.
             out_of_scope_texts: A file of texts that fit no class. The model abstains on texts like them.
+            out_of_scope_share: For those two, the share of texts in use that fit no class, if dev's is not typical.
             refit: Train the chosen trials again, on the training and dev rows together.
 
         Returns:
@@ -134,7 +136,7 @@ class Search:
         """
         folder = Path(out).expanduser() if out else default_out(self._runs_dir, self.name, "ensemble")
         texts = Path(out_of_scope_texts).expanduser() if out_of_scope_texts else None
-        finishing = Finishing(calibrate, precision, out_of_scope, texts, refit)
+        finishing = Finishing(calibrate, precision, out_of_scope, texts, out_of_scope_share, refit)
         rule = given_rule(method, top, per_task)
         ensemble = self.write_ensemble(rule, folder, test, register, finishing, max_latency, max_size)
         self.log_ensemble(ensemble, folder, register)

@@ -61,6 +61,9 @@ def test_thresholds_by_hand():
     assert (scoped.combine(outputs).decisions == labels).all()
     assert Confidence.of(scoped, scoped.combine(outputs), labels).out_of_scope_f1 == 1
     assert for_texts(TASK, dev, TASK.combine(sure_of_a(0.35, 0.36))).least_confidence == pytest.approx(0.38)
+    mixed_up = np.array([2, 0, 0, 0, 2, 0])
+    rare, common = (for_class(TASK, dev, mixed_up, "other", share).combine(outputs) for share in (0.1, 0.9))
+    assert [(each.decisions == 2).sum() for each in (rare, common)] == [1, 5]
     with pytest.raises(InputError, match="No dev row"):
         for_class(TASK, dev, labels, "b")
 

@@ -81,7 +81,7 @@ def test_a_wrong_graph_or_a_folder_in_use_is_refused(pretrained, tokens, tmp_pat
     with pytest.raises(InputError, match=r"quantised\.onnx"):
         exporting.export(Predictor([right]), tmp_path / "used")
     write = exporting.write_graph
-    monkeypatch.setattr(exporting, "write_graph", lambda _, task, path: write(wrong.network, task, path))
+    monkeypatch.setattr(exporting, "write_graph", lambda _, *arguments: write(wrong.network, *arguments))
     with pytest.raises(exporting.ExportFailed, match="differs from PyTorch"):
         exporting.export(Predictor([right]), tmp_path / "onnx")
     assert not (tmp_path / "onnx").exists()
