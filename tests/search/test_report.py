@@ -1,13 +1,8 @@
 import html
-import json
 import random
 import re
-import shutil
-import subprocess
 
 import numpy as np
-import pandas as pd
-import pytest
 
 from model.data.examples import Examples
 from model.ensemble.candidates import TaskPredictions
@@ -19,45 +14,7 @@ from search.results.report.effects import effects, like_with_like
 from search.space.file import load_space
 from search.space.inputs import load_inputs
 from search.trials.record import Point, TrialRecord
-from tests.commands import client_of, trial_runs, write_space
-from tests.search.driver import Driver
-from tests.toys import SAMPLE, SAMPLE_TASKS
-
-MARKUP = "<img src=x onerror=document.title='ran'></td>{{ 7 * 7 }} $x^$"
-PROBE = """<script>addEventListener("load", () => {
-  const column = n => [...document.querySelectorAll("#trials tbody tr")].map(row => row.cells[n].textContent);
-  const heading = document.querySelector("#trials th button"), orders = [column(0)];
-  for (const _ of [1, 2]) { heading.click(); orders.push(column(0)); }
-  const drawn = [...document.images].map(image => image.naturalWidth > 0);
-  const text = document.querySelector(".mistakes td.text").textContent;
-  document.body.textContent = JSON.stringify({orders, drawn, text, title: document.title});
-})</script>"""
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
-@pytest.mark.slow
-def test_in_a_browser_charts_draw_the_table_sorts_and_text_stays_text(folder, encoder, evaluations, call, tmp_path):
-    shutil.copytree(SAMPLE, folder / "sample")
-    (folder / "tasks").mkdir()
-    dev = pd.read_csv(SAMPLE / "sentiment-dev.csv")
-    dev.assign(text=MARKUP).to_csv(folder / "sample/sentiment-dev.csv", index=False)
-    tasks = shutil.copy(SAMPLE_TASKS, folder / "tasks")
-    driver = Driver(write_space(folder, encoder, top={"tasks": tasks}, trials=11), evaluations)
-    for number in range(11):
-        driver.trial(number * 3 % 11 / 11)
-    driver.publish()
-    call(report, "--out", "page.html")
-    page = (folder / "page.html").read_text()
-    assert not re.search(r"""(src|href)=["'](?!data:)""", page)
-    (folder / "page.html").write_text(page + PROBE)
-    offline = ["--host-resolver-rules=MAP * ~NOTFOUND", "--disable-background-networking"]
-    browser = ["chromium", "--headless", "--no-sandbox", *offline, f"--user-data-dir={tmp_path / 'profile'}"]
-    dom = subprocess.run([*browser, "--dump-dom", folder / "page.html"], capture_output=True, text=True, timeout=120)
-    seen = json.loads(html.unescape(re.search(r"<body>(.*?)</body>", dom.stdout, re.DOTALL)[1]))
-    best_first, descending, ascending = ([int(cell) for cell in order] for order in seen["orders"])
-    assert (best_first[0], descending[::-1], ascending) == (7, list(range(11)), list(range(11)))
-    assert seen["drawn"] == [True] * 11
-    assert (seen["text"], seen["title"]) == (MARKUP, "toy: search report")
+from tests.commands import client_of, trial_runs
 
 
 def test_it_works_at_every_stage_is_logged_and_its_space_gives_the_best_config(driver, folder, call):

@@ -116,7 +116,7 @@ def learning_curves(best: Sequence[TrialRecord], tasks: Sequence[Task]) -> Itera
         axes.set(xlabel="step", ylabel=_score_name(task))
         axes.legend()
         _name_points(axes, {record.key: curve[-1] for record, curve in zip(best, curves, strict=True)})
-        yield _chart(axes, f"{task.name} by step")
+        yield _chart(axes, f"The score on {task.name} by step")
 
 
 def learning_rates(best: Sequence[TrialRecord]) -> Chart:

@@ -43,6 +43,8 @@ def of_model(ensemble: Ensemble, built: Mapping[str, Any] | None) -> str:
 def of_settings(effects: Sequence[Effect], compared: int) -> str:
     """Up to three settings that clearly mattered, each with its best value. `compared` is the number of trials."""
     clear = [effect for effect in effects if effect.is_clear][:3]
+    if not effects:
+        return ""
     if not clear:
         return f"Over {counted(compared, 'comparable trial')}, no setting stands out from chance."
     return f"What mattered most: {'; '.join(f'{effect.setting}, best at {effect.best_value}' for effect in clear)}."
