@@ -1,7 +1,7 @@
 # BERT-base over every method, sized for a cluster of GPUs. Without one, start with quick.yaml.
 # Options under `rarely` are known to lose on these tasks. They share 3% of their key's draws.
 tasks: tasks/hub.yaml
-search: {trials: 64, keep: 8, seed: 0}
+search: {trials: 64, keep: 8, seed: 0, sampler: local}
 resources: {gpus_per_trial: auto}
 trial:
   encoder: google-bert/bert-base-uncased
