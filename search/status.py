@@ -23,7 +23,7 @@ def arguments() -> argparse.ArgumentParser:
     add = parser.add_mutually_exclusive_group().add_argument
     add("--json", action="store_true", help="print JSON: a list of searches, or with --name one object")
     add("--watch", action="store_true", help="keep the display up to date until no search shown is running")
-    add("--delete", action="store_true", help="delete the search --name: its folder, its weights and its MLflow runs")
+    add("--delete", action="store_true", help="delete the search --name: its folder and its MLflow runs")
     parser.add_argument("--yes", action="store_true", help="with --delete, don't ask first")
     cli.add_record_arguments(parser)
     return parser
@@ -75,13 +75,17 @@ def _delete(folder: "SearchFolder", args: argparse.Namespace) -> int:
     from search.storage.overview import read_overview
 
     size = format_size(read_overview(folder).disk_bytes)
-    if not args.yes and sys.stdin.isatty():
+    if not args.yes:
+        if not sys.stdin.isatty():
+            raise InputError(f"--delete would remove {folder.path} ({size}), with any model in it. Add --yes to do so.")
         cli.note(f"Delete {folder.path} ({size}), with any model in it, and the search's MLflow runs? [y/N]")
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):
             print("Nothing was deleted.")
             return cli.DONE
-    had_runs = delete_search(folder, args.tracking_uri)
-    print(f"Deleted {folder.path} ({size}){' and its MLflow runs' if had_runs else '. MLflow had no runs of it'}.")
+    remains = delete_search(folder, args.tracking_uri)
+    print(f"Deleted {folder.path} ({size}) and its MLflow runs.")
+    if remains:
+        print(f"Its weights in {remains} remain. Remove them there, or with `mlflow gc`, if no copy needs them.")
     return cli.DONE
 
 

@@ -84,13 +84,19 @@ def choose(
         return fits is None or fits(task_members | {task.name: members for task in group})
 
     shortlist = best_first(range(candidates), alone(tasks), reruns)[:kept]
-    task_members: dict[str, tuple[int, ...]] = {}
-    for group in [[task] for task in tasks] if rule.per_task else [list(tasks)]:
-        is_affordable = partial(affordable, group)
+    task_members: dict[str, Members] = {}
+    groups = [[task] for task in tasks] if rule.per_task else [list(tasks)]
+
+    def ranking(group: Sequence[Task]) -> list[int]:
         order = best_first(shortlist, alone(group), None if rule.per_task else reruns)
-        order = [index for index in order if is_affordable((index,))]
-        if rule.per_task and trains:
-            order = [index for index in order if trains(index, group[0])] or order
+        order = [index for index in order if affordable(group, (index,))]
+        trained = [index for index in order if trains(index, group[0])] if rule.per_task and trains else []
+        return trained or order
+
+    for group in groups if fits else ():  # each gets one member before any spends the budget on more
+        task_members |= {task.name: tuple(ranking(group)[:1]) for task in group}
+    for group in groups:
+        order, is_affordable = ranking(group), partial(affordable, group)
         if rule.method == "greedy":
             members = _greedy(order, rule.top or len(order), quality(group), is_affordable)
         else:

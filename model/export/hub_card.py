@@ -23,6 +23,8 @@ def classifier_card(member: Member, task: Task, method: str, scores: Mapping[str
     if task.tuned_fields:
         options += ", top_k=None"
         notes.append("Give a row each label that scores 0.5 or more. The scores rank rows, but are not calibrated.")
+    if not task.classes:
+        notes.append("The original clamps its values to that range, and this folder does not.")
     if len(task.text) > 2:
         notes.append(as_markdown(f"text_pair is {', '.join(task.text[1:])}, joined by ' | '."))
     if least := task.tuning.get("least_confidence"):

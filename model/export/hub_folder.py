@@ -19,11 +19,11 @@ from model.export.probes import probe_batches
 from model.export.replacing import ExportFailed, check_exportable, listed_export
 from model.export.standard_head import obstacle
 from model.export.student import StandardNetwork, distilled
-from model.objectives import metrics
+from model.objectives.metrics import merit, score
 from model.predictor import Predictor
 from model.tasks import Task
 from model.tasks_file.task_data import TaskData
-from model.training.distillation import calibrated_alone
+from model.training.distillation import as_model
 from model.training.trainer import Evaluation
 
 _TOLERANCE = 0.1  # of a logit or a z-score. It catches a wrong conversion; a right one is far closer.
@@ -60,25 +60,27 @@ def export_transformers(
     if reason := why_distilled(predictor, task):
         if data is None:
             raise InputError(f"The model {reason}, so it must be distilled, which needs its training data.")
-        student = distilled(predictor, data, steps, watch)
-        best = calibrated_alone(member, predictor, data)
-        scores |= {"best member": _dev_score(best, data)} if len(set(predictor.task_members[task.name])) > 1 else {}
-        is_beaten = not obstacle(member.network, task) and metrics.merit(task, scores["best member"]) > metrics.merit(
-            task, _dev_score(student, data)
-        )
-        chosen = best if is_beaten else student
-        outcome = "its best member was converted, as that beat a distilled student" if is_beaten else "it was distilled"
+        chosen, outcome = distilled(predictor, data, steps, watch), "it was distilled"
+        if len(set(predictor.task_members[task.name])) > 1:
+            best = as_model(member, predictor, [data])
+            scores["best member"], rival = _dev_score(best, data), _dev_score(chosen, data)
+            if not obstacle(member.network, task) and merit(task, scores["best member"]) > merit(task, rival):
+                chosen, outcome = best, "its best member was converted, as that beat a distilled student"
         member, own, method = chosen.members[0], chosen.task(task.name), f"The model {reason}, so {outcome}."
+    if member.network.config.long_text != "start" and not task.per_word:
+        method += f" It reads only the start of a text over {member.network.max_length} tokens, unlike the original."
     with listed_export(folder, "transformers") as draft:
         _write(member, own, draft)
         scores |= {"export": pipeline_score(draft, task, data.dev)} if data else {}
-        (draft / "README.md").write_text(classifier_card(member, own, method, scores), encoding="utf-8")
+        card = classifier_card(member, own, method, {} if predictor.about.get("refitted") else scores)
+        (draft / "README.md").write_text(card, encoding="utf-8")
     return HubExport(method, scores)
 
 
 def _dev_score(predictor: Predictor, data: TaskData) -> float:
-    task = predictor.task(data.task.name)
-    return metrics.score(task, predict_rows(predictor, task, data.dev.texts), data.dev.labels)
+    """Without any threshold for unsure rows, which no export has."""
+    task = predictor.task(data.task.name).always_answering()
+    return score(task, predict_rows(predictor, task, data.dev.texts), data.dev.labels)
 
 
 def _write(member: Member, task: Task, folder: Path) -> None:

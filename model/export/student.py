@@ -48,9 +48,9 @@ def distilled(
     network = _new_network(best, data.task, steps or min(max(usual, _FEWEST_STEPS), _MOST_STEPS))
     student = Member(load_onto(network, best.network.device), best.vocabulary)
     trainer = build_distiller(teacher, student, [data], {})
-    kept = trainer.fit(lambda evaluation: watch(evaluation, trainer.steps))
+    trainer.fit(lambda evaluation: watch(evaluation, trainer.steps))
     student.network.cpu()
-    return as_model(student, teacher, kept, [data])
+    return as_model(student, teacher, [data])
 
 
 def _new_network(best: Member, task: Task, steps: int) -> Network:

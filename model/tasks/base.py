@@ -237,6 +237,10 @@ class Task(Settings):
         """Which rows get no answer. None for a task that always answers."""
         return None
 
+    def always_answering(self) -> Self:
+        """A copy without any threshold for abstaining or for an out-of-scope class."""
+        return self
+
     @property
     def can_abstain(self) -> bool:
         return False

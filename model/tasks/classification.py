@@ -31,7 +31,7 @@ class Classification(Task):
     """A classification task. Labels are indices into `classes`, and outputs are probabilities (rows, classes)."""
 
     type: str = "classification"
-    least_confidence: float = Field(default=0.0, ge=0, le=1, exclude_if=lambda value: not value)
+    least_confidence: float | None = Field(default=None, ge=0, le=1, exclude_if=lambda value: value is None)
     """A row whose class has a lower probability gets no answer, unless there is an `out_of_scope` class."""
     out_of_scope: str | None = Field(default=None, exclude_if=lambda value: value is None)
     """The class of a row whose own class leads this one's probability by less than `least_confidence`."""
@@ -165,7 +165,7 @@ class Classification(Task):
             decisions[block], means[block] = METHODS[method](stacked), tempered(stacked.mean(axis=0), self.temperature)
         if self.out_of_scope is not None:
             index = self.classes.index(self.out_of_scope)
-            decisions[Combined(decisions, means).lead_over(index) < self.least_confidence] = index
+            decisions[Combined(decisions, means).lead_over(index) < (self.least_confidence or 0)] = index
         return Combined(decisions, means)
 
     def calibrated(self, member_outputs: Sequence[np.ndarray], labels: np.ndarray) -> Self:
@@ -177,12 +177,15 @@ class Classification(Task):
             combined = Combined(combined.probabilities.argmax(axis=1), combined.probabilities)
         return combined.decided_probabilities, combined.decisions == labels
 
+    def always_answering(self) -> Self:
+        return self.model_copy(update={"least_confidence": None, "out_of_scope": None})
+
     @property
     def can_abstain(self) -> bool:
-        return bool(self.least_confidence) and self.out_of_scope is None
+        return self.least_confidence is not None and self.out_of_scope is None
 
     def abstentions(self, combined: Combined) -> np.ndarray | None:
-        return combined.decided_probabilities < self.least_confidence if self.can_abstain else None
+        return combined.decided_probabilities < (self.least_confidence or 0) if self.can_abstain else None
 
     def constant_prediction(self, labels: np.ndarray) -> Combined:
         """Predict the commonest training class for every row."""

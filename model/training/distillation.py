@@ -21,7 +21,7 @@ from model.predictor import Predictor
 from model.tasks_file.task_data import TaskData
 from model.tasks_file.tokenised import tokenise
 from model.training.supervised import count_steps, evaluate
-from model.training.trainer import Evaluation, Trainer
+from model.training.trainer import Trainer
 
 Texts = Sequence[tuple[str, ...]]
 _MOST_DROPPED = 0.3
@@ -86,24 +86,24 @@ def build_distiller(
     return Trainer(student.network, batches, imitation_loss, partial(evaluate, data=scored), uses_ranking=False)
 
 
-def as_model(student: Member, teacher: Predictor, best: Evaluation, data: Sequence[TaskData]) -> Predictor:
-    """The student after training, which was `best`. It is calibrated on dev if its teacher was."""
-    labels, network = {item.task.name: item.dev.labels for item in data}, student.network
-    network.tasks = [
-        task if task.temperature == 1 else task.calibrated([best.dev.predictions[task.name]], labels[task.name])
-        for task in network.tasks
-    ]
-    about = {"name": teacher.about["name"]} if "name" in teacher.about else {}
+def as_model(student: Member, teacher: Predictor, data: Sequence[TaskData]) -> Predictor:
+    """A trained student, or one member of the teacher, as a model of its own.
+
+    If the teacher was calibrated, so is this, on dev. A refitted teacher has learned dev, so its own fit is kept. A
+    threshold for abstaining holds for one model's probabilities only, and is dropped.
+    """
+    alone, tasks = Predictor([student]), {task.name: task for task in student.network.tasks}
+    for item in data:
+        name, original = item.task.name, teacher.task(item.task.name)
+        task = tasks[name].always_answering()
+        if teacher.about.get("refitted"):
+            task = task.with_tuning(original.always_answering().tuning)
+        elif original.temperature != 1:
+            task = task.calibrated(alone.outputs(task, item.dev.texts), item.dev.labels)
+        tasks[name] = task
+    student.network.tasks = list(tasks.values())
+    about: dict[str, Any] = {key: teacher.about[key] for key in ("name", "refitted") if key in teacher.about}
     return Predictor([student], about=about, seen_rows=teacher.seen_rows)
-
-
-def calibrated_alone(member: Member, ensemble: Predictor, data: TaskData) -> Predictor:
-    """One member as a model of its own, with its own thresholds. It is calibrated on dev if its ensemble was."""
-    alone, name = Predictor([member]), data.task.name
-    task = alone.task(name)
-    if ensemble.task(name).temperature != 1:
-        task = task.calibrated(alone.outputs(task, data.dev.texts), data.dev.labels)
-    return Predictor([member], tuning={name: task.tuning})
 
 
 def _transfer_set(new: Texts, known: Texts, count: int, random: np.random.Generator) -> Texts:

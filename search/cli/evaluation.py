@@ -49,7 +49,8 @@ def print_evaluations(found: Sequence[Evaluation], file: Path) -> None:
         if found[1:]:
             console.print(f"\n{each.folder}")
         if each.confidence and (effect := each.confidence.describe_threshold("With its threshold")):
-            console.print(f"\n{effect}", soft_wrap=True)
+            counting = " The scores count its likeliest class for every row." * each.analysis.task.can_abstain
+            console.print(f"\n{effect}{counting}", soft_wrap=True)
         for title, table in _details(each.analysis):
             console.print(f"\n{title}\n")
             console.print(table)

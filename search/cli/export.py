@@ -11,7 +11,7 @@ from model.predictor import Predictor
 from model.tasks import Task
 from model.tasks.predictions import Combined
 from model.tasks_file.task_data import TaskData
-from search.cli.steps import note_step
+from search.cli.steps import note_step, refit_notes, student_notes
 from search.cli.tables import new_console, new_table
 from search.utils.formatting import format_size
 
@@ -31,6 +31,7 @@ def to_onnx(predictor: Predictor, out: Path) -> None:
 def to_int8(predictor: Predictor, out: Path, data: Mapping[str, TaskData]) -> None:
     from model.export.quantised import export_int8
 
+    _note(refit_notes(predictor) if data else [])
     console = new_console()
     for name, (before, after) in export_int8(predictor, out, {name: item.dev for name, item in data.items()}).items():
         metric, rows = predictor.task(name).metric_name, f"{after.rows:,} {'dev' if data else 'made-up'} rows"
@@ -54,8 +55,10 @@ def to_int8(predictor: Predictor, out: Path, data: Mapping[str, TaskData]) -> No
 def to_transformers(predictor: Predictor, task: Task, out: Path, data: TaskData | None, steps: int | None) -> None:
     from model.export.hub_folder import export_transformers, why_distilled
 
+    notes = refit_notes(predictor) if data else []
     if data and (reason := why_distilled(predictor, task)):
-        print(f"The model {reason}, which the standard head can't hold. Distilling it.", file=sys.stderr)
+        notes = [f"The model {reason}, which the standard head can't hold. Distilling it.", *student_notes(predictor)]
+    _note(notes)
     result = export_transformers(predictor, task, out, data, steps, partial(note_step, tasks=[task]))
     if result.scores:
         rows = [[_SCORED[name], f"{score:.4f}"] for name, score in result.scores.items()]
@@ -67,6 +70,7 @@ def to_sentence_transformers(predictor: Predictor, task: Task, out: Path, data: 
     from model.export.sentence_folder import export_sentence_transformer, pair_cosines, siamese_member
 
     member = siamese_member(predictor, task)
+    _note(refit_notes(predictor) if data else [])
     export_sentence_transformer(member, task, out)
     if len(set(predictor.task_members[task.name])) > 1:
         print("The vectors of an ensemble's members can't be combined, so this is its best Siamese member alone.")
@@ -78,3 +82,8 @@ def to_sentence_transformers(predictor: Predictor, task: Task, out: Path, data: 
         pearson, spearman = (metrics.METRICS[name].compute(cosines, data.dev.labels) for name in _CORRELATIONS)
         print(f"On dev, the exported vectors' cosine has a pearson of {pearson:.4f} and a spearman of {spearman:.4f}.")
     print(f"Wrote {out}. It gives each text's vector, and leaves out the layer that turns two into a prediction.")
+
+
+def _note(lines: list[str]) -> None:
+    for line in lines:
+        print(line, file=sys.stderr)

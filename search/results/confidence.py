@@ -1,6 +1,6 @@
 """Fits an ensemble's calibration, and any threshold for abstaining, on the search's dev rows."""
 
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +10,7 @@ from model.data.io.tables import Table
 from model.ensemble import confidence
 from model.ensemble.candidates import TaskPredictions
 from model.ensemble.confidence import Confidence
-from model.ensemble.estimates import Progress
+from model.ensemble.estimates import Estimate, Progress
 from model.ensemble.scoring import predict_rows
 from model.ensemble.top_classes import TopClasses
 from model.errors import InputError
@@ -70,18 +70,20 @@ def with_confidence(
 ) -> Ensemble:
     """The ensemble with its `tuning` and `confidence`, and with the dev scores that its model will give."""
     tuning: dict[str, dict[str, object]] = {}
-    measured, rescored = {}, {}
+    measured, rescored, scoped = {}, {}, {}
     for stored in (each for each in ensemble.by_task if not each.task.needs_support):
         name, labels = stored.task.name, stored.labels
         plain = stored.tuned_task(ensemble.task_members[name])
         task = _calibrated(plain, stored, ensemble, predictor) if finishing.calibrate else plain
         dev = _dev_predictions(task, stored, ensemble, predictor, progress)
+        if METRICS[task.metric_name].uses_probabilities or not stored.is_exact(ensemble.task_members[name]):
+            rescored[name] = dev
         match thresholds.get(name):
             case float(precision):
                 task = confidence.for_precision(task, dev, labels, precision)
             case str(label):
                 task = confidence.for_class(task, dev, labels, label, finishing.out_of_scope_share)
-                dev = _dev_predictions(task, stored, ensemble, predictor, progress)
+                dev = scoped[name] = _dev_predictions(task, stored, ensemble, predictor, progress)
             case list(texts):
                 task = confidence.for_texts(
                     task, dev, predict_rows(predictor, task, texts), finishing.out_of_scope_share
@@ -90,11 +92,19 @@ def with_confidence(
         if before and (after := Confidence.of(task, dev, labels)):
             measured[name] = {"uncalibrated": before, "dev": after}
         tuning |= {name: task.tuning} if task.tuning else {}
-        changes_score = "out_of_scope" in task.tuning or METRICS[task.metric_name].uses_probabilities
-        if changes_score or not stored.is_exact(ensemble.task_members[name]):
-            rescored[name] = dev
     ensemble = ensemble.with_predictions(rescored, progress) if rescored else ensemble
+    ensemble = _with_out_of_scope(ensemble, scoped, progress) if scoped else ensemble
     return replace(ensemble, tuning=tuning, confidence=measured)
+
+
+def _with_out_of_scope(ensemble: Ensemble, predicted: dict[str, Combined], progress: Progress) -> Ensemble:
+    """The threshold is no part of what combining gained, and it moves the expected score as it moves dev's."""
+    after = ensemble.with_predictions(predicted, progress)
+    moves = {name: after.dev[name].value - each.value for name, each in ensemble.dev.items()}
+    corrected = {
+        name: Estimate(*(end + moves[name] for end in astuple(each))) for name, each in after.corrected.items()
+    }
+    return replace(after, gain=ensemble.gain, corrected=corrected)
 
 
 def _calibrated(task: Task, stored: TaskPredictions, ensemble: Ensemble, predictor: Predictor) -> Task:

@@ -10,6 +10,7 @@ import numpy as np
 from model.data.examples import Examples
 from model.data.io.options import ReadOptions
 from model.data.io.tables import Table
+from model.data.labels import loose_key
 from model.data.overlap import hashes_of, text_hashes
 from model.data.reading import LATEST_READING
 from model.ensemble.candidates import TaskPredictions
@@ -21,6 +22,7 @@ from model.errors import InputError
 from model.objectives import metrics
 from model.predictor import Predictor, refuse_few_shot
 from model.tasks import Task
+from model.tasks.classification import UNSEEN_CLASS
 from model.tasks_file.files import TaskFiles
 from model.tasks_file.spec import parse_tasks
 from search.results.mistakes import Analysis, analyse
@@ -78,6 +80,8 @@ def evaluated_tasks(predictors: Sequence[Predictor], name: str | None, metric: s
     refuse_few_shot(tasks)
     if len({(task.type, len(task.text)) for task in tasks}) > 1:
         raise InputError("The two models can't be compared: their tasks differ in type, or in their number of texts.")
+    if first.tuned_fields and len({frozenset(map(loose_key, task.classes)) for task in tasks}) > 1:
+        raise InputError("The two models have different labels, and each is scored on its own. Evaluate them apart.")
     tasks = [task.model_copy(update={"metric": metric or first.metric_name}) for task in tasks]
     for problem in filter(None, map(metrics.problem_with, tasks)):
         raise InputError(f"--metric: {problem}")
@@ -99,7 +103,8 @@ def read_labelled(file: Path, task: Task, options: ReadOptions, keys: Mapping[st
         raise InputError(f"{error} To read other columns, give --text.") from error
     entry |= {"label": keys.get("label") or _label_columns(table, task, entry["text"]), "train": ["FILE"]}
     [spec] = parse_tasks({task.name: {**keys, **entry, "type": task.type}}, str(file)).values()
-    notes: list[str] = []
+    is_guess = not keys.get("label") and entry["label"] != task.label
+    notes = [f"{file}: reading the labels from the column {entry['label'][0]!r}. --label names another."] * is_guess
     reader = TaskFiles(spec, Path(), str(file), LATEST_READING).reader(notes, notes)
     return reader.read(table, spec.text, spec.label), notes
 
@@ -110,7 +115,7 @@ def _label_columns(table: Table, task: Task, text: list[str]) -> list[str]:
         return task.label
     others = [column for column in table.columns if column not in (*text, table.id_column)]
     named = [column for name in (task.name, *_USUAL_LABELS) if (column := table.find(name)) and column in others]
-    if named or len(others) == 1:
+    if named or (len(others) == 1 and task.classes):  # any column of numbers would pass for a regression's labels
         return (named or others)[:1]
     wanted = f"no column {task.label[0]!r}" if task.label else "no column that is plainly the label"
     advice = (
@@ -128,20 +133,26 @@ def evaluate(
 ) -> tuple[list[Evaluation], list[str]]:
     """Each model's results, and warnings about labels that a model lacks."""
     resamples = Resamples(bootstrap(np.arange(len(spelled)), resample_count(len(spelled)), np.random.default_rng(0)))
-    hashes, found, warnings = text_hashes(spelled.texts), [], []
+    found, warnings = [], []
     for folder, predictor, task in models:
         examples, unseen = task.parse_test_labels(spelled, file, decimal)
         combined, labels = predict_rows(predictor, task, examples.texts, progress), examples.labels
         if not np.isfinite(score := metrics.score(task, combined, labels)):
             raise InputError(f"{file}: {task.metric_name} has no value on these rows. It needs labels that differ.")
         scores = np.append(score, scorer(task, combined, labels)(resamples))
-        seen = _seen(hashes, predictor) if predictor.seen_rows else None
-        analysis = analyse(TaskPredictions.of(task, examples, []), combined, examples)
+        seen, abstains = _seen(task, examples, predictor), task.abstentions(combined)
+        analysis = analyse(TaskPredictions.of(task, examples, []), combined, examples, abstains)
         found.append(Evaluation(folder, scores, analysis, Confidence.of(task, combined, labels), seen))
-        warnings += unseen
+        warnings += [f"For {folder}: " * (len(models) > 1) + text for text in unseen]
+        if abstains is not None and (is_new := labels == UNSEEN_CLASS).any():
+            warnings.append(f"{folder} abstains on {abstains[is_new].sum():,} of those {is_new.sum():,} rows.")
     return found, list(dict.fromkeys(warnings))
 
 
-def _seen(hashes: np.ndarray, predictor: Predictor) -> dict[str, int]:
-    trained, chose = (np.isin(hashes, hashes_of(predictor.seen_rows, split)) for split in ("train", "dev"))
-    return {"train": int(trained.sum()), "dev": int((chose & ~trained).sum())}
+def _seen(task: Task, examples: Examples, predictor: Predictor) -> dict[str, int] | None:
+    if not predictor.seen_rows:
+        return None
+    pieces = task.in_pieces(examples)  # as a long text was trained on
+    trained = np.unique(pieces.rows[np.isin(text_hashes(pieces.texts), hashes_of(predictor.seen_rows, "train"))])
+    chosen_on = examples.rows[np.isin(text_hashes(examples.texts), hashes_of(predictor.seen_rows, "dev"))]
+    return {"train": len(trained), "dev": len(np.setdiff1d(chosen_on, trained))}

@@ -103,12 +103,18 @@ class Analysis:
         return "probability" if self.task.labels_are_names else "errors" if self.task.classes else "error"
 
 
-def analyse(predictions: TaskPredictions, combined: Combined, examples: Examples) -> Analysis:
-    """Compare a model's `combined` predictions with the labels of one task's `examples`."""
+def analyse(
+    predictions: TaskPredictions, combined: Combined, examples: Examples, abstains: np.ndarray | None = None
+) -> Analysis:
+    """Compare a model's `combined` predictions with the labels of one task's `examples`.
+
+    A row on which it `abstains` is never shown as a mistake.
+    """
     task, labels, predicted = predictions.task, predictions.labels, combined.decisions
     tallies = task.tallies(predicted, labels)
     worst = partial(_worst, predictions, predicted, examples, _sizes(task, combined, labels, tallies))
-    mistakes = worst(np.arange(len(labels)), _MISTAKES)
+    answered = np.ones(len(labels), bool) if abstains is None else ~abstains
+    mistakes = worst(np.flatnonzero(answered), _MISTAKES)
     if tallies is not None:
         return Analysis(task, labels, predicted, mistakes, _label_results(task, tallies.sum(axis=1)))
     if not task.classes:
@@ -117,9 +123,9 @@ def analyse(predictions: TaskPredictions, combined: Combined, examples: Examples
     totals = np.stack(
         [np.bincount(each % len(names), minlength=len(names)) for each in (labels[~wrong], predicted, labels)]
     )
-    confusions = []
-    for (true, given), count in Counter(zip(labels[wrong], predicted[wrong], strict=True)).most_common(_CONFUSIONS):
-        shown = worst(np.flatnonzero((labels == true) & (predicted == given)), _EXAMPLES)
+    confusions, pairs = [], Counter(zip(labels[wrong & answered], predicted[wrong & answered], strict=True))
+    for (true, given), count in pairs.most_common(_CONFUSIONS):
+        shown = worst(np.flatnonzero((labels == true) & (predicted == given) & answered), _EXAMPLES)
         confusions.append(Confusion(names[true], names[given], count, int(totals[2, true]), shown))
     graded = task.ordered and len(task.classes) > 2 and wrong.any()
     neighbouring = float((np.abs(labels - predicted)[wrong] == 1).mean()) if graded else None

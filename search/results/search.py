@@ -89,7 +89,7 @@ class Search:
     def describe_gains(self) -> list[str]:
         """Sentences on what the search gained over its first trial and its best baseline, with 95% intervals."""
         with self._results(needs_code=True) as results:
-            return gain_sentences(search_gains(results), results.description.fewest_dev_rows)
+            return gain_sentences(search_gains(results), results.description)
 
     def ensemble(
         self,

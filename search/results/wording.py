@@ -3,12 +3,14 @@
 import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import astuple
 
-from model.ensemble.estimates import Estimates
-from model.objectives.metrics import with_means
+from model.ensemble.estimates import Estimate, Estimates
+from model.objectives.metrics import METRICS, with_means
 from model.tasks import Task
 from search.results.gains import Gain
 from search.results.selection import Ensemble
+from search.storage.description import Description
 from search.trials.record import BASELINES, PROBE, TrialRecord
 from search.utils.formatting import overall_score, score_headers
 
@@ -60,7 +62,7 @@ def make_up(ensemble: Ensemble) -> str:
 
 def verdict(ensemble: Ensemble) -> str:
     """A few sentences on whether the ensemble beats its best member on dev by more than noise."""
-    best, gain = _named(ensemble.members[0]), ensemble.gain
+    best, gain = _named(ensemble.members[0]), _in_own_units(ensemble.gain, ensemble.tasks)
     for task, members in ensemble.task_members.items():
         if not all(ensemble.members[index].trains(task) for index in members):
             if ensemble.rule.per_task:
@@ -81,7 +83,13 @@ def verdict(ensemble: Ensemble) -> str:
         return f"The ensemble is worse than its best member, {best}, by {-gain.value:.4f} on dev. {judged}{advice}"
     fitted = gain.low > 0 and (ensemble.rule.method == "greedy" or ensemble.rule.per_task)
     caveat = " This rule is fitted to dev, so compare its corrected score with that of --top 1." * fitted
-    return f"The ensemble is {gain.value:.4f} above its best member, {best}, on dev. {judged}{caveat}"
+    return f"The ensemble is {gain.value:.4f} ahead of its best member, {best}, on dev. {judged}{caveat}"
+
+
+def _in_own_units(gain: Estimate, tasks: Sequence[Task]) -> Estimate:
+    """A gain in mean score, in the units of a single task's metric. For an error, it is how much that fell."""
+    is_error = len(tasks) == 1 and METRICS[tasks[0].metric_name].is_error
+    return Estimate(*(each * tasks[0].deviation for each in astuple(gain))) if is_error else gain
 
 
 def _named(record: TrialRecord) -> str:
@@ -112,15 +120,15 @@ def baseline_beats(ensemble: Ensemble) -> str | None:
     return baseline_wins(ensemble.tasks, others, "this model", {key: each.value for key, each in ensemble.dev.items()})
 
 
-def gain_sentences(gains: Sequence[Gain], fewest_dev_rows: int) -> list[str]:
+def gain_sentences(gains: Sequence[Gain], about: Description) -> list[str]:
     """A sentence for each gain, and a warning if dev is too small to tell trials apart."""
-    sentences = []
+    sentences, fewest_dev_rows, metric = [], about.fewest_dev_rows, overall_score(about.tasks)[1]
     for gain in gains:
-        estimate, over = gain.estimate, gain.over
+        estimate, over = _in_own_units(gain.estimate, about.tasks), gain.over
         rival = f"the best baseline, {_named(over)}" if over.number in BASELINES else f"its first trial, {over.label}"
         noise = "more than noise" if estimate.low > 0 or estimate.high < 0 else "within noise"
         interval = f"{estimate.low:+.3f} to {estimate.high:+.3f}"
-        gained = f"the search gained {estimate.value:+.3f} ({interval}), which is {noise}"
+        gained = f"the search gained {estimate.value:+.3f} in {metric} ({interval}), which is {noise}"
         sentences.append(f"Over {rival}, {'the search gained nothing' if gain.is_over_itself else gained}.")
     if gains and fewest_dev_rows < _FEW_DEV_ROWS:
         sentences.append(

@@ -20,7 +20,8 @@ def like(earlier: WarmStart, otherwise: Pick) -> Pick:
 
     def pick(dimension: Dimension) -> Any:
         span = dimension.distribution
-        value = earlier.get(dimension.name, of_any_task.get(dimension.key) if dimension.task else None)
+        is_new_task = dimension.task and not any(name.startswith(f"{dimension.task}.") for name in earlier)
+        value = of_any_task.get(dimension.key) if is_new_task else earlier.get(dimension.name)
         if isinstance(span, Range) and isinstance(value, int | float):
             return type(span.low)(min(max(value, span.low), span.high))
         return value if value is not None and value in span else otherwise(dimension)

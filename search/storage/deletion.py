@@ -1,23 +1,19 @@
 """Deletes a search from its folder and from MLflow."""
 
-from contextlib import suppress
-
 from model.errors import InputError
 from model.utils.files import remove
 from search.storage.folder import SearchFolder
-from search.storage.tracking import Tracking, check_address, mlflow_settings
-from search.storage.tracking.store import DEFAULT_DATABASE
+from search.storage.tracking import Tracking, mlflow_settings
 
 
-def delete_search(folder: SearchFolder, tracking_uri: str | None) -> bool:
-    """Returns whether MLflow had the search. MLflow goes first, so that a failure there leaves the search whole."""
+def delete_search(folder: SearchFolder, tracking_uri: str | None) -> str | None:
+    """MLflow goes first, so that a failure there leaves the search whole. Returns where any artifacts remain."""
     if folder.is_running:
         raise InputError(f"The search {folder.name!r} is running. Stop it with Ctrl-C first.")
+    remains = None
     with folder.locked(), mlflow_settings():
-        search_id, had_runs = None, False
-        with suppress(InputError):  # a damaged search can be deleted too
-            search_id = folder.manifest.get("id")
-        if search_id and (check_address(tracking_uri) or DEFAULT_DATABASE.exists()):
-            had_runs = Tracking(tracking_uri, create=False).delete_search(folder.name, search_id)
+        if folder.published.exists():
+            tracking = Tracking(tracking_uri, create=False)
+            remains = tracking.delete_search(folder.name, folder.manifest["id"], folder.path)
         remove(folder.path)
-    return had_runs
+    return remains

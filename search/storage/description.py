@@ -96,7 +96,9 @@ def seen_rows_of(inputs: "Inputs", trains_on_dev: bool = False) -> RowHashes:
     seen, earlier = {}, [encoder.trained_rows for encoder in inputs.encoders.values()]
     for item in inputs.data:
         trained = text_hashes(
-            item.train.texts + (item.extra.texts if item.extra else []) + item.dev.texts * trains_on_dev
+            item.train.texts
+            + (item.extra.texts if item.extra else [])
+            + (item.task.in_pieces(item.dev).texts if trains_on_dev else [])
         )
         seen[f"train/{item.task.name}"] = np.unique(np.concatenate([trained, *earlier]))
         seen[f"dev/{item.task.name}"] = np.unique(text_hashes(item.dev.texts))

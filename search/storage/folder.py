@@ -1,5 +1,6 @@
 """A search's folder, `runs/NAME`. docs/storage.md describes its layout."""
 
+import fcntl
 import os
 import re
 import shlex
@@ -87,13 +88,12 @@ class SearchFolder:
     @property
     def is_running(self) -> bool:
         """Whether a driver holds the lock."""
-        if not (os.access(self._lock, os.W_OK) and os.access(self.path, os.W_OK)):
-            return False
         try:
-            with FileLock(self._lock, blocking=False):
-                return False
-        except Timeout:
-            return True
+            with self._lock.open("rb") as file:  # so that it works for a user who may only read
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
 
     @property
     def lost_study_advice(self) -> str:

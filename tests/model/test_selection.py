@@ -91,3 +91,18 @@ def test_of_100_equally_good_trials_the_best_looks_too_good_and_the_corrected_es
 def test_the_correction_leaves_a_clear_winner_its_score():
     pool = guessers([0.9] + [0.6] * 20, 500, 0)
     assert corrected([pool], Rule(top=1), kept=5)["a"].value == pytest.approx(pool.score((0,), "mean"), abs=0.005)
+
+
+def test_under_a_budget_each_task_gets_a_member_that_learned_it_before_any_gets_two():
+    tasks = [Classification(name=name, text=["text"]) for name in "ab"]
+    learned = {"a": (0, 1), "b": (2,)}
+    chosen = choose(
+        Rule(per_task=True),
+        tasks,
+        3,
+        3,
+        lambda task, members: float(members[0] in learned[task.name]),
+        trains=lambda index, task: index in learned[task.name],
+        fits=lambda task_members: len(set().union(*task_members.values())) <= 2,
+    )
+    assert chosen == {"a": (0,), "b": (2,)}

@@ -187,7 +187,7 @@ def test_the_report_describes_only_a_model_that_was_built(folder, call):
         call(report, "--out", "page.html")
         return Path("page.html").read_text().partition('id="summary"')[2].partition("<h2>Progress")[0]
 
-    assert "No model has been built yet" in (before := summary())
+    assert "No model has been built" in (before := summary())
     assert "ensemble, " not in before
     expected = built(call, "--out", "models/kept")["corrected"]["reviews"]
     assert "Use the model in models/kept." in (after := summary())
@@ -202,10 +202,14 @@ def test_status_lists_follows_a_copy_and_deletes_only_when_it_is_safe(folder, ca
     assert all(Path(urlsplit(each.info.artifact_uri).path).is_relative_to(folder) for each in trial_runs(folder))
     with SearchFolder(folder / "runs", "toy").locked():
         assert "Search toy: running" in call(status, "--name", "toy").out
-        assert "is running" in call(status, "--name", "toy", "--delete", code=2).err
+        assert "is running" in call(status, "--name", "toy", "--delete", "--yes", code=2).err
     assert "--name" in call(status, "--delete", code=2).err
+    assert "Add --yes" in call(status, "--name", "toy", "--delete", code=2).err
+    shutil.copytree("runs/toy", "runs/backup")
+    assert "If it is a copy" in call(status, "--name", "backup", "--delete", "--yes", code=2).err
+    shutil.rmtree("runs/backup")
     built(call, "--register", "served")
-    assert "registered model 'served'" in call(status, "--name", "toy", "--delete", code=2).err
+    assert "registered model 'served'" in call(status, "--name", "toy", "--delete", "--yes", code=2).err
     client_of(folder).delete_registered_model("served")
     call(status, "--name", "toy", "--delete", "--yes")
     assert not list((folder / "runs").iterdir())

@@ -120,7 +120,7 @@ def test_mlflows_home_page_leads_to_the_sorted_trials_and_on_to_the_ensemble(ui,
     trials = follow(home, "Open the trials, best first")
     for place, name in enumerate(["trial-7", "trial-3", "trial-10"]):
         expect(trials.locator(f".ag-row[row-index='{place}'] a").first).to_have_text(name)
-    expect(trials.get_by_role("columnheader", name="best/mean")).to_be_attached()
+    expect(trials.get_by_text("Sort: best/mean")).to_be_visible()
     assert urlsplit(search.load().runs_page).fragment == urlsplit(trials.url).fragment
     page = follow(trials, "Open the ensemble")
     expect(page.get_by_role("row").filter(has_text="ensemble/dev/mean")).to_contain_text(str(score)[:6])

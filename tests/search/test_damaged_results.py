@@ -130,7 +130,7 @@ def test_with_only_top_classes_stored_the_dev_score_is_that_of_predict(driver, f
         driver.trial(0.5, predictions=right)  # unlike the weights, which must have the last word
     driver.publish()
     call(report)
-    assert "is approximated" in (folder / "runs/toy/report.html").read_text()
+    assert "ensemble, dev" not in (folder / "runs/toy/report.html").read_text(), "its score would be approximate"
     summary = json.loads(call(ensemble, "--json", "--out", "model").out)
     dev = pd.read_csv(SAMPLE / "sentiment-dev.csv", dtype=str)
     predicted = model.load("model").predict(dev, "sentiment")["prediction"]
@@ -139,4 +139,4 @@ def test_with_only_top_classes_stored_the_dev_score_is_that_of_predict(driver, f
     assert json.loads((folder / "model/model.json").read_text())["about"]["dev"] == summary["dev"]
     call(report)
     text = (folder / "runs/toy/report.html").read_text()
-    assert "is approximated" not in text and f"{summary['dev']['mean']:.4f}" in text
+    assert "ensemble, dev" in text and f"{summary['dev']['mean']:.4f}" in text

@@ -13,13 +13,13 @@ from model.bundle import CARD
 from model.data.reading import FIRST_READING, LATEST_READING
 from model.tasks import Classification
 from model.tasks_file.loading import load_tasks
+from model.utils.markdown import markdown_table
 from model.utils.yaml_file import read_yaml
 from search import ensemble, init
 from search import run as run_command
 from search.cli import check
 from search.cli.tables import new_console, new_table, score_table
 from search.results.distillation import teachers_data
-from search.results.model_card import _table
 from search.space.file import load_space
 from search.space.inputs import load_inputs
 from search.utils.formatting import shown_scores
@@ -154,7 +154,7 @@ def test_an_ensemble_counts_unseen_test_labels_as_wrong(folder, encoder, evaluat
 
 
 def test_the_model_card_spells_out_escapes():
-    assert _table(["predicts"], [["\x1b[31mred"]]).splitlines()[-1] == r"| \\x1b[31mred |"
+    assert markdown_table(["predicts"], [["\x1b[31mred"]]).splitlines()[-1] == r"| \\x1b[31mred |"
 
 
 @pytest.mark.parametrize("reading", [FIRST_READING, LATEST_READING])

@@ -91,9 +91,9 @@ def test_summary_and_report_mark_untrained_heads_and_see_no_layer_limit_as_a_val
     driver.publish()
     call(report)
     page = (folder / "runs/toy/report.html").read_text()
-    assert "<td>0.6000 untrained</td><td>0.6000</td>" in page
+    assert '0.6000 untrained</td><td data-name="paraphrase accuracy">0.6000</td>' in page
     assert "<caption>similarity.max_layers" in page
-    assert "<td>no limit</td>" in page
+    assert ">no limit</td>" in page
 
 
 def test_distill_marks_a_head_that_the_best_member_never_trained(folder, encoder, new_trainer, call):

@@ -37,7 +37,7 @@ def render(search: SearchResults, progress: Progress = silent) -> str:
         state=summary.of_trials(records, search.is_finished),
         left_out=[note for _, note in sorted(search.left_out.items())],
         upset=wording.baseline_beats(ensemble) if ensemble else None,
-        gains=wording.gain_sentences(search_gains(search), about.fewest_dev_rows),
+        gains=wording.gain_sentences(search_gains(search), about),
         headers=score_headers(about.tasks),
         model=model,
         trials=trials,
@@ -48,9 +48,10 @@ def render(search: SearchResults, progress: Progress = silent) -> str:
 
 
 def _built(search: SearchResults) -> dict[str, Any] | None:
-    """The summary of the ensemble that was built last, unless one of its members has since been lost."""
-    last, known = search.last_ensemble(), {record.number for record in search.scored_trials() + search.baselines}
-    return last if last and all(member["trial"] in known for member in last["members"]) else None
+    """The summary of the ensemble that was built last, unless one of its members has since been lost or improved."""
+    last, now = search.last_ensemble(), {each.number: each.scores for each in search.scored_trials() + search.baselines}
+    is_current = last and all(now.get(each["trial"], {}).get("mean") == each["dev"]["mean"] for each in last["members"])
+    return last if is_current else None
 
 
 def _ensemble(search: SearchResults, built: dict[str, Any] | None, progress: Progress) -> Ensemble | None:
@@ -69,14 +70,14 @@ def _model_sections(ensemble: Ensemble, built: dict[str, Any] | None, records: l
     for stored in ensemble.by_task:
         combined = ensemble.dev_predictions(stored)
         analyses.append(analyse(stored, combined, ensemble.description.rows["dev"][stored.task.name]))
-    rebuild = shlex.join(
-        ["python", "-m", "search.ensemble", "--name", ensemble.search, *["--per-task"] * ensemble.rule.per_task]
-    )
+    build = ["python", "-m", "search.ensemble", "--name", ensemble.search, "--top", "1"]
+    build += ["--per-task"] * ensemble.rule.per_task
     newer = built and [each for each in ranked(records)[:1] if (each.ended or 0) > built.get("time", math.inf)]
     return {
         "opening": summary.of_model(ensemble, built),
-        "command": wording.usage(ensemble.tasks[0], built.get("folder", "MODEL_DIR")) if built else rebuild,
-        "newer": newer and f"The best trial, {newer[0].number}, came after it. `{rebuild}` builds it again.",
+        "command": wording.usage(ensemble.tasks[0], built.get("folder", "MODEL_DIR")) if built else shlex.join(build),
+        "newer": newer
+        and f"The best trial, {newer[0].number}, came after it. To include it, run search.ensemble again.",
         "expectation": wording.expectation(ensemble),
         "mistakes": summary.of_mistakes(analyses),
         "scores": [
@@ -98,7 +99,7 @@ def _trial_sections(records: list[TrialRecord], baselines: list[TrialRecord], ab
     found, winner = effects(compared, list(score_headers(tasks))), standings[0].source if standings else scored[0]
     overview = [charts.progress(records, tasks), charts.score_against_speed(ranked(scored + baselines), tasks)]
     return {
-        "opening": summary.of_settings(found, len(compared.trials)),
+        "opening": summary.of_settings(found, compared),
         "compute": summary.of_compute(records),
         "best": scored[0],
         "effects": found,

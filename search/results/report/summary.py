@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from search.results.mistakes import Analysis
-from search.results.report.effects import Effect
+from search.results.report.effects import Comparison, Effect
 from search.results.selection import Ensemble
 from search.results.wording import make_up
 from search.trials.record import TrialRecord
@@ -34,20 +34,23 @@ def of_model(ensemble: Ensemble, built: Mapping[str, Any] | None) -> str:
     """Which model to use, and where it is. `built` is the summary of the ensemble that was written last."""
     if built is None:
         best = " and ".join(member.label for member in ensemble.members)
-        return f"No model has been built yet. The best so far is {best}, which this page describes. To build one:"
+        return f"No model has been built from these trials yet. This page describes the best, {best}. To build it:"
     what = "an ensemble" if ensemble.members[1:] else "one model"
     place = f"the model in {built['folder']}" if "folder" in built else "the model that search.ensemble wrote last"
     return f"Use {place}. It is {what}. {make_up(ensemble)}"
 
 
-def of_settings(effects: Sequence[Effect], compared: int) -> str:
-    """Up to three settings that clearly mattered, each with its best value. `compared` is the number of trials."""
+def of_settings(effects: Sequence[Effect], compared: Comparison) -> str:
+    """Up to three settings that clearly mattered, each with its best value."""
     clear = [effect for effect in effects if effect.is_clear][:3]
     if not effects:
         return ""
     if not clear:
-        return f"Over {counted(compared, 'comparable trial')}, no setting stands out from chance."
-    return f"What mattered most: {'; '.join(f'{effect.setting}, best at {effect.best_value}' for effect in clear)}."
+        return f"Over {counted(len(compared.trials), 'comparable trial')}, no setting stands out from chance."
+    when = f" in the first {compared.share:.0%} of training" * (compared.share < 1)
+    return (
+        f"What mattered most{when}: {'; '.join(f'{effect.setting}, best at {effect.best_value}' for effect in clear)}."
+    )
 
 
 def of_mistakes(analyses: Sequence[Analysis]) -> str:

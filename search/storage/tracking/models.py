@@ -59,7 +59,9 @@ def log_model(
         client.log_outputs(run_id, [LoggedModelOutput(logged.model_id, 0)])
         now = int(1000 * time.time())
         scores = [Metric(key, value, now, 0, model_id=logged.model_id) for key, value in _scores(summary).items()]
-        client.log_batch(run_id, scores)
+        # A metric can't be deleted, so an earlier ensemble's test score would pass for this one's.
+        stale = {key for key in parent.data.metrics if key.startswith("ensemble/")} - {each.key for each in scores}
+        client.log_batch(run_id, [*scores, *(Metric(key, math.nan, now, 0) for key in stale)])
         versions = client.search_model_versions(f"run_id = '{run_id}'")
         in_use = " ".join(f"{version.source} {version.model_id}" for version in versions)
         for old in earlier:

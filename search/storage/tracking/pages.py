@@ -18,7 +18,7 @@ _TRAINING_VIEW = {"workflowType": "machine_learning"}  # or the UI opens on its 
 
 def runs_link(experiment_id: str) -> str:
     """The table of runs, best first, relative to the UI's own address."""
-    order = {"orderByKey": "metrics.`best/mean`", "orderByAsc": "false", "selectedColumns": "metrics.`best/mean`"}
+    order = {"orderByKey": "metrics.`best/mean`", "orderByAsc": "false"}
     return f"#/experiments/{experiment_id}/runs?{urlencode(order | _TRAINING_VIEW)}"
 
 

@@ -109,25 +109,33 @@ class Tracking:
         for experiment in self._experiments() if self._database else ():
             self._followed(experiment)
 
-    def delete_search(self, name: str, search_id: str) -> bool:
-        """Delete the search's artifacts and its experiment, and free its name. Returns whether the store had it.
+    def delete_search(self, name: str, search_id: str, folder: Path) -> str | None:
+        """Delete the experiment of the search in `folder`, and free its name.
 
-        Raises `InputError`, and deletes nothing, if the registry serves one of its models.
+        Returns where its artifacts remain, if that is outside `folder`: a copy of the search may share them. Raises
+        `InputError`, and deletes nothing, if the store lacks the search or its registry serves one of its models.
         """
-        found = next((each for each in self._experiments() if each.tags["search.id"] == search_id), None)
-        if found is None:
-            return False
-        experiment = self._checked(found)
         with explaining(f"MLflow at {self.shown} could not delete the search {name!r}"):
+            found = self._client.get_experiment_by_name(name)
+            if found is None or found.tags.get("search.id") != search_id:
+                raise InputError(
+                    f"{self.shown} has no record of the search in {folder}, so its registered models can't be checked. "
+                    "Give the --tracking-uri that it ran with. If it is a copy, or that store is gone, remove the "
+                    "folder yourself."
+                )
+            experiment = self._checked(found)
             parent, _, _ = find_runs(self._client, experiment)
             for version in self._client.search_model_versions(f"run_id = '{parent.info.run_id}'") if parent else ():
                 raise InputError(
                     f"Version {version.version} of the registered model {version.name!r} is among the files of "
                     f"{name!r}. Delete that version in MLflow first, or keep the search."
                 )
-            get_artifact_repository(experiment.artifact_location).delete_artifacts()
+            if experiment.lifecycle_stage != "active":  # a deleted one can't be renamed
+                self._client.restore_experiment(experiment.experiment_id)
             self._set_aside(experiment, "deleted")
-        return True
+        place = local_folder(experiment.artifact_location)
+        is_inside = place and place.is_relative_to(folder.resolve())
+        return None if is_inside else without_password(experiment.artifact_location)
 
     def _find_experiment(self, name: str | None) -> Experiment:
         searches = {experiment.name: experiment for experiment in self._experiments()}
