@@ -23,6 +23,8 @@ def classifier_card(member: Member, task: Task, method: str, scores: Mapping[str
     if task.tuned_fields:
         options += ", top_k=None"
         notes.append("Give a row each label that scores 0.5 or more. The scores rank rows, but are not calibrated.")
+    if task.per_word:
+        notes.append("The original never starts an entity with an I- tag. To come closest to it, drop such entities.")
     if not task.classes:
         notes.append("The original clamps its values to that range, and this folder does not.")
     if len(task.text) > 2:

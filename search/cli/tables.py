@@ -48,7 +48,7 @@ class _WrappingTable(Table):
 
 
 def _width(column: Column) -> int:
-    widest = max(cell_len(printable(str(cell))) for cell in [column.header, *column.cells])
+    widest = max(cell_len(printable(str(cell))) for cell in [*str(column.header).split("\n"), *column.cells])
     return min(widest, _WIDEST_UNFOLDED) + _GAP
 
 
@@ -81,12 +81,14 @@ def score_table(
     `labels` are the headers of the leading columns. Each of `rows` has its cells for those, and its scores as
     `shown_scores` formats them.
     """
-    names = score_headers(tasks)
+    names = score_headers(tasks, "\n")
     if len(tasks) > _FEW_TASKS:  # a live table is cut off at the terminal's last line, so the mean comes first
         names = {"mean": "mean"} | names
     floor = shown_scores(with_means(tasks, baselines))
     every_row = [*rows, (["no text", "baseline", *[""] * (len(labels) - 2)], floor)]
     cells = [[*row, *(scores.get(name, "") for name in names)] for row, scores in every_row]
-    table = new_table([*labels, *names.values()], cells, numeric_from=len(labels))
+    lines = 1 + (len(tasks) > 1)  # a task's metric stands under its name, and every header starts on the first line
+    headers = [each + "\n" * (lines - 1 - each.count("\n")) for each in (*labels, *names.values())]
+    table = new_table(headers, cells, numeric_from=len(labels))
     table.rows[-1].style = "dim"
     return table

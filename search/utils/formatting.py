@@ -28,11 +28,11 @@ def shown_scores(scores: Mapping[str, float], untrained: Collection[str] = ()) -
     return {name: f"{score:.4f}{' untrained' * (name in untrained)}" for name, score in scores.items()}
 
 
-def score_headers(tasks: Sequence[Scored]) -> dict[str, str]:
+def score_headers(tasks: Sequence[Scored], joint: str = " ") -> dict[str, str]:
     """The scores to show, by their key, with headers that name the metric. One task needs no mean."""
     if len(tasks) == 1:
         return {tasks[0].name: tasks[0].metric_name}
-    return {task.name: f"{task.name} {task.metric_name}" for task in tasks} | {"mean": "mean"}
+    return {task.name: f"{task.name}{joint}{task.metric_name}" for task in tasks} | {"mean": "mean"}
 
 
 def overall_score(tasks: Sequence[Scored]) -> tuple[str, str]:

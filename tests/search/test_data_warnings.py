@@ -181,7 +181,7 @@ def test_thirty_tasks_are_readable_in_120_columns():
     text = shown(score_table(["trial", "state"], rows, tasks, dict.fromkeys(names, 0.5)))
     assert text.split()[:3] == ["trial", "state", "mean"]
     assert {*names, *shown_scores(scores).values()} <= set(text.split())
-    assert text.count("baseline") == text.count("trial") == 4
+    assert text.count("no text") == text.count("trial") == 4
 
     interval = "0.6000 [0.550, 0.650]"
     assert shown(new_table(["model", *names], [["ensemble, dev", *[interval] * 30]])).count(interval) == 30
