@@ -103,7 +103,10 @@ def write_contents(folder: Path, contents: Contents) -> None:
         description = describe(first.network) | ({"about": contents.about} if contents.about else {})
         write_model(folder, description, weights_of(first.network), first.vocabulary, contents.seen_rows)
         return
-    trials = [f"trial-{each.get('baseline', each['trial'])}" for each in contents.about.get("members", ())]
+    trials = [
+        f"trial-{each.get('baseline') or each.get('checkpoint') or each['trial']}"
+        for each in contents.about.get("members", ())
+    ]
     names = [f"members/{name}" for name in trials or range(len(contents.members))]
     with atomic(folder) as draft:
         for name, member in zip(names, contents.members, strict=True):

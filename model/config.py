@@ -36,6 +36,7 @@ def _has_choice_of_loss(values: Values) -> bool:
 
 
 PAIRS = Applies("the task has two texts", lambda v: v["paired"])
+LABELLED_PAIRS = Applies("the task has two texts, and no `episodes`", lambda v: v["paired"] and v["type"] != "few_shot")
 REGRESSION = Applies("the task is a regression", lambda v: v["type"] == "regression")
 CLASSES = Applies("the task is a classification without `episodes`", lambda v: v["type"] == "classification")
 NAMED_LABELS = Applies(
@@ -63,6 +64,9 @@ POOLS = Applies(
     lambda v: v["type"] != "tagging" and HEADS[v["head"]].uses_pooling,
 )
 HAS_EXTRA = Applies("the tasks file gives the task `extra` sources", lambda v: v["has_extra"])
+USES_EXTRA = Applies(
+    "`extra_data` is on, and the task has no `episodes`", lambda v: v.get("extra_data") and v["type"] != "few_shot"
+)
 TUNED = Applies("the encoder is not `frozen`", lambda v: not v["frozen"])
 DROPOUT = Applies("`dropout` is above 0", lambda v: v["dropout"])
 TWO_VECTORS = Applies("`pair` gives a vector per text and the loss is not `cosine_embedding`", _has_features)
@@ -76,6 +80,8 @@ class TaskConfig(Settings):
 
     pair: Annotated[str, OneOf(pairs.PAIR_MODES, pairs.NEEDS), PAIRS] = "joint"
     """How two texts are read."""
+    pair_order: Annotated[str, OneOf(pairs.PAIR_ORDERS), LABELLED_PAIRS] = "given"
+    """Which text of a pair comes first. Change it only if swapping the two leaves the label as it is."""
     head: Annotated[str, OneOf(HEADS, extensible=True)] = "dense"
     """The task's own layers above the encoder."""
     regression_loss: Annotated[str, OneOf(losses.REGRESSION_LOSSES, losses.NEEDS, extensible=True), REGRESSION] = "mse"
@@ -108,8 +114,10 @@ class TaskConfig(Settings):
     """The task trains its own copy of this many of the highest layers that it runs, even if the encoder is frozen."""
     extra_data: Annotated[bool, HAS_EXTRA] = False
     """Adds the task's extra sources to its training rows."""
+    extra_until: Annotated[float, Field(gt=0, le=1), USES_EXTRA] = 1.0
+    """After this share of the steps, the task trains on its own rows alone."""
     weight: Annotated[float, Field(ge=0)] = 1.0
-    """Multiplies the task's loss. At 0 the task is scored but not trained; `max_layers: 1` makes that quick."""
+    """Multiplies the task's loss. At 0 the task is not trained, and costs no time."""
 
 
 class TrialConfig(Settings):

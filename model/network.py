@@ -16,6 +16,7 @@ from model.batching.windows import MOST_WINDOWS, text_windows, word_windows
 from model.config import TaskConfig, TrialConfig, trial_facts
 from model.data.ragged import flat
 from model.encoder.attention import without_cudnn_attention
+from model.encoder.frozen_states import FrozenStates
 from model.encoder.interface import BertShape, Encoder
 from model.encoder.pal import Pal
 from model.encoder.wrapped import out_of_reach
@@ -49,6 +50,8 @@ class Network(nn.Module):
     def __init__(self, encoder: Encoder, tasks: list[Task], config: TrialConfig) -> None:
         super().__init__()
         self.config, self.tasks, self.encoder = config, tasks, encoder
+        self.frozen_states: FrozenStates | None = None
+        """Set by a trainer while it runs."""
         shape = encoder.shape
         self.max_length = min(config.max_length, shape.max_tokens)
         shared = config.in_effect(trial_facts(tasks))
@@ -148,14 +151,10 @@ class Network(nn.Module):
 
         With `shortcut`, the last layer is computed only at each first token if the head reads no other.
         """
-        head, index = self.head(task), self.index(task)
-        pooling = POOLINGS[self.settings[task].get("pooling", "mean")]
+        head, pooling = self.head(task), POOLINGS[self.settings[task].get("pooling", "mean")]
         reads_tokens = HEADS[self.settings[task]["head"]].reads_sequence or self.shared_pal or pooling.all_layers
         first_only = shortcut and pooling.reduce is first_token and not reads_tokens
-        pal = cast(Pal, self.task_pals[index]) if self.task_pals else None
-        layers = self.encoder(
-            tokens, list(self.top_layers[index].children()), pal, first_only, self.settings[task]["max_layers"]
-        )
+        layers = self._encode(task, tokens, first_only)
         layout = Layout(np.ones_like(tokens.layout.lengths), self.device) if first_only else tokens.layout
         states = torch.stack(layers).mean(dim=0) if pooling.all_layers else layers[-1]  # (tokens, width)
         if self.shared_pal is not None:
@@ -167,10 +166,39 @@ class Network(nn.Module):
 
         return head(states, layout, every_token if head.task.per_word else pool)
 
+    def _encode(self, task: str, tokens: Packed, first_only: bool) -> list[Tensor]:
+        """The outputs of the task's layers, less those of any that `frozen_states` spares it."""
+        index, depth, above = self.index(task), self.settings[task]["max_layers"], None
+        if self.frozen_states and (frozen := self.fixed_layers(task)):
+            states = self.frozen_states.of(tokens, frozen, lambda new: self.encoder(new, depth=frozen)[-1])
+            if frozen == self._depth_of(self.tasks[index]):
+                return [states.index_select(0, tokens.layout.first_tokens) if first_only else states]
+            above = frozen, states
+        pal = cast(Pal, self.task_pals[index]) if self.task_pals else None
+        return self.encoder(tokens, list(self.top_layers[index].children()), pal, first_only, depth, above)
+
+    def fixed_layers(self, task: str) -> int:
+        """How many of the task's lowest layers can be skipped for a known text, as training never changes them."""
+        own, depth = self.settings[task], self._depth_of(self.tasks[self.index(task)])
+        if self.task_pals or POOLINGS[own.get("pooling", "mean")].all_layers:
+            return 0
+        # An encoder that runs through transformers can't start from a middle layer.
+        partly = 0 if self.encoder.shape.transformers_config else self.config.freeze_layers
+        return max(min(depth if self.config.frozen else partly, depth - own["top_layers"]), 0)
+
     def predict(self, task: str, examples: TokenTable, precision: str | None = None) -> np.ndarray:
         """The task's outputs, with an entry per example."""
-        scores = self._for_each(examples, lambda batch: self(task, batch).scores, precision)
-        return examples.by_example(self.head(task).task.outputs(scores).numpy())
+        head = self.head(task)
+        if (constant := head.constant_scores) is not None:
+            count = len(examples if examples.words is None else flat(examples.words))
+            return examples.by_example(head.task.outputs(constant.cpu().repeat(count, 1)).numpy())
+        orders = [examples, examples.swapped()] if self.reads_both_orders(task) else [examples]
+        scores = (self._for_each(each, lambda batch: self(task, batch).scores, precision) for each in orders)
+        return examples.by_example(torch.stack(list(map(head.task.outputs, scores))).mean(dim=0).numpy())
+
+    def reads_both_orders(self, task: str) -> bool:
+        """Whether `predict` averages over the two orders of each pair."""
+        return self.settings[task].get("pair_order") == "both"
 
     def embed_words(self, task: str, texts: TokenTable) -> np.ndarray:
         """What a tagging task's output layer reads, shaped (words, width)."""

@@ -1,34 +1,27 @@
-# BERT-base on the CS224N files, sized for two cores with bf16. docs/results.md has the commands and the scores.
-# No row trains every task, so combine them with --per-task.
+# RoBERTa-base on the CS224N files. docs/results.md has the commands and the scores.
+# No row trains every task, so the ensemble takes each task's own best trials.
 tasks: tasks/cs224n.yaml
-search: {keep: 12, seed: 0, checkpoint_seconds: 1200}
-resources: {cpus_per_trial: 1}
+search: {keep: 8, checkpoint_seconds: 300, baselines: false}
 trial:
-  encoder: google-bert/bert-base-uncased
+  encoder: FacebookAI/roberta-base
   evaluations: 1
-  lr: 7e-5
+  lr: 4e-5
   head_lr_factor: 5
   freeze_layers: 4
   warmup: 0.08
-  dropout: 0
-  each_task: {head: linear, pooling: cls, weight: 0, max_layers: 1} # unless the row trains it
+  seed: 0
+  dropout: 0.05
+  each_task: {head: linear, pair_order: both, weight: 0} # unless the row trains it
 rows:
-  both pair tasks:
-    steps: 3000
-    lr: 1.2e-4
-    freeze_layers: 3
-    task:
-      paraphrase: {weight: 1, max_layers: 8}
-      similarity: {weight: 1, max_layers: 8, pooling: mean}
   sentiment:
-    steps: 534
-    task: {sentiment: {weight: 1, max_layers: 12, class_loss: ordinal}}
+    steps: 1200
+    task: {sentiment: {weight: 1, class_loss: ordinal, extra_data: true, extra_until: 0.72}}
   similarity:
-    steps: 480
-    lr: 1e-4
-    task: {similarity: {weight: 1, max_layers: 12, pooling: mean}}
-  sentiment with phrases:
-    steps: 650
-    batch_size: 64
-    seed: 1
-    task: {sentiment: {weight: 1, max_layers: 12, class_loss: ordinal, extra_data: true, pooling: mean}}
+    steps: 600
+    lr: 6e-5
+    task: {similarity: {weight: 1, extra_data: true, extra_until: 0.35}}
+  paraphrase:
+    steps: 3000
+    lr: 6e-5
+    dropout: 0
+    task: {paraphrase: {weight: 1, pooling: cls}}

@@ -84,13 +84,19 @@ class Source:
     weight: float
     size: int
     """The size that decides how often the task is sampled. It is usually the number of examples."""
+    shuffles_pairs: bool = field(default=False, kw_only=True)
+    later: "tuple[float, Source] | None" = field(default=None, kw_only=True)
+    """A share of the steps, and the source that takes this one's place after it."""
     _last_order: dict[tuple[int, ...], np.ndarray] = field(default_factory=dict, init=False)
 
     def batch(self, number: int, size: int, seed: Sequence[int]) -> Batch:
         """The task's batch `number`, counted from 0. It depends only on the arguments, so a run can resume."""
         epochs, places = np.divmod(number * size + np.arange(size), len(self.examples.labels))
         rows = np.concatenate([self._order(*seed, epoch)[places[epochs == epoch]] for epoch in np.unique(epochs)])
-        return Batch(self.task, self.examples.tokens.take(rows), self.examples.labels[rows], self.weight)
+        tokens = self.examples.tokens.take(rows)
+        if self.shuffles_pairs:
+            tokens = tokens.swapped(np.random.default_rng([*seed, number, size]).random(size) < 0.5)
+        return Batch(self.task, tokens, self.examples.labels[rows], self.weight)
 
     def _order(self, *seed: int) -> np.ndarray:
         if seed not in self._last_order:
@@ -111,7 +117,10 @@ class TaskMixer:
         return len(self._plan)
 
     def __getitem__(self, step: int) -> list[Batch]:
-        return [
-            self._sources[index].batch(self._earlier_batches[step, index], self._batch_size, (self._seed, index + 1))
-            for index in np.flatnonzero(self._plan[step]).tolist()
-        ]
+        return [self._batch(step, index) for index in np.flatnonzero(self._plan[step]).tolist()]
+
+    def _batch(self, step: int, index: int) -> Batch:
+        source, number = self._sources[index], self._earlier_batches[step, index]
+        if source.later and step >= (first := round(source.later[0] * len(self))):
+            source, number = source.later[1], number - self._earlier_batches[first, index]
+        return source.batch(number, self._batch_size, (self._seed, index + 1))

@@ -147,6 +147,12 @@ class TokenTable:
         """An entry per example, from one per example or, for tagging, one per word."""
         return values if self.words is None else cut(values, sizes(self.words))
 
+    def swapped(self, rows: np.ndarray | bool = True) -> "TokenTable":
+        """The pairs with their two texts exchanged: all of them, or those where `rows` is true."""
+        swap = np.reshape(rows, (-1, 1))
+        starts, lengths = (np.where(swap, each[:, ::-1], each) for each in (self.starts, self.lengths))
+        return replace(self, starts=starts, lengths=lengths)
+
     def apart(self) -> "TokenTable":
         """Split pairs into single-text examples: all the first texts, then all the second."""
         # (examples, texts per example) -> (texts per example * examples, 1)

@@ -46,6 +46,7 @@ class Encoder(Protocol):
         pal: Pal | None = None,
         first_only: bool = False,
         depth: int | None = None,
+        above: tuple[int, Tensor] | None = None,
     ) -> list[Tensor]:
         """The output of each of the lowest `depth` layers, shaped (tokens, width).
 
@@ -55,6 +56,7 @@ class Encoder(Protocol):
             pal: A task's projected attention layers, which run beside every layer.
             first_only: Compute the last layer only at each sequence's first token, giving (sequences, width).
             depth: The number of layers to run. Left out, it is all of them.
+            above: A number of layers and their output, to start from. Only the later layers' outputs are returned.
         """
 
     def stages(self) -> list[nn.Module]:

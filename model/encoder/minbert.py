@@ -100,11 +100,15 @@ class MinBert(nn.Module):
         pal: Pal | None = None,
         first_only: bool = False,
         depth: int | None = None,
+        above: tuple[int, Tensor] | None = None,
     ) -> list[Tensor]:
         """See `Encoder.__call__`."""
         filled, layers = tokens.filled(), list(self.layers)[:depth]
-        states, layout, outputs = self.embeddings(filled), filled.layout, []
-        for index, layer in enumerate([*layers[: len(layers) - len(top)], *top]):
+        done, states = above or (0, self.embeddings(filled))
+        if above:  # the dummy sequence needs states too
+            states = functional.pad(states, (0, 0, 0, len(filled.ids) - len(states)))
+        layout, outputs = filled.layout, []
+        for index, layer in enumerate([*layers[done : len(layers) - len(top)], *top], done):
             narrow = first_only and index == len(layers) - 1
             states = layer(states, layout, pal(states, layout, index) if pal else None, narrow)
             outputs.append(states[: len(tokens.layout) if narrow else tokens.ids.shape[0]])

@@ -29,7 +29,7 @@ def out_of_reach(key: str, value: object, shape: BertShape) -> bool:
 
 
 class WrappedEncoder(nn.Module):
-    """Adapts a transformers model to the `Encoder` protocol. It ignores `top`, `pal` and `depth`."""
+    """Adapts a transformers model to the `Encoder` protocol. It ignores `top`, `pal`, `depth` and `above`."""
 
     def __init__(self, shape: BertShape, dropout: float = 0.0) -> None:
         from transformers import AutoConfig, AutoModel
@@ -55,6 +55,7 @@ class WrappedEncoder(nn.Module):
         pal: None = None,
         first_only: bool = False,
         depth: None = None,
+        above: None = None,
     ) -> list[Tensor]:
         padding = tokens.layout.one_block
         result = self.model(**self.padded(tokens), output_hidden_states=True)

@@ -60,6 +60,7 @@ def _write(predictor: Predictor, index: int, task: Task, folder: Path, fuses_att
         raise ExportFailed(f"The task {task.name} can't be traced: {' '.join(str(error).split())[:300]}") from error
     reads = "pairs" if task.paired and not member.network.head(task.name).pair.apart else "texts"
     entry = {"graph": f"{place}{task.name}.onnx", "tokenizer": place + TOKENIZER, "reads": reads}
+    entry |= {"orders": "both"} if member.network.reads_both_orders(task.name) else {}
     way = "words" if task.per_word else member.network.config.long_text
     template = asdict(member.vocabulary.template)
     return entry | ({} if way == "start" else {"long_text": way, "template": template})

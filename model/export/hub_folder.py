@@ -69,6 +69,8 @@ def export_transformers(
         member, own, method = chosen.members[0], chosen.task(task.name), f"The model {reason}, so {outcome}."
     if member.network.config.long_text != "start" and not task.per_word:
         method += f" It reads only the start of a text over {member.network.max_length} tokens, unlike the original."
+    if member.network.reads_both_orders(task.name):
+        method += " It reads a pair in the order given, where the original averages over both orders."
     with listed_export(folder, "transformers") as draft:
         _write(member, own, draft)
         scores |= {"export": pipeline_score(draft, task, data.dev)} if data else {}

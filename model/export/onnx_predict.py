@@ -192,6 +192,11 @@ class _Member:
             self._tokenizer.no_padding()
 
     def outputs(self, rows: list[list[str]]) -> np.ndarray:
+        if self._about.get("orders") == "both":
+            return (self._in_order(rows) + self._in_order([row[::-1] for row in rows])) / 2
+        return self._in_order(rows)
+
+    def _in_order(self, rows: list[list[str]]) -> np.ndarray:
         way, is_joint = self._about.get("long_text"), self._about["reads"] == "pairs"
         if way == "words":
             return np.concatenate([self._tag(text) for (text,) in rows])

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -14,6 +14,8 @@ from model.encoder.interface import BertShape
 from model.heads.layers import HEADS, PoolingFunction
 from model.heads.pairs import FEATURES, PAIR_MODES, cosine
 from model.tasks import Task
+
+_LEAST_SHARE = 1e-9  # a listed class may have no training row
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,8 @@ class TaskHead(nn.Module):
         # Without `features`, two vectors mean a loss on their cosine.
         self.combine = FEATURES[settings["features"]].combine if "features" in settings else cosine
         by_cosine = self.pair.vectors > 1 and self.combine is cosine
+        self.needs_training = not (by_cosine or task.needs_support)
+        """Whether its answers are noise until it is trained. Distances between vectors mean something before that."""
         self.dropout = Dropout(0.0 if by_cosine else dropout)
         width = self._features([torch.zeros(1, shape.hidden_size)] * self.pair.vectors).shape[1]
         size = task.output_size(settings)
@@ -59,6 +63,23 @@ class TaskHead(nn.Module):
         vectors = [vector.float() for vector in self.pair(states, layout, pool)]
         with torch.autocast(states.device.type, enabled=False):  # bf16 would leave a regression 256 levels
             return Output(self.output(self.dropout(self._features(vectors))), vectors)
+
+    @torch.no_grad()
+    def ignore_text(self) -> None:
+        """Give every row the training labels' shares, or their mean. It needs `needs_training`."""
+        assert isinstance(self.output, nn.Linear)
+        bias = self.task.initial_bias({"class_balance": 0})
+        if bias is None:
+            shares = self.task.constant_prediction(np.zeros(1)).probabilities
+            bias = np.zeros(1) if shares is None else np.log(shares[0] + _LEAST_SHARE)
+        self._initialise(None, bias)
+        self.output.weight.zero_()
+
+    @property
+    def constant_scores(self) -> Tensor | None:
+        """After `ignore_text`, the scores of every row. Otherwise None."""
+        ignores_text = isinstance(self.output, nn.Linear) and not self.output.weight.any()
+        return cast(Tensor, self.output.bias).detach() if ignores_text else None
 
     def _features(self, vectors: list[Tensor]) -> Tensor:
         return vectors[0] if len(vectors) == 1 else torch.cat([self.combine(*vectors[:2]), *vectors[2:]], dim=1)

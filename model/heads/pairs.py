@@ -82,6 +82,11 @@ PAIR_MODES: dict[str, type[Joint]] = {
     "separate": Separate,
     "three_stream": ThreeStreams,
 }
+PAIR_ORDERS = {
+    "given": "As in the file.",
+    "shuffled": "Training swaps the texts of half the pairs, at random. It costs nothing.",
+    "both": "As `shuffled`, and a prediction is the mean over both orders, which takes twice as long.",
+}
 TWO_VECTORS = [name for name, mode in PAIR_MODES.items() if mode.vectors > 1]
 # A head that pools first would make these the same as `siamese`, or blind to the second text.
 NEEDS = {name: {"head": SEQUENCE_HEADS} for name in ("concat", "separate", "three_stream")}

@@ -20,7 +20,8 @@ from model.network import Network
 from model.predictor import Predictor
 from model.tasks_file.task_data import TaskData
 from model.tasks_file.tokenised import tokenise
-from model.training.supervised import count_steps, evaluate
+from model.training.scoring import evaluate
+from model.training.supervised import count_steps
 from model.training.trainer import Trainer
 
 Texts = Sequence[tuple[str, ...]]

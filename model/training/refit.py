@@ -11,6 +11,7 @@ from model.encoder.pretrained import Pretrained
 from model.network import Network
 from model.tasks_file.task_data import TaskData
 from model.tasks_file.tokenised import tokenise
+from model.training.scoring import FULL_SCORING, Scoring
 from model.training.supervised import build_trainer
 
 _ROWS_CHECKED = 64
@@ -30,6 +31,7 @@ def refit(
     steps: int,
     kept_step: int,
     on_step: Callable[[int, int], None],
+    scoring: Scoring = FULL_SCORING,
 ) -> Network:
     """Repeat a trial that had a schedule of `steps`, and whose best checkpoint was at `kept_step`.
 
@@ -39,7 +41,8 @@ def refit(
     larger, trained = list(map(with_dev_rows, data)), [bool(config.of(item.task).weight) for item in data]
     after, before = (sum(len(item.train) for item in compress(each, trained)) for each in (larger, data))
     config = config.model_copy(update={"steps": math.ceil(steps * after / before), "evaluations": 1})
-    trainer = build_trainer(config, pretrained, tokenise(larger, pretrained.vocabulary, config.tokens_read))
+    tokens = tokenise(larger, pretrained.vocabulary, config.tokens_read)
+    trainer = build_trainer(config, pretrained, tokens, scoring=scoring)
     last = math.ceil(trainer.steps * kept_step / steps)
     while trainer.step < last:
         on_step(trainer.step, last)

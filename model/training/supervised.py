@@ -4,49 +4,59 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from model.batching.episodes import EpisodeBatch, EpisodeSource
 from model.batching.sampling import Batch, Source, TaskMixer
-from model.config import TrialConfig
+from model.config import TaskConfig, TrialConfig
 from model.data.ragged import flat
 from model.encoder.pretrained import Pretrained
 from model.errors import InputError
 from model.hardware.devices import choose_device
 from model.network import Network
-from model.objectives import metrics
 from model.objectives.losses import by_uncertainty, task_loss
 from model.tasks_file.tokenised import TaskTokens
-from model.training.episodic import episode_loss, score_episodes
-from model.training.trainer import DevResult, Trainer
-
-_TRAIN_ROWS_SCORED, _TRAIN_EPISODES_SCORED = 256, 4
+from model.training.episodic import episode_loss
+from model.training.scoring import FULL_SCORING, Scoring, evaluate
+from model.training.trainer import Trainer
 
 
 def build_trainer(
-    config: TrialConfig, pretrained: Pretrained, data: Sequence[TaskTokens], device: str | None = None
+    config: TrialConfig,
+    pretrained: Pretrained,
+    data: Sequence[TaskTokens],
+    device: str | None = None,
+    scoring: Scoring = FULL_SCORING,
 ) -> Trainer:
     sources = training_sources(config, data)
     steps = count_steps(config, [source.size for source in sources])
     batches = TaskMixer(sources, config.sampling, steps, config.batch_size, config.seed)
     torch.manual_seed(config.seed)
     network = Network(pretrained.build(config.dropout), [item.task for item in data], config)
-    return Trainer(network.to(choose_device(device)), batches, batch_loss, partial(evaluate, data=data))
+    for head in (network.head(item.task.name) for item in data if not config.of(item.task).weight):
+        if scoring.skips_untrained and head.needs_training:
+            head.ignore_text()
+    score = partial(evaluate, data=data, sample_rows=scoring.sample_rows)
+    preview = partial(score, only_samples=True) if scoring.sample_rows else None
+    return Trainer(network.to(choose_device(device)), batches, batch_loss, score, preview=preview)
 
 
 def training_sources(config: TrialConfig, data: Sequence[TaskTokens]) -> list[Source]:
-    sources = []
-    for item in data:
-        own = config.of(item.task)
-        if own.weight:
-            rows = item.rows if own.extra_data else item.train
-            usual, shape = (item.task.name, rows, own.weight, len(rows.labels)), item.task.episodes
-            sources.append(EpisodeSource(*usual, shape.ways, own.shots) if shape else Source(*usual))
+    sources = [_source(item, own) for item in data if (own := config.of(item.task)).weight]
     if not sources:
         raise InputError("Every task has weight 0, so there is nothing to train on.")
     return sources
+
+
+def _source(item: TaskTokens, own: TaskConfig) -> Source:
+    name, rows = item.task.name, item.rows if own.extra_data else item.train
+    if shape := item.task.episodes:
+        return EpisodeSource(name, rows, own.weight, len(rows.labels), shape.ways, own.shots)
+    new = partial(Source, name, weight=own.weight, shuffles_pairs=item.task.paired and own.pair_order != "given")
+    ends_on_own_rows = len(rows.labels) > item.own_rows and own.extra_until < 1
+    later = (own.extra_until, new(item.train, size=item.own_rows)) if ends_on_own_rows else None
+    return new(rows, size=len(rows.labels), later=later)
 
 
 def count_steps(config: TrialConfig, sizes: Sequence[int]) -> int:
@@ -70,25 +80,3 @@ def _labelled_loss(network: Network, batch: Batch) -> Tensor:
             output.scores, again.scores
         )
     return loss * task.loss_scale(batch.labels)
-
-
-def evaluate(network: Network, data: Sequence[TaskTokens]) -> DevResult:
-    """Score the network on dev. Its `tasks` get any thresholds that were tuned there, and are stored with those."""
-    predictions, scores, on_train, tuned = {}, {}, {}, {}
-    for item in data:
-        name = item.task.name
-        if shape := item.task.episodes:
-            predictions[name], scores[name] = score_episodes(network, item.task, item.dev, shape)
-            few = shape.model_copy(update={"count": _TRAIN_EPISODES_SCORED})
-            _, on_train[name] = score_episodes(network, item.task, item.train, few)
-            continue
-        predictions[name] = network.predict(name, item.dev.tokens)
-        task = tuned[name] = item.task.tuned([predictions[name]], item.dev.labels)
-        scores[name] = metrics.score(task, task.combine([predictions[name]], "mean"), item.dev.labels)
-        count = min(_TRAIN_ROWS_SCORED, len(item.dev.labels), item.own_rows)
-        sample = item.train.take(np.arange(count) * item.own_rows // count)
-        predicted = task.combine([network.predict(name, sample.tokens)], "mean")
-        on_train[name] = metrics.score_sample(task, predicted, sample.labels)
-    tasks = network.tasks = [tuned.get(task.name, task) for task in network.tasks]
-    defect = metrics.defect(tasks, predictions) or metrics.undefined_score(scores)
-    return DevResult(metrics.with_means(tasks, scores), predictions, defect, metrics.with_means(tasks, on_train))

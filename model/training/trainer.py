@@ -4,8 +4,8 @@ import math
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
-from dataclasses import dataclass, field
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Protocol
 
@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from model.batching.sampling import Batch
+from model.encoder.frozen_states import FrozenStates
 from model.hardware.devices import autocast, choose_precision
 from model.hardware.memory import within_memory
 from model.network import Network
@@ -43,6 +44,10 @@ class DevResult:
     """Why these weights must not be chosen, if they must not."""
     train_scores: Scores = field(default_factory=dict)
     """On a fixed sample of training rows, to show the gap to dev."""
+    sample_scores: Scores = field(default_factory=dict)
+    """If early evaluations read only a sample of a large dev set, the scores with that sample in its place."""
+    sampled: frozenset[str] = frozenset()
+    """The tasks whose `scores` and `predictions` are for that sample alone."""
 
 
 @dataclass(frozen=True)
@@ -70,10 +75,17 @@ class Trainer:
         loss: Callable[[Network, Batch], Tensor],
         evaluate: Callable[[Network], DevResult],
         uses_ranking: bool = True,
+        preview: Callable[[Network], DevResult] | None = None,
     ) -> None:
-        """`uses_ranking` is false for a `loss` that ignores the tasks' `ranking_weight`."""
+        """`uses_ranking` is false for a `loss` that ignores the tasks' `ranking_weight`.
+
+        With `preview`, `advance` calls that in place of `evaluate` before the last step, and `completed` does the rest.
+        """
         self.network, self.config = network, network.config
         self._batches, self._loss, self._evaluate = batches, loss, evaluate
+        self._preview = preview
+        self.frozen_states = FrozenStates() if network.device.type == "cpu" else None
+        """A GPU would take longer to fetch the states than to compute them."""
         self.step, self.steps = 0, len(batches)
         self.micro_batches = self.config.accumulation
         self._ranks = uses_ranking and any(
@@ -120,7 +132,7 @@ class Trainer:
                     stacklevel=2,
                 )
             if evaluation:
-                yield evaluation
+                yield self.completed(evaluation)
 
     def fit(self, watch: Callable[[Evaluation], object] = lambda evaluation: None) -> Evaluation:
         """Train to the end. The network is left with the weights of the best evaluation, which is returned."""
@@ -138,6 +150,24 @@ class Trainer:
 
     def advance(self) -> Evaluation | None:
         """Take one optimiser step, and evaluate if that is due."""
+        with self._reusing_frozen_states():
+            return self._advance()
+
+    def completed(self, evaluation: Evaluation) -> Evaluation:
+        """The evaluation that `advance` has just returned, on every dev row."""
+        with self._reusing_frozen_states():
+            return replace(evaluation, dev=self._evaluate(self.scored)) if evaluation.dev.sampled else evaluation
+
+    @contextmanager
+    def _reusing_frozen_states(self) -> Iterator[None]:
+        """The network must not keep them: it may be timed, moved or copied between steps."""
+        self.network.frozen_states = self.scored.frozen_states = self.frozen_states
+        try:
+            yield
+        finally:
+            self.network.frozen_states = self.scored.frozen_states = None
+
+    def _advance(self) -> Evaluation | None:
         self._timed_from = self._timed_from or (self.step, time.monotonic())
         if self._pace:
             self._fit_steps_to(self._pace)
@@ -183,6 +213,7 @@ class Trainer:
     def _split_further(self) -> bool:
         """Forget a failed attempt at a step, and halve the micro-batches if they have more than one example."""
         self.optimiser.zero_grad()
+        self.frozen_states = self.network.frozen_states = self.scored.frozen_states = None
         # A scaler remembers that it has unscaled this step's gradients, and would refuse the next attempt's.
         scale = self._scaler.state_dict()
         self._scaler = self._new_scaler()
@@ -250,7 +281,9 @@ class Trainer:
         losses = {task: total / weight for task, (total, weight) in totals if weight}
         self._loss_totals.zero_()
         lr = self.config.lr * lr_factor(self.config.scheduler, self.step - 1, self.steps, self.config.warmup)
-        return Evaluation(self.step, self._evaluate(self.scored), losses, lr, speed)
+        # A pace must see how long a whole evaluation takes, to leave time for the last.
+        evaluate = self._evaluate if self.done or self._pace or not self._preview else self._preview
+        return Evaluation(self.step, evaluate(self.scored), losses, lr, speed)
 
     def state_dict(self) -> dict[str, Tensor]:
         """Everything that a trainer built with the same arguments needs to go on from here, as flat tensors."""

@@ -92,7 +92,8 @@ class Progress(Listener):
             self._note_split(record)
         if self._live is None and report.evaluation and not record.is_over:
             scores = listed_scores(self._tasks, report.evaluation.dev.scores, record.untrained)
-            self.note(f"trial {record.number} step {record.step}/{record.steps}: {scores}")
+            sampled = " (on a sample of dev)" * bool(report.evaluation.dev.sampled)
+            self.note(f"trial {record.number} step {record.step}/{record.steps}: {scores}{sampled}")
 
     def on_baseline(self, record: TrialRecord) -> None:
         self._fitted = self._fitted | {record.number: record}

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 
 from search.engine.budget import Budget
 from search.engine.ledger import Ledger
@@ -247,6 +248,10 @@ class Coordinator:
     def _take_progress(self, worker: RemoteWorker, number: int, report: Report) -> None:
         """Pass a report to the ledger. If the trial has ended or must pause, release its worker for other work."""
         worker.unsaved_seconds += report.seconds
+        if self._ledger.needs_every_row(number, report):  # no checkpoint until then, or a resume would skip it
+            worker.complete_evaluation()
+            self._ledger.take_report(number, replace(report, evaluation=None), worker)
+            return
         before, must_leave = self._ledger.records[number], self._paused_at is not None
         checkpoint = must_leave or self._checkpoint_is_due(worker, report.checkpoint_bytes)
         record = self._ledger.take_report(number, report, worker, checkpoint)

@@ -1,19 +1,19 @@
 """Turns workers' reports into trials' records. It decides at once, and leaves the writing to the background."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import replace
 
 from model.errors import InputError
+from model.objectives.metrics import merit
 from model.training.trainer import Evaluation
 from search.engine.messages import Report, Snapshots
-from search.engine.writer import Write, Writer
+from search.engine.writer import Scored, Write, Writer
 from search.space.inputs import Inputs
 from search.storage.folder import SearchFolder
-from search.trials import asha, finalists
+from search.trials import asha, finalists, retention
 from search.trials.finalists import total_trials
 from search.trials.record import Point, Status, TrialRecord, ranked
-from search.trials.retention import kept_numbers, score_to_keep
 from search.trials.sampler import Sampler
 from search.trials.study import DamagedStudy, StoredStudy
 
@@ -80,6 +80,28 @@ class Ledger:
         self.writer.submit(Write(drawn.record, drawn))
         return drawn.record
 
+    def needs_every_row(self, number: int, report: Report) -> bool:
+        """Whether the report's evaluation, if it read only a sample of dev, must be completed before it is taken.
+
+        It must if the trial stops here, or if the sample puts it ahead of a checkpoint that is kept.
+        """
+        if not (report.evaluation and report.evaluation.dev.sampled):
+            return False
+        record = self.records[number].changed(steps=report.steps)
+        point = self._point(record, report.evaluation)
+        if point.defect or self._is_weak(record.changed(history=[*record.history, point])):
+            return True
+        winners, tasks = retention.winners(self._contenders(), self.keep), {t.name: t for t in self._inputs.tasks}
+
+        def is_ahead(name: str) -> bool:
+            def merit_of(each: Point) -> float:
+                return merit(tasks[name], each.rung_scores[name]) if name in tasks else each.rung_scores[name]
+
+            rivals = [*record.checkpoints, *winners.get(name, [])[-1:]]
+            return all(merit_of(point) > merit_of(each.best) for each in rivals if each.best)
+
+        return any(map(is_ahead, [retention.OVERALL, *point.merits]))
+
     def take_report(self, number: int, report: Report, snapshots: Snapshots, checkpoint: bool = False) -> TrialRecord:
         """Apply a worker's report to the trial's record, and return the new record, which may have ended.
 
@@ -128,10 +150,14 @@ class Ledger:
             return self._end(Write(record), "failed", f"its worker died {record.deaths} times in a row; see ray.log")
         return self._save(Write(record.changed(micro_batches=min(2 * parts, batch_size)) if out_of_memory else record))
 
-    def forget_weights(self, numbers: Iterable[int]) -> None:
-        """Note that these ended trials' weights are gone. Only memory changes: Optuna lets no ended trial be edited."""
-        for number in numbers:
-            self.records[number] = self.stored[number] = self.stored[number].changed(has_weights=False)
+    def forget_weights(self, gone: Collection[int | str]) -> None:
+        """Note that ended trials' checkpoints of these ids have lost their weights.
+
+        Only memory changes: Optuna lets no ended trial be edited.
+        """
+        for number, record in list(self.stored.items()):
+            if lost := [each.checkpoint_id for each in record.checkpoints if each.checkpoint_id in gone]:
+                self.records[number] = self.stored[number] = record.without_weights(lost)
 
     def forgive_deaths(self, number: int) -> None:
         """Reset the trial's count of deaths, because a new checkpoint shows that it is making progress."""
@@ -154,13 +180,10 @@ class Ledger:
         is_local = search.sampler == "local"  # stored `tpe` searches go on by the rule that they began with
         return may_stop and asha.should_stop(record, self.records.values(), search.grace, search.reduction, is_local)
 
-    def _with_evaluation(self, record: TrialRecord, evaluation: Evaluation, snapshots: Snapshots) -> Write:
-        """Add an evaluation to the record.
-
-        A new best also stores its predictions, and its weights if they may be kept.
-        """
-        dev = evaluation.dev
-        point = Point(
+    def _point(self, record: TrialRecord, evaluation: Evaluation) -> Point:
+        dev, per_task = evaluation.dev, self._inputs.keeps_per_task and record.finalist_of is None
+        tasks = [task for task in self._inputs.tasks if per_task and record.trains(task.name)]
+        return Point(
             step=evaluation.step,
             time=time.time(),
             scores=dev.scores,
@@ -169,16 +192,29 @@ class Ledger:
             steps_per_second=evaluation.steps_per_second,
             defect=dev.defect,
             train_scores=dev.train_scores,
+            sample_scores=dev.sample_scores,
+            is_sampled=bool(dev.sampled),
+            merits={task.name: merit(task, dev.scores[task.name]) for task in tasks},
         )
+
+    def _with_evaluation(self, record: TrialRecord, evaluation: Evaluation, snapshots: Snapshots) -> Write:
+        """Add an evaluation to the record.
+
+        A new best, over all tasks or for one, also stores its predictions, and its weights if they may be kept.
+        """
+        point = self._point(record, evaluation)
         # Steps since the last checkpoint are trained again after a crash. The curve keeps their first scores.
-        if all(point.step > earlier.step for earlier in record.history):
-            record = record.changed(history=[*record.history, point])
-        if evaluation.objective <= record.objective:
+        is_replay = any(point.step <= earlier.step for earlier in record.history)
+        record = record if is_replay else record.changed(history=[*record.history, point])
+        if point.defect or point.is_sampled:
             return Write(record)
-        bar = score_to_keep(self._contenders(), self.keep)
-        may_be_kept = evaluation.objective > bar or record.finalist_of is not None
-        weights = snapshots.weights() if may_be_kept else None
-        return Write(record.changed(best=point, has_weights=may_be_kept), predictions=dev.predictions, weights=weights)
+        record = retention.with_evaluation(record, point, is_replay, self._contenders(), self.keep)
+        saved = [
+            Scored(point, evaluation.dev.predictions, snapshots.weights() if each.has_weights else None)
+            for each in record.checkpoints
+            if each.best is point
+        ]
+        return Write(record, scored=saved)
 
     def _end(self, write: Write, status: Status, error: str | None = None, trace: str | None = None) -> TrialRecord:
         """End the trial, and tell the sampler.
@@ -193,7 +229,7 @@ class Ledger:
         record = record.changed(status=status, error=error, traceback=trace, started=record.started or now, ended=now)
         record = self._save(replace(write, record=record))
         self._sampler.tell(record)
-        self.writer.drop_weights(kept_numbers(self._contenders(), self.keep))
+        self.writer.drop_weights(retention.kept_checkpoints(self._contenders(), self.keep))
         return record
 
     def _save(self, write: Write) -> TrialRecord:

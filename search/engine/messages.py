@@ -9,6 +9,7 @@ import numpy as np
 from model.encoder.pretrained import Pretrained
 from model.tasks_file.tokenised import TaskTokens
 from model.training.prediction_cost import PredictionCost
+from model.training.scoring import FULL_SCORING, Scoring
 from model.training.trainer import Evaluation
 
 Tensors = dict[str, np.ndarray]
@@ -22,6 +23,7 @@ class TrainingInputs:
     data: list[TaskTokens]
     components: bytes
     """The user's registered components, as serialised by `search.engine.user_code.pack_components`."""
+    scoring: Scoring = FULL_SCORING
 
 
 @dataclass(repr=False)

@@ -15,6 +15,7 @@ from search.storage.description import Description
 from search.storage.folder import SearchFolder
 from search.storage.stored_space import first_release_copy
 from search.storage.tracking import TrackedSearch, is_damaged
+from search.storage.tracking.runs import step_folder
 from search.trials.record import TrialRecord
 from search.utils.errors import SearchError
 
@@ -38,16 +39,15 @@ def check_against(tracked: TrackedSearch, ledger: Ledger, folder: SearchFolder, 
         if tracked.is_gone(number) or (number in kept and is_damaged(tracked.run_of(number), about))
     }
     left_out |= {number for number in tracked.numbers if tracked.is_gone(number)}  # paused ones too
-    folder.remember(
-        left_out=sorted(left_out), without_weights=sorted(numbers - kept)
-    )  # the server may be down next time
+    gone = [each.checkpoint_id for record in sent for each in record.checkpoints if not tracked.holds(each)]
+    folder.remember(left_out=sorted(left_out), without_weights=gone)  # the server may be down next time
 
 
 def apply_findings(ledger: Ledger, folder: SearchFolder) -> None:
     """Give the ledger what the last `check_against` found."""
     manifest = folder.manifest
     ledger.left_out = set(manifest.get("left_out", ()))
-    ledger.forget_weights(ledger.records.keys() & manifest.get("without_weights", ()))
+    ledger.forget_weights(set(manifest.get("without_weights", ())))
 
 
 def earlier_keep(folder: SearchFolder, tracking_uri: str | None) -> int | None:
@@ -73,6 +73,11 @@ def stage_artifacts(folder: SearchFolder, records: Mapping[int, TrialRecord], st
             record = records.get(old.number)
             is_current = record and record.best and old.best and old.best.time == record.best.time
             if record and is_current and (path.parent / "dev").is_dir() and not folder.best(record).exists():
-                with atomic(folder.best(record)) as draft:
-                    shutil.copytree(path.parent, draft)
+                for each in reversed(record.checkpoints):  # the trial's own best last, since it marks this as done
+                    source = (
+                        path.parent / step_folder(each.best.step) if each.is_task_best and each.best else path.parent
+                    )
+                    if source.is_dir():
+                        with atomic(folder.best(each)) as draft:
+                            shutil.copytree(source, draft, ignore=shutil.ignore_patterns("steps"))
     return sum(bool(record.best) and folder.best(record).is_dir() for record in records.values())

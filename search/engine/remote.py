@@ -48,6 +48,10 @@ class RemoteWorker:
         self.trial, self.idle_since = None, now
         self.actor.assign.remote(None)
 
+    def complete_evaluation(self) -> None:
+        """Have the next report repeat the last one's evaluation, on every dev row."""
+        self.actor.complete_evaluation.remote()
+
     def weights(self) -> Callable[[], Weights]:
         return partial(_fetch, self.actor.weights.remote())
 

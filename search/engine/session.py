@@ -296,7 +296,7 @@ def _training_inputs(inputs: Inputs, components: bytes) -> dict[str, TrainingInp
     vocabularies = {encoder.vocabulary for encoder in inputs.encoders.values()}
     tokens = {vocabulary: tokenise(inputs.data, vocabulary, inputs.tokens_read) for vocabulary in vocabularies}
     return {
-        name: TrainingInputs(encoder, tokens[encoder.vocabulary], components)
+        name: TrainingInputs(encoder, tokens[encoder.vocabulary], components, inputs.scoring)
         for name, encoder in inputs.encoders.items()
     }
 

@@ -13,6 +13,7 @@ from safetensors.torch import load
 
 from model import bundle
 from model.config import TrialConfig
+from model.encoder.frozen_states import FrozenStates
 from model.errors import InputError
 from model.hardware.devices import gpu_problem, is_device_error, is_out_of_memory, keep_freed_memory
 from model.hardware.memory import release_memory
@@ -20,7 +21,7 @@ from model.objectives.schedules import warmup_steps
 from model.training.optimiser import UpdateInterrupted
 from model.training.prediction_cost import prediction_cost
 from model.training.supervised import build_trainer
-from model.training.trainer import Trainer, TrainingFailed
+from model.training.trainer import Evaluation, Trainer, TrainingFailed
 from search.engine.messages import Assignment, Gpu, Idle, Report, Tensors, TrainingInputs, Weights
 from search.engine.user_code import install_components
 
@@ -28,22 +29,28 @@ SLICE_SECONDS, _IDLE_SECONDS = 3.0, 0.2
 
 
 class TrialWorker(tune.Trainable):
-    """Tune calls `step` over and over. Between two steps, the driver may call `assign`, `weights` and `checkpoint`."""
+    """Tune calls `step` over and over. Between two steps, the driver may call the other public methods."""
 
     def setup(self, config: dict[str, Any], training_inputs: Any = None) -> None:
         self._training_inputs: dict[str, ray.ObjectRef] = training_inputs
         self._fetched: dict[str, TrainingInputs] = {}
         self._assignment: Assignment | None = None
         self._trainer: Trainer | None = None
-        self._is_cost_known = False
+        self._is_cost_known = self._must_complete = False
+        self._evaluation: Evaluation | None = None
+        self._frozen: tuple[object, FrozenStates | None] = None, None
         self._gpu = _own_gpu()
         self._device, self._gpu_problem = self._open_gpu() if self._gpu else ("cpu", None)
         keep_freed_memory()
         gc.freeze()  # spares each collection between trials a walk through torch's own objects
 
     def assign(self, assignment: Assignment | None) -> None:
-        self._assignment, self._trainer, self._is_cost_known = assignment, None, False
+        self._assignment, self._trainer, self._evaluation = assignment, None, None
+        self._is_cost_known = self._must_complete = False
         release_memory()  # other trials may share the GPU
+
+    def complete_evaluation(self) -> None:
+        self._must_complete = True
 
     def weights(self) -> Weights:
         assert self._trainer
@@ -80,8 +87,11 @@ class TrialWorker(tune.Trainable):
             report.values = _values_used(self._trainer)
         trainer, started = self._trainer, time.monotonic()
         report.steps = trainer.steps  # for the record of a step that fails
+        if self._must_complete and self._evaluation:
+            report.evaluation = trainer.completed(self._evaluation)
         while not (report.evaluation or time.monotonic() - started > SLICE_SECONDS):
             report.evaluation = trainer.advance()
+        self._evaluation, self._must_complete = report.evaluation, False
         if report.evaluation and not self._is_cost_known:
             report.cost = prediction_cost(trainer.scored, self._fetched[assignment.config["encoder"]].data)
             self._is_cost_known = True
@@ -96,7 +106,10 @@ class TrialWorker(tune.Trainable):
         install_components(training_inputs.components)
         config = TrialConfig(**assignment.config)
         torch.set_num_threads(assignment.threads)
-        trainer = build_trainer(config, training_inputs.pretrained, training_inputs.data, self._device)
+        trainer = build_trainer(
+            config, training_inputs.pretrained, training_inputs.data, self._device, training_inputs.scoring
+        )
+        self._share_frozen_states(trainer)
         if assignment.checkpoint is not None:
             trainer.load_state_dict(load(ray.get(assignment.checkpoint).tobytes()))
             assignment.checkpoint = None  # frees its place in the object store
@@ -104,6 +117,14 @@ class TrialWorker(tune.Trainable):
         if assignment.seconds is not None:
             trainer.limit_time(assignment.seconds - (time.monotonic() - started))
         return trainer
+
+    def _share_frozen_states(self, trainer: Trainer) -> None:
+        """A trial that freezes the same layers as the one before starts with what that one computed."""
+        depths = {trainer.network.fixed_layers(task.name) for task in trainer.network.tasks} - {0}
+        frozen = trainer.config.encoder, trainer.precision, depths
+        if frozen != self._frozen[0]:
+            self._frozen = frozen, trainer.frozen_states
+        trainer.frozen_states = self._frozen[1]
 
 
 def _own_gpu() -> Gpu | None:

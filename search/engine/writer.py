@@ -1,7 +1,7 @@
 """Stores trials' records and files in the background, so that no worker waits for the disk."""
 
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -12,8 +12,17 @@ from search.engine.messages import SnapshotLost, Tensors, Weights
 from search.space.inputs import Inputs
 from search.storage.dev_predictions import write_dev_predictions
 from search.storage.folder import SearchFolder
-from search.trials.record import TrialRecord
+from search.trials.record import Point, TrialRecord
 from search.trials.study import Drawn, StoredStudy
+
+
+@dataclass(frozen=True)
+class Scored:
+    """The files of one evaluation: its dev predictions by task, and its weights if they may be kept."""
+
+    point: Point
+    predictions: dict[str, np.ndarray]
+    weights: Callable[[], Weights] | None
 
 
 @dataclass(frozen=True)
@@ -23,20 +32,27 @@ class Write:
     record: TrialRecord
     drawn: Drawn | None = None
     """Set only for a trial that is not in the study yet."""
-    predictions: dict[str, np.ndarray] | None = None
-    """The dev predictions of `record.best` by task, if that is new. `weights` belongs to the same evaluation."""
-    weights: Callable[[], Weights] | None = None
+    scored: Sequence[Scored] = ()
+    """Those of the record's `checkpoints` that are new."""
     checkpoint: Callable[[], Tensors] | None = None
     checkpoint_bytes: int = 0
 
     def after(self, older: "Write") -> "Write":
         """Merge this write with an `older` one of the same trial. Snapshots that it supersedes are never fetched."""
-        merged = replace(self, drawn=older.drawn)
-        if self.predictions is None:
-            merged = replace(merged, predictions=older.predictions, weights=older.weights)
+        merged = replace(self, drawn=older.drawn, scored=[*older.scored, *self.scored]).for_record(self.record)
         if self.checkpoint is None and not self.record.is_over:
             merged = replace(merged, checkpoint=older.checkpoint, checkpoint_bytes=older.checkpoint_bytes)
         return merged
+
+    def for_record(self, record: TrialRecord) -> "Write":
+        """The write of this record, with only the files that it names."""
+        scored = [
+            each if checkpoint.has_weights else replace(each, weights=None)
+            for each in self.scored
+            for checkpoint in record.checkpoints
+            if checkpoint.best == each.point
+        ]
+        return replace(self, record=record, scored=scored)
 
 
 @dataclass
@@ -79,12 +95,14 @@ class Writer:
             if not is_running:
                 threading.Thread(target=self._write_all, daemon=True).start()
 
-    def drop_weights(self, kept: Collection[int]) -> None:
-        """Take the weights out of waiting writes whose trials are not in `kept`, since better trials displaced them."""
+    def drop_weights(self, kept: Collection[int | str]) -> None:
+        """Take the weights of checkpoints that are not in `kept` out of waiting writes: better ones displaced them."""
         with self._changed:
             for number, write in self._waiting.items():
-                if write.weights and number not in kept:
-                    self._waiting[number] = replace(write, record=write.record.changed(has_weights=False), weights=None)
+                points = [each.point for each in write.scored if each.weights]
+                new = {each.checkpoint_id for each in write.record.checkpoints if each.best in points}
+                if displaced := new.difference(kept):
+                    self._waiting[number] = write.for_record(write.record.without_weights(displaced))
 
     def unwritten(self) -> list[Write]:
         """The write under way, if any, and those that are waiting."""
@@ -133,8 +151,10 @@ class Writer:
         record = write.record
         if write.drawn:
             self._study.add(write.drawn)
-        if write.predictions is not None:  # before the record that names them
-            self._write_best(record, write.predictions, write.weights() if write.weights else None)
+        for each in write.scored:  # before the record that names them
+            self._write_best(
+                record.changed(best=each.point), each.predictions, each.weights() if each.weights else None
+            )
         if record.revision:
             self._study.save(record)
             self._folder.tidy(record)

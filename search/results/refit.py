@@ -38,7 +38,7 @@ def refit_member(inputs: Inputs, trial: TrialRecord, folder: Path, progress: Pro
     config = TrialConfig(**trial.config)
     pretrained, on_step = inputs.encoders[config.encoder], partial(progress, f"Refitting {trial.label}, steps")
     try:
-        network = refit(config, pretrained, inputs.data, trial.steps, trial.best.step, on_step)
+        network = refit(config, pretrained, inputs.data, trial.steps, trial.best.step, on_step, inputs.scoring)
     except TrainingFailed as error:
         raise SearchError(f"Refitting {trial.label} failed: {error}. Nothing was written.") from error
     bundle.save_model(folder, network, pretrained.vocabulary)

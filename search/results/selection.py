@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from model.ensemble.candidates import TaskPredictions
+from model.ensemble.candidates import Outputs, TaskPredictions
 from model.ensemble.choice import GREEDY_ROUNDS, Members, Reruns, Rule, Trains, best_first, choose
 from model.ensemble.confidence import Confidence
 from model.ensemble.estimates import Bootstrap, Estimate, Estimates, Progress, corrected, silent
@@ -81,8 +81,12 @@ class Ensemble:
         members = [
             {"trial": member.number, "run_id": member.run_id, "dev": {name: member.scores[name] for name in names}}
             | ({"baseline": member.key} if member.number == PROBE else {})
+            | ({"checkpoint": member.key} if member.is_task_best else {})
             for member in self.members
         ]
+        checkpoints = {
+            task: [self.members[index].checkpoint_id for index in own] for task, own in self.task_members.items()
+        }
         estimates = {"dev": self.dev, "corrected": self.corrected} | ({"test": self.test} if self.test else {})
         values = {kind: {name: each.value for name, each in found.items()} for kind, found in estimates.items()}
         ends = {
@@ -102,6 +106,7 @@ class Ensemble:
             **asdict(self.rule),
             "members": members,
             "trials_by_task": {task: self.trials_of(task) for task in self.task_members},
+            **({"checkpoints_by_task": checkpoints} if any(each.is_task_best for each in self.members) else {}),
             **values,
             "test_digest": self.description.test_digest,
             "gain_over_best_member": self.gain.value,
@@ -167,17 +172,24 @@ class Ensemble:
 
 
 def select(
-    search: SearchResults, rule: Rule, progress: Progress = silent, built: Mapping[str, Sequence[int]] | None = None
+    search: SearchResults,
+    rule: Rule,
+    progress: Progress = silent,
+    built: Mapping[str, Sequence[int | str]] | None = None,
 ) -> Ensemble:
     """Choose members by `rule` among the trials that have weights, and estimate the ensemble's dev scores.
 
     It uses the stored dev predictions alone, and loads no model. Raises `InputError` if no trial has weights.
-    `built` replaces the choice with the trials of each task of an earlier ensemble, which need no weights.
+    `built` replaces the choice with the checkpoint ids of each task of an earlier ensemble, which need no weights.
     """
-    about, stored = search.description, search.dev_predictions | search.baseline_predictions
-    scored = search.scored_trials() + [record for record in search.baselines if record.has_weights]
+    about = search.description
+    stored: dict[int | str, dict[str, Outputs]] = dict((search.dev_predictions | search.baseline_predictions).items())
+    task_bests = search.task_bests() if rule.per_task else []
+    stored |= {record.checkpoint_id: predictions for record, predictions in task_bests}
+    scored = search.scored_trials() + [record for record, _ in task_bests]
+    scored += [record for record in search.baselines if record.has_weights]
     if built:
-        scored = [each.changed(has_weights=any(each.number in own for own in built.values())) for each in scored]
+        scored = [each.changed(has_weights=any(each.checkpoint_id in own for own in built.values())) for each in scored]
     scored = affordable(scored, rule)
     order = best_first(range(len(scored)), lambda index: scored[index].scores["mean"], _reruns(scored))
     trials = [scored[index] for index in order]
@@ -191,7 +203,9 @@ def select(
     if not kept:
         raise InputError(f"The search {search.name!r} has no trial with weights yet. Run it until one has finished.")
     every_trial = [
-        TaskPredictions.of(task, about.rows["dev"][task.name], [stored[trial.number][task.name] for trial in trials])
+        TaskPredictions.of(
+            task, about.rows["dev"][task.name], [stored[trial.checkpoint_id][task.name] for trial in trials]
+        )
         for task in about.tasks
     ]
 
@@ -202,10 +216,10 @@ def select(
         return every_trial[about.tasks.index(task)].score(tuple(kept[index] for index in members), rule.combination)
 
     if built:
-        numbers = [trial.number for trial in with_weights]
-        chosen = {task: tuple(map(numbers.index, own)) for task, own in built.items()}
+        ids = [trial.checkpoint_id for trial in with_weights]
+        chosen = {task: tuple(map(ids.index, own)) for task, own in built.items()}
     else:
-        limits = _reruns(with_weights), _trains(with_weights), budget_of(rule, with_weights)
+        limits = _reruns(with_weights), _trains(with_weights, about.tasks), budget_of(rule, with_weights)
         chosen = choose(rule, about.tasks, len(kept), len(kept), score_members, *limits)
     used = sorted({index for members in chosen.values() for index in members})
     task_members = {task: tuple(map(used.index, members)) for task, members in chosen.items()}
@@ -214,8 +228,9 @@ def select(
         for predictions in every_trial
     ]
     gain = Bootstrap(by_task, by_text=True, progress=progress).gain(task_members, rule.combination, over=0)
+    shortlisted = len(trials) if rule.per_task and any(trial.merits for trial in trials) else len(kept)
     expected = corrected(
-        every_trial, rule, len(kept), _reruns(trials), _trains(trials), progress, budget_of(rule, trials)
+        every_trial, rule, shortlisted, _reruns(trials), _trains(trials, about.tasks), progress, budget_of(rule, trials)
     )
     baselines = search.baselines
     with_baselines = [
@@ -240,7 +255,7 @@ def select(
         baselines=list(zip(baselines, alone[len(used) :], strict=True)),
         gain=gain,
         corrected=expected,
-        candidates=len(trials),
+        candidates=len({trial.number for trial in trials}),
         is_exact=all(predictions.is_exact(task_members[predictions.task.name]) for predictions in by_task),
     )
 
@@ -249,8 +264,14 @@ def _without_none(items: list[tuple[str, Any]]) -> dict[str, Any]:
     return {key: value for key, value in items if value is not None}
 
 
-def _trains(trials: list[TrialRecord]) -> Trains:
-    return lambda index, task: trials[index].trains(task.name)
+def _trains(trials: list[TrialRecord], tasks: Sequence[Task]) -> Trains:
+    """Of a trial that was trained on a task, only the checkpoint that is best for that task counts."""
+    offered = set()
+    for task in tasks:
+        rising = sorted(range(len(trials)), key=lambda index: (trials[index].merits.get(task.name, 0), -index))
+        best = {trials[index].number: index for index in rising if trials[index].trains(task.name)}
+        offered |= {(index, task.name) for index in best.values()}
+    return lambda index, task: (index, task.name) in offered
 
 
 def _reruns(trials: list[TrialRecord]) -> Reruns:

@@ -47,10 +47,10 @@ def make_up(ensemble: Ensemble) -> str:
     """A sentence that names the ensemble's method and its member trials."""
 
     def listed(task: str) -> str:
-        counts = Counter(ensemble.trials_of(task))
-        shown = {key: f" (x{count})" * (count > 1) for key, count in counts.items()}
-        trials = [f"{key}{repeats}" for key, repeats in shown.items() if key != PROBE]
-        probe = [f"the frozen probe{repeats}" for key, repeats in shown.items() if key == PROBE]
+        counts = Counter(ensemble.task_members[task])
+        shown = [(ensemble.members[index], f" (x{count})" * (count > 1)) for index, count in counts.items()]
+        trials = [each.label.removeprefix("trial ") + repeats for each, repeats in shown if each.number != PROBE]
+        probe = [f"the frozen probe{repeats}" for each, repeats in shown if each.number == PROBE]
         return " and ".join([f"trial{'s' * (len(trials) > 1)} {', '.join(trials)}"] * bool(trials) + probe)
 
     tasks = list(ensemble.task_members)

@@ -10,7 +10,7 @@ import numpy as np
 
 from model.batching.tokens import MAX_TOKENS
 from model.config import TaskConfig, TrialConfig, comparable, values_in_effect
-from model.data.reading import LATEST_READING
+from model.data.reading import FIRST_READING, LATEST_READING
 from model.encoder.interface import BertShape
 from model.encoder.pretrained import Pretrained, find_encoder, load_pretrained
 from model.errors import InputError
@@ -20,6 +20,7 @@ from model.tasks import Task
 from model.tasks_file.episodic import check_class_sizes
 from model.tasks_file.loading import load_tasks
 from model.tasks_file.task_data import TaskData
+from model.training.scoring import FULL_SCORING, Scoring
 from model.utils.user_code import Requirement, requirements
 from search.space import auto
 from search.space.distributions import Choice, constant, extremes, walk
@@ -50,6 +51,19 @@ class Inputs:
         """A few-shot task has no fixed classes to learn, and very many would take a baseline as long as a trial."""
         unsuited = any(task.needs_support or len(task.classes) > _MOST_BASELINE_CLASSES for task in self.tasks)
         return self.space.search.baselines and not unsuited
+
+    @property
+    def scoring(self) -> Scoring:
+        """A search of the first release goes on as it began, and an ablation gives every row the same chances."""
+        if self.reading == FIRST_READING:
+            return FULL_SCORING
+        return Scoring(
+            skips_untrained=True, sample_rows=0 if self.plan.is_ablation else self.space.search.early_dev_rows
+        )
+
+    @property
+    def keeps_per_task(self) -> bool:
+        return self.space.search.keep_per_task and len(self.data) > 1 and self.reading != FIRST_READING
 
     @property
     def tasks(self) -> list[Task]:

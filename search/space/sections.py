@@ -47,6 +47,8 @@ class SearchSettings(Settings):
     """How often each configuration of `grid`, `random` or `rows` runs, each time with another seed."""
     keep: Count = 5
     """How many of the best trials keep their weights."""
+    keep_per_task: bool = True
+    """Whether each of several tasks also keeps its `keep` best trials, at the checkpoints that were best for it."""
     baselines: bool = True
     """Whether TF-IDF and a frozen probe of the first encoder are fitted and scored beside the trials."""
     keep_probe: bool = False
@@ -65,6 +67,8 @@ class SearchSettings(Settings):
     """At each comparison one trial in this many goes on, and the next comparison is this many times later."""
     max_dev_rows: Annotated[int, Field(ge=2)] | None = None
     """Score only this many rows of each dev set, evenly spaced. Every reported score is then on those rows."""
+    early_dev_rows: Annotated[int, Field(ge=0)] = 2000
+    """Before a trial's last step, dev sets of over twice this size are first scored on this many rows. 0 is off."""
     checkpoint_seconds: Annotated[float, Field(ge=0)] = 300.0
     """The training time between a trial's checkpoints, and so about the most work that a crash can cost."""
 

@@ -163,7 +163,7 @@ class SearchFolder:
 
     def tidy(self, record: TrialRecord) -> None:
         """Delete the trial's files that `record` no longer needs: older bests, and the checkpoint once it has ended."""
-        needed = [self.best(record)] if record.best else []
+        needed = [self.best(each) for each in record.checkpoints]
         needed += [] if record.is_over else [self.checkpoint(record.number)]
         for path in self._trial(record.number).glob("*"):
             if path not in needed:

@@ -7,7 +7,7 @@ from model.utils.files import remove
 from search.storage.folder import SearchFolder
 from search.storage.tracking import TrackedSearch, brief
 from search.trials.record import TrialRecord
-from search.trials.retention import kept_numbers
+from search.trials.retention import kept_checkpoints
 
 _RETRY_SECONDS = 3.0
 
@@ -16,7 +16,7 @@ class Publisher:
     """A thread that keeps MLflow in step with the stored records, and retries while MLflow is down.
 
     Each pass compares what MLflow holds with what it should hold, so any pass can be cut short and repeated. A pass
-    also deletes the weights of trials outside the best `keep`, and the local files of ended trials once they are sent.
+    also deletes the weights that `retention` does not keep, and the local files of ended trials once they are sent.
     """
 
     def __init__(
@@ -86,21 +86,27 @@ class Publisher:
             self.problem = brief(error, 160)
             self._search = None  # a request that failed may still have taken effect, so read the runs again
 
+    def _was_sent(self, record: TrialRecord) -> bool:
+        return record.number in self._cleared or not (record.best and self._folder.best(record).is_dir())
+
     def _publish(self, outcome: str | None) -> None:
         """Make one pass. `outcome` is None while the search is running, and the parent run's status at its end."""
         records = [record for record in dict(self._records).values() if record.number not in self._left_out]
-        kept = kept_numbers(records, self._keep)
+        kept = kept_checkpoints(records, self._keep)
         for record in records:
-            if record.is_over and record.best and record.number not in kept | self._cleared:
-                remove(self._folder.best(record) / "model")
+            for each in record.checkpoints if record.is_over and record.number not in self._cleared else ():
+                if each.checkpoint_id not in kept:
+                    remove(self._folder.best(each) / "model")
         self._search = self._search or self._connect()
         self._folder.published.touch()
         # New winners arrive before the weights that they displace are deleted.
-        for record in sorted(records, key=lambda record: record.number not in kept):
+        for record in sorted(records, key=lambda record: (self._was_sent(record), record.number not in kept)):
             if record.started is None:
                 continue
             files = self._folder.best(record) if record.best else None
-            self._search.publish(record, files, record.number in kept, live=outcome is None)
+            others = [each for each in record.checkpoints[1:] if each.checkpoint_id in kept]
+            task_bests = {each.best.step: self._folder.best(each) for each in others if each.best}
+            self._search.publish(record, files, record.number in kept, outcome is None, task_bests)
             if record.is_over and record.number not in self._cleared:
                 self._folder.remove_trial(record.number)
                 self._cleared.add(record.number)

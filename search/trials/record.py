@@ -1,7 +1,7 @@
 """What is known of one trial. It is stored in the Optuna study and copied to MLflow, and is read from either."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -37,6 +37,17 @@ class Point(BaseModel):
     defect: str | None
     """Why these weights must not be chosen, such as NaN or constant predictions. None if they are sound."""
     train_scores: dict[str, float] = Field(default_factory=dict)
+    sample_scores: dict[str, float] = Field(default_factory=dict)
+    """With each large dev set cut to `search.early_dev_rows`. It is empty if there is none."""
+    is_sampled: bool = False
+    """Whether `scores` too are on those rows alone. Such an evaluation is never a trial's best."""
+    merits: dict[str, float] = Field(default_factory=dict)
+    """If weights are kept per task: each trained task's score, on a scale where higher is better."""
+
+    @property
+    def rung_scores(self) -> dict[str, float]:
+        """The scores on the rows that every evaluation of the search reads, which are the ones to compare early."""
+        return self.sample_scores or self.scores
 
 
 class TrialRecord(BaseModel):
@@ -71,6 +82,10 @@ class TrialRecord(BaseModel):
     """The evaluation with the highest mean score, of those with no defect."""
     has_weights: bool = False
     """Whether the weights of `best` were saved. `search.trials.retention` decides whether they are kept."""
+    task_bests: list[Point] = Field(default_factory=list)
+    """Other evaluations whose weights were saved, because each was the trial's best for some task."""
+    is_task_best: bool = Field(default=False, exclude=True)
+    """Set only on a copy from `checkpoints`, whose `best` is one of the trial's `task_bests`."""
     milliseconds: dict[str, float] = Field(default_factory=dict)
     """By task, the time to predict one row on the trial's own hardware. Earlier releases did not measure it."""
     megabytes: float | None = None
@@ -90,12 +105,26 @@ class TrialRecord(BaseModel):
 
     @property
     def key(self) -> int | str:
-        """The trial's number, or the baseline's name."""
-        return BASELINES[self.number].name if self.number in BASELINES else self.number
+        """The `checkpoint_id`, or the baseline's name."""
+        return BASELINES[self.number].name if self.number in BASELINES else self.checkpoint_id
+
+    @property
+    def checkpoint_id(self) -> int | str:
+        """The trial's number or, for one of its `task_bests`, a name such as `3-step-400`."""
+        return f"{self.number}-step-{self.best.step}" if self.is_task_best and self.best else self.number
+
+    @property
+    def checkpoints(self) -> list[Self]:
+        """The record itself if it has a score, then a copy for each of `task_bests`, with that as its `best`."""
+        others = [
+            self.changed(best=each, has_weights=True, is_task_best=True, task_bests=[]) for each in self.task_bests
+        ]
+        return [self, *others] if self.best else []
 
     @property
     def label(self) -> str:
-        return BASELINES[self.number].label if self.number in BASELINES else f"trial {self.number}"
+        step = f" at step {self.best.step}" if self.is_task_best and self.best else ""
+        return BASELINES[self.number].label if self.number in BASELINES else f"trial {self.number}{step}"
 
     @property
     def is_over(self) -> bool:
@@ -111,6 +140,10 @@ class TrialRecord(BaseModel):
     def scores(self) -> dict[str, float]:
         """The dev scores of its best evaluation, by task and overall. It is empty if there is none."""
         return self.best.scores if self.best else {}
+
+    @property
+    def merits(self) -> dict[str, float]:
+        return self.best.merits if self.best else {}
 
     @property
     def cost(self) -> dict[str, float]:
@@ -137,6 +170,11 @@ class TrialRecord(BaseModel):
     def settings(self) -> dict[str, Any]:
         """`values` for comparing trials: a task with no `max_layers` gets infinity, so that it sorts last."""
         return comparable(self.values, self.config.get("task", {}))
+
+    def without_weights(self, ids: Collection[int | str]) -> Self:
+        """A copy in which the checkpoints of these ids have no weights."""
+        task_bests = [each.best for each in self.checkpoints[1:] if each.checkpoint_id not in ids]
+        return self.changed(has_weights=self.has_weights and self.number not in ids, task_bests=task_bests)
 
     def changed(self, **changes: Any) -> Self:
         """A copy with these fields replaced."""

@@ -66,7 +66,9 @@ def test_snapshots_that_are_outdated_or_displaced_while_they_wait_are_never_fetc
         number = ledger.new_trial().number
         for step in (1, 2, 3):
             ledger.take_report(number, scored(dev, step, 3, trial / 20 + step / 100), source, checkpoint=True)
-    assert sum(bool(write.weights) for write in ledger.writer.unwritten()) <= 3 + 1  # keep, and the one under way
+    assert (
+        sum(bool(each.weights) for write in ledger.writer.unwritten() for each in write.scored) <= 3 + 1
+    )  # keep, and the one under way
     source.gate.set()
     ledger.writer.wait()
     assert source.fetched <= 3 + 2

@@ -49,8 +49,10 @@ def render(search: SearchResults, progress: Progress = silent) -> str:
 
 def _built(search: SearchResults) -> dict[str, Any] | None:
     """The summary of the ensemble that was built last, unless one of its members has since been lost or improved."""
-    last, now = search.last_ensemble(), {each.number: each.scores for each in search.scored_trials() + search.baselines}
-    is_current = last and all(now.get(each["trial"], {}).get("mean") == each["dev"]["mean"] for each in last["members"])
+    last, records = search.last_ensemble(), [record for record, _ in search.task_bests()] + search.scored_trials()
+    now = {each.checkpoint_id: each.objective for each in records + search.baselines}
+    members = last["members"] if last else []
+    is_current = all(now.get(each.get("checkpoint", each["trial"])) == each["dev"]["mean"] for each in members)
     return last if is_current else None
 
 
@@ -58,7 +60,8 @@ def _ensemble(search: SearchResults, built: dict[str, Any] | None, progress: Pro
     """The model to report on: the one that was built, or else the best trial. None if no trial has weights."""
     if built:
         rule = Rule(built["method"], built["top"], built["per_task"])
-        return select(search, rule, progress, built["trials_by_task"]).with_scores_of(built)
+        members = built.get("checkpoints_by_task", built["trials_by_task"])
+        return select(search, rule, progress, members).with_scores_of(built)
     kept = [trial for trial in search.scored_trials() if trial.has_weights]
     partial = not all(trial.trains(task.name) for trial in kept for task in search.description.tasks)
     return select(search, Rule(top=1, per_task=partial), progress) if kept else None

@@ -23,7 +23,16 @@ from search.storage.dev_predictions import read_dev_predictions
 from search.storage.tracking import models
 from search.storage.tracking.address import brief
 from search.storage.tracking.pages import describe_experiment
-from search.storage.tracking.runs import DESCRIBED, FITTED, WEIGHTS, best_scores, find_runs, local_folder
+from search.storage.tracking.runs import (
+    DESCRIBED,
+    FITTED,
+    WEIGHTS,
+    best_scores,
+    find_runs,
+    kept_steps,
+    local_folder,
+    step_folder,
+)
 from search.trials.record import BASELINES, TrialRecord, ranked
 from search.utils.errors import SearchError
 
@@ -113,6 +122,18 @@ class SearchResults:
         _, predictions = self._contents
         return {number: each for number, each in predictions.items() if number not in self.left_out}
 
+    def task_bests(self) -> list[tuple[TrialRecord, dict[str, Outputs]]]:
+        """The checkpoints that are kept for one task's sake, each with its dev predictions of every task."""
+        read_dev, records = _dev_reader(self.description), {record.number: record for record in self.records()}
+
+        def read(run: Run) -> list[tuple[TrialRecord, dict[str, Outputs]]]:
+            others = records[self._number_of(run)].checkpoints[1:]
+            kept = [each for each in others if each.best and each.best.step in kept_steps(run)]
+            return [(each, _read(run, self._moved, _artifact_of(each, "dev"), read_dev)) for each in kept]
+
+        runs = (run for number, run in self._trials.items() if number in records and kept_steps(run))
+        return [each for found in self._of_each(runs, read).values() for each in found]
+
     @property
     def baselines(self) -> list[TrialRecord]:
         """TF-IDF and the frozen probe, best first. A search may have neither."""
@@ -183,14 +204,14 @@ class SearchResults:
 
         `check` is called on the copy, and returns the damage that it finds, if any. That is raised as `Unreadable`.
         """
-        run = (self._trials | self._baselines)[trial.number]
+        run, artifact = (self._trials | self._baselines)[trial.number], _artifact_of(trial, "model")
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-            _download(run, self._moved, "model", scratch).rename(target)
+            _download(run, self._moved, artifact, scratch).rename(target)
         for file in target.iterdir():  # copies of a read-only store's files are read-only too
             file.chmod(file.stat().st_mode | stat.S_IWUSR)
         if damage := check(target):
-            raise Unreadable(run, "model", damage) from damage
+            raise Unreadable(run, artifact, damage) from damage
 
     def last_ensemble(self) -> dict[str, Any] | None:
         """The summary of the ensemble that was logged last. None if there is none, or if it is damaged."""
@@ -231,6 +252,10 @@ def is_damaged(run: Run, about: Description) -> bool:
     except Unreadable:
         return True
     return False
+
+
+def _artifact_of(checkpoint: TrialRecord, name: str) -> str:
+    return f"{step_folder(checkpoint.best.step)}/{name}" if checkpoint.is_task_best and checkpoint.best else name
 
 
 def _has_weights(run: Run) -> bool:

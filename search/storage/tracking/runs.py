@@ -5,7 +5,7 @@ import json
 import math
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
@@ -24,6 +24,7 @@ from search.trials.record import BASELINES, Point, TrialRecord, ranked
 _MLFLOW_STATUS = {"finished": "FINISHED", "stopped early": "FINISHED", "failed": "FAILED", "paused": "KILLED"}
 _STATE, WEIGHTS, DESCRIBED = "trial.revision", "trial.weights", "search.described"
 BASELINE, FITTED = "baseline", "baseline.fitted"
+_KEPT_STEPS = "trial.kept_steps"
 
 
 class TrackedSearch:
@@ -55,6 +56,14 @@ class TrackedSearch:
 
     def has_weights(self, number: int) -> bool:
         return not self.is_gone(number) and self._trials[number].data.tags.get(WEIGHTS) == "kept"
+
+    def holds(self, checkpoint: TrialRecord) -> bool:
+        """Whether MLflow has the weights of this one of a trial's `checkpoints`."""
+        if not (checkpoint.is_task_best and checkpoint.best):
+            return self.has_weights(checkpoint.number)
+        return not self.is_gone(checkpoint.number) and checkpoint.best.step in kept_steps(
+            self.run_of(checkpoint.number)
+        )
 
     def run_of(self, number: int) -> Run:
         return self._trials[number]
@@ -101,18 +110,28 @@ class TrackedSearch:
     def _describe(self, winner: TrialRecord | None) -> None:
         describe_experiment(self._client, self._experiment, search_summary(self._tasks, winner))
 
-    def publish(self, record: TrialRecord, files: Path | None, keep: bool, live: bool) -> None:
+    def publish(
+        self,
+        record: TrialRecord,
+        files: Path | None,
+        keep: bool,
+        live: bool,
+        task_bests: Mapping[int, Path] | None = None,
+    ) -> None:
         """Create the trial's run or bring it up to date. A run that is current or was deleted is left alone.
 
         Args:
             files: The local folder with the trial's `dev` and `model` folders. It is gone if they were sent before.
             keep: Whether MLflow should hold the trial's weights.
             live: Whether the search is still running. If not, an unfinished trial is shown as paused.
+            task_bests: By step, the local folder of each of the record's `task_bests` that MLflow should hold.
         """
         if record.number not in self._trials and record.is_over and files and not files.is_dir():
             return  # it was sent before, and has since been deleted for good
         status = record.status if record.is_over else "running" if live else "paused"
+        task_bests = task_bests if task_bests and status != "running" else {}
         state = f"{record.revision} {status}{' kept' * (keep and status != 'running')}"
+        state += "".join(f" {step}" for step in sorted(task_bests))
         run = self._trials.get(record.number) or self._create(record)
         if run.data.tags.get(_STATE) == state or run.info.lifecycle_stage != "active":
             return
@@ -123,6 +142,7 @@ class TrackedSearch:
         metrics = [metric for point in record.history for metric in _curve(point)]
         if status != "running":
             tags[WEIGHTS] = self._store_files(run, files, keep)
+            self._store_task_bests(run, task_bests)
             tags |= {"trial.error": record.error} if record.error else {}
             metrics += _metrics("", {"seconds": record.seconds} | record.cost, record.ended or time.time(), 0)
             if record.best:
@@ -191,6 +211,36 @@ class TrackedSearch:
         if before not in (None, "dropped") and artifacts.list_artifacts("model"):
             artifacts.delete_artifacts("model")
         return "dropped"
+
+    def _store_task_bests(self, run: Run, wanted: Mapping[int, Path]) -> None:
+        """Upload these checkpoints, and delete any others. The tag names a step only while its files are whole."""
+        if not wanted and _KEPT_STEPS not in run.data.tags:
+            return
+        artifacts, held = get_artifact_repository(run.info.artifact_uri), kept_steps(run) & wanted.keys()
+
+        def tag() -> None:
+            self._client.set_tag(run.info.run_id, _KEPT_STEPS, " ".join(map(str, sorted(held))))
+
+        tag()
+        for step, files in wanted.items():
+            if step not in held and (files / "model").is_dir():
+                artifacts.log_artifacts(str(files), step_folder(step))
+                held.add(step)
+        if folder := local_folder(run.info.artifact_uri):
+            flush(folder)  # the other copies are about to be deleted
+        tag()
+        for path in {each.path for each in artifacts.list_artifacts("steps")} - set(map(step_folder, held)):
+            artifacts.delete_artifacts(path)
+
+
+def kept_steps(run: Run) -> set[int]:
+    """The steps of the trial's `task_bests` that MLflow holds."""
+    return set(map(int, run.data.tags.get(_KEPT_STEPS, "").split()))
+
+
+def step_folder(step: int) -> str:
+    """The artifact with the `dev` and `model` folders of one of a trial's `task_bests`."""
+    return f"steps/{step}"
 
 
 def find_runs(client: MlflowClient, experiment: Experiment) -> tuple[Run | None, dict[int, Run], dict[int, Run]]:
