@@ -89,8 +89,8 @@ def tune(
 
         from search.cli.progress import Progress
         from search.engine.budget import Budget
+        from search.engine.launch import Options, run_search
         from search.engine.listener import Listener
-        from search.engine.session import Options, run_search
 
         allowed = inputs.space.search.seconds
         budget = Budget(started, allowed) if allowed else None

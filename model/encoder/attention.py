@@ -32,24 +32,21 @@ class SelfAttention(nn.Module):
     def first_tokens(self, states: Tensor, layout: Layout) -> Tensor:
         """Attention output for only the first token of each sequence, shaped (sequences, width).
 
-        It skips the queries of all other tokens, so it is cheaper than `forward`.
+        No token needs a key or a value. Each query is mapped back through the keys' weights and compared with the
+        states themselves, and the values' weights are applied once, to the mix of states.
         """
-        width = states.shape[1]
-        # The query's weight is (width, width), and that of the key and value is (2 * width, width).
-        weights, biases = self.qkv.weight.split([width, 2 * width]), self.qkv.bias.split([width, 2 * width])
-        query = functional.linear(states.index_select(0, layout.first_tokens), weights[0], biases[0]).float()
-        key, value = (
-            # (tokens, 2 * width) -> a key and a value, each (tokens, heads, head width)
-            functional.linear(states, weights[1], biases[1]).float().unflatten(1, (2, self.heads, -1)).unbind(1)
-        )
-        # (tokens, heads, head width) -> (tokens, heads)
-        scores = (query.index_select(0, layout.owners).view_as(key) * key).sum(dim=2) * key.shape[2] ** -0.5
-        padding = layout.one_block
-        [block] = padding.pad(scores)  # (sequences, length, heads)
-        shares = padding.unpad([block.masked_fill(~padding.masks[0][..., None], -torch.inf).softmax(dim=1)])
-        shares = dropout(shares, self.dropout_rate if self.training else 0.0)
-        # (tokens, heads, head width) -> (tokens, width), summed into (sequences, width)
-        return torch.zeros_like(query).index_add(0, layout.owners, (shares[..., None] * value).flatten(1))
+        # Queries', keys' and values' weights, each (heads, head width, width), and biases, each (heads, head width)
+        weights, biases = (each.unflatten(0, (3, self.heads, -1)).unbind() for each in (self.qkv.weight, self.qkv.bias))
+        [block], [mask] = layout.one_block.pad(states.float()), layout.one_block.masks  # (sequences, length, width)
+        with _full_precision_on_cpu(states):
+            first = states.index_select(0, layout.first_tokens).float()
+            query = functional.linear(first, weights[0].flatten(0, 1), biases[0].flatten()) * self.head_width**-0.5
+            # The keys' bias adds the same to all of a query's scores, so the softmax cancels it.
+            probes = torch.einsum("shd,hdw->shw", query.unflatten(1, (self.heads, -1)), weights[1])
+            scores = (probes @ block.mT).masked_fill(~mask[:, None], -torch.inf)  # (sequences, heads, length)
+            shares = dropout(scores.softmax(dim=2), self.dropout_rate if self.training else 0.0)
+            values = torch.einsum("shw,hdw->shd", shares @ block, weights[2])  # (sequences, heads, head width)
+            return (values + shares.sum(dim=2, keepdim=True) * biases[2]).flatten(1).float()
 
     def _attend(self, block: Tensor, mask: Tensor) -> Tensor:
         """Attend within one padded block: from (sequences, length, 3 * width) to (sequences, length, width)."""

@@ -13,6 +13,7 @@ from model.errors import InputError
 
 _ROLES = "cls", "sep", "pad", "mask", "unk", "bos", "eos"
 _USUAL_ROLE_TOKEN = re.compile(r"\[(CLS|SEP|PAD|MASK|UNK)]|<(/?s|pad|mask|unk)>")
+_BERT_ROLE_TOKENS = {"[CLS]", "[SEP]", "[PAD]", "[MASK]", "[UNK]"}
 _CASED_SHARE = 0.02  # of bert-base-cased's words 37% have a capital, and of bert-base-uncased's none
 
 
@@ -59,6 +60,8 @@ def tokenizer_notes(folder: Path, vocabulary: Vocabulary) -> tuple[str, ...]:
 
 def _latest_reading(folder: Path) -> str:
     """The tokenizer's JSON under the current rules, where only tokens with a role such as `[CLS]` are special."""
+    if _is_bare_bert(folder):  # importing transformers takes a second
+        return BertWordPieceTokenizer(str(folder / "vocab.txt")).to_str()
     loaded = _auto_tokenizer(folder)
     roles = {getattr(loaded, f"{role}_token") for role in _ROLES}
     content = json.loads(loaded.backend_tokenizer.to_str())
@@ -68,6 +71,14 @@ def _latest_reading(folder: Path) -> str:
     if content["model"]["type"] == "Unigram":
         _split_special_tokens(content)
     return json.dumps(content, ensure_ascii=False, separators=(",", ":"))
+
+
+def _is_bare_bert(folder: Path) -> bool:
+    """Whether the tokenizer is a `vocab.txt` with no settings, as in Google's own checkpoints."""
+    config, vocab = _settings(folder / "config.json"), folder / "vocab.txt"
+    if config.get("model_type", "bert") != "bert" or "tokenizer_class" in config or any(folder.glob("*token*.json")):
+        return False
+    return vocab.is_file() and set(vocab.read_text(encoding="utf-8").split("\n")) >= _BERT_ROLE_TOKENS
 
 
 def _split_special_tokens(content: dict[str, Any]) -> None:

@@ -1,16 +1,27 @@
 """Builds the optimiser: PyTorch's fused AdamW (Loshchilov and Hutter, 2019), with a learning rate per layer."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adamw import adamw
 
 from model.hardware.devices import is_out_of_memory
 from model.network import Network
 
 _UNCERTAINTY_LR = 1e-2  # at an encoder's rate, a log variance would hardly move in a whole run
+_SETTINGS: dict[str, Any] = {
+    "beta1": 0.9,
+    "beta2": 0.999,
+    "eps": 1e-8,
+    "amsgrad": False,
+    "maximize": False,
+    "fused": True,
+}
+_CLIP_EPSILON = 1e-6  # as in PyTorch's own clipping
 _CHECKPOINT_NAMES = {"exp_avg": "first", "exp_avg_sq": "second", "step": "step"}
 """From PyTorch's name for each part of a parameter's state to its name in a checkpoint."""
 
@@ -19,33 +30,88 @@ class UpdateInterrupted(RuntimeError):
     """Memory ran out after some weights may have changed, so the step can't be tried again."""
 
 
-class AdamW(torch.optim.AdamW):
-    """`torch.optim.AdamW(fused=True)`, made safe to retry when memory runs out, and with a flat checkpoint format."""
+class AdamW:
+    """PyTorch's fused AdamW, made safe to retry when memory runs out, and with a flat checkpoint format.
+
+    It calls the functional form, because every `torch.optim.Optimizer` imports the compiler, which takes seconds.
+    """
+
+    _step_supports_amp_scaling = (
+        True  # a GradScaler then sets `grad_scale` and `found_inf`, and needn't wait for the GPU
+    )
 
     def __init__(self, groups: list[dict[str, Any]]) -> None:
-        super().__init__(groups, fused=True)
-        self.parameters: list[nn.Parameter] = [each for group in self.param_groups for each in group["params"]]
+        """Each group has `params`, a `weight_decay` and, by the first step, an `lr`."""
+        self.param_groups = groups
+        self.parameters: list[nn.Parameter] = [each for group in groups for each in group["params"]]
+        self.state: dict[nn.Parameter, dict[str, Tensor]] = {}
+        self._dense_gradients: dict[nn.Parameter, Tensor] = {}
         self._kernel_loaded = False
 
-    def step(self, closure: Any = None) -> Any:
+    def zero_grad(self) -> None:
+        for parameter in self.parameters:
+            parameter.grad = None
+
+    def step(self) -> None:
         """Update the weights. After an ordinary out-of-memory error, no weight has changed.
 
-        PyTorch allocates each group's state just before it updates that group, so here all of it is allocated first.
-
         Raises:
-            UpdateInterrupted: If memory runs out all the same, once the update has begun.
+            UpdateInterrupted: If memory runs out once the update has begun, though all its state was allocated first.
         """
         for parameter in self.parameters:
             if parameter.grad is not None:
                 self._allocated_state(parameter)
         if not self._kernel_loaded:
             self._load_kernel()
+        with self._dense() as gradients:
+            try:
+                for group in self.param_groups:
+                    members = [each for each in group["params"] if each in gradients]
+                    self._update(
+                        group, members, [gradients[each] for each in members], [self.state[each] for each in members]
+                    )
+            except (RuntimeError, MemoryError) as error:
+                if is_out_of_memory(error):
+                    raise UpdateInterrupted("memory ran out in the middle of a weight update") from error
+                raise
+
+    @torch.no_grad()
+    def _update(
+        self, group: dict[str, Any], weights: list[Tensor], gradients: list[Tensor], states: list[dict[str, Tensor]]
+    ) -> None:
+        first, second, steps = ([state[name] for state in states] for name in _CHECKPOINT_NAMES)
+        scaling = {name: getattr(self, name, None) for name in ("grad_scale", "found_inf")}
+        rates = {"lr": group["lr"], "weight_decay": group["weight_decay"]}
+        adamw(weights, gradients, first, second, [], steps, **_SETTINGS | scaling | rates)
+
+    @contextmanager
+    def _dense(self) -> Iterator[dict[nn.Parameter, Tensor]]:
+        """Each gradient as a dense tensor. A sparse one is written into a table of zeros that is kept between steps."""
+        gradients = {each: each.grad for each in self.parameters if each.grad is not None}
+        sparse = {each: gradient.coalesce() for each, gradient in gradients.items() if gradient.is_sparse}
+        for parameter in sparse.keys() - self._dense_gradients.keys():
+            self._dense_gradients[parameter] = torch.zeros_like(parameter)
         try:
-            return super().step(closure)
-        except (RuntimeError, MemoryError) as error:
-            if is_out_of_memory(error):
-                raise UpdateInterrupted("memory ran out in the middle of a weight update") from error
-            raise
+            for parameter, gradient in sparse.items():
+                gradients[parameter] = self._dense_gradients[parameter].index_copy_(
+                    0, gradient.indices()[0], gradient.values()
+                )
+            yield gradients
+        finally:
+            for parameter, gradient in sparse.items():
+                self._dense_gradients[parameter].index_fill_(0, gradient.indices()[0], 0)
+
+    def clip(self, limit: float) -> None:
+        """Scale the gradients down to a total norm of at most `limit`."""
+        values = []
+        for parameter in self.parameters:
+            if parameter.grad is not None and parameter.grad.is_sparse:
+                parameter.grad = parameter.grad.coalesce()
+                values.append(parameter.grad.values())
+            elif parameter.grad is not None:
+                values.append(parameter.grad)
+        norm = torch.nn.utils.get_total_norm(values, foreach=True)
+        torch._foreach_mul_(values, (limit / (norm + _CLIP_EPSILON)).clamp(max=1))
 
     def flat_state(self) -> dict[str, Tensor]:
         """The live state tensors, not copies, under the keys `{index}.first`, `{index}.second` and `{index}.step`.
@@ -68,19 +134,19 @@ class AdamW(torch.optim.AdamW):
 
     def _allocated_state(self, parameter: nn.Parameter) -> dict[str, Tensor]:
         if parameter not in self.state:
-            self.state[parameter] = {
-                "exp_avg": torch.zeros_like(parameter),
-                "exp_avg_sq": torch.zeros_like(parameter),
-                "step": torch.zeros((), dtype=torch.float32, device=parameter.device),
-            }
+            self.state[parameter] = _new_state(parameter)
         return self.state[parameter]
 
     def _load_kernel(self) -> None:
         """Update a spare tensor. CUDA copies a kernel to the GPU when it is first launched, and that takes memory."""
         spare = self.parameters[0].new_zeros(1)
-        spare.grad = torch.zeros_like(spare)
-        torch.optim.AdamW([spare], fused=True).step()
+        self._update({"lr": 0.0, "weight_decay": 0.0}, [spare], [torch.zeros_like(spare)], [_new_state(spare)])
         self._kernel_loaded = True
+
+
+def _new_state(weight: Tensor) -> dict[str, Tensor]:
+    step = torch.zeros((), dtype=torch.float32, device=weight.device)
+    return {"exp_avg": torch.zeros_like(weight), "exp_avg_sq": torch.zeros_like(weight), "step": step}
 
 
 def build_optimiser(network: Network) -> AdamW:
@@ -99,5 +165,4 @@ def build_optimiser(network: Network) -> AdamW:
             decay = config.weight_decay if parameter.ndim > 1 else 0.0  # biases and norms are the vectors
             by_setting[rates.get(parameter, config.lr * config.head_lr_factor), decay].append(parameter)
     groups = [{"params": members, "peak_lr": lr, "weight_decay": decay} for (lr, decay), members in by_setting.items()]
-    # A frozen encoder under a head with no weights has nothing to train, and PyTorch refuses an empty list of groups.
-    return AdamW(groups or [{"params": [], "peak_lr": config.lr}])
+    return AdamW(groups)

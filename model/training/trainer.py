@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Protocol
+from typing import Protocol, cast
 
 import numpy as np
 import torch
@@ -243,12 +243,9 @@ class Trainer:
 
     def _clear_gradients(self) -> None:
         words = self.network.encoder.word_embeddings()
-        table = None if words is None else words.weight.grad
         self.optimiser.zero_grad()
         if words is not None and words.weight.requires_grad and self.network.device.type == "cpu":
-            # Adding a few rows to a table that is kept costs far less than a new table for every batch.
-            words.sparse = True
-            words.weight.grad = torch.zeros_like(words.weight) if table is None else table.zero_()
+            words.sparse = True  # a batch has few of the table's rows, and only those need be summed and clipped
 
     def _seed_step(self) -> None:
         """Dropout follows from the seed and the step, so a checkpoint needs no random state."""
@@ -261,15 +258,13 @@ class Trainer:
         factor = lr_factor(self.config.scheduler, self.step, self.steps, self.config.warmup)
         for group in self.optimiser.param_groups:
             group["lr"] = group["peak_lr"] * factor
-        gradients = [each.grad for each in self.optimiser.parameters if each.grad is not None]
-        if not gradients:
+        if all(each.grad is None for each in self.optimiser.parameters):
             return False
-        self._scaler.unscale_(self.optimiser)
-        if self.config.clip:
-            # A fixed limit would cancel the task's weight whenever a step is clipped.
-            limit, norm = self.config.clip * mean_weight, torch.nn.utils.get_total_norm(gradients, foreach=True)
-            torch.nn.utils.clip_grads_with_norm_(self.optimiser.parameters, limit, norm)
-        self._scaler.step(self.optimiser)
+        optimiser = cast(torch.optim.Optimizer, self.optimiser)  # it has all that a scaler uses
+        self._scaler.unscale_(optimiser)
+        if self.config.clip:  # a fixed limit would cancel the task's weight whenever a step is clipped
+            self.optimiser.clip(self.config.clip * mean_weight)
+        self._scaler.step(optimiser)
         return True
 
     def _evaluation(self) -> Evaluation:

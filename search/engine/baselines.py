@@ -1,4 +1,4 @@
-"""Fits a search's baselines on the driver, in a thread, while Ray starts and, if they are slow, while trials run."""
+"""Fits a search's baselines on the driver, in a thread, before the trials or beside them."""
 
 import math
 import threading
@@ -14,7 +14,6 @@ import torch
 
 from model import bundle
 from model.baselines.probe import fit_probe
-from model.baselines.tfidf import fit_tfidf, tfidf_rows
 from model.batching.tokens import MAX_TOKENS
 from model.config import values_in_effect
 from model.hardware.devices import first_sentence
@@ -49,7 +48,8 @@ class Baselines:
             remove(folder.baselines)
         self.records = read_baselines(folder)
         self._on_stored: Callable[[TrialRecord], None] = lambda record: None
-        self._may_store, self._given_up = threading.Event(), threading.Event()
+        self._may_begin: Callable[[], bool] = lambda: False
+        self._given_up = threading.Event()
         self._thread = threading.Thread(target=self._fit_all, daemon=True)
 
     @property
@@ -63,70 +63,63 @@ class Baselines:
         has_weights = PROBE in self.records and self.records[PROBE].has_weights
         return self._inputs.space.search.keep_probe and not has_weights
 
-    def start(self) -> None:
+    def start(self, on_stored: Callable[[TrialRecord], None]) -> None:
+        """Start the thread, which calls `on_stored`, once the search's folder is set up.
+
+        It fits nothing until `begin_when` or `wait` lets it.
+        """
+        self._on_stored = on_stored
         if self._inputs.has_baselines:
+            self._folder.baselines.mkdir(exist_ok=True)
             self._thread.start()
 
-    def allow_storing(self, on_stored: Callable[[TrialRecord], None]) -> None:
-        """Call this once the search's folder is set up. `on_stored` is called from the thread."""
-        self._on_stored = on_stored
-        if self._thread.is_alive():
-            self._folder.baselines.mkdir(exist_ok=True)
-        self._may_store.set()
+    def begin_when(self, condition: Callable[[], bool]) -> None:
+        """`condition` is called from the thread, until it is true."""
+        self._may_begin = condition
 
     def wait(self, should_stop: Callable[[], bool]) -> None:
+        self.begin_when(lambda: True)
         while self._thread.is_alive() and not should_stop():
             self._thread.join(_POLL_SECONDS)
 
     def close(self) -> None:
         """Give up what is not yet stored. The next run of the search fits it."""
         self._given_up.set()
-        self._may_store.set()
         if self._thread.is_alive():
             self._thread.join(_STOPPING_SECONDS)
 
     def _fit_all(self) -> None:
-        unstored: dict[int, Callable[[], None]] = {}
-
-        def store_all() -> None:
-            while unstored:
-                self._attempt(*unstored.popitem())
-
+        while not (self._may_begin() or self._given_up.wait(_POLL_SECONDS)):
+            pass
         for number, fit in ((TFIDF, self._tfidf), (PROBE, self._probe)):
-            is_wanted = number not in self.records or (number == PROBE and self._lacks_kept_probe)
-            if is_wanted and (store := self._attempt(number, fit)):
-                unstored[number] = store
-            if self._may_store.is_set():
-                store_all()
-        self._may_store.wait()
-        store_all()
+            if number not in self.records or (number == PROBE and self._lacks_kept_probe):
+                self._attempt(number, fit)
 
-    def _attempt(self, number: int, work: Callable[[], Any]) -> Any:
+    def _attempt(self, number: int, work: Callable[[], None]) -> None:
         try:
             self._check_wanted()
-            return work()
+            work()
         except _GivenUp:
-            return None
+            pass
         except Exception as error:  # the user's metric may raise anything, and the trials matter more
             self._note(f"The baseline {BASELINES[number].label} is left out: {first_sentence(error)}.")
-            return None
 
     def _check_wanted(self) -> None:
         if self._given_up.is_set():
             raise _GivenUp
 
-    def _tfidf(self) -> Callable[[], None]:
-        """Fit it, and return what stores it."""
+    def _tfidf(self) -> None:
+        from model.baselines.tfidf import fit_tfidf, tfidf_rows  # scikit-learn takes a second to import
+
         started, predictions, values = time.time(), {}, {}
         seconds = _TFIDF_SHARE * (self._inputs.space.search.seconds or math.inf) / len(self._inputs.data)
         for item in self._inputs.data:
             name, train = item.task.name, item.train.sample(tfidf_rows(item.task, item.train, seconds))
             predictions[name] = fit_tfidf(item.task, train, item.dev, self._check_wanted)(item.dev)
             values[f"{name}.train_rows"] = len(train)
-        return partial(self._store, self._record(TFIDF, started, predictions, {}, values), predictions)
+        self._store(self._record(TFIDF, started, predictions, {}, values), predictions)
 
-    def _probe(self) -> Callable[[], None]:
-        """Fit it, and return what stores it."""
+    def _probe(self) -> None:
         inputs, started = self._inputs, time.time()
         name, encoder = next(iter(inputs.encoders.items()))
         rows = probe_rows(inputs)
@@ -141,10 +134,9 @@ class Baselines:
         record = record.changed(**prediction_cost(network, tokens)._asdict())
         network.cpu()
         torch.cuda.empty_cache()  # trials share the driver's GPU
-        if not inputs.space.search.keep_probe:
-            return partial(self._store, record, predictions)
-        write_model = partial(bundle.save_model, network=network, vocabulary=encoder.vocabulary)
-        return partial(self._store, record.changed(has_weights=True), predictions, write_model)
+        is_kept = inputs.space.search.keep_probe
+        write_model = partial(bundle.save_model, network=network, vocabulary=encoder.vocabulary) if is_kept else None
+        self._store(record.changed(has_weights=is_kept), predictions, write_model)
 
     def _record(
         self,
@@ -169,6 +161,7 @@ class Baselines:
     def _store(
         self, record: TrialRecord, predictions: dict[str, np.ndarray], write_model: Callable[[Path], None] | None = None
     ) -> None:
+        self._check_wanted()
         write_baseline(self._folder, record, self._inputs.data, predictions, write_model)
         self.records[record.number] = record
         self._on_stored(record)

@@ -8,35 +8,38 @@ import site
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, redirect_stderr, redirect_stdout
 from functools import partial
 from pathlib import Path
 from typing import TextIO, cast
 
 import ray
-from ray._private import ray_constants, worker
+from ray._private import ray_constants, utils, worker
 from ray._private.authentication.authentication_token_setup import AuthenticationTokenLoader
-from ray._private.utils import get_num_cpus
+from ray._private.node import Node
 
 from model.errors import InputError
 from model.hardware.cores import usable_cores
 from search.engine import autoscaler, reaper
 from search.engine.resources import Cluster, NodeType
 from search.utils.errors import SearchError
-from search.utils.process_state import keeping_signal_handlers, library_settings
+from search.utils.process_state import keeping_signal_handlers, library_settings, replaced
 from search.utils.shipped import CODE_FOLDERS
 from search.utils.streams import Forgiving
 
 _LONGEST_TEMP_PATH = 30  # a socket's path has 107 bytes, and Ray adds up to 73
+# Otherwise the preloaded processes may be ended as idle, between Tune's reserving their cores and its using them.
+_KEEP_IDLE = {"idle_worker_killing_time_threshold_ms": 60_000}
 _JOB_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
 
 
 @contextmanager
-def ray_session(address: str | None, log: Path, scratch: Path) -> Iterator[Cluster]:
+def ray_session(address: str | None, log: Path, scratch: Path, preload: Sequence[str] = ()) -> Iterator[Cluster]:
     """Ray, for as long as the block lasts. One that the program had already started is used, and left running.
 
     Inside, whatever Ray or its libraries print goes to `log`. `scratch` is deleted even if the driver is killed.
+    A Ray that this starts has a process for each core import the modules of `preload` at once, ready to be a worker.
     """
     with (
         library_settings(),
@@ -51,10 +54,11 @@ def ray_session(address: str | None, log: Path, scratch: Path) -> Iterator[Clust
             may_cluster, is_local = ray_constants.ENABLE_RAY_CLUSTER, address in (None, "", "local")
             try:
                 if is_local:
-                    _start_local(scratch)
+                    _start_local(scratch, preload)
                 else:
                     _join(str(address))
-                yield _describe_cluster([] if is_local else autoscaler.node_types())
+                with _reusing_first_processes() if is_local and preload else nullcontext():
+                    yield _describe_cluster([] if is_local else autoscaler.node_types())
             finally:
                 ray.shutdown()
                 ray_constants.ENABLE_RAY_CLUSTER = may_cluster
@@ -87,7 +91,7 @@ def _logging_to(file: TextIO) -> Iterator[None]:
             logger.handlers = handlers
 
 
-def _start_local(scratch: Path) -> None:
+def _start_local(scratch: Path, preload: Sequence[str]) -> None:
     """Start a Ray that contacts nothing beyond loopback."""
     # Ray asks the clouds' metadata addresses who hosts it, unless it finds this file in its home folder.
     home = scratch / "home"
@@ -107,13 +111,14 @@ def _start_local(scratch: Path) -> None:
     # Ray's processes inherit this mask, so a signal to the whole job leaves them up while the trials save.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, _JOB_SIGNALS)
     try:
-        with keeping_signal_handlers():
+        with keeping_signal_handlers(), _only_what_one_machine_needs():
             ray.init(
                 "local",
-                num_cpus=min(cores, int(get_num_cpus())),
+                num_cpus=min(cores, int(utils.get_num_cpus())),
                 include_dashboard=False,
                 configure_logging=False,
                 object_spilling_directory=str(scratch / "spilled"),
+                _system_config={"preload_python_modules": list(preload)} | (_KEEP_IDLE if preload else {}),
             )
         node = worker.global_worker.node
         kill = partial(node.kill_all_processes, check_alive=False, allow_graceful=False, wait=True)
@@ -123,6 +128,29 @@ def _start_local(scratch: Path) -> None:
     finally:
         os.environ["HOME"] = real_home
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+@contextmanager
+def _only_what_one_machine_needs() -> Iterator[None]:
+    """`ray.init` has no options for these, and each costs seconds.
+
+    It would start an autoscaler, an API server, and a full agent that waits for a port which another Ray may hold.
+    """
+    with (
+        replaced(Node, "start_monitor", lambda node: None),
+        replaced(Node, "start_api_server", lambda node, **options: None),
+        replaced(utils, "get_dashboard_dependency_error", ImportError),  # as in a plain install of Ray
+    ):
+        yield
+
+
+@contextmanager
+def _reusing_first_processes() -> Iterator[None]:
+    """Ray starts new processes for actors that have variables of their own. A local Ray's inherit the driver's."""
+    from ray.tune.execution import class_cache  # not before Ray has started, as it takes a second
+
+    with replaced(class_cache, "DEFAULT_ENV_VARS", {}), replaced(class_cache, "ENV_VARS_TO_PROPAGATE", ()):
+        yield
 
 
 def _join(address: str) -> None:

@@ -1,16 +1,9 @@
 """One run of a search, from checked inputs to its outcome."""
 
-import os
-import re
-import shutil
-import tempfile
 import time
-import traceback
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
-from functools import partial
+from contextlib import closing, suppress
+from functools import cached_property, partial
 from pathlib import Path
 
 import ray
@@ -19,13 +12,14 @@ from model.errors import InputError
 from model.tasks_file.tokenised import tokenise
 from search.engine import recovery
 from search.engine.baselines import Baselines
-from search.engine.budget import SHARE_FOR_BASELINES, Budget
-from search.engine.cluster import ray_session, starting_note
+from search.engine.budget import SHARE_FOR_BASELINES
 from search.engine.coordinator import Coordinator
+from search.engine.full_disk import has_no_room
+from search.engine.launch import LazyRay, Options
 from search.engine.ledger import Ledger
 from search.engine.listener import Listener
 from search.engine.messages import TrainingInputs
-from search.engine.pause import Deadline, Pause
+from search.engine.pause import Pause
 from search.engine.pool import WorkerPool
 from search.engine.resources import Cluster, TrialResources, choose_trial_resources
 from search.engine.tuner import run_trials
@@ -33,48 +27,32 @@ from search.engine.user_code import pack_components
 from search.space.cost import cpu_seconds
 from search.space.inputs import Inputs
 from search.space.sections import Resources
-from search.storage.description import describe
+from search.storage.description import Description, describe
 from search.storage.folder import SearchFolder
 from search.storage.publisher import Publisher
 from search.storage.stored_space import store_space
-from search.storage.tracking import Tracking, check_address
-from search.storage.tracking.store import Unreachable, check_storage, mlflow_settings
+from search.storage.tracking import Tracking
+from search.storage.tracking.store import Unreachable, check_storage
 from search.trials.outcome import Outcome
 from search.trials.record import TrialRecord, ranked
 from search.utils.errors import SearchError
 from search.utils.formatting import counted
-from search.utils.process_state import quiet_loggers
 
-_FULL_DISK = re.compile("No space left on device|Disk quota exceeded|disk is full")
-_NO_ROOM_BYTES = 100_000
+_HEAD_START_SECONDS = 60.0
 _STATES = {"FINISHED": "finished", "KILLED": "paused", "FAILED": "failed"}
 
 
-@dataclass(frozen=True)
-class Options:
-    name: str
-    runs_dir: Path
-    address: str | None
-    tracking_uri: str | None
-    storage: str | None
-    deadline: Deadline | None
-    prune: bool = False
-    rebuild_records: bool = False
-    budget: Budget | None = None
-
-
-def run_search(inputs: Inputs, options: Options, listener: Listener, pause: Pause) -> Outcome:
-    """Run trials until none is left, or until a pause or the deadline."""
-    check_address(options.tracking_uri)
-    folder = SearchFolder(options.runs_dir, options.name)
-    with mlflow_settings(), quiet_loggers("optuna"), _explaining_a_full_disk(folder), folder.locked():
-        return _Session(inputs, options, folder, listener, pause).run()
-
-
-class _Session:
+class Session:
     def __init__(
-        self, inputs: Inputs, options: Options, folder: SearchFolder, listener: Listener, pause: Pause
+        self,
+        inputs: Inputs,
+        options: Options,
+        folder: SearchFolder,
+        listener: Listener,
+        pause: Pause,
+        lazy_ray: LazyRay,
     ) -> None:
+        self._ray = lazy_ray
         self._inputs, self._options, self._folder, self._pause = inputs, options, folder, pause
         self._fingerprint = inputs.fingerprint()
         self._id = folder.stored_id(self._fingerprint)
@@ -87,14 +65,15 @@ class _Session:
         self._publisher: Publisher | None = None
         self._coordinator: Coordinator | None = None
 
+    @cached_property
+    def _description(self) -> Description:
+        return describe(self._inputs)
+
     def run(self) -> Outcome:
-        self._listener.on_start()
         if self._ledger:
             self._recover(self._ledger)
         status = "FAILED"
         try:
-            if self._has_work() or self._baselines.is_incomplete:
-                self._baselines.start()
             if self._has_work():
                 self._train()
             else:
@@ -119,7 +98,7 @@ class _Session:
         with suppress(SearchError):  # the server is down, and training goes on without it
             must_exist = folder.published.exists() and not options.rebuild_records
             if known := tracking.check_name(options.name, self._id, must_exist, options.storage):
-                recovery.check_against(tracking.tracked(known), ledger, folder, describe(self._inputs))
+                recovery.check_against(tracking.tracked(known), ledger, folder, self._description)
             elif folder.published.exists():
                 found = recovery.stage_artifacts(folder, ledger.records, options.storage)
                 note(f"Rebuilding the records in {tracking.shown}, with the files of {counted(found, 'trial')}.")
@@ -156,21 +135,21 @@ class _Session:
 
     def _train(self) -> None:
         inputs, options = self._inputs, self._options
-        address = options.address or os.environ.get("RAY_ADDRESS")
-        self._listener.note(starting_note(address))
-        with (
-            tempfile.TemporaryDirectory(prefix="minbert-search-") as scratch,
-            ray_session(address, self._folder.ray_log, Path(scratch)) as cluster,
-        ):
+        with self._ray:
+            cluster, scratch = self._ray.start()
             asked = inputs.space.resources
             per_trial = self._choose_resources(asked, cluster)
             with ThreadPoolExecutor(1) as background:
                 tokenising = background.submit(_training_inputs, inputs, self._components)
                 self._open_records()
                 training_inputs = {name: ray.put(each) for name, each in tokenising.result().items()}
-            if options.budget and not address:  # they would compete for this machine's cores
+            if options.budget and not self._ray.address:  # they would compete for this machine's cores
                 self._baselines.wait(partial(self._should_stop_waiting, SHARE_FOR_BASELINES))
-            pool = self._run_trials(training_inputs, per_trial, Path(scratch))
+            elif self._ray.address or per_trial.gpus:
+                self._baselines.begin_when(lambda: True)
+            else:
+                self._baselines.begin_when(partial(self._can_spare_a_core, per_trial, time.monotonic()))
+            pool = self._run_trials(training_inputs, per_trial, scratch)
             if self._pause.is_requested:
                 return
             if pool.was_usable or not pool.gpus.given_up or not pool.dead_end:
@@ -182,7 +161,17 @@ class _Session:
                 )
             self._listener.note("Warning: no GPU can be used, so the search runs on CPUs.")
             per_trial = self._choose_resources(asked.model_copy(update={"gpus_per_trial": 0.0}), cluster)
-            self._run_trials(training_inputs, per_trial, Path(scratch))
+            self._run_trials(training_inputs, per_trial, scratch)
+
+    def _can_spare_a_core(self, per_trial: TrialResources, since: float) -> bool:
+        """Whether a worker has no trial left to take, or the first trials have had their head start."""
+        assert self._ledger
+        records, deadline = list(self._ledger.records.values()), self._options.deadline
+        is_idle = (
+            len(records) >= self._inputs.plan.total and sum(not each.is_over for each in records) < per_trial.slots
+        )
+        head_start = min(_HEAD_START_SECONDS, (deadline.at - since) / 10) if deadline else _HEAD_START_SECONDS
+        return is_idle or time.monotonic() - since > head_start
 
     def _run_trials(
         self, training_inputs: dict[str, ray.ObjectRef], per_trial: TrialResources, scratch: Path
@@ -205,9 +194,8 @@ class _Session:
 
     def _choose_resources(self, asked: Resources, cluster: Cluster) -> TrialResources:
         inputs = self._inputs
-        sizes = [encoder.parameters for encoder in inputs.encoders.values()]
         try:
-            per_trial = choose_trial_resources(asked, cluster, max(sizes), inputs.plan.total)
+            per_trial = choose_trial_resources(asked, cluster, inputs.most_parameters, inputs.plan.total)
         except InputError as error:
             raise InputError(f"{inputs.space.path}: {error}") from error
         budget = self._options.budget
@@ -216,9 +204,9 @@ class _Session:
             cores, each = sum(node.get("CPU", 0) for node in cluster.nodes), cpu_seconds(inputs) / inputs.plan.total
             few = min(budget.trials_at_once(cores, max(each, 1e-3)), inputs.plan.total)
             wide = asked.model_copy(
-                update={"cpus_per_trial": choose_trial_resources(asked, cluster, max(sizes), few).cpus}
+                update={"cpus_per_trial": choose_trial_resources(asked, cluster, inputs.most_parameters, few).cpus}
             )
-            per_trial = choose_trial_resources(wide, cluster, max(sizes), inputs.plan.total)
+            per_trial = choose_trial_resources(wide, cluster, inputs.most_parameters, inputs.plan.total)
         if per_trial.capacity is None and asked.gpus_per_trial is None and not per_trial.gpus:
             self._listener.note(
                 "No node that is up has a GPU, and the nodes that the cluster may add can't be read from here. "
@@ -247,7 +235,12 @@ class _Session:
         store_space(self._folder, inputs)
         self._folder.remember(state="interrupted", trials=inputs.plan.total)  # until this run says how it ended
         connect = partial(
-            tracking.open_search, options.name, str(self._id), self._folder.artifacts, options.storage, describe(inputs)
+            tracking.open_search,
+            options.name,
+            str(self._id),
+            self._folder.artifacts,
+            options.storage,
+            self._description,
         )
         if self._ledger is None:
             self._ledger = Ledger(inputs, self._folder)
@@ -258,7 +251,8 @@ class _Session:
         self._publisher.start()
         for record in self._baselines.records.values():
             self._listener.on_baseline(record)
-        self._baselines.allow_storing(self._take_baseline)
+        if self._has_work() or self._baselines.is_incomplete:
+            self._baselines.start(self._take_baseline)
 
     def _take_baseline(self, record: TrialRecord) -> None:
         assert self._publisher
@@ -280,7 +274,7 @@ class _Session:
         coordinator, records = self._coordinator, list(self._ledger.stored.values())
         if coordinator and coordinator.fault:
             raise coordinator.fault
-        if self._publisher.problem and _has_no_room(self._folder):
+        if self._publisher.problem and has_no_room(self._folder):
             raise SearchError(self._publisher.problem)
         if self._parent_status() == "FAILED":
             causes = "\n".join(f"  trial {record.number}: {record.error}" for record in records[-10:] if record.error)
@@ -299,25 +293,3 @@ def _training_inputs(inputs: Inputs, components: bytes) -> dict[str, TrainingInp
         name: TrainingInputs(encoder, tokens[encoder.vocabulary], components, inputs.scoring)
         for name, encoder in inputs.encoders.items()
     }
-
-
-@contextmanager
-def _explaining_a_full_disk(folder: SearchFolder) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        failure = "".join(traceback.format_exception(error))
-        # A failed write takes its draft with it, and so may leave room. SQLite may say only that it can't open a file.
-        is_ours = _FULL_DISK.search(failure) and str(folder.path) in str(
-            getattr(error, "filename", None) or folder.path
-        )
-        if not _has_no_room(folder) and (isinstance(error, InputError) or not is_ours):
-            raise
-        raise SearchError(
-            f"The disk that holds {folder.path} is full. Finished trials are safe. "
-            "Free some space, then run the same command again."
-        ) from error
-
-
-def _has_no_room(folder: SearchFolder) -> bool:
-    return os.access(folder.path, os.W_OK) and shutil.disk_usage(folder.path).free < _NO_ROOM_BYTES

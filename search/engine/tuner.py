@@ -21,7 +21,7 @@ from search.engine.coordinator import Coordinator
 from search.engine.messages import Idle
 from search.engine.resources import TrialResources
 from search.engine.worker import TrialWorker
-from search.utils.process_state import keeping_signal_handlers
+from search.utils.process_state import keeping_signal_handlers, replaced
 
 _OUT_OF_MEMORY = "running low on memory", UpdateInterrupted.__name__
 
@@ -89,11 +89,8 @@ def _any_error_as_a_death() -> Iterator[None]:
         is_expected = isinstance(exception, RayActorError | RayTaskError)
         original(self, tracked_actor_task, exception if is_expected else RayActorError(error_msg=str(exception)))
 
-    RayActorManager._actor_task_failed = handle  # type: ignore[method-assign]
-    try:
+    with replaced(RayActorManager, "_actor_task_failed", handle):
         yield
-    finally:
-        RayActorManager._actor_task_failed = original  # type: ignore[method-assign]
 
 
 @_any_error_as_a_death()

@@ -66,6 +66,11 @@ class Inputs:
         return self.space.search.keep_per_task and len(self.data) > 1 and self.reading != FIRST_READING
 
     @property
+    def most_parameters(self) -> int:
+        """The size of the largest encoder."""
+        return max(encoder.parameters for encoder in self.encoders.values())
+
+    @property
     def tasks(self) -> list[Task]:
         return [item.task for item in self.data]
 

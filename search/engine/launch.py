@@ -1,0 +1,100 @@
+"""Begins a run of a search. It imports little, so that Ray and its workers can start while MLflow does."""
+
+import os
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import optuna  # noqa: F401  Its logger keeps the stderr that it finds, which must not be Ray's log.
+import torch
+
+from model.errors import InputError
+from model.hardware.cores import usable_cores
+from search.engine.budget import Budget
+from search.engine.cluster import ray_session, starting_note
+from search.engine.full_disk import explaining_a_full_disk
+from search.engine.listener import Listener
+from search.engine.pause import Deadline, Pause
+from search.engine.resources import Cluster, choose_trial_resources
+from search.space.inputs import Inputs
+from search.storage.folder import SearchFolder
+from search.trials.outcome import Outcome
+from search.utils.process_state import library_settings, quiet_loggers
+
+# Not our own modules: until a worker has the driver's path, it might find another copy of them.
+_WORKER_LIBRARIES = "torch", "ray.tune"
+
+
+@dataclass(frozen=True)
+class Options:
+    name: str
+    runs_dir: Path
+    address: str | None
+    tracking_uri: str | None
+    storage: str | None
+    deadline: Deadline | None
+    prune: bool = False
+    rebuild_records: bool = False
+    budget: Budget | None = None
+
+
+class LazyRay(ExitStack):
+    """The Ray of one run, which starts when it is first needed and stops on `close`."""
+
+    def __init__(self, inputs: Inputs, options: Options, folder: SearchFolder, listener: Listener) -> None:
+        super().__init__()
+        self._inputs, self._folder, self._listener = inputs, folder, listener
+        self.address = options.address or os.environ.get("RAY_ADDRESS")
+        self._started: tuple[Cluster, Path] | None = None
+
+    def start(self) -> tuple[Cluster, Path]:
+        """The cluster, and a scratch folder that lasts as long as it does."""
+        if self._started is None:
+            self._listener.note(starting_note(self.address))
+            scratch = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="minbert-search-")))
+            preload = _WORKER_LIBRARIES if self._fills_this_machine() else ()
+            self._started = (
+                self.enter_context(ray_session(self.address, self._folder.ray_log, scratch, preload)),
+                scratch,
+            )
+        return self._started
+
+    def _fills_this_machine(self) -> bool:
+        """Whether at least every other core would have a worker. If not, preloading would mostly waste memory."""
+        inputs, cores = self._inputs, usable_cores()
+        with suppress(InputError):  # the session reports it
+            machine = Cluster([{"CPU": cores, "GPU": torch.cuda.device_count()}], [])
+            each = choose_trial_resources(inputs.space.resources, machine, inputs.most_parameters, inputs.plan.total)
+            return not each.gpus and 2 * each.slots >= cores
+        return False
+
+
+def run_search(inputs: Inputs, options: Options, listener: Listener, pause: Pause) -> Outcome:
+    """Run trials until none is left, or until a pause or the deadline."""
+    if has_address := bool(options.tracking_uri or os.environ.get("MLFLOW_TRACKING_URI")):
+        from search.storage.tracking import check_address
+
+        check_address(options.tracking_uri)
+    folder = SearchFolder(options.runs_dir, options.name)
+    with library_settings(), explaining_a_full_disk(folder), folder.locked():
+        listener.on_start()
+        with LazyRay(inputs, options, folder, listener) as lazy_ray:
+            if not folder.manifest and not folder.study.exists():  # a stored search may have no trial left to run
+                with ThreadPoolExecutor(1) as background:
+                    if not has_address:  # an error of this work comes again when the session opens the store
+                        background.submit(_create_default_store)
+                    lazy_ray.start()
+            from search.engine.session import Session
+            from search.storage.tracking import mlflow_settings
+
+            with mlflow_settings(), quiet_loggers("optuna"):
+                return Session(inputs, options, folder, listener, pause, lazy_ray).run()
+
+
+def _create_default_store() -> None:
+    from search.storage.tracking import database, store
+
+    with quiet_loggers("mlflow", "alembic"):
+        database.create(store.DEFAULT_DATABASE)
