@@ -63,6 +63,12 @@ def stored_records(folder: Path, name: str = "space") -> list[dict[str, Any]]:
     return [trial.user_attrs["record"] for trial in study.trials]
 
 
+def first_step_time(folder: Path) -> float:
+    """When the search's first training step began, as a Unix time, from its trials' first evaluations."""
+    firsts = [record["history"][0] for record in stored_records(folder) if record["history"]]
+    return min(point["time"] - point["seconds"] - point["step"] / point["steps_per_second"] for point in firsts)
+
+
 def spread(values: Sequence[float], digits: int = 1) -> str:
     """The median, with the range."""
     middle, low, high = (f"{value:,.{digits}f}" for value in (statistics.median(values), min(values), max(values)))

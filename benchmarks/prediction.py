@@ -37,9 +37,8 @@ def measure(data_dir: Path, rounds: int) -> list[Line]:
     for predict in (ours.predict, peer.predict):
         predict(pairs[:64])
     best = max(_BATCH_SIZES, key=lambda size: speed(partial(peer.predict, batch_size=size), pairs[::_TRIAL_STRIDE]))
-    timings = [
-        (speed(ours.predict, pairs), speed(partial(peer.predict, batch_size=best), pairs)) for _ in range(rounds)
-    ]
+    parts = (pairs[start::rounds] for start in range(rounds))
+    timings = [(speed(ours.predict, part), speed(partial(peer.predict, batch_size=best), part)) for part in parts]
     own, other = zip(*timings, strict=True)
     return [
         (f"Prediction, BERT-base, {_PAIRS:,} pairs", "1.2x CrossEncoder", f"{ratio(own, other):.2f}x"),

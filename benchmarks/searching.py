@@ -23,16 +23,23 @@ _BASELINE_PATIENCE = 300  # seconds; a slower baseline counts as this
 _LABEL_MEAN, _LABEL_DEVIATION = 2.6, 1.5
 
 
-def measure(data_dir: Path, seeds: int) -> list[Line]:
-    seconds = defaultdict(list)
+def measure(data_dir: Path, seeds: int, also: list[str]) -> list[Line]:
+    seconds, first_steps = defaultdict(list), []
     for seed in range(seeds):
-        for name in ("ours", "tuned", "stock"):
+        for name in ("ours", "tuned", "stock", *also):
+            # Compiling counts only where it is the quicker way, so it need not run for longer than the plain one.
+            patience = seconds["tuned"][-1] if name == "compiled" else _BASELINE_PATIENCE
             with tempfile.TemporaryDirectory() as scratch:
-                seconds[name].append(_time_to_target(name, seed, data_dir, Path(scratch)))
-    ratios = ", ".join(f"{ratio(seconds[name], seconds['ours']):.2f}x {name}" for name in ("stock", "tuned"))
+                started, ended = _time_to_target(name, seed, data_dir, Path(scratch), patience)
+                seconds[name].append(ended - started)
+                first_steps += [common.first_step_time(Path(scratch)) - started] if name == "ours" else []
+    tuned = list(map(min, seconds["tuned"], seconds["compiled"])) if also else seconds["tuned"]
+    ratios = f"{ratio(seconds['stock'], seconds['ours']):.2f}x stock, {ratio(tuned, seconds['ours']):.2f}x tuned"
+    by_seed = (f"{name} {', '.join(f'{each:.0f}' for each in values)}" for name, values in seconds.items())
     return [
-        (f"Search to a dev score of {TARGET}", "5x stock, 1.5x tuned", ratios),
-        ("  seconds", "", "; ".join(f"{name} {spread(values, 0)}" for name, values in seconds.items())),
+        (f"Search to a dev score of {TARGET}", "10x stock, 3x tuned", ratios),
+        ("  seconds, by seed", "", "; ".join(by_seed)),
+        ("  until our first training step", "Under 10 s", f"{spread(first_steps)} s"),
     ]
 
 
@@ -46,7 +53,8 @@ def _first_draws(seed: int) -> list[tuple[float, float, float]]:
     return [(log(LR), chance.uniform(*WARMUP), log(DECAY)) for _ in range(_RANDOM_TRIALS)]
 
 
-def _time_to_target(name: str, seed: int, data_dir: Path, folder: Path) -> float:
+def _time_to_target(name: str, seed: int, data_dir: Path, folder: Path, patience: float) -> tuple[float, float]:
+    """When the command started, and when it reached the target, as Unix times."""
     for split in ("train", "dev"):
         rows = common.read_pairs(data_dir / f"cs224n/sts-{split}.csv")
         # Ours standardises labels itself. The baselines get the same help.
@@ -67,22 +75,24 @@ def _time_to_target(name: str, seed: int, data_dir: Path, folder: Path) -> float
         if name == "ours"
         else common.python("benchmarks.searching", name, seed)
     )
-    log, started = folder / "log", time.perf_counter()
+    log, started = folder / "log", time.time()
     with log.open("a") as file:
         process = subprocess.Popen(command, cwd=folder, env=common.VARIABLES, stdout=file, stderr=file)
     try:
         while not any(float(score) >= TARGET for score in re.findall(r": task (\d\.\d{4})", log.read_text())):
-            if name != "ours" and time.perf_counter() - started > _BASELINE_PATIENCE:
+            if name != "ours" and time.time() - started > patience:
                 break
             if process.poll() is not None:
                 raise RuntimeError(f"{name} ended below the target:\n{log.read_text()[-2000:]}")
             time.sleep(0.1)
-        return time.perf_counter() - started
+        ended = time.time()
+        time.sleep(name == "ours")  # for its record to be written
+        return started, ended
     finally:
         kill_tree(process)
 
 
-def _baseline_search(tuned: bool, seed: int) -> None:
+def _baseline_search(name: str, seed: int) -> None:
     import numpy as np
     from ray import tune
     from ray.tune.schedulers import ASHAScheduler
@@ -91,7 +101,7 @@ def _baseline_search(tuned: bool, seed: int) -> None:
     from benchmarks.baselines import encode, new_trainer
     from search.engine.cluster import ray_session
 
-    folder = Path.cwd()
+    folder, tuned = Path.cwd(), name != "stock"
 
     def score(evaluated: Any) -> dict[str, float]:
         pearson = float(np.corrcoef(evaluated.predictions[:, 0], evaluated.label_ids)[0, 1])
@@ -103,6 +113,7 @@ def _baseline_search(tuned: bool, seed: int) -> None:
     if tuned:
         dev.sort(key=lambda row: len(row["input_ids"]))
     arguments = {"max_steps": STEPS, "eval_strategy": "steps", "eval_steps": STEPS // EVALUATIONS, "seed": seed}
+    arguments["torch_compile"] = name == "compiled"
     parts = {"train_dataset": train, "eval_dataset": dev, "compute_metrics": score}
     trainer = new_trainer(ENCODERS["tiny"], 1, tuned, folder / "out", arguments, **parts)
     space = {
@@ -130,4 +141,4 @@ def _baseline_search(tuned: bool, seed: int) -> None:
 
 
 if __name__ == "__main__":
-    _baseline_search(sys.argv[1] == "tuned", int(sys.argv[2]))
+    _baseline_search(sys.argv[1], int(sys.argv[2]))

@@ -12,7 +12,7 @@ PARTS = {
     "base": lambda args: training.measure(args.data_dir, "base", args.rounds, args.also),
     "tiny": lambda args: training.measure(args.data_dir, "tiny", args.rounds, args.also),
     "prediction": lambda args: prediction.measure(args.data_dir, args.rounds),
-    "search": lambda args: searching.measure(args.data_dir, args.rounds),
+    "search": lambda args: searching.measure(args.data_dir, args.rounds, args.also),
     "commands": lambda args: overheads.commands(args.data_dir, args.rounds),
     "trials": lambda args: overheads.growth_with_trials(args.data_dir),
     "rows": lambda args: overheads.growth_with_rows(args.data_dir),
@@ -23,15 +23,10 @@ if __name__ == "__main__":
     parser.add_argument("--data-dir", type=lambda text: Path(text).resolve(), required=True, help="holds cs224n/")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--rounds", type=int, default=3, help="repeats, or seeds of a search (default: 3)")
-    parser.add_argument(
-        "--compile",
-        dest="also",
-        action="store_const",
-        const=["compiled"],
-        default=[],
-        help="also try torch.compile in the tuned baseline",
-    )
+    about_compile = "let the tuned baseline use torch.compile where that is quicker; it needs a C++ compiler"
+    parser.add_argument("--compile", action=argparse.BooleanOptionalAction, default=True, help=about_compile)
     args = parser.parse_args()
+    args.also = ["compiled"] * args.compile
     device = choose_device()
     print(
         f"{device.type}, {choose_precision('auto', device)}, {torch.get_num_threads()} threads. Medians, with ranges.\n"

@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import statistics
 import sys
 import tempfile
 import time
@@ -20,7 +21,7 @@ from model.hardware.devices import DTYPES, choose_device, choose_precision, keep
 _BATCHES = {"tiny": 100, "base": 5}
 _PASSES = {"tiny": 8, "base": 4}
 """Of ours. The later half is timed, by when the search has finished starting."""
-_TARGETS = {"tiny": "3x stock, 1.3x tuned", "base": "4.5x stock, 1.2x tuned, 80% of the limit"}
+_TARGETS = {"tiny": "3x stock, 1.3x tuned", "base": "4.5x stock, 1.4x tuned, 80% of the limit"}
 _GROUP = 50  # transformers sorts by length within this many batches
 
 
@@ -46,13 +47,13 @@ def measure(data_dir: Path, size: str, rounds: int, also: list[str]) -> list[Lin
             common.output_of(common.python("search.run", "space.yaml", "--name", f"round{number}"), folder)
             [record] = common.stored_records(folder, f"round{number}")
             speeds["ours"].append(record["history"][-1]["steps_per_second"] * BATCH_SIZE)
-            for name in ["tuned", "stock", "limit", *(["bare", "mean", *also] if number == 0 else [])]:
+            for name in ["tuned", *also, "stock", "limit", *(["bare", "mean"] if number == 0 else [])]:
                 printed = common.output_of(common.python("benchmarks.training", name, size), folder)
                 result = json.loads(printed.splitlines()[-1])
                 speeds[name].append(result["speed"])
                 memory[name].append(result["memory"])
     ours = speeds["ours"]
-    best_tuned = max((speeds[name] for name in ("tuned", "compiled") if name in speeds), key=max)
+    best_tuned = max((speeds[name] for name in ("tuned", "compiled") if name in speeds), key=statistics.median)
     ratios = f"{ratio(ours, speeds['stock']):.2f}x stock, {ratio(ours, best_tuned):.2f}x tuned"
     return [
         (f"Training, BERT-{size}", _TARGETS[size], f"{ratios}, {ratio(ours, speeds['limit']):.0%} of the limit"),

@@ -28,6 +28,7 @@ trial:
       task_pal: {size: 204}
   each_task:
     pair: {choice: [joint], rarely: [siamese, concat, separate, three_stream]}
+    pair_order: {choice: [both, shuffled], rarely: [given]}
     head: {choice: [linear, dense, attention, lstm], rarely: [cnn, lstm_cnn]}
     features: {choice: [uv_diff, cosine], rarely: [uv, sum, product]}
     pooling: {choice: [cls, mean, layer_mean, pooler]}
@@ -38,6 +39,7 @@ trial:
     ranking_weight: {choice: [0, 0.2]}
     top_layers: {choice: [0, 1, 2]}
     extra_data: {choice: [false, true]}
+    extra_until: {choice: [0.7, 1]}
     weight: {uniform: [0.5, 2]}
 # Keys left out here take their defaults: joint pairs, dense heads, mean pooling, annealed sampling.
 first_trials:

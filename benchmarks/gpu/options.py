@@ -32,7 +32,7 @@ VALUES: dict[str, Any] = {
     "weight": 2,
 }
 IN_EVERY_CHECK = {"encoder", "precision", "steps", "batch_size", "lr", "warmup", "weight_decay", "shots", "evaluations"}
-ON_THE_HOST = {"epochs", "extra_data", "seed", "task"}
+ON_THE_HOST = {"epochs", "extra_data", "extra_until", "seed", "task"}
 SHORT_FORM = [("adapter", "task_pal"), ("pair", "three_stream"), ("head", "lstm_cnn")]
 _WITH_KINKS = {"cnn", "lstm_cnn", "uv_diff", "l1"}
 

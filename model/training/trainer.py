@@ -59,6 +59,8 @@ class Evaluation:
     lr: float
     steps_per_second: float = 0.0
     """By the wall clock, from the first step after the evaluation before to the start of this one."""
+    seconds: float = 0.0
+    """How long the scoring took."""
 
     @property
     def objective(self) -> float:
@@ -155,8 +157,11 @@ class Trainer:
 
     def completed(self, evaluation: Evaluation) -> Evaluation:
         """The evaluation that `advance` has just returned, on every dev row."""
+        if not evaluation.dev.sampled:
+            return evaluation
         with self._reusing_frozen_states():
-            return replace(evaluation, dev=self._evaluate(self.scored)) if evaluation.dev.sampled else evaluation
+            started, dev = time.monotonic(), self._evaluate(self.scored)
+        return replace(evaluation, dev=dev, seconds=evaluation.seconds + time.monotonic() - started)
 
     @contextmanager
     def _reusing_frozen_states(self) -> Iterator[None]:
@@ -278,7 +283,8 @@ class Trainer:
         lr = self.config.lr * lr_factor(self.config.scheduler, self.step - 1, self.steps, self.config.warmup)
         # A pace must see how long a whole evaluation takes, to leave time for the last.
         evaluate = self._evaluate if self.done or self._pace or not self._preview else self._preview
-        return Evaluation(self.step, evaluate(self.scored), losses, lr, speed)
+        started, dev = time.monotonic(), evaluate(self.scored)
+        return Evaluation(self.step, dev, losses, lr, speed, time.monotonic() - started)
 
     def state_dict(self) -> dict[str, Tensor]:
         """Everything that a trainer built with the same arguments needs to go on from here, as flat tensors."""

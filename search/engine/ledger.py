@@ -192,6 +192,7 @@ class Ledger:
             steps_per_second=evaluation.steps_per_second,
             defect=dev.defect,
             train_scores=dev.train_scores,
+            seconds=evaluation.seconds,
             sample_scores=dev.sample_scores,
             is_sampled=bool(dev.sampled),
             merits={task.name: merit(task, dev.scores[task.name]) for task in tasks},

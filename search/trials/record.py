@@ -37,6 +37,8 @@ class Point(BaseModel):
     defect: str | None
     """Why these weights must not be chosen, such as NaN or constant predictions. None if they are sound."""
     train_scores: dict[str, float] = Field(default_factory=dict)
+    seconds: float = 0.0
+    """How long the scoring took. The first release did not measure it."""
     sample_scores: dict[str, float] = Field(default_factory=dict)
     """With each large dev set cut to `search.early_dev_rows`. It is empty if there is none."""
     is_sampled: bool = False

@@ -57,6 +57,13 @@ def test_the_first_reading_keeps_its_tokens(marked, encoder):
     assert load_pretrained(encoder, FIRST_READING).vocabulary.json == plain
 
 
+def test_a_bare_vocabulary_is_read_as_transformers_reads_it(folder):
+    for path in folder.glob("*token*.json"):
+        path.unlink()
+    for text in (MARKED, "Caf\u00e9 FILM\u200b's \u4e2d\u6587\tstory\x00 " + "a" * 101):
+        assert ids(load_pretrained(folder).vocabulary, text) == auto_ids(folder, text)
+
+
 def test_the_config_overrules_a_stale_tokenizer_file(folder):
     transformers.AutoTokenizer.from_pretrained(folder).save_pretrained(folder)
     (folder / "tokenizer_config.json").write_text('{"do_lower_case": false}')

@@ -52,6 +52,7 @@ TRIAL_CASES = {
 }
 TASK_CASES = {
     "pair": ("siamese", {}),
+    "pair_order": ("shuffled", {}),
     "head": ("linear", {}),
     "regression_loss": ("l1", {}),
     "class_loss": ("ordinal", {}),
@@ -64,6 +65,7 @@ TASK_CASES = {
     "max_layers": (1, {}),
     "top_layers": (1, {}),
     "extra_data": (True, {}),
+    "extra_until": (0.5, {"extra_data": True}),
     "weight": (2, {"task": "sentiment"}),
 }
 FEW_SHOT_CASES = {"projection_size": 3, "distance": "cosine", "temperature": 3, "shots": 3}
@@ -121,7 +123,7 @@ def every_option():
     for settings, cases in ((TrialConfig, TRIAL_CASES), (TaskConfig, TASK_CASES)):
         for key, (value, context) in cases.items():
             named = settings.marker(key, OneOf)
-            if key in ("steps", "epochs", "extra_data", "weight", "batch_size", "threshold", "lr"):
+            if key in ("steps", "epochs", "extra_data", "extra_until", "weight", "batch_size", "threshold", "lr"):
                 continue
             for option in named.table if named else [value]:
                 needs = (named.needs or {}).get(option, {}) if named else {}

@@ -23,7 +23,7 @@ RANKING = {"pair": "siamese", "ranking_weight": 0.5}
 UPDATE_CALLS = {
     "the kernel": (torch, "_fused_adamw_"),
     "the norm": (torch.nn.utils, "get_total_norm"),
-    "the clipping": (torch.nn.utils, "clip_grads_with_norm_"),
+    "the clipping": (torch, "_foreach_mul_"),
 }
 
 

@@ -53,7 +53,7 @@ def test_a_checkpoint_names_the_optimisers_live_tensors_by_parameter_index(new_t
 def test_the_clip_limit_scales_with_the_tasks_weight(new_trainer):
     trainer = new_trainer(clip=0.01, precision="fp32", each_task={"weight": 3})
     trainer.advance()
-    gradients = [each.grad for each in trainer.network.parameters() if each.grad is not None]
+    gradients = [each.grad.to_dense() for each in trainer.network.parameters() if each.grad is not None]
     assert torch.nn.utils.get_total_norm(gradients).item() == pytest.approx(0.03, rel=1e-3)
 
 
@@ -111,6 +111,8 @@ def test_a_step_is_pytorchs_clipping_and_adamw(new_trainer, clip):
     reference = torch.optim.AdamW(groups)
 
     def update(mean_weight):
+        words = plain.network.encoder.word_embeddings().weight
+        words.grad = words.grad.to_dense()
         if clip:
             torch.nn.utils.clip_grad_norm_(plain.network.parameters(), clip)
         reference.step()

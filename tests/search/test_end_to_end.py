@@ -60,13 +60,32 @@ def test_every_trial_is_one_child_run_with_its_values_curve_and_predictions(fold
         assert len(client.list_artifacts(each.info.run_id, "dev")) == 3
 
 
-def test_only_the_best_keep_their_weights(folder):
+def _kept_steps(runs):
+    mains = [each for each in runs if each.data.tags["trial.weights"] == "kept"]
+    others = {
+        (each.info.run_id, int(step)) for each in runs for step in each.data.tags.get("trial.kept_steps", "").split()
+    }
+    return others | {(each.info.run_id, int(each.data.tags["trial.best_step"])) for each in mains}
+
+
+def test_only_the_best_overall_and_for_each_task_keep_their_weights(folder):
     runs = sorted(trial_runs(folder), key=lambda each: -each.data.metrics["best/mean"])
-    searched = [each.data.tags["trial.weights"] for each in runs if "trial.finalist_of" not in each.data.tags]
-    assert searched == ["kept"] * 3 + ["dropped"] * 7
-    assert (
-        len(list((folder / "runs" / "toy" / "artifacts").glob("*/artifacts/model/*.safetensors"))) == 3 + 2
-    )  # keep, and the reruns
+    searched = [each for each in runs if "trial.finalist_of" not in each.data.tags]
+    wanted = {(each.info.run_id, int(each.data.tags["trial.best_step"])) for each in searched[:3]}
+    for task in ("sentiment", "paraphrase", "similarity"):
+        peaks = []
+        for each in searched:
+            curve = client_of(folder).get_metric_history(each.info.run_id, f"dev/{task}")
+            main = int(each.data.tags["trial.best_step"])
+            peak = max(curve, key=lambda point: (point.value, point.step == main, -point.step))
+            peaks.append((peak.value, each.info.run_id, peak.step))
+        kept = [(score, run_id, step) for score, run_id, step in peaks if (run_id, step) in _kept_steps(searched)]
+        top = sorted(kept, reverse=True)[:3]
+        assert [score for score, *_ in top] == sorted((score for score, *_ in peaks), reverse=True)[:3]
+        wanted |= {(run_id, step) for score, run_id, step in kept if score >= top[-1][0]}
+    assert _kept_steps(searched) == wanted
+    files = list((folder / "runs" / "toy" / "artifacts").glob("*/artifacts/**/model/*.safetensors"))
+    assert len(files) == len(wanted) + 2  # and the reruns
     assert not list((folder / "runs" / "toy" / "trials").iterdir())
 
 

@@ -111,7 +111,9 @@ def test_distill_marks_a_head_that_the_best_member_never_trained(folder, encoder
 
 def test_a_task_whose_trained_heads_were_all_dropped_is_named(folder, encoder, evaluations, call):
     rows = {"all": {}, "no sentiment": {"task": {"sentiment": {"weight": 0}}}}
-    driver = Driver(write_space(folder, encoder, {"lr": 0.01}, top={"rows": rows}, keep=1), evaluations)
+    driver = Driver(
+        write_space(folder, encoder, {"lr": 0.01}, top={"rows": rows}, keep=1, keep_per_task=False), evaluations
+    )
     driver.trial(0.5)
     driver.trial(0.6)
     driver.publish()
