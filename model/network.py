@@ -180,11 +180,10 @@ class Network(nn.Module):
     def fixed_layers(self, task: str) -> int:
         """How many of the task's lowest layers can be skipped for a known text, as training never changes them."""
         own, depth = self.settings[task], self._depth_of(self.tasks[self.index(task)])
-        if self.task_pals or POOLINGS[own.get("pooling", "mean")].all_layers:
-            return 0
         # An encoder that runs through transformers can't start from a middle layer.
-        partly = 0 if self.encoder.shape.transformers_config else self.config.freeze_layers
-        return max(min(depth if self.config.frozen else partly, depth - own["top_layers"]), 0)
+        if self.task_pals or POOLINGS[own.get("pooling", "mean")].all_layers or self.encoder.shape.transformers_config:
+            return 0
+        return max(min(depth if self.config.frozen else self.config.freeze_layers, depth - own["top_layers"]), 0)
 
     def predict(self, task: str, examples: TokenTable, precision: str | None = None) -> np.ndarray:
         """The task's outputs, with an entry per example."""

@@ -2,6 +2,7 @@
 # No row trains every task, so the ensemble takes each task's own best trials.
 tasks: tasks/cs224n.yaml
 search: {keep: 8, checkpoint_seconds: 300, baselines: false}
+ensemble: {method: mean, per_task: true}
 trial:
   encoder: FacebookAI/roberta-base
   evaluations: 1

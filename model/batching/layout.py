@@ -51,8 +51,9 @@ class Layout:
     Lengths stay on the host, so reading them never waits for the GPU.
     """
 
-    def __init__(self, lengths: np.ndarray, device: torch.device) -> None:
-        self.lengths = lengths
+    def __init__(self, lengths: np.ndarray, device: torch.device, may_pad: bool = True) -> None:
+        """Unless it `may_pad`, a CPU's attention gives a sequence the same bits whatever else is in its batch."""
+        self.lengths, self.may_pad = lengths, may_pad
         self.starts = lengths.cumsum() - lengths
         self.device = device
 
@@ -121,7 +122,9 @@ class Layout:
         lengths = self.lengths[rows]
         saved = np.arange(1, len(rows) + 1) * (lengths[-1] - lengths)
         cut = int(saved.argmax()) + 1
-        return [rows] if saved[cut - 1] <= _GROUP_COST else self._group(rows[:cut]) + self._group(rows[cut:])
+        if saved[cut - 1] <= _GROUP_COST * self.may_pad:
+            return [rows]
+        return self._group(rows[:cut]) + self._group(rows[cut:])
 
     def _padding(self, groups: list[np.ndarray]) -> Padding:
         first_slots, masks, used = np.empty_like(self.lengths), [], 0

@@ -29,7 +29,9 @@ class Packed:
         if not missing or self.layout.device.type != "cpu":
             return self
         ids, segments = (torch.cat([column, column[:1].expand(missing)]) for column in (self.ids, self.segments))
-        return Packed(ids, segments, Layout(np.append(self.layout.lengths, missing), self.layout.device))
+        return Packed(
+            ids, segments, Layout(np.append(self.layout.lengths, missing), self.layout.device, self.layout.may_pad)
+        )
 
 
 def pack(table: TokenTable, max_length: int, device: torch.device, keep_ends: bool = False) -> Packed:

@@ -30,8 +30,9 @@ class FrozenStates:
         if new := [row for row in range(len(keys)) if row not in found]:
             lengths = layout.lengths[new]
             places = layout.tensor(spans(layout.starts[new], lengths))
+            unpadded = Layout(lengths, layout.device, may_pad=False)  # so a resumed run computes the same again
             with torch.no_grad():
-                states = compute(Packed(tokens.ids[places], tokens.segments[places], Layout(lengths, layout.device)))
+                states = compute(Packed(tokens.ids[places], tokens.segments[places], unpadded))
             found.update(zip(new, states.split(lengths.tolist()), strict=True))
             if states.nbytes <= self._room:
                 self._known.update((keys[row], found[row]) for row in new)

@@ -90,7 +90,11 @@ def _work(inputs: Inputs, config: TrialConfig, lengths: list[np.ndarray]) -> Wor
     tasks_per_step = np.count_nonzero(rows) if config.sampling == "all" else 1
     examples = config.steps * config.batch_size * tasks_per_step if config.steps else config.epochs * rows.sum()
     trained = examples * np.average(tokens * (2 * run + 4 * learning), weights=rows)
-    evaluated = config.evaluations * ((2 * run * tokens) @ [len(item.dev) for item in inputs.data])
+    read = [
+        len(item.dev) * (1 + (own.pair_order == "both" and item.task.paired)) * bool(own.weight)
+        for item, own in zip(inputs.data, tasks, strict=True)
+    ]
+    evaluated = config.evaluations * ((2 * run * tokens) @ read)
     per_layer = encoder.layer_parameters / depth
     return Work(float(per_layer * trained), float(per_layer * evaluated))
 

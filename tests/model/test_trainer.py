@@ -23,6 +23,7 @@ def test_the_same_seed_gives_the_same_weights(new_trainer):
         {"precision": "fp16"},
         {"precision": "fp16", "clip": 0},
         {"averaging": 0.5, "loss_weighting": "uncertainty"},
+        {"freeze_layers": 1, "batch_size": 100, "each_task": {"pair_order": "both"}},
     ],
 )
 def test_a_resumed_run_equals_an_unbroken_one(new_trainer, changes):
