@@ -117,7 +117,7 @@ class TaskConfig(Settings):
     extra_until: Annotated[float, Field(gt=0, le=1), USES_EXTRA] = 1.0
     """After this share of the steps, the task trains on its own rows alone."""
     weight: Annotated[float, Field(ge=0)] = 1.0
-    """Multiplies the task's loss. At 0 the task is not trained, and costs no time."""
+    """Multiplies the task's loss. At 0 the task is not trained, and a search runs it only for a cosine or episodes."""
 
 
 class TrialConfig(Settings):

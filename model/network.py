@@ -79,7 +79,7 @@ class Network(nn.Module):
         learns_weights = shared.get("loss_weighting") == "uncertainty"
         self.log_variances = nn.ParameterList(torch.zeros(1) for _ in tasks if learns_weights)
         for module in self._frozen_modules():
-            module.requires_grad_(False)
+            module.requires_grad_(False).eval()
 
     def _frozen_modules(self) -> list[nn.Module]:
         if self.config.frozen:

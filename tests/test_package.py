@@ -33,3 +33,9 @@ def test_the_console_script_runs_a_command_and_gives_its_exit_code(tmp_path):
     assert ended.returncode == 2
     assert "no-model" in ended.stderr or "no.csv" in ended.stderr
     assert "python -m search.ensemble" in subprocess.check_output([script], text=True)
+
+
+def test_ray_can_start_before_the_slow_libraries_are_imported():
+    code = "import sys, search.cli.progress, search.engine.launch, search.scaffold.request; print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
+    assert not {"mlflow", "sklearn", "transformers", "ray.tune"}.intersection(imported)

@@ -111,6 +111,8 @@ class TaskMixer:
     def __init__(self, sources: Sequence[Source], sampling: str, steps: int, batch_size: int, seed: int) -> None:
         self._sources, self._batch_size, self._seed = sources, batch_size, seed
         self._plan = plan_steps([source.size for source in sources], sampling, steps, seed)
+        self.ends_at = steps
+        """The steps that will be taken, which a time limit may lower."""
         self._earlier_batches = self._plan.cumsum(axis=0) - self._plan
 
     def __len__(self) -> int:
@@ -121,6 +123,6 @@ class TaskMixer:
 
     def _batch(self, step: int, index: int) -> Batch:
         source, number = self._sources[index], self._earlier_batches[step, index]
-        if source.later and step >= (first := round(source.later[0] * len(self))):
+        if source.later and step >= (first := round(source.later[0] * self.ends_at)):
             source, number = source.later[1], number - self._earlier_batches[first, index]
         return source.batch(number, self._batch_size, (self._seed, index + 1))

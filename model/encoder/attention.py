@@ -38,7 +38,7 @@ class SelfAttention(nn.Module):
         # Queries', keys' and values' weights, each (heads, head width, width), and biases, each (heads, head width)
         weights, biases = (each.unflatten(0, (3, self.heads, -1)).unbind() for each in (self.qkv.weight, self.qkv.bias))
         [block], [mask] = layout.one_block.pad(states.float()), layout.one_block.masks  # (sequences, length, width)
-        with _full_precision_on_cpu(states):
+        with torch.autocast(states.device.type, enabled=False):  # little work, and scores need the precision
             first = states.index_select(0, layout.first_tokens).float()
             query = functional.linear(first, weights[0].flatten(0, 1), biases[0].flatten()) * self.head_width**-0.5
             # The keys' bias adds the same to all of a query's scores, so the softmax cancels it.
@@ -46,7 +46,7 @@ class SelfAttention(nn.Module):
             scores = (probes @ block.mT).masked_fill(~mask[:, None], -torch.inf)  # (sequences, heads, length)
             shares = dropout(scores.softmax(dim=2), self.dropout_rate if self.training else 0.0)
             values = torch.einsum("shw,hdw->shd", shares @ block, weights[2])  # (sequences, heads, head width)
-            return (values + shares.sum(dim=2, keepdim=True) * biases[2]).flatten(1).float()
+            return (values + shares.sum(dim=2, keepdim=True) * biases[2]).flatten(1)
 
     def _attend(self, block: Tensor, mask: Tensor) -> Tensor:
         """Attend within one padded block: from (sequences, length, 3 * width) to (sequences, length, width)."""

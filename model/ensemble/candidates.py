@@ -68,19 +68,14 @@ class TaskPredictions:
         return [np.asarray(self.outputs[each]) for each in members]
 
     def score(self, members: Members, method: str) -> float:
-        predicted = self.combined(members, method)
-        return 0.0 if self._has_no_correlation(predicted) else metrics.score(self.task, predicted, self.labels)
+        return metrics.score_or_zero(self.task, self.combined(members, method), self.labels)
 
     def scorer(self, members: Members, method: str) -> Scorer:
         """A function that scores this ensemble on any resamples of the rows."""
         predicted = self.combined(members, method)
-        if self._has_no_correlation(predicted):
+        if metrics.says_nothing(self.task, predicted):
             return lambda resamples: np.zeros(len(resamples.counts))
         return scorer(self.task, predicted, self.labels)
-
-    def _has_no_correlation(self, predicted: Combined) -> bool:
-        """An untrained task has one answer for all rows. That scores 0, as the baseline does, and not NaN."""
-        return metrics.METRICS[self.task.metric_name].is_correlation and not np.ptp(predicted.decisions)
 
     def resampled_scores(self, members: Members, method: str, resamples: Resamples) -> np.ndarray:
         return self.scorer(members, method)(resamples)

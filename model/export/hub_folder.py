@@ -56,6 +56,7 @@ def export_transformers(
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     member, own, method = predictor.members[predictor.task_members[task.name][0]], task, "It was converted directly."
+    original = member.network
     scores = {"model": _dev_score(predictor, data)} if data else {}
     if reason := why_distilled(predictor, task):
         if data is None:
@@ -67,9 +68,9 @@ def export_transformers(
             if not obstacle(member.network, task) and merit(task, scores["best member"]) > merit(task, rival):
                 chosen, outcome = best, "its best member was converted, as that beat a distilled student"
         member, own, method = chosen.members[0], chosen.task(task.name), f"The model {reason}, so {outcome}."
-    if member.network.config.long_text != "start" and not task.per_word:
+    if original.config.long_text != "start" and not task.per_word:
         method += f" It reads only the start of a text over {member.network.max_length} tokens, unlike the original."
-    if member.network.reads_both_orders(task.name):
+    if original.reads_both_orders(task.name):
         method += " It reads a pair in the order given, where the original averages over both orders."
     with listed_export(folder, "transformers") as draft:
         _write(member, own, draft)

@@ -170,6 +170,16 @@ def score(task: Task, predicted: Combined, labels: np.ndarray) -> float:
     return METRICS[task.metric_name].score(task, predicted, labels)
 
 
+def says_nothing(task: Task, predicted: Combined) -> bool:
+    """Whether there is one answer for all rows, as for an untrained task, and so no correlation."""
+    return METRICS[task.metric_name].is_correlation and not np.ptp(predicted.decisions)
+
+
+def score_or_zero(task: Task, predicted: Combined, labels: np.ndarray) -> float:
+    """As `score`, but answers that say nothing score 0, as the baseline does."""
+    return 0.0 if says_nothing(task, predicted) else score(task, predicted, labels)
+
+
 def score_sample(task: Task, predicted: Combined, labels: np.ndarray) -> float:
     """The score on a sample of rows. It may lack a class, so a user's metric that fails on it gives NaN."""
     try:

@@ -81,7 +81,8 @@ def build_distiller(
         shown = _transfer_set(unlabelled.get(item.task.name, []), item.train.texts, counts[item.task.name], random)
         targets = np.mean(teacher.outputs(item.task, shown), axis=0)
         tokens = student.vocabulary.encode_for(item.task, shown, config.tokens_read)
-        sources.append(Source(item.task.name, LabelledTokens(tokens, targets), 1, size))
+        shuffles = student.network.settings[item.task.name].get("pair_order", "given") != "given"
+        sources.append(Source(item.task.name, LabelledTokens(tokens, targets), 1, size, shuffles_pairs=shuffles))
     batches = TaskMixer(sources, config.sampling, count_steps(config, sizes), config.batch_size, config.seed)
     scored = tokenise([replace(item, extra=None) for item in data], student.vocabulary, config.tokens_read)
     return Trainer(student.network, batches, imitation_loss, partial(evaluate, data=scored), uses_ranking=False)

@@ -80,7 +80,7 @@ class AdamW:
         self, group: dict[str, Any], weights: list[Tensor], gradients: list[Tensor], states: list[dict[str, Tensor]]
     ) -> None:
         first, second, steps = ([state[name] for state in states] for name in _CHECKPOINT_NAMES)
-        scaling = {name: getattr(self, name, None) for name in ("grad_scale", "found_inf")}
+        scaling: dict[str, Any] = {name: getattr(self, name, None) for name in ("grad_scale", "found_inf")}
         rates = {"lr": group["lr"], "weight_decay": group["weight_decay"]}
         adamw(weights, gradients, first, second, [], steps, **_SETTINGS | scaling | rates)
 

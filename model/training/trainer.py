@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from model.batching.sampling import Batch
-from model.encoder.frozen_states import FrozenStates
+from model.encoder.frozen_states import FrozenStates, room_for
 from model.hardware.devices import autocast, choose_precision
 from model.hardware.memory import within_memory
 from model.network import Network
@@ -32,6 +32,8 @@ class TrainingFailed(RuntimeError):
 
 
 class BatchSource(Protocol):
+    ends_at: int
+
     def __len__(self) -> int: ...
     def __getitem__(self, step: int) -> list[Batch]: ...
 
@@ -86,7 +88,8 @@ class Trainer:
         self.network, self.config = network, network.config
         self._batches, self._loss, self._evaluate = batches, loss, evaluate
         self._preview = preview
-        self.frozen_states = FrozenStates() if network.device.type == "cpu" else None
+        frozen = sum(each.numel() for each in network.parameters() if not each.requires_grad)
+        self.frozen_states = FrozenStates(room_for(frozen)) if network.device.type == "cpu" else None
         """A GPU would take longer to fetch the states than to compute them."""
         self.step, self.steps = 0, len(batches)
         self.micro_batches = self.config.accumulation
@@ -176,6 +179,7 @@ class Trainer:
         self._timed_from = self._timed_from or (self.step, time.monotonic())
         if self._pace:
             self._fit_steps_to(self._pace)
+        self._batches.ends_at = self.steps
         totals, updated = within_memory(partial(self._try_step, self._batches[self.step]), self._split_further)
         # The weights have changed, so the step must not start again. Each of these works in place.
         if updated:
@@ -218,7 +222,6 @@ class Trainer:
     def _split_further(self) -> bool:
         """Forget a failed attempt at a step, and halve the micro-batches if they have more than one example."""
         self.optimiser.zero_grad()
-        self.frozen_states = self.network.frozen_states = self.scored.frozen_states = None
         # A scaler remembers that it has unscaled this step's gradients, and would refuse the next attempt's.
         scale = self._scaler.state_dict()
         self._scaler = self._new_scaler()
@@ -232,6 +235,8 @@ class Trainer:
         return torch.amp.GradScaler(self.network.device.type, enabled=self.precision == "fp16")
 
     def _gradients(self, batches: list[Batch]) -> Tensor:
+        if self.frozen_states and self.micro_batches > self.config.accumulation:  # memory has run out
+            self.frozen_states.give_up()
         if not self.network.training:
             self.network.train()
         self._clear_gradients()

@@ -248,12 +248,12 @@ class Coordinator:
     def _take_progress(self, worker: RemoteWorker, number: int, report: Report) -> None:
         """Pass a report to the ledger. If the trial has ended or must pause, release its worker for other work."""
         worker.unsaved_seconds += report.seconds
-        if self._ledger.needs_every_row(number, report):  # no checkpoint until then, or a resume would skip it
-            worker.complete_evaluation()
-            self._ledger.take_report(number, replace(report, evaluation=None), worker)
-            return
         before, must_leave = self._ledger.records[number], self._paused_at is not None
         checkpoint = must_leave or self._checkpoint_is_due(worker, report.checkpoint_bytes)
+        if self._ledger.needs_every_row(number, report):
+            worker.complete_evaluation()
+            # No checkpoint until that is done, or a resumed trial would skip it.
+            report, checkpoint, must_leave = replace(report, evaluation=None), False, False
         record = self._ledger.take_report(number, report, worker, checkpoint)
         self._listener.on_report(record, report, before.micro_batches)
         if record.is_over and not report.error:

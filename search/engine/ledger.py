@@ -83,7 +83,7 @@ class Ledger:
     def needs_every_row(self, number: int, report: Report) -> bool:
         """Whether the report's evaluation, if it read only a sample of dev, must be completed before it is taken.
 
-        It must if the trial stops here, or if the sample puts it ahead of a checkpoint that is kept.
+        It must if the trial stops here, or if the sample says that these weights would be kept.
         """
         if not (report.evaluation and report.evaluation.dev.sampled):
             return False
@@ -91,13 +91,14 @@ class Ledger:
         point = self._point(record, report.evaluation)
         if point.defect or self._is_weak(record.changed(history=[*record.history, point])):
             return True
-        winners, tasks = retention.winners(self._contenders(), self.keep), {t.name: t for t in self._inputs.tasks}
+        to_beat = {} if record.finalist_of is not None else retention.last_winners(self._contenders(), self.keep)
+        tasks = {task.name: task for task in self._inputs.tasks}
 
         def is_ahead(name: str) -> bool:
             def merit_of(each: Point) -> float:
                 return merit(tasks[name], each.rung_scores[name]) if name in tasks else each.rung_scores[name]
 
-            rivals = [*record.checkpoints, *winners.get(name, [])[-1:]]
+            rivals = [*record.checkpoints, *([to_beat[name]] if name in to_beat else [])]
             return all(merit_of(point) > merit_of(each.best) for each in rivals if each.best)
 
         return any(map(is_ahead, [retention.OVERALL, *point.merits]))
@@ -158,6 +159,13 @@ class Ledger:
         for number, record in list(self.stored.items()):
             if lost := [each.checkpoint_id for each in record.checkpoints if each.checkpoint_id in gone]:
                 self.records[number] = self.stored[number] = record.without_weights(lost)
+
+    def forget_tasks(self) -> None:
+        """Let no ended trial keep weights for the sake of one task."""
+        for number, record in list(self.stored.items()):
+            if record.is_over and record.best:
+                best = record.best.model_copy(update={"merits": {}})
+                self.records[number] = self.stored[number] = record.changed(best=best, task_bests=[])
 
     def forgive_deaths(self, number: int) -> None:
         """Reset the trial's count of deaths, because a new checkpoint shows that it is making progress."""

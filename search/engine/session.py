@@ -112,6 +112,8 @@ class Session:
         elif earlier and earlier > asked and not options.prune:
             note(f"search.keep stays at {earlier}. To delete the weights of all but the best {asked}, add --prune.")
             ledger.keep = earlier
+        if options.prune and not self._inputs.keeps_per_task:
+            ledger.forget_tasks()
         folder.remember(keep=ledger.keep)
 
     def _has_work(self) -> bool:

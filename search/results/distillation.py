@@ -87,8 +87,10 @@ def measure_on_dev(predictor: Predictor, data: Sequence[TaskData]) -> DevMeasure
         task, labels, started = predictor.task(item.task.name), item.dev.labels, time.perf_counter()
         outputs = predictor.outputs(task, item.dev.texts)
         seconds += time.perf_counter() - started
-        scores[task.name] = metrics.score(task, task.combine(outputs, predictor.method), labels)
-        members[task.name] = statistics.fmean(metrics.score_outputs(task, each, labels) for each in outputs)
+        scores[task.name] = metrics.score_or_zero(task, task.combine(outputs, predictor.method), labels)
+        members[task.name] = statistics.fmean(
+            metrics.score_or_zero(task, task.tuned([each], labels).combine([each], "mean"), labels) for each in outputs
+        )
     tasks, rows = [item.task for item in data], sum(len(item.dev) for item in data)
     untrained = {
         task.name

@@ -138,7 +138,10 @@ def evaluate(
         examples, unseen = task.parse_test_labels(spelled, file, decimal)
         combined, labels = predict_rows(predictor, task, examples.texts, progress), examples.labels
         if not np.isfinite(score := metrics.score(task, combined, labels)):
-            raise InputError(f"{file}: {task.metric_name} has no value on these rows. It needs labels that differ.")
+            cause = "It needs labels that differ."
+            if metrics.says_nothing(task, combined) and np.ptp(labels):
+                cause = f"{folder} gives them all one answer, as a model does for a task that it was not trained on."
+            raise InputError(f"{file}: {task.metric_name} has no value on these rows. {cause}")
         scores = np.append(score, scorer(task, combined, labels)(resamples))
         seen, abstains = _seen(task, examples, predictor), task.abstentions(combined)
         analysis = analyse(TaskPredictions.of(task, examples, []), combined, examples, abstains)

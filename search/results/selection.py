@@ -184,7 +184,7 @@ def select(
     """
     about = search.description
     stored: dict[int | str, dict[str, Outputs]] = dict((search.dev_predictions | search.baseline_predictions).items())
-    task_bests = search.task_bests() if rule.per_task else []
+    task_bests = search.task_bests if rule.per_task else []
     stored |= {record.checkpoint_id: predictions for record, predictions in task_bests}
     scored = search.scored_trials() + [record for record, _ in task_bests]
     scored += [record for record in search.baselines if record.has_weights]
@@ -268,7 +268,7 @@ def _trains(trials: list[TrialRecord], tasks: Sequence[Task]) -> Trains:
     """Of a trial that was trained on a task, only the checkpoint that is best for that task counts."""
     offered = set()
     for task in tasks:
-        rising = sorted(range(len(trials)), key=lambda index: (trials[index].merits.get(task.name, 0), -index))
+        rising = sorted(range(len(trials)), key=lambda index: (trials[index].merit(task.name), -index))
         best = {trials[index].number: index for index in rising if trials[index].trains(task.name)}
         offered |= {(index, task.name) for index in best.values()}
     return lambda index, task: (index, task.name) in offered

@@ -30,7 +30,8 @@ from search.space.trial_space import TrialSpace
 from search.space.warm_start import WarmStart
 
 _EXAMPLE_CONFIGS, _MOST_BASELINE_CLASSES = 64, 1000
-_MAY_CHANGE = {"trials", "keep", "checkpoint_seconds", "finalists", "finalist_seeds", "time", "baselines", "keep_probe"}
+_MAY_CHANGE = {"trials", "checkpoint_seconds", "finalists", "finalist_seeds", "time", "baselines"}
+_MAY_CHANGE |= {"keep", "keep_per_task", "keep_probe"}
 
 
 @dataclass(frozen=True)

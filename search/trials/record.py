@@ -46,6 +46,9 @@ class Point(BaseModel):
     merits: dict[str, float] = Field(default_factory=dict)
     """If weights are kept per task: each trained task's score, on a scale where higher is better."""
 
+    def merit(self, task: str) -> float:
+        return self.merits.get(task, -math.inf)
+
     @property
     def rung_scores(self) -> dict[str, float]:
         """The scores on the rows that every evaluation of the search reads, which are the ones to compare early."""
@@ -146,6 +149,9 @@ class TrialRecord(BaseModel):
     @property
     def merits(self) -> dict[str, float]:
         return self.best.merits if self.best else {}
+
+    def merit(self, task: str) -> float:
+        return self.merits.get(task, -math.inf)
 
     @property
     def cost(self) -> dict[str, float]:

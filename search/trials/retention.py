@@ -18,11 +18,15 @@ def winners(records: Collection[TrialRecord], keep: int) -> dict[str, list[Trial
     for record in ended:
         saved = [each for each in record.checkpoints if each.has_weights]
         for task in record.merits if saved else ():
-            by_task[task].append(max(saved, key=lambda each: each.merits[task]))
+            by_task[task].append(max(saved, key=lambda each: each.merit(task)))
     return {OVERALL: ranked(record for record in ended if record.has_weights)[:keep]} | {
-        task: sorted(found, key=lambda each: (-each.merits[task], each.number))[:keep]
-        for task, found in by_task.items()
+        task: sorted(found, key=lambda each: (-each.merit(task), each.number))[:keep] for task, found in by_task.items()
     }
+
+
+def last_winners(records: Collection[TrialRecord], keep: int) -> dict[str, TrialRecord]:
+    """The checkpoint to beat, for each list of `winners` that is full."""
+    return {name: found[-1] for name, found in winners(records, keep).items() if len(found) == keep}
 
 
 def kept_checkpoints(records: Collection[TrialRecord], keep: int) -> set[int | str]:
@@ -40,17 +44,17 @@ def with_evaluation(
     Weights are worth saving if they beat the last of some list of `winners`, or if that list has room. A step that is
     replayed after a crash may become the best, but not a task's best, so that a step names one set of weights.
     """
-    full = {name: found[-1] for name, found in winners(records, keep).items() if len(found) == keep}
+    full = last_winners(records, keep)
     is_best = point.scores["mean"] > record.objective
     best = point if is_best else record.best
     assert best
     saved = [each.best for each in record.checkpoints if each.has_weights and each.best] + [point] * (not is_replay)
     others = [each for each in saved if each.step != best.step]
-    leaders = (max([best, *others], key=lambda each: each.merits[task]) for task in point.merits)
+    leaders = (max([best, *others], key=lambda each: each.merit(task)) for task in point.merits)
     worthy = [
         leader
         for task, leader in zip(point.merits, leaders, strict=True)
-        if leader.merits[task] > (full[task].merits[task] if task in full else -math.inf)
+        if leader.merit(task) > (full[task].merit(task) if task in full else -math.inf)
     ]
     if is_best:
         is_in_top = OVERALL not in full or point.scores["mean"] > full[OVERALL].objective

@@ -1,5 +1,5 @@
 # Tang, table 1: a frozen or a tuned encoder, pooling and dropout.
-# Only sentiment is trained, as in the paper. The other tasks are scored with heads that never learn.
+# Only sentiment is trained, as in the paper. The other tasks get the baseline's score, or that of a cosine.
 tasks: ../tasks/cs224n.yaml
 search: {seeds: 3, keep: 3}
 trial:

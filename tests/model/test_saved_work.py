@@ -33,7 +33,7 @@ def count_calls(module):
     ],
 )
 def test_frozen_layers_run_once_for_each_text_and_give_the_same_model(new_trainer, changes):
-    cached, plain, later = (new_trainer(**changes | {"dropout": 0}) for _ in range(3))
+    cached, plain, later = (new_trainer(**changes) for _ in range(3))
     plain.frozen_states, later.frozen_states = None, cached.frozen_states
     calls = count_calls(later.network.encoder.layers[0])
     given, wanted, again = (each.fit().dev.predictions for each in (cached, plain, later))
@@ -111,10 +111,14 @@ def test_with_both_orders_a_pair_has_the_same_prediction_either_way(new_trainer,
         assert np.allclose(forward, backward, atol=1e-6) == is_symmetric
 
 
-def test_after_extra_until_a_task_trains_on_each_of_its_own_rows_alone(pretrained, tokens):
+@pytest.mark.parametrize("planned", [8, 100])
+def test_after_extra_until_a_task_trains_on_each_of_its_own_rows_alone(pretrained, tokens, planned):
     item = replace(tokens[2], own_rows=16)
     item = replace(item, rows=replace(item.rows, labels=np.arange(len(item.rows.labels), dtype=float)))
-    config = TrialConfig(steps=8, batch_size=8, task={"similarity": TaskConfig(extra_data=True, extra_until=0.75)})
+    config = TrialConfig(
+        steps=planned, batch_size=8, task={"similarity": TaskConfig(extra_data=True, extra_until=0.75)}
+    )
     batches = build_trainer(config, pretrained, [item], "cpu")._batches
+    batches.ends_at = 8  # as under a time limit
     rows = [row for step in range(8) for row in batches[step][0].labels]
     assert max(rows[:48]) >= 16 and sorted(rows[48:]) == list(range(16))

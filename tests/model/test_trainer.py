@@ -128,3 +128,9 @@ def test_a_step_is_pytorchs_clipping_and_adamw(new_trainer, clip):
         for weights in (ours.network.state_dict(), plain.network.state_dict())
     )
     torch.testing.assert_close(given, wanted, atol=2e-4, rtol=0)
+
+
+def test_frozen_layers_have_no_dropout_from_the_first_step(new_trainer):
+    trainer = new_trainer(freeze_layers=1)
+    trainer.advance()
+    assert [stage.training for stage in trainer.network.encoder.stages()[:3]] == [False, False, True]

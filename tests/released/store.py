@@ -29,6 +29,7 @@ CHOICES = {
     "each_task": {
         "head": {"choice": ["dense", "attention", "lstm_cnn"]},
         "pair": {"choice": ["joint", "three_stream"]},
+        "pair_order": "both",
     },
 }
 FIRST_TRIALS = [
@@ -54,8 +55,13 @@ def store(folder, scratch):
     write_toy_encoder(folder / "encoder", hidden_size=8, intermediate_size=8, num_hidden_layers=1)
     shutil.copytree(SAMPLE, folder / "sample", ignore=shutil.ignore_patterns("README.md"))
     write_yaml(folder / "tasks.yaml", SAMPLE_TASKS.read_text().replace("../sample", "sample"))
-    search = {"trials": 3, "checkpoint_seconds": 0, "early_stopping": False}
-    space = {"tasks": "tasks.yaml", "search": search, "trial": TRIAL | CHOICES, "first_trials": FIRST_TRIALS}
+    search = {"trials": 3, "checkpoint_seconds": 0, "early_stopping": False, "early_dev_rows": 20}
+    space = {
+        "tasks": "tasks.yaml",
+        "search": search,
+        "trial": TRIAL | CHOICES | {"evaluations": 12},
+        "first_trials": FIRST_TRIALS,
+    }
     write_yaml(folder / "stored.yaml", space | {"resources": {"cpus_per_trial": 1, "max_concurrent": 1}})
     driver = start("run", "stored.yaml", cwd=folder)
     wait_for((folder / "runs/stored/trials/2/checkpoint.safetensors").exists)

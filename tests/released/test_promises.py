@@ -14,7 +14,7 @@ from tests.commands import finish, run, start_faulty, starts, trial_runs
 from tests.released import names
 from tests.released.store import answers
 
-ARCHIVES = ["format-1", "format-2", "model-2"]
+ARCHIVES = ["format-1", "format-2", "model-2", "task-bests"]
 
 
 @pytest.fixture(params=[Path(__file__).with_name(f"{name}.zip") for name in ARCHIVES], ids=lambda path: path.stem)
@@ -58,6 +58,7 @@ def test_a_stored_search_resumes_from_its_checkpoint_and_extends(stored):
     assert [each.data.metrics for each in after[:2]] == [each.data.metrics for each in before[:2]]
     assert [(note["trial"], note["step"] > 0) for note in starts(stored)] == [(2, True), (3, False)]
     assert len(json.loads(run("ensemble", "--top", 4, "--json", cwd=stored).stdout)["members"]) == 4
+    run("ensemble", "--per-task", cwd=stored)
     run("report", cwd=stored)
     study = optuna.load_study(study_name="search", storage=f"sqlite:///{stored}/runs/stored/study.db")
     assert [each.params["lr"] for each in study.trials] == [float(each.data.params["lr"]) for each in after]

@@ -83,6 +83,21 @@ def test_a_lost_store_is_rebuilt_with_the_tasks_checkpoints(driver, folder, call
     assert json.loads(call(ensemble, "--per-task", "--json", "--tracking-uri", uri).out)["dev"] == summary["dev"]
 
 
+def test_turning_it_off_deletes_the_tasks_checkpoints_only_with_prune(driver, folder, call):
+    arguments = "toy.yaml", "--trials", 4, "--set", "search.keep_per_task=false"
+    call(run, *arguments)
+    assert weight_files(folder) == 3
+    call(run, *arguments, "--prune")
+    assert weight_files(folder) == 1
+
+
+def test_a_damaged_checkpoint_of_a_task_is_left_out_alone(driver, folder, call):
+    next(folder.glob("runs/toy/artifacts/*/artifacts/steps/1/dev/sentiment.parquet")).write_text("damaged")
+    printed = call(ensemble, "--per-task", "--top", 1)
+    assert "trial 1 at step 1 is left out" in printed.err
+    assert "trial 0 for sentiment" in printed.out
+
+
 def test_for_an_error_metric_the_lowest_is_kept(folder, encoder, evaluations):
     space = write_space(folder, encoder, keep=1, early_stopping=False)
     driver = Driver(space, evaluations)
@@ -99,7 +114,7 @@ def test_a_sample_is_completed_if_it_may_be_kept_or_its_trial_stops(folder, enco
         number = driver.ledger.new_trial().number
         return driver.ledger.needs_every_row(number, report_of(dev, step, 4, scores, ["paraphrase"]))
 
-    assert is_completed(0.1, 0.1, 0.1)  # there is no model yet
+    assert is_completed(0.1, 0.1, 0.1)  # `keep` has room
     for _ in range(3):
         trial(driver, evaluations, (0.3, 0.3, 0.3), (0.5, 0.5, 0.5))
     assert not is_completed(0.4, 0.4, 0.4)

@@ -66,9 +66,13 @@ def like_with_like(scored: Sequence[TrialRecord]) -> Comparison:
 
     def best_by_then(record: TrialRecord) -> Point | None:
         reached = [point for point in record.history if point.step <= share * record.steps + 1 and not point.defect]
-        return record.best if share == 1 else max(reached, key=lambda point: point.scores["mean"], default=None)
+        return record.best if share == 1 else max(reached, key=lambda point: point.rung_scores["mean"], default=None)
 
-    found = [(record, point.scores) for record in alike if (point := best_by_then(record))]
+    found = [
+        (record, point.scores if share == 1 else point.rung_scores)
+        for record in alike
+        if (point := best_by_then(record))
+    ]
     return Comparison([record for record, _ in found], [scores for _, scores in found], share)
 
 

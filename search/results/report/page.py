@@ -49,7 +49,7 @@ def render(search: SearchResults, progress: Progress = silent) -> str:
 
 def _built(search: SearchResults) -> dict[str, Any] | None:
     """The summary of the ensemble that was built last, unless one of its members has since been lost or improved."""
-    last, records = search.last_ensemble(), [record for record, _ in search.task_bests()] + search.scored_trials()
+    last, records = search.last_ensemble(), [record for record, _ in search.task_bests] + search.scored_trials()
     now = {each.checkpoint_id: each.objective for each in records + search.baselines}
     members = last["members"] if last else []
     is_current = all(now.get(each.get("checkpoint", each["trial"])) == each["dev"]["mean"] for each in members)

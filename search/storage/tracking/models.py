@@ -80,7 +80,9 @@ def log_model(
 
 
 def _params(summary: Mapping[str, Any]) -> dict[str, str]:
-    trials = ", ".join(str(member.get("baseline", member["trial"])) for member in summary["members"])
+    trials = ", ".join(
+        str(each.get("baseline") or each.get("checkpoint") or each["trial"]) for each in summary["members"]
+    )
     keys = ("method", "top", "per_task", "max_latency", "max_size", "refitted")
     return {"trials": trials} | {key: str(summary[key]) for key in keys if summary.get(key)}
 

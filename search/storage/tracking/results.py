@@ -122,17 +122,23 @@ class SearchResults:
         _, predictions = self._contents
         return {number: each for number, each in predictions.items() if number not in self.left_out}
 
+    @property
     def task_bests(self) -> list[tuple[TrialRecord, dict[str, Outputs]]]:
         """The checkpoints that are kept for one task's sake, each with its dev predictions of every task."""
-        read_dev, records = _dev_reader(self.description), {record.number: record for record in self.records()}
+        return [each for each in self._task_bests if each[0].number not in self.left_out]
 
-        def read(run: Run) -> list[tuple[TrialRecord, dict[str, Outputs]]]:
-            others = records[self._number_of(run)].checkpoints[1:]
-            kept = [each for each in others if each.best and each.best.step in kept_steps(run)]
-            return [(each, _read(run, self._moved, _artifact_of(each, "dev"), read_dev)) for each in kept]
-
-        runs = (run for number, run in self._trials.items() if number in records and kept_steps(run))
-        return [each for found in self._of_each(runs, read).values() for each in found]
+    @cached_property
+    def _task_bests(self) -> list[tuple[TrialRecord, dict[str, Outputs]]]:
+        read_dev, found = _dev_reader(self.description), []
+        for each in (each for record in self.records() for each in record.checkpoints[1:]):
+            run = self._trials[each.number]
+            try:
+                if each.best and each.best.step in kept_steps(run):
+                    _check_model(run, self._moved, _artifact_of(each, "model"))
+                    found.append((each, _read(run, self._moved, _artifact_of(each, "dev"), read_dev)))
+            except Unreadable as damage:
+                self._note(f"The checkpoint of {each.label} is left out. {damage}")
+        return found
 
     @property
     def baselines(self) -> list[TrialRecord]:
@@ -272,13 +278,13 @@ def _as_stored(record: TrialRecord, run: Run) -> TrialRecord:
     return record.changed(best=best, has_weights=_has_weights(run))
 
 
-def _check_model(run: Run, moved: Moved) -> None:
+def _check_model(run: Run, moved: Moved, model: str = "model") -> None:
     """Raise `Unreadable` if a model file is missing or, in a local store, does not parse. Nothing is downloaded."""
     for name in _MODEL_FILES:
-        if not _is_stored(run, moved, f"model/{name}"):
-            raise Unreadable(run, f"model/{name}")
+        if not _is_stored(run, moved, f"{model}/{name}"):
+            raise Unreadable(run, f"{model}/{name}")
     if local_folder(_address(run, moved)):
-        _read(run, moved, "model", _open_model_files)
+        _read(run, moved, model, _open_model_files)
 
 
 def _read_record(file: Path) -> TrialRecord:
