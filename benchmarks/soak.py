@@ -18,17 +18,20 @@ from pathlib import Path
 import psutil
 
 import model
+from benchmarks.common import stored_records
 from benchmarks.processes import MLFLOW_SERVER, SERVER_VARIABLES, alive, descendants, kill_tree, trial_workers
 from model.objectives import metrics
 from model.tasks.predictions import Combined
 from model.tasks_file.loading import load_tasks
 from search.storage.tracking import database
+from search.trials.record import TrialRecord
+from search.trials.retention import kept_checkpoints
 from search.utils.process_state import set_library_defaults
 
 ROOT = Path(__file__).parents[1]
 TASKS = ROOT / "spaces" / "tasks" / "sample.yaml"
 TARGETS = ("driver", "worker", "server")
-_PATIENCE_SECONDS = 300
+_PATIENCE_SECONDS, _KEEP = 300, 3
 
 
 class Soak:
@@ -41,7 +44,7 @@ class Soak:
             self._port = probe.getsockname()[1]
         self._uri = f"http://127.0.0.1:{self._port}"
         trial = {"encoder": encoder, "steps": steps, "batch_size": 8, "evaluations": 2, "lr": {"log": [3e-4, 3e-3]}}
-        search = {"trials": trials, "keep": 3, "checkpoint_seconds": 0}
+        search = {"trials": trials, "keep": _KEEP, "checkpoint_seconds": 0}
         (folder / "soak.yaml").write_text(json.dumps({"tasks": str(TASKS), "search": search, "trial": trial}))
         database.create(folder / "mlflow.db")
         self._orphans: list[psutil.Process] = []
@@ -121,6 +124,8 @@ class Soak:
         command = [sys.executable, "-m", "search.ensemble", "--tracking-uri", self._uri, "--json"]
         members = json.loads(subprocess.check_output(command, cwd=self._folder, env=self._variables))["members"]
         again = [_dev_mean(self._folder / "runs/soak/ensemble/members" / f"trial-{each['trial']}") for each in members]
+        records = [TrialRecord(**each) for each in stored_records(self._folder, "soak")]
+        stored = len(list(self._folder.glob("mlartifacts/**/model/*.safetensors")))
         return {
             "trial runs": numbers.total(),
             "lost": len(set(range(self._trials)) - set(numbers)),
@@ -128,7 +133,7 @@ class Soak:
             "rerun after they ended": len(self._ended()) - len(set(self._ended())),
             "not FINISHED": sum(run.info.status != "FINISHED" for run in runs),
             "processes left": len(alive(self._orphans)),
-            "stored weights": len(list(self._folder.glob("mlartifacts/**/model/*.safetensors"))),
+            "stored weights, less those that should be kept": stored - len(kept_checkpoints(records, _KEEP)),
             "top three's largest score difference": max(abs(a - b) for a, b in zip(best[:3], again, strict=True)),
         }
 

@@ -36,7 +36,7 @@ def _has_choice_of_loss(values: Values) -> bool:
 
 
 PAIRS = Applies("the task has two texts", lambda v: v["paired"])
-LABELLED_PAIRS = Applies("the task has two texts, and no `episodes`", lambda v: v["paired"] and v["type"] != "few_shot")
+SYMMETRIC = Applies("the tasks file calls the task `symmetric`", lambda v: v["symmetric"])
 REGRESSION = Applies("the task is a regression", lambda v: v["type"] == "regression")
 CLASSES = Applies("the task is a classification without `episodes`", lambda v: v["type"] == "classification")
 NAMED_LABELS = Applies(
@@ -80,8 +80,8 @@ class TaskConfig(Settings):
 
     pair: Annotated[str, OneOf(pairs.PAIR_MODES, pairs.NEEDS), PAIRS] = "joint"
     """How two texts are read."""
-    pair_order: Annotated[str, OneOf(pairs.PAIR_ORDERS), LABELLED_PAIRS] = "given"
-    """Which text of a pair comes first. Change it only if swapping the two leaves the label as it is."""
+    pair_order: Annotated[str, OneOf(pairs.PAIR_ORDERS), SYMMETRIC] = "given"
+    """Which text of a pair comes first."""
     head: Annotated[str, OneOf(HEADS, extensible=True)] = "dense"
     """The task's own layers above the encoder."""
     regression_loss: Annotated[str, OneOf(losses.REGRESSION_LOSSES, losses.NEEDS, extensible=True), REGRESSION] = "mse"

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 from typing import Self, cast
 
@@ -143,8 +144,13 @@ class Network(nn.Module):
 
     def _read_sequences(self, task: str, examples: TokenTable) -> Output:
         sequences = examples.apart() if self.head(task).pair.apart else examples
+        tokens = pack(sequences, self.max_length, self.device, self.config.long_text == "ends")
+        if not self.training and self.fixed_layers(
+            task
+        ):  # so that answers are the same with `frozen_states` or without
+            tokens = replace(tokens, layout=Layout(tokens.layout.lengths, self.device, may_pad=False))
         with without_cudnn_attention():
-            return self.read(task, pack(sequences, self.max_length, self.device, self.config.long_text == "ends"))
+            return self.read(task, tokens)
 
     def read(self, task: str, tokens: Packed, shortcut: bool = True) -> Output:
         """Run the encoder and the task's head on packed tokens.
@@ -169,10 +175,11 @@ class Network(nn.Module):
     def _encode(self, task: str, tokens: Packed, first_only: bool) -> list[Tensor]:
         """The outputs of the task's layers, less those of any that `frozen_states` spares it."""
         index, depth, above = self.index(task), self.settings[task]["max_layers"], None
-        if self.frozen_states and (frozen := self.fixed_layers(task)):
+        own_depth = self._depth_of(self.tasks[index])
+        if self.frozen_states and (frozen := min(self.fixed_layers(task), own_depth - first_only)):
             states = self.frozen_states.of(tokens, frozen, lambda new: self.encoder(new, depth=frozen)[-1])
-            if frozen == self._depth_of(self.tasks[index]):
-                return [states.index_select(0, tokens.layout.first_tokens) if first_only else states]
+            if frozen == own_depth:
+                return [states]
             above = frozen, states
         pal = cast(Pal, self.task_pals[index]) if self.task_pals else None
         return self.encoder(tokens, list(self.top_layers[index].children()), pal, first_only, depth, above)

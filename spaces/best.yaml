@@ -18,11 +18,11 @@ rows:
     steps: 1200
     task: {sentiment: {weight: 1, class_loss: ordinal, extra_data: true, extra_until: 0.72}}
   similarity:
-    steps: 600
+    steps: 500
     lr: 6e-5
     task: {similarity: {weight: 1, extra_data: true, extra_until: 0.35}}
   paraphrase:
     steps: 3000
     lr: 6e-5
     dropout: 0
-    task: {paraphrase: {weight: 1, pooling: cls}}
+    task: {paraphrase: {weight: 1, pooling: cls, pair_order: shuffled}} # scoring its dev once takes minutes

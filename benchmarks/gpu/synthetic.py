@@ -27,7 +27,7 @@ SMALL = BertShape(
 
 GRADES = Classification(name="grades", text=["a"], classes=["1", "2", "3"], ordered=True)
 DUPLICATES = Classification(name="duplicates", text=["a", "b"], classes=["0", "1"], ordered=True)
-SIMILARITY = Regression(name="similarity", text=["a", "b"])
+SIMILARITY = Regression(name="similarity", text=["a", "b"], symmetric=True)
 _FEW_EPISODES = EpisodeShape.model_construct(ways=2, shots=2, queries=2, count=4)  # fewer than a tasks file may ask for
 INTENTS = FewShot(name="intents", text=["a"], classes=["x", "y"], episodes=_FEW_EPISODES)
 TASKS = [GRADES, DUPLICATES, SIMILARITY, INTENTS]

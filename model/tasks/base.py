@@ -66,6 +66,8 @@ class Task(Settings):
     """Whether a row needs only one of its texts: some labelled row lacked one, or there are over two columns."""
     label: list[str] = Field(default_factory=list, exclude_if=lambda value: not value)
     """The names of the label columns. Earlier models don't store them."""
+    symmetric: bool = Field(default=False, exclude_if=lambda value: not value)
+    """Whether swapping its two texts leaves a label as it is."""
     temperature: float = Field(default=1.0, gt=0, exclude_if=lambda value: value == 1)
     """Calibrates the probabilities that `combine` gives, by dividing their logits."""
 
@@ -102,7 +104,7 @@ class Task(Settings):
     def facts(self) -> dict[str, Any]:
         """The properties of the task that decide which keys of `TaskConfig` apply to it."""
         shape = {"paired": self.paired, "ordered": self.ordered, "class_count": len(self.classes)}
-        return {"type": self.type, **shape, "has_extra": bool(self.extra)}
+        return {"type": self.type, **shape, "has_extra": bool(self.extra), "symmetric": self.symmetric}
 
     # Texts
 

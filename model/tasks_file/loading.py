@@ -96,7 +96,7 @@ def _read(name: str, files: TaskFiles, reader: ExampleReader) -> tuple[Unsplit, 
     spelled, spelled_dev = read("train"), read("dev")
     if spec.sample_weight:
         spelled = {table: _weighted(part, table, spec.sample_weight, spec.decimal) for table, part in spelled.items()}
-    own_keys = spec.model_dump(include={"type", "text", "metric", "importance", "label_type"})
+    own_keys = spec.model_dump(include={"type", "text", "metric", "importance", "label_type", "symmetric"})
     own_keys |= {"separator": spec.label_separator} if spec.label_separator else {}
     own_keys |= {"label": spec.label_columns}
     episodes = spec.episodes and spec.episodes.shape

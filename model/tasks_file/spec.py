@@ -119,6 +119,8 @@ class TaskSpec(SourceOptions):
     """How the task is scored. Left out, it is `accuracy`, `pearson`, `macro_f1` or `entity_f1`, by type."""
     importance: Annotated[float, Field(gt=0)] = 1.0
     """The task's weight in `mean`, the search's objective."""
+    symmetric: bool = False
+    """Whether swapping a row's two texts leaves its label as it is. A space's `pair_order` applies only then."""
     classes: Annotated[list[str] | None, BeforeValidator(_as_labels)] = None
     """The labels from lowest to highest, for classes that have an order. For tags that are numbers, their names."""
     label_type: Annotated[str, OneOf(("text", "integer", "boolean"))] = "text"
@@ -143,6 +145,8 @@ class TaskSpec(SourceOptions):
             return "classes: a multi-label task's labels have no order. Remove this key."
         if self.type == "tagging" and len(self.text) > 1:
             return "text: a tagging task reads one column."
+        if self.symmetric and len(self.text) != 2:
+            return "symmetric: only a task with two text columns has a pair to swap."
         if self.episodes and (
             self.type != "classification" or len(self.text) > 1 or self.metric not in (None, "accuracy")
         ):

@@ -53,7 +53,7 @@ def _source(item: TaskTokens, own: TaskConfig) -> Source:
     name, rows = item.task.name, item.rows if own.extra_data else item.train
     if shape := item.task.episodes:
         return EpisodeSource(name, rows, own.weight, len(rows.labels), shape.ways, own.shots)
-    new = partial(Source, name, weight=own.weight, shuffles_pairs=item.task.paired and own.pair_order != "given")
+    new = partial(Source, name, weight=own.weight, shuffles_pairs=item.task.symmetric and own.pair_order != "given")
     ends_on_own_rows = len(rows.labels) > item.own_rows and own.extra_until < 1
     later = (own.extra_until, new(item.train, size=item.own_rows)) if ends_on_own_rows else None
     return new(rows, size=len(rows.labels), later=later)

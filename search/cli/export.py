@@ -1,6 +1,5 @@
 """Runs each format of `search.export`, and prints what came of it."""
 
-import sys
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -11,6 +10,7 @@ from model.predictor import Predictor
 from model.tasks import Task
 from model.tasks.predictions import Combined
 from model.tasks_file.task_data import TaskData
+from search.cli import note
 from search.cli.steps import note_step, refit_notes, student_notes
 from search.cli.tables import new_console, new_table
 from search.utils.formatting import format_size
@@ -86,4 +86,4 @@ def to_sentence_transformers(predictor: Predictor, task: Task, out: Path, data: 
 
 def _note(lines: list[str]) -> None:
     for line in lines:
-        print(line, file=sys.stderr)
+        note(line)

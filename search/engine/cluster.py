@@ -1,5 +1,6 @@
 """Starts Ray, or joins a cluster. No other module does."""
 
+import gc
 import logging
 import os
 import secrets
@@ -60,9 +61,20 @@ def ray_session(address: str | None, log: Path, scratch: Path, preload: Sequence
                 with _reusing_first_processes() if is_local and preload else nullcontext():
                     yield _describe_cluster([] if is_local else autoscaler.node_types())
             finally:
-                ray.shutdown()
+                _shut_down()
                 ray_constants.ENABLE_RAY_CLUSTER = may_cluster
                 AuthenticationTokenLoader.instance().reset_cache()  # the next Ray of this process has another token
+
+
+def _shut_down() -> None:
+    """Ray ends the whole process if another thread's garbage collection frees one of its handles meanwhile."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        ray.shutdown()
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def starting_note(address: str | None) -> str:

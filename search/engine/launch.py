@@ -55,10 +55,8 @@ class LazyRay(ExitStack):
             self._listener.note(starting_note(self.address))
             scratch = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="minbert-search-")))
             preload = _WORKER_LIBRARIES if self._fills_this_machine() else ()
-            self._started = (
-                self.enter_context(ray_session(self.address, self._folder.ray_log, scratch, preload)),
-                scratch,
-            )
+            cluster = self.enter_context(ray_session(self.address, self._folder.ray_log, scratch, preload))
+            self._started = cluster, scratch
         return self._started
 
     def _fills_this_machine(self) -> bool:

@@ -39,7 +39,7 @@ class TrialWorker(tune.Trainable):
         self._is_cost_known = self._must_complete = False
         self._evaluation: Evaluation | None = None
         self._frozen: tuple[object, FrozenStates | None] = None, None
-        self._gpu = _own_gpu()
+        self._gpu, self._handle = _own_gpu(), ray.get_runtime_context().current_actor
         self._device, self._gpu_problem = self._open_gpu() if self._gpu else ("cpu", None)
         keep_freed_memory()
         gc.freeze()  # spares each collection between trials a walk through torch's own objects
@@ -63,7 +63,7 @@ class TrialWorker(tune.Trainable):
     def step(self) -> dict[str, Any]:
         if self._assignment is None:
             time.sleep(_IDLE_SECONDS if self.iteration else 0)
-            return {"news": [Idle(ray.get_runtime_context().current_actor, self._gpu, self._gpu_problem)]}
+            return {"news": [Idle(self._handle, self._gpu, self._gpu_problem)]}
         started, report = time.monotonic(), Report()
         try:
             self._work(self._assignment, report)

@@ -91,7 +91,7 @@ def _work(inputs: Inputs, config: TrialConfig, lengths: list[np.ndarray]) -> Wor
     examples = config.steps * config.batch_size * tasks_per_step if config.steps else config.epochs * rows.sum()
     trained = examples * np.average(tokens * (2 * run + 4 * learning), weights=rows)
     read = [
-        len(item.dev) * (1 + (own.pair_order == "both" and item.task.paired)) * bool(own.weight)
+        len(item.dev) * (1 + (own.pair_order == "both" and item.task.symmetric)) * bool(own.weight)
         for item, own in zip(inputs.data, tasks, strict=True)
     ]
     evaluated = config.evaluations * ((2 * run * tokens) @ read)

@@ -115,6 +115,8 @@ class Inputs:
             for path, block in part.blocks().items():
                 facts |= {f"{name}.{path}{key}": str(distribution) for key, distribution in block.items()}
         facts["the tasks"] = ", ".join(f"{task.name} ({task.metric_name} x {task.importance:g})" for task in self.tasks)
+        if any(order != "given" for part in space.variants().values() for order in part.offers("pair_order")):
+            facts["the symmetric tasks"] = ", ".join(task.name for task in self.tasks if task.symmetric)
         for item in self.data:
             facts[f"the classes of {item.task.name}"] = ", ".join(item.task.classes)
             facts[f"the training data of {item.task.name}"] = item.train.digest()

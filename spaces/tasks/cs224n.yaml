@@ -11,6 +11,7 @@ sentiment:
 paraphrase:
   type: classification
   text: [sentence1, sentence2]
+  symmetric: true
   label: is_duplicate
   train: cs224n/quora-train.csv
   dev: cs224n/quora-dev.csv
@@ -18,6 +19,7 @@ paraphrase:
 similarity:
   type: regression
   text: [sentence1, sentence2]
+  symmetric: true
   label: similarity
   train: cs224n/sts-train.csv
   dev: cs224n/sts-dev.csv

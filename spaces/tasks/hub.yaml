@@ -10,12 +10,14 @@ sentiment:
 paraphrase:
   type: classification
   text: [question1, question2]
+  symmetric: true
   label: label
   train: hf://datasets/nyu-mll/glue/qqp/train-00000-of-00001.parquet
   dev: hf://datasets/nyu-mll/glue/qqp/validation-00000-of-00001.parquet
 similarity:
   type: regression
   text: [sentence1, sentence2]
+  symmetric: true
   label: label
   train: hf://datasets/nyu-mll/glue/stsb/train-00000-of-00001.parquet
   dev: hf://datasets/nyu-mll/glue/stsb/validation-00000-of-00001.parquet

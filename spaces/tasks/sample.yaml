@@ -9,6 +9,7 @@ sentiment:
 paraphrase:
   type: classification
   text: [question1, question2]
+  symmetric: true
   label: duplicate
   classes: ["no", "yes"]
   train: ../sample/paraphrase-train.csv
@@ -16,6 +17,7 @@ paraphrase:
 similarity:
   type: regression
   text: [sentence1, sentence2]
+  symmetric: true
   label: score
   train: ../sample/similarity-train.csv
   dev: ../sample/similarity-dev.csv

@@ -21,7 +21,7 @@ CASES = [
     *({"each_task": {"head": head, "pair": "siamese"}} for head in HEADS),
     *({"each_task": {"head": "lstm_cnn", "pair": pair}} for pair in pairs.PAIR_MODES if pair != "siamese"),
     *({"each_task": {"pooling": pooling}, "adapter": "pal"} for pooling in POOLINGS),
-    {"each_task": {"max_layers": 1, "pooling": "cls"}},
+    {"each_task": {"max_layers": 1, "pooling": "cls", "pair_order": "both"}},
     {"each_task": {"top_layers": 1, "pair": "siamese", "features": "cosine"}, "adapter": "task_pal"},
 ]
 

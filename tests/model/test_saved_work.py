@@ -8,7 +8,9 @@ import torch
 
 from model.config import TaskConfig, TrialConfig
 from model.encoder.frozen_states import FrozenStates
+from model.errors import InputError
 from model.objectives import metrics
+from model.tasks_file.spec import parse_tasks
 from model.tasks_file.tokenised import tokenise
 from model.training.scoring import Scoring
 from model.training.supervised import build_trainer
@@ -122,3 +124,18 @@ def test_after_extra_until_a_task_trains_on_each_of_its_own_rows_alone(pretraine
     batches.ends_at = 8  # as under a time limit
     rows = [row for step in range(8) for row in batches[step][0].labels]
     assert max(rows[:48]) >= 16 and sorted(rows[48:]) == list(range(16))
+
+
+def test_a_task_of_one_text_cannot_be_symmetric():
+    task = {"type": "regression", "text": "a", "label": "b", "train": "train.csv", "symmetric": True}
+    with pytest.raises(InputError, match="symmetric: only a task with two text columns"):
+        parse_tasks({"task": task}, "tasks.yaml")
+
+
+def test_only_a_symmetric_task_has_its_pairs_swapped(pretrained, tokens):
+    data = [replace(tokens[2], task=tokens[2].task.model_copy(update={"symmetric": False}))]
+    given, both = (
+        build_trainer(toy_config({"pair_order": order}), pretrained, data, "cpu").fit().dev
+        for order in ("given", "both")
+    )
+    assert given.scores == both.scores

@@ -31,7 +31,8 @@ pytestmark = pytest.mark.slow
 def space(tmp_path_factory, encoder, empty_database):
     folder = tmp_path_factory.mktemp("life")
     shutil.copy(empty_database, folder)
-    return write_space(folder, encoder, top=ONE_AT_A_TIME, trials=6, keep=3, seed=137, early_stopping=False)
+    search = {"trials": 6, "keep": 3, "keep_per_task": False, "seed": 137, "early_stopping": False}
+    return write_space(folder, encoder, top=ONE_AT_A_TIME, **search)
 
 
 def reach_slow_trial(space, number):
@@ -85,6 +86,7 @@ def after_ctrl_c(space):
 @pytest.fixture(scope="module")
 def after_kill_9(space, after_ctrl_c):
     driver, helpers = reach_slow_trial(space, 3)
+    wait_for(lambda: not (space.parent / "runs/toy/trials/2/checkpoint.safetensors").exists())  # its end is stored
     driver.kill()
     seen = SimpleNamespace(survivors=survivors(helpers), starts=starts(space.parent))
     finish(driver, -signal.SIGKILL)
