@@ -23,6 +23,6 @@ trial:
     weight: {uniform: [0.7, 1.5]}
 # Annealed sampling favours the largest task, and round robin the smallest. An ensemble needs both.
 first_trials:
-  - {lr: 5e-4, warmup: 0.05, each_task: {head: linear, extra_data: true, extra_until: 0.85}}
-  - {lr: 5e-4, warmup: 0.05, each_task: {head: linear}}
-  - {lr: 4e-4, warmup: 0.05, sampling: round_robin, each_task: {head: linear, pooling: mean, extra_data: true, extra_until: 0.7}}
+  - {lr: 5e-4, warmup: 0.05, each_task: {head: linear, pooling: cls, extra_data: true, extra_until: 0.85}}
+  - {lr: 5e-4, warmup: 0.05, each_task: {head: linear, pooling: cls}}
+  - {lr: 4e-4, warmup: 0.05, sampling: round_robin, each_task: {head: linear, extra_data: true, extra_until: 0.7}}
