@@ -79,7 +79,7 @@ def _time_to_target(name: str, seed: int, data_dir: Path, folder: Path, patience
     with log.open("a") as file:
         process = subprocess.Popen(command, cwd=folder, env=common.VARIABLES, stdout=file, stderr=file)
     try:
-        while not any(float(score) >= TARGET for score in re.findall(r": task (\d\.\d{4})", log.read_text())):
+        while not any(float(score) >= TARGET for score in re.findall(r"trial.*: pearson (\d\.\d{4})", log.read_text())):
             if name != "ours" and time.time() - started > patience:
                 break
             if process.poll() is not None:
@@ -106,7 +106,7 @@ def _baseline_search(name: str, seed: int) -> None:
     def score(evaluated: Any) -> dict[str, float]:
         pearson = float(np.corrcoef(evaluated.predictions[:, 0], evaluated.label_ids)[0, 1])
         with (folder / "log").open("a") as file:
-            print(f"trial: task {pearson:.4f}", file=file)
+            print(f"trial: pearson {pearson:.4f}", file=file)
         return {"pearson": pearson}
 
     train, dev = (encode(ENCODERS["tiny"], common.read_pairs(Path(f"{split}.tsv")), 1) for split in ("train", "dev"))

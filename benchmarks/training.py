@@ -42,7 +42,8 @@ def measure(data_dir: Path, size: str, rounds: int, also: list[str]) -> list[Lin
         resources = {"cpus_per_trial": torch.get_num_threads()}
         trial["each_task"] = SAME_MODEL
         # A regression, because after so few steps a classifier may predict one class, which fails its trial.
-        common.write_space(folder, "regression", search={"trials": 1}, resources=resources, trial=trial)
+        search = {"trials": 1, "baselines": False}  # they would be fitted on the same cores, while it is timed
+        common.write_space(folder, "regression", search=search, resources=resources, trial=trial)
         for number in range(rounds):
             common.output_of(common.python("search.run", "space.yaml", "--name", f"round{number}"), folder)
             [record] = common.stored_records(folder, f"round{number}")

@@ -39,11 +39,12 @@ trial:
     ranking_weight: {choice: [0, 0.2]}
     top_layers: {choice: [0, 1, 2]}
     extra_data: {choice: [false, true]}
-    extra_until: {choice: [0.7, 1]}
+    extra_until: {choice: [0.85, 0.7, 1]}
     weight: {uniform: [0.5, 2]}
 # Keys left out here take their defaults: joint pairs, dense heads, mean pooling, annealed sampling.
 first_trials:
-  - {lr: 3e-5}
-  - {lr: 3e-5, sampling: round_robin, each_task: {class_loss: ordinal}}
-  - {lr: 5e-5, scheduler: cosine, each_task: {pooling: cls, extra_data: true}}
-  - {lr: 2e-5, adapter: pal, weight_decay: 3e-2, each_task: {head: attention}}
+  - {lr: 3e-5, each_task: {pair_order: both, head: linear, pooling: cls, extra_data: true, extra_until: 0.85}}
+  - {lr: 3e-5, each_task: {pair_order: both}}
+  - {lr: 3e-5, sampling: round_robin, each_task: {pair_order: both, class_loss: ordinal}}
+  - {lr: 5e-5, scheduler: cosine, each_task: {pair_order: both, pooling: cls, extra_data: true, extra_until: 0.7}}
+  - {lr: 2e-5, adapter: pal, weight_decay: 3e-2, each_task: {pair_order: shuffled, head: attention}}
