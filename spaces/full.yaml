@@ -43,8 +43,7 @@ trial:
     weight: {uniform: [0.5, 2]}
 # Keys left out here take their defaults: joint pairs, dense heads, mean pooling, annealed sampling.
 first_trials:
-  - {lr: 3e-5, each_task: {pair_order: both, head: linear, pooling: cls, extra_data: true, extra_until: 0.85}}
   - {lr: 3e-5, each_task: {pair_order: both}}
-  - {lr: 3e-5, sampling: round_robin, each_task: {pair_order: both, class_loss: ordinal}}
-  - {lr: 5e-5, scheduler: cosine, each_task: {pair_order: both, pooling: cls, extra_data: true, extra_until: 0.7}}
+  - {lr: 3e-5, sampling: round_robin, each_task: {pair_order: both, class_loss: ordinal, extra_data: true, extra_until: 0.7}}
+  - {lr: 5e-5, scheduler: cosine, each_task: {pair_order: both, pooling: cls, extra_data: true, extra_until: 0.85}}
   - {lr: 2e-5, adapter: pal, weight_decay: 3e-2, each_task: {pair_order: shuffled, head: attention}}
