@@ -145,9 +145,7 @@ class Network(nn.Module):
     def _read_sequences(self, task: str, examples: TokenTable) -> Output:
         sequences = examples.apart() if self.head(task).pair.apart else examples
         tokens = pack(sequences, self.max_length, self.device, self.config.long_text == "ends")
-        if not self.training and self.fixed_layers(
-            task
-        ):  # so that answers are the same with `frozen_states` or without
+        if not self.training and self.fixed_layers(task):  # the same answers with `frozen_states` or without
             tokens = replace(tokens, layout=Layout(tokens.layout.lengths, self.device, may_pad=False))
         with without_cudnn_attention():
             return self.read(task, tokens)

@@ -36,9 +36,8 @@ class AdamW:
     It calls the functional form, because every `torch.optim.Optimizer` imports the compiler, which takes seconds.
     """
 
-    _step_supports_amp_scaling = (
-        True  # a GradScaler then sets `grad_scale` and `found_inf`, and needn't wait for the GPU
-    )
+    # A GradScaler then sets `grad_scale` and `found_inf`, and needn't wait for the GPU.
+    _step_supports_amp_scaling = True
 
     def __init__(self, groups: list[dict[str, Any]]) -> None:
         """Each group has `params`, a `weight_decay` and, by the first step, an `lr`."""

@@ -15,7 +15,7 @@ from search.storage.description import Description
 from search.storage.folder import SearchFolder
 from search.storage.stored_space import first_release_copy
 from search.storage.tracking import TrackedSearch, is_damaged
-from search.storage.tracking.runs import step_folder
+from search.storage.tracking.runs import artifact_of
 from search.trials.record import TrialRecord
 from search.utils.errors import SearchError
 
@@ -74,10 +74,7 @@ def stage_artifacts(folder: SearchFolder, records: Mapping[int, TrialRecord], st
             is_current = record and record.best and old.best and old.best.time == record.best.time
             if record and is_current and (path.parent / "dev").is_dir() and not folder.best(record).exists():
                 for each in reversed(record.checkpoints):  # the trial's own best last, since it marks this as done
-                    source = (
-                        path.parent / step_folder(each.best.step) if each.is_task_best and each.best else path.parent
-                    )
-                    if source.is_dir():
+                    if (source := path.parent / artifact_of(each)).is_dir():
                         with atomic(folder.best(each)) as draft:
                             shutil.copytree(source, draft, ignore=shutil.ignore_patterns("steps"))
     return sum(bool(record.best) and folder.best(record).is_dir() for record in records.values())

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from mlflow import MlflowClient
 from mlflow.entities import Experiment, Run
@@ -21,37 +21,32 @@ from search.storage.baselines import RECORD
 from search.storage.description import FOLDER, Description
 from search.storage.dev_predictions import read_dev_predictions
 from search.storage.tracking import models
-from search.storage.tracking.address import brief
+from search.storage.tracking.artifacts import (
+    Moved,
+    Result,
+    Unreadable,
+    artifacts_address,
+    download_artifact,
+    is_stored,
+    read_artifact,
+)
 from search.storage.tracking.pages import describe_experiment
 from search.storage.tracking.runs import (
     DESCRIBED,
     FITTED,
     WEIGHTS,
+    artifact_of,
     best_scores,
     find_runs,
     kept_steps,
     local_folder,
-    step_folder,
 )
 from search.trials.record import BASELINES, TrialRecord, ranked
 from search.utils.errors import SearchError
 
-Result = TypeVar("Result")
 _ENSEMBLE = "ensemble.json"
 _FETCHES_AT_ONCE = 8
 _MODEL_FILES = ("model.json", "tokenizer.json", "weights.safetensors")
-
-Moved = tuple[str, str] | None
-"""The recorded and the current prefix of the artifacts' addresses, if they have moved since they were recorded."""
-
-
-class Unreadable(SearchError):
-    """The store answered, and an artifact is missing from it or damaged."""
-
-    def __init__(self, run: Run, artifact: str, damage: Exception | None = None) -> None:
-        state = f"damaged ({brief(damage)})" if damage else "missing"
-        super().__init__(f"The artifact {artifact!r} of MLflow run {run.info.run_id} is {state}.")
-        self.run = run
 
 
 class SearchResults:
@@ -96,7 +91,7 @@ class SearchResults:
 
     def read_description(self, read: Callable[[Path], Result]) -> Result:
         """Call `read` on a local folder with the description's files, and return its result."""
-        return _read(self._parent, self._moved, FOLDER, read)
+        return read_artifact(self._parent, self._moved, FOLDER, read)
 
     def scored_trials(self) -> list[TrialRecord]:
         """The trials whose dev predictions are stored, best first.
@@ -134,8 +129,8 @@ class SearchResults:
             run = self._trials[each.number]
             try:
                 if each.best and each.best.step in kept_steps(run):
-                    _check_model(run, self._moved, _artifact_of(each, "model"))
-                    found.append((each, _read(run, self._moved, _artifact_of(each, "dev"), read_dev)))
+                    _check_model(run, self._moved, artifact_of(each, "model"))
+                    found.append((each, read_artifact(run, self._moved, artifact_of(each, "dev"), read_dev)))
             except Unreadable as damage:
                 self._note(f"The checkpoint of {each.label} is left out. {damage}")
         return found
@@ -155,8 +150,8 @@ class SearchResults:
         read_dev = _dev_reader(self.description)
 
         def read(run: Run) -> tuple[TrialRecord, dict[str, Outputs]]:
-            record = _read(run, self._moved, RECORD, _read_record).changed(run_id=run.info.run_id)
-            return record, _read(run, self._moved, "dev", read_dev)
+            record = read_artifact(run, self._moved, RECORD, _read_record).changed(run_id=run.info.run_id)
+            return record, read_artifact(run, self._moved, "dev", read_dev)
 
         return self._of_each(self._baselines.values(), read)
 
@@ -177,10 +172,10 @@ class SearchResults:
         read_dev, scored = _dev_reader(self.description), self._scored_runs()
         records = self._of_each(
             (run for run in self._trials.values() if "trial.status" in run.data.tags),
-            lambda run: _read(run, self._moved, RECORD, _read_record).changed(run_id=run.info.run_id),
+            lambda run: read_artifact(run, self._moved, RECORD, _read_record).changed(run_id=run.info.run_id),
         )
         self._of_each(filter(_has_weights, scored), lambda run: _check_model(run, self._moved))
-        return records, self._of_each(scored, lambda run: _read(run, self._moved, "dev", read_dev))
+        return records, self._of_each(scored, lambda run: read_artifact(run, self._moved, "dev", read_dev))
 
     def _of_each(self, runs: Iterable[Run], read: Callable[[Run], Result]) -> dict[int, Result]:
         """Call `read` on each run, in threads, and return the results by trial number. Damaged trials are left out."""
@@ -210,10 +205,10 @@ class SearchResults:
 
         `check` is called on the copy, and returns the damage that it finds, if any. That is raised as `Unreadable`.
         """
-        run, artifact = (self._trials | self._baselines)[trial.number], _artifact_of(trial, "model")
+        run, artifact = (self._trials | self._baselines)[trial.number], artifact_of(trial, "model")
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-            _download(run, self._moved, artifact, scratch).rename(target)
+            download_artifact(run, self._moved, artifact, scratch).rename(target)
         for file in target.iterdir():  # copies of a read-only store's files are read-only too
             file.chmod(file.stat().st_mode | stat.S_IWUSR)
         if damage := check(target):
@@ -221,10 +216,10 @@ class SearchResults:
 
     def last_ensemble(self) -> dict[str, Any] | None:
         """The summary of the ensemble that was logged last. None if there is none, or if it is damaged."""
-        if not _is_stored(self._parent, self._moved, _ENSEMBLE):
+        if not is_stored(self._parent, self._moved, _ENSEMBLE):
             return None
         try:
-            return _read(self._parent, self._moved, _ENSEMBLE, lambda file: json.loads(file.read_bytes()))
+            return read_artifact(self._parent, self._moved, _ENSEMBLE, lambda file: json.loads(file.read_bytes()))
         except Unreadable as damage:
             self._note(f"{damage} `python -m search.ensemble` writes it again.")
             return None
@@ -233,7 +228,7 @@ class SearchResults:
         """Store `text` as the parent run's artifact `name`."""
         with models.explaining(models.NO_COPY), tempfile.TemporaryDirectory() as scratch:
             Path(scratch, name).write_text(text, encoding="utf-8")
-            get_artifact_repository(_address(self._parent, self._moved)).log_artifact(str(Path(scratch, name)))
+            get_artifact_repository(artifacts_address(self._parent, self._moved)).log_artifact(str(Path(scratch, name)))
 
     def log_ensemble(self, summary: dict[str, Any], package: Path | None, register_as: str | None) -> str | None:
         """Log an ensemble's summary and any MLflow model `package`. Returns the address to serve that from, or None."""
@@ -251,17 +246,13 @@ class SearchResults:
 def is_damaged(run: Run, about: Description) -> bool:
     """Whether a trial has a missing or damaged artifact. A store that does not answer is a `SearchError`."""
     try:
-        _read(run, None, RECORD, _read_record)
-        _read(run, None, "dev", _dev_reader(about))
+        read_artifact(run, None, RECORD, _read_record)
+        read_artifact(run, None, "dev", _dev_reader(about))
         if _has_weights(run):
             _check_model(run, None)
     except Unreadable:
         return True
     return False
-
-
-def _artifact_of(checkpoint: TrialRecord, name: str) -> str:
-    return f"{step_folder(checkpoint.best.step)}/{name}" if checkpoint.is_task_best and checkpoint.best else name
 
 
 def _has_weights(run: Run) -> bool:
@@ -281,10 +272,10 @@ def _as_stored(record: TrialRecord, run: Run) -> TrialRecord:
 def _check_model(run: Run, moved: Moved, model: str = "model") -> None:
     """Raise `Unreadable` if a model file is missing or, in a local store, does not parse. Nothing is downloaded."""
     for name in _MODEL_FILES:
-        if not _is_stored(run, moved, f"{model}/{name}"):
+        if not is_stored(run, moved, f"{model}/{name}"):
             raise Unreadable(run, f"{model}/{name}")
-    if local_folder(_address(run, moved)):
-        _read(run, moved, model, _open_model_files)
+    if local_folder(artifacts_address(run, moved)):
+        read_artifact(run, moved, model, _open_model_files)
 
 
 def _read_record(file: Path) -> TrialRecord:
@@ -304,50 +295,3 @@ def _open_model_files(folder: Path) -> None:
         json.loads(file.read_bytes())
     with weights.open("rb"), safe_open(weights, "numpy"):  # safe_open alone can't tell denied access from damage
         pass
-
-
-def _address(run: Run, moved: Moved) -> str:
-    """Where the run's artifacts are now. Every artifact is reached through this."""
-    recorded: str = run.info.artifact_uri
-    return moved[1] + recorded.removeprefix(moved[0]) if moved and recorded.startswith(moved[0]) else recorded
-
-
-def _read(run: Run, moved: Moved, artifact: str, read: Callable[[Path], Result]) -> Result:
-    """Call `read` on a local path to the artifact, which is downloaded if need be, and return its result.
-
-    Raises `Unreadable` if the artifact is missing or damaged, and `SearchError` for any other failure.
-    """
-
-    def parse(path: Path) -> Result:
-        if not path.exists():
-            raise Unreadable(run, artifact)
-        try:
-            return read(path)
-        except FileNotFoundError as error:
-            raise Unreadable(run, f"{artifact}/{Path(error.filename).name}") from error
-        except Exception as error:  # each format has its own errors
-            if isinstance(error, MemoryError) or getattr(error, "errno", None):  # this machine's fault, not the file's
-                raise
-            raise Unreadable(run, artifact, error) from error
-
-    with models.explaining(f"Could not read {artifact!r} of MLflow run {run.info.run_id}"):
-        if folder := local_folder(_address(run, moved)):
-            return parse(folder / artifact)
-        with tempfile.TemporaryDirectory() as scratch:
-            return parse(_download(run, moved, artifact, scratch))
-
-
-def _download(run: Run, moved: Moved, artifact: str, folder: str) -> Path:
-    with models.explaining(f"Could not fetch {artifact!r} of MLflow run {run.info.run_id}"):
-        try:
-            return Path(get_artifact_repository(_address(run, moved)).download_artifacts(artifact, folder))
-        except Exception as error:  # stores differ in how they say "no such file", so a listing decides
-            if _is_stored(run, moved, artifact):
-                raise
-            raise Unreadable(run, artifact) from error
-
-
-def _is_stored(run: Run, moved: Moved, artifact: str) -> bool:
-    with models.explaining(f"Could not list the artifacts of MLflow run {run.info.run_id}"):
-        entries = get_artifact_repository(_address(run, moved)).list_artifacts(artifact.rpartition("/")[0] or None)
-    return artifact in [entry.path for entry in entries]

@@ -238,6 +238,11 @@ def kept_steps(run: Run) -> set[int]:
     return set(map(int, run.data.tags.get(_KEPT_STEPS, "").split()))
 
 
+def artifact_of(checkpoint: TrialRecord, name: str = "") -> str:
+    """The path of a checkpoint's artifact `name` within its run."""
+    return f"{step_folder(checkpoint.best.step)}/{name}" if checkpoint.is_task_best and checkpoint.best else name
+
+
 def step_folder(step: int) -> str:
     """The artifact with the `dev` and `model` folders of one of a trial's `task_bests`."""
     return f"steps/{step}"
