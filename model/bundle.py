@@ -22,7 +22,7 @@ from model.network import Network
 from model.tasks import new_task
 from model.tasks.predictions import METHODS
 from model.utils.files import atomic, check_holds_only, read_json, write_json, write_tensors
-from model.utils.model_files import CARD, FORMAT, MANIFEST, SEEN_ROWS, TOKENIZER, WEIGHTS, member_folders
+from model.utils.model_files import CARD, FORMAT, MANIFEST, SEEN_ROWS, TOKENIZER, WEIGHTS, member_folders, member_id
 from model.utils.user_code import require, requirements
 
 _MODEL_FILES = MANIFEST, WEIGHTS, TOKENIZER
@@ -103,10 +103,7 @@ def write_contents(folder: Path, contents: Contents) -> None:
         description = describe(first.network) | ({"about": contents.about} if contents.about else {})
         write_model(folder, description, weights_of(first.network), first.vocabulary, contents.seen_rows)
         return
-    trials = [
-        f"trial-{each.get('baseline') or each.get('checkpoint') or each['trial']}"
-        for each in contents.about.get("members", ())
-    ]
+    trials = [f"trial-{member_id(each)}" for each in contents.about.get("members", ())]
     names = [f"members/{name}" for name in trials or range(len(contents.members))]
     with atomic(folder) as draft:
         for name, member in zip(names, contents.members, strict=True):

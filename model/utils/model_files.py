@@ -14,3 +14,8 @@ def member_folders(folder: Path, manifest: Mapping[str, Any]) -> list[Path]:
     if any(PurePath(name).is_absolute() or ".." in PurePath(name).parts for name in manifest["members"]):
         raise ValueError("a member lies outside the folder")
     return [folder / name for name in manifest["members"]]
+
+
+def member_id(member: Mapping[str, Any]) -> str:
+    """The baseline, checkpoint or trial that an entry of `members` in an ensemble's summary came from."""
+    return str(member.get("baseline") or member.get("checkpoint") or member["trial"])

@@ -5,6 +5,7 @@ import io
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -50,6 +51,11 @@ class Description:
     @property
     def fewest_dev_rows(self) -> int:
         return min(map(len, self.rows["dev"].values()))
+
+    @cached_property
+    def dev_prediction_counts(self) -> dict[str, int]:
+        """How many dev predictions a trial stores, by task. A few-shot task has one for each query of each episode."""
+        return {task.name: len(task.scored_rows(self.rows["dev"][task.name].labels)) for task in self.tasks}
 
     @property
     def test_digest(self) -> str:

@@ -10,9 +10,7 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 
 from search.storage.tracking import models
 from search.storage.tracking.address import brief
-from search.storage.tracking.runs import (
-    local_folder,
-)
+from search.storage.tracking.runs import local_folder
 from search.utils.errors import SearchError
 
 Result = TypeVar("Result")

@@ -15,6 +15,7 @@ from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from model.errors import InputError
+from model.utils.model_files import member_id
 from search.storage.tracking.address import brief
 from search.utils.errors import SearchError
 
@@ -80,9 +81,7 @@ def log_model(
 
 
 def _params(summary: Mapping[str, Any]) -> dict[str, str]:
-    trials = ", ".join(
-        str(each.get("baseline") or each.get("checkpoint") or each["trial"]) for each in summary["members"]
-    )
+    trials = ", ".join(map(member_id, summary["members"]))
     keys = ("method", "top", "per_task", "max_latency", "max_size", "refitted")
     return {"trials": trials} | {key: str(summary[key]) for key in keys if summary.get(key)}
 

@@ -13,13 +13,10 @@ from typing import Any
 from mlflow import MlflowClient
 from mlflow.entities import Experiment, Run
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
-from safetensors import safe_open
 
 from model.ensemble.candidates import Outputs
 from model.errors import InputError
-from search.storage.baselines import RECORD
 from search.storage.description import FOLDER, Description
-from search.storage.dev_predictions import read_dev_predictions
 from search.storage.tracking import models
 from search.storage.tracking.artifacts import (
     Moved,
@@ -38,15 +35,15 @@ from search.storage.tracking.runs import (
     artifact_of,
     best_scores,
     find_runs,
+    has_weights,
     kept_steps,
-    local_folder,
 )
+from search.storage.tracking.trial_files import check_model, read_dev, read_record, read_task_best
 from search.trials.record import BASELINES, TrialRecord, ranked
 from search.utils.errors import SearchError
 
 _ENSEMBLE = "ensemble.json"
 _FETCHES_AT_ONCE = 8
-_MODEL_FILES = ("model.json", "tokenizer.json", "weights.safetensors")
 
 
 class SearchResults:
@@ -124,13 +121,12 @@ class SearchResults:
 
     @cached_property
     def _task_bests(self) -> list[tuple[TrialRecord, dict[str, Outputs]]]:
-        read_dev, found = _dev_reader(self.description), []
+        about, found = self.description, []
         for each in (each for record in self.records() for each in record.checkpoints[1:]):
             run = self._trials[each.number]
             try:
                 if each.best and each.best.step in kept_steps(run):
-                    _check_model(run, self._moved, artifact_of(each, "model"))
-                    found.append((each, read_artifact(run, self._moved, artifact_of(each, "dev"), read_dev)))
+                    found.append((each, read_task_best(run, self._moved, about, each)))
             except Unreadable as damage:
                 self._note(f"The checkpoint of {each.label} is left out. {damage}")
         return found
@@ -147,13 +143,10 @@ class SearchResults:
 
     @cached_property
     def _fitted(self) -> dict[int, tuple[TrialRecord, dict[str, Outputs]]]:
-        read_dev = _dev_reader(self.description)
-
-        def read(run: Run) -> tuple[TrialRecord, dict[str, Outputs]]:
-            record = read_artifact(run, self._moved, RECORD, _read_record).changed(run_id=run.info.run_id)
-            return record, read_artifact(run, self._moved, "dev", read_dev)
-
-        return self._of_each(self._baselines.values(), read)
+        about, moved = self.description, self._moved
+        return self._of_each(
+            self._baselines.values(), lambda run: (read_record(run, moved), read_dev(run, moved, about))
+        )
 
     def _number_of(self, run: Run) -> int:
         baseline = next((number for number, each in self._baselines.items() if each is run), None)
@@ -169,13 +162,11 @@ class SearchResults:
     @cached_property
     def _contents(self) -> tuple[dict[int, TrialRecord], dict[int, dict[str, Outputs]]]:
         """Records and dev predictions are read together, so that every command leaves out the same trials."""
-        read_dev, scored = _dev_reader(self.description), self._scored_runs()
-        records = self._of_each(
-            (run for run in self._trials.values() if "trial.status" in run.data.tags),
-            lambda run: read_artifact(run, self._moved, RECORD, _read_record).changed(run_id=run.info.run_id),
-        )
-        self._of_each(filter(_has_weights, scored), lambda run: _check_model(run, self._moved))
-        return records, self._of_each(scored, lambda run: read_artifact(run, self._moved, "dev", read_dev))
+        about, scored = self.description, self._scored_runs()
+        started = (run for run in self._trials.values() if "trial.status" in run.data.tags)
+        records = self._of_each(started, lambda run: read_record(run, self._moved))
+        self._of_each(filter(has_weights, scored), lambda run: check_model(run, self._moved))
+        return records, self._of_each(scored, lambda run: read_dev(run, self._moved, about))
 
     def _of_each(self, runs: Iterable[Run], read: Callable[[Run], Result]) -> dict[int, Result]:
         """Call `read` on each run, in threads, and return the results by trial number. Damaged trials are left out."""
@@ -243,22 +234,6 @@ class SearchResults:
         return address
 
 
-def is_damaged(run: Run, about: Description) -> bool:
-    """Whether a trial has a missing or damaged artifact. A store that does not answer is a `SearchError`."""
-    try:
-        read_artifact(run, None, RECORD, _read_record)
-        read_artifact(run, None, "dev", _dev_reader(about))
-        if _has_weights(run):
-            _check_model(run, None)
-    except Unreadable:
-        return True
-    return False
-
-
-def _has_weights(run: Run) -> bool:
-    return bool(run.data.tags.get(WEIGHTS) == "kept")
-
-
 def _as_stored(record: TrialRecord, run: Run) -> TrialRecord:
     """The record, with the best step, scores and `has_weights` that match the run's artifacts.
 
@@ -266,32 +241,4 @@ def _as_stored(record: TrialRecord, run: Run) -> TrialRecord:
     """
     step = int(run.data.tags["trial.best_step"])
     best = record.best and record.best.model_copy(update={"scores": best_scores(run), "step": step})
-    return record.changed(best=best, has_weights=_has_weights(run))
-
-
-def _check_model(run: Run, moved: Moved, model: str = "model") -> None:
-    """Raise `Unreadable` if a model file is missing or, in a local store, does not parse. Nothing is downloaded."""
-    for name in _MODEL_FILES:
-        if not is_stored(run, moved, f"{model}/{name}"):
-            raise Unreadable(run, f"{model}/{name}")
-    if local_folder(artifacts_address(run, moved)):
-        read_artifact(run, moved, model, _open_model_files)
-
-
-def _read_record(file: Path) -> TrialRecord:
-    return TrialRecord(**json.loads(file.read_bytes()))
-
-
-def _dev_reader(about: Description) -> Callable[[Path], dict[str, Outputs]]:
-    """A function that reads a trial's `dev` folder into its outputs by task."""
-    sizes = [(task, len(task.scored_rows(about.rows["dev"][task.name].labels))) for task in about.tasks]
-    return lambda folder: {task.name: read_dev_predictions(folder, task, rows) for task, rows in sizes}
-
-
-def _open_model_files(folder: Path) -> None:
-    """Parse the JSON files and the weights' header, so that a damaged one raises an error."""
-    *texts, weights = (folder / name for name in _MODEL_FILES)
-    for file in texts:
-        json.loads(file.read_bytes())
-    with weights.open("rb"), safe_open(weights, "numpy"):  # safe_open alone can't tell denied access from damage
-        pass
+    return record.changed(best=best, has_weights=has_weights(run))

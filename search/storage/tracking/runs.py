@@ -55,7 +55,7 @@ class TrackedSearch:
         return number not in self._trials or self._trials[number].info.lifecycle_stage != "active"
 
     def has_weights(self, number: int) -> bool:
-        return not self.is_gone(number) and self._trials[number].data.tags.get(WEIGHTS) == "kept"
+        return not self.is_gone(number) and has_weights(self._trials[number])
 
     def holds(self, checkpoint: TrialRecord) -> bool:
         """Whether MLflow has the weights of this one of a trial's `checkpoints`."""
@@ -231,6 +231,11 @@ class TrackedSearch:
         tag()
         for path in {each.path for each in artifacts.list_artifacts("steps")} - set(map(step_folder, held)):
             artifacts.delete_artifacts(path)
+
+
+def has_weights(run: Run) -> bool:
+    """Whether MLflow holds the weights of the trial's best step."""
+    return bool(run.data.tags.get(WEIGHTS) == "kept")
 
 
 def kept_steps(run: Run) -> set[int]:
