@@ -57,7 +57,7 @@ class Examples:
 
     def at_most(self, count: int) -> "Examples":
         """At most `count` rows, taken at even intervals so that sorted files keep every class."""
-        return self if len(self) <= count else self.take(np.arange(count) * len(self) // count)
+        return self if len(self) <= count else self.take(evenly_spaced(count, len(self)))
 
     def digest(self) -> str:
         """The row count and a hash of the texts and labels, for detecting that the data has changed."""
@@ -76,6 +76,12 @@ def joined(parts: Sequence[Examples]) -> Examples:
     usual = np.concatenate(given).mean()
     weights = [np.full(len(part), usual) if part.weights is None else part.weights for part in parts]
     return Examples(texts, labels, rows, np.concatenate(weights))
+
+
+def evenly_spaced(count: int, rows: int) -> np.ndarray:
+    """The indices of at most `count` of `rows` rows, at even intervals."""
+    count = min(count, rows)
+    return np.arange(count) * rows // max(count, 1)
 
 
 def epoch_order(rows: int, weights: np.ndarray | None, random: np.random.Generator) -> np.ndarray:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from model.data.examples import evenly_spaced
 from model.network import Network
 from model.objectives import metrics
 from model.tasks import Task
@@ -29,55 +30,66 @@ class Scoring:
 FULL_SCORING = Scoring()
 
 
+@dataclass(frozen=True)
+class _TaskResult:
+    task: Task
+    """With any thresholds that were tuned on dev."""
+    outputs: np.ndarray
+    on_dev: float
+    on_train: float
+    on_sample: float | None = None
+
+
 def evaluate(
     network: Network, data: Sequence[TaskTokens], sample_rows: int = 0, only_samples: bool = False
 ) -> DevResult:
     """Score the network on dev. Its `tasks` get any thresholds that were tuned there, and are stored with those."""
-    predictions, scores, on_sample, on_train, tuned, skipped = {}, {}, {}, {}, {}, set()
-    for item in data:
-        name, dev = item.task.name, item.dev
-        if shape := item.task.episodes:
-            predictions[name], scores[name] = score_episodes(network, item.task, dev, shape)
-            few = shape.model_copy(update={"count": _TRAIN_EPISODES_SCORED})
-            _, on_train[name] = score_episodes(network, item.task, item.train, few)
-            continue
-        is_skipped = network.head(name).constant_scores is not None
-        has_sample = 0 < 2 * sample_rows < len(dev.labels) and not is_skipped
-        if has_sample and only_samples:
-            dev = dev.take(_evenly(sample_rows, len(dev.labels)))
-        outputs = predictions[name] = network.predict(name, dev.tokens)
-        task = tuned[name] = item.task.tuned([outputs], dev.labels)
-        if has_sample:
-            rows = _evenly(sample_rows, len(dev.labels))
-            on_sample[name] = _score_part(
-                item.task.tuned([outputs[rows]], dev.labels[rows]), outputs[rows], dev.labels[rows]
-            )
-        if is_skipped:
-            scores[name] = float(np.nan_to_num(_score_part(task, outputs, dev.labels)))
-            skipped.add(name)
-        elif has_sample and only_samples:
-            scores[name] = on_sample[name]
-        else:
-            scores[name] = metrics.score(task, task.combine([outputs], "mean"), dev.labels)
-        train = item.train.take(_evenly(min(_TRAIN_ROWS_SCORED, len(dev.labels), item.own_rows), item.own_rows))
-        on_train[name] = _score_part(task, network.predict(name, train.tokens), train.labels)
-        on_train[name] = float(np.nan_to_num(on_train[name])) if is_skipped else on_train[name]
-    tasks = network.tasks = [tuned.get(task.name, task) for task in network.tasks]
-    judged = [task for task in tasks if task.name not in skipped]
+    found = {item.task.name: _evaluate_task(network, item, sample_rows, only_samples) for item in data}
+    predictions = {name: each.outputs for name, each in found.items()}
+    scores = {name: each.on_dev for name, each in found.items()}
+    on_sample = {name: each.on_sample for name, each in found.items() if each.on_sample is not None}
+    tasks = network.tasks = [found[task.name].task if task.name in found else task for task in network.tasks]
+    judged = [task for task in tasks if not _is_skipped(network, task)]
     has_samples = on_sample and all(map(math.isfinite, (scores | on_sample).values()))
     return DevResult(
         metrics.with_means(tasks, scores),
         predictions,
         metrics.defect(judged, predictions) or metrics.undefined_score(scores),
-        metrics.with_means(tasks, on_train),
+        metrics.with_means(tasks, {name: each.on_train for name, each in found.items()}),
         metrics.with_means(tasks, scores | on_sample) if has_samples else {},
         frozenset(on_sample if only_samples else ()),
     )
 
 
-def _evenly(count: int, rows: int) -> np.ndarray:
-    """Even intervals keep every class of a sorted file."""
-    return np.arange(count) * rows // count
+def _evaluate_task(network: Network, item: TaskTokens, sample_rows: int, only_sample: bool) -> _TaskResult:
+    name, dev = item.task.name, item.dev
+    if shape := item.task.episodes:
+        few = shape.model_copy(update={"count": _TRAIN_EPISODES_SCORED})
+        outputs, on_dev = score_episodes(network, item.task, dev, shape)
+        return _TaskResult(item.task, outputs, on_dev, score_episodes(network, item.task, item.train, few)[1])
+    has_sample = 0 < 2 * sample_rows < len(dev.labels) and not _is_skipped(network, item.task)
+    sample = evenly_spaced(sample_rows, len(dev.labels))
+    dev = dev.take(sample) if has_sample and only_sample else dev
+    outputs = network.predict(name, dev.tokens)
+    task = item.task.tuned([outputs], dev.labels)
+    train = item.train.take(evenly_spaced(min(_TRAIN_ROWS_SCORED, len(dev.labels)), item.own_rows))
+    on_train = _score_part(task, network.predict(name, train.tokens), train.labels)
+    if _is_skipped(network, task):
+        on_dev = _score_part(task, outputs, dev.labels)
+        return _TaskResult(task, outputs, float(np.nan_to_num(on_dev)), float(np.nan_to_num(on_train)))
+    if has_sample and only_sample:
+        on_dev = _score_part(task, outputs, dev.labels)
+        return _TaskResult(task, outputs, on_dev, on_train, on_sample=on_dev)
+    on_dev = metrics.score(task, task.combine([outputs], "mean"), dev.labels)
+    if not has_sample:
+        return _TaskResult(task, outputs, on_dev, on_train)
+    # The sample has thresholds of its own, so that its score compares with those of evaluations that read no more.
+    part, labels = outputs[sample], dev.labels[sample]
+    return _TaskResult(task, outputs, on_dev, on_train, _score_part(item.task.tuned([part], labels), part, labels))
+
+
+def _is_skipped(network: Network, task: Task) -> bool:
+    return not task.episodes and network.head(task.name).constant_scores is not None
 
 
 def _score_part(task: Task, outputs: np.ndarray, labels: np.ndarray) -> float:
