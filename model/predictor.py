@@ -60,6 +60,15 @@ class Predictor:
             raise InputError(f"This model has no task {name!r}. {suggest(name, self.tasks)}")
         return self.tasks[name]
 
+    @property
+    def untrained_tasks(self) -> list[str]:
+        """The tasks that had a weight of 0 in every member that predicts them."""
+        return [
+            name
+            for name, task in self.tasks.items()
+            if not any(self.members[index].network.config.of(task).weight for index in self.task_members[name])
+        ]
+
     def only(self, task: str) -> Self:
         """A copy that offers just this task."""
         narrowed = copy(self)

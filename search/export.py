@@ -49,6 +49,8 @@ def main(argv: list[str] | None = None) -> int:
     if args.task or args.format != "onnx":
         predictor = predictor.only(predictor.task(args.task).name)
     refuse_few_shot(predictor.tasks.values())
+    for name in predictor.untrained_tasks:
+        cli.note(f"Warning: the model was not trained on {name}, which had a weight of 0.")
     try:
         if args.format == "onnx" and not args.int8:
             export.to_onnx(predictor, args.out)

@@ -19,7 +19,7 @@ from model.export.probes import probe_batches
 from model.export.replacing import ExportFailed, check_exportable, listed_export
 from model.export.standard_head import obstacle
 from model.export.student import StandardNetwork, distilled
-from model.objectives.metrics import merit, score
+from model.objectives.metrics import merit, score_or_zero
 from model.predictor import Predictor
 from model.tasks import Task
 from model.tasks_file.task_data import TaskData
@@ -34,7 +34,7 @@ class HubExport:
     method: str
     """A sentence on how the folder's weights came from the model's."""
     scores: dict[str, float]
-    """Dev scores, of the `model`, any `best member` and the `export`. It is empty if there were no dev rows."""
+    """Dev scores, of the `model`, any `best member` and the `export`. Empty without dev rows or training."""
 
 
 def why_distilled(predictor: Predictor, task: Task) -> str | None:
@@ -74,7 +74,8 @@ def export_transformers(
         method += " It reads a pair in the order given, where the original averages over both orders."
     with listed_export(folder, "transformers") as draft:
         _write(member, own, draft)
-        scores |= {"export": pipeline_score(draft, task, data.dev)} if data else {}
+        is_trained = task.name not in predictor.untrained_tasks  # or else the export's score is that of its rounding
+        scores = scores | {"export": pipeline_score(draft, task, data.dev)} if data and is_trained else {}
         card = classifier_card(member, own, method, {} if predictor.about.get("refitted") else scores)
         (draft / "README.md").write_text(card, encoding="utf-8")
     return HubExport(method, scores)
@@ -83,7 +84,7 @@ def export_transformers(
 def _dev_score(predictor: Predictor, data: TaskData) -> float:
     """Without any threshold for unsure rows, which no export has."""
     task = predictor.task(data.task.name).always_answering()
-    return score(task, predict_rows(predictor, task, data.dev.texts), data.dev.labels)
+    return score_or_zero(task, predict_rows(predictor, task, data.dev.texts), data.dev.labels)
 
 
 def _write(member: Member, task: Task, folder: Path) -> None:

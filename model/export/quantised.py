@@ -82,7 +82,7 @@ def _compare(predictor: Predictor, task: Task, dev: Examples | None, folders: li
 
     def score(by_row: list[np.ndarray]) -> float | None:
         by_member = [ragged(own) if task.per_word else np.concatenate(own) for own in zip(*by_row, strict=True)]
-        return metrics.score(task, task.combine(by_member, predictor.method), dev.labels) if dev else None
+        return metrics.score_or_zero(task, task.combine(by_member, predictor.method), dev.labels) if dev else None
 
     sizes = (sum(file.stat().st_size for file in folder.rglob(f"{task.name}.onnx")) for folder in folders)
     found = zip(outputs, 1000 * seconds / len(rows), sizes, strict=True)

@@ -75,7 +75,7 @@ def to_sentence_transformers(predictor: Predictor, task: Task, out: Path, data: 
     if len(set(predictor.task_members[task.name])) > 1:
         print("The vectors of an ensemble's members can't be combined, so this is its best Siamese member alone.")
     if data:
-        own = metrics.score(task, predict_rows(predictor, task, data.dev.texts), data.dev.labels)
+        own = metrics.score_or_zero(task, predict_rows(predictor, task, data.dev.texts), data.dev.labels)
         print(f"The model's dev {task.metric_name} is {own:.4f}.")
     if data and (task.ordered or not task.classes):
         cosines = Combined(pair_cosines(member, task, data.dev), None)

@@ -92,13 +92,7 @@ def measure_on_dev(predictor: Predictor, data: Sequence[TaskData]) -> DevMeasure
             metrics.score_or_zero(task, task.tuned([each], labels).combine([each], "mean"), labels) for each in outputs
         )
     tasks, rows = [item.task for item in data], sum(len(item.dev) for item in data)
-    untrained = {
-        task.name
-        for task in tasks
-        if not any(
-            predictor.members[index].network.config.of(task).weight for index in predictor.task_members[task.name]
-        )
-    }
+    untrained = set(predictor.untrained_tasks)
     return DevMeasurement(
         metrics.with_means(tasks, scores), metrics.with_means(tasks, members), rows / seconds, untrained
     )

@@ -19,6 +19,7 @@ from model.export.replacing import ExportFailed
 from model.export.sentence_folder import export_sentence_transformer, pair_cosines, siamese_member
 from model.predictor import Predictor
 from model.tasks_file.tokenised import tokenise
+from model.training.scoring import Scoring
 from model.training.supervised import build_trainer
 from tests.toys import write_toy_encoder, write_toy_family
 
@@ -67,6 +68,16 @@ def test_a_converted_head_gives_the_calibrated_probabilities_even_in_half_precis
     assert "converted directly" in result.method
     assert pipeline_outputs(tmp_path / "hub", item) == pytest.approx(expected, abs=3e-3)
     assert pipeline_outputs(tmp_path / "hub", item, dtype=torch.float16) == pytest.approx(expected, abs=2e-2)
+
+
+def test_an_untrained_regression_is_named_and_exported_with_no_score(wide, examples, tmp_path):
+    config = TrialConfig(steps=2, evaluations=1, task={"similarity": TaskConfig(weight=0, head="linear")})
+    trainer = build_trainer(config, wide, tokenise(examples, wide.vocabulary), "cpu", Scoring(skips_untrained=True))
+    list(trainer)
+    predictor = Predictor([Member(trainer.network, wide.vocabulary)])
+    assert predictor.untrained_tasks == ["similarity"] and not predictor.only("sentiment").untrained_tasks
+    result = export_transformers(predictor, predictor.task("similarity"), tmp_path / "hub", examples[2])
+    assert not result.scores and "pearson" not in (tmp_path / "hub/README.md").read_text()
 
 
 @pytest.mark.parametrize("family", ["Roberta", "DistilBert"])
