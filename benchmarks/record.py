@@ -46,13 +46,13 @@ def train(row: str, data: list[TaskData], data_dir: Path, work: Path) -> None:
         arguments = f"runs/{name}/ensemble", file, "--task", task.name, "--out", out
         common.output_of(common.python("search.predict", *arguments), work)
         frame = pd.read_parquet(out)
-        frame = frame.dropna(subset="prediction") if split == "dev" else frame  # dev rows with no text are not scored
         return task.read_outputs(lambda columns: frame[columns].to_numpy(float)).astype(np.float32)
 
     outputs = {}
     for item in (item for item in data if space["rows"][row]["task"].get(item.task.name, {}).get("weight")):
         task = item.task
         outputs |= {f"{task.name}.{split}": predict(task, split) for split in ("dev", "test")}
+        outputs[f"{task.name}.dev"] = outputs[f"{task.name}.dev"][item.dev.rows - 1]  # some lack a text or a label
         again = metrics.score_outputs(task, outputs[f"{task.name}.dev"], item.dev.labels)
         print(f"{row}, {task.name}: the search scored {printed[task.name]:.4f}, and predict gives {again:.4f}.")
         if abs(again - printed[task.name]) > _TOLERANCE:

@@ -22,7 +22,7 @@ rows:
     lr: 6e-5
     task: {similarity: {weight: 1, extra_data: true, extra_until: 0.35}}
   paraphrase:
-    steps: 3000
+    steps: 2300
     lr: 6e-5
     dropout: 0
     task: {paraphrase: {weight: 1, pooling: cls, pair_order: shuffled}} # scoring its dev once takes minutes
