@@ -1,10 +1,10 @@
-# BERT-base over every method, sized for a cluster of GPUs. Without one, start with quick.yaml.
+# BERT-base and RoBERTa-base over every method, sized for a cluster of GPUs. Without one, start with quick.yaml.
 # Options under `rarely` are known to lose on these tasks. They share 3% of their key's draws.
 tasks: tasks/hub.yaml
 search: {trials: 64, keep: 8, seed: 0, sampler: local}
 resources: {gpus_per_trial: auto}
 trial:
-  encoder: google-bert/bert-base-uncased
+  encoder: {choice: [google-bert/bert-base-uncased, FacebookAI/roberta-base]} # only BERT compares with the papers
   steps: 12000
   evaluations: 8
   batch_size: {choice: [16, 32]}
@@ -43,7 +43,18 @@ trial:
     weight: {uniform: [0.5, 2]}
 # Keys left out here take their defaults: joint pairs, dense heads, mean pooling, annealed sampling.
 first_trials:
-  - {lr: 3e-5, each_task: {pair_order: both}}
-  - {lr: 3e-5, sampling: round_robin, each_task: {pair_order: both, class_loss: ordinal, extra_data: true, extra_until: 0.7}}
-  - {lr: 5e-5, scheduler: cosine, each_task: {pair_order: both, pooling: cls, extra_data: true, extra_until: 0.85}}
-  - {lr: 2e-5, adapter: pal, weight_decay: 3e-2, each_task: {pair_order: shuffled, head: attention}}
+  - {encoder: google-bert/bert-base-uncased, lr: 3e-5, each_task: {pair_order: both}}
+  - encoder: FacebookAI/roberta-base # what won in best.yaml, at a rate for longer runs
+    lr: 3e-5
+    head_lr_factor: 5
+    sampling: round_robin
+    each_task: {pair_order: both, class_loss: ordinal, extra_data: true, extra_until: 0.7}
+  - encoder: FacebookAI/roberta-base
+    lr: 5e-5
+    scheduler: cosine
+    each_task: {pair_order: both, pooling: cls, extra_data: true, extra_until: 0.85}
+  - encoder: google-bert/bert-base-uncased
+    lr: 2e-5
+    adapter: pal
+    weight_decay: 3e-2
+    each_task: {pair_order: shuffled, head: attention}

@@ -3,7 +3,7 @@
 import zlib
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +11,8 @@ import numpy as np
 from model.batching.tokens import MAX_TOKENS
 from model.config import TaskConfig, TrialConfig, comparable, values_in_effect
 from model.data.reading import FIRST_READING, LATEST_READING
-from model.encoder.interface import BertShape
 from model.encoder.pretrained import Pretrained, find_encoder, load_pretrained
 from model.errors import InputError
-from model.network import unsupported
 from model.objectives import metrics
 from model.tasks import Task
 from model.tasks_file.episodic import check_class_sizes
@@ -23,10 +21,10 @@ from model.tasks_file.task_data import TaskData
 from model.training.scoring import FULL_SCORING, Scoring
 from model.utils.user_code import Requirement, requirements
 from search.space import auto
-from search.space.distributions import Choice, constant, extremes, walk
+from search.space.distributions import extremes, walk
+from search.space.encoder_options import check_supported, encoder_choice, narrowed_by_encoder
 from search.space.file import Space
 from search.space.plan import Plan
-from search.space.trial_space import TrialSpace
 from search.space.warm_start import WarmStart
 
 _EXAMPLE_CONFIGS, _MOST_BASELINE_CLASSES = 64, 1000
@@ -151,10 +149,15 @@ def load_inputs(
         chosen, notes = (chosen, []) if chosen else auto.encoders_for(space, data, load)
         space = auto.with_encoders(space, chosen)
     encoders = dict(chosen)
-    if space.has_auto_lr:
-        choice = _encoder_choice(space.trial)
+    choice = encoder_choice(space.trial)
+    compares_encoders = len(choice.options) > 1 and not space.rows
+    if space.has_auto_lr or compares_encoders:
         encoders = encoders or {name: load(name) for name in choice.options}
+    if space.has_auto_lr:
         space = auto.with_learning_rates(space, choice, encoders)
+    if compares_encoders:
+        shapes = {name: encoder.shape for name, encoder in encoders.items()}
+        space = replace(space, trial=narrowed_by_encoder(space.trial, shapes))
     plan = Plan(space, [item.task for item in data], warm_starts=warm_starts)
     examples = plan.examples(_EXAMPLE_CONFIGS)  # drawing finds impossible spaces
     for part in space.variants().values():
@@ -163,17 +166,11 @@ def load_inputs(
             check_class_sizes(
                 item.task.classes, item.train.labels, shots, 1, f"{part.place}: shots of {item.task.name}"
             )
-        for name in _encoder_choice(part).options:
+        for name in encoder_choice(part).options:
             if name not in encoders:
                 encoders[name] = _load_encoder(name, space.encoder_base, part.place, reading)
-            _check_supported(part, name, encoders[name].shape)
+            check_supported(part, name, encoders[name].shape)
     return Inputs(space, plan, data, encoders, examples, data_dir, reading, list(chosen), notes)
-
-
-def _encoder_choice(part: TrialSpace) -> Choice:
-    choice = part.shared.get("encoder") or constant(TrialConfig().encoder)
-    assert isinstance(choice, Choice)
-    return choice
 
 
 def _load_encoder(name: str, base: Path, place: str, reading: int) -> Pretrained:
@@ -181,15 +178,6 @@ def _load_encoder(name: str, base: Path, place: str, reading: int) -> Pretrained
         return load_pretrained(find_encoder(name, base), reading)
     except InputError as error:
         raise InputError(f"{place}.encoder: {error}") from error
-
-
-def _check_supported(part: TrialSpace, encoder: str, shape: BertShape) -> None:
-    shared = part.shared | {"encoder": constant(encoder)} | _encoder_choice(part).options[encoder]
-    for path, block in (part.blocks() | {"": shared}).items():
-        for key, distribution in walk(block):
-            for value in extremes(distribution):
-                if reason := unsupported(key, value, shape):
-                    raise InputError(f"{part.place}.{path}{key}: {value} can't be used, as {encoder} {reason}.")
 
 
 def _checksum(encoder: Pretrained) -> str:

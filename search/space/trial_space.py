@@ -84,6 +84,8 @@ class TrialSpace:
     shared: Block = field(default_factory=dict)
     each_task: Block = field(default_factory=dict)
     task: dict[str, Block] = field(default_factory=dict)
+    by_encoder: dict[str, "TrialSpace"] = field(default_factory=dict)
+    """For an encoder that lacks some of the tasks' options, this space without them."""
 
     @classmethod
     def parse(cls, content: object, place: str) -> "TrialSpace":
@@ -113,6 +115,9 @@ class TrialSpace:
             for name in self.task | row.task
         }
         return TrialSpace(row.place, shared | row.shared, self.each_task | row.each_task, task)
+
+    def for_encoder(self, encoder: str) -> "TrialSpace":
+        return self.by_encoder.get(encoder, self)
 
     def offers(self, key: str) -> list[Any]:
         """Every option and range end that `key` has anywhere in the space. It is empty if the key is not set."""
@@ -150,9 +155,10 @@ class TrialSpace:
         0. `seed` becomes the trial's seed unless the space sets one.
         """
         shared = _draw(TrialConfig, {"seed": constant(seed)} | self.shared, trial_facts(tasks), pick, None, self.place)
+        own = self.for_encoder(shared["encoder"])
         drawn: dict[str, TaskConfig] = {}
         for index, task in enumerate(tasks):
-            block = self.block(task.name)
+            block = own.block(task.name)
             others_train = any(config.weight for config in drawn.values()) or any(
                 any(extremes(self.block(later.name).get("weight", constant(1)))) for later in tasks[index + 1 :]
             )

@@ -10,7 +10,11 @@ from model.bundle import save_model
 from model.utils.yaml_file import read_yaml
 from search import ensemble, init, predict
 from search import run as run_command
+from search.space.file import load_space
+from search.space.inputs import load_inputs
+from search.trials.sampler import Sampler
 from tests.commands import run, trial_runs, write_space
+from tests.search.test_sampler import ended
 from tests.toys import SAMPLE, write_toy_family, write_yaml
 
 REVIEWS = pd.read_csv(SAMPLE / "sentiment-train.csv")
@@ -86,6 +90,27 @@ def test_check_reports_balance_cuts_conflicts_overlap_and_unknown_text(folder, c
         "does not know 14% of the tokens",
     ):
         assert line in printed
+
+
+@pytest.mark.parametrize("kind", ["local", "tpe", "random", "grid"])
+def test_one_option_of_several_is_drawn_only_with_the_encoders_that_have_it(kind, folder, encoder):
+    distil = write_toy_family(folder / "distil", "DistilBert")
+    poolings = {"pooling": {"choice": ["pooler", "cls", "mean"]}}
+    trial = {"encoder": {"choice": [encoder, distil]}, "lr": 1e-3, "each_task": {}, "task": {"sentiment": poolings}}
+    inputs = load_inputs(load_space(write_space(folder, encoder, trial, trials=40, sampler=kind)), None)
+    sampler, drawn = Sampler([], inputs.tasks, 40, kind), set()
+    for number in range(inputs.plan.trials):
+        record = sampler.draw(inputs.plan.proposal(number)).record
+        drawn.add((record.values["encoder"], record.values["sentiment.pooling"]))
+        sampler.tell(ended(record, float(record.values["sentiment.pooling"] == "pooler")))
+    assert (str(encoder), "pooler") in drawn
+    assert {pooling for name, pooling in drawn if name == str(distil)} == {"cls", "mean"}
+
+
+def test_an_option_that_no_searched_encoder_has_is_refused_before_the_search(folder, call, encoder):
+    both = [write_toy_family(folder / name, "DistilBert") for name in ("first", "second")]
+    trial = {"encoder": {"choice": both}, "each_task": {"pooling": {"choice": ["pooler", "cls"]}}}
+    assert "first has no pooler" in call(run_command, write_space(folder, encoder, trial), code=2).err
 
 
 def test_an_option_that_one_searched_encoder_lacks_is_refused_before_the_search(folder, call, encoder):

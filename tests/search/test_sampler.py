@@ -1,4 +1,4 @@
-"""The samplers, on `full.yaml`'s dimensions and an objective that needs no training."""
+"""The samplers, on `full.yaml`'s dimensions for one encoder, and an objective that needs no training."""
 
 import math
 from random import Random
@@ -14,6 +14,7 @@ from search.trials.study import StoredStudy
 from tests.toys import ROOT, SAMPLE_TASKS, write_yaml
 
 FULL = ROOT / "spaces/full.yaml"
+ONE_ENCODER = "trial.encoder=google-bert/bert-base-uncased"
 
 
 def score(values):
@@ -35,7 +36,8 @@ def search(examples):
     def search(kind, trials, objective, seed=0, path=FULL, at_once=1):
         """Each trial's values. `objective` gives None for a trial that fails."""
         tasks = [item.task for item in examples]
-        plan = Plan(load_space(path, [f"search.sampler={kind}", f"search.seed={seed}"], SAMPLE_TASKS), tasks)
+        changes = [f"search.sampler={kind}", f"search.seed={seed}", ONE_ENCODER]
+        plan = Plan(load_space(path, changes, SAMPLE_TASKS), tasks)
         sampler, records = Sampler([], tasks, trials, kind), []
         for number in range(trials):
             records.append(sampler.draw(plan.proposal(number)).record)
@@ -86,7 +88,7 @@ def test_trials_that_start_together_differ(search):
 
 def test_a_resumed_local_search_draws_what_an_unbroken_one_would(search, examples, tmp_path):
     tasks = [item.task for item in examples]
-    space = load_space(FULL, ["search.sampler=local"], SAMPLE_TASKS)
+    space = load_space(FULL, ["search.sampler=local", ONE_ENCODER], SAMPLE_TASKS)
     plan, study = Plan(space, tasks), StoredStudy(tmp_path / "study.db", space.whole_range)
     for number in range(7):
         drawn = Sampler(study.drawn_trials(), tasks, 7, "local").draw(plan.proposal(number))
