@@ -39,12 +39,8 @@ def check_against(tracked: TrackedSearch, ledger: Ledger, folder: SearchFolder, 
         if tracked.is_gone(number) or (number in kept and is_damaged(tracked.run_of(number), about))
     }
     left_out |= {number for number in tracked.numbers if tracked.is_gone(number)}  # paused ones too
-    gone = [
-        each.checkpoint_id
-        for record in sent
-        for each in record.checkpoints
-        if not tracked.holds(each) or (each.is_task_best and is_damaged(tracked.run_of(each.number), about, each))
-    ]
+    # A task's damaged checkpoint keeps its place, or the publisher would delete files that may yet be restored.
+    gone = [each.checkpoint_id for record in sent for each in record.checkpoints if not tracked.holds(each)]
     folder.remember(left_out=sorted(left_out), without_weights=gone)  # the server may be down next time
 
 

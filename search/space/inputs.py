@@ -158,6 +158,9 @@ def load_inputs(
     if compares_encoders:
         shapes = {name: encoder.shape for name, encoder in encoders.items()}
         space = replace(space, trial=narrowed_by_encoder(space.trial, shapes))
+        for first in space.first_trials:
+            for name in shapes.keys() & first.offers("encoder"):
+                check_supported(first, name, shapes[name])
     plan = Plan(space, [item.task for item in data], warm_starts=warm_starts)
     examples = plan.examples(_EXAMPLE_CONFIGS)  # drawing finds impossible spaces
     for part in space.variants().values():

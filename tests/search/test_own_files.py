@@ -107,6 +107,16 @@ def test_one_option_of_several_is_drawn_only_with_the_encoders_that_have_it(kind
     assert {pooling for name, pooling in drawn if name == str(distil)} == {"cls", "mean"}
 
 
+def test_a_first_trial_with_an_option_that_its_encoder_lacks_is_refused(folder, call, encoder):
+    distil = write_toy_family(folder / "distil", "DistilBert")
+    trial = {"encoder": {"choice": [encoder, distil]}, "each_task": {"pooling": {"choice": ["pooler", "cls"]}}}
+    first = {"first_trials": [{"encoder": distil, "each_task": {"pooling": "pooler"}}]}
+    assert (
+        "first_trials[0].each_task.pooling"
+        in call(run_command, write_space(folder, encoder, trial, top=first), code=2).err
+    )
+
+
 def test_an_option_that_no_searched_encoder_has_is_refused_before_the_search(folder, call, encoder):
     both = [write_toy_family(folder / name, "DistilBert") for name in ("first", "second")]
     trial = {"encoder": {"choice": both}, "each_task": {"pooling": {"choice": ["pooler", "cls"]}}}

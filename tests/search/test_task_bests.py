@@ -98,13 +98,12 @@ def test_a_damaged_checkpoint_of_a_task_is_left_out_alone(driver, folder, call):
     assert "trial 0 for sentiment" in printed.out
 
 
-def test_a_damaged_checkpoint_of_a_task_gives_up_its_place_on_resume(driver, evaluations, folder):
-    next(folder.glob("runs/toy/artifacts/*/artifacts/steps/1/model/weights.safetensors")).write_text("damaged")
-    driver.reopen()
-    driver.recover()
-    trial(driver, evaluations, (0.55, 0.1, 0.1), (0.1, 0.1, 0.1))  # worse than the damaged one
-    driver.publish()
-    assert kept(folder) == [("kept", ""), ("dropped", ""), ("kept", ""), ("dropped", ""), ("kept", "")]
+def test_a_tasks_checkpoint_that_is_missing_during_a_resume_can_be_restored(driver, folder, call):
+    weights = next(folder.glob("runs/toy/artifacts/*/artifacts/steps/1/model/weights.safetensors"))
+    away = weights.rename(folder / "away")
+    call(run, "toy.yaml", "--trials", 4)
+    away.rename(weights)
+    assert "trial 1 at step 1 for sentiment" in call(ensemble, "--per-task", "--top", 1).out
 
 
 def test_for_an_error_metric_the_lowest_is_kept(folder, encoder, evaluations):

@@ -48,19 +48,13 @@ def check_model(run: Run, moved: Moved, model: str = "model") -> None:
         read_artifact(run, moved, model, _open_model_files)
 
 
-def is_damaged(run: Run, about: Description, task_best: TrialRecord | None = None) -> bool:
-    """Whether a trial, or else this `task_best` of it, has a missing or damaged artifact.
-
-    A store that does not answer is a `SearchError`.
-    """
+def is_damaged(run: Run, about: Description) -> bool:
+    """Whether a trial has a missing or damaged artifact. A store that does not answer is a `SearchError`."""
     try:
-        if task_best:
-            read_task_best(run, None, about, task_best)
-        else:
-            read_record(run, None)
-            read_dev(run, None, about)
-            if has_weights(run):
-                check_model(run, None)
+        read_record(run, None)
+        read_dev(run, None, about)
+        if has_weights(run):
+            check_model(run, None)
     except Unreadable:
         return True
     return False
