@@ -1,4 +1,4 @@
-# RoBERTa-base on the CS224N files. docs/results.md has the commands, and says which rows have been trained.
+# RoBERTa-base on the CS224N files. docs/results.md has the commands and the scores.
 # No row trains every task, so the ensemble takes each task's own best trials.
 tasks: tasks/cs224n.yaml
 search: {keep: 8, checkpoint_seconds: 300, baselines: false}
