@@ -1,6 +1,7 @@
-"""The samplers, on `full.yaml`'s dimensions for one encoder, and an objective that needs no training."""
+"""The samplers, on `full.yaml`'s dimensions and an objective that needs no training."""
 
 import math
+from functools import partial
 from random import Random
 from statistics import fmean
 
@@ -14,7 +15,6 @@ from search.trials.study import StoredStudy
 from tests.toys import ROOT, SAMPLE_TASKS, write_yaml
 
 FULL = ROOT / "spaces/full.yaml"
-ONE_ENCODER = "trial.encoder=google-bert/bert-base-uncased"
 
 
 def score(values):
@@ -33,11 +33,10 @@ def ended(record, value):
 
 @pytest.fixture
 def search(examples):
-    def search(kind, trials, objective, seed=0, path=FULL, at_once=1):
+    def search(kind, trials, objective, seed=0, path=FULL, at_once=1, changes=()):
         """Each trial's values. `objective` gives None for a trial that fails."""
         tasks = [item.task for item in examples]
-        changes = [f"search.sampler={kind}", f"search.seed={seed}", ONE_ENCODER]
-        plan = Plan(load_space(path, changes, SAMPLE_TASKS), tasks)
+        plan = Plan(load_space(path, [f"search.sampler={kind}", f"search.seed={seed}", *changes], SAMPLE_TASKS), tasks)
         sampler, records = Sampler([], tasks, trials, kind), []
         for number in range(trials):
             records.append(sampler.draw(plan.proposal(number)).record)
@@ -49,6 +48,8 @@ def search(examples):
 
 
 def test_the_local_sampler_learns_faster_than_tpe_and_random_search(search):
+    search = partial(search, changes=["trial.encoder=google-bert/bert-base-uncased"])
+
     def best(kind, seed):
         noise = Random(seed)
         return max(map(score, search(kind, 20, lambda values: score(values) + noise.gauss(0, 0.05), seed)))
@@ -88,7 +89,7 @@ def test_trials_that_start_together_differ(search):
 
 def test_a_resumed_local_search_draws_what_an_unbroken_one_would(search, examples, tmp_path):
     tasks = [item.task for item in examples]
-    space = load_space(FULL, ["search.sampler=local", ONE_ENCODER], SAMPLE_TASKS)
+    space = load_space(FULL, ["search.sampler=local"], SAMPLE_TASKS)
     plan, study = Plan(space, tasks), StoredStudy(tmp_path / "study.db", space.whole_range)
     for number in range(7):
         drawn = Sampler(study.drawn_trials(), tasks, 7, "local").draw(plan.proposal(number))
