@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from search.engine.budget import Budget
+from search.engine.heartbeats import beat_seconds
 from search.engine.ledger import Ledger
 from search.engine.listener import Listener
 from search.engine.messages import Assignment, Idle, Report
@@ -19,13 +20,14 @@ from search.storage.folder import SearchFolder
 from search.storage.publisher import Publisher
 from search.trials.record import TrialRecord
 from search.utils.errors import SearchError
+from search.utils.formatting import format_duration
 
 EARLY_FAILURES = 5
 WAITING_CHECKPOINT_BYTES = 4e9
 """Trials put their next checkpoint off while this many bytes of checkpoints are waiting to be written."""
 _MOST_UNWRITTEN_RESULTS = 64
 _IDLE_WORKER_SECONDS = 30.0
-_SILENT_WORKER_SECONDS = 600.0
+_LONGEST_PAUSE_SECONDS = 600.0
 
 
 class Coordinator:
@@ -59,6 +61,7 @@ class Coordinator:
         self._publisher, self._listener = publisher, listener
         self._per_trial, self._deadline, self._pause = per_trial, deadline, pause
         self.pool = WorkerPool(per_trial, clock)
+        self.hang_seconds = inputs.space.search.hang_seconds
         self._queue = [number for number, record in ledger.records.items() if not record.is_over]
         self._reader = ThreadPoolExecutor(1)
         self._reads: list[Future[None]] = []
@@ -81,6 +84,12 @@ class Coordinator:
             return self._clock() + source.seconds <= self._budget.end
         return self._budget.allows_trial(self._clock(), self._ledger.records.values(), self._assignments)
 
+    @property
+    def needs_heartbeats(self) -> bool:
+        """Whether a trial is so slow to report that only heartbeats can show it to be healthy."""
+        quiet = self.pool.watchdog.silent_for(beat_seconds(self.hang_seconds))
+        return any(self.pool.workers.get(tune_id) in self.pool.busy for tune_id in quiet)
+
     def ask_for_worker(self, tune_id: str) -> bool:
         """Whether Tune should start one more worker. If so, the pool expects it under `tune_id`."""
         if self.pool.size >= self._workers_wanted:
@@ -98,9 +107,10 @@ class Coordinator:
     def on_idle(self, tune_id: str, news: Idle) -> bool:
         """Give an idle or new worker a trial, if there is one. Returns False if Tune should stop the worker."""
         with self._guarded():
-            if tune_id not in self.pool.workers:
+            if tune_id in self.pool.expected:
                 self._welcome(tune_id, news)
-            worker = self.pool.workers[tune_id]
+            if (worker := self.pool.hear_from(tune_id)) is None:
+                return False
             if worker.trial is None:
                 self._give_work(worker)
             # A worker on a bad GPU stays, because Ray would hand a free GPU to the next one.
@@ -112,7 +122,8 @@ class Coordinator:
     def on_report(self, tune_id: str, report: Report) -> bool:
         """Record a worker's progress or error, and act on it. Returns False if Tune should stop the worker."""
         with self._guarded():
-            worker = self.pool.workers[tune_id]
+            if (worker := self.pool.hear_from(tune_id)) is None:
+                return False
             if worker.trial is not None and report.is_device_error:
                 self._take_device_error(worker, worker.trial, report)
             elif worker.trial is not None:
@@ -135,6 +146,21 @@ class Coordinator:
             if worker.gpu and not out_of_memory:
                 self._count_against_gpu(worker, worker.trial, "the death of its worker")
 
+    def take_hung(self) -> list[str]:
+        """Give up on the workers that have shown no progress for `hang_seconds`. Returns their ids, to be killed."""
+        hung = self.pool.watchdog.silent_for(self.hang_seconds)
+        for tune_id in hung:
+            worker = self.pool.take_death(tune_id)
+            who = "A worker" if worker is None or worker.trial is None else f"The worker of trial {worker.trial}"
+            self._listener.note(f"{who} has made no progress for {format_duration(self.hang_seconds)}, and is ended.")
+            if worker is None or worker.trial is None:
+                continue
+            with self._guarded():
+                self._requeue(self._ledger.take_hang(worker.trial), out_of_memory=False)
+                if worker.gpu:
+                    self._count_against_gpu(worker, worker.trial, "a hang")
+        return hung
+
     def should_stop(self) -> bool:
         """Whether Tune should end: all is done or paused and has been written, or there is a `fault`.
 
@@ -142,15 +168,17 @@ class Coordinator:
         pause when one is due, and refreshes the listener.
         """
         now, writer = self._clock(), self._ledger.writer
+        self.pool.watchdog.tick()
+        awake = self.pool.watchdog.awake_seconds
         with self._guarded():
             self._take_outcomes()
             has_work = bool(self.pool.busy or self._queue or (self._drawable and not self._is_failing))
             if has_work and self._paused_at is None:
                 self.timed_out = self._deadline is not None and self._deadline.has_passed(now, self._has_score)
                 if self.timed_out or self._pause.is_requested:
-                    self._paused_at = now
+                    self._paused_at = awake
                     self._listener.note("Pausing: running trials are saving checkpoints.")
-            if self._paused_at is not None and now - self._paused_at > _SILENT_WORKER_SECONDS:
+            if self._paused_at is not None and awake - self._paused_at > _LONGEST_PAUSE_SECONDS:
                 for worker in self.pool.busy:
                     self._listener.note(
                         f"trial {worker.trial} does not answer, and will go on from its last checkpoint."

@@ -18,6 +18,7 @@ from search.trials.sampler import Sampler
 from search.trials.study import DamagedStudy, StoredStudy
 
 MOST_DEATHS = 8
+MOST_HANGS = 2
 
 
 class Ledger:
@@ -147,9 +148,18 @@ class Ledger:
             return self._end(
                 Write(record), "failed", "out of memory: Ray killed its worker, even at one example a pass"
             )
+        if record.hangs >= MOST_HANGS:
+            limit = f"{self._inputs.space.search.hang_seconds:g} seconds (search.hang_seconds)"
+            return self._end(Write(record), "failed", f"it hung {record.hangs} times, with no progress for {limit}")
         if record.deaths >= MOST_DEATHS:
             return self._end(Write(record), "failed", f"its worker died {record.deaths} times in a row; see ray.log")
         return self._save(Write(record.changed(micro_batches=min(2 * parts, batch_size)) if out_of_memory else record))
+
+    def take_hang(self, number: int) -> TrialRecord:
+        """Record that the trial's worker hung, and return the new record. The trial ends after `MOST_HANGS`."""
+        record = self.records[number]
+        self.records[number] = record.changed(hangs=record.hangs + 1)
+        return self.take_death(number, out_of_memory=False)
 
     def forget_weights(self, gone: Collection[int | str]) -> None:
         """Note that ended trials' checkpoints of these ids have lost their weights.
@@ -173,8 +183,8 @@ class Ledger:
 
     def take_loss(self, number: int) -> TrialRecord:
         """Roll the trial back to its stored record, because a snapshot was lost with its node. It counts as a death."""
-        split = self.records[number].micro_batches
-        self.records[number] = self.stored[number].changed(micro_batches=split)
+        latest = self.records[number]
+        self.records[number] = self.stored[number].changed(micro_batches=latest.micro_batches, hangs=latest.hangs)
         return self.take_death(number, out_of_memory=False)
 
     def _contenders(self) -> list[TrialRecord]:

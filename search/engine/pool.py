@@ -5,6 +5,7 @@ from collections.abc import Callable
 from search.engine.gpus import GpuHealth
 from search.engine.remote import RemoteWorker
 from search.engine.resources import TrialResources
+from search.engine.watchdog import Watchdog
 
 _MOST_FALSE_STARTS = 8
 _MOST_BAD_NODES, _BAD_NODE_SECONDS = 3, 900
@@ -21,6 +22,8 @@ class WorkerPool:
         self.expected: list[str] = []
         self.workers: dict[str, RemoteWorker] = {}
         self.gpus = GpuHealth(clock)
+        self.watchdog = Watchdog(clock)
+        """Times each worker from when it has a place on a node."""
         self._false_starts = 0
         self.was_usable = False
         """Whether any worker has ever been able to take a trial."""
@@ -51,7 +54,7 @@ class WorkerPool:
         if self.usable:
             return None
         if self._false_starts >= _MOST_FALSE_STARTS + per_trial.most_waiting:
-            return f"{self._false_starts} workers in a row died as they started. The search's ray.log has the cause."
+            return f"{self._false_starts} workers in a row died or hung as they started. See the search's ray.log."
         if not bad:
             return None
         none_left = per_trial.capacity is not None and len(bad) * per_trial.trials_per_gpu >= per_trial.capacity
@@ -72,21 +75,33 @@ class WorkerPool:
 
     def cancel_beyond(self, size: int) -> list[str]:
         """Drop the newest expected workers until the pool is down to `size` or expects none. Returns their ids."""
-        return [self.expected.pop() for _ in range(min(self.size - size, len(self.expected)))]
+        cancelled = [self.expected.pop() for _ in range(min(self.size - size, len(self.expected)))]
+        for tune_id in cancelled:
+            self.watchdog.forget(tune_id)
+        return cancelled
 
     def add(self, tune_id: str, worker: RemoteWorker, gpu_problem: str | None) -> None:
         """Register an expected worker that has started. With a `gpu_problem`, its GPU gets no trials."""
         self.expected.remove(tune_id)
-        self.workers[tune_id], self._false_starts = worker, 0
+        self.workers[tune_id] = worker
+        self._false_starts = 0
+        self.watchdog.watch(tune_id)
         if gpu_problem:
             self.gpus.given_up.setdefault(worker.gpu, gpu_problem)
         self.was_usable |= self.is_usable(worker)
 
+    def hear_from(self, tune_id: str) -> RemoteWorker | None:
+        """The worker that has sent a message. None if it was given up as hung while the message was on its way."""
+        self.watchdog.hear(tune_id)
+        return self.workers.get(tune_id)
+
     def remove(self, tune_id: str) -> None:
         del self.workers[tune_id]
+        self.watchdog.forget(tune_id)
 
     def take_death(self, tune_id: str) -> RemoteWorker | None:
         """Remove a dead worker and return it. One that died as it started counts as a false start, and gives None."""
+        self.watchdog.forget(tune_id)
         if tune_id in self.expected:
             self.expected.remove(tune_id)
             self._false_starts += 1

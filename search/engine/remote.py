@@ -12,8 +12,6 @@ import ray
 
 from search.engine.messages import Assignment, Gpu, SnapshotLost, Tensors, Weights
 
-_FETCH_SECONDS = 600  # a frozen worker must not hold up the other trials' writes for ever
-
 
 @dataclass(eq=False)
 class RemoteWorker:
@@ -64,7 +62,8 @@ class RemoteWorker:
 
 
 def _fetch(reference: ray.ObjectRef) -> Any:
+    """It needs no time limit: a worker that hangs is killed, which ends the wait."""
     try:
-        return ray.get(reference, timeout=_FETCH_SECONDS)
+        return ray.get(reference)
     except ray.exceptions.RayError as error:
         raise SnapshotLost from error

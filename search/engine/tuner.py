@@ -4,26 +4,28 @@ What Tune calls a trial is here a worker, which runs one of our trials after ano
 """
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import ray
 from ray import tune
-from ray.air.execution._internal.actor_manager import RayActorManager
-from ray.exceptions import RayActorError, RayTaskError
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from model.training.optimiser import UpdateInterrupted
+from search.engine import placement
 from search.engine.coordinator import Coordinator
+from search.engine.heartbeats import Mailbox, beat_seconds
 from search.engine.messages import Idle
+from search.engine.ray_internals import any_error_as_a_death
 from search.engine.resources import TrialResources
 from search.engine.worker import TrialWorker
-from search.utils.process_state import keeping_signal_handlers, replaced
+from search.utils.process_state import keeping_signal_handlers
 
 _OUT_OF_MEMORY = "running low on memory", UpdateInterrupted.__name__
+_PATROL_SECONDS = 1.0
 
 
 class _Adapter:
@@ -39,9 +41,13 @@ class _Adapter:
 
 
 class _Searcher(_Adapter, Searcher):
+    def __init__(self, coordinator: Coordinator, mailbox: Mailbox) -> None:
+        super().__init__(coordinator)
+        self._config = {"mailbox": mailbox.name, "beat_seconds": beat_seconds(coordinator.hang_seconds)}
+
     def suggest(self, trial_id: str) -> Any:
         if self.coordinator.ask_for_worker(trial_id):
-            return {}
+            return self._config | {"tune_id": trial_id}
         # With no worker up or expected, Tune waits here and does not call the stopper.
         is_waiting = not self.coordinator.pool.workers and not self.coordinator.pool.expected
         return Searcher.FINISHED if is_waiting and self.coordinator.should_stop() else None
@@ -72,6 +78,29 @@ class _Watcher(_Adapter, tune.Callback):
         self.coordinator.on_death(trial.trial_id, any(sign in error for sign in _OUT_OF_MEMORY))
 
 
+class _Patrol(_Adapter, tune.Callback):
+    """Tells the watchdog what Tune can't see, and kills the workers that hang."""
+
+    def __init__(self, coordinator: Coordinator, mailbox: Mailbox) -> None:
+        super().__init__(coordinator)
+        self._mailbox = mailbox
+        self._due = 0.0
+
+    def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
+        if time.monotonic() < self._due:
+            return
+        self._due = time.monotonic() + _PATROL_SECONDS
+        pool = self.coordinator.pool
+        for tune_id in placement.placed(pool.expected):
+            pool.watchdog.watch(tune_id)
+        if self.coordinator.needs_heartbeats:
+            self._mailbox.open()
+        for tune_id in self._mailbox.collect():
+            pool.watchdog.hear(tune_id)
+        for tune_id in self.coordinator.take_hung():
+            placement.evict(tune_id)
+
+
 class _Stopper(_Adapter, tune.Stopper):
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
         return False
@@ -80,20 +109,7 @@ class _Stopper(_Adapter, tune.Stopper):
         return self.coordinator.should_stop()
 
 
-@contextmanager
-def _any_error_as_a_death() -> Iterator[None]:
-    """Tune itself ends the whole run on an error of a kind that it doesn't expect, as when Ray kills for memory."""
-    original = RayActorManager._actor_task_failed
-
-    def handle(self: RayActorManager, tracked_actor_task: Any, exception: Exception) -> None:
-        is_expected = isinstance(exception, RayActorError | RayTaskError)
-        original(self, tracked_actor_task, exception if is_expected else RayActorError(error_msg=str(exception)))
-
-    with replaced(RayActorManager, "_actor_task_failed", handle):
-        yield
-
-
-@_any_error_as_a_death()
+@any_error_as_a_death()
 @keeping_signal_handlers()
 def run_trials(
     coordinator: Coordinator, training_inputs: dict[str, ray.ObjectRef], per_trial: TrialResources, scratch: Path
@@ -101,14 +117,16 @@ def run_trials(
     os.environ.update(
         TUNE_DISABLE_SIGINT_HANDLER="1",
         TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1",
+        TUNE_FORCE_TRIAL_CLEANUP_S="60",  # kills a worker that hangs as it is stopped
         TUNE_GLOBAL_CHECKPOINT_S="1000000000",
         TUNE_MAX_PENDING_TRIALS_PG=str(per_trial.most_waiting),
     )
+    mailbox = Mailbox()
     worker = tune.with_parameters(TrialWorker, training_inputs=training_inputs)
-    tune.Tuner(
-        tune.with_resources(worker, {"cpu": per_trial.cpus, "gpu": per_trial.gpus}),
+    tuner = tune.Tuner(
+        tune.with_resources(worker, lambda config: placement.request(config["tune_id"], per_trial)),
         tune_config=tune.TuneConfig(
-            search_alg=_Searcher(coordinator),
+            search_alg=_Searcher(coordinator, mailbox),
             scheduler=_Scheduler(coordinator),
             num_samples=-1,
             reuse_actors=False,
@@ -117,8 +135,10 @@ def run_trials(
         run_config=tune.RunConfig(
             storage_path=str(scratch),
             stop=_Stopper(coordinator),
-            callbacks=[_Watcher(coordinator)],
+            callbacks=[_Watcher(coordinator), _Patrol(coordinator, mailbox)],
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             verbose=0,
         ),
-    ).fit()
+    )
+    with closing(mailbox):
+        tuner.fit()

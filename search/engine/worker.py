@@ -1,9 +1,10 @@
 """Trains one trial after another on a Ray worker, a few seconds at a time. It reads and writes no file."""
 
 import gc
+import itertools
 import time
 import traceback
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import ray
@@ -17,11 +18,13 @@ from model.encoder.frozen_states import FrozenStates
 from model.errors import InputError
 from model.hardware.devices import gpu_problem, is_device_error, is_out_of_memory, keep_freed_memory
 from model.hardware.memory import release_memory
+from model.network import Network
 from model.objectives.schedules import warmup_steps
 from model.training.optimiser import UpdateInterrupted
 from model.training.prediction_cost import prediction_cost
 from model.training.supervised import build_trainer
 from model.training.trainer import Evaluation, Trainer, TrainingFailed
+from search.engine.heartbeats import Heartbeat
 from search.engine.messages import Assignment, Gpu, Idle, Report, Tensors, TrainingInputs, Weights
 from search.engine.user_code import install_components
 
@@ -33,6 +36,7 @@ class TrialWorker(tune.Trainable):
 
     def setup(self, config: dict[str, Any], training_inputs: Any = None) -> None:
         self._training_inputs: dict[str, ray.ObjectRef] = training_inputs
+        self._heartbeat = Heartbeat(config["mailbox"], config["tune_id"], config["beat_seconds"])
         self._fetched: dict[str, TrainingInputs] = {}
         self._assignment: Assignment | None = None
         self._trainer: Trainer | None = None
@@ -64,6 +68,7 @@ class TrialWorker(tune.Trainable):
         if self._assignment is None:
             time.sleep(_IDLE_SECONDS if self.iteration else 0)
             return {"news": [Idle(self._handle, self._gpu, self._gpu_problem)]}
+        self._heartbeat.postpone()
         started, report = time.monotonic(), Report()
         try:
             self._work(self._assignment, report)
@@ -101,7 +106,7 @@ class TrialWorker(tune.Trainable):
     def _start(self, assignment: Assignment) -> Trainer:
         encoder, started = assignment.config["encoder"], time.monotonic()
         if encoder not in self._fetched:
-            self._fetched[encoder] = ray.get(self._training_inputs[encoder])
+            self._fetched[encoder] = self._heartbeat.fetch(self._training_inputs[encoder])
         training_inputs = self._fetched[encoder]
         install_components(training_inputs.components)
         config = TrialConfig(**assignment.config)
@@ -109,9 +114,11 @@ class TrialWorker(tune.Trainable):
         trainer = build_trainer(
             config, training_inputs.pretrained, training_inputs.data, self._device, training_inputs.scoring
         )
+        for network in {trainer.network, trainer.scored}:
+            _call_on_progress(network, self._heartbeat.beat)
         self._share_frozen_states(trainer)
         if assignment.checkpoint is not None:
-            trainer.load_state_dict(load(ray.get(assignment.checkpoint).tobytes()))
+            trainer.load_state_dict(load(self._heartbeat.fetch(assignment.checkpoint).tobytes()))
             assignment.checkpoint = None  # frees its place in the object store
         trainer.micro_batches = max(trainer.micro_batches, assignment.micro_batches)
         if assignment.seconds is not None:
@@ -125,6 +132,24 @@ class TrialWorker(tune.Trainable):
         if frozen != self._frozen[0]:
             self._frozen = frozen, trainer.frozen_states
         trainer.frozen_states = self._frozen[1]
+
+
+def _call_on_progress(network: Network, beat: Callable[[], None]) -> None:
+    """Call `beat` for each pass through the network, and on a CPU, where one can take minutes, for each layer."""
+
+    def hook(*arguments: object) -> None:
+        if not torch.compiler.is_compiling():  # it would cut the graph in two
+            beat()
+
+    network.register_forward_pre_hook(hook)
+    if network.device.type != "cpu":
+        return
+    stacks = [module for module in network.encoder.modules() if isinstance(module, torch.nn.ModuleList)]
+    for layer in itertools.chain(*stacks):
+        layer.register_forward_pre_hook(hook)
+        trained = [parameter for parameter in layer.parameters() if parameter.requires_grad]
+        if trained:
+            trained[0].register_post_accumulate_grad_hook(hook)  # for the backward pass
 
 
 def _own_gpu() -> Gpu | None:

@@ -71,6 +71,8 @@ class SearchSettings(Settings):
     """Before a trial's last step, dev sets of over twice this size are first scored on this many rows. 0 is off."""
     checkpoint_seconds: Annotated[float, Field(ge=0)] = 300.0
     """The training time between a trial's checkpoints, and so about the most work that a crash can cost."""
+    hang_seconds: Annotated[float, Field(ge=10)] = 240.0
+    """A worker that shows no progress for this long is replaced. A pass through the network counts as progress."""
 
     @property
     def seconds(self) -> float | None:

@@ -99,6 +99,8 @@ class TrialRecord(BaseModel):
     """The number of parts that each batch is split into. It goes up when memory runs out."""
     deaths: int = 0
     """How often its worker has died since its last checkpoint."""
+    hangs: int = 0
+    """How often its worker has been replaced for making no progress."""
     error: str | None = None
     traceback: str | None = None
     run_id: str | None = Field(default=None, exclude=True)

@@ -8,6 +8,7 @@ The coordinator's clock jumps ahead by $CLOCK_JUMP_SECONDS once trial 3 has star
 import errno
 import json
 import os
+import signal
 import time
 from functools import partial
 from pathlib import Path
@@ -29,7 +30,26 @@ CLOCK_JUMP_SECONDS = float(os.environ.get("CLOCK_JUMP_SECONDS", 0))
 ILLEGAL_ACCESS = "CUDA error: an illegal memory access was encountered"
 
 
+def is_first_time(event):
+    """Among all workers. The first leaves its process id in a file of this name beside $NOTES."""
+    try:
+        with NOTES.with_name(event).open("x") as file:
+            return bool(file.write(str(os.getpid())))
+    except FileExistsError:
+        return False
+
+
 class FaultyWorker(worker.TrialWorker):
+    def setup(self, config, training_inputs=None):
+        if FAULTS.get("first worker") == "frozen" and is_first_time("frozen at start"):
+            os.kill(os.getpid(), signal.SIGSTOP)
+        super().setup(config, training_inputs)
+
+    def checkpoint(self):
+        if FAULTS.get(str(self._assignment.number)) == "stuck checkpoint" and is_first_time("stuck checkpoint"):
+            time.sleep(3600)
+        return super().checkpoint()
+
     def _open_gpu(self):
         return "cpu", "the driver is too old." if self._gpu_fault() == "old driver" else None
 
@@ -49,7 +69,13 @@ class FaultyWorker(worker.TrialWorker):
 
         def before_forward(network, arguments):
             if not network.training:
+                if fault == "slow evaluation" and trainer.step == trainer.steps:
+                    time.sleep(7)  # for each of its six passes
                 return
+            if fault == "frozen" and trainer.step == 15 and is_first_time("frozen"):
+                os.kill(os.getpid(), signal.SIGSTOP)
+            if fault == "stuck":
+                time.sleep(3600)
             if self._gpu_fault() == "bad card":
                 if earlier_failures == 1:
                     os._exit(1)

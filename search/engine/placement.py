@@ -1,0 +1,34 @@
+"""Each worker's reservation of CPUs and GPUs: a Ray placement group that is named after the worker.
+
+Through it the driver can see and end a worker that has never answered, and so has given it no handle.
+"""
+
+from collections.abc import Collection
+from contextlib import suppress
+
+import ray
+from ray.tune import PlacementGroupFactory
+
+from search.engine.resources import TrialResources
+
+
+def request(tune_id: str, per_trial: TrialResources) -> PlacementGroupFactory:
+    return PlacementGroupFactory([{"CPU": per_trial.cpus, "GPU": per_trial.gpus}], name=_name(tune_id))
+
+
+def placed(tune_ids: Collection[str]) -> list[str]:
+    """Those of these workers that have a place on a node. The others wait for one, which may rightly take long."""
+    if not tune_ids:
+        return []
+    created = {group["name"] for group in ray.util.placement_group_table().values() if group["state"] == "CREATED"}
+    return [tune_id for tune_id in tune_ids if _name(tune_id) in created]
+
+
+def evict(tune_id: str) -> None:
+    """Free the worker's place. Ray kills its process, even a stopped one, and Tune then reports its death."""
+    with suppress(ValueError):  # it has died meanwhile
+        ray.util.remove_placement_group(ray.util.get_placement_group(_name(tune_id)))
+
+
+def _name(tune_id: str) -> str:
+    return f"worker-{tune_id}"
