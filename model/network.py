@@ -20,13 +20,14 @@ from model.encoder.attention import without_cudnn_attention
 from model.encoder.frozen_states import FrozenStates
 from model.encoder.interface import BertShape, Encoder
 from model.encoder.pal import Pal
+from model.encoder.replay import ReplayedEncoder, Route
 from model.encoder.wrapped import out_of_reach
 from model.errors import InputError
-from model.hardware.devices import autocast, choose_precision
+from model.hardware.devices import autocast, choose_precision, to_device
 from model.hardware.memory import in_parts
 from model.heads.layers import HEADS
 from model.heads.output import Output, TaskHead
-from model.heads.pooling import POOLINGS, every_token, first_token, token_mean
+from model.heads.pooling import POOLINGS, Pooling, every_token, first_token, token_mean
 from model.tasks import Task
 
 # A CPU is fastest when a batch's states fit its cache; a GPU wants far more.
@@ -53,6 +54,8 @@ class Network(nn.Module):
         self.config, self.tasks, self.encoder = config, tasks, encoder
         self.frozen_states: FrozenStates | None = None
         """Set by a trainer while it runs."""
+        self.replayed: ReplayedEncoder | None = None
+        """Set by a trainer on the fast path while it computes a loss."""
         shape = encoder.shape
         self.max_length = min(config.max_length, shape.max_tokens)
         shared = config.in_effect(trial_facts(tasks))
@@ -129,7 +132,7 @@ class Network(nn.Module):
     def forward(self, task: str, examples: TokenTable) -> Output:
         if examples.words is not None:
             windows, places = word_windows(examples, self.max_length)
-            firsts = torch.from_numpy(places).to(self.device, non_blocking=True)
+            firsts = to_device(places, self.device)
             return self._read_windows(task, windows.table).map(lambda each: each.index_select(0, firsts))
         if self.config.long_text != "windows":
             return self._read_sequences(task, examples)
@@ -155,12 +158,15 @@ class Network(nn.Module):
 
         With `shortcut`, the last layer is computed only at each first token if the head reads no other.
         """
-        head, pooling = self.head(task), POOLINGS[self.settings[task].get("pooling", "mean")]
+        head, pooling = self.head(task), self._pooling(task)
         reads_tokens = HEADS[self.settings[task]["head"]].reads_sequence or self.shared_pal or pooling.all_layers
         first_only = shortcut and pooling.reduce is first_token and not reads_tokens
-        layers = self._encode(task, tokens, first_only)
-        layout = Layout(np.ones_like(tokens.layout.lengths), self.device) if first_only else tokens.layout
-        states = torch.stack(layers).mean(dim=0) if pooling.all_layers else layers[-1]  # (tokens, width)
+        if self.replayed and self.replayed.is_free:
+            states, layout = self.replayed.encode(task, tokens), tokens.layout
+        else:
+            layers = self._encode(task, tokens, first_only)
+            layout = Layout(np.ones_like(tokens.layout.lengths), self.device) if first_only else tokens.layout
+            states = torch.stack(layers).mean(dim=0) if pooling.all_layers else layers[-1]  # (tokens, width)
         if self.shared_pal is not None:
             states = states + self.shared_pal(states, layout)
 
@@ -169,6 +175,18 @@ class Network(nn.Module):
             return self.encoder.pool(vectors) if pooling.through_pooler else vectors
 
         return head(states, layout, every_token if head.task.per_word else pool)
+
+    def _pooling(self, task: str) -> Pooling:
+        return POOLINGS[self.settings[task].get("pooling", "mean")]
+
+    def route(self, task: str) -> Route:
+        """The encoder's modules that the task runs, with its own copies of any. The encoder must be minBERT."""
+        index = self.index(task)
+        embeddings, *layers = self.encoder.stages()
+        own = list(self.top_layers[index].children())
+        shared = layers[: self._depth_of(self.tasks[index]) - len(own)]
+        pal = cast(Pal, self.task_pals[index]) if self.task_pals else None
+        return Route(embeddings, [*shared, *own], pal, self._pooling(task).all_layers)
 
     def _encode(self, task: str, tokens: Packed, first_only: bool) -> list[Tensor]:
         """The outputs of the task's layers, less those of any that `frozen_states` spares it."""
@@ -186,7 +204,7 @@ class Network(nn.Module):
         """How many of the task's lowest layers can be skipped for a known text, as training never changes them."""
         own, depth = self.settings[task], self._depth_of(self.tasks[self.index(task)])
         # An encoder that runs through transformers can't start from a middle layer.
-        if self.task_pals or POOLINGS[own.get("pooling", "mean")].all_layers or self.encoder.shape.transformers_config:
+        if self.task_pals or self._pooling(task).all_layers or self.encoder.shape.transformers_config:
             return 0
         return max(min(depth if self.config.frozen else self.config.freeze_layers, depth - own["top_layers"]), 0)
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from benchmarks.gpu.synthetic import SMALL, TASKS, random_encoder, random_task, trial_config
-from benchmarks.gpu.workers import Failed
+from benchmarks.gpu.workers import Failed, Skipped
 from model.encoder.interface import BertShape
 from model.tasks_file.tokenised import TaskTokens
 from model.training.supervised import build_trainer
@@ -18,6 +18,9 @@ TOLERANCES = {"fp32": 0.01, "bf16": 0.05, "fp16": 0.01}
 """The largest difference that is put down to rounding, as a share of the size of what is compared."""
 _GRADIENTS_AT_KINKS = {"bf16": 0.3, "fp16": 0.15}
 """At a maximum or an absolute value, rounding can send a gradient another way. A CPU shows up to 11% and 5%."""
+
+FASTEST = {"cuda": "compiled", "cpu": "replayed"}
+"""The path that is checked beside the plain one. Compiling for a CPU would take most of the short form's time."""
 
 USUAL: dict[str, Any] = {
     "steps": len(TASKS),
@@ -35,11 +38,21 @@ USUAL: dict[str, Any] = {
 class Run:
     trainer: Trainer
     data: Sequence[TaskTokens]
+    path: str
 
-    def finish(self) -> dict[str, np.ndarray]:
+    def check_path(self) -> None:
+        """A run that has fallen back on the plain path says nothing of the one that was asked for."""
+        if self.trainer.path_problem:
+            raise Failed(f"the {self.path} path was given up: {self.trainer.path_problem}")
+        if self.trainer.path != self.path:
+            raise Skipped("this GPU has no FlashAttention")
+
+    def finish(self, may_fall_back: bool = False) -> dict[str, np.ndarray]:
         """Train to the end, and give what two runs are compared on."""
         trainer = self.trainer
         *_, last = trainer
+        if not may_fall_back:
+            self.check_path()
         # AdamW's first moments are a running mean of every step's gradients.
         moments = [tensor for name, tensor in trainer.optimiser.flat_state().items() if name.endswith(".first")]
         ended = {
@@ -54,9 +67,12 @@ class Run:
 
 
 def new_run(device: str, settings: Mapping[str, Any], shape: BertShape = SMALL, data: Sequence[TaskTokens] = ()) -> Run:
-    """Runs with the same settings start from the same weights, whatever their device and precision."""
+    """Runs with the same settings start from the same weights, whatever their device, precision and `path`."""
+    settings = USUAL | dict(settings)
+    path = settings.pop("path", "plain")
     data = data or [random_task(task) for task in TASKS]
-    trainer = build_trainer(trial_config(**USUAL | dict(settings)), random_encoder(shape), data, device)
+    trainer = build_trainer(trial_config(**settings), random_encoder(shape), data, device)
+    trainer.path = path
     state, random = trainer.state_dict(), torch.Generator().manual_seed(0)
     for name, tensor in state.items():
         if name.endswith(".up.weight"):  # a new PAL gives zeros, which would hide its attention
@@ -64,7 +80,7 @@ def new_run(device: str, settings: Mapping[str, Any], shape: BertShape = SMALL, 
     if "scaler.scale" in state:  # from the usual start, fp16 skips its first steps while it finds a scale
         state["scaler.scale"] = torch.tensor(128.0)
     trainer.load_state_dict(state)
-    return Run(trainer, data)
+    return Run(trainer, data, path)
 
 
 def agreement(

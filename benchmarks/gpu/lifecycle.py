@@ -14,7 +14,7 @@ from safetensors.torch import load, save
 import model
 from benchmarks.gpu.comparison import agreement, new_run
 from benchmarks.gpu.synthetic import DUPLICATES, GRADES, SIMILARITY, random_task, random_texts, vocabulary
-from benchmarks.gpu.workers import Failed
+from benchmarks.gpu.workers import Failed, Skipped
 from model.bundle import save_model
 from model.hardware.devices import choose_precision
 from model.hardware.memory import release_memory
@@ -23,8 +23,8 @@ from model.hardware.memory import release_memory
 _TOO_LARGE = {"cpu": (128, 32 * 2**20), "cuda": (2048, 256 * 2**20)}
 
 
-def check_resume(device: str, precision: str) -> str:
-    settings = {"precision": precision, "steps": 8, "dropout": 0.1, "averaging": 0.5}
+def check_resume(device: str, precision: str, path: str) -> str:
+    settings = {"precision": precision, "steps": 8, "dropout": 0.1, "averaging": 0.5, "path": path}
     first, second, unbroken = (new_run(device, settings) for _ in range(3))
     for _ in range(3):
         first.trainer.advance()
@@ -44,6 +44,23 @@ def check_out_of_memory(device: str) -> str:
         raise Failed(f"a batch of {rows} did not run out of memory in {room // 2**20} MiB")
     wanted = new_run(device, settings | {"accumulation": parts}, data=data).finish()
     return f"{agreement(given, wanted, 'fp32')}, after splitting a batch of {rows} into {parts}"
+
+
+def check_out_of_memory_while_recording(device: str) -> str:
+    """The run must leave the fast path, and end as one does that never took it."""
+    if device != "cuda":
+        raise Skipped("a CPU records nothing")
+    rows, room = _TOO_LARGE[device]
+    settings, data = {"precision": "fp16", "steps": 2, "batch_size": rows}, [random_task(DUPLICATES, rows, words=40)]
+    new_run(device, {"precision": "fp16", "path": "replayed"}).finish()
+    short = new_run(device, settings, data=data)
+    short.trainer.path = "replayed"
+    with _memory_limit(device, room // 2):
+        given = short.finish(may_fall_back=True)
+    if not short.trainer.path_problem:
+        raise Failed(f"a batch of {rows} did not run out of memory")
+    wanted = new_run(device, settings | {"accumulation": short.trainer.micro_batches}, data=data).finish()
+    return agreement(given, wanted, "fp16")
 
 
 @contextmanager

@@ -1,11 +1,15 @@
-"""Every option, in bf16 and fp16 on the device, against fp32 on the CPU."""
+"""Every option, in bf16 and fp16 and on each path on the device, against fp32 on the CPU."""
 
 from collections.abc import Iterator
 from typing import Any
 
-from benchmarks.gpu.comparison import USUAL, agreement, new_run
+import torch
+
+from benchmarks.gpu.comparison import FASTEST, USUAL, agreement, new_run
 from benchmarks.gpu.synthetic import SMALL, TASKS, trial_config
+from benchmarks.gpu.workers import Failed
 from model.config import TaskConfig, TrialConfig, trial_facts, values_in_effect
+from model.encoder import flash
 from model.utils.settings import OneOf
 
 # The keys with a table of names bring their own values.
@@ -78,7 +82,14 @@ def check_settings(device: str, settings: dict[str, Any], through_transformers: 
     shape = wrapped if through_transformers else SMALL
     kinks = bool(_WITH_KINKS.intersection(values_in_effect(trial_config(**settings), TASKS).values()))
     wanted = new_run("cpu", settings | {"precision": "fp32"}, shape).finish()
-    return ", ".join(
-        agreement(new_run(device, settings | {"precision": precision}, shape).finish(), wanted, precision, kinks)
-        for precision in ("bf16", "fp16")
-    )
+    runs = [("plain", "bf16"), ("plain", "fp16")]
+    if not through_transformers and flash.can_run(torch.device(device), "bf16", head_width=64):
+        runs += [(FASTEST[device], "bf16"), ("replayed", "fp16")]
+    found = []
+    for path, precision in runs:
+        given = new_run(device, settings | {"precision": precision, "path": path}, shape).finish()
+        try:
+            found.append(f"{path} {agreement(given, wanted, precision, kinks)}")
+        except Failed as error:
+            raise Failed(f"{path} {error}") from None
+    return ", ".join(found)

@@ -4,7 +4,7 @@ import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import lru_cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -13,16 +13,16 @@ import torch
 
 from benchmarks.common import BATCH_SIZE, MAX_LENGTH, SAME_MODEL
 from benchmarks.gpu import synthetic
+from benchmarks.gpu.comparison import Run
 from benchmarks.gpu.synthetic import DUPLICATES
 from benchmarks.gpu.workers import Failed, Skipped, Worker
 from model.encoder.interface import BertShape
 from model.hardware.devices import keep_freed_memory
 from model.hardware.memory import release_memory
 from model.training.supervised import build_trainer
-from model.training.trainer import Trainer
 
-MOST_TRIALS = 4
-_LR, _SECONDS_PER_STAGE = 5e-5, 90
+MOST_TRIALS = 2
+_LR, _SECONDS_PER_STAGE = 5e-5, 150
 
 
 @dataclass(frozen=True)
@@ -42,17 +42,21 @@ class Workload:
 
 WORKLOADS = {
     # transformers sorts by length within 50 batches, so only multiples of 50 steps see its true mix of lengths.
-    "cuda": Workload("BERT-base", "cuda", synthetic.BASE, 50, 100, "inductor"),
+    "cuda": Workload("BERT-base", "cuda", synthetic.BASE, 100, 400, "inductor"),
     "cpu": Workload("a toy BERT", "cpu", synthetic.SMALL.model_copy(update={"num_hidden_layers": 1}), 2, 2, "eager"),
 }
 
 
-def our_speed(workload: Workload, workers: Sequence[Worker]) -> float:
-    """In total, with a trial in each worker. A worker keeps its trial for the next call."""
+def our_speed(workload: Workload, path: str, workers: Sequence[Worker]) -> tuple[float, float]:
+    """In total, with a trial in each worker, and the seconds until all had warmed up.
+
+    A worker keeps its trial for the next call.
+    """
     try:
-        _in_each(workers, partial(_train, workload, steps=0))
+        asked = time.perf_counter()
+        _in_each(workers, partial(_train, workload, path, steps=0))
         started = time.perf_counter()
-        parts = max(_in_each(workers, partial(_train, workload, workload.timed_steps)))
+        parts = max(_in_each(workers, partial(_train, workload, path, workload.timed_steps)))
         seconds = time.perf_counter() - started
     except Failed:
         for worker in workers:  # or the next call would read the others' answers to this one
@@ -60,7 +64,7 @@ def our_speed(workload: Workload, workers: Sequence[Worker]) -> float:
         raise
     if parts > 1:
         raise Skipped(f"the trials fit only with each batch split into {parts}")
-    return len(workers) * workload.timed_steps * BATCH_SIZE / seconds
+    return len(workers) * workload.timed_steps * BATCH_SIZE / seconds, started - asked
 
 
 def _in_each(workers: Sequence[Worker], work: partial[int]) -> list[int]:
@@ -69,25 +73,27 @@ def _in_each(workers: Sequence[Worker], work: partial[int]) -> list[int]:
     return [worker.result(_SECONDS_PER_STAGE) for worker in workers]
 
 
-def _train(workload: Workload, steps: int) -> int:
+def _train(workload: Workload, path: str, steps: int) -> int:
     """Returns the number of parts that a batch is split into."""
-    trainer = _warm_trainer(workload)
+    run = _warm_run(workload, path)
     for _ in range(steps):
-        trainer.advance()
+        run.trainer.advance()
     _finished_at(workload)
-    return trainer.micro_batches
+    run.check_path()
+    return run.trainer.micro_batches
 
 
-@cache
-def _warm_trainer(workload: Workload) -> Trainer:
+@lru_cache(maxsize=1)
+def _warm_run(workload: Workload, path: str) -> Run:
     keep_freed_memory()
     never_reached = 10 * MOST_TRIALS * workload.timed_steps  # so that no evaluation is timed
     settings = {"steps": never_reached, "evaluations": 1, "batch_size": BATCH_SIZE, "max_length": MAX_LENGTH, "lr": _LR}
     config, data = synthetic.trial_config(**settings | SAME_MODEL), [synthetic.random_task(DUPLICATES, workload.rows)]
     trainer = build_trainer(config, synthetic.random_encoder(workload.shape), data, workload.device)
+    trainer.path = path
     for _ in range(workload.warm_up_steps):
         trainer.advance()
-    return trainer
+    return Run(trainer, data, path)
 
 
 def _finished_at(workload: Workload) -> float:

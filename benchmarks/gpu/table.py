@@ -9,12 +9,13 @@ from functools import partial
 
 import torch
 
-from benchmarks.gpu import lifecycle, options, speed
+from benchmarks.gpu import fast_path, lifecycle, options, speed
+from benchmarks.gpu.comparison import FASTEST
 from benchmarks.gpu.workers import Failed, Skipped, Worker
 from model.hardware.devices import choose_precision, gpu_problem
 
 OK, FAILED, SKIPPED = "ok", "FAILED", "skipped"
-_SECONDS_PER_CHECK, _SECONDS_FOR_STOCK = 60, 120
+_SECONDS_PER_CHECK, _SECONDS_FOR_STOCK = 120, 120
 
 
 @dataclass(frozen=True)
@@ -62,29 +63,40 @@ def _checks(device: str) -> Iterator[tuple[str, Callable[[], str]]]:
     for key, value in options.every_option() if device == "cuda" else options.SHORT_FORM:
         yield f"{key}: {str(value).lower()}", partial(options.check_option, device, key, value)
     yield "An encoder through transformers", partial(options.check_settings, device, {}, through_transformers=True)
-    for precision in ("bf16", "fp16"):
-        yield f"Resume in {precision}", partial(lifecycle.check_resume, device, precision)
+    for path in ("plain", FASTEST[device]):
+        for precision in ("bf16", "fp16"):
+            yield f"Resume in {precision}, {path}", partial(lifecycle.check_resume, device, precision, path)
+        yield f"Waits in a step, {path}", partial(fast_path.check_no_waits, device, path)
+    yield "FlashAttention's dropout", partial(fast_path.check_attention_dropout, device)
+    yield f"Dropout, {FASTEST[device]}", partial(fast_path.check_replayed_dropout, device)
     yield "Out of memory", partial(lifecycle.check_out_of_memory, device)
+    yield "Out of memory while recording", partial(lifecycle.check_out_of_memory_while_recording, device)
     yield "Prediction", partial(lifecycle.check_prediction, device)
 
 
 def _timings(workload: speed.Workload, worker: Worker, deadline: float) -> list[Row]:
-    ours: dict[int, float] = {}
+    ours: dict[str, float] = {}
+    fastest = FASTEST[workload.device]
 
-    def time_ours(workers: list[Worker]) -> str:
-        ours[len(workers)] = speed.our_speed(workload, workers)
-        return f"{ours[len(workers)]:,.0f} examples/s in all"
+    def time_alone(path: str, worker: Worker) -> str:
+        ours[path], start_up = speed.our_speed(workload, path, [worker])
+        return f"{ours[path]:,.0f} examples/s, after {start_up:.0f} s for set-up and {workload.warm_up_steps} steps"
+
+    def time_together(workers: list[Worker]) -> str:
+        return f"{speed.our_speed(workload, fastest, workers)[0]:,.0f} examples/s in all"
 
     def time_transformers(compiled: bool, seconds: float) -> str:
         theirs = worker.run(partial(speed.transformers_speed, workload, compiled), seconds)
-        return f"{theirs:,.0f} examples/s" + (f"; one trial of ours is {ours[1] / theirs:.2f}x" if 1 in ours else "")
+        ratios = [f"{path} is {rate / theirs:.2f}x" for path, rate in ours.items()]
+        return "; ".join([f"{theirs:,.0f} examples/s", *ratios])
 
     with ExitStack() as stack:
         trials = [stack.enter_context(Worker(deadline)) for _ in range(speed.MOST_TRIALS)]
         rows = [
-            _row(f"Training {workload.name}, {count} at once", partial(time_ours, trials[:count]))
-            for count in range(1, len(trials) + 1)
+            _row(f"Training {workload.name}, {path}", partial(time_alone, path, trials[0]))
+            for path in dict.fromkeys(["plain", "replayed", fastest])
         ]
+        rows.append(_row(f"Training {workload.name}, {fastest}, {len(trials)} at once", partial(time_together, trials)))
     # Compiling may take minutes, so it comes last and has all the time that is left.
     return [
         *rows,

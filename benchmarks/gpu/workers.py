@@ -19,7 +19,7 @@ class Failed(Exception):
 
 
 class Skipped(Exception):
-    """The work needs something optional that is not installed."""
+    """The work needs something that is not installed, or that the device lacks."""
 
 
 class Worker:

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from model.hardware.devices import to_device
+
 Stream = tuple[Tensor, "Layout"]
 """Packed states, with their layout."""
 
@@ -62,7 +64,7 @@ class Layout:
 
     def tensor(self, array: np.ndarray) -> Tensor:
         """Copy an array to the layout's device without blocking."""
-        return torch.from_numpy(array).to(self.device, non_blocking=True)
+        return to_device(array, self.device)
 
     @cached_property
     def first_tokens(self) -> Tensor:

@@ -8,10 +8,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from model.batching.layout import Layout
+from model.batching.rounding import RoundedLayout
+from model.encoder import flash
 from model.encoder.dropout import dropout
 
 # CUDA's fused kernels take only head widths that are multiples of 8, and a PAL's may be 11 or 17.
-_HEAD_WIDTH_MULTIPLE = {"cuda": 8}
+_HEAD_WIDTH_MULTIPLE = {"cuda": flash.HEAD_WIDTH_MULTIPLE}
 
 
 class SelfAttention(nn.Module):
@@ -20,9 +22,12 @@ class SelfAttention(nn.Module):
     def __init__(self, width: int, heads: int, dropout_rate: float) -> None:
         super().__init__()
         self.heads, self.head_width, self.dropout_rate = heads, width // heads, dropout_rate
+        self._rate_on_host = torch.tensor(float(dropout_rate), device="cpu")
         self.qkv = nn.Linear(width, 3 * width)
 
-    def forward(self, states: Tensor, layout: Layout) -> Tensor:
+    def forward(self, states: Tensor, layout: Layout | RoundedLayout) -> Tensor:
+        if isinstance(layout, RoundedLayout):
+            return self._attend_unpadded(self.qkv(states), layout)
         padding = layout.blocks
         blocks = padding.pad(self.qkv(states))  # each (sequences, length, 3 * width)
         with _full_precision_on_cpu(states):
@@ -47,6 +52,15 @@ class SelfAttention(nn.Module):
             shares = dropout(scores.softmax(dim=2), self.dropout_rate if self.training else 0.0)
             values = torch.einsum("shw,hdw->shd", shares @ block, weights[2])  # (sequences, heads, head width)
             return (values + shares.sum(dim=2, keepdim=True) * biases[2]).flatten(1)
+
+    def _attend_unpadded(self, qkv: Tensor, layout: RoundedLayout) -> Tensor:
+        """From (tokens, 3 * width) to (tokens, width)."""
+        parts = qkv.unflatten(1, (3, self.heads, self.head_width))
+        if zeros := -self.head_width % flash.HEAD_WIDTH_MULTIPLE:
+            parts = functional.pad(parts, (0, zeros))
+        rate = self._rate_on_host if self.training else torch.zeros_like(self._rate_on_host)
+        mixed, _, _ = flash.attend(parts, layout.offsets, layout.longest, rate, self.head_width**-0.5)
+        return mixed[..., : self.head_width].flatten(1)
 
     def _attend(self, block: Tensor, mask: Tensor) -> Tensor:
         """Attend within one padded block: from (sequences, length, 3 * width) to (sequences, length, width)."""

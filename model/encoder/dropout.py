@@ -26,7 +26,14 @@ class Dropout(nn.Module):
 
     def __init__(self, rate: float) -> None:
         super().__init__()
-        self.rate = rate
+        self.rate, self._drops = rate, rate > 0
+        # The compiler would fix a number in its code, and compile again for each trial's rate.
+        self._traced_rate = nn.Buffer(torch.tensor(float(rate), device="cpu"), persistent=False)
 
     def forward(self, states: Tensor) -> Tensor:
-        return dropout(states, self.rate) if self.training and self.rate else states
+        if not (self.training and self._drops):
+            return states
+        if torch.compiler.is_compiling():
+            kept = torch.rand(states.shape, device=states.device) >= self._traced_rate
+            return states * kept / (1 - self._traced_rate)
+        return dropout(states, self.rate)

@@ -7,6 +7,7 @@ import timeit
 import warnings
 from typing import TypeVar
 
+import numpy as np
 import torch
 
 from model.errors import InputError
@@ -15,6 +16,7 @@ Module = TypeVar("Module", bound=torch.nn.Module)
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 PRECISIONS = ("auto", *DTYPES)
+_FIRST_GPU_WITH_BF16 = 8, 0
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 # Only PyTorch's own GPU allocator has an error class. The CPU's, the driver and each library raise a RuntimeError.
@@ -55,13 +57,25 @@ def choose_precision(setting: str, device: torch.device) -> str:
     if setting != "auto":
         return setting
     if device.type == "cuda":
-        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+        return "bf16" if torch.cuda.get_device_capability(device) >= _FIRST_GPU_WITH_BF16 else "fp16"
     features = torch.cpu.get_capabilities()
     return "bf16" if features.get("avx512_bf16") or features.get("amx_bf16") else "fp32"
 
 
-def autocast(precision: str, device: torch.device) -> torch.autocast:
-    return torch.autocast(device.type, DTYPES[precision] if precision != "fp32" else None, enabled=precision != "fp32")
+def autocast(precision: str, device: torch.device, cache_enabled: bool | None = None) -> torch.autocast:
+    is_mixed = precision != "fp32"
+    return torch.autocast(device.type, DTYPES[precision] if is_mixed else None, is_mixed, cache_enabled)
+
+
+def pinned(array: np.ndarray, device: torch.device) -> torch.Tensor:
+    """The array as a tensor that `device` can fetch later, while the host goes on to prepare the next batch."""
+    tensor = torch.from_numpy(array)
+    return tensor if device.type == "cpu" else tensor.pin_memory()
+
+
+def to_device(array: np.ndarray, device: torch.device) -> torch.Tensor:
+    """Copy an array to a device, without waiting for the work that the device has yet to do."""
+    return pinned(array, device).to(device, non_blocking=True)
 
 
 def keep_freed_memory() -> None:

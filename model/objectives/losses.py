@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from model.hardware.devices import to_device
 from model.heads.output import Output
 from model.tasks import MultiLabel, Tagging, Task
 from model.utils.settings import Values
@@ -35,7 +36,7 @@ def class_weights(labels: Tensor, task: Task, settings: Values) -> Tensor | floa
     """Each example's loss weight under `class_balance`, scaled to average 1 over the training rows."""
     if not settings["class_balance"]:
         return 1.0
-    counts = torch.tensor(task.class_counts).clamp(min=1).to(labels.device, non_blocking=True)
+    counts = to_device(np.maximum(task.class_counts, 1), labels.device)
     weights = counts ** -settings["class_balance"]
     return (weights * counts.sum() / (weights * counts).sum())[labels]
 
@@ -94,7 +95,7 @@ def word_cross_entropy(output: Output, labels: Tensor, task: Task, settings: Val
 
 
 def _on_device(values: np.ndarray, like: Tensor) -> Tensor:
-    return torch.from_numpy(values).float().to(like.device, non_blocking=True)
+    return to_device(values.astype(np.float32), like.device)
 
 
 def ranking(output: Output, labels: Tensor, task: Task, settings: Values) -> Tensor:

@@ -15,7 +15,7 @@ from model.bundle import Member
 from model.config import TaskConfig, TrialConfig
 from model.data.ragged import flat
 from model.encoder.pretrained import Pretrained, empty_encoder
-from model.hardware.devices import load_onto
+from model.hardware.devices import load_onto, to_device
 from model.network import Network
 from model.predictor import Predictor
 from model.tasks_file.task_data import TaskData
@@ -126,6 +126,6 @@ def _transfer_set(new: Texts, known: Texts, count: int, random: np.random.Genera
 
 def imitation_loss(network: Network, batch: Batch) -> Tensor:
     """The student's distillation loss on a batch whose `labels` are the teacher's outputs."""
-    targets = torch.from_numpy(flat(batch.labels)).to(network.device, non_blocking=True)
+    targets = to_device(flat(batch.labels), network.device)
     task = network.head(batch.task).task
     return task.imitation_loss(network(batch.task, batch.tokens).scores, targets) * task.loss_scale(batch.labels)

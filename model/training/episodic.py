@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from model.batching.episodes import EpisodeBatch
 from model.batching.tokens import LabelledTokens
 from model.data.episodes import Episodes, EpisodeShape, fixed_episodes
+from model.hardware.devices import to_device
 from model.network import Network
 from model.objectives import metrics
 from model.objectives.episode_scoring import query_probabilities
@@ -22,7 +22,7 @@ def episode_loss(network: Network, batch: EpisodeBatch) -> Tensor:
     starts, lengths = np.concatenate([part.starts for part in parts]), np.concatenate([part.lengths for part in parts])
     vectors = network(batch.task, replace(batch.tokens, starts=starts, lengths=lengths)).scores
     support, queries = vectors.split(list(map(len, parts)))  # (ways * shots, width) and (queries, width)
-    classes = torch.from_numpy(batch.labels).to(network.device, non_blocking=True)
+    classes = to_device(batch.labels, network.device)
     # The support becomes (ways, shots, width).
     return prototype_loss(support.unflatten(0, (batch.ways, -1)), queries, classes, network.settings[batch.task])
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,7 +14,7 @@ from model.config import TaskConfig, TrialConfig
 from model.data.ragged import flat
 from model.encoder.pretrained import Pretrained
 from model.errors import InputError
-from model.hardware.devices import choose_device
+from model.hardware.devices import choose_device, to_device
 from model.network import Network
 from model.objectives.losses import by_uncertainty, task_loss
 from model.tasks_file.tokenised import TaskTokens
@@ -70,13 +71,14 @@ def batch_loss(network: Network, batch: Batch) -> Tensor:
 
 
 def _labelled_loss(network: Network, batch: Batch) -> Tensor:
-    labels = torch.from_numpy(flat(batch.labels)).to(network.device, non_blocking=True)
+    labels = to_device(flat(batch.labels), network.device)
     task, settings, config = network.head(batch.task).task, network.settings[batch.task], network.config
-    output = network(batch.task, batch.tokens)
-    loss = task_loss(output, labels, task, settings)
     if config.rdrop and config.dropout:
-        again = network(batch.task, batch.tokens)
-        loss = (loss + task_loss(again, labels, task, settings)) / 2 + config.rdrop * task.disagreement(
-            output.scores, again.scores
-        )
+        # One pass over two copies of each row, which get different dropout.
+        both = network(batch.task, batch.tokens.take(np.tile(np.arange(len(batch.tokens)), 2)))
+        first, second = both.map(lambda rows: rows[: len(labels)]), both.map(lambda rows: rows[len(labels) :])
+        loss = (task_loss(first, labels, task, settings) + task_loss(second, labels, task, settings)) / 2
+        loss = loss + config.rdrop * task.disagreement(first.scores, second.scores)
+    else:
+        loss = task_loss(network(batch.task, batch.tokens), labels, task, settings)
     return loss * task.loss_scale(batch.labels)

@@ -15,16 +15,18 @@ from torch import Tensor
 
 from model.batching.sampling import Batch
 from model.encoder.frozen_states import FrozenStates, room_for
+from model.encoder.replay import RecordingFailed, ReplayedEncoder
 from model.hardware.devices import autocast, choose_precision
-from model.hardware.memory import within_memory
+from model.hardware.memory import release_memory, within_memory
 from model.network import Network
 from model.objectives.metrics import Scores
 from model.objectives.schedules import lr_factor
+from model.training import fast_path
 from model.training.averaging import WeightAverage
 from model.training.optimiser import build_optimiser
 from model.training.pace import Pace
 
-_STEPS_BETWEEN_CHECKS = 20  # reading a loss makes a GPU wait
+_SECONDS_BETWEEN_CHECKS = 3.0
 
 
 class TrainingFailed(RuntimeError):
@@ -106,6 +108,11 @@ class Trainer:
         self._task_index = {task.name: index for index, task in enumerate(network.tasks)}
         self._loss_totals = torch.zeros(len(network.tasks), 2, device=network.device)  # sum and weight
         self._timed_from: tuple[int, float] | None = None
+        self.path = "auto"
+        """How the encoder is run: a key of `fast_path.PATHS`. The first step resolves `auto`."""
+        self.path_problem: str | None = None
+        """Why the fast path was given up for the plain one, if it was."""
+        self.replayed: ReplayedEncoder | None = None
 
     @property
     def done(self) -> bool:
@@ -124,9 +131,12 @@ class Trainer:
         self._pace = Pace(seconds)
 
     def __iter__(self) -> Iterator[Evaluation]:
-        remarked = self.config.accumulation
+        remarked, problem = self.config.accumulation, None
         while not self.done:
-            evaluation = self.advance()
+            evaluation = self.train_for(_SECONDS_BETWEEN_CHECKS)
+            if self.path_problem != problem:
+                problem = self.path_problem
+                warnings.warn(f"Training goes on without the fast path: {problem}.", RuntimeWarning, stacklevel=2)
             if self.ranking_is_split and self.micro_batches > remarked:
                 remarked = self.micro_batches
                 warnings.warn(
@@ -153,8 +163,17 @@ class Trainer:
         self.network.tasks = tasks
         return best
 
+    def train_for(self, seconds: float) -> Evaluation | None:
+        """Take steps until an evaluation is due, or for this long. Only then does it wait for the device, once."""
+        end = time.monotonic() + seconds
+        while not (evaluation := self.advance()):
+            if time.monotonic() >= end:
+                self._checked_losses()
+                break
+        return evaluation
+
     def advance(self) -> Evaluation | None:
-        """Take one optimiser step, and evaluate if that is due."""
+        """Take one optimiser step, and evaluate if that is due. A GPU may still be at work when a step returns."""
         with self._reusing_frozen_states():
             return self._advance()
 
@@ -176,6 +195,8 @@ class Trainer:
             self.network.frozen_states = self.scored.frozen_states = None
 
     def _advance(self) -> Evaluation | None:
+        if self.path != "plain" and not self.replayed:
+            self._open_fast_path()
         self._timed_from = self._timed_from or (self.step, time.monotonic())
         if self._pace:
             self._fit_steps_to(self._pace)
@@ -190,12 +211,34 @@ class Trainer:
             within_memory(partial(self._average.update, self.step))
         due = self.done or (self._evaluations_due > self._evaluations_passed and not self._skips_evaluations)
         self._evaluations_passed = max(self._evaluations_due, self._evaluations_passed)
-        if (due or self.step % _STEPS_BETWEEN_CHECKS == 0) and not self._loss_totals.cpu().isfinite().all():
-            raise TrainingFailed(f"the loss became NaN or infinite by step {self.step}; try a lower lr")
         if not due:
             return None
+        losses = self._checked_losses()
         with self._pace.evaluating() if self._pace else nullcontext():
-            return self._evaluation()
+            return self._evaluation(losses)
+
+    def _checked_losses(self) -> dict[str, float]:
+        """Each task's mean loss since the last evaluation. Reading them waits for the device."""
+        totals = self._loss_totals.cpu()
+        if not totals.isfinite().all():
+            raise TrainingFailed(f"the loss became NaN or infinite by step {self.step}; try a lower lr")
+        by_task = zip(self._task_index, totals.tolist(), strict=True)
+        return {task: total / weight for task, (total, weight) in by_task if weight}
+
+    def _open_fast_path(self) -> None:
+        network = self.network
+        self.path = fast_path.choose_path(self.path, network, self.precision, self.steps - self.step)
+        if self.path == "plain":
+            return
+        compiles = self.path == "compiled"
+        if problem := fast_path.first_use_problem(network, self.precision, compiles):
+            self._leave_fast_path(problem)
+            return
+        routes = {task.name: network.route(task.name) for task in network.tasks}
+        self.replayed = ReplayedEncoder(routes, network.device, self.precision, network.max_length, compiles)
+
+    def _leave_fast_path(self, problem: str) -> None:
+        self.path, self.path_problem, self.replayed = "plain", problem, None
 
     @property
     def _evaluations_due(self) -> int:
@@ -216,7 +259,14 @@ class Trainer:
 
     def _try_step(self, batches: list[Batch]) -> tuple[Tensor, bool]:
         """The losses, and whether there was anything to update. If memory runs out, no weight has changed."""
-        totals = self._gradients(batches)
+        try:
+            totals = self._gradients(batches)
+        except RecordingFailed as error:
+            self._leave_fast_path(fast_path.describe_failure(error))
+            totals = None
+        if totals is None:  # outside the handler, because the error's traceback holds the recordings' memory
+            release_memory()
+            totals = self._gradients(batches)
         return totals, self._update(mean_weight=sum(batch.weight for batch in batches) / len(batches))
 
     def _split_further(self) -> bool:
@@ -226,6 +276,9 @@ class Trainer:
         scale = self._scaler.state_dict()
         self._scaler = self._new_scaler()
         self._scaler.load_state_dict(scale)
+        if self.replayed:  # its recordings hold memory, and without them the batch may fit whole
+            self._leave_fast_path("memory ran out")
+            return True
         if self.micro_batches >= self.config.batch_size:
             return False
         self.micro_batches = min(2 * self.micro_batches, self.config.batch_size)
@@ -243,19 +296,31 @@ class Trainer:
         self._seed_step()
         totals = torch.zeros_like(self._loss_totals)
         for batch in (part for whole in batches for part in whole.split(self.micro_batches)):
+            total, weight = totals[self._task_index[batch.task]]
+            total += self._backward(batch)
+            weight += batch.weight
+        return totals
+
+    def _backward(self, batch: Batch) -> Tensor:
+        """Add the batch's gradients to the parameters', and return its weighted loss."""
+        self.network.replayed = self.replayed
+        try:
             with autocast(self.precision, self.network.device):
                 loss = self._loss(self.network, batch) * batch.weight
-            if loss.requires_grad:  # a cosine of a frozen encoder's vectors has nothing to train
-                self._scaler.scale(loss).backward()
-            totals[self._task_index[batch.task], 0] += loss.detach()
-            totals[self._task_index[batch.task], 1] += batch.weight
-        return totals
+        finally:
+            self.network.replayed = None
+        if loss.requires_grad:  # a cosine of a frozen encoder's vectors has nothing to train
+            self._scaler.scale(loss).backward()
+        if self.replayed:
+            self.replayed.backward()
+        return loss.detach()
 
     def _clear_gradients(self) -> None:
         words = self.network.encoder.word_embeddings()
         self.optimiser.zero_grad()
         if words is not None and words.weight.requires_grad and self.network.device.type == "cpu":
-            words.sparse = True  # a batch has few of the table's rows, and only those need be summed and clipped
+            # A batch has few of the table's rows, and only those need be summed and clipped.
+            words.sparse = not self.replayed
 
     def _seed_step(self) -> None:
         """Dropout follows from the seed and the step, so a checkpoint needs no random state."""
@@ -277,13 +342,11 @@ class Trainer:
         self._scaler.step(optimiser)
         return True
 
-    def _evaluation(self) -> Evaluation:
+    def _evaluation(self, losses: dict[str, float]) -> Evaluation:
         assert self._timed_from
         speed = (self.step - self._timed_from[0]) / (time.monotonic() - self._timed_from[1])
         self._timed_from = None
         self.optimiser.zero_grad()
-        totals = zip(self._task_index, self._loss_totals.tolist(), strict=True)
-        losses = {task: total / weight for task, (total, weight) in totals if weight}
         self._loss_totals.zero_()
         lr = self.config.lr * lr_factor(self.config.scheduler, self.step - 1, self.steps, self.config.warmup)
         # A pace must see how long a whole evaluation takes, to leave time for the last.

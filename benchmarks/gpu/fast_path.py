@@ -1,0 +1,75 @@
+"""What a comparison with the CPU can't show of the fast path: its dropout, and that a step never waits."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from benchmarks.gpu.comparison import FASTEST, new_run
+from benchmarks.gpu.synthetic import DUPLICATES, random_task
+from benchmarks.gpu.workers import Failed, Skipped
+from model.batching.packing import pack
+from model.encoder import flash
+from model.hardware.devices import to_device
+
+_RATE, _DRAWS, _STEPS = 0.25, 200, 12
+
+
+def check_attention_dropout(device: str) -> str:
+    """The result is linear in the values, so their gradient gives it again only if both passes drop the same."""
+    if not flash.can_run(torch.device(device), "fp16", head_width=64):
+        raise Skipped("this GPU has no FlashAttention")
+    torch.manual_seed(0)
+    offsets = to_device(np.array([0, 5, 45, 45, 173, 256], np.int32), torch.device(device))
+    qkv = torch.randn(256, 3, 4, 64, dtype=torch.float16, device=device, requires_grad=True)
+    mixed, _, _ = flash.attend(qkv, offsets, 128, torch.tensor(_RATE), 0.125)
+    [gradient] = torch.autograd.grad(mixed, qkv, mixed.detach())
+    ratio = ((gradient[:, 2].float() * qkv[:, 2]).sum() / mixed.float().square().sum()).item()
+    if not abs(ratio - 1) < 0.01:
+        raise Failed(f"the backward pass drops other scores than the forward pass: they give a ratio of {ratio:.3f}")
+    return f"{abs(ratio - 1):.2%}"
+
+
+def check_replayed_dropout(device: str) -> str:
+    """Over many replays of one batch, each state has the mean and the spread that it has on the plain path."""
+    data = [random_task(DUPLICATES)]
+    run = new_run(device, {"dropout": _RATE, "precision": "bf16", "path": FASTEST[device]}, data=data)
+    run.trainer.advance()
+    run.check_path()
+    network, replayed = run.trainer.network, run.trainer.replayed
+    assert replayed
+    tokens = pack(data[0].train.tokens, network.max_length, network.device)
+
+    def replay() -> Tensor:
+        states = replayed.encode(DUPLICATES.name, tokens).detach().clone()
+        replayed.backward()
+        return states
+
+    given = torch.stack([replay() for _ in range(_DRAWS)])  # (draws, tokens, width)
+    with torch.no_grad():
+        wanted = torch.stack([network.route(DUPLICATES.name).states(tokens) for _ in range(_DRAWS)])
+    spread = (given.std(dim=0).mean() / wanted.std(dim=0).mean()).item()
+    chance = (2 * wanted.var(dim=0).mean() / _DRAWS).sqrt()
+    shift = ((given.mean(dim=0) - wanted.mean(dim=0)).square().mean().sqrt() / chance).item()
+    found = f"{spread:.3f} times the plain path's spread; the means differ by {shift:.2f} standard errors"
+    if not (abs(spread - 1) < 0.02 and shift < 1.2):
+        raise Failed(found)
+    return found
+
+
+def check_no_waits(device: str, path: str) -> str:
+    """CUDA itself raises an error at any wait."""
+    if device != "cuda":
+        raise Skipped("only CUDA can tell")
+    settings = {"adapter": "task_pal", "head": "lstm", "rdrop": 1, "averaging": 0.5, "class_balance": 0.5}
+    for precision in ("bf16", "fp16"):
+        run = new_run(device, settings | {"steps": _STEPS + 1, "precision": precision, "path": path})
+        try:
+            for mode in ("default", "error"):  # the first round loads kernels and records each size
+                torch.cuda.set_sync_debug_mode(mode)
+                run.trainer.step = 0
+                for _ in range(_STEPS):
+                    run.trainer.advance()
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+        run.check_path()
+    return f"none in {_STEPS} steps"
