@@ -21,8 +21,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 torch.set_num_threads(1)
-os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  (or the tests beside a search would starve its workers)
-for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
+for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS", "RAY_worker_niceness"):
     os.environ.pop(name, None)
 for number in (signal.SIGINT, signal.SIGHUP):
     if signal.getsignal(number) == signal.SIG_IGN:  # under `nohup` or `&`, the commands under test would inherit that

@@ -1,5 +1,6 @@
 """A network namespace that has only loopback."""
 
+import os
 import shlex
 import shutil
 import subprocess
@@ -15,7 +16,13 @@ def _works():
     return shutil.which("unshare") and subprocess.run([*LOOPBACK_ONLY, "true"], capture_output=True).returncode == 0
 
 
-needs_namespace = pytest.mark.skipif(not _works(), reason="needs Linux network namespaces and iproute2")
+def _needs(is_there, what):
+    """CI skips nothing, so that a missing tool fails the tests which need it."""
+    return pytest.mark.skipif(not is_there and os.environ.get("CI") != "true", reason=f"needs {what}")
+
+
+needs_namespace = _needs(_works(), "Linux network namespaces and iproute2")
+needs_strace = _needs(shutil.which("strace"), "strace")
 
 
 @contextmanager

@@ -6,10 +6,10 @@ from typing import Any
 
 import psutil
 import ray
-from ray._private import state, worker
 
 from model.errors import InputError
 from model.utils.yaml_file import read_yaml
+from search.engine import ray_internals
 from search.engine.resources import HEAD_RESOURCE, NodeType
 
 _ASKING_SECONDS = 60
@@ -22,9 +22,8 @@ def node_types() -> list[NodeType] | None:
 
     Returns None if that can't be read, as on KubeRay, whose autoscaler runs outside Ray's head.
     """
-    if reported := state.state.get_cluster_config():  # hosted platforms report it; Ray's own autoscalers don't
-        groups = [group for group in reported.node_group_configs if group.max_count]
-        return [NodeType(dict(each.resources), each.max_count if each.max_count > 0 else _UNLIMITED) for each in groups]
+    if (groups := ray_internals.reported_node_groups()) is not None:
+        return [NodeType(resources, most if most > 0 else _UNLIMITED) for resources, most in groups if most]
     here = ray.get_runtime_context().get_node_id()
     if any(node["NodeID"] == here and HEAD_RESOURCE in node["Resources"] for node in ray.nodes()):
         return _read_on_head()
@@ -36,7 +35,8 @@ def node_types() -> list[NodeType] | None:
 
 def _read_on_head() -> list[NodeType] | None:
     """Read the node types from the config file named on the command line of Ray's monitor. Runs on the head node."""
-    this_cluster = f"--logs-dir={worker.global_worker.node.get_logs_dir_path()}"
+    context = ray.get_runtime_context()
+    this_cluster = f"--logs-dir={Path(context.get_temp_dir(), context.get_session_name(), 'logs')}"
     for process in psutil.process_iter(["cmdline", "cwd"]):
         command = process.info["cmdline"] or []
         if this_cluster in command and any("autoscaler" in part and part.endswith("monitor.py") for part in command):
@@ -50,9 +50,10 @@ def _read_on_head() -> list[NodeType] | None:
 
 def _worker_types(config: dict[str, Any]) -> list[NodeType]:
     """The node types in a cluster launcher's config that may be started as workers."""
-    most, types = config.get("max_workers", _UNLIMITED), []
-    for name, each in config["available_node_types"].items():
-        count = min(each.get("max_workers", 0 if name == config["head_node_type"] else most), most)
+    most = config.get("max_workers", _UNLIMITED)
+    types = []
+    for name, node_type in config["available_node_types"].items():
+        count = min(node_type.get("max_workers", 0 if name == config["head_node_type"] else most), most)
         if count:
-            types.append(NodeType({"CPU": each["resources"]["CPU"], **each["resources"]}, count))
+            types.append(NodeType({"CPU": node_type["resources"]["CPU"], **node_type["resources"]}, count))
     return types

@@ -10,28 +10,25 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext, redirect_stderr, redirect_stdout
-from functools import partial
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import TextIO, cast
 
 import ray
-from ray._private import ray_constants, utils, worker
-from ray._private.authentication.authentication_token_setup import AuthenticationTokenLoader
-from ray._private.node import Node
 
 from model.errors import InputError
 from model.hardware.cores import usable_cores
-from search.engine import autoscaler, reaper
+from search.engine import autoscaler, ray_internals, reaper
+from search.engine.head import require_answer
 from search.engine.resources import Cluster, NodeType
 from search.utils.errors import SearchError
-from search.utils.process_state import keeping_signal_handlers, library_settings, replaced
+from search.utils.process_state import keeping_signal_handlers, library_settings
 from search.utils.shipped import CODE_FOLDERS
 from search.utils.streams import Forgiving
 
 _LONGEST_TEMP_PATH = 30  # a socket's path has 107 bytes, and Ray adds up to 73
-# Otherwise the preloaded processes may be ended as idle, between Tune's reserving their cores and its using them.
-_KEEP_IDLE = {"idle_worker_killing_time_threshold_ms": 60_000}
+# Ray lowers its workers' priority by 15 unless told otherwise, and on a busy machine they then get no CPU.
+_NICENESS = "RAY_worker_niceness"
 _JOB_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
 
 
@@ -47,23 +44,32 @@ def ray_session(address: str | None, log: Path, scratch: Path, preload: Sequence
         log.open("a", encoding="utf-8", buffering=1) as opened,
         _logging_to(file := cast(TextIO, Forgiving(opened))),
     ):
+        own_variables = {_NICENESS: os.environ.setdefault(_NICENESS, "0")}
         if ray.is_initialized():
-            yield _describe_cluster(autoscaler.node_types())
-            return
-        reaping = [sys.executable, "-P", reaper.__file__, str(os.getpid()), str(scratch)]
-        with subprocess.Popen(reaping, stdin=subprocess.PIPE, stdout=file, stderr=file, start_new_session=True):
-            may_cluster, is_local = ray_constants.ENABLE_RAY_CLUSTER, address in (None, "", "local")
-            try:
-                if is_local:
-                    _start_local(scratch, preload)
-                else:
-                    _join(str(address))
-                with _reusing_first_processes() if is_local and preload else nullcontext():
-                    yield _describe_cluster([] if is_local else autoscaler.node_types())
-            finally:
-                _shut_down()
-                ray_constants.ENABLE_RAY_CLUSTER = may_cluster
-                AuthenticationTokenLoader.instance().reset_cache()  # the next Ray of this process has another token
+            with ray_internals.tune_worker_variables(own_variables):
+                yield _describe_cluster(autoscaler.node_types())
+        elif address in (None, "", "local"):
+            with ray_internals.loopback_address(), ray_internals.killing_at_once(), _cleaning_up(scratch, file):
+                _start_local(scratch, preload)
+                with ray_internals.tune_worker_variables({}):  # a local Ray's processes inherit the driver's
+                    yield _describe_cluster([])
+        else:
+            with _cleaning_up(scratch, file):
+                _join(str(address))
+                with ray_internals.tune_worker_variables(own_variables):
+                    yield _describe_cluster(autoscaler.node_types())
+
+
+@contextmanager
+def _cleaning_up(scratch: Path, log: TextIO) -> Iterator[None]:
+    """Afterwards Ray is shut down and `scratch` is deleted, by the reaper if this process is killed."""
+    reaping = [sys.executable, "-P", reaper.__file__, str(os.getpid()), str(scratch)]
+    with subprocess.Popen(reaping, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True):
+        try:
+            yield
+        finally:
+            _shut_down()
+            ray_internals.forget_token()
 
 
 def _shut_down() -> None:
@@ -105,64 +111,39 @@ def _logging_to(file: TextIO) -> Iterator[None]:
 
 def _start_local(scratch: Path, preload: Sequence[str]) -> None:
     """Start a Ray that contacts nothing beyond loopback."""
-    # Ray asks the clouds' metadata addresses who hosts it, unless it finds this file in its home folder.
+    # Were Ray's API server to start after all, this file in its home folder keeps it from the metadata addresses.
     home = scratch / "home"
     home.mkdir()
     (home / "ray_bootstrap_config.yaml").write_text("{}")
-    # Without this, it finds its own address by a route to a public DNS server, and listens there.
-    os.environ[ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR] = "0"
-    ray_constants.ENABLE_RAY_CLUSTER = False
+    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # `loopback_address`, for the processes that Ray starts
+    if preload:
+        os.environ["RAY_preload_python_modules"] = ",".join(preload)  # noqa: SIM112
+        # Otherwise those processes may be ended as idle, between Tune's reserving their cores and its using them.
+        os.environ["RAY_idle_worker_killing_time_threshold_ms"] = "60000"  # noqa: SIM112
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))  # else it writes one into the home folder
     os.environ.setdefault("PYTHONUSERBASE", site.getuserbase())  # packages installed with --user stay in reach
     real_home = os.environ.get("HOME", str(Path.home()))
     os.environ["HOME"] = str(home)
     if len(os.fsencode(tempfile.gettempdir())) > _LONGEST_TEMP_PATH:
         os.environ.setdefault("RAY_TMPDIR", "/tmp")
-    AuthenticationTokenLoader.instance().reset_cache()  # the program may have run a Ray of its own before
+    ray_internals.forget_token()  # the program may have run a Ray of its own before
     cores = usable_cores()  # Ray minds a container's limit, but not the cores that Slurm or taskset allow
     # Ray's processes inherit this mask, so a signal to the whole job leaves them up while the trials save.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, _JOB_SIGNALS)
     try:
-        with keeping_signal_handlers(), _only_what_one_machine_needs():
+        with keeping_signal_handlers(), ray_internals.only_what_one_machine_needs():
             ray.init(
                 "local",
-                num_cpus=min(cores, int(utils.get_num_cpus())),
+                num_cpus=min(cores, ray_internals.container_cores()),
                 include_dashboard=False,
                 configure_logging=False,
                 object_spilling_directory=str(scratch / "spilled"),
-                _system_config={"preload_python_modules": list(preload)} | (_KEEP_IDLE if preload else {}),
             )
-        node = worker.global_worker.node
-        kill = partial(node.kill_all_processes, check_alive=False, allow_graceful=False, wait=True)
-        node.kill_all_processes = lambda **gently: kill()  # they would not hear a SIGTERM
     except Exception as error:  # Ray raises the base class when its start times out
         raise SearchError(f"Ray did not start: {error}\nIf the machine was busy, run the command again.") from error
     finally:
         os.environ["HOME"] = real_home
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-
-
-@contextmanager
-def _only_what_one_machine_needs() -> Iterator[None]:
-    """`ray.init` has no options for these, and each costs seconds.
-
-    It would start an autoscaler, an API server, and a full agent that waits for a port which another Ray may hold.
-    """
-    with (
-        replaced(Node, "start_monitor", lambda node: None),
-        replaced(Node, "start_api_server", lambda node, **options: None),
-        replaced(utils, "get_dashboard_dependency_error", ImportError),  # as in a plain install of Ray
-    ):
-        yield
-
-
-@contextmanager
-def _reusing_first_processes() -> Iterator[None]:
-    """Ray starts new processes for actors that have variables of their own. A local Ray's inherit the driver's."""
-    from ray.tune.execution import class_cache  # not before Ray has started, as it takes a second
-
-    with replaced(class_cache, "DEFAULT_ENV_VARS", {}), replaced(class_cache, "ENV_VARS_TO_PROPAGATE", ()):
-        yield
 
 
 def _join(address: str) -> None:
@@ -171,8 +152,12 @@ def _join(address: str) -> None:
             f"--address {address}: the search must run on a node of the cluster. Give HOST:PORT or `auto` there, "
             "or send the command with `ray job submit`."
         )
+    # If the head dies after it has answered, Ray tries once, and not 20 times of 40 seconds each.
+    os.environ.setdefault("RAY_gcs_server_port_wait_time_s", "1")
     try:
+        head = ray_internals.head_address(address)
+        require_answer(head)
         with keeping_signal_handlers():
-            ray.init(address, runtime_env={"py_modules": list(CODE_FOLDERS)}, configure_logging=False)
+            ray.init(head, runtime_env={"py_modules": list(CODE_FOLDERS)}, configure_logging=False)
     except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise InputError(f"--address {address}: could not join the cluster. {error}") from error

@@ -64,8 +64,8 @@ class LazyRay(ExitStack):
         inputs, cores = self._inputs, usable_cores()
         with suppress(InputError):  # the session reports it
             machine = Cluster([{"CPU": cores, "GPU": torch.cuda.device_count()}], [])
-            each = choose_trial_resources(inputs.space.resources, machine, inputs.most_parameters, inputs.plan.total)
-            return not each.gpus and 2 * each.slots >= cores
+            trial = choose_trial_resources(inputs.space.resources, machine, inputs.most_parameters, inputs.plan.total)
+            return not trial.gpus and 2 * trial.slots >= cores
         return False
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ray._private import ray_constants, state, utils
+from ray._private import ray_constants, services, state, utils
 from ray._private.node import Node
 from ray._raylet import AuthenticationTokenLoader
 from ray.exceptions import RayActorError, RayTaskError
@@ -52,7 +52,7 @@ def only_what_one_machine_needs() -> Iterator[None]:
 
 @contextmanager
 def killing_at_once() -> Iterator[None]:
-    """Inside, `ray.shutdown` doesn't first give each of its processes a second to answer a SIGTERM."""
+    """Inside, `ray.shutdown` doesn't give each process a second to answer a SIGTERM, which ours block."""
     original = Node.kill_all_processes
 
     def kill(node: Node, **options: bool) -> None:
@@ -97,6 +97,13 @@ def forget_token() -> None:
 def container_cores() -> int:
     """The cores that Ray would count by itself: the machine's, or a container's limit."""
     return int(utils.get_num_cpus())
+
+
+def head_address(address: str) -> str:
+    """The `HOST:PORT` that `ray.init(address)` would join. Raises `ConnectionError` or `ValueError` if there's none."""
+    if found := services.canonicalize_bootstrap_address(address):
+        return str(found)
+    raise ValueError("RAY_ADDRESS is `local`, which names no cluster.")
 
 
 def reported_node_groups() -> list[tuple[dict[str, float], int]] | None:

@@ -77,6 +77,7 @@ def test_a_search_with_the_users_own_loss_outlives_a_node_and_ensembles_from_ano
         return [trial for trial in trials if (site.driver / f"runs/toy/trials/{trial}/checkpoint.safetensors").exists()]
 
     [trial] = wait_for(trial_with_a_checkpoint_on_the_first_node)
+    assert {psutil.Process(note["pid"]).nice() for note in starts(site.root)} == {psutil.Process().nice()}
     kill_tree(site.workers[0])
     progress = finish(driver).stderr
     assert "3 at a time, each on 1 CPU and 0.5 GPU" in progress

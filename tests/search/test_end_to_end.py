@@ -13,7 +13,7 @@ import pytest
 import model
 from search import distill, ensemble, export, predict
 from tests.commands import client_of, environment, run, trial_runs, write_space
-from tests.namespace import LOOPBACK_ONLY, needs_namespace
+from tests.namespace import LOOPBACK_ONLY, needs_namespace, needs_strace
 from tests.toys import SAMPLE, SAMPLE_TASKS, TASK_NAMES
 
 TRIAL = {
@@ -140,7 +140,7 @@ def test_the_student_is_one_model_whose_printed_score_predict_reproduces(folder,
 
 
 @needs_namespace
-@pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
+@needs_strace
 @pytest.mark.slow
 def test_a_local_search_contacts_nothing_beyond_loopback(tmp_path, encoder, empty_database):
     shutil.copy(empty_database, tmp_path)
