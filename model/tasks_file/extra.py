@@ -1,7 +1,8 @@
 """Reads a task's extra training sources, dropping rows that also occur in dev or test."""
 
-from collections.abc import Collection
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -19,8 +20,33 @@ from model.tasks_file.spec import ExtraSpec, TaskSpec
 from model.tasks_file.task_data import TaskData
 
 
-def with_extra(data: TaskData, held_out: Collection[str]) -> TaskData:
-    """`data` with its extra sources read, less any row in `held_out`, the `text_keys` of all dev and test rows."""
+class HeldOut:
+    """The dev and test rows of every task."""
+
+    def __init__(self, rows: Sequence[tuple[str, ...]]) -> None:
+        self._rows = rows
+
+    def overlaps(self, rows: Sequence[tuple[str, ...]], overlap: str) -> np.ndarray:
+        """For each of `rows`, whether it is held out, or with an `overlap` of `text`, whether one of its texts is."""
+        if overlap == "row":
+            return np.array([key in self._row_keys for key in text_keys(rows)], bool)
+        return np.array([not self._text_keys.isdisjoint(_keys_of_texts(row)) for row in rows], bool)
+
+    @cached_property
+    def _row_keys(self) -> set[str]:
+        return set(text_keys(self._rows))
+
+    @cached_property
+    def _text_keys(self) -> set[str]:
+        return {key for row in self._rows for key in _keys_of_texts(row)}
+
+
+def _keys_of_texts(row: tuple[str, ...]) -> list[str]:
+    return text_keys((text,) for text in row if text)
+
+
+def with_extra(data: TaskData, held_out: HeldOut) -> TaskData:
+    """`data` with its extra sources read, less the rows that overlap `held_out`."""
     spec, notes, warnings, parts = data.files.spec, list(data.notes), list(data.warnings), []
     sources = [
         (source, file)
@@ -37,7 +63,7 @@ def with_extra(data: TaskData, held_out: Collection[str]) -> TaskData:
             examples = data.task.parse_labels(examples, file, source.decimal)
         if source.label_range:
             examples = _rescaled(examples, source.label_range, data.task, file)
-        kept = examples.take(np.flatnonzero([key not in held_out for key in text_keys(examples.texts)]))
+        kept = examples.take(np.flatnonzero(~held_out.overlaps(examples.texts, source.overlap)))
         dropped = len(examples) - len(kept)
         notes.append(f"{file}: {len(kept):,} extra rows, after dropping {dropped:,} found in dev or test.")
         if spec.episodes:
@@ -51,7 +77,7 @@ def with_extra(data: TaskData, held_out: Collection[str]) -> TaskData:
 def _read(file: Path, source: ExtraSpec, spec: TaskSpec, reader: ExampleReader) -> Examples:
     if source.format == "table":
         return reader.read(Table(file, source, reader.reading), source.text or spec.text, source.label or spec.label)
-    phrases = read_phrases(file, source.min_words)
+    phrases = read_phrases(file, source.min_words, (source.text or spec.text)[0])
     if not phrases:
         raise InputError(f"{file} has no phrase of {source.min_words} or more words.")
     texts, labels, lines = zip(*phrases, strict=True)

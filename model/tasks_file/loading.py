@@ -12,7 +12,6 @@ from model.data.examples import Examples, joined
 from model.data.io.tables import Table
 from model.data.label_marks import likely_marks
 from model.data.labels import loose_key
-from model.data.overlap import text_keys
 from model.data.reader import ExampleReader
 from model.data.reading import LATEST_READING
 from model.data.side_columns import as_weights
@@ -20,7 +19,7 @@ from model.errors import InputError
 from model.objectives import metrics
 from model.tasks import Task, new_task
 from model.tasks_file import episodic
-from model.tasks_file.extra import with_extra
+from model.tasks_file.extra import HeldOut, with_extra
 from model.tasks_file.files import TaskFiles
 from model.tasks_file.holding_out import Split, Unsplit, split_all
 from model.tasks_file.spec import TaskSpec, read_tasks_file
@@ -45,7 +44,7 @@ def load_tasks(
     specs = read_tasks_file(path)
     data = load_together({name: TaskFiles(spec, base, f"{path}: {name}", reading) for name, spec in specs.items()})
     if extra and any(item.task.extra for item in data):
-        held_out = set(text_keys(row for item in data for row in item.dev.texts + item.files.test_texts()))
+        held_out = HeldOut([row for item in data for row in item.dev.texts + item.files.test_texts()])
         data = [with_extra(item, held_out) for item in data]
     return [_with_dev_rows(item, max_dev_rows) for item in data]
 

@@ -56,13 +56,15 @@ class ExtraSpec(SourceOptions):
     format: Annotated[str, OneOf(("table", "trees"))] = "table"
     """`trees` is a treebank, one `(label child ...)` a line. Each distinct phrase becomes a row."""
     text: TextColumns | None = None
-    """The text columns, if they are named otherwise than the task's."""
+    """The text columns, if they are named otherwise than the task's. For `trees` in Parquet or JSON, their column."""
     label: LabelColumns | None = None
     """The label column, if it is named otherwise than the task's."""
     label_range: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
     """The source's own scale, `[low, high]`. It is mapped onto the range of the task's training labels."""
     min_words: Annotated[int, Field(ge=1)] = 1
     """Leaves out shorter phrases of a treebank."""
+    overlap: Annotated[str, OneOf(("row", "text"))] = "row"
+    """A pair is dropped if dev or test has the same pair, or with `text`, if it has either of the pair's texts."""
 
     def problem_with(self, task: "TaskSpec") -> str | None:
         """Why this source can't be used with the task, or None if it can."""

@@ -49,6 +49,9 @@ def load_stored_space(
         content, paths = first_release_copy(folder, tracking_uri)
         own_tasks, encoders = in_this_installation(Path(paths["tasks"])), in_this_installation(Path(paths["encoders"]))
         data_dir = Path(paths["data_dir"]) if paths["data_dir"] else None
+        if not tasks and _copy_without_later_sources(own_tasks, folder):
+            data_dir = data_dir or own_tasks.parent
+            own_tasks = folder.tasks
     space = parse_space(content, folder.space, changes, tasks or own_tasks, trials, stored_base=encoders)
     return space, None if tasks and tasks.resolve() != folder.tasks.resolve() else data_dir
 
@@ -65,6 +68,21 @@ def first_release_copy(folder: SearchFolder, tracking_uri: str | None) -> tuple[
         return read(path.parent)
     with mlflow_settings():
         return Tracking(tracking_uri, create=False).find_search(folder.name).read_description(read)
+
+
+def _copy_without_later_sources(tasks_file: Path, folder: SearchFolder) -> bool:
+    """Give the search a copy of a tasks file that has `extra` sources which it never read. Returns whether it has.
+
+    The first release kept no copy, and a shipped file may have gained sources since.
+    """
+    if any(key.startswith("the extra data of") for key in folder.manifest["fingerprint"]):
+        return False
+    entries = read_yaml(tasks_file)
+    removed = [entry.pop("extra", None) for entry in entries.values() if isinstance(entry, dict)]
+    if any(removed):
+        with atomic(folder.tasks) as draft:
+            draft.write_text(dump_yaml(entries), encoding="utf-8")
+    return any(removed)
 
 
 def _portable(path: Path, folder: SearchFolder) -> str:

@@ -7,6 +7,11 @@ sentiment:
   train: hf://datasets/SetFit/sst5/train.jsonl
   dev: hf://datasets/SetFit/sst5/dev.jsonl
   test: hf://datasets/SetFit/sst5/test.jsonl
+  extra: # read only by a space that sets extra_data
+    phrases: # of the training sentences alone
+      train: hf://datasets/stanfordnlp/sst@refs%2Fconvert%2Fparquet/ptb/train/0000.parquet
+      format: trees
+      text: ptb_tree
 paraphrase:
   type: classification
   text: [question1, question2]
@@ -21,3 +26,10 @@ similarity:
   label: label
   train: hf://datasets/nyu-mll/glue/stsb/train-00000-of-00001.parquet
   dev: hf://datasets/nyu-mll/glue/stsb/validation-00000-of-00001.parquet
+  test: hf://datasets/nyu-mll/glue/stsb/test-00000-of-00001.parquet # has no labels, but keeps its texts out of `extra`
+  extra: # SICK's licence, CC BY-NC-SA 3.0, rules out commercial use
+    sick:
+      train: hf://datasets/mteb/sickr-sts/test.jsonl.gz # all of SICK, despite its name
+      label: score
+      label_range: [1, 5]
+      overlap: text # SICK rewords some of the STS Benchmark's pairs

@@ -1,8 +1,12 @@
-"""Reads a treebank with a label on every node, such as SST's: one `(label child ...)` tree a line."""
+"""Reads a treebank with a label on every node, such as SST's: one `(label child ...)` tree a line or a row."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
+from model.data.io.json_rows import JSON_SUFFIXES
+from model.data.io.tables import Table
+from model.data.io.text import format_suffix
 from model.errors import InputError
 
 _PIECE = re.compile(r"\([^ ()]*|\)|[^ ()]+")  # only a plain space divides: some tokens hold a no-break space
@@ -31,10 +35,13 @@ def phrases_of(tree: str) -> list[tuple[str, str]]:
     return phrases
 
 
-def read_phrases(path: Path, min_words: int) -> list[tuple[str, str, int]]:
-    """Each distinct phrase, with its label and the line that it first occurs on."""
+def read_phrases(path: Path, min_words: int, column: str) -> list[tuple[str, str, int]]:
+    """Each distinct phrase, with its label and the line that it first occurs on.
+
+    A Parquet, Arrow or JSON file has its trees in `column`, and each of its rows counts as a line.
+    """
     found: dict[str, tuple[str, str, int]] = {}
-    for number, line in enumerate(path.read_bytes().splitlines(), 1):
+    for number, line in enumerate(_lines(path, column), 1):
         try:
             for text, label in phrases_of(line.decode("utf-8-sig").strip()):
                 if text and text.count(" ") + 1 >= min_words:
@@ -42,3 +49,9 @@ def read_phrases(path: Path, min_words: int) -> list[tuple[str, str, int]]:
         except ValueError as error:
             raise InputError(f"{path}, line {number} is not a `(label child ...)` tree in UTF-8: {error}.") from error
     return list(found.values())
+
+
+def _lines(path: Path, column: str) -> Iterable[bytes]:
+    if format_suffix(path) in (".parquet", ".arrow", *JSON_SUFFIXES):
+        return map(str.encode, Table(path).column(column))
+    return path.read_bytes().splitlines()
