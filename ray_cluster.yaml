@@ -33,7 +33,7 @@ available_node_types:
       BlockDeviceMappings:
         - DeviceName: /dev/sda1
           # Throughput is in MiB/s: 125 if left out, and at most a quarter of Iops.
-          Ebs: {VolumeSize: 300, VolumeType: gp3, Iops: 3000, Throughput: 700, DeleteOnTermination: true}
+          Ebs: {VolumeSize: 500, VolumeType: gp3, Iops: 3000, Throughput: 700, DeleteOnTermination: true}
   gpu:
     resources: {CPU: 4, GPU: 1}
     min_workers: 0
@@ -56,14 +56,18 @@ rsync_filter: [.gitignore]
 # These replace Ray's own set-up, which would install a nightly build.
 setup_commands:
   # A new Ubuntu machine runs apt itself. `apt-get update` can't be told to wait for its lock, so this tries again.
+  # torch.compile builds Triton's launchers with a C compiler and Python's headers.
   - >-
     until sudo apt-get update -qq &&
-    sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq -o DPkg::Lock::Timeout=300 python3-venv tmux;
+    sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq -o DPkg::Lock::Timeout=300
+    build-essential python3-dev python3-venv tmux;
     do [ $SECONDS -lt 600 ] || exit 1; sleep 1; done
   - python3 -m venv ~/venv
   - cd ~/minbert-search && ~/venv/bin/pip install --quiet -c constraints.txt -e '.[cluster]'
   - grep -qF 'PATH=~/venv/bin' ~/.bashrc || echo 'export PATH=~/venv/bin:$PATH' >> ~/.bashrc
 head_setup_commands:
+  # The autoscaler reads every file of ~/minbert-search to hash it, whatever .gitignore says. It follows no link.
+  - mkdir -p ~/runs && ln -sfT ~/runs ~/minbert-search/runs
   - >-
     grep -q MLFLOW_TRACKING_URI ~/.bashrc ||
     echo 'export MLFLOW_TRACKING_URI=http://127.0.0.1:5000 RAY_ADDRESS=auto' >> ~/.bashrc

@@ -15,7 +15,7 @@ from moto import mock_aws
 from ray.autoscaler._private.aws import config as aws_config
 from ray.autoscaler._private.aws import utils as aws_utils
 from ray.autoscaler._private.aws.node_provider import AWSNodeProvider
-from ray.autoscaler._private.util import prepare_config, validate_config
+from ray.autoscaler._private.util import hash_runtime_conf, prepare_config, validate_config
 from ray.autoscaler.tags import TAG_RAY_USER_NODE_TYPE
 
 from tests.commands import wait_for
@@ -23,6 +23,7 @@ from tests.toys import ROOT
 
 CLUSTER_FILE = (ROOT / "ray_cluster.yaml").read_text()
 MIB, GB = 2**20, 1e9
+WEIGHTS, CHECKPOINT = 0.84 * GB, 3.4 * GB  # the largest of full.yaml, from docs/aws.md
 
 
 def prepared(text=CLUSTER_FILE):
@@ -94,7 +95,7 @@ def test_the_cluster_launches_in_one_zone_and_opens_only_ssh(ec2):
 
     disks = [disk["Ebs"] for node in nodes for disk in node["BlockDeviceMappings"]]
     volumes = [ec2.describe_volumes(VolumeIds=[disk["VolumeId"]])["Volumes"][0] for disk in disks]
-    assert [(volume["VolumeType"], volume["Size"]) for volume in volumes] == [("gp3", 300), ("gp3", 150), ("gp3", 150)]
+    assert [(volume["VolumeType"], volume["Size"]) for volume in volumes] == [("gp3", 500), ("gp3", 150), ("gp3", 150)]
     assert [disk["DeleteOnTermination"] for disk in disks] == [True] * 3
 
 
@@ -117,11 +118,42 @@ def test_the_head_keeps_up_with_every_workers_checkpoints(ec2):
     [disk] = (each["Ebs"] for each in head["BlockDeviceMappings"])
     throughput = disk.get("Throughput", 125)
     # In 300 s a worker sends a checkpoint and two sets of weights. Each set is written twice.
-    received = config["max_workers"] * (1.3 + 2 * 0.44) * GB / 300
-    written = config["max_workers"] * (1.3 + 2 * 0.44 * 2) * GB / 300
+    received = config["max_workers"] * (CHECKPOINT + 2 * WEIGHTS) / 300
+    written = config["max_workers"] * (CHECKPOINT + 2 * WEIGHTS * 2) / 300
     assert 2 * written < throughput * MIB <= machine["EbsInfo"]["EbsOptimizedInfo"]["BaselineThroughputInMBps"] * 1e6
     assert throughput <= disk.get("Iops", 3000) / 4, "EC2 rejects more, though moto does not"
     assert 2 * received < machine["NetworkInfo"]["NetworkCards"][0]["BaselineBandwidthInGbps"] * GB / 8
+
+
+def test_the_heads_disk_holds_what_a_full_search_keeps():
+    config = prepared()
+    [disk] = config["available_node_types"]["head"]["node_config"]["BlockDeviceMappings"]
+    keep = yaml.safe_load((ROOT / "spaces/full.yaml").read_text())["search"]["keep"]
+    weights = 4 * WEIGHTS * 2  # the best over all and for each of three tasks, in the search folder and in MLflow
+    needed = keep * weights + config["max_workers"] * (CHECKPOINT + weights)
+    assert 2 * needed < disk["Ebs"]["VolumeSize"] * GB
+
+
+def test_the_autoscaler_does_not_read_a_search_that_runs_in_the_checkout(tmp_path):
+    checkout = tmp_path / "minbert-search"
+    checkout.mkdir()
+    [command] = [command for command in prepared()["head_setup_commands"] if "runs" in command]
+    for _ in range(2):  # `ray up` may be repeated
+        subprocess.run(["bash", "-c", command], env=os.environ | {"HOME": str(tmp_path)}, check=True)
+
+    def contents_hash():
+        return hash_runtime_conf({"~/minbert-search": str(checkout)}, [], [], True)[1]
+
+    before = contents_hash()
+    (checkout / "runs/checkpoint.safetensors").write_text("weights")
+    assert contents_hash() == before
+    (checkout / "checkpoint.safetensors").write_text("weights")
+    assert contents_hash() != before
+
+
+def test_workers_get_what_compiling_for_a_gpu_needs():
+    [command] = [command for command in prepared()["worker_setup_commands"] if "apt-get" in command]
+    assert {"build-essential", "python3-dev"} <= set(command.split())
 
 
 def test_workers_scale_from_zero_and_every_node_installs_the_pinned_versions():
@@ -147,7 +179,7 @@ def private_apt(tmp_path):
     status = tmp_path / "var/lib/dpkg/status"
     status.parent.mkdir()
     entry = "Package: {}\nStatus: install ok installed\nArchitecture: all\nVersion: 1\n\n"
-    status.write_text("".join(map(entry.format, ("python3-venv", "tmux"))))
+    status.write_text("".join(map(entry.format, ("build-essential", "python3-dev", "python3-venv", "tmux"))))
     (tmp_path / "apt.conf").write_text(f'Dir "{tmp_path}"; Dir::State::status "{status}";\n')
     (tmp_path / "sudo").write_text(f'#!/bin/sh\necho "$@" >> {tmp_path}/calls\nexec "$@"\n')
     (tmp_path / "sudo").chmod(0o755)
