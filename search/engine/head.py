@@ -3,6 +3,7 @@
 import os
 import socket
 
+_LAST_PORT = 65535
 _WAIT_SECONDS = 8  # to connect, and as long again for an answer
 # The head speaks gRPC. So it answers HTTP/2's greeting, which ends in an empty SETTINGS frame, with such a frame.
 _GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])
@@ -13,6 +14,8 @@ _ADVICE = "Check that the head is running, and that this is the address that `ra
 def require_answer(address: str) -> None:
     """Raise `ConnectionError`, with the reason, unless a Ray head could be what answers at `HOST:PORT`."""
     host, _, port = address.rpartition(":")
+    if not port.isdecimal() or int(port) > _LAST_PORT:
+        raise ConnectionError(f"{port!r} is not a port. Give HOST:PORT or `auto`.")
     try:
         with socket.create_connection((host.strip("[]"), int(port)), _WAIT_SECONDS) as connection:
             if os.environ.get("RAY_USE_TLS", "").lower() in ("1", "true"):

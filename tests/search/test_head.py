@@ -31,7 +31,7 @@ if kind in ("web server", "hangs up"):
 if kind == "silent":
     head._WAIT_SECONDS = 0.1
 try:
-    head.require_answer("127.0.0.1:6379")
+    head.require_answer("127.0.0.1:71915" if kind == "port too high" else "127.0.0.1:6379")
     print("accepted")
 except ConnectionError as error:
     print(error)
@@ -44,6 +44,7 @@ pytestmark = needs_namespace
     ("kind", "tls", "message"),
     [
         ("closed", "0", "127.0.0.1:6379 can't be reached: Connection refused."),
+        ("port too high", "0", "'71915' is not a port"),  # the resolver would wrap it round to 6379
         ("web server", "0", "is not a Ray head"),
         ("hangs up", "0", "is not a Ray head"),
         ("hangs up", "1", "accepted"),
