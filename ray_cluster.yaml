@@ -73,11 +73,12 @@ head_setup_commands:
     echo 'export MLFLOW_TRACKING_URI=http://127.0.0.1:5000 RAY_ADDRESS=auto' >> ~/.bashrc
 worker_setup_commands: []
 
+# Without RAY_worker_niceness, Ray runs its workers at nice 15, and they starve beside anything else that is busy.
 head_start_ray_commands:
   - ray stop
   - >-
-    ulimit -n 65536; ray start --head --port=6379 --dashboard-host=127.0.0.1 --disable-usage-stats
-    --autoscaling-config=~/ray_bootstrap_config.yaml
+    ulimit -n 65536; RAY_worker_niceness=0 ray start --head --port=6379 --dashboard-host=127.0.0.1
+    --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
   # Only the driver talks to MLflow, so it listens on loopback.
   - >-
     mkdir -p ~/mlflow && cd ~/mlflow && (curl -sf http://127.0.0.1:5000/health ||
@@ -89,4 +90,4 @@ head_start_ray_commands:
     (cat ~/mlflow/server.log; exit 1)
 worker_start_ray_commands:
   - ray stop
-  - ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats
+  - ulimit -n 65536; RAY_worker_niceness=0 ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from ray._private import ray_constants, services, state, utils
+from ray._private.authentication.authentication_token_setup import AuthenticationTokenLoader
 from ray._private.node import Node
-from ray._raylet import AuthenticationTokenLoader
 from ray.exceptions import RayActorError, RayTaskError
 
 

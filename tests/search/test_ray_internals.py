@@ -27,7 +27,7 @@ from tests.namespace import LOOPBACK_ONLY, needs_namespace
 from tests.toys import ROOT
 
 RAY_SOURCE = Path(ray.__file__).parent
-PRIVATE = re.compile(r"(ray|tune)\b.*\.(_[a-z]|execution\b)")
+PRIVATE = re.compile(r"(ray|tune)(\.\w+)*\.(_[a-z]|execution\b)")
 
 
 def dotted_names(source):
