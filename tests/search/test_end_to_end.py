@@ -146,8 +146,10 @@ def test_a_local_search_contacts_nothing_beyond_loopback(tmp_path, encoder, empt
     shutil.copy(empty_database, tmp_path)
     strace = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=connect,bind,sendto,sendmsg,sendmmsg", "-o", "calls"]
     unset = ["env", "-u", "RAY_USAGE_STATS_ENABLED", "-u", "MLFLOW_DISABLE_TELEMETRY", "-u", "DO_NOT_TRACK"]
+    # With 127.0.0.1 alone, the resolver refuses every outside address, and Ray's try at one never reaches strace.
+    second_address = ["sh", "-c", 'ip address add 127.0.0.2/8 dev lo && exec "$@"', "sh"]
     space = write_space(tmp_path, encoder, trials=1)
-    run("run", space, cwd=tmp_path, prefix=[*LOOPBACK_ONLY, *unset, *strace])
+    run("run", space, cwd=tmp_path, prefix=[*LOOPBACK_ONLY, *second_address, *unset, *strace])
     calls = [line for line in (tmp_path / "calls").read_text(errors="replace").splitlines() if " bind(" not in line]
     found = re.findall(r'htons\((\d+)\).*?(?:inet_addr\(|AF_INET6, )"([^"]+)"', "\n".join(calls))
     assert found
