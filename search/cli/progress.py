@@ -37,7 +37,10 @@ class Progress(Listener):
         self._records: Mapping[int, TrialRecord] = {}
         self._live: Live | NotebookTable | None = None
         self._per_trial = ""
-        self._time_left: TimeLeft | None = None
+        self._time_left = TimeLeft(self._works, self._records)
+        self._workers = 1
+        """The most trials that have run at once."""
+        self._logged: object = None
         self._drawn = self._spoke = time.monotonic()
 
     def note(self, text: str) -> None:
@@ -54,8 +57,10 @@ class Progress(Listener):
 
     @contextmanager
     def showing(self, records: Mapping[int, TrialRecord], per_trial: TrialResources) -> Iterator[None]:
-        self._records, self._per_trial = records, str(per_trial)
-        done = sum(record.is_over for record in records.values())
+        self._records = records
+        self._per_trial = str(per_trial)
+        self._time_left = TimeLeft(self._works, records)
+        done = self._done
         start = f"Resuming {self._name} with {done} of" if records else f"Starting {self._name}:"
         at_once = f", {per_trial.slots} at a time" if per_trial.slots else ""
         size = f"{'up to ' * bool(self._budget)}{counted(self._total, 'trial')}{' done' * bool(records)}"
@@ -86,8 +91,7 @@ class Progress(Listener):
         self.note(f"{counted(up, 'worker')} up{f', waiting for {expected} more' * bool(expected)}.")
 
     def on_report(self, record: TrialRecord, report: Report, earlier_parts: int = 1) -> None:
-        if self._time_left is None:
-            self._time_left = TimeLeft(self._works, self._records, time.monotonic())
+        self._time_left.take_report(record)
         if report.micro_batches > max(earlier_parts, record.config["accumulation"]):
             self._note_split(record)
         if self._live is None and report.evaluation and not record.is_over:
@@ -125,35 +129,46 @@ class Progress(Listener):
         self.note(f"trial {record.number} ran out of memory, and goes on with {parts}.{ranking}")
 
     def refresh(self, running: Collection[int], waiting: int, unwritten: int) -> None:
+        self._workers = max(self._workers, len(running))
         now = time.monotonic()
         if now - self._drawn < _REDRAW_SECONDS:
             return
         self._drawn = now
-        headline = self._headline() + (
-            f", waiting for a worker with {self._per_trial}" if waiting and not running else ""
-        )
-        headline += f", writing the files of {counted(unwritten, 'trial')}" if unwritten and not running else ""
+        delays = ""
+        if waiting and not running:
+            delays += f", waiting for a worker with {self._per_trial}"
+        if unwritten and not running:
+            delays += f", writing the files of {counted(unwritten, 'trial')}"
         if self._live:
-            self._live.update(self._status(running, headline), refresh=True)
+            self._live.update(self._status(running, self._headline() + delays), refresh=True)
         elif now - self._spoke > _QUIET_SECONDS:
-            active = [
-                self._records[number] for number in sorted(running)[:_RUNNING_SHOWN] if self._records[number].steps
-            ]
-            self.note(
-                "; ".join([headline, *(f"trial {each.number} at step {each.step}/{each.steps}" for each in active)])
-            )
+            self._log_progress(running, delays)
+
+    def _log_progress(self, running: Collection[int], delays: str) -> None:
+        """Print one line, unless nothing but the time has changed since the last."""
+        records = [self._records[number] for number in sorted(running)[:_RUNNING_SHOWN]]
+        steps = [f"trial {record.number} at step {record.step}/{record.steps}" for record in records if record.steps]
+        state = self._done, delays, steps
+        if state != self._logged:
+            self._logged = state
+            self.note("; ".join([self._headline() + delays, *steps]))
+
+    @property
+    def _done(self) -> int:
+        return sum(record.is_over for record in self._records.values())
 
     @property
     def _total(self) -> int:
         return total_trials(self._records.values(), self._inputs)
 
     def _headline(self) -> str:
-        done, now = sum(record.is_over for record in self._records.values()), time.monotonic()
+        done = self._done
+        now = time.monotonic()
         if self._budget:
             end = min(self._budget.end, self._deadline.at) if self._deadline else self._budget.end
             return f"{counted(done, 'trial')} done, up to {format_duration(max(end - now, 0))} left"
         text = f"{done}/{self._total} trials done"
-        if self._time_left and (left := self._time_left.seconds(self._total, now)) is not None:
+        if (left := self._time_left.seconds(self._total, self._workers)) is not None:
             left = min(left, self._deadline.at - now) if self._deadline else left
             text += f", about {format_duration(max(left, 0))} left"
         return text

@@ -7,7 +7,6 @@ import subprocess
 import sys
 from contextlib import closing
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,7 +17,6 @@ from search import distill, ensemble, report
 from search import run as run_command
 from search.cli import progress
 from search.cli.summary import print_summary
-from search.engine.messages import Report
 from search.engine.resources import TrialResources
 from search.storage.tracking.store import check_storage
 from search.trials.finalists import standings
@@ -120,16 +118,13 @@ def test_a_task_whose_trained_heads_were_all_dropped_is_named(folder, encoder, e
     assert "No trial with weights was trained on sentiment" in call(ensemble, "--per-task").out
 
 
-def test_the_time_left_allows_for_rows_of_unequal_length(folder, encoder, evaluations, capsys, monkeypatch):
+def test_the_time_left_allows_for_rows_of_unequal_length(folder, encoder, evaluations, capsys):
     rows = {"short": {"steps": 1000}, "long": {"steps": 10_000}}
     driver = Driver(write_space(folder, encoder, {"lr": 0.01, "evaluations": 1}, top={"rows": rows}), evaluations)
-    clock = SimpleNamespace(monotonic=lambda: 0)
-    monkeypatch.setattr(progress, "time", clock)
-    shown, news = progress.Progress(driver.inputs, "toy", None), Report(0, 1)
+    shown = progress.Progress(driver.inputs, "toy", None)
     with shown.showing(driver.ledger.records, TrialResources(1, 0, 1, 1, 1)):
-        shown.on_report(SimpleNamespace(config={"accumulation": 1}), news)
-        clock.monotonic = lambda: 120
-        shown.on_end(driver.trial(0.5))
+        short = driver.ledger.records[0] = driver.trial(0.5).changed(seconds=120)
+        shown.on_end(short)
     assert "1/2 trials done, about 20 min left" in capsys.readouterr().err
 
 
