@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
+from search.engine.backlog import Backlog
 from search.engine.budget import Budget
 from search.engine.heartbeats import beat_seconds
 from search.engine.ledger import Ledger
@@ -22,11 +24,8 @@ from search.trials.record import TrialRecord
 from search.utils.errors import SearchError
 from search.utils.formatting import format_duration
 
-EARLY_FAILURES = 5
 WAITING_CHECKPOINT_BYTES = 4e9
 """Trials put their next checkpoint off while this many bytes of checkpoints are waiting to be written."""
-_MOST_UNWRITTEN_RESULTS = 64
-_IDLE_WORKER_SECONDS = 30.0
 _LONGEST_PAUSE_SECONDS = 600.0
 
 
@@ -34,8 +33,8 @@ class Coordinator:
     """Schedules trials onto long-lived workers, in response to Ray Tune's events.
 
     `search.engine.tuner` calls its methods from Tune's loop on the driver. Each worker is one trial to Tune, known by
-    its `tune_id`, and runs many of our trials in turn. The coordinator queues trials that were interrupted, asks the
-    `Ledger` for new ones, times checkpoints and carries out pauses.
+    its `tune_id`, and runs many of our trials in turn. The coordinator takes trials from the `Backlog`, passes
+    reports to the `Ledger`, times checkpoints, acts on faults and carries out pauses.
 
     Attributes:
         timed_out: Whether the deadline paused the search.
@@ -56,33 +55,43 @@ class Coordinator:
         budget: Budget | None = None,
     ) -> None:
         """`clock` gives the time in seconds, for the deadline and for every wait."""
-        self._clock, self._budget = clock, budget
-        self._inputs, self._folder, self._ledger = inputs, folder, ledger
-        self._publisher, self._listener = publisher, listener
-        self._per_trial, self._deadline, self._pause = per_trial, deadline, pause
+        self._clock = clock
+        self._inputs = inputs
+        self._folder = folder
+        self._ledger = ledger
+        self._publisher = publisher
+        self._listener = listener
+        self._per_trial = per_trial
+        self._deadline = deadline
+        self._pause = pause
         self.pool = WorkerPool(per_trial, clock)
         self.hang_seconds = inputs.space.search.hang_seconds
-        self._queue = [number for number, record in ledger.records.items() if not record.is_over]
+        self._backlog = Backlog(inputs, ledger, budget, clock)
         self._reader = ThreadPoolExecutor(1)
         self._reads: list[Future[None]] = []
-        self._failures = self._assignments = 0
         self._paused_at: float | None = None
+        """By the watchdog's `awake_seconds`."""
         self.timed_out = False
         self.fault: Exception | None = None
 
     @property
+    def is_done(self) -> bool:
+        """Whether Tune should end: all is done or paused and has been written, or there is a `fault`."""
+        if self.fault:
+            return True
+        if self.pool.busy or self._ledger.writer.unsettled():
+            return False
+        return self._paused_at is not None or not self._backlog.startable
+
+    @property
     def gave_up(self) -> bool:
-        """Whether the search has ended because `EARLY_FAILURES` trials failed and none got a score."""
-        return self._is_failing and not self.pool.busy and not self._queue
+        """Whether the search has ended because its first trials failed and none got a score."""
+        return self._backlog.is_failing and not self.pool.busy and not self._backlog.queue
 
     @property
     def has_time(self) -> bool:
         """Whether `search.time` has room for another trial."""
-        if self._budget is None:
-            return True
-        if self._assignments and (source := self._ledger.next_finalist):  # a rerun is never shortened
-            return self._clock() + source.seconds <= self._budget.end
-        return self._budget.allows_trial(self._clock(), self._ledger.records.values(), self._assignments)
+        return self._backlog.has_time
 
     @property
     def needs_heartbeats(self) -> bool:
@@ -113,9 +122,7 @@ class Coordinator:
                 return False
             if worker.trial is None:
                 self._give_work(worker)
-            # A worker on a bad GPU stays, because Ray would hand a free GPU to the next one.
-            is_spare = worker.trial is None and self.pool.is_usable(worker) and len(self.pool.usable) > 1
-            if is_spare and self._clock() - worker.idle_since > _IDLE_WORKER_SECONDS:
+            if self.pool.is_spare(worker):
                 self.pool.remove(tune_id)
         return tune_id in self.pool.workers
 
@@ -138,7 +145,7 @@ class Coordinator:
         if worker is None or worker.trial is None:
             return
         if self._pause.is_requested:  # no fault of the trial: the signal may have reached its node
-            self._queue.append(worker.trial)
+            self._backlog.take_back(self._ledger.records[worker.trial])
             self._listener.on_unsaved([worker.trial])
             return
         with self._guarded():
@@ -161,70 +168,52 @@ class Coordinator:
                     self._count_against_gpu(worker, worker.trial, "a hang")
         return hung
 
-    def should_stop(self) -> bool:
-        """Whether Tune should end: all is done or paused and has been written, or there is a `fault`.
+    def tick(self) -> None:
+        """Do the periodic work: collect finished writes, start a pause that is due, and refresh the listener.
 
-        Tune calls this ten times a second, so it also does the periodic work: it collects finished writes, starts a
-        pause when one is due, and refreshes the listener.
+        Tune calls this ten times a second.
         """
-        now, writer = self._clock(), self._ledger.writer
         self.pool.watchdog.tick()
-        awake = self.pool.watchdog.awake_seconds
+        writer = self._ledger.writer
         with self._guarded():
             self._take_outcomes()
-            has_work = bool(self.pool.busy or self._queue or (self._drawable and not self._is_failing))
-            if has_work and self._paused_at is None:
-                self.timed_out = self._deadline is not None and self._deadline.has_passed(now, self._has_score)
-                if self.timed_out or self._pause.is_requested:
-                    self._paused_at = awake
-                    self._listener.note("Pausing: running trials are saving checkpoints.")
-            if self._paused_at is not None and awake - self._paused_at > _LONGEST_PAUSE_SECONDS:
-                for worker in self.pool.busy:
-                    self._listener.note(
-                        f"trial {worker.trial} does not answer, and will go on from its last checkpoint."
-                    )
-                    worker.release(now)
+            if self._paused_at is None:
+                self._pause_if_due()
+            elif self.pool.watchdog.awake_seconds - self._paused_at > _LONGEST_PAUSE_SECONDS:
+                self._abandon_running_trials()
             running = [worker.trial for worker in self.pool.busy if worker.trial is not None]
             self._listener.refresh(running, len(self.pool.expected), len(writer.unwritten()))
-            is_over = not running and (not has_work or self._paused_at is not None or bool(self.pool.dead_end))
-            if is_over and not writer.unsettled():
-                if has_work and self._paused_at is None:
-                    raise SearchError(f"{self.pool.dead_end} Finished trials are safe, and the same command resumes.")
-                return True
-        return self.fault is not None
+            if self.pool.dead_end and not (running or writer.unsettled() or self.is_done):
+                raise SearchError(f"{self.pool.dead_end} Finished trials are safe, and the same command resumes.")
 
     def close(self) -> None:
         """Wait for pending writes. Call this before Ray shuts down, since their snapshots are in its object store."""
         writer = self._ledger.writer
         self._reader.shutdown(cancel_futures=True)
-        unsaved = {write.record.number for write in writer.unwritten()} | {each.trial for each in self.pool.busy}
+        unsaved = {write.record.number for write in writer.unwritten()} | {worker.trial for worker in self.pool.busy}
         if unsaved and self._pause.is_impatient:
             self._listener.on_unsaved(sorted(number for number in unsaved if number is not None))
         writer.wait(give_up=self._pause.is_impatient)
 
     @property
-    def _drawable(self) -> int:
-        """How many new trials could start now."""
-        return self._ledger.drawable if self.has_time else 0
-
-    @property
-    def _is_failing(self) -> bool:
-        """Whether `EARLY_FAILURES` trials have failed and none has a score, so that no new trial may start.
-
-        Running trials go on. Failing is quicker than training, so they may yet get a score.
-        """
-        return self._failures >= EARLY_FAILURES and not self._has_score
-
-    @property
-    def _has_score(self) -> bool:
-        return any(record.best for record in self._ledger.records.values())
-
-    @property
     def _workers_wanted(self) -> int:
         if self._paused_at is not None or self.pool.dead_end:
             return 0
-        startable = len(self._queue) + (0 if self._is_failing else self._drawable)
-        return min(self._per_trial.most_at_once, len(self.pool.busy) + startable)
+        return min(self._per_trial.most_at_once, len(self.pool.busy) + self._backlog.startable)
+
+    def _pause_if_due(self) -> None:
+        if not (self.pool.busy or self._backlog.startable):
+            return
+        deadline = self._deadline
+        self.timed_out = deadline is not None and deadline.has_passed(self._clock(), self._backlog.has_score)
+        if self.timed_out or self._pause.is_requested:
+            self._paused_at = self.pool.watchdog.awake_seconds
+            self._listener.note("Pausing: running trials are saving checkpoints.")
+
+    def _abandon_running_trials(self) -> None:
+        for worker in self.pool.busy:
+            self._listener.note(f"trial {worker.trial} does not answer, and will go on from its last checkpoint.")
+            worker.release(self._clock())
 
     def _welcome(self, tune_id: str, news: Idle) -> None:
         """Add a worker to the pool on its first message."""
@@ -237,58 +226,35 @@ class Coordinator:
             self._listener.on_new_worker(len(self.pool.usable), self.pool.to_come)
 
     def _give_work(self, worker: RemoteWorker) -> None:
-        if self._paused_at is not None or not self.pool.is_usable(worker) or (record := self._next_for(worker)) is None:
+        is_full = len(self.pool.busy) >= self._per_trial.most_at_once
+        if self._paused_at is not None or is_full or not self.pool.is_usable(worker):
             return
-        self._assignments += 1
+        if (record := self._backlog.take(partial(self.pool.gpus.should_avoid, worker.gpu))) is None:
+            return
         threads = min(record.values.get("threads", self._per_trial.cpus), self._per_trial.cpus)
-        assignment = Assignment(record.number, record.config, record.micro_batches, threads, self._seconds_for(record))
+        seconds = self._backlog.seconds_for(record, workers=max(self._per_trial.slots, len(self.pool.usable), 1))
+        assignment = Assignment(record.number, record.config, record.micro_batches, threads, seconds)
         checkpoint = self._folder.checkpoint(record.number)
         if read := worker.start(assignment, checkpoint if record.steps and checkpoint.exists() else None, self._reader):
             self._reads.append(read)
 
-    def _seconds_for(self, record: TrialRecord) -> float | None:
-        if self._budget is None or record.finalist_of is not None:
-            return None
-        tried = {each.config["encoder"] for each in self._ledger.records.values() if each.number != record.number}
-        untried = {name: each.layer_parameters for name, each in self._inputs.encoders.items() if name not in tried}
-        waiting = untried if self._inputs.plan.screens_encoders else {}
-        workers = max(self._per_trial.slots, len(self.pool.usable), 1)
-        return self._budget.seconds_for(self._clock(), record.config["encoder"], waiting, workers)
-
-    def _next_for(self, worker: RemoteWorker) -> TrialRecord | None:
-        """The trial for this worker: a queued one, or else a new one. None if it should stay idle.
-
-        A new trial is drawn only now, so that the sampler has every result so far.
-        """
-        if len(self.pool.busy) >= self._per_trial.most_at_once:
-            return None
-        writer = self._ledger.writer
-        unsettled = writer.unsettled()  # their checkpoints may be on their way
-        ready = [number for number in self._queue if number not in unsettled]
-        suited = [number for number in ready if not self.pool.gpus.should_avoid(worker.gpu, number)]
-        may_draw = self._drawable and not self._is_failing
-        if suited or (ready and not may_draw):
-            self._queue.remove(number := (suited or ready)[0])
-            return self._ledger.records[number]
-        is_far_behind = sum(write.record.is_over for write in writer.unwritten()) >= _MOST_UNWRITTEN_RESULTS
-        return self._ledger.new_trial() if may_draw and not is_far_behind else None
-
     def _take_progress(self, worker: RemoteWorker, number: int, report: Report) -> None:
         """Pass a report to the ledger. If the trial has ended or must pause, release its worker for other work."""
         worker.unsaved_seconds += report.seconds
-        before, must_leave = self._ledger.records[number], self._paused_at is not None
+        before = self._ledger.records[number]
+        must_leave = self._paused_at is not None
         checkpoint = must_leave or self._checkpoint_is_due(worker, report.checkpoint_bytes)
         if self._ledger.needs_every_row(number, report):
             worker.complete_evaluation()
             # No checkpoint until that is done, or a resumed trial would skip it.
-            report, checkpoint, must_leave = replace(report, evaluation=None), False, False
+            report = replace(report, evaluation=None)
+            checkpoint = must_leave = False
         record = self._ledger.take_report(number, report, worker, checkpoint)
         self._listener.on_report(record, report, before.micro_batches)
         if record.is_over and not report.error:
             self.pool.gpus.take_success(worker.gpu, number)
         if record.is_over or must_leave:
-            self._failures += record.status == "failed"
-            self._queue += [] if record.is_over else [number]
+            self._backlog.take_back(record)
             worker.release(self._clock())
             self._give_work(worker)
 
@@ -306,9 +272,9 @@ class Coordinator:
     def _take_device_error(self, worker: RemoteWorker, number: int, report: Report) -> None:
         """End the trial if it is to blame for a GPU error. Otherwise queue it again, and suspect the GPU."""
         if self.pool.gpus.is_to_blame(number):
-            self._failures += self._ledger.take_report(number, report, worker).status == "failed"
+            self._backlog.take_back(self._ledger.take_report(number, report, worker))
             return
-        self._queue.append(number)
+        self._backlog.take_back(self._ledger.records[number])
         self._listener.note(f"trial {number} goes on with a new worker, after a device error: {report.error}")
         is_shared = any(other is not worker and other.gpu == worker.gpu for other in self.pool.busy)
         if not (is_shared and str(report.error).startswith("out of memory")):  # our own trials fill it
@@ -330,8 +296,9 @@ class Coordinator:
             if record.is_over:  # only now is it safe from a kill
                 self._listener.on_end(record)
         for number in outcomes.lost:
-            for worker in (each for each in self.pool.busy if each.trial == number):
-                worker.release(self._clock())
+            for worker in self.pool.busy:
+                if worker.trial == number:
+                    worker.release(self._clock())
             self._requeue(self._ledger.take_loss(number), out_of_memory=False)
         for read in [read for read in self._reads if read.done()]:
             self._reads.remove(read)
@@ -341,11 +308,9 @@ class Coordinator:
 
     def _requeue(self, record: TrialRecord, out_of_memory: bool) -> None:
         """After a death or a lost snapshot, queue the trial again, or take it off the queue if it has ended."""
-        self._failures += record.status == "failed"
-        if record.is_over and record.number in self._queue:
-            self._queue.remove(record.number)
-        elif not record.is_over and record.number not in self._queue:
-            self._queue.append(record.number)
+        is_news = not record.is_over and record.number not in self._backlog.queue
+        self._backlog.take_back(record)
+        if is_news:
             self._listener.on_death(record, out_of_memory)
 
     @contextmanager

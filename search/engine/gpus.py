@@ -26,6 +26,13 @@ class GpuHealth:
         self.given_up: dict[Gpu | None, str] = {}
         """The GPUs that get no more trials, each with the cause."""
 
+    @property
+    def given_up_nodes(self) -> set[str]:
+        """The ids of the nodes whose every GPU was given up."""
+        gpus = [gpu for gpu in self.given_up if gpu]
+        on_node = Counter(gpu.node_id for gpu in gpus)
+        return {gpu.node_id for gpu in gpus if on_node[gpu.node_id] >= gpu.node_gpus}
+
     def take_error(self, gpu: Gpu | None, trial: int, cause: str, worker_started: float = math.inf) -> None:
         """Record a device error.
 

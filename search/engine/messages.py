@@ -46,6 +46,8 @@ class Gpu(NamedTuple):
     node_id: str
     host: str
     number: str
+    node_gpus: int
+    """How many GPUs its node has."""
 
     def __str__(self) -> str:
         return f"GPU {self.number} of {self.host}"

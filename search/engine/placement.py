@@ -12,8 +12,11 @@ from ray.tune import PlacementGroupFactory
 from search.engine.resources import TrialResources
 
 
-def request(tune_id: str, per_trial: TrialResources) -> PlacementGroupFactory:
-    return PlacementGroupFactory([{"CPU": per_trial.cpus, "GPU": per_trial.gpus}], name=_name(tune_id))
+def request(tune_id: str, per_trial: TrialResources, avoided_nodes: Collection[str]) -> PlacementGroupFactory:
+    """The reservation for a new worker, on any node but those of these ids."""
+    bundle = {"CPU": per_trial.cpus, "GPU": per_trial.gpus}
+    selectors = [{"ray.io/node-id": f"!in({','.join(avoided_nodes)})"}] if avoided_nodes else None
+    return PlacementGroupFactory([bundle], name=_name(tune_id), bundle_label_selector=selectors)
 
 
 def placed(tune_ids: Collection[str]) -> list[str]:

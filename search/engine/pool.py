@@ -8,7 +8,9 @@ from search.engine.resources import TrialResources
 from search.engine.watchdog import Watchdog
 
 _MOST_FALSE_STARTS = 8
-_MOST_BAD_NODES, _BAD_NODE_SECONDS = 3, 900
+_MOST_BAD_NODES = 3
+_BAD_NODE_SECONDS = 900
+_IDLE_WORKER_SECONDS = 30.0
 
 
 class WorkerPool:
@@ -18,13 +20,16 @@ class WorkerPool:
     """
 
     def __init__(self, per_trial: TrialResources, clock: Callable[[], float]) -> None:
-        self._per_trial, self._clock = per_trial, clock
+        self._per_trial = per_trial
+        self._clock = clock
         self.expected: list[str] = []
         self.workers: dict[str, RemoteWorker] = {}
         self.gpus = GpuHealth(clock)
         self.watchdog = Watchdog(clock)
         """Times each worker from when it has a place on a node."""
         self._false_starts = 0
+        self._last_heard = 0.0
+        """When a usable worker last spoke or any worker joined, by the watchdog's `awake_seconds`."""
         self.was_usable = False
         """Whether any worker has ever been able to take a trial."""
 
@@ -50,7 +55,8 @@ class WorkerPool:
     @property
     def dead_end(self) -> str | None:
         """A message that says why no usable worker will ever come, or None while there is or may be one."""
-        per_trial, bad = self._per_trial, self.gpus.given_up
+        per_trial = self._per_trial
+        bad = self.gpus.given_up
         if self.usable:
             return None
         if self._false_starts >= _MOST_FALSE_STARTS + per_trial.most_waiting:
@@ -58,10 +64,11 @@ class WorkerPool:
         if not bad:
             return None
         none_left = per_trial.capacity is not None and len(bad) * per_trial.trials_per_gpu >= per_trial.capacity
+        may_be_replaced = per_trial.may_grow and self.was_usable  # once the autoscaler has removed a bad node
         # An autoscaler's nodes are alike, and each one that it adds in vain costs money.
         all_alike = per_trial.may_grow and len({gpu and gpu.node_id for gpu in bad}) >= _MOST_BAD_NODES
-        waited = min((self._clock() - each.idle_since for each in self.workers.values()), default=0)
-        if none_left or all_alike or waited > _BAD_NODE_SECONDS:
+        waited = self.watchdog.awake_seconds - self._last_heard
+        if (none_left and not may_be_replaced) or all_alike or waited > _BAD_NODE_SECONDS:
             gpu, cause = list(bad.items())[-1]
             return f"No GPU can be used. {gpu}: {cause.rstrip('.')}."
         return None
@@ -69,6 +76,19 @@ class WorkerPool:
     def is_usable(self, worker: RemoteWorker) -> bool:
         """Whether the worker may take trials, which it may unless its GPU was given up on."""
         return worker.gpu not in self.gpus.given_up
+
+    def is_spare(self, worker: RemoteWorker) -> bool:
+        """Whether the worker should be stopped, so that an autoscaler can remove its node."""
+        if worker.trial is not None:
+            return False
+        if worker.gpu and worker.gpu.node_id in self.gpus.given_up_nodes:  # new workers are kept off that node
+            return True
+        if self._clock() - worker.idle_since <= _IDLE_WORKER_SECONDS:
+            return False
+        if self.is_usable(worker):
+            return len(self.usable) > 1
+        # Ray can't be told to avoid one GPU of a node, so this worker holds it while others look for a place.
+        return not self.expected
 
     def expect(self, tune_id: str) -> None:
         self.expected.append(tune_id)
@@ -86,6 +106,7 @@ class WorkerPool:
         self.workers[tune_id] = worker
         self._false_starts = 0
         self.watchdog.watch(tune_id)
+        self._last_heard = self.watchdog.awake_seconds
         if gpu_problem:
             self.gpus.given_up.setdefault(worker.gpu, gpu_problem)
         self.was_usable |= self.is_usable(worker)
@@ -93,7 +114,10 @@ class WorkerPool:
     def hear_from(self, tune_id: str) -> RemoteWorker | None:
         """The worker that has sent a message. None if it was given up as hung while the message was on its way."""
         self.watchdog.hear(tune_id)
-        return self.workers.get(tune_id)
+        worker = self.workers.get(tune_id)
+        if worker and self.is_usable(worker):
+            self._last_heard = self.watchdog.awake_seconds
+        return worker
 
     def remove(self, tune_id: str) -> None:
         del self.workers[tune_id]

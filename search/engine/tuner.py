@@ -47,10 +47,12 @@ class _Searcher(_Adapter, Searcher):
 
     def suggest(self, trial_id: str) -> Any:
         if self.coordinator.ask_for_worker(trial_id):
-            return self._config | {"tune_id": trial_id}
+            return self._config | {"tune_id": trial_id, "avoided": sorted(self.coordinator.pool.gpus.given_up_nodes)}
         # With no worker up or expected, Tune waits here and does not call the stopper.
-        is_waiting = not self.coordinator.pool.workers and not self.coordinator.pool.expected
-        return Searcher.FINISHED if is_waiting and self.coordinator.should_stop() else None
+        if self.coordinator.pool.workers or self.coordinator.pool.expected:
+            return None
+        self.coordinator.tick()
+        return Searcher.FINISHED if self.coordinator.is_done else None
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         pass
@@ -62,7 +64,7 @@ class _Searcher(_Adapter, Searcher):
 class _Scheduler(_Adapter, FIFOScheduler):
     def choose_trial_to_run(self, tune_controller: Any) -> Any:
         if surplus := self.coordinator.cancel_surplus():
-            for trial in [each for each in tune_controller.get_live_trials() if each.trial_id in surplus]:
+            for trial in [live for live in tune_controller.get_live_trials() if live.trial_id in surplus]:
                 tune_controller.stop_trial(trial)
         return super().choose_trial_to_run(tune_controller)
 
@@ -106,7 +108,8 @@ class _Stopper(_Adapter, tune.Stopper):
         return False
 
     def stop_all(self) -> bool:
-        return self.coordinator.should_stop()
+        self.coordinator.tick()
+        return self.coordinator.is_done
 
 
 @any_error_as_a_death()
@@ -124,7 +127,7 @@ def run_trials(
     mailbox = Mailbox()
     worker = tune.with_parameters(TrialWorker, training_inputs=training_inputs)
     tuner = tune.Tuner(
-        tune.with_resources(worker, lambda config: placement.request(config["tune_id"], per_trial)),
+        tune.with_resources(worker, lambda config: placement.request(config["tune_id"], per_trial, config["avoided"])),
         tune_config=tune.TuneConfig(
             search_alg=_Searcher(coordinator, mailbox),
             scheduler=_Scheduler(coordinator),

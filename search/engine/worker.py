@@ -155,7 +155,9 @@ def _call_on_progress(network: Network, beat: Callable[[], None]) -> None:
 def _own_gpu() -> Gpu | None:
     if not (indices := ray.get_gpu_ids()):
         return None
-    return Gpu(ray.get_runtime_context().get_node_id(), ray.util.get_node_ip_address(), str(indices[0]))
+    node_id = ray.get_runtime_context().get_node_id()
+    node_gpus = next(node["Resources"]["GPU"] for node in ray.nodes() if node["NodeID"] == node_id)
+    return Gpu(node_id, ray.util.get_node_ip_address(), str(indices[0]), int(node_gpus))
 
 
 def _on_host(tensors: Mapping[str, torch.Tensor]) -> Tensors:

@@ -18,18 +18,18 @@ from search.storage.tracking import Tracking
 class Driver:
     def __init__(self, space, evaluations):
         self.inputs, self._evaluations = load_inputs(load_space(space), None), evaluations
-        self._folder = SearchFolder(space.parent / "runs", "toy")
-        self._folder.create(self.inputs.fingerprint(), "an id")
+        self.folder = SearchFolder(space.parent / "runs", "toy")
+        self.folder.create(self.inputs.fingerprint(), "an id")
         self.reopen()
 
     def reopen(self):
-        self.ledger = Ledger(self.inputs, self._folder)
+        self.ledger = Ledger(self.inputs, self.folder)
 
     def recover(self):
         tracking = Tracking(None, create=True)
         tracked = tracking.tracked(tracking.check_name("toy", "an id", True, None))
-        check_against(tracked, self.ledger, self._folder, describe(self.inputs))
-        apply_findings(self.ledger, self._folder)
+        check_against(tracked, self.ledger, self.folder, describe(self.inputs))
+        apply_findings(self.ledger, self.folder)
 
     def trial(self, *means, predictions=None, cost=None):
         """A trial with these scores. The weights at each evaluation are the same in every trial."""
@@ -51,9 +51,9 @@ class Driver:
 
     def publish(self, outcome="FINISHED"):
         about = describe(self.inputs)
-        search = Tracking(None, create=True).open_search("toy", "an id", self._folder.artifacts, None, about)
+        search = Tracking(None, create=True).open_search("toy", "an id", self.folder.artifacts, None, about)
         publisher = Publisher(
-            lambda: search, self.ledger.stored, self._folder, self.ledger.keep, print, self.ledger.left_out
+            lambda: search, self.ledger.stored, self.folder, self.ledger.keep, print, self.ledger.left_out
         )
         publisher.close(outcome)
         assert publisher.problem is None

@@ -1,4 +1,4 @@
-"""`search.run` with faults. $FAULTS maps a trial's number, or `gpu N`, to its fault, as JSON.
+"""`search.run` with faults. $FAULTS maps a trial's number, `gpu N` or `first node` to its fault, as JSON.
 
 Ray, Optuna and MLflow are real. Each worker appends a line to $NOTES as a trial starts. Ray's GPUs are logical, and
 trials on them compute on the CPU. While a file called `stalled` lies beside $NOTES, the driver's large writes wait.
@@ -30,30 +30,21 @@ CLOCK_JUMP_SECONDS = float(os.environ.get("CLOCK_JUMP_SECONDS", 0))
 ILLEGAL_ACCESS = "CUDA error: an illegal memory access was encountered"
 
 
-def is_first_time(event):
-    """Among all workers. The first leaves its process id in a file of this name beside $NOTES."""
-    try:
-        with NOTES.with_name(event).open("x") as file:
-            return bool(file.write(str(os.getpid())))
-    except FileExistsError:
-        return False
+def first_to_claim(event, claimant):
+    """The first claimant among all workers, who is named in a file beside $NOTES."""
+    path = NOTES.with_name(event)
+    with path.open("a") as file:
+        print(claimant, file=file)
+    return path.read_text().split()[0]
 
 
 class FaultyWorker(worker.TrialWorker):
-    def setup(self, config, training_inputs=None):
-        if FAULTS.get("first worker") == "frozen" and is_first_time("frozen at start"):
-            os.kill(os.getpid(), signal.SIGSTOP)
-        super().setup(config, training_inputs)
-
-    def checkpoint(self):
-        if FAULTS.get(str(self._assignment.number)) == "stuck checkpoint" and is_first_time("stuck checkpoint"):
-            time.sleep(3600)
-        return super().checkpoint()
-
     def _open_gpu(self):
         return "cpu", "the driver is too old." if self._gpu_fault() == "old driver" else None
 
     def _gpu_fault(self):
+        if "first node" in FAULTS and first_to_claim("first node", self._gpu.node_id) == self._gpu.node_id:
+            return FAULTS["first node"]
         return self._gpu and FAULTS.get(f"gpu {self._gpu.number}")
 
     def _start(self, assignment):
@@ -72,10 +63,8 @@ class FaultyWorker(worker.TrialWorker):
                 if fault == "slow evaluation" and trainer.step == trainer.steps:
                     time.sleep(7)  # for each of its six passes
                 return
-            if fault == "frozen" and trainer.step == 15 and is_first_time("frozen"):
+            if fault == "frozen" and trainer.step == 15 and first_to_claim("frozen", os.getpid()) == str(os.getpid()):
                 os.kill(os.getpid(), signal.SIGSTOP)
-            if fault == "stuck":
-                time.sleep(3600)
             if self._gpu_fault() == "bad card":
                 if earlier_failures == 1:
                     os._exit(1)

@@ -19,7 +19,7 @@ from model.errors import InputError
 from search import ensemble
 from search.engine.resources import HEAD_RESOURCE, Cluster, NodeType, choose_trial_resources
 from search.space.sections import Resources
-from tests.commands import environment, finish, start, starts, trial_runs, wait_for, write_space
+from tests.commands import environment, finish, start, start_faulty, starts, trial_runs, wait_for, write_space
 from tests.namespace import needs_namespace, shared_namespace
 from tests.search.site import HEAD, VARIABLES, Site
 from tests.toys import ROOT, SAMPLE_TASKS, write_toy_encoder, write_yaml
@@ -41,7 +41,7 @@ def start_head(site, *options, **variables):
     return site.start_node("head", "--head", *address, *options, **variables)
 
 
-def start_autoscaler(site, head_cpus=0, version=1):
+def start_autoscaler(site, head_cpus=0, version=1, idle_minutes=5):
     provider = {"type": "fake_multinode", "gcs_address": HEAD, "launch_multiple": True, "use_node_id_as_ip": True}
     provider |= {"disable_node_updaters": True, "disable_launch_config_check": True}
     resources = {"CPU": 1, "GPU": 1, "object_store_memory": 200_000_000}
@@ -50,7 +50,8 @@ def start_autoscaler(site, head_cpus=0, version=1):
         "gpu": {"resources": resources, "node_config": {}, "min_workers": 0, "max_workers": NODES},
     }
     config = {"cluster_name": "test", "max_workers": NODES, "provider": provider, "auth": {}, "upscaling_speed": 16}
-    config |= {"available_node_types": types, "head_node_type": "ray.head.default", "idle_timeout_minutes": 5}
+    config |= {"available_node_types": types, "head_node_type": "ray.head.default"}
+    config |= {"idle_timeout_minutes": idle_minutes}
     config |= {"file_mounts": {}, "cluster_synced_files": [], "initialization_commands": [], "setup_commands": []}
     config |= {f"{node}_{stage}_commands": [] for node in ("head", "worker") for stage in ("setup", "start_ray")}
     variables = {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
@@ -63,14 +64,19 @@ def start_autoscaler(site, head_cpus=0, version=1):
     return start_head(site, f"--num-cpus={head_cpus}", f"--autoscaling-config={path}", **variables)
 
 
-def kill_node(head, node_id):
+def raylet_of(head, node_id):
     for process in psutil.Process(head.pid).children(recursive=True):
         with suppress(psutil.NoSuchProcess):
             if process.name() == "raylet" and f"--node_id={node_id}" in process.cmdline():
-                for each in [process, *process.children(recursive=True)]:
-                    each.kill()
-                return
-    raise AssertionError(f"no node {node_id}")
+                return process
+    return None
+
+
+def kill_node(head, node_id):
+    raylet = raylet_of(head, node_id)
+    for process in [raylet, *raylet.children(recursive=True)]:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
 
 
 @needs_namespace
@@ -114,6 +120,27 @@ def test_full_yaml_scales_up_from_no_workers_loses_a_node_and_ensembles(site, fo
     assert [each.info.status for each in trial_runs(folder, "full")] == ["FINISHED"] * 7
     assert len(json.loads(call(ensemble, "--top", 3, "--json").out)["members"]) == 3
     assert len(model.load("runs/full/ensemble").predict(["a fine film"], "sentiment")) == 1
+
+
+@needs_namespace
+@pytest.mark.slow
+def test_a_node_that_is_given_up_is_removed_while_the_search_goes_on(site, folder, encoder):
+    head = start_autoscaler(site, version=2, idle_minutes=0.2)
+    whole_gpu = {"resources": {"gpus_per_trial": 1}}
+    space = write_space(folder, encoder, {"steps": 1000}, top=whole_gpu, trials=1, baselines=False)
+    faults = {"first node": "old driver", 0: "held"}
+    driver = start_faulty(space, faults, "--address", HEAD, prefix=site.inside, **VARIABLES)
+    site.ends_with_it(driver)
+
+    wait_for(lambda: starts(folder) or driver.poll() is not None, timeout=120)
+    assert driver.poll() is None, driver.communicate()
+    bad_node = (folder / "first node").read_text().split()[0]
+    assert raylet_of(head, starts(folder)[0]["node"])
+    wait_for(lambda: not raylet_of(head, bad_node), timeout=120)
+    assert driver.poll() is None
+    (folder / "released").touch()
+    assert "gets no trials: the driver is too old." in finish(driver).stderr
+    assert [run.info.status for run in trial_runs(folder)] == ["FINISHED"]
 
 
 @needs_namespace

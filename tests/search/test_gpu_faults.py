@@ -10,7 +10,7 @@ from search.engine.messages import Gpu
 from tests.commands import finish, run, start_faulty, starts, trial_runs, wait_for, write_space
 
 WHOLE_GPU = {"resources": {"gpus_per_trial": 1}}
-FIRST, SECOND, THIRD = (Gpu("node", "host", index) for index in "012")
+FIRST, SECOND, THIRD = (Gpu("node", "host", index, 3) for index in "012")
 
 
 def gpus(count):
