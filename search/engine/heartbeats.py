@@ -10,7 +10,6 @@ from contextlib import suppress
 from typing import Any
 
 import ray
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 _BEATS_PER_LIMIT = 24
 
@@ -71,9 +70,9 @@ class Mailbox:
 
     def open(self) -> None:
         if self._actor is None:
-            here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-            senders = ray.remote(num_cpus=0, max_restarts=-1, scheduling_strategy=here)(_Senders)
-            self._actor = senders.options(name=self.name).remote()
+            here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+            senders = ray.remote(_Senders).options(name=self.name, num_cpus=0, max_restarts=-1, label_selector=here)
+            self._actor = senders.remote()
             self._answer = self._actor.take.remote()
 
     def collect(self) -> set[str]:

@@ -5,7 +5,7 @@ import itertools
 import time
 import traceback
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import ray
 import torch
@@ -29,6 +29,7 @@ from search.engine.messages import Assignment, Gpu, Idle, Report, Tensors, Train
 from search.engine.user_code import install_components
 
 SLICE_SECONDS, _IDLE_SECONDS = 3.0, 0.2
+_SLOW_PASS_PARAMETERS = 20_000_000  # a smaller network's pass takes seconds, and hooks on its layers cost up to 1%
 
 
 class TrialWorker(tune.Trainable):
@@ -135,16 +136,19 @@ class TrialWorker(tune.Trainable):
 
 
 def _call_on_progress(network: Network, beat: Callable[[], None]) -> None:
-    """Call `beat` for each pass through the network, and on a CPU, where one can take minutes, for each layer."""
+    """Call `beat` for each pass through the network, and for each layer where a pass can take minutes."""
 
     def hook(*arguments: object) -> None:
         if not torch.compiler.is_compiling():  # it would cut the graph in two
             beat()
 
     network.register_forward_pre_hook(hook)
-    if network.device.type != "cpu":
+    size = sum(parameter.numel() for parameter in network.parameters())
+    if network.device.type != "cpu" or size < _SLOW_PASS_PARAMETERS:
         return
-    stacks = [module for module in network.encoder.modules() if isinstance(module, torch.nn.ModuleList)]
+    stacks = [
+        module for module in cast(torch.nn.Module, network.encoder).modules() if isinstance(module, torch.nn.ModuleList)
+    ]
     for layer in itertools.chain(*stacks):
         layer.register_forward_pre_hook(hook)
         trained = [parameter for parameter in layer.parameters() if parameter.requires_grad]
