@@ -54,7 +54,7 @@ def check_out_of_memory_while_recording(device: str) -> str:
     settings, data = {"precision": "fp16", "steps": 2, "batch_size": rows}, [random_task(DUPLICATES, rows, words=40)]
     new_run(device, {"precision": "fp16", "path": "replayed"}).finish()
     short = new_run(device, settings, data=data)
-    short.trainer.path = "replayed"
+    short.trainer.use_path("replayed")
     with _memory_limit(device, room // 2):
         given = short.finish(may_fall_back=True)
     if not short.trainer.path_problem:

@@ -90,7 +90,7 @@ def _warm_run(workload: Workload, path: str) -> Run:
     settings = {"steps": never_reached, "evaluations": 1, "batch_size": BATCH_SIZE, "max_length": MAX_LENGTH, "lr": _LR}
     config, data = synthetic.trial_config(**settings | SAME_MODEL), [synthetic.random_task(DUPLICATES, workload.rows)]
     trainer = build_trainer(config, synthetic.random_encoder(workload.shape), data, workload.device)
-    trainer.path = path
+    trainer.use_path(path)
     for _ in range(workload.warm_up_steps):
         trainer.advance()
     return Run(trainer, data, path)

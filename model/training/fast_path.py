@@ -1,5 +1,6 @@
 """Chooses how a trainer runs its encoder, and checks the fast path against the plain one before its first use."""
 
+import math
 from functools import cache
 
 import numpy as np
@@ -12,7 +13,7 @@ from model.encoder import flash
 from model.encoder.interface import BertShape
 from model.encoder.minbert import MinBert
 from model.encoder.replay import RecordingFailed, ReplayedEncoder, Route
-from model.hardware.devices import autocast, first_sentence, is_device_error, to_device
+from model.hardware.devices import autocast, first_sentence, is_device_error, is_out_of_memory, to_device
 from model.network import Network
 
 PATHS = {
@@ -23,13 +24,23 @@ PATHS = {
 }
 STEPS_TO_REPLAY, STEPS_TO_COMPILE = 200, 10_000
 """About the steps after which each path has saved the time that it took to start. See docs/gpu.md."""
+OUT_OF_MEMORY = "the fast path ran out of memory"
+_PLAIN_STEP_SECONDS = 0.02
 _TOLERANCES = {"fp32": 0.001, "bf16": 0.05, "fp16": 0.01}
 _CHECKED_ROWS, _CHECKED_WORDS = 32, 64
 _NO_DROPOUT = 1e-9  # the same kernels as with dropout, but two paths can be compared
 
 
-def choose_path(asked: str, network: Network, precision: str, steps: int) -> str:
-    """Resolve `auto` for a run of this many steps. An encoder that can't take the fast path gets the plain one."""
+def choose_path(
+    asked: str, network: Network, precision: str, steps: int, runs: float = 1, seconds: float = math.inf
+) -> str:
+    """Resolve `auto`. An encoder that can't take the fast path gets the plain one, whatever was asked.
+
+    Args:
+        steps: The length of this run, which must pay for its own recordings.
+        runs: How many such runs this process will make. They share its compiled code.
+        seconds: The time within which they must end.
+    """
     shape, device = network.encoder.shape, network.device
     if shape.transformers_config or not flash.can_run(
         device, precision, shape.hidden_size // shape.num_attention_heads
@@ -37,15 +48,24 @@ def choose_path(asked: str, network: Network, precision: str, steps: int) -> str
         return "plain"
     if asked != "auto":
         return asked
-    if device.type == "cpu" or steps < STEPS_TO_REPLAY:
+    affordable = seconds / _PLAIN_STEP_SECONDS
+    if device.type == "cpu" or min(steps, affordable) < STEPS_TO_REPLAY:
         return "plain"
-    return "compiled" if steps >= STEPS_TO_COMPILE else "replayed"
+    return "compiled" if min(steps * runs, affordable) >= STEPS_TO_COMPILE else "replayed"
 
 
 def first_use_problem(network: Network, precision: str, compiles: bool) -> str | None:
     """Why the fast path can't be trusted with this network's encoder on its device. A process checks each kind once."""
     small = network.encoder.shape.model_copy(update={"num_hidden_layers": 2, "vocab_size": _CHECKED_WORDS})
-    return _problem(small.model_dump_json(), network.max_length, network.device, precision, compiles)
+    try:
+        problem = _problem(small.model_dump_json(), network.max_length, network.device, precision, compiles)
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        problem = OUT_OF_MEMORY
+    if problem == OUT_OF_MEMORY:  # the next trial may have room
+        _problem.cache_clear()
+    return problem
 
 
 def describe_failure(error: RecordingFailed) -> str:
@@ -54,7 +74,11 @@ def describe_failure(error: RecordingFailed) -> str:
     assert cause is not None
     if is_device_error(cause):
         raise cause
-    return f"{type(cause).__name__}: {first_sentence(cause)}"
+    return (
+        OUT_OF_MEMORY
+        if is_out_of_memory(cause)
+        else f"the fast path failed with {type(cause).__name__}: {first_sentence(cause)}"
+    )
 
 
 @cache
@@ -90,5 +114,5 @@ def _problem(shape_json: str, longest: int, device: torch.device, precision: str
     for name, wanted in results(lengths, on_fast_path=False).items():
         difference = (given[name] - wanted).norm() / wanted.norm()
         if not difference <= _TOLERANCES[precision]:  # NaN fails too
-            return f"its {name} differ from the plain path's by {difference:.1%}"
+            return f"the fast path's {name} differ from the plain path's by {difference:.1%}"
     return None

@@ -13,6 +13,10 @@ class Pace:
         self._steps_begun, self._timed_from = 0, 0.0
         self._evaluations: list[float] = []
 
+    @property
+    def seconds_left(self) -> float:
+        return self._end - self._clock()
+
     def can_afford(self, evaluations: int) -> bool:
         """Whether this many evaluations would leave at least half of the time for training, as far as is known."""
         return not self._evaluations or evaluations * self._evaluations[-1] <= self._seconds / 2

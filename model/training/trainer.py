@@ -109,7 +109,7 @@ class Trainer:
         self._loss_totals = torch.zeros(len(network.tasks), 2, device=network.device)  # sum and weight
         self._timed_from: tuple[int, float] | None = None
         self.path = "auto"
-        """How the encoder is run: a key of `fast_path.PATHS`. The first step resolves `auto`."""
+        """How the encoder is run: a key of `fast_path.PATHS`. `use_path` or else the first step resolves `auto`."""
         self.path_problem: str | None = None
         """Why the fast path was given up for the plain one, if it was."""
         self.replayed: ReplayedEncoder | None = None
@@ -130,13 +130,30 @@ class Trainer:
         """End within `seconds` from now. `steps` then follows the measured pace, and the schedule follows `steps`."""
         self._pace = Pace(seconds)
 
+    def use_path(self, asked: str, runs: float = 1) -> None:
+        """Train on this one of `fast_path.PATHS`, if it passes its check. `runs` like this will share compiled code."""
+        network = self.network
+        seconds = self._pace.seconds_left if self._pace else math.inf
+        self.path = fast_path.choose_path(asked, network, self.precision, self.steps - self.step, runs, seconds)
+        self.replayed = None
+        if self.path == "plain":
+            return
+        compiles = self.path == "compiled"
+        if problem := fast_path.first_use_problem(network, self.precision, compiles):
+            self._leave_fast_path(problem)
+            return
+        routes = {task.name: network.route(task.name) for task in network.tasks}
+        self.replayed = ReplayedEncoder(routes, network.device, self.precision, network.max_length, compiles)
+
     def __iter__(self) -> Iterator[Evaluation]:
         remarked, problem = self.config.accumulation, None
         while not self.done:
             evaluation = self.train_for(_SECONDS_BETWEEN_CHECKS)
             if self.path_problem != problem:
                 problem = self.path_problem
-                warnings.warn(f"Training goes on without the fast path: {problem}.", RuntimeWarning, stacklevel=2)
+                warnings.warn(
+                    f"Training is on the plain path, which is slower: {problem}.", RuntimeWarning, stacklevel=2
+                )
             if self.ranking_is_split and self.micro_batches > remarked:
                 remarked = self.micro_batches
                 warnings.warn(
@@ -195,8 +212,8 @@ class Trainer:
             self.network.frozen_states = self.scored.frozen_states = None
 
     def _advance(self) -> Evaluation | None:
-        if self.path != "plain" and not self.replayed:
-            self._open_fast_path()
+        if self.path == "auto":
+            self.use_path("auto")
         self._timed_from = self._timed_from or (self.step, time.monotonic())
         if self._pace:
             self._fit_steps_to(self._pace)
@@ -224,18 +241,6 @@ class Trainer:
             raise TrainingFailed(f"the loss became NaN or infinite by step {self.step}; try a lower lr")
         by_task = zip(self._task_index, totals.tolist(), strict=True)
         return {task: total / weight for task, (total, weight) in by_task if weight}
-
-    def _open_fast_path(self) -> None:
-        network = self.network
-        self.path = fast_path.choose_path(self.path, network, self.precision, self.steps - self.step)
-        if self.path == "plain":
-            return
-        compiles = self.path == "compiled"
-        if problem := fast_path.first_use_problem(network, self.precision, compiles):
-            self._leave_fast_path(problem)
-            return
-        routes = {task.name: network.route(task.name) for task in network.tasks}
-        self.replayed = ReplayedEncoder(routes, network.device, self.precision, network.max_length, compiles)
 
     def _leave_fast_path(self, problem: str) -> None:
         self.path, self.path_problem, self.replayed = "plain", problem, None
@@ -277,7 +282,7 @@ class Trainer:
         self._scaler = self._new_scaler()
         self._scaler.load_state_dict(scale)
         if self.replayed:  # its recordings hold memory, and without them the batch may fit whole
-            self._leave_fast_path("memory ran out")
+            self._leave_fast_path(fast_path.OUT_OF_MEMORY)
             return True
         if self.micro_batches >= self.config.batch_size:
             return False

@@ -69,6 +69,9 @@ class Coordinator:
         self._backlog = Backlog(inputs, ledger, budget, clock)
         self._reader = ThreadPoolExecutor(1)
         self._reads: list[Future[None]] = []
+        self._path_problems: set[str] = set()
+        self._kept_plain: set[int] = set()
+        """Trials that have lost a worker on a GPU. The fast path may have been the cause, so they go on without it."""
         self._paused_at: float | None = None
         """By the watchdog's `awake_seconds`."""
         self.timed_out = False
@@ -231,16 +234,29 @@ class Coordinator:
             return
         if (record := self._backlog.take(partial(self.pool.gpus.should_avoid, worker.gpu))) is None:
             return
-        threads = min(record.values.get("threads", self._per_trial.cpus), self._per_trial.cpus)
-        seconds = self._backlog.seconds_for(record, workers=max(self._per_trial.slots, len(self.pool.usable), 1))
-        assignment = Assignment(record.number, record.config, record.micro_batches, threads, seconds)
+        assignment = self._assignment(record)
         checkpoint = self._folder.checkpoint(record.number)
         if read := worker.start(assignment, checkpoint if record.steps and checkpoint.exists() else None, self._reader):
             self._reads.append(read)
 
+    def _assignment(self, record: TrialRecord) -> Assignment:
+        workers = max(self._per_trial.slots, len(self.pool.usable), 1)
+        return Assignment(
+            record.number,
+            record.config,
+            record.micro_batches,
+            threads=min(record.values.get("threads", self._per_trial.cpus), self._per_trial.cpus),
+            seconds=self._backlog.seconds_for(record, workers),
+            training_path="plain" if record.number in self._kept_plain else self._inputs.space.resources.training_path,
+            trials_per_worker=max(self._inputs.plan.total / max(workers, self.pool.size), 1),
+        )
+
     def _take_progress(self, worker: RemoteWorker, number: int, report: Report) -> None:
         """Pass a report to the ledger. If the trial has ended or must pause, release its worker for other work."""
         worker.unsaved_seconds += report.seconds
+        if report.path_problem and report.path_problem not in self._path_problems:
+            self._path_problems.add(report.path_problem)
+            self._listener.note(f"trial {number} trains on the plain path, which is slower: {report.path_problem}.")
         before = self._ledger.records[number]
         must_leave = self._paused_at is not None
         checkpoint = must_leave or self._checkpoint_is_due(worker, report.checkpoint_bytes)
@@ -281,6 +297,7 @@ class Coordinator:
             self._count_against_gpu(worker, number, str(report.error))
 
     def _count_against_gpu(self, worker: RemoteWorker, number: int, cause: str) -> None:
+        self._kept_plain.add(number)
         was_good = self.pool.is_usable(worker)
         self.pool.gpus.take_error(worker.gpu, number, cause, worker.started)
         if was_good and not self.pool.is_usable(worker):

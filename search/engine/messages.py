@@ -36,6 +36,9 @@ class Assignment:
     threads: int
     seconds: float | None = None
     """The time within which the trial must end, in a search that has a `time`."""
+    training_path: str = "auto"
+    trials_per_worker: float = 1.0
+    """About how many trials will share whatever the worker compiles for this one."""
     checkpoint: Any = None
     """A Ray object reference to the bytes of the checkpoint to resume from. None starts from step 0."""
 
@@ -80,6 +83,8 @@ class Report:
     """It comes with an assignment's first evaluation."""
     checkpoint_bytes: int = 0
     """How large a checkpoint would be."""
+    path_problem: str | None = None
+    """Why the trial has left the fast path for the plain one, if it has."""
     error: str | None = None
     traceback: str | None = None
     is_device_error: bool = False

@@ -91,12 +91,13 @@ class TrialWorker(tune.Trainable):
         if self._trainer is None:
             self._trainer = self._start(assignment)
             report.values = _values_used(self._trainer)
-        trainer, started = self._trainer, time.monotonic()
+        trainer = self._trainer
         report.steps = trainer.steps  # for the record of a step that fails
         if self._must_complete and self._evaluation:
             report.evaluation = trainer.completed(self._evaluation)
-        while not (report.evaluation or time.monotonic() - started > SLICE_SECONDS):
-            report.evaluation = trainer.advance()
+        else:
+            report.evaluation = trainer.train_for(SLICE_SECONDS)
+        report.path_problem = trainer.path_problem
         self._evaluation, self._must_complete = report.evaluation, False
         if report.evaluation and not self._is_cost_known:
             report.cost = prediction_cost(trainer.scored, self._fetched[assignment.config["encoder"]].data)
@@ -124,6 +125,8 @@ class TrialWorker(tune.Trainable):
         trainer.micro_batches = max(trainer.micro_batches, assignment.micro_batches)
         if assignment.seconds is not None:
             trainer.limit_time(assignment.seconds - (time.monotonic() - started))
+        trainer.use_path(assignment.training_path, runs=assignment.trials_per_worker)
+        self._heartbeat.beat()  # compiling may have taken a minute
         return trainer
 
     def _share_frozen_states(self, trainer: Trainer) -> None:
@@ -176,6 +179,7 @@ def _values_used(trainer: Trainer) -> dict[str, Any]:
         "max_length": trainer.network.max_length,
         "precision": trainer.precision,
         "device": trainer.network.device.type,
+        "training_path": trainer.path,
         "threads": torch.get_num_threads(),
     }
 

@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field
 from model.config import Count
 from model.ensemble.choice import RULE_METHODS, Rule
 from model.errors import InputError
+from model.training.fast_path import PATHS
 from model.utils.settings import OneOf, Settings
 from search.utils.formatting import parse_duration
 
@@ -86,6 +87,8 @@ class Resources(Settings):
     """Cores, and so threads. `auto` is 1 beside a GPU; otherwise it follows the encoder's size and the memory."""
     max_concurrent: Count | None = None
     """The most trials at once. Left out, it is as many as fit."""
+    training_path: Annotated[str, OneOf(PATHS)] = "auto"
+    """How a training step runs the encoder. Where a faster path can't run, or fails its check, it is `plain`."""
 
 
 class EnsembleSettings(Settings):

@@ -32,15 +32,14 @@ def unchecked():
 
 
 def on_path(path, trainer):
-    trainer.path = path
+    trainer.use_path(path)
     return trainer
 
 
 def losses(trainer):
     """Those of each evaluation, shaped (evaluations, tasks)."""
-    asked = trainer.path
     found = [[evaluation.losses.get(task.name, 0) for task in trainer.network.tasks] for evaluation in trainer]
-    assert trainer.path == asked, trainer.path_problem
+    assert trainer.path_problem is None
     return np.array(found)
 
 
@@ -119,7 +118,7 @@ def test_a_kernel_that_mixes_sequences_is_caught_before_the_first_step(new_train
 
     monkeypatch.setattr(flash, "attend", faulty)
     trainer, plain = on_path("replayed", new_trainer()), new_trainer()
-    with pytest.warns(RuntimeWarning, match="without the fast path: its states differ from the plain path's by"):
+    with pytest.warns(RuntimeWarning, match="slower: the fast path's states differ from the plain path's by"):
         trainer.fit()
     plain.fit()
     assert same_weights(trainer.network, plain.network)
@@ -135,7 +134,7 @@ def test_a_compiler_that_fails_leaves_the_plain_path_and_is_not_tried_again(new_
     compiled = torch.compile(replay.Layer.forward, fullgraph=True, backend=no_compiler)
     monkeypatch.setattr(replay, "_compiled_layer", lambda: compiled)
     for _ in range(2):
-        with pytest.warns(RuntimeWarning, match="without the fast path: .*Failed to find C compiler"):
+        with pytest.warns(RuntimeWarning, match="slower: the fast path failed with .*Failed to find C compiler"):
             assert on_path("compiled", new_trainer()).fit().step == 6
     assert len(attempts) == 1
 
@@ -149,28 +148,30 @@ def test_running_out_of_memory_leaves_the_fast_path_before_it_splits_a_batch(sta
         raise torch.OutOfMemoryError("CUDA out of memory")
 
     monkeypatch.setattr(replay.Recorder if stage == "record" else replay.ReplayedEncoder, stage, no_memory)
-    with pytest.warns(RuntimeWarning, match="without the fast path: .*memory"):
+    with pytest.warns(RuntimeWarning, match="slower: the fast path ran out of memory"):
         scores = trainer.fit().dev.scores
     assert trainer.micro_batches == 1
     assert scores == pytest.approx(plain.fit().dev.scores, abs=1e-3)
 
 
 @pytest.mark.parametrize(
-    ("capability", "precision", "steps", "path"),
+    ("capability", "precision", "work", "path"),
     [
-        ((9, 0), "bf16", 12_000, "compiled"),
-        ((8, 6), "fp16", 1000, "replayed"),
-        ((9, 0), "bf16", 20, "plain"),
-        ((9, 0), "fp32", 12_000, "plain"),
-        ((7, 5), "fp16", 12_000, "plain"),
+        ((9, 0), "bf16", {"steps": 12_000}, "compiled"),
+        ((8, 6), "fp16", {"steps": 1000}, "replayed"),
+        ((9, 0), "bf16", {"steps": 1000, "runs": 30}, "compiled"),
+        ((9, 0), "bf16", {"steps": 12_000, "seconds": 60}, "replayed"),
+        ((9, 0), "bf16", {"steps": 20, "runs": 1000}, "plain"),
+        ((9, 0), "fp32", {"steps": 12_000}, "plain"),
+        ((7, 5), "fp16", {"steps": 12_000}, "plain"),
     ],
 )
-def test_auto_takes_the_path_that_pays_for_its_start(capability, precision, steps, path, new_trainer, monkeypatch):
+def test_auto_takes_the_path_that_pays_for_its_start(capability, precision, work, path, new_trainer, monkeypatch):
     network = new_trainer().network
-    assert fast_path.choose_path("auto", network, precision, steps) == "plain", "on a CPU"
+    assert fast_path.choose_path("auto", network, precision, **work) == "plain", "on a CPU"
     monkeypatch.setattr(type(network), "device", torch.device("cuda"))
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
-    assert fast_path.choose_path("auto", network, precision, steps) == path
+    assert fast_path.choose_path("auto", network, precision, **work) == path
 
 
 def test_the_chosen_gpu_decides_the_precision(monkeypatch):

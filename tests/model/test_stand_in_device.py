@@ -88,7 +88,7 @@ def test_a_step_never_waits_and_a_trial_is_scored_saved_and_resumed(config, path
 
     def new_trainer():
         trainer = build_trainer(config, pretrained, data, DEVICE)
-        trainer.path = path
+        trainer.use_path(path)
         return trainer
 
     trainer = new_trainer()

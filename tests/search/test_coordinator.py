@@ -23,6 +23,7 @@ class FakeWorker(RemoteWorker):
     def start(self, assignment, checkpoint, reader):
         self.trial = assignment.number
         self.actor.starts.append((assignment.number, checkpoint is not None))
+        self.actor.paths.append(assignment.training_path)
 
     def release(self, now):
         self.trial = None
@@ -40,6 +41,10 @@ class Tune:
         self.ledger = driver.ledger
         self.starts = []
         """The number of each trial that started, and whether it had a checkpoint."""
+        self.paths = []
+        self.notes = []
+        listener = Listener()
+        listener.note = self.notes.append
         self.fetch = lambda: {"step": np.ones(1)}
         publisher = SimpleNamespace(wake=lambda: None)
         per_trial = TrialResources(cpus=1, gpus=1, slots=1, most_at_once=1, capacity=1)
@@ -48,7 +53,7 @@ class Tune:
             driver.folder,
             self.ledger,
             publisher,
-            Listener(),
+            listener,
             per_trial,
             deadline,
             self.pause,
@@ -116,6 +121,16 @@ def test_a_trial_that_hangs_twice_fails_even_over_a_new_checkpoint_and_a_resume(
     assert tune.ledger.stored[0].status == "failed"
     assert "hung 2 times" in tune.ledger.stored[0].error
     assert tune.starts == [(0, False), (1, False)]
+
+
+def test_a_trial_goes_on_without_the_fast_path_after_an_error_of_its_gpu(tune):
+    gpu = Gpu("node", "host", "0", 1)
+    tune.join("first", gpu)
+    tune.report("first", error="CUDA error: operation not permitted when stream is capturing", is_device_error=True)
+    tune.join("second", gpu)
+    tune.report("second", error="a bug of the trial's own")
+    assert [number for number, _ in tune.starts] == [0, 0, 1]
+    assert tune.paths == ["auto", "plain", "auto"]
 
 
 def test_heartbeats_carry_a_worker_through_a_long_evaluation(tune):

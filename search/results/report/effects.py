@@ -9,7 +9,7 @@ from scipy.stats import kruskal
 from search.trials.record import Point, TrialRecord
 from search.utils.formatting import shown_setting
 
-_NOT_SETTINGS = ["seed", "warmup_steps", "device", "threads"]
+_NOT_SETTINGS = ["seed", "warmup_steps", "device", "training_path", "threads"]
 _BINS, _MOST_VALUES = 3, 5
 _LIKE_LENGTH, _CHANCE = 0.8, 0.05
 
