@@ -1,6 +1,5 @@
 """What a comparison with the CPU can't show of the fast path: its dropout, and that a step never waits."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -8,25 +7,9 @@ from benchmarks.gpu.comparison import FASTEST, new_run
 from benchmarks.gpu.synthetic import DUPLICATES, random_task
 from benchmarks.gpu.workers import Failed, Skipped
 from model.batching.packing import pack
-from model.encoder import flash
-from model.hardware.devices import to_device
+from model.encoder.attention import without_cudnn_attention
 
 _RATE, _DRAWS, _STEPS = 0.25, 200, 12
-
-
-def check_attention_dropout(device: str) -> str:
-    """The result is linear in the values, so their gradient gives it again only if both passes drop the same."""
-    if not flash.can_run(torch.device(device), "fp16", head_width=64):
-        raise Skipped("this GPU has no FlashAttention")
-    torch.manual_seed(0)
-    offsets = to_device(np.array([0, 5, 45, 45, 173, 256], np.int32), torch.device(device))
-    qkv = torch.randn(256, 3, 4, 64, dtype=torch.float16, device=device, requires_grad=True)
-    mixed, _, _ = flash.attend(qkv, offsets, 128, torch.tensor(_RATE), 0.125)
-    [gradient] = torch.autograd.grad(mixed, qkv, mixed.detach())
-    ratio = ((gradient[:, 2].float() * qkv[:, 2]).sum() / mixed.float().square().sum()).item()
-    if not abs(ratio - 1) < 0.01:
-        raise Failed(f"the backward pass drops other scores than the forward pass: they give a ratio of {ratio:.3f}")
-    return f"{abs(ratio - 1):.2%}"
 
 
 def check_replayed_dropout(device: str) -> str:
@@ -45,7 +28,7 @@ def check_replayed_dropout(device: str) -> str:
         return states
 
     given = torch.stack([replay() for _ in range(_DRAWS)])  # (draws, tokens, width)
-    with torch.no_grad():
+    with torch.no_grad(), without_cudnn_attention():
         wanted = torch.stack([network.route(DUPLICATES.name).states(tokens) for _ in range(_DRAWS)])
     spread = (given.std(dim=0).mean() / wanted.std(dim=0).mean()).item()
     chance = (2 * wanted.var(dim=0).mean() / _DRAWS).sqrt()

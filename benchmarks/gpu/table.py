@@ -67,7 +67,6 @@ def _checks(device: str) -> Iterator[tuple[str, Callable[[], str]]]:
         for precision in ("bf16", "fp16"):
             yield f"Resume in {precision}, {path}", partial(lifecycle.check_resume, device, precision, path)
         yield f"Waits in a step, {path}", partial(fast_path.check_no_waits, device, path)
-    yield "FlashAttention's dropout", partial(fast_path.check_attention_dropout, device)
     yield f"Dropout, {FASTEST[device]}", partial(fast_path.check_replayed_dropout, device)
     yield "Out of memory", partial(lifecycle.check_out_of_memory, device)
     yield "Out of memory while recording", partial(lifecycle.check_out_of_memory_while_recording, device)

@@ -42,9 +42,10 @@ def attend(qkv: Tensor, offsets: Tensor, longest: int, rate: Tensor, scale: floa
         softmax's denominators, and the state of the dropout's generator.
     """
     sequences = offsets, offsets, longest, longest
-    return torch.ops.aten._flash_attention_forward(*qkv.unbind(1), *sequences, float(rate), False, False, scale=scale)[
-        :3
-    ]
+    mixed, log_sums, random_state, *_ = torch.ops.aten._flash_attention_forward(
+        *qkv.unbind(1), *sequences, float(rate), is_causal=False, return_debug_mask=False, scale=scale
+    )
+    return mixed, log_sums, random_state
 
 
 @torch.library.custom_op("minbert::attend_backward", mutates_args=(), device_types="cuda")

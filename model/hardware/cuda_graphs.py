@@ -9,7 +9,10 @@ Work = Callable[[], None]
 
 
 class Recorder:
-    """Records graphs that share their memory, so one list of them must end before another is replayed."""
+    """Records graphs that share their memory, so one list of them must end before another is replayed.
+
+    They must be dropped together too, since freeing one frees the cuBLAS workspace that all of them use.
+    """
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
@@ -26,11 +29,10 @@ class Recorder:
                 for stage in stages:
                     stage()
             return list(stages)
-        with torch.cuda.device(self._device), torch.random.fork_rng([self._device]):
-            torch.cuda.synchronize()
-            with torch.cuda.stream(self._stream):
-                for stage in stages:
-                    stage()
+        torch.cuda.synchronize(self._device)
+        with torch.cuda.stream(self._stream), torch.random.fork_rng([self._device]):
+            for stage in stages:
+                stage()
             return [self._capture(stage) for stage in stages]
 
     def _capture(self, stage: Work) -> Work:

@@ -21,7 +21,7 @@ from model.hardware.memory import release_memory, within_memory
 from model.network import Network
 from model.objectives.metrics import Scores
 from model.objectives.schedules import lr_factor
-from model.training import fast_path
+from model.training import fast_path, first_use
 from model.training.averaging import WeightAverage
 from model.training.optimiser import build_optimiser
 from model.training.pace import Pace
@@ -139,7 +139,7 @@ class Trainer:
         if self.path == "plain":
             return
         compiles = self.path == "compiled"
-        if problem := fast_path.first_use_problem(network, self.precision, compiles):
+        if problem := first_use.problem(network, self.precision, compiles):
             self._leave_fast_path(problem)
             return
         routes = {task.name: network.route(task.name) for task in network.tasks}
@@ -267,7 +267,7 @@ class Trainer:
         try:
             totals = self._gradients(batches)
         except RecordingFailed as error:
-            self._leave_fast_path(fast_path.describe_failure(error))
+            self._leave_fast_path(first_use.describe_failure(error))
             totals = None
         if totals is None:  # outside the handler, because the error's traceback holds the recordings' memory
             release_memory()
@@ -282,7 +282,7 @@ class Trainer:
         self._scaler = self._new_scaler()
         self._scaler.load_state_dict(scale)
         if self.replayed:  # its recordings hold memory, and without them the batch may fit whole
-            self._leave_fast_path(fast_path.OUT_OF_MEMORY)
+            self._leave_fast_path(first_use.OUT_OF_MEMORY)
             return True
         if self.micro_batches >= self.config.batch_size:
             return False

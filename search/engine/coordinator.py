@@ -12,7 +12,7 @@ from search.engine.budget import Budget
 from search.engine.heartbeats import beat_seconds
 from search.engine.ledger import Ledger
 from search.engine.listener import Listener
-from search.engine.messages import Assignment, Idle, Report
+from search.engine.messages import Assignment, Gpu, Idle, Report
 from search.engine.pause import Deadline, Pause
 from search.engine.pool import WorkerPool
 from search.engine.remote import RemoteWorker
@@ -70,8 +70,8 @@ class Coordinator:
         self._reader = ThreadPoolExecutor(1)
         self._reads: list[Future[None]] = []
         self._path_problems: set[str] = set()
-        self._kept_plain: set[int] = set()
-        """Trials that have lost a worker on a GPU. The fast path may have been the cause, so they go on without it."""
+        self._plain_gpus: set[Gpu | None] = set()
+        """Those that lost a worker before a trial's first report. The fast path's start-up may have been the cause."""
         self._paused_at: float | None = None
         """By the watchdog's `awake_seconds`."""
         self.timed_out = False
@@ -160,7 +160,7 @@ class Coordinator:
         """Give up on the workers that have shown no progress for `hang_seconds`. Returns their ids, to be killed."""
         hung = self.pool.watchdog.silent_for(self.hang_seconds)
         for tune_id in hung:
-            worker = self.pool.take_death(tune_id)
+            worker = self.pool.take_hang(tune_id)
             who = "A worker" if worker is None or worker.trial is None else f"The worker of trial {worker.trial}"
             self._listener.note(f"{who} has made no progress for {format_duration(self.hang_seconds)}, and is ended.")
             if worker is None or worker.trial is None:
@@ -234,12 +234,12 @@ class Coordinator:
             return
         if (record := self._backlog.take(partial(self.pool.gpus.should_avoid, worker.gpu))) is None:
             return
-        assignment = self._assignment(record)
+        assignment = self._assignment(record, worker)
         checkpoint = self._folder.checkpoint(record.number)
         if read := worker.start(assignment, checkpoint if record.steps and checkpoint.exists() else None, self._reader):
             self._reads.append(read)
 
-    def _assignment(self, record: TrialRecord) -> Assignment:
+    def _assignment(self, record: TrialRecord, worker: RemoteWorker) -> Assignment:
         workers = max(self._per_trial.slots, len(self.pool.usable), 1)
         return Assignment(
             record.number,
@@ -247,13 +247,14 @@ class Coordinator:
             record.micro_batches,
             threads=min(record.values.get("threads", self._per_trial.cpus), self._per_trial.cpus),
             seconds=self._backlog.seconds_for(record, workers),
-            training_path="plain" if record.number in self._kept_plain else self._inputs.space.resources.training_path,
+            training_path="plain" if worker.gpu in self._plain_gpus else self._inputs.space.resources.training_path,
             trials_per_worker=max(self._inputs.plan.total / max(workers, self.pool.size), 1),
         )
 
     def _take_progress(self, worker: RemoteWorker, number: int, report: Report) -> None:
         """Pass a report to the ledger. If the trial has ended or must pause, release its worker for other work."""
         worker.unsaved_seconds += report.seconds
+        worker.has_stepped = True
         if report.path_problem and report.path_problem not in self._path_problems:
             self._path_problems.add(report.path_problem)
             self._listener.note(f"trial {number} trains on the plain path, which is slower: {report.path_problem}.")
@@ -297,11 +298,13 @@ class Coordinator:
             self._count_against_gpu(worker, number, str(report.error))
 
     def _count_against_gpu(self, worker: RemoteWorker, number: int, cause: str) -> None:
-        self._kept_plain.add(number)
         was_good = self.pool.is_usable(worker)
         self.pool.gpus.take_error(worker.gpu, number, cause, worker.started)
         if was_good and not self.pool.is_usable(worker):
             self._listener.note(f"{worker.gpu} gets no more trials: {self.pool.gpus.given_up[worker.gpu]}")
+        elif not (worker.has_stepped or worker.gpu in self._plain_gpus or cause.startswith("out of memory")):
+            self._plain_gpus.add(worker.gpu)
+            self._listener.note(f"Trials on {worker.gpu} take the plain path from now on, after {cause}.")
 
     def _take_outcomes(self) -> None:
         """Act on the background writes and checkpoint reads that have ended, and raise any error of theirs."""

@@ -19,12 +19,13 @@ def request(tune_id: str, per_trial: TrialResources, avoided_nodes: Collection[s
     return PlacementGroupFactory([bundle], name=_name(tune_id), bundle_label_selector=selectors)
 
 
-def placed(tune_ids: Collection[str]) -> list[str]:
-    """Those of these workers that have a place on a node. The others wait for one, which may rightly take long."""
+def placed(tune_ids: Collection[str]) -> dict[str, str]:
+    """The node of each of these workers that has a place. The others wait for one, which may rightly take long."""
     if not tune_ids:
-        return []
-    created = {group["name"] for group in ray.util.placement_group_table().values() if group["state"] == "CREATED"}
-    return [tune_id for tune_id in tune_ids if _name(tune_id) in created]
+        return {}
+    groups = ray.util.placement_group_table().values()
+    nodes = {group["name"]: group["bundles_to_node_id"][0] for group in groups if group["state"] == "CREATED"}
+    return {tune_id: nodes[_name(tune_id)] for tune_id in tune_ids if _name(tune_id) in nodes}
 
 
 def evict(tune_id: str) -> None:

@@ -1,5 +1,6 @@
 """Tracks a search's workers: those requested from Tune, those that are up, and whether more could help."""
 
+from collections import Counter
 from collections.abc import Callable
 
 from search.engine.gpus import GpuHealth
@@ -8,6 +9,7 @@ from search.engine.resources import TrialResources
 from search.engine.watchdog import Watchdog
 
 _MOST_FALSE_STARTS = 8
+_MOST_HUNG_STARTS = 2
 _MOST_BAD_NODES = 3
 _BAD_NODE_SECONDS = 900
 _IDLE_WORKER_SECONDS = 30.0
@@ -28,6 +30,9 @@ class WorkerPool:
         self.watchdog = Watchdog(clock)
         """Times each worker from when it has a place on a node."""
         self._false_starts = 0
+        self._places: dict[str, tuple[str, int]] = {}
+        """For each worker that is starting, its node, and how often workers had hung there when it was placed."""
+        self._hung_starts: Counter[str] = Counter()
         self._last_heard = 0.0
         """When a usable worker last spoke or any worker joined, by the watchdog's `awake_seconds`."""
         self.was_usable = False
@@ -53,13 +58,24 @@ class WorkerPool:
         return max(min(len(self.expected), room), 0)
 
     @property
+    def avoided_nodes(self) -> set[str]:
+        """The nodes that get no new workers: all their GPUs were given up, or workers keep hanging as they start."""
+        return {*self.gpus.given_up_nodes, *self._stuck_nodes}
+
+    @property
+    def _stuck_nodes(self) -> list[str]:
+        return [node_id for node_id, count in self._hung_starts.items() if count >= _MOST_HUNG_STARTS]
+
+    @property
     def dead_end(self) -> str | None:
         """A message that says why no usable worker will ever come, or None while there is or may be one."""
         per_trial = self._per_trial
         bad = self.gpus.given_up
         if self.usable:
             return None
-        if self._false_starts >= _MOST_FALSE_STARTS + per_trial.most_waiting:
+        waited = self.watchdog.awake_seconds - self._last_heard
+        is_stuck = self._stuck_nodes and waited > _BAD_NODE_SECONDS
+        if is_stuck or self._false_starts >= _MOST_FALSE_STARTS + per_trial.most_waiting:
             return f"{self._false_starts} workers in a row died or hung as they started. See the search's ray.log."
         if not bad:
             return None
@@ -67,7 +83,6 @@ class WorkerPool:
         may_be_replaced = per_trial.may_grow and self.was_usable  # once the autoscaler has removed a bad node
         # An autoscaler's nodes are alike, and each one that it adds in vain costs money.
         all_alike = per_trial.may_grow and len({gpu and gpu.node_id for gpu in bad}) >= _MOST_BAD_NODES
-        waited = self.watchdog.awake_seconds - self._last_heard
         if (none_left and not may_be_replaced) or all_alike or waited > _BAD_NODE_SECONDS:
             gpu, cause = list(bad.items())[-1]
             return f"No GPU can be used. {gpu}: {cause.rstrip('.')}."
@@ -93,6 +108,11 @@ class WorkerPool:
     def expect(self, tune_id: str) -> None:
         self.expected.append(tune_id)
 
+    def place(self, tune_id: str, node_id: str) -> None:
+        """An expected worker has a place on a node, so it is starting."""
+        self._places.setdefault(tune_id, (node_id, self._hung_starts[node_id]))
+        self.watchdog.watch(tune_id)
+
     def cancel_beyond(self, size: int) -> list[str]:
         """Drop the newest expected workers until the pool is down to `size` or expects none. Returns their ids."""
         cancelled = [self.expected.pop() for _ in range(min(self.size - size, len(self.expected)))]
@@ -105,6 +125,9 @@ class WorkerPool:
         self.expected.remove(tune_id)
         self.workers[tune_id] = worker
         self._false_starts = 0
+        if tune_id in self._places:
+            node_id, _ = self._places.pop(tune_id)
+            del self._hung_starts[node_id]
         self.watchdog.watch(tune_id)
         self._last_heard = self.watchdog.awake_seconds
         if gpu_problem:
@@ -122,6 +145,13 @@ class WorkerPool:
     def remove(self, tune_id: str) -> None:
         del self.workers[tune_id]
         self.watchdog.forget(tune_id)
+
+    def take_hang(self, tune_id: str) -> RemoteWorker | None:
+        """As `take_death`. Workers that started side by side count against their node once."""
+        if tune_id in self._places:
+            node_id, earlier = self._places.pop(tune_id)
+            self._hung_starts[node_id] = earlier + 1
+        return self.take_death(tune_id)
 
     def take_death(self, tune_id: str) -> RemoteWorker | None:
         """Remove a dead worker and return it. One that died as it started counts as a false start, and gives None."""

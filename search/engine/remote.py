@@ -12,6 +12,8 @@ import ray
 
 from search.engine.messages import Assignment, Gpu, SnapshotLost, Tensors, Weights
 
+_FETCH_SECONDS = 600  # once Tune has been interrupted, nothing kills a worker that hangs
+
 
 @dataclass(eq=False)
 class RemoteWorker:
@@ -30,6 +32,8 @@ class RemoteWorker:
     trial: int | None = None
     unsaved_seconds: float = 0.0
     """Training time since the trial's last checkpoint."""
+    has_stepped: bool = False
+    """Whether its trial has reported any progress, and so is past compiling and the first-use check."""
 
     def start(self, assignment: Assignment, checkpoint: Path | None, reader: Executor) -> Future[None] | None:
         """Give the worker a trial.
@@ -38,6 +42,7 @@ class RemoteWorker:
         read is returned.
         """
         self.trial, self.unsaved_seconds = assignment.number, 0.0
+        self.has_stepped = False
         self.actor.assign.remote(None if checkpoint else assignment)
         return reader.submit(self._resume, assignment, checkpoint) if checkpoint else None
 
@@ -62,8 +67,7 @@ class RemoteWorker:
 
 
 def _fetch(reference: ray.ObjectRef) -> Any:
-    """It needs no time limit: a worker that hangs is killed, which ends the wait."""
     try:
-        return ray.get(reference)
+        return ray.get(reference, timeout=_FETCH_SECONDS)
     except ray.exceptions.RayError as error:
         raise SnapshotLost from error

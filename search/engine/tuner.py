@@ -47,7 +47,7 @@ class _Searcher(_Adapter, Searcher):
 
     def suggest(self, trial_id: str) -> Any:
         if self.coordinator.ask_for_worker(trial_id):
-            return self._config | {"tune_id": trial_id, "avoided": sorted(self.coordinator.pool.gpus.given_up_nodes)}
+            return self._config | {"tune_id": trial_id, "avoided": sorted(self.coordinator.pool.avoided_nodes)}
         # With no worker up or expected, Tune waits here and does not call the stopper.
         if self.coordinator.pool.workers or self.coordinator.pool.expected:
             return None
@@ -93,8 +93,8 @@ class _Patrol(_Adapter, tune.Callback):
             return
         self._due = time.monotonic() + _PATROL_SECONDS
         pool = self.coordinator.pool
-        for tune_id in placement.placed(pool.expected):
-            pool.watchdog.watch(tune_id)
+        for tune_id, node_id in placement.placed(pool.expected).items():
+            pool.place(tune_id, node_id)
         if self.coordinator.needs_heartbeats:
             self._mailbox.open()
         for tune_id in self._mailbox.collect():

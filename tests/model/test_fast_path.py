@@ -15,7 +15,7 @@ from model.encoder import flash, replay
 from model.encoder.pretrained import load_pretrained
 from model.hardware import devices
 from model.tasks_file.tokenised import tokenise
-from model.training import fast_path
+from model.training import fast_path, first_use
 from model.training.supervised import build_trainer
 from search.space.file import load_space
 from search.space.plan import Plan
@@ -26,9 +26,9 @@ NO_DROPOUT = 1e-9  # the kernels run, but each path draws its own masks
 
 @pytest.fixture(autouse=True)
 def unchecked():
-    fast_path._problem.cache_clear()
+    first_use._check.cache_clear()
     yield
-    fast_path._problem.cache_clear()
+    first_use._check.cache_clear()
 
 
 def on_path(path, trainer):
@@ -122,6 +122,23 @@ def test_a_kernel_that_mixes_sequences_is_caught_before_the_first_step(new_train
         trainer.fit()
     plain.fit()
     assert same_weights(trainer.network, plain.network)
+
+
+@pytest.mark.parametrize("fault", ["keys", "dropout"])
+def test_a_fault_in_attentions_backward_pass_alone_is_caught(fault, new_trainer, monkeypatch):
+    gradients = flash._gradients
+
+    def faulty(*arguments):
+        *others, random_state = arguments
+        if fault == "dropout":
+            return gradients(*others, torch.zeros_like(random_state))
+        of_queries, of_keys, of_values = gradients(*arguments)
+        return of_queries, 0.8 * of_keys, of_values
+
+    monkeypatch.setattr(flash, "_gradients", faulty)
+    trainer = on_path("replayed", new_trainer(precision="bf16"))
+    assert trainer.path == "plain"
+    assert {"keys": "gradients of", "dropout": "drops other scores"}[fault] in trainer.path_problem
 
 
 def test_a_compiler_that_fails_leaves_the_plain_path_and_is_not_tried_again(new_trainer, monkeypatch):

@@ -22,6 +22,7 @@ class FakeWorker(RemoteWorker):
 
     def start(self, assignment, checkpoint, reader):
         self.trial = assignment.number
+        self.has_stepped = False
         self.actor.starts.append((assignment.number, checkpoint is not None))
         self.actor.paths.append(assignment.training_path)
 
@@ -123,14 +124,18 @@ def test_a_trial_that_hangs_twice_fails_even_over_a_new_checkpoint_and_a_resume(
     assert tune.starts == [(0, False), (1, False)]
 
 
-def test_a_trial_goes_on_without_the_fast_path_after_an_error_of_its_gpu(tune):
+@pytest.mark.parametrize(("has_stepped", "later_path"), [(False, "plain"), (True, "auto")])
+def test_a_gpu_keeps_to_the_plain_path_after_an_error_in_a_trials_start(has_stepped, later_path, tune):
     gpu = Gpu("node", "host", "0", 1)
     tune.join("first", gpu)
+    if has_stepped:
+        tune.report("first")
     tune.report("first", error="CUDA error: operation not permitted when stream is capturing", is_device_error=True)
     tune.join("second", gpu)
     tune.report("second", error="a bug of the trial's own")
     assert [number for number, _ in tune.starts] == [0, 0, 1]
-    assert tune.paths == ["auto", "plain", "auto"]
+    assert tune.paths == ["auto", later_path, later_path]
+    assert any("take the plain path from now on" in note for note in tune.notes) != has_stepped
 
 
 def test_heartbeats_carry_a_worker_through_a_long_evaluation(tune):
@@ -153,7 +158,7 @@ def test_a_driver_that_was_suspended_condemns_no_worker(tune):
 def test_a_new_worker_is_timed_only_once_it_has_a_place(tune):
     assert tune.coordinator.ask_for_worker("new")
     assert tune.wait(2 * HANG_SECONDS) == []
-    tune.coordinator.pool.watchdog.watch("new")
+    tune.coordinator.pool.place("new", "node")
     assert tune.wait(HANG_SECONDS + 1) == ["new"]
     assert tune.coordinator.ask_for_worker("another")
 

@@ -42,6 +42,22 @@ def test_the_newest_requests_are_cancelled_and_are_not_taken_for_hung(clock):
     assert pool.watchdog.silent_for(5) == pool.expected == ["a"]
 
 
+def test_a_node_is_avoided_once_workers_have_hung_at_their_start_twice_and_the_search_does_not_wait_for_ever(clock):
+    pool = WorkerPool(GROWING, clock)
+    for side_by_side in ("ab", "c"):
+        assert not pool.avoided_nodes
+        for tune_id in side_by_side:
+            pool.expect(tune_id)
+            pool.place(tune_id, "node")
+        wait(pool, clock, 241)
+        for tune_id in side_by_side:
+            pool.take_hang(tune_id)
+    assert pool.avoided_nodes == {"node"}
+    assert pool.dead_end is None, "another node may come"
+    wait(pool, clock, 420)
+    assert "3 workers in a row died or hung" in pool.dead_end
+
+
 def test_an_idle_worker_is_spare_after_half_a_minute_unless_it_is_the_last(clock):
     pool = WorkerPool(FIXED, clock)
     first, second = (join(pool, clock, node) for node in "ab")
