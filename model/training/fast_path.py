@@ -12,7 +12,7 @@ PATHS = {
     "compiled": "As `replayed`, and `torch.compile` fuses each layer's kernels.",
 }
 STEPS_TO_REPLAY, STEPS_TO_COMPILE = 200, 10_000
-"""About the steps after which each path has saved the time that it took to start. See docs/gpu.md."""
+"""Estimates of the steps after which each path has saved the time that it took to start."""
 _PLAIN_STEP_SECONDS = 0.02
 
 

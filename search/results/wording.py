@@ -151,7 +151,8 @@ def model_facts(ensemble: Ensemble) -> list[str]:
     """Sentences on the model's speed and size, any refit, and how far its probabilities can be trusted."""
     facts = []
     if cost := ensemble.cost:
-        facts.append(f"It takes about {cost['latency_ms']:.3g} ms a row, and has {cost['size_mb']:,.0f} MB of weights.")
+        milliseconds = float(f"{cost['latency_ms']:.3g}")
+        facts.append(f"It takes about {milliseconds:,g} ms a row, and has {cost['size_mb']:,.0f} MB of weights.")
     if ensemble.is_refitted:
         facts.append("Its trials were refitted on train and dev. The dev and corrected scores are from before that.")
     for task, found in ensemble.confidence.items():

@@ -73,6 +73,20 @@ def test_unpadded_attention_is_pytorchs_on_each_sequence_and_has_its_gradient_wi
         assert torch.autograd.gradcheck(with_dropout, qkv, eps=1e-2, atol=1e-3, check_undefined_grad=False)
 
 
+def test_the_calls_that_only_a_gpu_makes_fit_pytorchs_kernels_and_give_the_shapes_that_the_compiler_expects():
+    """On `meta`, PyTorch checks the arguments of its FlashAttention and describes the results."""
+    qkv = torch.empty(256, 3, 12, 64, dtype=torch.bfloat16, device="meta")
+    arguments = qkv, torch.empty(9, dtype=torch.int32, device="meta"), 128, torch.tensor(0.1), 0.125
+
+    def described(tensors):
+        return [(tensor.shape, tensor.stride(), tensor.dtype) for tensor in tensors]
+
+    output = flash.attend._backend_fns["cuda"](*arguments)
+    assert described(output) == described(flash.attend(*arguments))
+    gradients = flash._gradients._backend_fns["cuda"](output[0], *arguments, *output)
+    assert described(gradients) == described(flash._gradients(output[0], *arguments, *output))
+
+
 @pytest.mark.parametrize(
     "changes",
     [
