@@ -34,6 +34,6 @@ class Dropout(nn.Module):
         if not (self.training and self._drops):
             return states
         if torch.compiler.is_compiling():
-            kept = torch.rand(states.shape, device=states.device) >= self._traced_rate
-            return states * kept / (1 - self._traced_rate)
+            share = 1 - self._traced_rate
+            return states * (torch.rand(states.shape, device=states.device) < share) / share
         return dropout(states, self.rate)

@@ -128,5 +128,5 @@ def _sequences(
     for start, end in pairwise(offsets.tolist()):
         parts = qkv[start:end].float().permute(1, 2, 0, 3)  # (3, heads, length, head width)
         shares = (parts[0] @ parts[1].mT * scale).softmax(dim=2)  # (heads, length, length)
-        kept = (torch.rand(shares.shape, generator=generator) >= rate) / (1 - rate)
+        kept = (torch.rand(shares.shape, generator=generator) < 1 - rate) / (1 - rate)
         yield slice(start, end), parts, shares, kept

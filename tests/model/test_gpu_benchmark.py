@@ -27,10 +27,11 @@ def test_the_short_form_passes_with_only_what_the_model_imports(tmp_path):
     rows = rows_of(run("benchmarks.gpu", "--device", "cpu", cwd=tmp_path).stdout)
     peers = {rows.pop(f"transformers.Trainer, {kind}") for kind in ("stock", "compiled")}
     assert peers == {"ok" if speed.find_spec("accelerate") else "skipped"}
+    need_cuda = ["Waits in a step, plain", "Waits in a step, replayed", "Out of memory while recording"]
+    assert [rows.pop(name) for name in need_cuda] == ["skipped"] * 3
     assert set(list(rows.values())[2:]) == {"ok"}
-    assert {"head: lstm_cnn", "Resume in fp16", "Out of memory", "Prediction", "Training a toy BERT, 4 at once"} < {
-        *rows
-    }
+    assert {"head: lstm_cnn", "Resume in fp16, replayed", "Dropout, replayed", "Out of memory", "Prediction"} < {*rows}
+    assert {"Training a toy BERT, plain", "Training a toy BERT, replayed, 2 at once"} < {*rows}
 
 
 def test_every_option_is_checked_where_it_has_an_effect_and_a_new_one_joins(monkeypatch):
