@@ -1,5 +1,5 @@
 # BERT-base, the papers' encoder, on the CS224N files, sized for two cores with bf16. docs/results.md has the commands and the scores.
-# No row trains every task, so combine them with --per-task.
+# No row trains every task, so each task gets its own members.
 tasks: tasks/cs224n.yaml
 search: {keep: 12, seed: 0, checkpoint_seconds: 1200}
 resources: {cpus_per_trial: 1}

@@ -180,9 +180,13 @@ def select(
     """Choose members by `rule` among the trials that have weights, and estimate the ensemble's dev scores.
 
     It uses the stored dev predictions alone, and loads no model. Raises `InputError` if no trial has weights.
+    Where only some trials trained a task, every rule is `per_task`, so that an untrained head has no say.
     `built` replaces the choice with the checkpoint ids of each task of an earlier ensemble, which need no weights.
     """
     about = search.description
+    candidates = search.scored_trials() + [record for record in search.baselines if record.has_weights]
+    if not built and any(record.untrained != candidates[0].untrained for record in candidates):
+        rule = replace(rule, per_task=True)
     stored: dict[int | str, dict[str, Outputs]] = dict((search.dev_predictions | search.baseline_predictions).items())
     task_bests = search.task_bests if rule.per_task else []
     stored |= {record.checkpoint_id: predictions for record, predictions in task_bests}

@@ -65,9 +65,9 @@ def verdict(ensemble: Ensemble) -> str:
     best, gain = _named(ensemble.members[0]), _in_own_units(ensemble.gain, ensemble.tasks)
     for task, members in ensemble.task_members.items():
         if not all(ensemble.members[index].trains(task) for index in members):
-            if ensemble.rule.per_task:
-                return f"No trial with weights was trained on {task}. If any trial was, `search.keep` was too low."
-            return f"Members that were not trained on {task} have a say in it. Use --per-task to leave them out."
+            if any(ensemble.members[index].trains(task) for index in members):  # a model that an earlier release built
+                return f"Members that were not trained on {task} have a say in it. Run search.ensemble again."
+            return f"No trial with weights was trained on {task}. If any trial was, `search.keep` was too low."
     if len(ensemble.members) == 1:
         return f"The model is {best} alone."
     if not all(map(ensemble.members[0].trains, ensemble.task_members)):

@@ -60,17 +60,17 @@ def test_an_ensemble_that_is_worse_than_its_best_member_says_so(driver, call, ex
     assert "That is more than noise" in printed
 
 
-def test_per_task_leaves_out_heads_that_were_not_trained(folder, encoder, evaluations, call):
+def test_heads_that_were_not_trained_have_no_say_under_any_rule(folder, encoder, evaluations, call):
     rows = {"all": {}, "no sentiment": {"task": {"sentiment": {"weight": 0}}}}
     driver = Driver(write_space(folder, encoder, {"lr": 0.01}, top={"rows": rows}, trials=2), evaluations)
     driver.trial(0.5)
     driver.trial(0.6)
     driver.publish()
-    task_members = json.loads(call(ensemble, "--per-task", "--json").out)["trials_by_task"]
+    task_members = json.loads(call(ensemble, "--json").out)["trials_by_task"]
     assert task_members == {"sentiment": [0], "paraphrase": [1, 0], "similarity": [1, 0]}
-    printed = call(ensemble).out
+    printed = call(ensemble, "--top", 1).out
     assert printed.count(" untrained") == 1
-    assert "not trained on sentiment have a say in it. Use --per-task" in printed
+    assert "trial 0 for sentiment; trial 1 for paraphrase" in printed
 
 
 @pytest.mark.parametrize("sampler", ["grid", "tpe"])

@@ -62,9 +62,8 @@ def _ensemble(search: SearchResults, built: dict[str, Any] | None, progress: Pro
         rule = Rule(built["method"], built["top"], built["per_task"])
         members = built.get("checkpoints_by_task", built["trials_by_task"])
         return select(search, rule, progress, members).with_scores_of(built)
-    kept = [trial for trial in search.scored_trials() if trial.has_weights]
-    partial = not all(trial.trains(task.name) for trial in kept for task in search.description.tasks)
-    return select(search, Rule(top=1, per_task=partial), progress) if kept else None
+    has_weights = any(trial.has_weights for trial in search.scored_trials())
+    return select(search, Rule(top=1), progress) if has_weights else None
 
 
 def _model_sections(ensemble: Ensemble, built: dict[str, Any] | None, records: list[TrialRecord]) -> dict[str, Any]:
@@ -74,7 +73,6 @@ def _model_sections(ensemble: Ensemble, built: dict[str, Any] | None, records: l
         combined = ensemble.dev_predictions(stored)
         analyses.append(analyse(stored, combined, ensemble.description.rows["dev"][stored.task.name]))
     build = ["python", "-m", "search.ensemble", "--name", ensemble.search, "--top", "1"]
-    build += ["--per-task"] * ensemble.rule.per_task
     newer = built and [each for each in ranked(records)[:1] if (each.ended or 0) > built.get("time", math.inf)]
     return {
         "opening": summary.of_model(ensemble, built),
