@@ -77,7 +77,12 @@ def combine_top(tops: Sequence[TopClasses], members: Sequence[int], method: str)
             candidates = np.concatenate(listed, axis=1)
             means = totals[candidates]
         winners = np.take_along_axis(candidates, means.argmax(axis=1)[:, None], axis=1)
-        decisions[block], confidence[block] = (winners - starts)[:, 0], means.max(axis=1)
+        decisions[block] = (winners - starts)[:, 0]
+        confidence[block] = means.max(axis=1) + sum(share * member.rest[block] for member, share in shares)
+        if method == "vote":  # where it overrules the mean, the members that won it give the probability
+            overruled = means.max(axis=1) < totals[np.concatenate(listed, axis=1)].max(axis=1)
+            firsts = np.stack([tops[index].probabilities[block, 0] for index in members], axis=1)
+            confidence[block][overruled] = firsts.mean(axis=1, where=ballots == winners)[overruled]
         for places in listed:
             totals[places] = 0
-    return Combined(decisions, None, confidence + sum(share * member.rest for member, share in shares))
+    return Combined(decisions, None, confidence)

@@ -67,6 +67,15 @@ def _spans(probabilities: np.ndarray, types: list[str], text: str, words: list[t
     return [span | {"text": text[span["start"] : span["end"]]} for span in spans]
 
 
+def _vote(outputs: np.ndarray) -> np.ndarray:
+    """The members' mean probabilities, or those of the winning voters where they overrule it. The mean breaks ties."""
+    ballots, mean = outputs.argmax(axis=2), outputs.mean(axis=0)
+    votes = (ballots[..., None] == np.arange(outputs.shape[2])).sum(axis=0)
+    winners = np.where(votes == votes.max(axis=1, keepdims=True), mean, -1).argmax(axis=1)
+    is_counted = (ballots == winners) | (winners == mean.argmax(axis=1))  # (members, rows)
+    return outputs.mean(axis=0, where=is_counted[..., None])
+
+
 def _ends(texts: Ids, room: int) -> Ids:
     """Shorten the texts to fit, the longer first. Each keeps a quarter from its start, and the rest from its end."""
     sizes = [min(len(text), room) for text in texts]
@@ -158,13 +167,12 @@ class OnnxModel:
             texts = [_words(cell, about["word"]) for (cell,) in rows]
             parts = np.split(mean, np.cumsum([len(words) for _, words in texts])[:-1])
             return [_spans(part, classes, *text) for part, text in zip(parts, texts, strict=True)]
+        if self._manifest["method"] == "vote":
+            mean = _vote(outputs)
         calibrated = (mean / mean.max(axis=1, keepdims=True)) ** (1 / about.get("temperature", 1))
         calibrated /= calibrated.sum(axis=1, keepdims=True)
         rival = calibrated[:, [classes.index(about["out_of_scope"])]] if "out_of_scope" in about else 0
         is_sure = (calibrated - rival).clip(0) >= about.get("least_confidence", 0)
-        if self._manifest["method"] == "vote":  # mean probability breaks ties
-            votes = (outputs.argmax(axis=2)[..., None] == np.arange(len(classes))).sum(axis=0)
-            mean = np.where(votes == votes.max(axis=1, keepdims=True), mean, -1)
         decided = zip(mean.argmax(axis=1), is_sure, strict=True)
         return [classes[index] if sure[index] else about.get("out_of_scope") for index, sure in decided]
 

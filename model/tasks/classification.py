@@ -156,17 +156,19 @@ class Classification(Task):
         return soft_cross_entropy(scores, teacher_outputs)
 
     def combine(self, member_outputs: Sequence[np.ndarray], method: str = "vote") -> Combined:
-        """Decide each row's class by `method`. The probabilities are always the members' mean, once calibrated."""
+        """Combine the probabilities by `method`, and give each row its likeliest class."""
         rows, classes = member_outputs[0].shape
         decisions = np.empty(rows, np.intp)
-        means = np.empty((rows, classes), np.result_type(np.float32, *member_outputs))
+        probabilities = np.empty((rows, classes), np.result_type(np.float32, *member_outputs))
         for block in row_blocks(rows, max(classes, 1)):
             stacked = np.stack([each[block] for each in member_outputs])  # (members, rows, classes)
-            decisions[block], means[block] = METHODS[method](stacked), tempered(stacked.mean(axis=0), self.temperature)
+            deciding = METHODS[method](stacked)
+            decisions[block] = deciding.argmax(axis=1)
+            probabilities[block] = tempered(deciding, self.temperature)
         if self.out_of_scope is not None:
             index = self.classes.index(self.out_of_scope)
-            decisions[Combined(decisions, means).lead_over(index) < (self.least_confidence or 0)] = index
-        return Combined(decisions, means)
+            decisions[Combined(decisions, probabilities).lead_over(index) < (self.least_confidence or 0)] = index
+        return Combined(decisions, probabilities)
 
     def calibrated(self, member_outputs: Sequence[np.ndarray], labels: np.ndarray) -> Self:
         return self.with_tuning({"temperature": fit_temperature(np.mean(member_outputs, axis=0), labels)})

@@ -1,4 +1,4 @@
-"""The type of combined predictions, and the methods that combine an ensemble's members into a class per row."""
+"""The type of combined predictions, and the methods that combine an ensemble's members' probabilities."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,18 +9,25 @@ _BLOCK = 1_000_000
 
 
 def vote(probabilities: np.ndarray) -> np.ndarray:
-    """The class with the most votes. Mean probability breaks ties."""
-    votes = (probabilities.argmax(axis=2)[..., None] == np.arange(probabilities.shape[2])).sum(axis=0)
-    return np.where(votes == votes.max(axis=1, keepdims=True), probabilities.mean(axis=0), -1).argmax(axis=1)
+    """Probabilities whose highest is that of the class with the most votes. Mean probability breaks ties.
+
+    They are the mean of all members, or, in a row where the vote overrules that mean, of the members that won it.
+    """
+    ballots = probabilities.argmax(axis=2)  # (members, rows)
+    votes = (ballots[..., None] == np.arange(probabilities.shape[2])).sum(axis=0)
+    means = probabilities.mean(axis=0)
+    winners = np.where(votes == votes.max(axis=1, keepdims=True), means, -1).argmax(axis=1)
+    is_counted = (ballots == winners) | (winners == means.argmax(axis=1))
+    return probabilities.mean(axis=0, where=is_counted[..., None])
 
 
 def mean(probabilities: np.ndarray) -> np.ndarray:
-    """The class with the highest mean probability."""
-    return probabilities.mean(axis=0).argmax(axis=1)
+    """The mean of all members."""
+    return probabilities.mean(axis=0)
 
 
 METHODS: dict[str, Callable[[np.ndarray], np.ndarray]] = {"vote": vote, "mean": mean}
-"""From probabilities shaped (members, rows, classes) to a class per row."""
+"""From probabilities shaped (members, rows, classes) to those that decide each row, shaped (rows, classes)."""
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import pytest
 import model
 from model.ensemble.confidence import Confidence, for_class, for_precision, for_texts
 from model.errors import InputError
+from model.export import onnx_predict
 from model.export.folder import export
 from model.export.onnx_predict import OnnxModel
 from model.predictor import Predictor
@@ -85,3 +86,17 @@ def test_a_saved_or_exported_model_abstains_on_the_same_rows(mixed_member, mixed
     assert OnnxModel(tmp_path / "onnx").predict(texts, "about") == [
         None if pd.isna(each) else each for each in frame["prediction"]
     ]
+
+
+def test_a_votes_probabilities_are_those_that_decided_it_in_an_export_too():
+    members = [np.array([[first, 1 - first, 0], [0.9, 0.1, 0]]) for first in (0.6, 0.7, 0.1)]
+    members[2][1] = [0.3, 0.7, 0]
+    combined = TASK.combine(members, "vote")
+    assert combined.decisions.tolist() == [0, 0]
+    assert combined.probabilities == pytest.approx(np.array([[0.65, 0.35, 0], [0.7, 0.3, 0]]))
+
+    members = np.random.default_rng(0).dirichlet([1] * 3, (4, 500))
+    combined = TASK.with_tuning({"temperature": 2.0}).combine(members, "vote")
+    assert (combined.decisions != TASK.combine(members, "mean").decisions).any()
+    assert (combined.decisions == combined.probabilities.argmax(axis=1)).all()
+    assert tempered(onnx_predict._vote(members), 2.0) == pytest.approx(combined.probabilities)
