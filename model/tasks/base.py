@@ -12,6 +12,7 @@ from model.data.episodes import EpisodeShape
 from model.data.examples import Examples
 from model.data.reading import FIRST_READING, SPLIT_BY_CONTENT
 from model.data.texts import folded
+from model.tasks.calibration import is_better_calibrated
 from model.tasks.predictions import Combined
 from model.utils.settings import Settings
 
@@ -25,6 +26,7 @@ ROUNDING = 1e-5
 UNSEEN_NAME = "(not in training)"
 """What a class or an entity type that the model lacks is shown as."""
 _CLASSES_SHOWN = 8
+_CALIBRATION_FOLDS = 5
 
 ColumnReader = Callable[[list[str]], np.ndarray]
 """From column names to their values, shaped (rows, columns)."""
@@ -227,8 +229,33 @@ class Task(Settings):
         """A copy whose `combine` decides as well as it can on these dev rows."""
         return self
 
-    def calibrated(self, member_outputs: Sequence[np.ndarray], labels: np.ndarray) -> Self:
-        """A copy whose `combine` gives probabilities that fit these dev rows. It decides as before."""
+    def calibrated(self, member_outputs: Sequence[np.ndarray], labels: np.ndarray, method: str = "mean") -> Self:
+        """A copy whose `combine` gives probabilities that fit these dev rows. It decides as before.
+
+        The task stays as it is unless the fit helps, both on these rows and in cross-validation over them.
+        """
+        plain = self.confidence(self.combine(member_outputs, method), labels)
+        if plain is None or len(labels) < _CALIBRATION_FOLDS:
+            return self
+
+        def fitted_on(rows: np.ndarray) -> Self:
+            return self.fit_calibration([outputs[rows] for outputs in member_outputs], labels[rows], method)
+
+        def judged_on(task: Task, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            judged = task.confidence(task.combine([outputs[rows] for outputs in member_outputs], method), labels[rows])
+            assert judged is not None
+            return judged
+
+        every_row = np.arange(len(labels))
+        folds = [every_row % _CALIBRATION_FOLDS == fold for fold in range(_CALIBRATION_FOLDS)]
+        held_out = np.hstack([judged_on(fitted_on(~fold), fold) for fold in folds])  # (2, answers)
+        if not is_better_calibrated((held_out[0], held_out[1]), plain):
+            return self
+        fitted = fitted_on(every_row)
+        return fitted if is_better_calibrated(judged_on(fitted, every_row), plain) else self
+
+    def fit_calibration(self, member_outputs: Sequence[np.ndarray], labels: np.ndarray, method: str) -> Self:
+        """A copy with the calibration under which these labels are likeliest, whether or not it holds on others."""
         return self
 
     def confidence(self, combined: Combined, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:

@@ -66,3 +66,13 @@ def calibration_error(confidence: np.ndarray, is_right: np.ndarray) -> float:
     """
     bins = np.minimum((confidence * _BINS).astype(int), _BINS - 1)
     return float(np.abs(np.bincount(bins, confidence - is_right)).sum() / len(confidence))
+
+
+def is_better_calibrated(new: tuple[np.ndarray, np.ndarray], old: tuple[np.ndarray, np.ndarray]) -> bool:
+    """Whether `new` has both the lower calibration error and the lower Brier score.
+
+    Each is the answers' probabilities, and whether they are right. On few rows the calibration error alone often falls
+    by luck, as answers change bins.
+    """
+    new_brier, old_brier = (np.square(confidence - is_right).mean() for confidence, is_right in (new, old))
+    return bool(new_brier < old_brier and calibration_error(*new) < calibration_error(*old))

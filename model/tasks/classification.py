@@ -170,8 +170,9 @@ class Classification(Task):
             decisions[Combined(decisions, probabilities).lead_over(index) < (self.least_confidence or 0)] = index
         return Combined(decisions, probabilities)
 
-    def calibrated(self, member_outputs: Sequence[np.ndarray], labels: np.ndarray) -> Self:
-        return self.with_tuning({"temperature": fit_temperature(np.mean(member_outputs, axis=0), labels)})
+    def fit_calibration(self, member_outputs: Sequence[np.ndarray], labels: np.ndarray, method: str) -> Self:
+        deciding = METHODS[method](np.stack(member_outputs))
+        return self.with_tuning({"temperature": fit_temperature(deciding, labels)})
 
     def confidence(self, combined: Combined, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A row that is sent out of scope keeps the probabilities that it had, so its likeliest class is judged."""

@@ -162,7 +162,7 @@ class MultiLabel(Task):
         means = np.mean(member_outputs, axis=0)
         return Combined(means >= np.array(self.thresholds or 0.5), platt_scaled(means, self.temperature, self.shift))
 
-    def calibrated(self, member_outputs: Sequence[np.ndarray], labels: np.ndarray) -> Self:
+    def fit_calibration(self, member_outputs: Sequence[np.ndarray], labels: np.ndarray, method: str) -> Self:
         temperature, shift = fit_platt(np.mean(member_outputs, axis=0), labels)
         return self.with_tuning({"temperature": temperature, "shift": shift})
 

@@ -164,7 +164,7 @@ class Tagging(Task):
         means = np.mean([flat(each) for each in member_outputs], axis=0)
         return Combined(cut(likeliest_tags(means, lengths), lengths), cut(tempered(means, self.temperature), lengths))
 
-    def calibrated(self, member_outputs: Sequence[np.ndarray], labels: np.ndarray) -> Self:
+    def fit_calibration(self, member_outputs: Sequence[np.ndarray], labels: np.ndarray, method: str) -> Self:
         means = np.mean([flat(each) for each in member_outputs], axis=0)
         return self.with_tuning({"temperature": fit_temperature(means, flat(labels))})
 

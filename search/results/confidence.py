@@ -109,9 +109,9 @@ def _with_out_of_scope(ensemble: Ensemble, predicted: dict[str, Combined], progr
 
 def _calibrated(task: Task, stored: TaskPredictions, ensemble: Ensemble, predictor: Predictor) -> Task:
     if not isinstance(stored.outputs[0], TopClasses):
-        return task.calibrated(_outputs(stored, ensemble), stored.labels)
+        return task.calibrated(_outputs(stored, ensemble), stored.labels, predictor.method)
     sample = ensemble.description.rows["dev"][task.name].sample(_MOST_PROBABILITIES // len(task.classes))
-    return task.calibrated(predictor.outputs(task, sample.texts), sample.labels)
+    return task.calibrated(predictor.outputs(task, sample.texts), sample.labels, predictor.method)
 
 
 def _dev_predictions(

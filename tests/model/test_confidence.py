@@ -100,3 +100,15 @@ def test_a_votes_probabilities_are_those_that_decided_it_in_an_export_too():
     assert (combined.decisions != TASK.combine(members, "mean").decisions).any()
     assert (combined.decisions == combined.probabilities.argmax(axis=1)).all()
     assert tempered(onnx_predict._vote(members), 2.0) == pytest.approx(combined.probabilities)
+
+
+def test_calibration_seldom_touches_a_model_that_needs_none_and_never_raises_its_error():
+    random, changed = np.random.default_rng(0), 0
+    for _ in range(40):
+        true = random.dirichlet([0.7] * 3, 60)
+        labels = (true.cumsum(axis=1) < random.random((60, 1))).sum(axis=1)
+        task = TASK.calibrated([true], labels)
+        before, after = (Confidence.of(version, version.combine([true]), labels) for version in (TASK, task))
+        assert after.calibration_error <= before.calibration_error
+        changed += task.temperature != 1
+    assert changed <= 10
