@@ -8,12 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 from safetensors import SafetensorError
-from safetensors.numpy import load_file as load_arrays
 from safetensors.torch import load_file
 
 from model.batching.tokens import Vocabulary
 from model.config import TrialConfig
-from model.data.overlap import RowHashes
 from model.encoder.interface import BertShape
 from model.encoder.pretrained import empty_encoder
 from model.errors import InputError
@@ -50,8 +48,6 @@ class Contents:
     """The model card, in Markdown."""
     tuning: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """By task, what was tuned on dev for the ensemble, such as thresholds. It replaces the members' own."""
-    seen_rows: RowHashes = field(default_factory=dict)
-    """Empty for a model that does not record them."""
 
 
 def describe(network: Network) -> dict[str, Any]:
@@ -72,22 +68,12 @@ def weights_of(network: Network) -> dict[str, np.ndarray]:
 
 
 def write_model(
-    folder: Path,
-    description: dict[str, Any],
-    weights: Mapping[str, np.ndarray],
-    vocabulary: Vocabulary,
-    seen_rows: RowHashes | None = None,
+    folder: Path, description: dict[str, Any], weights: Mapping[str, np.ndarray], vocabulary: Vocabulary
 ) -> None:
     with atomic(folder) as draft:
         write_json(draft / MANIFEST, FORMAT, description)
         write_tensors(draft / WEIGHTS, weights)
         (draft / TOKENIZER).write_text(vocabulary.json, encoding="utf-8")
-        write_seen_rows(draft, seen_rows)
-
-
-def write_seen_rows(folder: Path, seen_rows: RowHashes | None) -> None:
-    if seen_rows:
-        write_tensors(folder / SEEN_ROWS, seen_rows)
 
 
 def save_model(folder: str | Path, network: Network, vocabulary: Vocabulary) -> None:
@@ -101,7 +87,7 @@ def write_contents(folder: Path, contents: Contents) -> None:
     check_replaceable(folder)
     if not (others or "members" in contents.about or contents.tuning):
         description = describe(first.network) | ({"about": contents.about} if contents.about else {})
-        write_model(folder, description, weights_of(first.network), first.vocabulary, contents.seen_rows)
+        write_model(folder, description, weights_of(first.network), first.vocabulary)
         return
     trials = [f"trial-{member_id(each)}" for each in contents.about.get("members", ())]
     names = [f"members/{name}" for name in trials or range(len(contents.members))]
@@ -109,7 +95,6 @@ def write_contents(folder: Path, contents: Contents) -> None:
         for name, member in zip(names, contents.members, strict=True):
             write_model(draft / name, describe(member.network), weights_of(member.network), member.vocabulary)
         write_ensemble_manifest(draft, names, contents.method, contents.about, contents.task_members, contents.tuning)
-        write_seen_rows(draft, contents.seen_rows)
         if contents.card:
             (draft / CARD).write_text(contents.card, encoding="utf-8")
 
@@ -155,12 +140,9 @@ def read_contents(folder: Path, device: str | None = None) -> Contents:
     """Read a model folder onto a device. Nothing in it is unpickled, imported or run."""
     manifest, target = _read_manifest(folder), choose_device(device)
     try:
-        about, seen = (
-            manifest.get("about", {}),
-            load_arrays(folder / SEEN_ROWS) if (folder / SEEN_ROWS).exists() else {},
-        )
+        about = manifest.get("about", {})
         if manifest["kind"] == "model":
-            return Contents([_read_member(folder, target)], about=about, seen_rows=seen)
+            return Contents([_read_member(folder, target)], about=about)
         if manifest["method"] not in METHODS or not manifest["members"]:
             raise ValueError("no members, or an unknown method")
         members = [_read_member(each, target) for each in member_folders(folder, manifest)]
@@ -172,7 +154,7 @@ def read_contents(folder: Path, device: str | None = None) -> Contents:
         tuning = manifest.get("tuning", {})
         for task in members[0].network.tasks:
             task.with_tuning(tuning.get(task.name, {}))  # raises ValueError if it does not fit
-        return Contents(members, manifest["method"], task_members, about, card, tuning, seen)
+        return Contents(members, manifest["method"], task_members, about, card, tuning)
     except InputError:
         raise
     except (OSError, ValueError, KeyError, TypeError, RuntimeError, MemoryError, SafetensorError) as error:

@@ -13,7 +13,6 @@ from model import bundle
 from model.batching.tokens import whole_characters
 from model.bundle import Member
 from model.config import tokens_read
-from model.data.overlap import RowHashes
 from model.errors import InputError, suggest
 from model.tasks import Task
 from model.tasks.predictions import Combined
@@ -37,11 +36,10 @@ class Predictor:
         about: Mapping[str, Any] | None = None,
         card: str | None = None,
         tuning: Mapping[str, Mapping[str, Any]] | None = None,
-        seen_rows: RowHashes | None = None,
     ) -> None:
         """The arguments are those of `bundle.Contents`."""
         self.members, self.method, self.about, self.card = members, method, dict(about or {}), card
-        self.tuning, self.seen_rows = dict(tuning or {}), seen_rows or {}
+        self.tuning = dict(tuning or {})
         self.tasks = {task.name: task.with_tuning(self.tuning.get(task.name, {})) for task in members[0].network.tasks}
         everyone = range(len(members))
         self.task_members = {name: tuple(task_members[name] if task_members else everyone) for name in self.tasks}
@@ -122,7 +120,7 @@ class Predictor:
     def save(self, folder: str | Path) -> None:
         """Write a model folder for `model.load` and the commands. It replaces an earlier model, and nothing else."""
         contents = bundle.Contents(
-            list(self.members), self.method, self.task_members, self.about, self.card, self.tuning, self.seen_rows
+            list(self.members), self.method, self.task_members, self.about, self.card, self.tuning
         )
         bundle.write_contents(Path(folder).expanduser(), contents)
 

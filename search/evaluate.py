@@ -26,6 +26,7 @@ def arguments() -> argparse.ArgumentParser:
     add("--json", action="store_true", help="print one JSON object in place of the tables")
     cli.add_import_argument(parser)
     cli.add_device_argument(parser)
+    cli.add_runs_argument(parser)
     cli.add_reading_arguments(parser)
     return parser
 
@@ -44,7 +45,7 @@ def main(argv: list[str] | None = None) -> int:
     keys = {key: value for key in ("text", "label", "classes", "skip_labels") if (value := getattr(args, key))}
     spelled, notes = read_labelled(args.file, tasks[0], cli.reading_options(args), keys)
     models = list(zip(args.models, predictors, tasks, strict=True))
-    found, warnings = evaluate(models, spelled, args.file, args.decimal, Waiting())
+    found, warnings = evaluate(models, spelled, args.file, args.decimal, Waiting(), args.runs_dir)
     warnings += [text for each in found for text in seen_warnings(each, args.file)]
     for text in (*notes, *(f"Warning: {text}" for text in warnings)):
         cli.note(printable(text))

@@ -39,7 +39,7 @@ def text_keys(examples: Iterable[tuple[str, ...]]) -> list[str]:
 
 
 def text_hashes(examples: Iterable[tuple[str, ...]]) -> np.ndarray:
-    """A 64-bit hash of each example's key. Model folders store these, so neither the key nor the hash may change."""
+    """A 64-bit hash of each example's key. Searches store these, so neither the key nor the hash may change."""
     digests = (blake2b(key.encode(errors="replace"), digest_size=8).digest() for key in text_keys(examples))
     return np.frombuffer(b"".join(digests), "<i8")
 

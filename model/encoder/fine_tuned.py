@@ -8,19 +8,18 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from model.batching.tokens import Vocabulary
-from model.data.overlap import hashes_of
 from model.encoder.interface import BertShape
 from model.errors import InputError
 from model.utils.files import read_json
-from model.utils.model_files import FORMAT, MANIFEST, SEEN_ROWS, TOKENIZER, WEIGHTS, member_folders
+from model.utils.model_files import FORMAT, MANIFEST, TOKENIZER, WEIGHTS, member_folders
 
 
 def is_model_folder(folder: Path) -> bool:
     return (folder / MANIFEST).is_file() and not (folder / "config.json").exists()
 
 
-def read_fine_tuned(folder: Path) -> tuple[BertShape, dict[str, np.ndarray], Vocabulary, np.ndarray]:
-    """The shared encoder of the best member, its tokenizer, and the hashes of the rows that it trained on."""
+def read_fine_tuned(folder: Path) -> tuple[BertShape, dict[str, np.ndarray], Vocabulary]:
+    """The shared encoder of the best member, and its tokenizer."""
     manifest = read_json(folder / MANIFEST, "model folder", FORMAT)
     try:
         best = folder if manifest["kind"] == "model" else member_folders(folder, manifest)[0]
@@ -28,7 +27,6 @@ def read_fine_tuned(folder: Path) -> tuple[BertShape, dict[str, np.ndarray], Voc
         stored, prefix = load_file(best / WEIGHTS), "encoder."
         weights = {name.removeprefix(prefix): each for name, each in stored.items() if name.startswith(prefix)}
         vocabulary = Vocabulary((best / TOKENIZER).read_text(encoding="utf-8"))
-        seen = load_file(folder / SEEN_ROWS) if (folder / SEEN_ROWS).is_file() else {}
     except (OSError, ValueError, LookupError, TypeError, SafetensorError) as error:
         raise InputError(f"The model in {folder} is damaged or incomplete: {error}. Copy or write it again.") from error
-    return shape, weights, vocabulary, hashes_of(seen, "train")
+    return shape, weights, vocabulary

@@ -39,7 +39,7 @@ class Pretrained:
     notes: tuple[str, ...] = ()
     """Warnings for the user, each with what to do."""
     trained_rows: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
-    """For the encoder of a model folder, the `text_hashes` of the rows that it trained on."""
+    """For the encoder of a model folder, the `text_hashes` of the rows that it trained on. A search fills them in."""
 
     @property
     def parameters(self) -> int:
@@ -91,8 +91,7 @@ def load_pretrained(name: str | Path, reading: int = LATEST_READING) -> Pretrain
     """
     folder = find_encoder(str(name))
     if is_model_folder(folder):
-        shape, weights, vocabulary, trained_rows = read_fine_tuned(folder)
-        return Pretrained(shape, weights, vocabulary, trained_rows=trained_rows)
+        return Pretrained(*read_fine_tuned(folder))
     shape, weights = load_weights(folder)
     vocabulary = load_vocabulary(folder, shape.vocab_size, reading)
     # No notes under `FIRST_READING`: that search has already begun, and acting on one would change its tokens.

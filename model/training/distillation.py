@@ -104,8 +104,8 @@ def as_model(student: Member, teacher: Predictor, data: Sequence[TaskData]) -> P
             task = task.calibrated(alone.outputs(task, item.dev.texts), item.dev.labels)
         tasks[name] = task
     student.network.tasks = list(tasks.values())
-    about: dict[str, Any] = {key: teacher.about[key] for key in ("name", "refitted") if key in teacher.about}
-    return Predictor([student], about=about, seen_rows=teacher.seen_rows)
+    about = {key: teacher.about[key] for key in ("name", "search_id", "refitted") if key in teacher.about}
+    return Predictor([student], about=about)
 
 
 def _transfer_set(new: Texts, known: Texts, count: int, random: np.random.Generator) -> Texts:

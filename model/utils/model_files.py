@@ -6,7 +6,7 @@ from typing import Any
 
 FORMAT = 2
 MANIFEST, WEIGHTS, TOKENIZER, CARD = "model.json", "weights.safetensors", "tokenizer.json", "MODEL_CARD.md"
-SEEN_ROWS = "seen_rows.hashes"  # in safetensors' format, under a name that no tool takes for weights
+SEEN_ROWS = "seen_rows.hashes"  # only in folders that earlier releases wrote
 
 
 def member_folders(folder: Path, manifest: Mapping[str, Any]) -> list[Path]:

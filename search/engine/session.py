@@ -27,6 +27,7 @@ from search.engine.user_code import pack_components
 from search.space.cost import cpu_seconds
 from search.space.inputs import Inputs
 from search.space.sections import Resources
+from search.space.seen_rows import store_seen_rows
 from search.storage.description import Description, describe
 from search.storage.folder import SearchFolder
 from search.storage.publisher import Publisher
@@ -235,6 +236,7 @@ class Session:
             if self._ledger is None:  # for a new search, the address is more likely wrong than the server down
                 raise InputError(f"{error} Check --tracking-uri, and that the server is up.") from error
         store_space(self._folder, inputs)
+        store_seen_rows(self._folder.path, str(self._id), inputs.seen_rows())
         self._folder.remember(state="interrupted", trials=inputs.plan.total)  # until this run says how it ended
         connect = partial(
             tracking.open_search,

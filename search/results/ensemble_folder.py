@@ -23,7 +23,6 @@ from search.results.model_card import model_card, unseen_label_notes
 from search.results.refit import refit_member
 from search.results.selection import Ensemble
 from search.space.inputs import Inputs
-from search.storage.description import seen_rows_of
 from search.storage.tracking import SearchResults
 from search.trials.record import PROBE
 
@@ -44,11 +43,11 @@ def write_ensemble(
     `score_test`, test scores. Raises `Unreadable`, and writes nothing, if a member's weights are damaged.
     """
     names = [f"members/{member.name}" for member in ensemble.members]
-    thresholds, seen_rows = finishing.thresholds_for(ensemble.tasks), ensemble.description.seen_rows
+    thresholds = finishing.thresholds_for(ensemble.tasks)
     with atomic(folder) as draft:
 
         def loaded() -> Predictor:
-            _write_manifest(draft, names, ensemble)
+            _write_manifest(draft, names, ensemble, search.search_id)
             return load_predictor(draft)
 
         for member, name in zip(ensemble.members, names, strict=True):
@@ -58,7 +57,7 @@ def write_ensemble(
             for member, name in zip(ensemble.members, names, strict=True):
                 if member.number != PROBE:  # which needs dev rows to choose its penalty
                     refit_member(refit_on, member, draft / name, progress)
-            ensemble, seen_rows = replace(ensemble, is_refitted=True), seen_rows_of(refit_on, trains_on_dev=True)
+            ensemble = replace(ensemble, is_refitted=True)
         predictor, splits = loaded(), ["dev", "test"] if score_test else ["dev"]
         few_shot = [task for task in ensemble.tasks if task.needs_support]
         by_shots = {task.name: _by_shots(predictor, ensemble, task, splits, note) for task in few_shot}
@@ -67,14 +66,14 @@ def write_ensemble(
             ensemble = _with_test_scores(ensemble, predictor, progress)
             for text in unseen_label_notes(ensemble):
                 note(text)
-        _write_manifest(draft, names, ensemble)
-        bundle.write_seen_rows(draft, seen_rows)
+        _write_manifest(draft, names, ensemble, search.search_id)
         (draft / CARD).write_text(model_card(ensemble, predictor), encoding="utf-8")
     return ensemble
 
 
-def _write_manifest(folder: Path, names: list[str], ensemble: Ensemble) -> None:
-    method, about = ensemble.rule.combination, ensemble.summary()
+def _write_manifest(folder: Path, names: list[str], ensemble: Ensemble, search_id: str) -> None:
+    method = ensemble.rule.combination
+    about = ensemble.summary() | {"search_id": search_id}
     bundle.write_ensemble_manifest(folder, names, method, about, ensemble.task_members, ensemble.tuning)
 
 

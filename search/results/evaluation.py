@@ -11,7 +11,7 @@ from model.data.examples import Examples
 from model.data.io.options import ReadOptions
 from model.data.io.tables import Table
 from model.data.labels import loose_key
-from model.data.overlap import hashes_of, text_hashes
+from model.data.overlap import RowHashes, hashes_of, text_hashes
 from model.data.reading import LATEST_READING
 from model.ensemble.candidates import TaskPredictions
 from model.ensemble.confidence import Confidence
@@ -26,6 +26,7 @@ from model.tasks.classification import UNSEEN_CLASS
 from model.tasks_file.files import TaskFiles
 from model.tasks_file.spec import parse_tasks
 from search.results.mistakes import Analysis, analyse
+from search.space.seen_rows import find_seen_rows
 
 _USUAL_LABELS = ("label", "labels", "tags")
 
@@ -40,7 +41,7 @@ class Evaluation:
     analysis: Analysis
     confidence: Confidence | None
     seen: dict[str, int] | None
-    """How many of the rows were `train` or `dev` rows of the model. None if it does not record its rows."""
+    """How many of the rows were `train` or `dev` rows of the model. None if its search's folder was not found."""
 
     @property
     def score(self) -> Estimate:
@@ -130,6 +131,7 @@ def evaluate(
     file: Path,
     decimal: str | None,
     progress: Progress,
+    runs_dir: Path,
 ) -> tuple[list[Evaluation], list[str]]:
     """Each model's results, and warnings about labels that a model lacks."""
     resamples = Resamples(bootstrap(np.arange(len(spelled)), resample_count(len(spelled)), np.random.default_rng(0)))
@@ -143,7 +145,8 @@ def evaluate(
                 cause = f"{folder} gives them all one answer, as a model does for a task that it was not trained on."
             raise InputError(f"{file}: {task.metric_name} has no value on these rows. {cause}")
         scores = np.append(score, scorer(task, combined, labels)(resamples))
-        seen, abstains = _seen(task, examples, predictor), task.abstentions(combined)
+        seen = _seen(task, examples, find_seen_rows(folder, runs_dir))
+        abstains = task.abstentions(combined)
         analysis = analyse(TaskPredictions.of(task, examples, []), combined, examples, abstains)
         found.append(Evaluation(folder, scores, analysis, Confidence.of(task, combined, labels), seen))
         warnings += [f"For {folder}: " * (len(models) > 1) + text for text in unseen]
@@ -152,10 +155,10 @@ def evaluate(
     return found, list(dict.fromkeys(warnings))
 
 
-def _seen(task: Task, examples: Examples, predictor: Predictor) -> dict[str, int] | None:
-    if not predictor.seen_rows:
+def _seen(task: Task, examples: Examples, seen_rows: RowHashes) -> dict[str, int] | None:
+    if not seen_rows:
         return None
     pieces = task.in_pieces(examples)  # as a long text was trained on
-    trained = np.unique(pieces.rows[np.isin(text_hashes(pieces.texts), hashes_of(predictor.seen_rows, "train"))])
-    chosen_on = examples.rows[np.isin(text_hashes(examples.texts), hashes_of(predictor.seen_rows, "dev"))]
+    trained = np.unique(pieces.rows[np.isin(text_hashes(pieces.texts), hashes_of(seen_rows, "train"))])
+    chosen_on = examples.rows[np.isin(text_hashes(examples.texts), hashes_of(seen_rows, "dev"))]
     return {"train": len(trained), "dev": len(np.setdiff1d(chosen_on, trained))}

@@ -3,7 +3,7 @@
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -25,6 +25,7 @@ from search.results.refit import inputs_to_refit
 from search.results.selection import Ensemble, select
 from search.results.wording import gain_sentences
 from search.space.file import named_rule
+from search.space.seen_rows import store_seen_rows
 from search.storage.folder import SearchFolder
 from search.storage.tracking import SearchResults, Tracking, Unreadable, check_registry_name, mlflow_settings
 from search.trials.outcome import Outcome
@@ -174,6 +175,10 @@ class Search:
                     break
                 except Unreadable as damage:
                     results.leave_out(damage)
+        if refit_on:
+            seen = refit_on.seen_rows(trains_on_dev=True)
+            with suppress(OSError):  # a read-only search can be refitted, and `evaluate` says what it can't check
+                store_seen_rows(own_folder.path, results.search_id, seen, is_refitted=True)
         has_budget = max_latency or max_size
         if rule.method != "greedy" and not has_budget and len(ensemble.members) < (asked := rule.top or DEFAULT_TOP):
             self._note(f"Only {len(ensemble.members)} of the {asked} trials asked for have weights.")

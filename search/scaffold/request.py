@@ -66,7 +66,7 @@ class Request:
             space, stored_data_dir = self._space()
             data_dir = self._data_dir or stored_data_dir
             if not self._folder.study.exists():
-                return load_inputs(space, data_dir, warm_starts=self._warm_starts())
+                return load_inputs(space, data_dir, warm_starts=self._warm_starts(), runs_dir=self.runs_dir)
             if self.warm_start and "warm_starts" not in self._folder.manifest:
                 raise InputError(f"--warm-start is for a new search, and {self.name!r} has begun. Give another --name.")
             return stored_inputs(self._folder, space, data_dir)

@@ -10,7 +10,9 @@ import numpy as np
 
 from model.batching.tokens import MAX_TOKENS
 from model.config import TaskConfig, TrialConfig, comparable, values_in_effect
+from model.data.overlap import RowHashes, hashes_of, text_hashes
 from model.data.reading import FIRST_READING, LATEST_READING
+from model.encoder.fine_tuned import is_model_folder
 from model.encoder.pretrained import Pretrained, find_encoder, load_pretrained
 from model.errors import InputError
 from model.objectives import metrics
@@ -25,6 +27,7 @@ from search.space.distributions import extremes, walk
 from search.space.encoder_options import check_supported, encoder_choice, narrowed_by_encoder
 from search.space.file import Space
 from search.space.plan import Plan
+from search.space.seen_rows import find_seen_rows
 from search.space.warm_start import WarmStart
 
 _EXAMPLE_CONFIGS, _MOST_BASELINE_CLASSES = 64, 1000
@@ -100,6 +103,20 @@ class Inputs:
                 seen[key].add(value)
         return {key for key, values in seen.items() if len(values) > 1 and key != "seed"}
 
+    def seen_rows(self, trains_on_dev: bool = False) -> RowHashes:
+        """Training rows include those of extra sources, and those that an encoder from a model folder trained on."""
+        seen = {}
+        earlier = [encoder.trained_rows for encoder in self.encoders.values()]
+        for item in self.data:
+            trained = text_hashes(
+                item.train.texts
+                + (item.extra.texts if item.extra else [])
+                + (item.task.in_pieces(item.dev).texts if trains_on_dev else [])
+            )
+            seen[f"train/{item.task.name}"] = np.unique(np.concatenate([trained, *earlier]))
+            seen[f"dev/{item.task.name}"] = np.unique(text_hashes(item.dev.texts))
+        return seen
+
     def fingerprint(self) -> dict[str, str]:
         """What must stay the same for a search's trials to be comparable. It holds no path that a move would change."""
         space = self.space
@@ -132,15 +149,19 @@ def load_inputs(
     reading: int = LATEST_READING,
     auto_encoders: Sequence[str] = (),
     warm_starts: Sequence[WarmStart] = (),
+    runs_dir: Path = Path("runs"),
 ) -> Inputs:
-    """`auto_encoders` is what a stored search chose for `encoder: auto`."""
+    """`auto_encoders` is what a stored search chose for `encoder: auto`.
+
+    `runs_dir` is where the search of an encoder that is a model folder is looked for.
+    """
     if data_dir and not data_dir.is_dir():
         raise InputError(f"--data-dir {data_dir}: there is no such folder.")
     extra = any(any(part.offers("extra_data")) for part in space.variants().values())
     data = load_tasks(space.tasks_file, data_dir, space.search.max_dev_rows, extra, reading)
 
     def load(name: str) -> Pretrained:
-        return _load_encoder(name, space.encoder_base, space.trial.place, reading)
+        return _load_encoder(name, space.encoder_base, space.trial.place, reading, runs_dir)
 
     chosen: dict[str, Pretrained] = {}
     notes: list[str] = []
@@ -171,14 +192,24 @@ def load_inputs(
             )
         for name in encoder_choice(part).options:
             if name not in encoders:
-                encoders[name] = _load_encoder(name, space.encoder_base, part.place, reading)
+                encoders[name] = _load_encoder(name, space.encoder_base, part.place, reading, runs_dir)
             check_supported(part, name, encoders[name].shape)
     return Inputs(space, plan, data, encoders, examples, data_dir, reading, list(chosen), notes)
 
 
-def _load_encoder(name: str, base: Path, place: str, reading: int) -> Pretrained:
+def _load_encoder(name: str, base: Path, place: str, reading: int, runs_dir: Path) -> Pretrained:
     try:
-        return load_pretrained(find_encoder(name, base), reading)
+        folder = find_encoder(name, base)
+        encoder = load_pretrained(folder, reading)
+        if not is_model_folder(folder):
+            return encoder
+        if seen := find_seen_rows(folder, runs_dir):
+            return replace(encoder, trained_rows=hashes_of(seen, "train"))
+        note = (
+            f"no search under {runs_dir} records what the encoder {name} trained on, so dev and test are not checked "
+            "for those rows. Copy its search's folder there."
+        )
+        return replace(encoder, notes=(note,))
     except InputError as error:
         raise InputError(f"{place}.encoder: {error}") from error
 

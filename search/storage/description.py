@@ -11,13 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from safetensors import numpy as safetensors
 
 from model.data.examples import Examples
-from model.data.overlap import RowHashes, text_hashes
 from model.data.ragged import ragged
 from model.tasks import Task, new_task
-from model.utils.model_files import SEEN_ROWS
 from model.utils.user_code import Requirement
 from model.utils.yaml_file import dump_yaml
 
@@ -40,8 +37,6 @@ class Description:
     """The examples by split (`dev` or `test`), then by task."""
     code: list[Requirement] = field(default_factory=list)
     """The user's own components that the search uses."""
-    seen_rows: RowHashes = field(default_factory=dict)
-    """For the search's model folders. It is empty in a search that last ran under an earlier release."""
 
     @property
     def max_dev_rows(self) -> int | None:
@@ -71,7 +66,7 @@ class Description:
         files = {"search.json": json.dumps(facts, indent=2).encode(), "space.yaml": dump_yaml(self.space).encode()}
         for split, by_task in self.rows.items():
             files |= {f"{split}/{task}.parquet": _as_parquet(rows) for task, rows in by_task.items()}
-        return files | ({SEEN_ROWS: safetensors.save(self.seen_rows)} if self.seen_rows else {})
+        return files
 
     @classmethod
     def from_files(cls, files: Mapping[str, bytes]) -> "Description":
@@ -81,8 +76,7 @@ class Description:
             if path.suffix == ".parquet":
                 rows.setdefault(path.parent.as_posix(), {})[path.stem] = _from_parquet(files[path.as_posix()])
         tasks = [new_task(**task) for task in facts["tasks"]]
-        seen = safetensors.load(files[SEEN_ROWS]) if SEEN_ROWS in files else {}
-        return cls(facts["space"], tasks, facts["baselines"], facts["paths"], rows, facts.get("code", []), seen)
+        return cls(facts["space"], tasks, facts["baselines"], facts["paths"], rows, facts.get("code", []))
 
 
 def describe(inputs: "Inputs") -> Description:
@@ -94,21 +88,7 @@ def describe(inputs: "Inputs") -> Description:
     }
     named = {key: str(path) if path else None for key, path in paths.items()}
     content = space.content | ({"imports": space.imports} if space.imports else {})
-    return Description(content, inputs.tasks, inputs.baselines, named, rows, inputs.code, seen_rows_of(inputs))
-
-
-def seen_rows_of(inputs: "Inputs", trains_on_dev: bool = False) -> RowHashes:
-    """Training rows include those of extra sources, and those that an encoder from a model folder trained on."""
-    seen, earlier = {}, [encoder.trained_rows for encoder in inputs.encoders.values()]
-    for item in inputs.data:
-        trained = text_hashes(
-            item.train.texts
-            + (item.extra.texts if item.extra else [])
-            + (item.task.in_pieces(item.dev).texts if trains_on_dev else [])
-        )
-        seen[f"train/{item.task.name}"] = np.unique(np.concatenate([trained, *earlier]))
-        seen[f"dev/{item.task.name}"] = np.unique(text_hashes(item.dev.texts))
-    return seen
+    return Description(content, inputs.tasks, inputs.baselines, named, rows, inputs.code)
 
 
 def _as_parquet(examples: Examples) -> bytes:

@@ -31,8 +31,8 @@ def store_space(folder: SearchFolder, inputs: Inputs) -> None:
 
 def stored_inputs(folder: SearchFolder, space: Space, data_dir: Path | None) -> Inputs:
     """`load_inputs`, with the choices that the search in `folder` made when it began."""
-    chosen = (folder.manifest.get(key, ()) for key in ("auto_encoders", "warm_starts"))
-    return load_inputs(space, data_dir, folder.reading, *chosen)
+    auto_encoders, warm_starts = (folder.manifest.get(key, ()) for key in ("auto_encoders", "warm_starts"))
+    return load_inputs(space, data_dir, folder.reading, auto_encoders, warm_starts, runs_dir=folder.path.parent)
 
 
 def load_stored_space(

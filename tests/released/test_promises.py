@@ -9,7 +9,9 @@ from pathlib import Path
 import optuna
 import pytest
 
+import model
 from search.__main__ import COMMANDS
+from search.space.seen_rows import find_seen_rows
 from tests.commands import finish, run, start_faulty, starts, trial_runs
 from tests.released import names
 from tests.released.store import answers
@@ -43,6 +45,14 @@ def test_stored_models_predict_as_they_did(stored):
     given = answers(stored)
     for task, columns in json.loads((stored / "answers.json").read_text()).items():
         assert given[task] == {name: pytest.approx(values, abs=1e-4) for name, values in columns.items()}
+
+
+def test_an_earlier_models_own_hashes_are_read_and_not_passed_on(tmp_path):
+    shutil.unpack_archive(Path(__file__).with_name("task-bests.zip"), tmp_path)
+    folder = tmp_path / "ensemble"
+    assert len(find_seen_rows(folder, tmp_path / "runs")["train/sentiment"])
+    model.load(folder).save(folder)
+    assert not list(folder.rglob("*.hashes"))
 
 
 @pytest.mark.slow

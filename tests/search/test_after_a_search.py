@@ -12,9 +12,12 @@ from sklearn.metrics import classification_report
 
 import model
 import search
+from model.data.overlap import text_hashes
 from model.encoder.pretrained import load_pretrained
 from search import ensemble, evaluate, export, predict, report, status
 from search import run as run_command
+from search.space.file import load_space
+from search.space.inputs import load_inputs
 from search.storage.folder import SearchFolder
 from tests.commands import client_of, run, trial_runs, write_space
 from tests.toys import SAMPLE, same_weights, write_yaml
@@ -82,6 +85,31 @@ def test_evaluate_warns_of_rows_that_the_model_saw_and_of_labels_that_it_lacks(f
     rows.assign(author="me").to_csv("new.csv", index=False)
     assert "--label" in call(evaluate, "model", "new.csv", code=2).err
     assert "search.predict" in call(evaluate, "model", SAMPLE / "new.csv", code=2).err
+
+
+def test_only_the_searchs_folder_can_tell_what_a_model_trained_on(folder, call):
+    built(call, "--top", 1, "--out", "model")
+    model.load("model").save("saved")
+    texts = [*pd.read_csv("train.csv")["text"], *pd.read_csv("dev.csv")["text"]]
+    traces = [digest.tobytes() for digest in text_hashes((text,) for text in texts)]
+    handed_on = [file for place in ("model", "saved", "runs/toy/artifacts") for file in Path(place).rglob("*")]
+    assert "MLmodel" in {file.name for file in handed_on}
+    for file in filter(Path.is_file, handed_on):
+        content = file.read_bytes()
+        assert not any(trace in content for trace in traces), file
+
+    Path("runs").rename("elsewhere")
+    assert "is not checked" in call(evaluate, "saved", "train.csv").err
+    assert "trained on 150 of" in call(evaluate, "saved", "train.csv", "--runs-dir", "elsewhere").err
+
+
+def test_a_warm_start_finds_what_its_encoder_trained_on_in_the_earlier_search(folder, call):
+    built(call, "--top", 1, "--out", "model")
+    space = load_space(write_space(folder, "model", TRIAL, "next", {"tasks": "tasks.yaml"}))
+    [found] = load_inputs(space, None).encoders.values()
+    assert (len(found.trained_rows), found.notes) == (150, ())
+    [lost] = load_inputs(space, None, runs_dir=Path("elsewhere")).encoders.values()
+    assert "are not checked" in lost.notes[0]
 
 
 def test_evaluate_tells_a_real_difference_from_none(folder, call):

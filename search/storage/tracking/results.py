@@ -58,6 +58,7 @@ class SearchResults:
         self.left_out: dict[int, str] = {}
         """Why each left-out trial is left out, by its number."""
         self.name: str = experiment.name
+        self.search_id: str = experiment.tags["search.id"]
         parent, trials, baselines = find_runs(client, experiment)
         if parent is None or parent.data.tags.get(DESCRIBED) in (None, "changing"):
             raise InputError(
