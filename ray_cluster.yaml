@@ -1,5 +1,5 @@
 # A Ray cluster on AWS: a head node with the MLflow server, and spot GPU workers that scale from zero.
-# docs/aws.md has the steps. Set ImageId first, and launch from the folder that holds this file.
+# docs/aws.md has the steps. Set ImageId and SecurityGroupIds first, and launch from the folder that holds this file.
 cluster_name: minbert-search
 max_workers: 16
 upscaling_speed: 16.0 # every worker that a search asks for starts at once
@@ -11,10 +11,6 @@ provider:
   # Tried in this order by the head and the workers alike: checkpoints that cross zones are charged for.
   availability_zone: us-west-2a,us-west-2b,us-west-2c
   cache_stopped_nodes: false
-  # Ray makes this group. It lets the nodes reach each other, and opens SSH to every address. Rules added here can only
-  # widen that. To narrow it, make your own group as docs/aws.md shows, and fill in both SecurityGroupIds below.
-  security_group:
-    GroupName: minbert-search
 
 auth:
   ssh_user: ubuntu
@@ -29,7 +25,8 @@ available_node_types:
       # Every checkpoint passes through its network, memory and disk. It sustains 12.5 Gbit/s, and 781 MB/s to EBS.
       InstanceType: r6in.2xlarge
       ImageId: &image ami-REPLACE-ME # Deep Learning Base OSS Nvidia Driver GPU AMI (Ubuntu 24.04)
-      # SecurityGroupIds: [sg-REPLACE-ME]
+      # Your own group. For a node type with none, Ray makes one that opens SSH to every address.
+      SecurityGroupIds: &groups [sg-REPLACE-ME]
       BlockDeviceMappings:
         - DeviceName: /dev/sda1
           # Throughput is in MiB/s: 125 if left out, and at most a quarter of Iops.
@@ -41,7 +38,7 @@ available_node_types:
     node_config:
       InstanceType: g5.xlarge
       ImageId: *image
-      # SecurityGroupIds: [sg-REPLACE-ME]
+      SecurityGroupIds: *groups
       InstanceMarketOptions: {MarketType: spot}
       BlockDeviceMappings:
         - DeviceName: /dev/sda1

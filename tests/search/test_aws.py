@@ -45,7 +45,16 @@ def ec2(tmp_path, monkeypatch):
         cache.cache_clear()
 
 
-def launch(ec2, text=CLUSTER_FILE):
+def with_own_group(ec2):
+    """The cluster file, with a security group that is made as the docs say."""
+    group = ec2.create_security_group(GroupName="minbert-search-private", Description="By the docs")["GroupId"]
+    [rules] = re.findall(r"--ip-permissions '(\[.*?\])'\n", (ROOT / "docs/aws.md").read_text(), re.DOTALL)
+    rules = rules.replace("'$GROUP'", group).replace("'$ADDRESS'", "203.0.113.7")
+    ec2.authorize_security_group_ingress(GroupId=group, IpPermissions=json.loads(rules))
+    return CLUSTER_FILE.replace("sg-REPLACE-ME", group)
+
+
+def launch(ec2, text):
     """What `ray up` and then the autoscaler ask of AWS. Returns the head and two workers, as EC2 describes them."""
     root = {"DeviceName": "/dev/sda1", "Ebs": {"VolumeSize": 75}}
     image = ec2.register_image(Name="image", RootDeviceName="/dev/sda1", BlockDeviceMappings=[root])["ImageId"]
@@ -76,15 +85,15 @@ def inbound_rules(ec2, node):
 
 
 @pytest.mark.slow
-def test_the_cluster_launches_in_one_zone_and_opens_only_ssh(ec2):
-    head, *workers = nodes = launch(ec2)
+def test_the_cluster_launches_in_one_zone_and_opens_only_ssh_to_one_address(ec2):
+    head, *workers = nodes = launch(ec2, with_own_group(ec2))
     assert [(node["InstanceType"], node.get("InstanceLifecycle")) for node in nodes] == [
         ("r6in.2xlarge", None),
         *[("g5.xlarge", "spot")] * 2,
     ]
     assert ["IamInstanceProfile" in node for node in nodes] == [True, False, False]
     assert [node["SecurityGroups"] for node in workers] == [head["SecurityGroups"]] * 2
-    assert inbound_rules(ec2, head) == {(None, "cluster"), (22, "0.0.0.0/0")}
+    assert inbound_rules(ec2, head) == {(None, "cluster"), (22, "203.0.113.7/32")}
 
     [zone] = {node["Placement"]["AvailabilityZone"] for node in nodes}
     here = [{"Name": "location", "Values": [zone]}]
@@ -100,15 +109,13 @@ def test_the_cluster_launches_in_one_zone_and_opens_only_ssh(ec2):
 
 
 @pytest.mark.slow
-def test_the_advice_on_narrowing_ssh_leaves_no_rule_for_every_address(ec2):
-    group = ec2.create_security_group(GroupName="minbert-search-private", Description="By the docs")["GroupId"]
-    [rules] = re.findall(r"--ip-permissions '(\[.*?\])'\n", (ROOT / "docs/aws.md").read_text(), re.DOTALL)
-    rules = rules.replace("'$GROUP'", group).replace("'$ADDRESS'", "203.0.113.7")
-    ec2.authorize_security_group_ingress(GroupId=group, IpPermissions=json.loads(rules))
-    nodes = launch(ec2, CLUSTER_FILE.replace("# SecurityGroupIds: [sg-REPLACE-ME]", f"SecurityGroupIds: [{group}]"))
-    assert [inbound_rules(ec2, node) for node in nodes] == [{(None, "cluster"), (22, "203.0.113.7/32")}] * 3
+def test_the_cluster_does_not_start_without_the_users_own_security_group(ec2, capsys):
+    with pytest.raises(AssertionError):
+        launch(ec2, CLUSTER_FILE)
+    assert "configured SecurityGroupIds" in capsys.readouterr().err
+    assert ec2.describe_instances()["Reservations"] == []
     groups = ec2.describe_security_groups()["SecurityGroups"]
-    assert "0.0.0.0/0" not in json.dumps([each["IpPermissions"] for each in groups])
+    assert "0.0.0.0/0" not in json.dumps([group["IpPermissions"] for group in groups])
 
 
 def test_the_head_keeps_up_with_every_workers_checkpoints(ec2):
