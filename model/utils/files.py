@@ -63,8 +63,10 @@ def _renamed(path: Path) -> Iterator[Path]:
             remove(previous)
             path.rename(previous)
         draft.replace(path)
-        remove(previous)
     finally:
+        if previous.exists() and not path.exists():  # stopped between the two renames
+            previous.rename(path)
+        remove(previous)
         remove(draft)
 
 

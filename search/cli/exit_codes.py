@@ -1,11 +1,13 @@
 """Turns a command's errors into messages and exit codes."""
 
 import gc
+import signal
 import sys
 from collections.abc import Callable
 from typing import NoReturn
 
 from model.errors import InputError
+from search.cli.interrupts import Interrupts
 from search.utils.errors import SearchError
 from search.utils.process_state import library_settings
 from search.utils.streams import Forgiving
@@ -18,7 +20,8 @@ def exit_with(main: Callable[[], int]) -> NoReturn:
     # Imports and rows make millions of lasting objects, which the default threshold walks over and over.
     gc.set_threshold(200_000)
     try:
-        with library_settings():
+        # Left to their defaults, these signals would end the process before it deletes its drafts.
+        with library_settings(), Interrupts([signal.SIGTERM, signal.SIGHUP]).listening():
             code = main()
         sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has seen enough

@@ -50,7 +50,8 @@ class Interrupts(Pause):
             yield
         finally:
             for number, handler in previous.items():
-                signal.signal(number, signal.SIG_IGN if self.is_requested and number == signal.SIGHUP else handler)
+                is_ending = self.is_requested or signal.getsignal(number) == signal.SIG_IGN  # as an inner block left it
+                signal.signal(number, signal.SIG_IGN if is_ending and number == signal.SIGHUP else handler)
 
     @contextmanager
     def deferred(self) -> Iterator[None]:

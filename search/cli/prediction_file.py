@@ -1,5 +1,6 @@
 """Streams a table through a model into a file of predictions."""
 
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,21 +11,31 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
 from model.data.examples import list_rows
-from model.data.io.tables import Table
-from model.data.io.writers import writer_for
+from model.data.io.tables import ID_NAME, Table
+from model.data.io.writers import writer_for, written_columns
 from model.errors import InputError
 from model.predictor import Predictor
 from model.tasks import Task
 from model.utils.files import atomic
 
 _ROWS_AT_ONCE = 5_000
+_ANSWER_COLUMN = re.compile(r"prediction|abstained|tokens|tags|probability_.*", re.DOTALL)
 
 
 def check_target(out: Path, *inputs: Path) -> None:
-    """Raise `InputError` if `out` is a folder, a device or one of the `inputs`, or of a format that we can't write."""
+    """Raise `InputError` unless `out` is a new file, an empty one or earlier predictions, in a format we write."""
     if out.exists() and (not out.is_file() or out.parent == Path("/dev") or any(map(out.samefile, inputs))):
         raise InputError(f"--out {out} is a folder, a device or the input file. Name a new file.")
     writer_for(out)  # refuses a format before any time is spent
+    if out.exists() and out.stat().st_size and not _holds_only_predictions(out):
+        raise InputError(f"--out {out} may hold more than earlier predictions. Name a new file, or delete that one.")
+
+
+def _holds_only_predictions(file: Path) -> bool:
+    """Going by its columns. A CoNLL file has none, and its tags can't be told from labels."""
+    columns = written_columns(file)
+    answers = columns[1:] if columns and ID_NAME.fullmatch(columns[0]) else columns
+    return answers[:1] == ["prediction"] and all(map(_ANSWER_COLUMN.fullmatch, answers))
 
 
 def require_columns(table: Table, columns: list[str], flag: str) -> None:

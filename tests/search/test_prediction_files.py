@@ -1,6 +1,7 @@
 """`--out` gets the format that its name says, with the user's text as text."""
 
 import shutil
+import signal
 import subprocess
 import sys
 from functools import partial
@@ -13,7 +14,7 @@ from model.bundle import describe, weights_of, write_model
 from model.data.io import writers
 from search import fewshot, predict
 from search.cli import prediction_file
-from tests.commands import environment
+from tests.commands import environment, wait_for
 
 READERS = {
     **dict.fromkeys(["p.csv.gz", "p.CSV.BZ2", "p.csv.xz", "p.txt"], partial(pd.read_csv, dtype={"id": str})),
@@ -49,6 +50,7 @@ def test_each_format_holds_what_the_csv_does(task, names, predict_to, tmp_path):
     assert expected["prediction"].isna().tolist() == [True, False, False]
     for name in names:
         predict_to(name, task)
+        predict_to(name, task)  # earlier predictions are replaced
         pd.testing.assert_frame_equal(READERS[name](tmp_path / name), expected, obj=name)
 
 
@@ -62,6 +64,61 @@ def test_more_rows_than_a_sheet_holds_are_refused(predict_to, tmp_path, monkeypa
     monkeypatch.setattr(writers, "_EXCEL_ROWS", 3)
     assert ".parquet" in predict_to("p.xlsx", code=2).err
     assert [path.name for path in tmp_path.iterdir()] == ["new.csv"]
+
+
+def test_a_cell_that_a_sheet_would_cut_is_refused(predict_to, tmp_path):
+    (tmp_path / "new.csv").write_text(f"id,text\n{'7' * 32_768},a film\n")
+    assert "32,767 characters" in predict_to("p.xlsx", code=2).err
+    assert [path.name for path in tmp_path.iterdir()] == ["new.csv"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("labelled.csv", "text,label\na film,good\n"),
+        ("reviewed.csv", "id,prediction,verdict\n1,good,wrong\n"),
+        ("beside.tsv", "text\tprediction\na film\tgood\n"),
+        ("reviewed.jsonl", '{"prediction": "good"}\n{"prediction": "good", "label": "bad"}\n'),
+        ("labelled.conll", "Ada\tB-PER\n"),
+        ("notes.txt", "Remember the milk.\n"),
+        ("damaged.xlsx", "no workbook"),
+    ],
+)
+def test_a_file_with_more_than_predictions_is_not_replaced(name, content, predict_to, tmp_path):
+    (tmp_path / name).write_text(content)
+    assert "more than earlier predictions" in predict_to(name, code=2).err
+    assert (tmp_path / name).read_text() == content
+
+
+def test_a_sheet_that_was_added_to_predictions_is_not_replaced(predict_to, tmp_path):
+    predict_to("p.xlsx")
+    book = openpyxl.load_workbook(tmp_path / "p.xlsx")
+    book.create_sheet("notes").append(["checked"])
+    book.save(tmp_path / "p.xlsx")
+    assert "more than earlier predictions" in predict_to("p.xlsx", code=2).err
+
+
+WRITES_FOR_EVER = """
+import pathlib, signal, time
+from model.utils.files import atomic
+from search import cli
+
+def main():
+    with atomic(pathlib.Path("out.csv")) as draft:
+        draft.write_text("half")
+        time.sleep(600)
+
+signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests may run under nohup
+cli.exit_with(main)
+"""
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGHUP])
+def test_a_stopped_command_leaves_no_draft(stop, tmp_path):
+    with subprocess.Popen([sys.executable, "-c", WRITES_FOR_EVER], cwd=tmp_path, env=environment()) as command:
+        wait_for(lambda: list(tmp_path.iterdir()))
+        command.send_signal(stop)
+    assert (command.returncode, list(tmp_path.iterdir())) == (130, [])
 
 
 def test_formulas_and_escapes_stay_text(call, encoder, tmp_path):

@@ -34,8 +34,8 @@ def test_three_types_train_together_and_every_command_takes_their_ensemble(folde
     assert min(summary["dev"].values()) > 0.7
 
     for split in ("dev", "test"):
-        call(predict, "kept", f"{split}.conll", "--task", "names", "--out", "out.conll")
-        found = entity_f1(conll_tags(folder / f"{split}.conll"), conll_tags(folder / "out.conll"))
+        call(predict, "kept", f"{split}.conll", "--task", "names", "--out", f"out-{split}.conll")
+        found = entity_f1(conll_tags(folder / f"{split}.conll"), conll_tags(folder / f"out-{split}.conll"))
         assert found == pytest.approx(summary[split]["names"], abs=0.01)
         call(predict, "kept", f"{split}.csv", "--task", "kinds", "--out", "out.csv")
         true, given = pd.read_csv(f"{split}.csv")["labels"], pd.read_csv("out.csv")["prediction"]

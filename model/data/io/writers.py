@@ -24,6 +24,7 @@ Writer = Callable[[BinaryIO, pd.DataFrame, Frames], None]
 
 _NUMBER = re.compile(r"[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _EXCEL_ROWS = 1_048_576
+_EXCEL_CHARACTERS = 32_767
 
 
 def as_text(cell: str) -> str:
@@ -99,7 +100,13 @@ def _excel(file: BinaryIO, header: pd.DataFrame, frames: Frames) -> None:
     sheet = book.create_sheet("predictions")
 
     def text_cell(text: str) -> Any:
-        cell = WriteOnlyCell(sheet, printable(text))
+        shown = printable(text)
+        if len(shown) > _EXCEL_CHARACTERS:  # openpyxl would cut it
+            raise InputError(
+                f"--out: an Excel cell holds {_EXCEL_CHARACTERS:,} characters, and one needs {len(shown):,}. "
+                "Name a .csv or .parquet file."
+            )
+        cell = WriteOnlyCell(sheet, shown)
         cell.data_type = "s"  # else "=1+1" is stored as a formula
         return cell
 
@@ -133,10 +140,37 @@ _NOT_WRITTEN = {
 }
 
 
+def _format_suffix(name: Path) -> str:
+    """The suffix that says the format, which comes before that of any compression."""
+    return Path(name.stem if name.suffix.lower() in _COMPRESSORS else name.name).suffix.lower()
+
+
+def written_columns(file: Path) -> list[str]:
+    """The columns of a file that is in the format that `writer_for` gives its name. Any other, and CoNLL, has none."""
+    from pyarrow.parquet import read_schema
+
+    kind = _format_suffix(file)
+    writer = _WRITERS.get(kind, _delimited)
+    try:
+        if writer is _conll:
+            return []
+        if writer is _parquet:
+            return list(read_schema(file).names)
+        if writer is _excel:
+            [frame] = pd.read_excel(file, sheet_name=None, nrows=1, engine="calamine").values()
+        elif writer in (_json, _json_lines):
+            frame = pd.read_json(file, orient="records", lines=writer is _json_lines)
+        else:
+            frame = pd.read_csv(file, sep="\t" if kind == ".tsv" else ",", nrows=0)
+    except Exception:  # each format and compression has its own errors
+        return []
+    return list(map(str, frame.columns))
+
+
 def writer_for(name: Path) -> Callable[[Path, pd.DataFrame, Frames], None]:
     """A function that writes, to any path, the format that `name`'s suffix implies. An unknown suffix means CSV."""
     compress = _COMPRESSORS.get(name.suffix.lower())
-    kind = Path(name.stem if compress else name.name).suffix.lower()
+    kind = _format_suffix(name)
     writer = _WRITERS.get(kind, _delimited)
     if kind in _NOT_WRITTEN or kind in _COMPRESSORS or (compress and writer in (_parquet, _excel)):
         raise InputError(
