@@ -162,6 +162,14 @@ def test_a_refitted_model_has_learned_the_dev_rows_and_says_so(folder, call):
     assert "training data of reviews changed" in call(ensemble, "--refit", code=2).err
 
 
+def test_an_ensembles_address_still_serves_it_after_the_next(folder, call):
+    address = built(call, "--top", 1)["model_uri"]
+    built(call, "--top", 2)
+    logged = client_of(folder).get_logged_model(address.removeprefix("models:/"))
+    [copy] = Path(urlsplit(logged.artifact_location).path).glob("data/*")
+    assert len(model.load(copy).members) == 1
+
+
 def test_a_budget_limits_the_members_by_what_each_trial_measured(folder, call):
     trials = search.load().trials
     assert [each.data.metrics["latency_ms"] > 0 for each in trial_runs(folder)] == [True] * 4

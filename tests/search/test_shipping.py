@@ -54,7 +54,7 @@ def test_the_registered_model_serves_predicts_answers_from_a_moved_folder(driver
     call(ensemble, "--top", 1)
     assert "models:/reviews/1" in call(ensemble, "--register", "reviews", "--out", "kept").out
     call(ensemble, "--top", 2)
-    assert len(list(folder.rglob("MLmodel"))) == 2, "the registered one and the last"
+    assert len(list(folder.rglob("MLmodel"))) == 3
     requirements = next(folder.rglob("requirements.txt")).read_text().split()
     assert all("==" in line for line in requirements)
     assert not list(folder.rglob("*.pkl"))

@@ -12,7 +12,6 @@ import mlflow
 from mlflow import MlflowClient
 from mlflow.entities import LoggedModelOutput, Metric, Run
 from mlflow.exceptions import MlflowException
-from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from model.errors import InputError
 from model.utils.model_files import member_id
@@ -46,14 +45,10 @@ def log_model(
     """Log `package` as a model of the parent run, with the scores in `summary`, and register it if asked.
 
     Returns its id and its `models:/` address.
-
-    The search's earlier ensembles are deleted unless they are registered, so that trying many rules does not fill the
-    disk.
     """
     experiment, run_id = parent.info.experiment_id, parent.info.run_id
     with explaining(NO_COPY), keeping_default_store():
         mlflow.set_tracking_uri(client.tracking_uri)  # the registry looks a model up there, whichever client asks
-        earlier = client.search_logged_models([experiment], f"name = '{_NAME}'")
         logged = client.create_logged_model(experiment, _NAME, run_id, params=_params(summary))
         client.log_model_artifacts(logged.model_id, str(package))
         client.finalize_logged_model(logged.model_id, "READY")
@@ -63,12 +58,6 @@ def log_model(
         # A metric can't be deleted, so an earlier ensemble's test score would pass for this one's.
         stale = {key for key in parent.data.metrics if key.startswith("ensemble/")} - {each.key for each in scores}
         client.log_batch(run_id, [*scores, *(Metric(key, math.nan, now, 0) for key in stale)])
-        versions = client.search_model_versions(f"run_id = '{run_id}'")
-        in_use = " ".join(f"{version.source} {version.model_id}" for version in versions)
-        for old in earlier:
-            if old.source_run_id == run_id and old.model_id not in in_use:
-                get_artifact_repository(old.artifact_location).delete_artifacts()
-                client.delete_logged_model(old.model_id)
         if register_as is None:
             return logged.model_id, str(logged.model_uri)
         try:

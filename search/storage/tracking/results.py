@@ -225,7 +225,7 @@ class SearchResults:
     def log_ensemble(self, summary: dict[str, Any], package: Path | None, register_as: str | None) -> str | None:
         """Log an ensemble's summary and any MLflow model `package`. Returns the address to serve that from, or None."""
         self.log_text(json.dumps(summary, indent=2), _ENSEMBLE)
-        if package and self._moved:  # MLflow would write to the old place, and delete the original's ensemble there
+        if package and self._moved:  # MLflow would write to the old place, among the original's files
             raise SearchError(f"{models.NO_COPY}: it keeps this search's models where the search first ran.")
         if not package:
             return None
