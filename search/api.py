@@ -117,7 +117,7 @@ def load(name: str | None = None, *, runs_dir: str | Path = "runs", tracking_uri
 
     Args:
         name: The search's name. Left out, it is the one that ran last.
-        runs_dir: Where its ensemble and its report are written by default.
+        runs_dir: Where its folder is, in which its ensemble and its report are written by default.
         tracking_uri: MLflow's address. Left out, it is `$MLFLOW_TRACKING_URI`, or `./mlflow.db`.
     """
     with library_settings():

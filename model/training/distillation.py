@@ -104,7 +104,7 @@ def as_model(student: Member, teacher: Predictor, data: Sequence[TaskData]) -> P
             task = task.calibrated(alone.outputs(task, item.dev.texts), item.dev.labels)
         tasks[name] = task
     student.network.tasks = list(tasks.values())
-    about = {key: teacher.about[key] for key in ("name", "search_id", "refitted") if key in teacher.about}
+    about = {key: value for key, value in teacher.about.items() if key in ("name", "search_id", "refitted")}
     return Predictor([student], about=about)
 
 

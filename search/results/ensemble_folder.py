@@ -10,6 +10,7 @@ from model.ensemble.candidates import TaskPredictions
 from model.ensemble.confidence import Confidence
 from model.ensemble.estimates import Bootstrap, Estimate, Progress
 from model.ensemble.scoring import predict_rows
+from model.ensemble.top_classes import TopClasses
 from model.errors import InputError
 from model.fewshot.embedder import Embedder, untrained
 from model.fewshot.shots import accuracy_by_shots
@@ -25,6 +26,11 @@ from search.results.selection import Ensemble
 from search.space.inputs import Inputs
 from search.storage.tracking import SearchResults
 from search.trials.record import PROBE
+
+MISSING_TEXTS = (
+    "MLflow was not sent the dev and test texts, and the search's folder is not under --runs-dir. "
+    "Copy it there, or run the search again with `--set search.upload_texts=true`."
+)
 
 
 def write_ensemble(
@@ -42,6 +48,12 @@ def write_ensemble(
     Returns the ensemble with what needs weights added: exact dev scores, calibration, few-shot accuracies and, with
     `score_test`, test scores. Raises `Unreadable`, and writes nothing, if a member's weights are damaged.
     """
+    if not ensemble.description.has_texts:
+        if any(stored.task.needs_support or isinstance(stored.outputs[0], TopClasses) for stored in ensemble.by_task):
+            raise InputError(f"A few-shot task, or one with very many classes, predicts dev again. {MISSING_TEXTS}")
+        if score_test and ensemble.description.rows.get("test"):
+            note(f"The test rows are not scored. {MISSING_TEXTS}")
+        score_test = False
     names = [f"members/{member.name}" for member in ensemble.members]
     thresholds = finishing.thresholds_for(ensemble.tasks)
     with atomic(folder) as draft:

@@ -170,7 +170,7 @@ def _worst(
     show = predictions.task.show_label
     mistakes: dict[int, Mistake] = {}
     for place in places[np.argsort(-sizes[places], kind="stable")]:
-        if len(mistakes) == most or not sizes[place]:
+        if len(mistakes) == most or not sizes[place] or not examples.texts[0]:  # MLflow may hold no texts
             break
         row = predictions.rows[place]
         texts = [text[:_CHARACTERS] + "…" * (len(text) > _CHARACTERS) for text in examples.texts[row]]

@@ -19,7 +19,7 @@ from model.utils.files import atomic
 from model.utils.user_code import require
 from search.results.confidence import Finishing
 from search.results.default_out import default_out
-from search.results.ensemble_folder import write_ensemble
+from search.results.ensemble_folder import MISSING_TEXTS, write_ensemble
 from search.results.gains import search_gains
 from search.results.refit import inputs_to_refit
 from search.results.selection import Ensemble, select
@@ -159,7 +159,8 @@ class Search:
         check_replaceable(folder)
         finishing, own_folder = finishing or Finishing(), SearchFolder(self._runs_dir, self.name)
         refit_on = inputs_to_refit(own_folder, self._tracking_uri) if finishing.refit else None
-        with self._results(needs_code=True) as results:
+        with self._results(needs_code=True) as stored:
+            results = stored.with_texts(own_folder.artifacts)
             rule = rule or named_rule(results.description.space) or Rule()
             rule = replace(rule, max_latency=max_latency, max_size=max_size)
             if register and all(task.needs_support for task in results.description.tasks):
@@ -208,14 +209,18 @@ class Search:
     def report(self, out: str | Path | None = None) -> Path:
         """Write the HTML report, by default to `runs/NAME/report.html`, and log it to MLflow. Returns its path."""
         path = Path(out).expanduser() if out else default_out(self._runs_dir, self.name, "report.html")
-        with self._results(needs_code=True) as results:
+        with self._results(needs_code=True) as stored:
             from search.results.report.page import render  # matplotlib is slow to import
 
+            results = stored.with_texts(SearchFolder(self._runs_dir, self.name).artifacts)
             page = render(results, self._progress)
             with atomic(path) as draft:
                 draft.write_text(page, encoding="utf-8")
+            if not results.description.has_texts:
+                self._note(f"The report has no examples. {MISSING_TEXTS}")
             try:
-                results.log_text(page, "report.html")
+                # MLflow's copy is made from what MLflow holds, so it can't show a text that was kept from it.
+                stored.log_text(page if results is stored else render(stored, self._progress), "report.html")
             except SearchError as error:
                 self._note(f"The report is written, but {error}")
         return path

@@ -32,7 +32,7 @@ from search.space.warm_start import WarmStart
 
 _EXAMPLE_CONFIGS, _MOST_BASELINE_CLASSES = 64, 1000
 _MAY_CHANGE = {"trials", "checkpoint_seconds", "hang_seconds", "finalists", "finalist_seeds", "time", "baselines"}
-_MAY_CHANGE |= {"keep", "keep_per_task", "keep_probe"}
+_MAY_CHANGE |= {"keep", "keep_per_task", "keep_probe", "upload_texts"}
 
 
 @dataclass(frozen=True)

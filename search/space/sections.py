@@ -54,6 +54,8 @@ class SearchSettings(Settings):
     """Whether TF-IDF and a frozen probe of the first encoder are fitted and scored beside the trials."""
     keep_probe: bool = False
     """Whether the frozen probe keeps its weights, and so competes with the trials for a place in the ensemble."""
+    upload_texts: bool = False
+    """Whether a tracking server, or a remote `--storage`, is sent the dev and test texts and the report's examples."""
     finalists: Annotated[int, Field(ge=0, le=100)] = 0
     """After the last trial, this many of the best configurations train again at full length, with new seeds."""
     finalist_seeds: Annotated[int, Field(ge=1, le=100)] = 2

@@ -4,7 +4,7 @@ import hashlib
 import io
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from search.space.inputs import Inputs
 
 FOLDER = "search"
+WITH_TEXTS = "texts"
+"""The folder among a search's local artifacts that has the whole description, where MLflow's lacks the texts."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,22 @@ class Description:
     """The examples by split (`dev` or `test`), then by task."""
     code: list[Requirement] = field(default_factory=list)
     """The user's own components that the search uses."""
+    upload_texts: bool = False
+    """Whether the user asked for the rows' texts to be sent to a remote store. It is not stored."""
+    withheld_test_digest: str | None = None
+    """Set if the rows lack their texts, to the `test_digest` that they had with them."""
+
+    @property
+    def has_texts(self) -> bool:
+        return self.withheld_test_digest is None
+
+    def without_texts(self) -> "Description":
+        """A copy whose rows have only their numbers and labels."""
+        rows = {
+            split: {task: replace(examples, texts=[()] * len(examples)) for task, examples in by_task.items()}
+            for split, by_task in self.rows.items()
+        }
+        return replace(self, rows=rows, withheld_test_digest=self.test_digest)
 
     @property
     def max_dev_rows(self) -> int | None:
@@ -55,6 +73,8 @@ class Description:
     @property
     def test_digest(self) -> str:
         """A hash of the test texts and labels, which shows whether stored test scores still apply."""
+        if self.withheld_test_digest:
+            return self.withheld_test_digest
         rows = {task: [each.texts, each.labels.tolist()] for task, each in self.rows.get("test", {}).items()}
         return hashlib.sha256(json.dumps(rows, sort_keys=True, default=np.ndarray.tolist).encode()).hexdigest()
 
@@ -63,6 +83,7 @@ class Description:
         tasks = [task.model_dump() for task in self.tasks]
         facts = {"space": self.space, "tasks": tasks, "baselines": self.baselines, "paths": self.paths}
         facts |= {"code": self.code} if self.code else {}
+        facts |= {"withheld_test_digest": self.withheld_test_digest} if self.withheld_test_digest else {}
         files = {"search.json": json.dumps(facts, indent=2).encode(), "space.yaml": dump_yaml(self.space).encode()}
         for split, by_task in self.rows.items():
             files |= {f"{split}/{task}.parquet": _as_parquet(rows) for task, rows in by_task.items()}
@@ -76,7 +97,13 @@ class Description:
             if path.suffix == ".parquet":
                 rows.setdefault(path.parent.as_posix(), {})[path.stem] = _from_parquet(files[path.as_posix()])
         tasks = [new_task(**task) for task in facts["tasks"]]
-        return cls(facts["space"], tasks, facts["baselines"], facts["paths"], rows, facts.get("code", []))
+        about = cls(facts["space"], tasks, facts["baselines"], facts["paths"], rows, facts.get("code", []))
+        return replace(about, withheld_test_digest=facts.get("withheld_test_digest"))
+
+    @classmethod
+    def from_folder(cls, folder: Path) -> "Description":
+        files = (file for file in folder.rglob("*") if file.is_file())
+        return cls.from_files({file.relative_to(folder).as_posix(): file.read_bytes() for file in files})
 
 
 def describe(inputs: "Inputs") -> Description:
@@ -88,7 +115,7 @@ def describe(inputs: "Inputs") -> Description:
     }
     named = {key: str(path) if path else None for key, path in paths.items()}
     content = space.content | ({"imports": space.imports} if space.imports else {})
-    return Description(content, inputs.tasks, inputs.baselines, named, rows, inputs.code)
+    return Description(content, inputs.tasks, inputs.baselines, named, rows, inputs.code, space.search.upload_texts)
 
 
 def _as_parquet(examples: Examples) -> bytes:
@@ -99,7 +126,8 @@ def _as_parquet(examples: Examples) -> bytes:
 
 def _from_parquet(content: bytes) -> Examples:
     frame = pd.read_parquet(io.BytesIO(content))
-    texts = list(zip(*(column.tolist() for _, column in frame.filter(like="text_").items()), strict=True))
+    columns = [column.tolist() for _, column in frame.filter(like="text_").items()]
+    texts: list[tuple[str, ...]] = list(zip(*columns, strict=True)) if columns else [()] * len(frame)
     labels = frame["label"].to_numpy()
     is_matrix = labels.dtype == object and labels[0].dtype == bool  # a multi-label task's
     return Examples(texts, np.stack(list(labels)) if is_matrix else labels, frame["row"].to_numpy())

@@ -49,9 +49,9 @@ class Driver:
         assert self.ledger.writer.fault is None
         return record
 
-    def publish(self, outcome="FINISHED"):
+    def publish(self, outcome="FINISHED", tracking_uri=None):
         about = describe(self.inputs)
-        search = Tracking(None, create=True).open_search("toy", "an id", self.folder.artifacts, None, about)
+        search = Tracking(tracking_uri, create=True).open_search("toy", "an id", self.folder.artifacts, None, about)
         publisher = Publisher(
             lambda: search, self.ledger.stored, self.folder, self.ledger.keep, print, self.ledger.left_out
         )

@@ -1,5 +1,6 @@
 """A tracking store takes a search's records, or is refused before training."""
 
+import html
 import json
 import shutil
 import socket
@@ -12,17 +13,21 @@ from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import mlflow
+import pandas as pd
 import pytest
 from mlflow.entities import ViewType
 
 from benchmarks.processes import SERVER_VARIABLES, kill_tree
 from model.errors import InputError
-from search import ensemble
+from model.utils.yaml_file import read_yaml
+from search import ensemble, report
 from search import run as run_command
 from search.storage.description import Description
 from search.storage.tracking import Tracking, check_address
 from search.storage.tracking.store import Unreachable, check_storage
 from tests.commands import client_of, environment, run, wait_for, write_space
+from tests.search.driver import Driver
+from tests.toys import SAMPLE, SAMPLE_TASKS, write_yaml
 
 PASSWORD = "hunter2"
 
@@ -240,6 +245,45 @@ def test_a_refusal_leaves_an_experiment_with_trials_alone(folder):
     artifacts.touch()
     assert "files in" in refusal(Tracking(None, create=True).check_writable, "toy", "an id", artifacts, None)
     assert client.get_experiment_by_name("toy").lifecycle_stage == "active"
+
+
+@pytest.mark.slow
+def test_a_server_is_sent_no_text_unless_the_user_asks(folder, encoder, evaluations, call, server_port, tmp_path):
+    tasks = read_yaml(SAMPLE_TASKS)
+    for spec in tasks.values():
+        spec |= {split: str(SAMPLE / spec[split]) for split in ("train", "dev")}
+    tasks["sentiment"]["test"] = tasks["sentiment"]["dev"]
+    write_yaml(folder / "tasks.yaml", tasks)
+    address, texts = f"http://127.0.0.1:{server_port}", pd.read_csv(SAMPLE / "sentiment-dev.csv")["text"]
+    client, where = client_of(address), ("--name", "toy", "--tracking-uri", address)
+
+    def quotes_a_text(file):
+        content = pd.read_parquet(file).to_csv() if file.suffix == ".parquet" else file.read_text(errors="replace")
+        return any(text in html.unescape(content) for text in texts)
+
+    def uploaded_with_texts(scratch):
+        for stored in client.search_runs([client.get_experiment_by_name("toy").experiment_id]):
+            client.download_artifacts(stored.info.run_id, "", tmp_path / scratch / stored.info.run_id)
+        files = [file for file in (tmp_path / scratch).rglob("*") if file.is_file()]
+        assert {"report.html", "sentiment.parquet"} <= {file.name for file in files}
+        return {file.name for file in files if quotes_a_text(file)}
+
+    driver = Driver(write_space(folder, encoder, top={"tasks": "tasks.yaml"}), evaluations)
+    driver.trial(0.5)
+    driver.publish(tracking_uri=address)
+    scored = json.loads(call(ensemble, "--json", *where).out)["test"]
+    call(report, *where)
+    assert quotes_a_text(folder / "runs/toy/report.html")
+    assert uploaded_with_texts("by default") == set()
+    assert "not scored" in call(ensemble, "--runs-dir", "laptop", *where).err
+
+    asking = write_space(folder, encoder, top={"tasks": "tasks.yaml"}, upload_texts=True)
+    Driver(asking, evaluations).publish(tracking_uri=address)
+    assert json.loads(call(ensemble, "--json", "--runs-dir", "laptop", *where).out)["test"] == scored
+    call(report, *where)
+    assert uploaded_with_texts("when asked") == {"report.html", "sentiment.parquet"}
+    # Other tests share the server, and need the name.
+    client.rename_experiment(client.get_experiment_by_name("toy").experiment_id, "texts")
 
 
 def test_a_password_in_a_storage_address_is_not_shown():

@@ -6,6 +6,7 @@ import stat
 import tempfile
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 
 from model.ensemble.candidates import Outputs
 from model.errors import InputError
-from search.storage.description import FOLDER, Description
+from search.storage.description import FOLDER, WITH_TEXTS, Description
 from search.storage.tracking import models
 from search.storage.tracking.artifacts import (
     Moved,
@@ -78,14 +79,22 @@ class SearchResults:
 
     @cached_property
     def description(self) -> Description:
-        def read(folder: Path) -> Description:
-            files = (file for file in folder.rglob("*") if file.is_file())
-            return Description.from_files({file.relative_to(folder).as_posix(): file.read_bytes() for file in files})
-
         try:
-            return self.read_description(read)
+            return self.read_description(Description.from_folder)
         except Unreadable as error:
             raise SearchError(f"{error} It describes the search: restore it, or its folder, from a copy.") from error
+
+    def with_texts(self, local_artifacts: Path) -> "SearchResults":
+        """These results, with any texts that MLflow was not sent, if the search's `local_artifacts` have them."""
+        folder = local_artifacts / WITH_TEXTS / self._parent.data.tags[DESCRIBED]
+        if not folder.is_dir():
+            return self
+        results = copy(self)
+        try:
+            results.description = Description.from_folder(folder)
+        except (ValueError, KeyError) as error:
+            raise SearchError(f"{folder} is damaged: {error}. Delete it, and run the search again.") from error
+        return results
 
     def read_description(self, read: Callable[[Path], Result]) -> Result:
         """Call `read` on a local folder with the description's files, and return its result."""

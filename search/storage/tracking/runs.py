@@ -15,7 +15,7 @@ from mlflow.entities import Experiment, Metric, Param, Run, RunTag, ViewType
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from model.tasks import Task
-from model.utils.files import flush
+from model.utils.files import atomic, flush
 from search.storage import description
 from search.storage.baselines import RECORD
 from search.storage.tracking.pages import describe_experiment, search_summary
@@ -77,12 +77,21 @@ class TrackedSearch:
         self._client.update_run(self._parent_id, "RUNNING")
         return self._parent
 
-    def begin(self, about: description.Description) -> None:
-        """Start the parent run, and upload the search's description and baselines if they have changed."""
+    def begin(self, about: description.Description, texts_folder: Path | None) -> None:
+        """Start the parent run, and upload the search's description and baselines if they have changed.
+
+        With a `texts_folder`, the whole description is written there, and the one that is uploaded has no texts.
+        """
         parent, self._tasks = self.start_parent(), about.tasks
         self._describe(None)
         files = about.files()
         digest = hashlib.sha256(b"".join(files.values())).hexdigest()[:12]
+        if texts_folder:
+            digest += "-withheld"
+            if not (texts_folder / digest).is_dir():  # named so that only the record of these very rows finds it
+                with atomic(texts_folder) as draft:
+                    _write_files(draft / digest, files)
+            files = about.without_texts().files()
         if parent.data.tags.get(DESCRIBED) == digest:
             return
         self._client.set_tag(self._parent_id, DESCRIBED, "changing")
@@ -90,9 +99,7 @@ class TrackedSearch:
         if artifacts.list_artifacts(description.FOLDER):  # a test file may have been taken out
             artifacts.delete_artifacts(description.FOLDER)
         with tempfile.TemporaryDirectory() as scratch:
-            for name, content in files.items():
-                Path(scratch, name).parent.mkdir(parents=True, exist_ok=True)
-                Path(scratch, name).write_bytes(content)
+            _write_files(Path(scratch), files)
             artifacts.log_artifacts(scratch, description.FOLDER)
         baselines = _metrics("baseline/", about.baselines, time.time(), 0)
         self._client.log_batch(self._parent_id, baselines, tags=[RunTag(DESCRIBED, digest)])
@@ -303,3 +310,9 @@ def _metrics(prefix: str, values: dict[str, float], when: float, step: int) -> l
 
 def _milliseconds(seconds: float) -> int:
     return int(seconds * 1000)
+
+
+def _write_files(folder: Path, files: Mapping[str, bytes]) -> None:
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)

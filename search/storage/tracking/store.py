@@ -17,7 +17,7 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 
 from model.errors import InputError, suggest
 from model.utils.files import check_version
-from search.storage.description import Description
+from search.storage.description import WITH_TEXTS, Description
 from search.storage.tracking import database
 from search.storage.tracking.address import brief, check_address, is_server, without_password
 from search.storage.tracking.models import explaining, keeping_default_store
@@ -227,12 +227,13 @@ class Tracking:
         """Create the search's experiment and parent run where they are missing, and mark it as running.
 
         A new experiment keeps its artifacts in `storage` if that is given. Otherwise a server chooses the place, and a
-        database uses `local_artifacts`.
+        database uses `local_artifacts`. The rows' texts stay there, unless the store is local or `about` asks.
         """
         experiment = self._find_or_create(name, search_id, local_artifacts, storage)
         self._stamp(experiment)
         search = TrackedSearch(self._client, experiment)
-        search.begin(about)
+        is_remote = self.is_server or not local_folder(experiment.artifact_location)
+        search.begin(about, local_artifacts / WITH_TEXTS if is_remote and not about.upload_texts else None)
         return search
 
     def _find_or_create(self, name: str, search_id: str, local_artifacts: Path, storage: str | None) -> Experiment:
