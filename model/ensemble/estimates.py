@@ -63,7 +63,9 @@ class Bootstrap:
 
     def estimates(self, task_members: Mapping[str, Members], method: str = "mean") -> Estimates:
         """The ensemble's score and 95% interval, for each task and for `mean`."""
-        return {name: with_interval(scores) for name, scores in self._scores(task_members, method).items()}
+        scores = self._scores(task_members, method)
+        lows, highs = _allowing_for_unseen(self._predictions, scores)
+        return {name: _between(scores[name], lows[name], highs[name]) for name in scores}
 
     def gain(self, task_members: Mapping[str, Members], method: str, over: int) -> Estimate:
         """The ensemble's `mean` minus that of the single candidate `over`, with a paired interval."""
@@ -132,7 +134,11 @@ def corrected(
 
     # (repeats, tasks) -> (repeats,) for each task
     held_out = dict(zip(splits, np.array([outcome(repeat) for repeat in range(REPEATED_CHOICES)]).T, strict=True))
-    return {name: _normal(values) for name, values in (held_out | {"mean": overall(tasks, held_out)}).items()}
+    lows, highs = _allowing_for_unseen(by_task, held_out, share_of_rows=1 / np.e)
+    return {
+        name: Estimate(_normal(values).value, _normal(lows[name]).low, _normal(highs[name]).high)
+        for name, values in (held_out | {"mean": overall(tasks, held_out)}).items()
+    }
 
 
 def corrected_gains(by_task: Sequence[TaskPredictions], candidates: int) -> list[Estimate]:
@@ -155,8 +161,60 @@ def corrected_gains(by_task: Sequence[TaskPredictions], candidates: int) -> list
 
 def with_interval(scores: np.ndarray) -> Estimate:
     """The first score, which is that on all rows, with the 2.5th and 97.5th percentiles as its interval."""
-    low, high = np.percentile(_defined(scores), [2.5, 97.5])
+    return _between(scores, scores, scores)
+
+
+def score_with_interval(task: Task, labels: np.ndarray, scores: np.ndarray) -> Estimate:
+    """As `with_interval`, for one model's own score on rows with these labels. It allows for unseen answers."""
+    return _between(scores, *_with_unseen_answer(scores, _answers(task, labels), np.random.default_rng(2)))
+
+
+def _between(scores: np.ndarray, lows: np.ndarray, highs: np.ndarray) -> Estimate:
+    low, high = np.percentile(_defined(lows), 2.5), np.percentile(_defined(highs), 97.5)
     return Estimate(float(scores[0]), float(low), float(high))
+
+
+def _allowing_for_unseen(
+    by_task: Sequence[TaskPredictions], scores: Mapping[str, np.ndarray], share_of_rows: float = 1.0
+) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """`_with_unseen_answer` for each task and for `mean`, given scores that are each on this share of the rows."""
+    tasks, random = [predictions.task for predictions in by_task], np.random.default_rng(2)
+    lows, highs = {}, {}
+    for task, predictions in zip(tasks, by_task, strict=True):
+        answers = share_of_rows * _answers(task, predictions.labels)
+        lows[task.name], highs[task.name] = _with_unseen_answer(scores[task.name], answers, random)
+    return lows | {"mean": overall(tasks, lows)}, highs | {"mean": overall(tasks, highs)}
+
+
+def _with_unseen_answer(
+    scores: np.ndarray, answers: float, random: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Resampled scores with one more answer that is wrong, and with one more that is right.
+
+    Resampling can't draw a mistake that the rows lack, so a perfect score would seem certain. The added answer has
+    the weight that a Bayesian bootstrap gives it, which at 0 and 1 makes an accuracy's interval Clopper and Pearson's.
+    """
+    if not answers:
+        return scores, scores
+    weights = random.beta(1, answers, len(scores))
+    return scores - weights * scores.clip(0), scores + weights * (1 - scores)
+
+
+def _answers(task: Task, labels: np.ndarray) -> float:
+    """How many answers a score rests on. It is 0 for a regression or a user's metric, which count no answers."""
+    name = task.metric_name
+    if name == "accuracy":
+        return len(labels)
+    if name == "f1":
+        return int((labels == 1).sum())
+    if name not in ("micro_f1", "entity_f1", "macro_f1", "matthews", "auroc"):
+        return 0
+    tallies = task.tallies(labels, labels)
+    by_class = np.unique(labels, return_counts=True)[1] if tallies is None else tallies[2].sum(axis=0)
+    by_class = by_class[by_class > 0]
+    if name in ("micro_f1", "entity_f1") or not len(by_class):
+        return int(by_class.sum())
+    return float(len(by_class) ** 2 / (1 / by_class).sum())  # classes count alike, so the rare ones set the noise
 
 
 def _normal(scores: np.ndarray, scale: float = 1.0) -> Estimate:

@@ -15,7 +15,7 @@ from model.data.overlap import RowHashes, hashes_of, text_hashes
 from model.data.reading import LATEST_READING
 from model.ensemble.candidates import TaskPredictions
 from model.ensemble.confidence import Confidence
-from model.ensemble.estimates import Estimate, Progress, resample_count, with_interval
+from model.ensemble.estimates import Estimate, Progress, resample_count, score_with_interval, with_interval
 from model.ensemble.resampling import Resamples, bootstrap, scorer
 from model.ensemble.scoring import predict_rows
 from model.errors import InputError
@@ -45,7 +45,7 @@ class Evaluation:
 
     @property
     def score(self) -> Estimate:
-        return with_interval(self.scores)
+        return score_with_interval(self.analysis.task, self.analysis.labels, self.scores)
 
     def lead_over(self, other: "Evaluation") -> Estimate:
         """How much better this model is, in the metric's own units, by a paired bootstrap."""

@@ -1,5 +1,8 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from scipy.stats import binomtest
 
 from model.ensemble.candidates import TaskPredictions
 from model.ensemble.choice import Rule, choose
@@ -68,6 +71,31 @@ def test_an_accuracys_interval_is_the_binomial_one():
     estimate = Bootstrap([guessers([0.7], 2000, 0)]).estimates({"a": (0,)})["a"]
     reach = 1.96 * (0.7 * 0.3 / 2000) ** 0.5
     assert (estimate.low, estimate.high) == pytest.approx((estimate.value - reach, estimate.value + reach), abs=0.003)
+
+
+@pytest.mark.parametrize("name", metrics.metrics_for(BINARY))
+def test_a_perfect_score_on_few_rows_is_not_certain(name):
+    labels = np.arange(60) % 2
+    pool = pool_of(BINARY.model_copy(update={"metric": name}), labels, [np.eye(2)[labels]])
+    for estimates in (Bootstrap([pool]).estimates({"a": (0,)}), corrected([pool], Rule(top=1), kept=1)):
+        for estimate in estimates.values():
+            assert 0.7 < estimate.low < 0.95
+            assert estimate.value == estimate.high == 1
+
+
+@pytest.mark.parametrize("name", ["accuracy", "macro_f1"])
+@pytest.mark.parametrize("accuracy", [0.02, 0.7, 0.98])
+def test_an_interval_on_60_rows_covers_the_true_score_and_is_as_wide_as_an_exact_one(name, accuracy):
+    task, covered, widths = BINARY.model_copy(update={"metric": name}), [], []
+    for seed in range(100):
+        pool = replace(guessers([accuracy], 60, seed), task=task)  # with even classes, F1 tends to the accuracy
+        estimate = Bootstrap([pool]).estimates({"a": (0,)})["a"]
+        covered.append(estimate.low <= accuracy <= estimate.high)
+        widths.append(estimate.high - estimate.low)
+    assert np.mean(covered) >= 0.93
+    if name == "accuracy":
+        exact = binomtest(round(60 * accuracy), 60).proportion_ci()
+        assert np.mean(widths) == pytest.approx(exact.high - exact.low, abs=0.015)
 
 
 def test_a_paired_gain_is_seen_where_the_two_intervals_overlap():
