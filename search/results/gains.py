@@ -10,12 +10,12 @@ from search.trials.record import TrialRecord, ranked
 
 @dataclass(frozen=True)
 class Gain:
-    """The best trial's mean score minus that of `over`, corrected for the best having been chosen on dev."""
+    """How the best trial compares with another trial, or with a baseline."""
 
+    best: TrialRecord
     over: TrialRecord
     estimate: Estimate
-    is_over_itself: bool
-    """Whether `over` is the best trial."""
+    """The mean score of `best` minus that of `over`, corrected for the best having been chosen on dev."""
 
 
 def search_gains(search: SearchResults) -> list[Gain]:
@@ -33,4 +33,4 @@ def search_gains(search: SearchResults) -> list[Gain]:
         for task in about.tasks
     ]
     found = zip(references, corrected_gains(by_task, len(trials)), strict=True)
-    return [Gain(over, estimate, over is trials[0]) for over, estimate in found]
+    return [Gain(trials[0], over, estimate) for over, estimate in found]

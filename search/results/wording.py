@@ -122,20 +122,32 @@ def baseline_beats(ensemble: Ensemble) -> str | None:
 
 def gain_sentences(gains: Sequence[Gain], about: Description) -> list[str]:
     """A sentence for each gain, and a warning if dev is too small to tell trials apart."""
-    sentences, fewest_dev_rows, metric = [], about.fewest_dev_rows, overall_score(about.tasks)[1]
-    for gain in gains:
-        estimate, over = _in_own_units(gain.estimate, about.tasks), gain.over
-        rival = f"the best baseline, {_named(over)}" if over.number in BASELINES else f"its first trial, {over.label}"
-        noise = "more than noise" if estimate.low > 0 or estimate.high < 0 else "within noise"
-        interval = f"{estimate.low:+.3f} to {estimate.high:+.3f}"
-        gained = f"the search gained {estimate.value:+.3f} in {metric} ({interval}), which is {noise}"
-        sentences.append(f"Over {rival}, {'the search gained nothing' if gain.is_over_itself else gained}.")
+    sentences = [_gain_sentence(gain, about.tasks) for gain in gains]
+    fewest_dev_rows = about.fewest_dev_rows
     if gains and fewest_dev_rows < _FEW_DEV_ROWS:
         sentences.append(
             f"With only {fewest_dev_rows} dev rows, choosing among trials is mostly fitting noise. More labelled rows "
             "would help more than more trials."
         )
     return sentences
+
+
+def _gain_sentence(gain: Gain, tasks: Sequence[Task]) -> str:
+    """The difference of two dev scores that the tables show, and then what is left of it on new rows."""
+    best, over = gain.best, gain.over
+    if over is best:
+        return f"The search gained nothing over its first trial, {over.label}."
+    key, metric = overall_score(tasks)
+    rival = f"the best baseline, {_named(over)}" if over.number in BASELINES else f"the first, {over.label}"
+    ours, theirs = round(best.scores[key], 4), round(over.scores[key], 4)
+    side = "ahead of" if best.objective > over.objective else "behind"
+    standing = "level with" if ours == theirs else f"{abs(ours - theirs):.4f} {side}"
+    estimate = _in_own_units(gain.estimate, tasks)
+    judged = "a real gain" if estimate.low > 0 else "a real loss" if estimate.high < 0 else "within noise"
+    return (
+        f"In dev {metric}, the best trial is {standing} {rival} ({ours:.4f} against {theirs:.4f}). Allowing for its "
+        f"having been chosen on dev, that is {judged} ({estimate.low:+.3f} to {estimate.high:+.3f})."
+    )
 
 
 def expectation(ensemble: Ensemble) -> str:

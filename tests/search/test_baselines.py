@@ -46,10 +46,9 @@ def test_a_baseline_that_wins_is_said_first_and_stands_beside_the_trials(searche
     best = max(each.data.metrics["dev/mean"] for each in runs.values())
     assert re.match(f"A baseline wins: .* has a dev mean score of {best:.4f}", printed)
     assert re.search(r"TF-IDF +baseline +0\.", printed) and re.search(r"frozen probe +baseline +0\.", printed)
-    assert re.search(
-        r"Over the best baseline, .* gained -0\.\d+ in mean score \(-0\.\d+ to -0\.\d+\), which is more", printed
-    )
-    assert "Over its first trial, trial 0, the search gained" in printed
+    said = " ".join(printed.split())
+    assert re.search(rf"behind the best baseline, .* against {best:.4f}\)\. .* a real loss \(-0\.\d+ to -0\.", said)
+    assert re.search("(the first|its first trial), trial 0", said)
     assert search.load("toy").baselines["dev/mean"].tolist()[0] == best
     assert call(ensemble).out.startswith("A baseline wins")
     call(report)

@@ -29,6 +29,15 @@ OUTSIDE_THE_PAGE = """() => [...document.querySelectorAll("body, body *")].filte
   each.getBoundingClientRect().right > innerWidth + 1 || /auto|scroll/.test(getComputedStyle(each).overflow)
 ).map(each => each.outerHTML.slice(0, 80))"""
 
+BROKEN_WORDS = """() => [...document.querySelectorAll(".mistakes :is(th, td), .matrix :is(th, td)")].flatMap(cell =>
+  [...cell.textContent.matchAll(/\\w+/g)].filter(word => {
+    const range = new Range();
+    range.setStart(cell.firstChild, word.index);
+    range.setEnd(cell.firstChild, word.index + word[0].length);
+    return word[0].length < 40 && range.getClientRects().length > 1;
+  }).map(word => word[0])
+)"""
+
 
 @pytest.fixture
 def browser():
@@ -47,6 +56,10 @@ def searched(folder, encoder, evaluations):
     (folder / "tasks").mkdir()
     dev = pd.read_csv(SAMPLE / "sentiment-dev.csv")
     dev.assign(text=MARKUP).to_csv(folder / "sample/sentiment-dev.csv", index=False)
+    pairs = pd.read_csv(SAMPLE / "paraphrase-dev.csv")
+    pairs["question1"] = (pairs["question1"] + " ") * 8
+    pairs["question2"] += f" {'address' * 40}"
+    pairs.to_csv(folder / "sample/paraphrase-dev.csv", index=False)
     tasks = shutil.copy(SAMPLE_TASKS, folder / "tasks")
     driver = Driver(write_space(folder, encoder, top={"tasks": tasks}, trials=12), evaluations)
     for number in range(11):
@@ -58,7 +71,7 @@ def searched(folder, encoder, evaluations):
 def test_the_report_fits_any_screen_sorts_copies_and_keeps_text_as_text(searched, folder, call, browser):
     call(ensemble)
     call(report, "--out", "page.html")
-    assert not re.search(r"""(src|href)=["'](?!data:)""", (folder / "page.html").read_text())
+    assert not re.search(r"""(src|href)=["'](?!data:|#)""", (folder / "page.html").read_text())
     page, backgrounds = browser.new_page(), set()
     page.goto((folder / "page.html").as_uri())
     for width, scheme in ((390, "dark"), (1280, "light")):
@@ -69,6 +82,7 @@ def test_the_report_fits_any_screen_sorts_copies_and_keeps_text_as_text(searched
         assert page.evaluate("[...document.images].map(each => each.width / each.naturalWidth > 0.95)") == [True] * 12
         expect(page.get_by_text("a fault in")).to_be_visible()
     assert len(backgrounds) == 2
+    assert page.evaluate(BROKEN_WORDS) == []
 
     def order():
         return list(map(int, page.locator("#trials tbody td:first-child").all_text_contents()))

@@ -6,15 +6,21 @@ import numpy as np
 
 from model.data.examples import Examples
 from model.ensemble.candidates import TaskPredictions
+from model.ensemble.estimates import Estimate
 from model.tasks import Classification
 from search import report
 from search.engine.messages import Report
+from search.results.gains import Gain
 from search.results.mistakes import analyse
 from search.results.report.effects import effects, like_with_like
+from search.results.report.summary import of_sampling
+from search.results.wording import gain_sentences
 from search.space.file import load_space
 from search.space.inputs import load_inputs
-from search.trials.record import Point, TrialRecord
-from tests.commands import client_of, trial_runs
+from search.storage.description import Description
+from search.trials.record import TFIDF, Point, TrialRecord
+from tests.commands import client_of, trial_runs, write_space
+from tests.search.driver import Driver
 
 
 def test_it_works_at_every_stage_is_logged_and_its_space_gives_the_best_config(driver, folder, call):
@@ -33,6 +39,42 @@ def test_it_works_at_every_stage_is_logged_and_its_space_gives_the_best_config(d
     parent = trial_runs(folder)[0].data.tags["mlflow.parentRunId"]
     assert "report.html" in [each.path for each in client_of(folder).list_artifacts(parent)]
     assert "ends in .html" in call(report, "--out", "mlflow.db", code=2).err
+
+
+def test_it_has_contents_puts_mistakes_early_names_the_classes_and_says_that_dev_is_a_sample(
+    folder, encoder, evaluations, call
+):
+    driver = Driver(write_space(folder, encoder, trials=2, max_dev_rows=60), evaluations)
+    driver.trial(0.5)
+    driver.trial(0.6)
+    driver.publish()
+    call(report)
+    page = (folder / "runs/toy/report.html").read_text()
+    sections = re.findall('<h2 id="(.*?)">(.*?)</h2>', page)
+    assert re.findall('<a href="#(.*?)">(.*?)</a>', page) == sections
+    assert len(sections) == page.count("<h2")
+    assert [anchor for anchor, _ in sections[:3]] == ["scores", "mistakes", "progress"]
+    classes = [label for task in driver.inputs.tasks for label in task.classes]
+    assert re.findall('<th scope="col">(.*?)</th>', page) == classes
+    assert "For sentiment, dev is limited to 60 rows, sampled at even intervals" in page
+    assert "early_dev_rows" not in page
+    assert "the best trial is 0.1000 ahead of the first, trial 0 (0.6000 against 0.5000)" in page
+
+
+def test_a_loss_is_called_one_and_an_early_sample_is_named():
+    def record(number, score):
+        scores = {"t": score, "mean": score}
+        point = Point(
+            step=1, time=0, scores=scores, sample_scores=scores, losses={}, lr=0, steps_per_second=0, defect=None
+        )
+        return TrialRecord(number=number, config={}, values={}, best=point, history=[point])
+
+    dev = Examples([("x",)] * 100, np.zeros(100), np.arange(100))
+    about = Description(tasks=[Classification(name="t", text=["x"])], rows={"dev": {"t": dev}})
+    [said] = gain_sentences([Gain(record(4, 0.6), record(TFIDF, 0.635), Estimate(-0.041, -0.06, -0.02))], about)
+    assert "0.0350 behind the best baseline, TF-IDF (0.6000 against 0.6350)" in said
+    assert said.endswith("that is a real loss (-0.060 to -0.020).")
+    assert "a large dev set was sampled" in of_sampling([record(4, 0.6)], about)[0]
 
 
 def test_importance_finds_the_setting_that_matters():

@@ -36,6 +36,7 @@ def render(search: SearchResults, progress: Progress = silent) -> str:
         name=search.name,
         state=summary.of_trials(records, search.is_finished),
         left_out=[note for _, note in sorted(search.left_out.items())],
+        sampling=summary.of_sampling(records, about),
         upset=wording.baseline_beats(ensemble) if ensemble else None,
         gains=wording.gain_sentences(search_gains(search), about),
         headers=score_headers(about.tasks),

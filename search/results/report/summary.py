@@ -8,6 +8,7 @@ from search.results.mistakes import Analysis
 from search.results.report.effects import Comparison, Effect
 from search.results.selection import Ensemble
 from search.results.wording import make_up
+from search.storage.description import Description
 from search.trials.record import TrialRecord
 from search.utils.formatting import counted, format_duration
 
@@ -28,6 +29,22 @@ def of_compute(records: Sequence[TrialRecord]) -> str:
     if not saved:
         return text
     return f"{text} Early stopping saved an estimated {format_duration(saved)}, or {saved / (used + saved):.0%}."
+
+
+def of_sampling(records: Sequence[TrialRecord], about: Description) -> list[str]:
+    """Sentences on which scores are from a sample of dev, if any are."""
+    sentences = []
+    if limited := [task for task, rows in about.rows["dev"].items() if len(rows) == about.max_dev_rows]:
+        sentences.append(
+            f"For {', '.join(limited)}, dev is limited to {about.max_dev_rows:,} rows, sampled at even intervals "
+            "(search.max_dev_rows)."
+        )
+    if any(point.sample_scores for record in records for point in record.history):
+        sentences.append(
+            "Before a trial's last step, a large dev set was sampled (search.early_dev_rows). Learning curves and "
+            "early comparisons of settings use that sample. Each trial's best score, and the model's, do not."
+        )
+    return sentences
 
 
 def of_model(ensemble: Ensemble, built: Mapping[str, Any] | None) -> str:
