@@ -3,6 +3,8 @@
 A search stores the version that it began with, and is always read by that one, so that its trials stay comparable.
 """
 
-FIRST_READING, LATEST_READING = 1, 3
+FIRST_READING, LATEST_READING = 1, 4
 SPLIT_BY_CONTENT = KEEPS_PARTLY_EMPTY = 3
 """From this version on, a row's content decides its side of a split, and one text of several may be empty."""
+KEEPS_CASE = 4
+"""From this version on, a cased vocabulary's text is lower-cased only if its `do_lower_case` says so."""

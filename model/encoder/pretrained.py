@@ -14,12 +14,12 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from model.batching.tokens import Vocabulary
-from model.data.reading import FIRST_READING, LATEST_READING
+from model.data.reading import LATEST_READING
 from model.encoder.families import FAMILIES, Family
 from model.encoder.fine_tuned import is_model_folder, read_fine_tuned
 from model.encoder.interface import BertShape, Encoder
 from model.encoder.minbert import ACTIVATIONS, MinBert
-from model.encoder.tokenizer import load_vocabulary, tokenizer_notes
+from model.encoder.tokenizer import load_vocabulary
 from model.encoder.wrapped import WrappedEncoder, load_wrapped
 from model.errors import InputError
 from model.utils import hub
@@ -94,10 +94,7 @@ def load_pretrained(name: str | Path, reading: int = LATEST_READING) -> Pretrain
         return Pretrained(*read_fine_tuned(folder))
     shape, weights = load_weights(folder)
     vocabulary = load_vocabulary(folder, shape.vocab_size, reading)
-    # No notes under `FIRST_READING`: that search has already begun, and acting on one would change its tokens.
-    return Pretrained(
-        shape, weights, vocabulary, () if reading == FIRST_READING else tokenizer_notes(folder, vocabulary)
-    )
+    return Pretrained(shape, weights, vocabulary)
 
 
 def load_weights(folder: Path) -> tuple[BertShape, dict[str, np.ndarray]]:

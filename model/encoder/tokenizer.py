@@ -8,7 +8,7 @@ from typing import Any
 from tokenizers import BertWordPieceTokenizer, Tokenizer
 
 from model.batching.tokens import Vocabulary
-from model.data.reading import FIRST_READING, LATEST_READING
+from model.data.reading import FIRST_READING, KEEPS_CASE, LATEST_READING
 from model.errors import InputError
 
 _ROLES = "cls", "sep", "pad", "mask", "unk", "bos", "eos"
@@ -21,6 +21,8 @@ def load_vocabulary(folder: Path, embeddings: int, reading: int = LATEST_READING
     """Load a checkpoint's tokenizer, and check that its ids fit a table of `embeddings` rows."""
     try:
         vocabulary = Vocabulary(_first_reading(folder) if reading == FIRST_READING else _latest_reading(folder))
+        if reading >= KEEPS_CASE and _loses_case(folder, vocabulary.tokenizer):
+            vocabulary = Vocabulary(_latest_reading(folder, do_lower_case=False))
         tokenizer = vocabulary.tokenizer
     except Exception as error:  # the tokenizers library raises a bare Exception
         raise InputError(
@@ -41,28 +43,24 @@ def load_vocabulary(folder: Path, embeddings: int, reading: int = LATEST_READING
     return vocabulary
 
 
-def tokenizer_notes(folder: Path, vocabulary: Vocabulary) -> tuple[str, ...]:
-    """Warnings about a tokenizer that loads, but is probably not the one that the encoder was trained with."""
-    tokenizer = vocabulary.tokenizer
+def _loses_case(folder: Path, tokenizer: Tokenizer) -> bool:
+    """Whether text is lower-cased, as BERT's is by default, though the vocabulary is cased and no setting asks."""
     lowers = tokenizer.normalizer is not None and "a" in tokenizer.normalizer.normalize_str("A")
     if not lowers or "do_lower_case" in _settings(folder / "tokenizer_config.json"):
-        return ()
+        return False
     added = {token.content for token in tokenizer.get_added_tokens_decoder().values()}
     words = [token for token in tokenizer.get_vocab() if token.isalpha() and token not in added]
-    cased = sum(word != word.lower() for word in words)
-    if cased <= _CASED_SHARE * len(words):
-        return ()
-    return (
-        f"{folder}: text will be lower-cased, but {cased:,} words of the vocabulary have capitals. "
-        'If the encoder is cased, put {"do_lower_case": false} in a tokenizer_config.json in that folder.',
-    )
+    return sum(word != word.lower() for word in words) > _CASED_SHARE * len(words)
 
 
-def _latest_reading(folder: Path) -> str:
-    """The tokenizer's JSON under the current rules, where only tokens with a role such as `[CLS]` are special."""
+def _latest_reading(folder: Path, **settings: bool) -> str:
+    """The tokenizer's JSON under the current rules, where only tokens with a role such as `[CLS]` are special.
+
+    `settings` are as in `tokenizer_config.json`.
+    """
     if _is_bare_bert(folder):  # importing transformers takes a second
-        return BertWordPieceTokenizer(str(folder / "vocab.txt")).to_str()
-    loaded = _auto_tokenizer(folder)
+        return BertWordPieceTokenizer(str(folder / "vocab.txt"), lowercase=settings.get("do_lower_case", True)).to_str()
+    loaded = _auto_tokenizer(folder, **settings)
     roles = {getattr(loaded, f"{role}_token") for role in _ROLES}
     content = json.loads(loaded.backend_tokenizer.to_str())
     # A special token that a user types stays text. Markers such as [E1] are there to be typed, so they are not special.
@@ -90,13 +88,13 @@ def _split_special_tokens(content: dict[str, Any]) -> None:
         content["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": steps}
 
 
-def _auto_tokenizer(folder: Path) -> Any:
+def _auto_tokenizer(folder: Path, **settings: bool) -> Any:
     import transformers  # here, so that loading a model folder doesn't wait for it
 
     transformers.logging.set_verbosity_error()
     # The first BERT checkpoints name no model type.
     config = None if "model_type" in _settings(folder / "config.json") else transformers.BertConfig()
-    loaded = transformers.AutoTokenizer.from_pretrained(folder, config=config, trust_remote_code=False)
+    loaded = transformers.AutoTokenizer.from_pretrained(folder, config=config, trust_remote_code=False, **settings)
     if not hasattr(loaded, "backend_tokenizer"):
         raise ValueError(f"{type(loaded).__name__} runs in Python only.")
     return loaded

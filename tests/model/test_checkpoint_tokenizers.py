@@ -78,15 +78,19 @@ def test_a_config_with_no_model_type_means_bert(folder, pretrained):
     assert ids(load_pretrained(folder).vocabulary, "The film") == ids(pretrained.vocabulary, "The film")
 
 
-def test_a_cased_vocabulary_with_no_config_gets_a_warning_whose_remedy_works(folder, pretrained):
+@pytest.mark.parametrize("config", [None, "{}"])
+def test_a_cased_vocabulary_keeps_its_case_unless_its_config_or_a_stored_search_lowers_it(folder, config):
     words = (folder / "vocab.txt").read_text().split()
+    capitalised = words[-1].title()
     (folder / "vocab.txt").write_text("\n".join(words[:-40] + [word.title() for word in words[-40:]]))
-    [note] = load_pretrained(folder).notes
-    assert "lower-cased" in note
-    (folder / "tokenizer_config.json").write_text(note[note.index("{") : note.index("}") + 1])
-    mended = load_pretrained(folder)
-    assert ids(mended.vocabulary, words[-1].title()) == [len(words) - 1]
-    assert mended.notes == pretrained.notes == ()
+    if config:
+        (folder / "tokenizer_config.json").write_text(config)
+    assert ids(load_pretrained(folder).vocabulary, capitalised) == [len(words) - 1]
+    lowered = auto_ids(folder, capitalised.lower())
+    for reading in (1, 2, 3):
+        assert ids(load_pretrained(folder, reading).vocabulary, capitalised) == lowered
+    (folder / "tokenizer_config.json").write_text('{"do_lower_case": true}')
+    assert ids(load_pretrained(folder).vocabulary, capitalised) == lowered
 
 
 def test_a_checkpoint_with_no_tokenizer_or_too_large_a_one_is_refused(folder):

@@ -1,6 +1,5 @@
 """`--out` gets the format that its name says, with the user's text as text."""
 
-import shutil
 import signal
 import subprocess
 import sys
@@ -133,14 +132,6 @@ def test_formulas_and_escapes_stay_text(call, encoder, tmp_path):
     assert [cell.value for cell in cells] == ["=1+1 id", "prediction", "=A1", r"\x1b[31mred", "2", "=2+2"]
     assert {cell.data_type for cell in cells} == {"s"}
     assert pd.read_parquet(tmp_path / "p.parquet")["prediction"].tolist() == [RED, "=2+2"]
-
-
-def test_fewshot_warns_of_a_cased_vocabulary(call, encoder, tmp_path):
-    vocabulary = shutil.copytree(encoder, tmp_path / "cased") / "vocab.txt"
-    words = vocabulary.read_text().split()
-    vocabulary.write_text("\n".join([*words[:-40], *map(str.upper, words[-40:])]))
-    (rows := tmp_path / "rows.csv").write_text("text,label\na good film,good\na dull plot,dull\n")
-    assert "lower-cased" in call(fewshot, vocabulary.parent, rows, "--support", rows, "--out", tmp_path / "p.csv").err
 
 
 @pytest.mark.parametrize("own", ["model.py", "model/__init__.py"])
