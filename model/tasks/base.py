@@ -238,7 +238,7 @@ class Task(Settings):
         if plain is None or len(labels) < _CALIBRATION_FOLDS:
             return self
 
-        def fitted_on(rows: np.ndarray) -> Self:
+        def fitted_on(rows: np.ndarray) -> Task:
             return self.fit_calibration([outputs[rows] for outputs in member_outputs], labels[rows], method)
 
         def judged_on(task: Task, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -251,7 +251,7 @@ class Task(Settings):
         held_out = np.hstack([judged_on(fitted_on(~fold), fold) for fold in folds])  # (2, answers)
         if not is_better_calibrated((held_out[0], held_out[1]), plain):
             return self
-        fitted = fitted_on(every_row)
+        fitted = self.fit_calibration(member_outputs, labels, method)
         return fitted if is_better_calibrated(judged_on(fitted, every_row), plain) else self
 
     def fit_calibration(self, member_outputs: Sequence[np.ndarray], labels: np.ndarray, method: str) -> Self:
