@@ -139,4 +139,4 @@ def test_mlflows_home_page_leads_to_the_sorted_trials_and_on_to_the_ensemble(ui,
     page = follow(trials, "Open the ensemble")
     expect(page.get_by_role("row").filter(has_text="ensemble/dev/mean")).to_contain_text(str(score)[:6])
     page.get_by_role("link", name="toy").last.click()
-    expect(page.get_by_text("Logged models (1)")).to_be_visible()
+    expect(page.get_by_text("Logged models (2)")).to_be_visible()
