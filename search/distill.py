@@ -57,8 +57,6 @@ def main(argv: list[str] | None = None) -> int:
     data = teachers_data(teacher, args.model, args.tasks, args.data_dir, args.tracking_uri)
     unlabelled = read_unlabelled(args.unlabelled, cli.reading_options(args), data)
     pretrained = load_pretrained(args.encoder) if args.encoder else None
-    for note in pretrained.notes if pretrained else ():
-        cli.note(f"warning: {note}")
     settings = {"encoder": args.encoder, "lr": pretrained.usual_lr} if pretrained else {}
     given = {key: value for key in ("steps", "lr") if (value := getattr(args, key)) is not None}
     settings |= {key: TrialConfig.check(key, value, f"--{key}") for key, value in given.items()}

@@ -45,8 +45,6 @@ def main(argv: list[str] | None = None) -> int:
     rows = [row for chunk in examples.rows([support_text, args.label]) for row in chunk]
     support = checked_support([row[0] for row in rows], [row[1] for row in rows], args.support)
     embedder = open_embedder(args.model, args.task, args.device)
-    for note in embedder.notes:
-        cli.note(f"warning: {note}")
     classifier = FewShotClassifier(embedder, support)
     print(support_note(classifier, len(support[1])))
     predict_file(classifier, classifier.task(), table, [text], args.out)

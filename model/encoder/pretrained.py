@@ -37,7 +37,7 @@ class Pretrained:
     weights: dict[str, np.ndarray]
     vocabulary: Vocabulary
     notes: tuple[str, ...] = ()
-    """Warnings for the user, each with what to do."""
+    """Warnings for the user, each with what to do. A search fills them in."""
     trained_rows: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     """For the encoder of a model folder, the `text_hashes` of the rows that it trained on. A search fills them in."""
 

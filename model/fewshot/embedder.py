@@ -30,8 +30,6 @@ class Embedder:
     predictor: Predictor
     task: Task
     """One of the predictor's few-shot tasks."""
-    notes: tuple[str, ...] = ()
-    """Warnings about a pretrained encoder."""
 
     @property
     def method(self) -> str:
@@ -55,7 +53,7 @@ def untrained(name: str | Path, max_length: int = TrialConfig().max_length, devi
     target, pretrained = choose_device(device), load_pretrained(name)
     member = _plain(pretrained.build(), pretrained.vocabulary, max_length)
     load_onto(member.network, target)
-    return Embedder(Predictor([member]), _PLAIN_TASK, pretrained.notes)
+    return Embedder(Predictor([member]), _PLAIN_TASK)
 
 
 def open_embedder(source: str | Path, task: str | None = None, device: str | None = None) -> Embedder:
