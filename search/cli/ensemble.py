@@ -46,5 +46,3 @@ def print_next(
         prefix = "".join(f"{name}={shlex.quote(value)} " for name, value in variables.items() if value)
         commands.append(f"{prefix}mlflow models serve -m {model_uri} --env-manager local")
     print("\nNext:", *commands, sep="\n  ")
-    if model_uri and model_uri.count("/") == 1:  # a registered model's address ends in /VERSION
-        print("The next ensemble of this search replaces MLflow's copy of this one. To keep it, give --register NAME.")
