@@ -9,6 +9,7 @@ from safetensors.numpy import load_file
 
 from model.batching.tokens import Vocabulary
 from model.encoder.interface import BertShape
+from model.encoder.wrapped import WrappedEncoder, find_final_norm
 from model.errors import InputError
 from model.utils.files import read_json
 from model.utils.model_files import FORMAT, MANIFEST, TOKENIZER, WEIGHTS, member_folders
@@ -29,4 +30,6 @@ def read_fine_tuned(folder: Path) -> tuple[BertShape, dict[str, np.ndarray], Voc
         vocabulary = Vocabulary((best / TOKENIZER).read_text(encoding="utf-8"))
     except (OSError, ValueError, LookupError, TypeError, SafetensorError) as error:
         raise InputError(f"The model in {folder} is damaged or incomplete: {error}. Copy or write it again.") from error
+    if shape.transformers_config and "final_norm" not in shape.model_fields_set:  # from an earlier release
+        shape = shape.model_copy(update={"final_norm": find_final_norm(WrappedEncoder(shape).model)})
     return shape, weights, vocabulary

@@ -28,6 +28,8 @@ class BertShape(Settings):
     has_pooler: bool = True
     transformers_config: dict[str, Any] | None = None
     """Given only for an encoder that runs through transformers."""
+    final_norm: str | None = None
+    """The module of a pre-norm encoder that normalises its last layer's states, and here every other layer's too."""
 
     @property
     def max_tokens(self) -> int:

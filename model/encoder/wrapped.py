@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from model.errors import InputError
 
 _PLAIN_VALUES = {"max_layers": None, "top_layers": 0, "freeze_layers": 0, "layer_decay": 1}
 _DROPOUT_KEY = re.compile(r"dropout(_prob|_rate)?$|pdrop$")
+_IN_A_LAYER = re.compile(r"\.\d+(\.|$)")
 
 
 def out_of_reach(key: str, value: object, shape: BertShape) -> bool:
@@ -60,6 +62,8 @@ class WrappedEncoder(nn.Module):
         padding = tokens.layout.one_block
         result = self.model(**self.padded(tokens), output_hidden_states=True)
         *lower, last = (padding.unpad([states]) for states in (*result.hidden_states[1:-1], result.last_hidden_state))
+        if self.shape.final_norm:  # raw states grow with depth, to thousands of times the size of the last
+            lower = list(map(self.model.get_submodule(self.shape.final_norm), lower))
         return [*lower, last.index_select(0, tokens.layout.first_tokens) if first_only else last]
 
     def padded(self, tokens: Packed) -> dict[str, Tensor]:
@@ -87,6 +91,19 @@ class WrappedEncoder(nn.Module):
         raise InputError("An encoder that runs through transformers has no pooler that can be used.")
 
 
+@torch.no_grad()
+def find_final_norm(model: nn.Module) -> str | None:
+    """The name of the last norm that a transformers model runs, unless that is part of a layer."""
+    norms = {module: name for name, module in model.named_modules() if type(module).__name__.endswith("Norm")}
+    called: list[str] = []
+    with ExitStack() as hooks:
+        for module in norms:
+            hooks.enter_context(module.register_forward_hook(lambda norm, *_: called.append(norms[norm])))
+        ids = torch.zeros(1, 8, dtype=torch.long)
+        model.eval()(input_ids=ids, attention_mask=torch.ones_like(ids))
+    return called[-1] if called and not _IN_A_LAYER.search(called[-1]) else None
+
+
 def load_wrapped(folder: Path) -> tuple[BertShape, dict[str, np.ndarray]]:
     """A checkpoint's sizes and weights, loaded through transformers and named as `WrappedEncoder` expects."""
     import transformers
@@ -104,6 +121,7 @@ def load_wrapped(folder: Path) -> tuple[BertShape, dict[str, np.ndarray]]:
         model, report = transformers.AutoModel.from_pretrained(
             folder, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
         )
+        final_norm = find_final_norm(model)
     except Exception as error:  # each architecture has its own errors
         raise InputError(f"{folder} can't be used as an encoder: {str(error).strip().splitlines()[0]}") from error
     if missing := sorted(name for name in report["missing_keys"] if not name.startswith("pooler.")):
@@ -125,6 +143,7 @@ def load_wrapped(folder: Path) -> tuple[BertShape, dict[str, np.ndarray]]:
         position_offset=getattr(getattr(model, "embeddings", None), "padding_idx", -1) + 1,
         has_pooler=False,
         transformers_config=settings,
+        final_norm=final_norm,
     )
     weights = {f"model.{name}": tensor for name, tensor in model.state_dict().items()}
     # A pooler that the checkpoint lacks is random and unused. Zeros keep the search's fingerprint the same.

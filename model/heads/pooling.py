@@ -38,6 +38,10 @@ class Pooling:
 POOLINGS = {
     "cls": Pooling("The first token.", first_token),
     "mean": Pooling("The mean over tokens.", token_mean),
-    "layer_mean": Pooling("The mean over tokens and over the layers that are run.", token_mean, all_layers=True),
+    "layer_mean": Pooling(
+        "The mean over tokens and over the layers that are run, each through a pre-norm encoder's final norm.",
+        token_mean,
+        all_layers=True,
+    ),
     "pooler": Pooling("The first token, through BERT's pretrained pooler.", first_token, through_pooler=True),
 }

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 import torch
@@ -5,7 +7,7 @@ import transformers
 
 import model
 from model.batching.packing import pack
-from model.bundle import save_model
+from model.bundle import read_contents, save_model
 from model.encoder.minbert import MinBert
 from model.encoder.pretrained import load_pretrained
 from model.errors import InputError
@@ -32,6 +34,7 @@ def test_tokens_and_states_match_transformers(checkpoint, examples):
     assert torch.equal(tokens.ids, inputs["input_ids"][real])
     encoder = pretrained.build().eval()
     assert isinstance(encoder, MinBert) == (family in PACKED)
+    assert pretrained.shape.final_norm is None
     expected = transformers.AutoModel.from_pretrained(folder).eval()(**inputs).last_hidden_state[real]
     torch.testing.assert_close(encoder(tokens)[-1], expected, atol=1e-4, rtol=0)
 
@@ -56,6 +59,31 @@ def test_it_trains_saves_and_cuts_a_text_past_its_last_position(checkpoint, exam
 def test_an_option_that_the_encoder_cannot_support_is_refused(tmp_path, tokens, settings):
     with pytest.raises(InputError, match="can't be used: the encoder"):
         build_trainer(toy_config(**settings), load_pretrained(write_toy_family(tmp_path, "Electra")), tokens, "cpu")
+
+
+@pytest.mark.parametrize("family", ["ModernBert", "RobertaPreLayerNorm"])
+def test_layer_mean_normalises_a_pre_norm_encoder_but_an_earlier_folder_keeps_its_answers(family, examples, tmp_path):
+    pretrained = load_pretrained(write_toy_family(tmp_path / "encoder", family))
+    for name, weight in pretrained.weights.items():
+        if name.endswith(("Wo.weight", "output.dense.weight")):
+            weight *= 1000  # a trained encoder's states grow like this
+    config = toy_config(each_task={"pooling": "layer_mean", "head": "linear"})
+    data = tokenise(examples, pretrained.vocabulary)
+    network, rows = build_trainer(config, pretrained, data, "cpu").network.eval(), data[0].dev.tokens.take([0])
+    assert network("sentiment", rows).vectors[0].square().mean() <= 1
+
+    save_model(tmp_path / "model", network, pretrained.vocabulary)
+    [saved] = read_contents(tmp_path / "model", "cpu").members
+    np.testing.assert_allclose(saved.network.predict("sentiment", rows), network.predict("sentiment", rows), atol=1e-6)
+
+    manifest = json.loads((tmp_path / "model/model.json").read_text())
+    del manifest["shape"]["final_norm"]
+    (tmp_path / "model/model.json").write_text(json.dumps(manifest))
+    [earlier] = read_contents(tmp_path / "model", "cpu").members
+    raw = network.encoder.model(pack(rows, 64, torch.device("cpu")).ids[None], output_hidden_states=True)
+    wanted = torch.stack([*raw.hidden_states[1:-1], raw.last_hidden_state]).mean(dim=(0, 2))
+    torch.testing.assert_close(earlier.network.eval()("sentiment", rows).vectors[0], wanted)
+    assert load_pretrained(tmp_path / "model").shape == pretrained.shape, "new training from it is normalised"
 
 
 def test_a_decoder_is_refused(tmp_path):
