@@ -97,7 +97,7 @@ class TaskConfig(Settings):
     class_balance: Annotated[float, Field(ge=0, le=1), NAMED_LABELS] = 0.0
     """Class weights: a loss is divided by the count of its class, label or tag to this power. At 1, all count alike."""
     ranking_weight: Annotated[float, Field(ge=0), RANKABLE] = 0.0
-    """Adds the multiple-negatives ranking loss, times this. Negatives come from the same part of the batch."""
+    """Adds the multiple-negatives ranking loss, times this. Negatives come from the rest of the batch."""
     threshold: Annotated[float, Field(gt=0, lt=1), SIMILAR_PAIRS] = 0.5
     """Pairs at or above this share of the label range count as similar."""
     projection_size: Annotated[int, Field(ge=0, le=4096), FEW_SHOT] = 64

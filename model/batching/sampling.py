@@ -1,45 +1,47 @@
-"""Chooses the tasks and rows that each step trains on. A batch is a function of the seed and the step.
+"""Chooses the tasks and rows that each step trains on. A batch follows from the seed, the step and the run's length.
 
 `annealed` is the annealed sampling of Stickland and Murray (2019).
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
 from model.batching.tokens import LabelledTokens, TokenTable
 from model.data.examples import epoch_order
 
-Sampling = Callable[[np.ndarray, int, np.random.Generator], np.ndarray]
-"""Maps the tasks' sizes and the step count to a (steps, tasks) array, true where the step trains on the task."""
+Sampling = Callable[[np.ndarray, np.ndarray, int, np.ndarray], np.ndarray]
+"""Maps the tasks' sizes, some steps' numbers, the run's length and a uniform random draw for each of those steps to a
+(steps, tasks) array, true where the step trains on the task."""
 
 
-def _by_power(sizes: np.ndarray, powers: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """Draw one task per step, with probability proportional to its size raised to that step's power."""
+def _by_power(sizes: np.ndarray, powers: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    """One task per step, with probability proportional to its size raised to that step's power."""
     cumulative = (sizes ** powers[:, None]).cumsum(axis=1)
-    chosen = (cumulative <= random.random((len(powers), 1)) * cumulative[:, -1:]).sum(axis=1)
+    chosen = (cumulative <= draws[:, None] * cumulative[:, -1:]).sum(axis=1)
     return chosen[:, None] == np.arange(len(sizes))
 
 
-def annealed(sizes: np.ndarray, steps: int, random: np.random.Generator) -> np.ndarray:
+def annealed(sizes: np.ndarray, steps: np.ndarray, length: int, draws: np.ndarray) -> np.ndarray:
     """One task a step, with odds of size to a power that falls from 1 to 0.2."""
-    return _by_power(sizes, np.linspace(1, 0.2, steps), random)
+    return _by_power(sizes, 1 - 0.8 * steps / max(length - 1, 1), draws)
 
 
-def proportional(sizes: np.ndarray, steps: int, random: np.random.Generator) -> np.ndarray:
+def proportional(sizes: np.ndarray, steps: np.ndarray, length: int, draws: np.ndarray) -> np.ndarray:
     """One task a step, with odds in proportion to size."""
-    return _by_power(sizes, np.ones(steps), random)
+    return _by_power(sizes, np.ones(len(steps)), draws)
 
 
-def round_robin(sizes: np.ndarray, steps: int, random: np.random.Generator) -> np.ndarray:
+def round_robin(sizes: np.ndarray, steps: np.ndarray, length: int, draws: np.ndarray) -> np.ndarray:
     """One task a step, in turn."""
-    return np.arange(steps)[:, None] % len(sizes) == np.arange(len(sizes))
+    return steps[:, None] % len(sizes) == np.arange(len(sizes))
 
 
-def together(sizes: np.ndarray, steps: int, random: np.random.Generator) -> np.ndarray:
+def together(sizes: np.ndarray, steps: np.ndarray, length: int, draws: np.ndarray) -> np.ndarray:
     """A batch of every task in each step, with the weighted sum of their losses."""
-    return np.ones((steps, len(sizes)), dtype=bool)
+    return np.ones((len(steps), len(sizes)), dtype=bool)
 
 
 SAMPLINGS: dict[str, Sampling] = {
@@ -52,7 +54,11 @@ SAMPLINGS: dict[str, Sampling] = {
 
 def plan_steps(sizes: Sequence[int], sampling: str, steps: int, seed: int) -> np.ndarray:
     """A boolean array shaped (steps, tasks), true where the step trains on the task."""
-    return SAMPLINGS[sampling](np.array(sizes, dtype=np.float64), steps, np.random.default_rng(seed))
+    return SAMPLINGS[sampling](np.array(sizes, dtype=np.float64), np.arange(steps), steps, _draws(steps, seed))
+
+
+def _draws(steps: int, seed: int) -> np.ndarray:
+    return np.random.default_rng(seed).random(steps)
 
 
 @dataclass(frozen=True)
@@ -63,10 +69,16 @@ class Batch:
     tokens: TokenTable
     labels: np.ndarray
     weight: float
+    ranks: bool = field(default=False, kw_only=True)
+    """Whether the loss compares the examples with each other, and so needs them all at once."""
+    passes: int = field(default=1, kw_only=True)
+    """The network is to read the examples in this many parts."""
 
     def split(self, parts: int) -> list["Batch"]:
-        """Smaller batches whose weighted losses add up to this one's."""
+        """Batches that take less memory, and whose weighted losses add up to this one's."""
         size = len(self.labels)
+        if self.ranks:
+            return [replace(self, passes=min(parts, size))]
         return [
             replace(
                 self, tokens=self.tokens.take(rows), labels=self.labels[rows], weight=self.weight * len(rows) / size
@@ -85,6 +97,7 @@ class Source:
     size: int
     """The size that decides how often the task is sampled. It is usually the number of examples."""
     shuffles_pairs: bool = field(default=False, kw_only=True)
+    ranks: bool = field(default=False, kw_only=True)
     later: "tuple[float, Source] | None" = field(default=None, kw_only=True)
     """A share of the steps, and the source that takes this one's place after it."""
     _last_order: dict[tuple[int, ...], np.ndarray] = field(default_factory=dict, init=False)
@@ -96,7 +109,7 @@ class Source:
         tokens = self.examples.tokens.take(rows)
         if self.shuffles_pairs:
             tokens = tokens.swapped(np.random.default_rng([*seed, number, size]).random(size) < 0.5)
-        return Batch(self.task, tokens, self.examples.labels[rows], self.weight)
+        return Batch(self.task, tokens, self.examples.labels[rows], self.weight, ranks=self.ranks)
 
     def _order(self, *seed: int) -> np.ndarray:
         if seed not in self._last_order:
@@ -110,19 +123,24 @@ class TaskMixer:
 
     def __init__(self, sources: Sequence[Source], sampling: str, steps: int, batch_size: int, seed: int) -> None:
         self._sources, self._batch_size, self._seed = sources, batch_size, seed
-        self._plan = plan_steps([source.size for source in sources], sampling, steps, seed)
+        sizes = [source.size for source in sources]
+        self._choose = partial(SAMPLINGS[sampling], np.array(sizes, dtype=np.float64))
+        self._draws = _draws(steps, seed)
         self.ends_at = steps
-        """The steps that will be taken, which a time limit may lower."""
-        self._earlier_batches = self._plan.cumsum(axis=0) - self._plan
+        """The steps that will be taken. A time limit may change it between steps, which must then be taken in order."""
+        self.taken = np.pad(plan_steps(sizes, sampling, steps, seed).cumsum(axis=0), [(1, 0), (0, 0)])
+        """Each task's count of batches before each step, shaped (steps + 1, tasks)."""
 
     def __len__(self) -> int:
-        return len(self._plan)
+        return len(self._draws)
 
     def __getitem__(self, step: int) -> list[Batch]:
-        return [self._batch(step, index) for index in np.flatnonzero(self._plan[step]).tolist()]
+        [chosen] = self._choose(np.array([step]), self.ends_at, self._draws[[step]])
+        self.taken[step + 1] = self.taken[step] + chosen
+        return [self._batch(step, index) for index in np.flatnonzero(chosen).tolist()]
 
     def _batch(self, step: int, index: int) -> Batch:
-        source, number = self._sources[index], self._earlier_batches[step, index]
+        source, number = self._sources[index], self.taken[step, index]
         if source.later and step >= (first := round(source.later[0] * self.ends_at)):
-            source, number = source.later[1], number - self._earlier_batches[first, index]
+            source, number = source.later[1], number - self.taken[first, index]
         return source.batch(number, self._batch_size, (self._seed, index + 1))

@@ -85,7 +85,7 @@ def build_distiller(
         sources.append(Source(item.task.name, LabelledTokens(tokens, targets), 1, size, shuffles_pairs=shuffles))
     batches = TaskMixer(sources, config.sampling, count_steps(config, sizes), config.batch_size, config.seed)
     scored = tokenise([replace(item, extra=None) for item in data], student.vocabulary, config.tokens_read)
-    return Trainer(student.network, batches, imitation_loss, partial(evaluate, data=scored), uses_ranking=False)
+    return Trainer(student.network, batches, imitation_loss, partial(evaluate, data=scored))
 
 
 def as_model(student: Member, teacher: Predictor, data: Sequence[TaskData]) -> Predictor:

@@ -7,14 +7,17 @@ from functools import partial
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 from model.batching.episodes import EpisodeBatch, EpisodeSource
 from model.batching.sampling import Batch, Source, TaskMixer
+from model.batching.tokens import TokenTable
 from model.config import TaskConfig, TrialConfig
 from model.data.ragged import flat
 from model.encoder.pretrained import Pretrained
 from model.errors import InputError
 from model.hardware.devices import choose_device, to_device
+from model.heads.output import Output
 from model.network import Network
 from model.objectives.losses import by_uncertainty, task_loss
 from model.tasks_file.tokenised import TaskTokens
@@ -54,7 +57,9 @@ def _source(item: TaskTokens, own: TaskConfig) -> Source:
     name, rows = item.task.name, item.rows if own.extra_data else item.train
     if shape := item.task.episodes:
         return EpisodeSource(name, rows, own.weight, len(rows.labels), shape.ways, own.shots)
-    new = partial(Source, name, weight=own.weight, shuffles_pairs=item.task.symmetric and own.pair_order != "given")
+    shuffles_pairs = item.task.symmetric and own.pair_order != "given"
+    ranks = bool(own.in_effect(item.task.facts()).get("ranking_weight"))
+    new = partial(Source, name, weight=own.weight, shuffles_pairs=shuffles_pairs, ranks=ranks)
     ends_on_own_rows = len(rows.labels) > item.own_rows and own.extra_until < 1
     later = (own.extra_until, new(item.train, size=item.own_rows)) if ends_on_own_rows else None
     return new(rows, size=len(rows.labels), later=later)
@@ -75,10 +80,24 @@ def _labelled_loss(network: Network, batch: Batch) -> Tensor:
     task, settings, config = network.head(batch.task).task, network.settings[batch.task], network.config
     if config.rdrop and config.dropout:
         # One pass over two copies of each row, which get different dropout.
-        both = network(batch.task, batch.tokens.take(np.tile(np.arange(len(batch.tokens)), 2)))
+        both = _outputs(network, batch, batch.tokens.take(np.tile(np.arange(len(batch.tokens)), 2)))
         first, second = both.map(lambda rows: rows[: len(labels)]), both.map(lambda rows: rows[len(labels) :])
         loss = (task_loss(first, labels, task, settings) + task_loss(second, labels, task, settings)) / 2
         loss = loss + config.rdrop * task.disagreement(first.scores, second.scores)
     else:
-        loss = task_loss(network(batch.task, batch.tokens), labels, task, settings)
+        loss = task_loss(_outputs(network, batch, batch.tokens), labels, task, settings)
     return loss * task.loss_scale(batch.labels)
+
+
+def _outputs(network: Network, batch: Batch, examples: TokenTable) -> Output:
+    """With several `batch.passes`, each part is run again in the backward pass, so only one is ever held in memory."""
+    if batch.passes == 1:
+        return network(batch.task, examples)
+    network.replayed = None  # a recording can't be run again from within a backward pass
+    on_device = torch.empty(0, device=network.device)  # `checkpoint` repeats the dropout of its arguments' devices
+
+    def read(rows: np.ndarray, _: Tensor) -> Output:
+        return network(batch.task, examples.take(rows))
+
+    parts = np.array_split(np.arange(len(examples)), batch.passes)
+    return Output.joined([checkpoint(read, rows, on_device, use_reentrant=False) for rows in parts])

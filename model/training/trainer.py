@@ -35,6 +35,7 @@ class TrainingFailed(RuntimeError):
 
 class BatchSource(Protocol):
     ends_at: int
+    taken: np.ndarray
 
     def __len__(self) -> int: ...
     def __getitem__(self, step: int) -> list[Batch]: ...
@@ -80,13 +81,9 @@ class Trainer:
         batches: BatchSource,
         loss: Callable[[Network, Batch], Tensor],
         evaluate: Callable[[Network], DevResult],
-        uses_ranking: bool = True,
         preview: Callable[[Network], DevResult] | None = None,
     ) -> None:
-        """`uses_ranking` is false for a `loss` that ignores the tasks' `ranking_weight`.
-
-        With `preview`, `advance` calls that in place of `evaluate` before the last step, and `completed` does the rest.
-        """
+        """With `preview`, `advance` calls it for `evaluate` before the last step, and `completed` does the rest."""
         self.network, self.config = network, network.config
         self._batches, self._loss, self._evaluate = batches, loss, evaluate
         self._preview = preview
@@ -95,9 +92,6 @@ class Trainer:
         """A GPU would take longer to fetch the states than to compute them."""
         self.step, self.steps = 0, len(batches)
         self.micro_batches = self.config.accumulation
-        self._ranks = uses_ranking and any(
-            own["weight"] and own.get("ranking_weight") for own in network.settings.values()
-        )
         self.precision = choose_precision(self.config.precision, network.device)
         self.optimiser = build_optimiser(network)
         self._scaler = self._new_scaler()
@@ -117,14 +111,6 @@ class Trainer:
     @property
     def done(self) -> bool:
         return self.step == self.steps
-
-    @property
-    def ranking_is_split(self) -> bool:
-        """Whether a lack of memory has left the ranking loss with fewer negatives than the config gives it.
-
-        Every other loss is a mean over examples, and so is the same however a batch is split.
-        """
-        return self._ranks and self.micro_batches > self.config.accumulation
 
     def limit_time(self, seconds: float) -> None:
         """End within `seconds` from now. `steps` then follows the measured pace, and the schedule follows `steps`."""
@@ -146,22 +132,13 @@ class Trainer:
         self.replayed = ReplayedEncoder(routes, network.device, self.precision, network.max_length, compiles)
 
     def __iter__(self) -> Iterator[Evaluation]:
-        remarked, problem = self.config.accumulation, None
+        problem = None
         while not self.done:
             evaluation = self.train_for(_SECONDS_BETWEEN_CHECKS)
             if self.path_problem != problem:
                 problem = self.path_problem
                 warnings.warn(
                     f"Training is on the plain path, which is slower: {problem}.", RuntimeWarning, stacklevel=2
-                )
-            if self.ranking_is_split and self.micro_batches > remarked:
-                remarked = self.micro_batches
-                warnings.warn(
-                    f"Memory ran out, so each batch of {self.config.batch_size} is now split into {remarked} parts. "
-                    "The ranking loss takes its negatives from the same part, so it has fewer than the config asks "
-                    "for. To keep them, free some memory or lower `max_length`.",
-                    RuntimeWarning,
-                    stacklevel=2,
                 )
             if evaluation:
                 yield self.completed(evaluation)
@@ -366,6 +343,8 @@ class Trainer:
             state |= {f"average.{name}": tensor for name, tensor in self.scored.state_dict().items()}
         state |= {f"optimiser.{name}": tensor for name, tensor in self.optimiser.flat_state().items()}
         state |= {f"scaler.{name}": torch.tensor(value) for name, value in self._scaler.state_dict().items()}
+        # Under a time limit, each step's task depended on the length that was expected then.
+        state["taken"] = torch.from_numpy(self._batches.taken[: self.step + 1])
         counters = {"step": self.step, "micro_batches": self.micro_batches}
         counters |= {"steps": self.steps} if self.steps < len(self._batches) else {}
         return state | {name: torch.tensor(value) for name, value in counters.items()} | {"losses": self._loss_totals}
@@ -382,5 +361,7 @@ class Trainer:
             self._scaler.load_state_dict({name: tensor.item() for name, tensor in scaler.items()})
         self.step, self.micro_batches = int(state["step"]), int(state["micro_batches"])
         self.steps = self._most_steps = int(state.get("steps", len(self._batches)))
+        if (taken := state.get("taken")) is not None:
+            self._batches.taken[: len(taken)] = taken.numpy()
         self._evaluations_passed = self._evaluations_due
         self._loss_totals.copy_(state["losses"])

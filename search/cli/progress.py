@@ -124,9 +124,8 @@ class Progress(Listener):
         self.note(f"Not saved, and so to go on from an earlier checkpoint: trial {', '.join(map(str, numbers))}.")
 
     def _note_split(self, record: TrialRecord) -> None:
-        ranking = " Its ranking loss now has fewer negatives: those in the same part." * record.ranking_is_split
         parts = f"each batch in {record.micro_batches} parts"
-        self.note(f"trial {record.number} ran out of memory, and goes on with {parts}.{ranking}")
+        self.note(f"trial {record.number} ran out of memory, and goes on with {parts}.")
 
     def refresh(self, running: Collection[int], waiting: int, unwritten: int) -> None:
         self._workers = max(self._workers, len(running))

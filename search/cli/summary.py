@@ -73,8 +73,6 @@ def print_summary(
     for record in best[:_SHOWN]:
         if record.error:
             say(f"Trial {record.number} keeps its best checkpoint from before an error: {record.error}")
-        if record.ranking_is_split:
-            say(f"Trial {record.number} ran out of memory, so its ranking loss had fewer negatives than was set.")
 
     if finalists := standings(records):
         say("\nFinalists, by their mean over new seeds:\n")

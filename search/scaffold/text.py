@@ -62,7 +62,6 @@ def space_text(encoders: Sequence[str], sizing: Sizing, tasks: Sequence[Task]) -
     here = "" if encoders else f"here, {' and '.join(sizing.encoders)}; or "
     why_few = "dev has too few rows to choose among more" if sizing.is_limited_by_dev else "the time may end it sooner"
     time = "null" if sizing.seconds is None else as_duration(sizing.seconds)
-    # A shortened trial never reaches the end of an annealed plan.
     sampling = "\n  sampling: {choice: [round_robin, proportional]}" * (len(tasks) > 1)
     first_sampling = ", sampling: round_robin" * (len(tasks) > 1)
     return f"""{_schema_line("space.json")}

@@ -170,13 +170,6 @@ class TrialRecord(BaseModel):
         return {task for task in self.config.get("task", {}) if self.values.get(f"{task}.weight") == 0}
 
     @property
-    def ranking_is_split(self) -> bool:
-        """Whether a lack of memory split its batches, which leaves a ranking loss with fewer in-batch negatives."""
-        trained = set(self.config.get("task", {})) - self.untrained
-        ranks = any(self.values.get(f"{task}.ranking_weight") for task in trained)
-        return ranks and self.micro_batches > self.config["accumulation"]
-
-    @property
     def settings(self) -> dict[str, Any]:
         """`values` for comparing trials: a task with no `max_layers` gets infinity, so that it sorts last."""
         return comparable(self.values, self.config.get("task", {}))

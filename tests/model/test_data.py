@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from model.batching.sampling import SAMPLINGS, Source, TaskMixer
+from model.batching.sampling import SAMPLINGS, Source, TaskMixer, plan_steps
 from model.errors import InputError
 from model.tasks_file.loading import load_tasks
 from tests.commands import environment
@@ -98,9 +98,7 @@ def test_hub_paths_are_downloaded(tmp_path):
 
 
 def test_each_sampling_gives_tasks_their_share():
-    plans = {
-        name: plan(np.array([9000.0, 1000.0]), 20_000, np.random.default_rng(0)) for name, plan in SAMPLINGS.items()
-    }
+    plans = {name: plan_steps([9000, 1000], name, 20_000, seed=0) for name in SAMPLINGS}
     assert plans["proportional"][:, 0].mean() == pytest.approx(0.9, abs=0.01)
     assert plans["annealed"][:1000, 0].mean() == pytest.approx(0.9, abs=0.03)
     assert plans["annealed"][-1000:, 0].mean() == pytest.approx(9**0.22 / (1 + 9**0.22), abs=0.04)

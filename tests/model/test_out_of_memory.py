@@ -1,7 +1,6 @@
 """Running out of memory changes how work is divided, and nothing else."""
 
 import gc
-import warnings
 import weakref
 from itertools import count
 
@@ -9,13 +8,10 @@ import numpy as np
 import pytest
 import torch
 
-from model.bundle import Member
 from model.data.episodes import EpisodeShape, fixed_episodes
 from model.hardware.memory import within_memory
 from model.objectives import episode_scoring
-from model.predictor import Predictor
-from model.training import optimiser
-from model.training.distillation import build_distiller, new_student
+from model.training import optimiser, supervised
 from tests.toys import same_weights
 
 FULL = "CUDA error: out of memory"
@@ -139,38 +135,39 @@ def test_few_shot_scoring_takes_fewer_episodes_at_once(monkeypatch):
     np.testing.assert_allclose(episode_scoring.query_probabilities(*arguments), wanted, atol=1e-6)
 
 
-def test_a_split_ranking_loss_is_remarked_once_and_survives_a_resume(new_trainer):
-    trainer, resumed = (new_trainer(each_task=RANKING) for _ in range(2))
-    limit_rows(trainer.network, 4)
-    assert not trainer.ranking_is_split
-    with pytest.warns(RuntimeWarning, match="batch of 8 is now split into 2 parts. The ranking loss") as caught:
-        trainer.fit()
-    assert len(caught) == 1
-    resumed.load_state_dict(trainer.state_dict())
-    assert trainer.ranking_is_split and resumed.ranking_is_split
-
-
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {},
-        {"each_task": RANKING, "accumulation": 2},
-        {"task": {"similarity": RANKING | {"weight": 0}}},
-        {"each_task": RANKING | {"pair": "joint"}},
-    ],
-    ids=["no ranking", "split as configured", "not trained", "does not apply"],
-)
-def test_other_splits_are_not_remarked(new_trainer, settings):
-    trainer = new_trainer(steps=2, **settings)
-    limit_rows(trainer.network, 4)
-    with warnings.catch_warnings(action="error", category=RuntimeWarning):
-        list(trainer)
-    assert (trainer.micro_batches, trainer.ranking_is_split) == (2, False)
-
-
-def test_a_student_has_no_ranking_loss_to_split(new_trainer, pretrained, examples):
-    teacher = Predictor([Member(new_trainer(each_task=RANKING).network, pretrained.vocabulary)])
-    trainer = build_distiller(teacher, new_student(teacher, None, {}), examples, {})
-    limit_rows(trainer.network, 4)
+def gradients_of_a_step(trainer):
+    trainer._update = lambda mean_weight: False
     trainer.advance()
-    assert (trainer.micro_batches, trainer.ranking_is_split) == (2, False)
+    gradients = {name: weight.grad for name, weight in trainer.network.named_parameters() if weight.grad is not None}
+    return trainer._checked_losses(), {name: gradient.to_dense() for name, gradient in gradients.items()}
+
+
+@pytest.mark.parametrize("settings", [{}, {"frozen": True}, {"long_text": "windows", "max_length": 9}])
+def test_a_ranking_loss_is_the_same_however_the_batch_is_split(new_trainer, settings):
+    whole, split = (new_trainer(each_task=RANKING, dropout=0, sampling="all", **settings) for _ in range(2))
+    limit_rows(split.network, 3)
+    torch.testing.assert_close(gradients_of_a_step(split), gradients_of_a_step(whole), atol=1e-5, rtol=1e-4)
+    assert split.micro_batches == 4
+
+
+@pytest.mark.parametrize("path", ["plain", "replayed"])
+def test_a_split_ranking_loss_has_the_gradients_of_its_own_dropout(new_trainer, monkeypatch, path):
+    def gradients():
+        trainer = new_trainer(each_task=RANKING, dropout=0.3, rdrop=1.0, sampling="all", accumulation=2)
+        trainer.use_path(path)
+        return gradients_of_a_step(trainer)
+
+    recomputed = gradients()
+    monkeypatch.setattr(supervised, "checkpoint", lambda read, *arguments, use_reentrant: read(*arguments))
+    torch.testing.assert_close(recomputed, gradients())
+
+
+def test_a_split_ranking_loss_holds_no_activations_of_the_encoder(new_trainer):
+    def bytes_held(passes):
+        trainer, sizes = new_trainer(each_task=RANKING, sampling="all"), []
+        [batch] = trainer._batches[0][2].split(passes)
+        with torch.autograd.graph.saved_tensors_hooks(lambda saved: sizes.append(saved.nbytes), lambda _: None):
+            supervised.batch_loss(trainer.network, batch)
+        return sum(sizes)
+
+    assert bytes_held(2) < bytes_held(1) / 20

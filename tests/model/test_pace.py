@@ -4,6 +4,7 @@ from functools import partial
 
 import pytest
 
+from model.batching.sampling import Source, TaskMixer
 from model.training import trainer as trainer_module
 from model.training.pace import Pace
 
@@ -61,6 +62,45 @@ def test_a_resumed_run_keeps_its_shorter_length(timed):
     second, _ = timed(1000)
     second.load_state_dict(first.state_dict())
     assert [each.step for each in second] == [30, 40]
+
+
+def watch_batches(trainer):
+    """Returns the list that each batch's task and rows are added to."""
+    seen, loss = [], trainer._loss
+
+    def watched(network, batch):
+        seen.append((batch.task, batch.tokens.starts[:, 0].tolist()))
+        return loss(network, batch)
+
+    trainer._loss = watched
+    return seen
+
+
+def test_a_shortened_run_anneals_to_the_end_and_repeats_no_row(timed, tokens):
+    trainer, _ = timed(120, steps=100_000, sampling="annealed", batch_size=1)
+    sources = [Source(item.task.name, item.train, 1.0, size) for item, size in zip(tokens, [1000, 1, 1], strict=True)]
+    trainer._batches = TaskMixer(sources, "annealed", 100_000, 1, seed=0)
+    seen = watch_batches(trainer)
+    list(trainer)
+    small = [task != "sentiment" for task, _ in seen]
+    assert len(seen) == 100 and sum(small[:25]) <= 1 and sum(small[-25:]) >= 3
+    assert len({(task, row) for task, [row] in seen}) == 100
+
+
+def test_a_resumed_run_takes_the_batches_of_an_unbroken_one(timed, tokens, new_trainer):
+    def uneven(trainer):
+        sources = [Source(item.task.name, item.train, 1.0, 9**power) for power, item in enumerate(tokens)]
+        trainer._batches = TaskMixer(sources, "annealed", 200, 8, seed=0)
+        return trainer
+
+    unbroken, resumed = uneven(timed(60)[0]), uneven(new_trainer(steps=200, evaluations=4))
+    while unbroken.step < 25:
+        unbroken.advance()
+    resumed.load_state_dict(unbroken.state_dict())
+    wanted, seen = watch_batches(unbroken), watch_batches(resumed)
+    list(unbroken)
+    list(resumed)
+    assert seen == wanted and len(seen) == 15
 
 
 def test_costly_evaluations_are_skipped_to_leave_time_for_training(timed):

@@ -14,7 +14,7 @@ from model.training.supervised import build_trainer
 from search.space.distributions import Choice, Range, walk
 from search.space.file import load_space
 from tests.stand_in import DEVICE, stand_in_device
-from tests.toys import ROOT, SAMPLE_TASKS
+from tests.toys import ROOT, SAMPLE_TASKS, toy_config
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*to a meta parameter")
 
@@ -105,6 +105,11 @@ def test_a_step_never_waits_and_a_trial_is_scored_saved_and_resumed(config, path
     assert device.waits == ["a copy to the host"], "a progress report reads the losses, and nothing else"
     evaluation = resumed.advance()
     assert {name: len(rows) for name, rows in evaluation.dev.predictions.items()} == {task.name: 6 for task in TASKS}
+
+
+def test_a_split_ranking_loss_never_waits(device, pretrained, data):
+    config = toy_config(steps=40, evaluations=1, accumulation=2, each_task={"pair": "siamese", "ranking_weight": 0.5})
+    assert train_on(device, build_trainer(config, pretrained, data, DEVICE)) == []
 
 
 @pytest.mark.parametrize(

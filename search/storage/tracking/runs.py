@@ -144,7 +144,6 @@ class TrackedSearch:
             return
         run_id = run.info.run_id
         tags = {"trial.status": status, "trial.micro_batches": str(record.micro_batches)}
-        tags |= {"trial.ranking_split": "true"} if record.ranking_is_split else {}
         params = [Param(key, str(value)) for key, value in record.values.items() if key not in run.data.params]
         metrics = [metric for point in record.history for metric in _curve(point)]
         if status != "running":
