@@ -8,8 +8,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
 from model.data.splits import HELD_OUT_SHARE
+
+MOST_HELD_OUT = 0.25
+_VALUE_BINS = 10
 
 
 @dataclass(frozen=True)
@@ -54,8 +58,90 @@ def linked_units(keys: Sequence[Iterable[str]]) -> tuple[np.ndarray, np.ndarray]
     return units, np.array([int.from_bytes(hashlib.sha256(key.encode()).digest()[:6]) / 2**48 for key in numbers])
 
 
+def held_by_strata(lots: np.ndarray, tasks: Sequence[Needs]) -> np.ndarray:
+    """Whether each unit is held out: a tenth of the rows, and of each stratum, as nearly as the units allow.
+
+    Units are taken in the order of their lots, so few change sides when rows are added. scikit-learn's splitters
+    would draw a new split, of rows that last month's model trained on.
+    """
+    tables = [_rows_by_stratum(task, len(lots)) for task in tasks]
+    rows = sparse.hstack(tables, format="csr")  # (units, every task's strata)
+    sizes, totals = rows.sum(axis=1), rows.sum(axis=0)
+    is_class = np.repeat([task.are_classes for task in tasks], [table.shape[1] for table in tables])
+    quotas = np.concatenate(
+        [_quotas(table.sum(axis=0), task.are_classes) for table, task in zip(tables, tasks, strict=True)]
+    )
+    held, taken = np.zeros(len(lots), bool), np.zeros_like(quotas)
+    size = int(quotas.sum())
+
+    def take(unit: int, most: float, excess: float = 1.0) -> bool:
+        """Hold the unit out, unless dev would pass `most` rows or training would lose a class.
+
+        `excess` is the share of its rows that may go over their strata's quotas.
+        """
+        if held[unit] or taken.sum() + sizes[unit] > most:
+            return False
+        own = slice(rows.indptr[unit], rows.indptr[unit + 1])
+        strata, counts = rows.indices[own], rows.data[own]
+        if np.clip(taken[strata] + counts - quotas[strata], 0, counts).sum() > excess * sizes[unit]:
+            return False
+        if (is_class[strata] & (taken[strata] + counts == totals[strata])).any():
+            return False
+        held[unit] = True
+        taken[strata] += counts
+        return True
+
+    # First a unit of each class, from the rarest up, and a small one if there is a choice.
+    columns, classes = rows.tocsc(), np.flatnonzero(is_class & (quotas > 0))
+    for stratum in classes[np.argsort(totals[classes], kind="stable")]:
+        units = columns.indices[columns.indptr[stratum] : columns.indptr[stratum + 1]]
+        for unit in units[np.lexsort((lots[units], np.maximum(sizes[units], size / len(classes))))]:
+            if taken[stratum] or take(unit, MOST_HELD_OUT * totals.sum()):
+                break
+    for excess in (0.0, 0.25, 0.5, 1.0):
+        for unit in np.argsort(lots):
+            if taken.sum() >= size:
+                break
+            take(unit, size, excess)
+    # No unit fits any more, but going over with the smallest may come closer.
+    take(int(np.lexsort((lots, sizes, held))[0]), 2 * size - taken.sum() - 1)
+    return _made_scorable(held, lots, tasks)
+
+
+def _rows_by_stratum(task: Needs, units: int) -> sparse.csr_array:
+    """How many of the task's rows each unit has in each stratum. A regression's values are put into bins."""
+    strata = task.strata
+    if not task.are_classes:
+        bins = int(np.clip(HELD_OUT_SHARE * len(strata), 1, _VALUE_BINS))
+        strata = np.searchsorted(np.sort(strata), strata) * bins // len(strata)
+    found, numbers = np.unique(strata, return_inverse=True)
+    return sparse.csr_array((np.ones(len(numbers), int), (task.units, numbers)), shape=(units, len(found)))
+
+
+def _quotas(counts: np.ndarray, are_classes: bool) -> np.ndarray:
+    """How many dev rows each stratum is due, by the Sainte-Laguë method.
+
+    Classes that are too rare to be due a row get one, unless they would make up over half of dev.
+
+    >>> _quotas(np.array([90, 27, 2, 1]), True).tolist()
+    [8, 3, 1, 0]
+    """
+    size = max(round(HELD_OUT_SHARE * counts.sum()), 2)
+    strata = np.repeat(np.arange(len(counts)), counts - 1)  # each keeps a row for training
+    ranks = np.arange(len(strata)) - np.searchsorted(strata, strata)
+    turns = (ranks + 0.5) / counts[strata]
+
+    def due(order: np.ndarray) -> np.ndarray:
+        return np.bincount(strata[order[:size]], minlength=len(counts))
+
+    quotas = due(np.argsort(turns, kind="stable"))
+    if are_classes and np.count_nonzero((quotas == 0) & (counts > 1)) <= size / 2:
+        return due(np.lexsort((turns, ranks > 0)))
+    return quotas
+
+
 def held_by_lot(lots: np.ndarray, tasks: Sequence[Needs]) -> np.ndarray:
-    """Whether each unit is held out. About a tenth are, and a few change sides if a task could not do without them."""
+    """Whether each unit is held out, in a search from before `STRATIFIED`. Each has a chance of a tenth."""
     held = lots < HELD_OUT_SHARE
     for task in tasks:
         # One author called "anonymous" may have written most of the file.
@@ -63,6 +149,11 @@ def held_by_lot(lots: np.ndarray, tasks: Sequence[Needs]) -> np.ndarray:
         for stratum in np.setdiff1d(task.strata, task.strata[~held[task.units]]) if task.are_classes else ():
             own = task.units[task.strata == stratum]
             held[own[lots[own].argmax()]] = False
+    return _made_scorable(held, lots, tasks)
+
+
+def _made_scorable(held: np.ndarray, lots: np.ndarray, tasks: Sequence[Needs]) -> np.ndarray:
+    """Hold out more units for any task whose dev rows would give no score."""
     for task in tasks:
         is_large = np.bincount(task.units)[task.units] > len(task.units) / 2
         for row in np.lexsort((lots[task.units], is_large)):

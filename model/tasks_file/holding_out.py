@@ -9,9 +9,9 @@ from model.data.examples import Examples, joined
 from model.data.io.tables import Table
 from model.data.labels import loose_key
 from model.data.overlap import text_keys
-from model.data.reading import SPLIT_BY_CONTENT
+from model.data.reading import SPLIT_BY_CONTENT, STRATIFIED
 from model.data.side_columns import as_times
-from model.data.sides import Needs, held_by_lot, held_by_time, linked_units
+from model.data.sides import Needs, held_by_lot, held_by_strata, held_by_time, linked_units
 from model.data.splits import hold_out, why_no_split
 from model.errors import InputError
 from model.tasks import Task
@@ -48,7 +48,7 @@ def split_all(tasks: Sequence[Unsplit]) -> dict[str, Split]:
     splits, by_content = {}, []
     for each in tasks:
         task, spec, is_new = each.task, each.files.spec, each.files.reading >= SPLIT_BY_CONTENT
-        # Episodes need rows of every class, which only a stratified split is sure to give.
+        # Episodes need a tenth of every class, whatever the other tasks of the file need.
         if spec.group or spec.time or (is_new and not spec.episodes):
             by_content.append(each)
         else:
@@ -67,9 +67,11 @@ def _split_together(tasks: Sequence[Unsplit]) -> dict[str, Split]:
         for row, key in zip(rows, text_keys(found.texts), strict=True):
             keys.setdefault(row, []).append(key)
     (group, groups), (time, times) = _column(tasks, "group"), _column(tasks, "time")
-    if group:  # a text that many people send, such as "thanks", would tie all their rows together
+    # A text that many people send, such as "thanks", would tie all their rows together. So under `group` or `time`
+    # it may fall on both sides, and is then dropped from training.
+    if group:
         keys = {row: [f"group {loose_key(groups[row])}"] if groups.get(row) else own for row, own in keys.items()}
-    if time:  # and a text that was sent before may well come again
+    if time:
         keys = {row: own if groups.get(row) else [str(row)] for row, own in keys.items()}
     units, lots = linked_units(list(keys.values()))
     unit_of = dict(zip(keys, units.tolist(), strict=True))
@@ -80,6 +82,8 @@ def _split_together(tasks: Sequence[Unsplit]) -> dict[str, Split]:
     if time:
         place = f"{tasks[0].files.place}.time: the column {time!r}"
         held = held_by_time(units, as_times([times.get(row, "") for row in keys], place))
+    elif tasks[0].files.reading >= STRATIFIED:
+        held = held_by_strata(lots, needs)
     else:
         held = held_by_lot(lots, needs)
     rule = f", the latest by {time!r}" * bool(time) + f", with each {group!r} on one side" * bool(group)
