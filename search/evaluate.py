@@ -37,7 +37,7 @@ def main(argv: list[str] | None = None) -> int:
         raise InputError("Give one model folder or two, and then one file.")
     cli.run_imports(args)
 
-    from search.cli.evaluation import comparison, print_evaluations, seen_warnings
+    from search.cli.evaluation import comparison, print_evaluations
     from search.results.evaluation import evaluate, evaluated_tasks, read_labelled
 
     predictors = [model.load(folder, args.device) for folder in args.models]
@@ -46,13 +46,13 @@ def main(argv: list[str] | None = None) -> int:
     spelled, notes = read_labelled(args.file, tasks[0], cli.reading_options(args), keys)
     models = list(zip(args.models, predictors, tasks, strict=True))
     found, warnings = evaluate(models, spelled, args.file, args.decimal, Waiting(), args.runs_dir)
-    warnings += [text for each in found for text in seen_warnings(each, args.file)]
     for text in (*notes, *(f"Warning: {text}" for text in warnings)):
         cli.note(printable(text))
     if not args.json:
         print_evaluations(found, args.file)
         return cli.DONE
-    result = {"task": tasks[0].name, "metric": tasks[0].metric_name, "rows": len(spelled), **found[0].summary()}
+    rows = len(found[0].analysis.labels)
+    result = {"task": tasks[0].name, "metric": tasks[0].metric_name, "rows": rows, **found[0].summary()}
     if found[1:]:
         lead = found[0].lead_over(found[1])
         better = found[0].folder if lead.low > 0 else found[1].folder if lead.high < 0 else None

@@ -2,13 +2,17 @@
 
 import json
 import re
+from collections import Counter
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
 
 from model.batching.tokens import Template, TokenTable
 from model.config import TaskConfig, TrialConfig
+from model.tasks_file.loading import load_tasks
+from model.tasks_file.overlap import HeldOut
 
 ROOT = Path(__file__).parents[1]
 SAMPLE = ROOT / "spaces" / "sample"
@@ -77,6 +81,12 @@ def write_yaml(path, content):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(content if isinstance(content, str) else json.dumps(content, default=str))
     return path
+
+
+def load_overlapping(path, **options):
+    """For tests of reading, in which one small file is both train and dev."""
+    with mock.patch.object(HeldOut, "without", lambda self, examples, overlap="row": (examples, Counter())):
+        return load_tasks(path, **options)
 
 
 def same_weights(first, second):

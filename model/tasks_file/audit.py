@@ -1,6 +1,4 @@
-"""Finds data problems that would mislead a search: truncation, unknown tokens, leaked rows and conflicting labels."""
-
-from collections.abc import Sequence
+"""Finds data problems that would mislead a search: truncation, unknown tokens and conflicting labels."""
 
 import numpy as np
 
@@ -24,37 +22,9 @@ def token_shares(data: TaskData, vocabulary: Vocabulary, max_length: int) -> tup
     return float(is_cut.mean()), float(unknown)
 
 
-def leaked_rows(data: TaskData) -> dict[str, tuple[int, int]]:
-    """For the dev and labelled test files: (rows that are also among the task's training rows, all rows)."""
-    splits = {"dev": data.dev if data.files.spec.dev else None, "test": data.test}  # we made any other dev split
-    keys = {split: text_keys(rows.texts) for split, rows in splits.items() if rows}
-    known = set(text_keys(data.train.texts)) if keys else set()
-    return {split: (sum(key in known for key in each), len(each)) for split, each in keys.items()}
-
-
-class Repeats:
-    """An index of every task's training texts, for finding duplicates. Rows are compared by `text_keys`."""
-
-    def __init__(self, data: Sequence[TaskData]) -> None:
-        self._labels: dict[str, dict[str, bytes]] = {}
-        self._conflicts: dict[str, int] = {}
-        for item in data:
-            rows = list(
-                zip(
-                    text_keys(item.train.texts),
-                    (np.asarray(label).tobytes() for label in item.train.labels),
-                    strict=True,
-                )
-            )
-            last = self._labels[item.task.name] = dict(rows)
-            self._conflicts[item.task.name] = len({key for key, label in rows if last[key] != label})
-
-    def conflicts(self, task: str) -> int:
-        """The number of training texts that occur with different labels."""
-        return self._conflicts[task]
-
-    def in_training(self, rows: list[tuple[str, ...]]) -> dict[str, int]:
-        """How many of `rows` occur in each task's training rows. Tasks with none are left out."""
-        keys = text_keys(rows)
-        counts = {task: sum(key in known for key in keys) for task, known in self._labels.items()}
-        return {task: count for task, count in counts.items() if count}
+def conflicting_texts(data: TaskData) -> int:
+    """The number of training texts that occur with different labels. Rows are compared by `text_keys`."""
+    labels = (np.asarray(label).tobytes() for label in data.train.labels)
+    rows = list(zip(text_keys(data.train.texts), labels, strict=True))
+    last = dict(rows)
+    return len({key for key, label in rows if last[key] != label})

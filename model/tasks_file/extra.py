@@ -1,8 +1,6 @@
 """Reads a task's extra training sources, dropping rows that also occur in dev or test."""
 
-from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -11,38 +9,14 @@ from model.data.episodes import SOURCE_STRIDE
 from model.data.examples import Examples, joined
 from model.data.io.tables import Table
 from model.data.io.trees import read_phrases
-from model.data.overlap import text_keys
 from model.data.reader import ExampleReader
+from model.data.reading import WITHOUT_OVERLAP
 from model.errors import InputError
 from model.tasks import Classification, Task
 from model.tasks_file import episodic
+from model.tasks_file.overlap import HeldOut
 from model.tasks_file.spec import ExtraSpec, TaskSpec
 from model.tasks_file.task_data import TaskData
-
-
-class HeldOut:
-    """The dev and test rows of every task."""
-
-    def __init__(self, rows: Sequence[tuple[str, ...]]) -> None:
-        self._rows = rows
-
-    def overlaps(self, rows: Sequence[tuple[str, ...]], overlap: str) -> np.ndarray:
-        """For each of `rows`, whether it is held out, or with an `overlap` of `text`, whether one of its texts is."""
-        if overlap == "row":
-            return np.array([key in self._row_keys for key in text_keys(rows)], bool)
-        return np.array([not self._text_keys.isdisjoint(_keys_of_texts(row)) for row in rows], bool)
-
-    @cached_property
-    def _row_keys(self) -> set[str]:
-        return set(text_keys(self._rows))
-
-    @cached_property
-    def _text_keys(self) -> set[str]:
-        return {key for row in self._rows for key in _keys_of_texts(row)}
-
-
-def _keys_of_texts(row: tuple[str, ...]) -> list[str]:
-    return text_keys((text,) for text in row if text)
 
 
 def with_extra(data: TaskData, held_out: HeldOut) -> TaskData:
@@ -63,9 +37,9 @@ def with_extra(data: TaskData, held_out: HeldOut) -> TaskData:
             examples = data.task.parse_labels(examples, file, source.decimal)
         if source.label_range:
             examples = _rescaled(examples, source.label_range, data.task, file)
-        kept = examples.take(np.flatnonzero(~held_out.overlaps(examples.texts, source.overlap)))
-        dropped = len(examples) - len(kept)
-        notes.append(f"{file}: {len(kept):,} extra rows, after dropping {dropped:,} found in dev or test.")
+        # An earlier search may read a shipped tasks file that has gained `overlap` since.
+        kept, dropped = held_out.without(examples, source.overlap if reader.reading >= WITHOUT_OVERLAP else "row")
+        notes.append(f"{file}: {len(kept):,} extra rows, after dropping {dropped.total():,} found in dev or test.")
         if spec.episodes:
             kept = episodic.without_repeats(kept)
             episodic.check_class_sizes(own.classes, kept.labels, spec.episodes.shots, 1, file)

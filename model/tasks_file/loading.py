@@ -13,19 +13,23 @@ from model.data.io.tables import Table
 from model.data.label_marks import likely_marks
 from model.data.labels import loose_key
 from model.data.reader import ExampleReader
-from model.data.reading import LATEST_READING
+from model.data.reading import LATEST_READING, WITHOUT_OVERLAP
 from model.data.side_columns import as_weights
+from model.data.sides import MOST_HELD_OUT
 from model.errors import InputError
 from model.objectives import metrics
 from model.tasks import Task, new_task
 from model.tasks_file import episodic
-from model.tasks_file.extra import HeldOut, with_extra
+from model.tasks_file.extra import with_extra
 from model.tasks_file.files import TaskFiles
 from model.tasks_file.holding_out import Split, Unsplit, split_all
+from model.tasks_file.overlap import HeldOut, list_places, without_seen
 from model.tasks_file.spec import TaskSpec, read_tasks_file
 from model.tasks_file.task_data import TaskData
 
-_USUAL_DEV_SHARES = 0.03, 0.25
+_USUAL_DEV_SHARES = 0.03, MOST_HELD_OUT
+_MUCH_DROPPED = 0.5
+_CLASSES_NAMED = 3
 
 
 def load_tasks(
@@ -34,37 +38,83 @@ def load_tasks(
     max_dev_rows: int | None = None,
     extra: bool = False,
     reading: int = LATEST_READING,
+    seen: np.ndarray | None = None,
 ) -> list[TaskData]:
     """Read a tasks file and its tables. Their paths are relative to `data_dir`, or else to the tasks file.
 
-    Extra sources are read only with `extra`.
+    Extra sources are read only with `extra`. `seen` has the hashes of the rows that a warm start's encoder trained on.
     """
     path = Path(path)
     base = Path(data_dir) if data_dir else path.parent
     specs = read_tasks_file(path)
     data = load_together({name: TaskFiles(spec, base, f"{path}: {name}", reading) for name, spec in specs.items()})
     if extra and any(item.task.extra for item in data):
-        held_out = HeldOut([row for item in data for row in item.dev.texts + item.files.test_texts()])
+        held_out = HeldOut({item.task.name: item.dev.texts + item.files.test_texts() for item in data})
         data = [with_extra(item, held_out) for item in data]
+    if seen is not None and len(seen) and reading >= WITHOUT_OVERLAP:
+        data = [without_seen(item, seen) for item in data]
     return [_with_dev_rows(item, max_dev_rows) for item in data]
 
 
 def load_together(tasks: Mapping[str, TaskFiles]) -> list[TaskData]:
-    """Read and check each task's splits. Where there is no dev file, dev rows are held out of the training rows."""
+    """Read and check each task's splits. Where there is no dev file, dev rows are held out of the training rows.
+
+    No task trains on a row that is among the dev or test rows of any.
+    """
     readers = {name: files.reader([], []) for name, files in tasks.items()}
     read = [_read(name, files, readers[name]) for name, files in tasks.items()]
-    splits = split_all([unsplit for unsplit, dev in read if dev is None])
-    data = []
-    for unsplit, dev in read:
-        name, reader = unsplit.task.name, readers[unsplit.task.name]
-        split = splits[name] if dev is None else Split(joined(list(unsplit.parts.values())), dev, "")
-        if dev is None:
-            reader.notes.append(
-                f"{name} has no dev file: {len(split.dev):,} of its training rows are held out{split.rule}."
+    devs = {unsplit.task.name: dev for unsplit, dev in read if dev is not None}
+    drops_overlap = all(files.reading >= WITHOUT_OVERLAP for files in tasks.values())
+    dropped: dict[str, Counter[str]] = {name: Counter() for name in tasks}
+
+    def without(held_out: HeldOut, name: str, parts: list[Examples]) -> list[Examples]:
+        if not drops_overlap:
+            return parts
+        kept, places = zip(*map(held_out.without, parts), strict=True)
+        dropped[name] += sum(places, Counter())
+        if not any(kept):
+            raise InputError(
+                f"{tasks[name].place}: no row is left to train on, as every text is also among "
+                f"{list_places(dropped[name])}. Check `text`, and give `dev` and `test` other rows than `train`."
             )
-            reader.warnings.extend(_split_warnings(unsplit.task, split))
-        data.append(_completed(unsplit.task, unsplit.files, split, reader))
+        return list(kept)
+
+    # The files' rows go before the split, so that it has its full size and holds no test row.
+    given = {f"the dev rows of {name}": dev.texts for name, dev in devs.items()}
+    given |= {f"the test rows of {name}": files.test_texts() for name, files in tasks.items() if drops_overlap}
+    in_files, unsplits = HeldOut(given), {}
+    for name, (unsplit, _) in zip(tasks, read, strict=True):
+        parts = without(in_files, name, list(unsplit.parts.values()))
+        unsplits[name] = replace(unsplit, parts=dict(zip(unsplit.parts, parts, strict=True)))
+    splits = split_all([unsplit for name, unsplit in unsplits.items() if name not in devs])
+    in_splits = HeldOut({f"the dev rows of {name}": split.dev.texts for name, split in splits.items()})
+    data = []
+    for name, unsplit in unsplits.items():
+        task, reader = unsplit.task, readers[name]
+        split = splits.get(name) or Split(joined(list(unsplit.parts.values())), devs[name], "")
+        if name in splits:
+            reader.notes.extend(_split_notes(task, split, unsplit.files.place))
+            reader.warnings.extend(_split_warnings(task, split))
+        [train] = without(in_splits, name, [split.train])
+        if count := dropped[name].total():
+            reader.notes.append(
+                f"{name}: {count:,} of its training rows are left out, as their texts are among "
+                f"{list_places(dropped[name])}."
+            )
+        item = _completed(task, unsplit.files, replace(split, train=train), reader)
+        if count or split.rule:
+            item.warnings.extend(_training_warnings(item.task, len(train), count))
+        data.append(item)
     return data
+
+
+def _split_notes(task: Task, split: Split, place: str) -> Iterator[str]:
+    yield f"{task.name} has no dev file: {len(split.dev):,} of its training rows are held out{split.rule}."
+    if absent := _absent_classes(task.with_statistics(split.dev.labels, place)):
+        yield (
+            f"{task.name} has no dev row of {absent}, as none could be held out. To score every class, add rows or "
+            "give a `dev` file."
+        )
 
 
 def _split_warnings(task: Task, split: Split) -> Iterator[str]:
@@ -72,11 +122,27 @@ def _split_warnings(task: Task, split: Split) -> Iterator[str]:
     share, (low, high) = len(split.dev) / (len(split.dev) + len(split.train)), _USUAL_DEV_SHARES
     if split.rule and not low <= share <= high:
         yield f"{share:.0%} of the rows of {task.name} are held out{split.rule}. For another share, give a `dev` file."
-    if split.rule and task.labels_are_names and len(new := np.setdiff1d(split.dev.labels, split.train.labels)):
+
+
+def _training_warnings(task: Task, rows: int, dropped: int) -> Iterator[str]:
+    """What a `group`, a `time` or the dropping of overlap has done to the training rows."""
+    if dropped > _MUCH_DROPPED * (rows + dropped):
         yield (
-            f"{task.name} has classes that occur only in its held-out rows, such as {task.classes[new[0]][:40]!r}, so "
-            "the model can't learn them. Give a `dev` file, or list them in `skip_labels`."
+            f"{task.name} keeps only {rows:,} of its {rows + dropped:,} training rows, as dev or test has the texts of "
+            "the others. Check that `text`, `dev` and `test` name the right columns and files."
         )
+    if not task.needs_support and (absent := _absent_classes(task)):
+        yield (
+            f"{task.name} has {absent} only in its held-out rows, so the model can't learn that. Add such rows with "
+            "other texts, or use `skip_labels`."
+        )
+
+
+def _absent_classes(task: Task) -> str:
+    """The classes that the task's statistics have no row of, for a message. Empty if there are none."""
+    names = [repr(name[:40]) for name, count in zip(task.classes, task.class_counts, strict=True) if not count]
+    more = f" and {len(names) - _CLASSES_NAMED:,} more" if len(names) > _CLASSES_NAMED else ""
+    return f"the {'class' if len(names) == 1 else 'classes'} {', '.join(names[:_CLASSES_NAMED])}{more}" if names else ""
 
 
 def _read(name: str, files: TaskFiles, reader: ExampleReader) -> tuple[Unsplit, Examples | None]:

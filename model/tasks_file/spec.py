@@ -106,7 +106,7 @@ class TaskSpec(SourceOptions):
     train: Files
     """The training rows: a path, a glob or `hf://datasets/OWNER/NAME/FILE`, or a list of them."""
     dev: Files | None = None
-    """The rows that trials are scored on. Left out, about a tenth of `train` is held out."""
+    """The rows that trials are scored on. Left out, a tenth of `train` is held out."""
     group: Column | None = None
     """A column such as the author. With no `dev`, all the rows of each of its values stay on one side of the split."""
     time: Column | None = None

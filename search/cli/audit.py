@@ -2,31 +2,26 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
-from model.data.overlap import text_hashes
-from model.tasks_file.audit import Repeats, leaked_rows, sampled_texts, token_shares
+from model.data.overlap import hashes_of
+from model.data.reading import WITHOUT_OVERLAP
+from model.tasks_file.audit import conflicting_texts, sampled_texts, token_shares
+from model.tasks_file.overlap import are_among
 from model.tasks_file.task_data import TaskData
 from search.space.inputs import Inputs
 
-_MUCH_UNKNOWN, _MUCH_LEAKED, _MUCH_CUT, _FEW_DIFFERENT = 0.05, 0.05, 0.25, 0.1
+_MUCH_UNKNOWN, _MUCH_CUT, _FEW_DIFFERENT = 0.05, 0.25, 0.1
 _FEW_DEV_ROWS = 30
 
 
 def audit_lines(inputs: Inputs) -> list[str]:
-    """The lines that describe each task's label balance, truncation, conflicting labels and overlap with training."""
-    repeats, lines = Repeats(inputs.data), []
+    """The lines that describe each task's label balance, truncation and conflicting labels."""
+    lines = []
     shortest = min(config.max_length for config in inputs.example_configs)
     for item in inputs.data:
-        name = item.task.name
-        lines += [name, f"  labels: {item.task.describe_balance()}"]
+        lines += [item.task.name, f"  labels: {item.task.describe_balance()}"]
         for encoder, (limit, cut, _) in _token_facts(inputs, item, shortest).items():
             lines.append(f"  cut at {limit} tokens: {cut:.1%} of rows{f' with {encoder}' * (len(inputs.encoders) > 1)}")
-        lines.append(f"  texts repeated with conflicting labels: {repeats.conflicts(name):,}")
-        for split, rows in (("dev", item.dev.texts), ("test", item.files.test_texts())):
-            found = [f"{count:,} in {task}'s" for task, count in repeats.in_training(rows).items()]
-            if rows:
-                lines.append(f"  {split} rows that are also training rows: {', '.join(found) or 0} (of {len(rows):,})")
+        lines.append(f"  texts repeated with conflicting labels: {conflicting_texts(item):,}")
     return lines
 
 
@@ -35,19 +30,13 @@ def data_warnings(inputs: Inputs) -> list[str]:
     warnings = [note for encoder in inputs.encoders.values() for note in encoder.notes]
     for item in inputs.data:
         warnings += [*item.warnings, *_row_warnings(item), *_token_warnings(inputs, item)]
-        warnings += _warm_start_warnings(inputs, item)
+    if inputs.reading < WITHOUT_OVERLAP:
+        warnings += _overlap_warnings(inputs)
     return [f"Warning: {warning}" for warning in warnings]
 
 
 def _row_warnings(data: TaskData) -> Iterator[str]:
     task, name = data.task, data.task.name
-    for split, (leaked, rows) in leaked_rows(data).items():
-        if leaked > _MUCH_LEAKED * rows:
-            leave_out = ", or leave `dev` out to have a split made" * (split == "dev")
-            yield (
-                f"{leaked:,} of the {rows:,} {split} rows of {name} are also training rows, so its {split} score will "
-                f"be too high. Take them out of the training file{leave_out}."
-            )
     if len(data.dev) < _FEW_DEV_ROWS:
         yield (
             f"{name} has only {len(data.dev)} dev rows, so chance will decide which trial wins. Give it at least "
@@ -63,14 +52,15 @@ def _row_warnings(data: TaskData) -> Iterator[str]:
         )
 
 
-def _warm_start_warnings(inputs: Inputs, data: TaskData) -> Iterator[str]:
-    for name, encoder in inputs.encoders.items():
-        for split, rows in (("dev", data.dev), ("test", data.test)) if len(encoder.trained_rows) else ():
-            seen = np.isin(text_hashes(rows.texts), encoder.trained_rows).sum() if rows else 0
-            if rows and seen > _MUCH_LEAKED * len(rows):
+def _overlap_warnings(inputs: Inputs) -> Iterator[str]:
+    """A search from before `WITHOUT_OVERLAP` goes on with the rows that it began with."""
+    trained = hashes_of(inputs.seen_rows(), "train")
+    for item in inputs.data:
+        for split, rows in (("dev", item.dev), ("test", item.test)):
+            if rows and (count := are_among(item.task, rows, trained).sum()):
                 yield (
-                    f"the encoder {name} trained on {seen:,} of the {len(rows):,} {split} rows of {data.task.name}, so "
-                    f"the {split} score will be too high. Give a `{split}` file of rows that it has not seen."
+                    f"this search began under an earlier release, and trains on {count:,} of the {len(rows):,} {split} "
+                    f"rows of {item.task.name}, so that score is too high. One under a new --name keeps them apart."
                 )
 
 

@@ -12,16 +12,6 @@ from search.results.mistakes import Analysis
 _CLASSES_SHOWN, _TEXT_WIDTH = 20, 120
 
 
-def seen_warnings(found: Evaluation, file: Path) -> list[str]:
-    """Warnings if the model has met some of the file's rows before, or can't tell."""
-    rows, seen = f"of the {len(found.analysis.labels):,} rows of {file}", found.seen
-    if seen is None:
-        return [f"No search under --runs-dir records what {found.folder} trained on, so {file} is not checked for it."]
-    trained = f"{found.folder} trained on {seen['train']:,} {rows}, so its score is too high. Take them out."
-    chosen = f"{seen['dev']:,} {rows} are dev rows that {found.folder} was chosen on, which flatters it a little."
-    return [trained] * bool(seen["train"]) + [chosen] * bool(seen["dev"])
-
-
 def comparison(first: Evaluation, second: Evaluation) -> str:
     """Whether one model is really better than the other."""
     ahead, behind = (first, second) if first.lead_over(second).value >= 0 else (second, first)

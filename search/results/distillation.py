@@ -15,6 +15,7 @@ from model.objectives import metrics
 from model.predictor import Predictor
 from model.tasks_file.task_data import TaskData
 from search.results.model_data import load_for, texts_for
+from search.space.seen_rows import warm_start_rows
 from search.utils.errors import SearchError
 
 
@@ -30,7 +31,12 @@ class DevMeasurement:
 
 
 def teachers_data(
-    teacher: Predictor, folder: Path, tasks_file: Path | None, data_dir: Path | None, tracking_uri: str | None
+    teacher: Predictor,
+    folder: Path,
+    tasks_file: Path | None,
+    data_dir: Path | None,
+    tracking_uri: str | None,
+    runs_dir: Path,
 ) -> list[TaskData]:
     """Load the data of each of the teacher's tasks. `folder` is the teacher's model folder.
 
@@ -54,7 +60,8 @@ def teachers_data(
             raise InputError(f"The search read {tasks_file}, which is not there. {remedy}")
         data_dir = data_dir or (Path(stored_dir) if stored_dir else None)
         max_dev_rows = found.max_dev_rows
-    return load_for(teacher, tasks_file, data_dir, max_dev_rows)
+    seen = warm_start_rows(runs_dir, teacher.about.get("search_id"))
+    return load_for(teacher, tasks_file, data_dir, max_dev_rows, seen)
 
 
 def read_unlabelled(

@@ -1,6 +1,6 @@
 """Scores models on a labelled file, and compares two on the same rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from model.data.examples import Examples
 from model.data.io.options import ReadOptions
 from model.data.io.tables import Table
 from model.data.labels import loose_key
-from model.data.overlap import RowHashes, hashes_of, text_hashes
+from model.data.overlap import hashes_of
 from model.data.reading import LATEST_READING
 from model.ensemble.candidates import TaskPredictions
 from model.ensemble.confidence import Confidence
@@ -24,6 +24,7 @@ from model.predictor import Predictor, refuse_few_shot
 from model.tasks import Task
 from model.tasks.classification import UNSEEN_CLASS
 from model.tasks_file.files import TaskFiles
+from model.tasks_file.overlap import are_among
 from model.tasks_file.spec import parse_tasks
 from search.results.mistakes import Analysis, analyse
 from search.space.seen_rows import find_seen_rows
@@ -41,7 +42,7 @@ class Evaluation:
     analysis: Analysis
     confidence: Confidence | None
     seen: dict[str, int] | None
-    """How many of the rows were `train` or `dev` rows of the model. None if its search's folder was not found."""
+    """How many of the file's rows were `train` or `dev` rows of the model. None if its search was not found."""
 
     @property
     def score(self) -> Estimate:
@@ -133,11 +134,17 @@ def evaluate(
     progress: Progress,
     runs_dir: Path,
 ) -> tuple[list[Evaluation], list[str]]:
-    """Each model's results, and warnings about labels that a model lacks."""
-    resamples = Resamples(bootstrap(np.arange(len(spelled)), resample_count(len(spelled)), np.random.default_rng(0)))
+    """Each model's results on the rows that none of them trained on, and warnings."""
+    parsed = [task.parse_test_labels(spelled, file, decimal)[0] for _, _, task in models]
+    seen = [_seen(task, rows, folder, runs_dir) for (folder, _, task), rows in zip(models, parsed, strict=True)]
+    is_new = ~np.any([np.zeros(len(spelled), bool), *(own["train"] for own in seen if own)], axis=0)
+    # With no other rows, it can only be the score on the training rows that is wanted.
+    leaves_out = is_new.any() and models[0][2].can_score(parsed[0].labels[is_new])
+    scored = spelled.take(np.flatnonzero(is_new)) if leaves_out else spelled
+    resamples = Resamples(bootstrap(np.arange(len(scored)), resample_count(len(scored)), np.random.default_rng(0)))
     found, warnings = [], []
-    for folder, predictor, task in models:
-        examples, unseen = task.parse_test_labels(spelled, file, decimal)
+    for (folder, predictor, task), own in zip(models, seen, strict=True):
+        examples, unseen = task.parse_test_labels(scored, file, decimal)
         combined, labels = predict_rows(predictor, task, examples.texts, progress), examples.labels
         if not np.isfinite(score := metrics.score(task, combined, labels)):
             cause = "It needs labels that differ."
@@ -145,20 +152,31 @@ def evaluate(
                 cause = f"{folder} gives them all one answer, as a model does for a task that it was not trained on."
             raise InputError(f"{file}: {task.metric_name} has no value on these rows. {cause}")
         scores = np.append(score, scorer(task, combined, labels)(resamples))
-        seen = _seen(task, examples, find_seen_rows(folder, runs_dir))
+        counts = {split: int(rows.sum()) for split, rows in own.items()} or None
         abstains = task.abstentions(combined)
         analysis = analyse(TaskPredictions.of(task, examples, []), combined, examples, abstains)
-        found.append(Evaluation(folder, scores, analysis, Confidence.of(task, combined, labels), seen))
+        found.append(Evaluation(folder, scores, analysis, Confidence.of(task, combined, labels), counts))
+        warnings += _seen_warnings(folder, counts, f"of the {len(spelled):,} rows of {file}", leaves_out)
         warnings += [f"For {folder}: " * (len(models) > 1) + text for text in unseen]
-        if abstains is not None and (is_new := labels == UNSEEN_CLASS).any():
-            warnings.append(f"{folder} abstains on {abstains[is_new].sum():,} of those {is_new.sum():,} rows.")
+        if abstains is not None and (is_unknown := labels == UNSEEN_CLASS).any():
+            warnings.append(f"{folder} abstains on {abstains[is_unknown].sum():,} of those {is_unknown.sum():,} rows.")
     return found, list(dict.fromkeys(warnings))
 
 
-def _seen(task: Task, examples: Examples, seen_rows: RowHashes) -> dict[str, int] | None:
-    if not seen_rows:
-        return None
-    pieces = task.in_pieces(examples)  # as a long text was trained on
-    trained = np.unique(pieces.rows[np.isin(text_hashes(pieces.texts), hashes_of(seen_rows, "train"))])
-    chosen_on = examples.rows[np.isin(text_hashes(examples.texts), hashes_of(seen_rows, "dev"))]
-    return {"train": len(trained), "dev": len(np.setdiff1d(chosen_on, trained))}
+def _seen(task: Task, examples: Examples, folder: Path, runs_dir: Path) -> dict[str, np.ndarray]:
+    """Which rows were `train` rows of the model, and which only `dev` rows. Empty if its search is not found."""
+    if not (hashes := find_seen_rows(folder, runs_dir)):
+        return {}
+    trained, chosen_on = (are_among(task, examples, hashes_of(hashes, split)) for split in ("train", "dev"))
+    return {"train": trained, "dev": chosen_on & ~trained}
+
+
+def _seen_warnings(folder: Path, seen: dict[str, int] | None, rows: str, leaves_out: bool) -> Iterator[str]:
+    if seen is None:
+        yield f"No search under --runs-dir records what {folder} trained on, so the file is not checked for it."
+        return
+    if seen["train"]:
+        outcome = "They are left out of the score." if leaves_out else "So this is its score on its own training rows."
+        yield f"{folder} trained on {seen['train']:,} {rows}. {outcome}"
+    if seen["dev"]:
+        yield f"{seen['dev']:,} {rows} are dev rows that {folder} was chosen on, which flatters it a little."

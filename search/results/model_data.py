@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from model.data.io.tables import Table
 from model.data.reading import FIRST_READING, SPLIT_BY_CONTENT
 from model.errors import InputError
@@ -12,6 +14,7 @@ from model.tasks import Task
 from model.tasks_file.loading import load_tasks
 from model.tasks_file.task_data import TaskData
 from model.utils.yaml_file import read_yaml
+from search.space.seen_rows import warm_start_rows
 from search.storage.folder import SearchFolder
 
 GIVE_TASKS = "Give the tasks file with --tasks, and any --data-dir."
@@ -19,26 +22,33 @@ GIVE_TASKS = "Give the tasks file with --tasks, and any --data-dir."
 
 def own_data(predictor: Predictor, tasks_file: Path | None, data_dir: Path | None, runs_dir: Path) -> list[TaskData]:
     """The data of the model's tasks: from `tasks_file`, or else as the folder of its search under `runs_dir` says."""
+    seen = warm_start_rows(runs_dir, predictor.about.get("search_id"))
     if tasks_file:
-        return load_for(predictor, tasks_file, data_dir)
+        return load_for(predictor, tasks_file, data_dir, seen=seen)
     if "name" not in predictor.about:
         raise InputError(f"The model does not say which search it came from. {GIVE_TASKS}")
     folder = SearchFolder(runs_dir, predictor.about["name"])
     if "paths" not in folder.manifest:
         raise InputError(f"{folder.path} does not say where the model's data is. {GIVE_TASKS}")
     max_dev_rows = (read_yaml(folder.space).get("search") or {}).get("max_dev_rows")
-    return load_for(predictor, folder.tasks, data_dir or folder.base_of("data_dir"), max_dev_rows and int(max_dev_rows))
+    data_dir = data_dir or folder.base_of("data_dir")
+    return load_for(predictor, folder.tasks, data_dir, max_dev_rows and int(max_dev_rows), seen)
 
 
 def load_for(
-    predictor: Predictor, tasks_file: Path, data_dir: Path | None, max_dev_rows: int | None = None
+    predictor: Predictor,
+    tasks_file: Path,
+    data_dir: Path | None,
+    max_dev_rows: int | None = None,
+    seen: np.ndarray | None = None,
 ) -> list[TaskData]:
-    """The model's tasks in `tasks_file`, read by the rules that it was trained under."""
+    """The model's tasks in `tasks_file`, read by the rules that it was trained under. `seen` is `load_tasks`'s."""
     # An earlier model folder does not say by which rules its data was read, but its labels tell them apart.
     errors, stated = [], max(task.reading for task in predictor.tasks.values())
     for reading in [stated] if stated > FIRST_READING else range(SPLIT_BY_CONTENT - 1, FIRST_READING - 1, -1):
         try:
-            return _matched(load_tasks(tasks_file, data_dir, max_dev_rows, reading=reading), predictor, tasks_file)
+            loaded = load_tasks(tasks_file, data_dir, max_dev_rows, reading=reading, seen=seen)
+            return _matched(loaded, predictor, tasks_file)
         except InputError as error:
             errors.append(error)
     raise errors[0]

@@ -6,9 +6,12 @@ from pathlib import Path
 
 from model import bundle
 from model.config import TrialConfig
+from model.data.reading import WITHOUT_OVERLAP
 from model.ensemble.estimates import Progress
 from model.errors import InputError
 from model.tasks_file.loading import load_tasks
+from model.tasks_file.overlap import HeldOut
+from model.tasks_file.task_data import TaskData
 from model.training.refit import refit
 from model.training.trainer import TrainingFailed
 from search.space.inputs import Inputs
@@ -26,10 +29,26 @@ def inputs_to_refit(folder: SearchFolder, tracking_uri: str | None) -> Inputs:
     before, now = folder.manifest["fingerprint"], inputs.fingerprint()
     if changed := [key for key in before if before[key] != now.get(key)]:
         raise InputError(f"--refit needs the search's own data and encoders, and {changed[0]} changed since it ran.")
-    if not inputs.space.search.max_dev_rows:
-        return inputs
-    has_extra = any(item.extra for item in inputs.data)
-    return replace(inputs, data=load_tasks(inputs.space.tasks_file, inputs.data_dir, None, has_extra, inputs.reading))
+    data = inputs.data
+    if inputs.space.search.max_dev_rows:
+        has_extra = any(item.extra for item in data)
+        data = load_tasks(
+            inputs.space.tasks_file, inputs.data_dir, None, has_extra, inputs.reading, inputs.warm_start_rows
+        )
+    return replace(inputs, data=_without_test_rows(data) if inputs.reading >= WITHOUT_OVERLAP else data)
+
+
+def _without_test_rows(data: list[TaskData]) -> list[TaskData]:
+    """A refit trains on dev and is scored on test, so the dev rows that any task's test has must go."""
+    in_test = HeldOut({item.task.name: item.files.test_texts() for item in data})
+    kept = [item if item.task.needs_support else replace(item, dev=in_test.without(item.dev)[0]) for item in data]
+    for item in kept:
+        if not (item.dev and item.task.can_score(item.dev.labels)):
+            raise InputError(
+                f"--refit would train on the dev rows of {item.task.name}, and nearly all of them are test rows too. "
+                "Leave --refit out."
+            )
+    return kept
 
 
 def refit_member(inputs: Inputs, trial: TrialRecord, folder: Path, progress: Progress) -> None:

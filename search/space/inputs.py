@@ -3,7 +3,7 @@
 import zlib
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +27,7 @@ from search.space.distributions import extremes, walk
 from search.space.encoder_options import check_supported, encoder_choice, narrowed_by_encoder
 from search.space.file import Space
 from search.space.plan import Plan
-from search.space.seen_rows import find_seen_rows
+from search.space.seen_rows import WARM_START, find_seen_rows
 from search.space.warm_start import WarmStart
 
 _EXAMPLE_CONFIGS, _MOST_BASELINE_CLASSES = 64, 1000
@@ -47,6 +47,8 @@ class Inputs:
     auto_encoders: Sequence[str] = ()
     """What `encoder: auto` stands for."""
     notes: Sequence[str] = ()
+    warm_start_rows: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    """The hashes of the rows that an encoder from a model folder trained on. They are left out of dev and test."""
 
     @property
     def has_baselines(self) -> bool:
@@ -105,15 +107,14 @@ class Inputs:
 
     def seen_rows(self, trains_on_dev: bool = False) -> RowHashes:
         """Training rows include those of extra sources, and those that an encoder from a model folder trained on."""
-        seen = {}
-        earlier = [encoder.trained_rows for encoder in self.encoders.values()]
+        seen = {WARM_START: self.warm_start_rows}
         for item in self.data:
             trained = text_hashes(
                 item.train.texts
                 + (item.extra.texts if item.extra else [])
                 + (item.task.in_pieces(item.dev).texts if trains_on_dev else [])
             )
-            seen[f"train/{item.task.name}"] = np.unique(np.concatenate([trained, *earlier]))
+            seen[f"train/{item.task.name}"] = np.union1d(trained, self.warm_start_rows)
             seen[f"dev/{item.task.name}"] = np.unique(text_hashes(item.dev.texts))
         return seen
 
@@ -150,15 +151,16 @@ def load_inputs(
     auto_encoders: Sequence[str] = (),
     warm_starts: Sequence[WarmStart] = (),
     runs_dir: Path = Path("runs"),
+    seen: np.ndarray | None = None,
 ) -> Inputs:
-    """`auto_encoders` is what a stored search chose for `encoder: auto`.
+    """`auto_encoders` is what a stored search chose for `encoder: auto`, and `seen` its `warm_start_rows`.
 
     `runs_dir` is where the search of an encoder that is a model folder is looked for.
     """
     if data_dir and not data_dir.is_dir():
         raise InputError(f"--data-dir {data_dir}: there is no such folder.")
     extra = any(any(part.offers("extra_data")) for part in space.variants().values())
-    data = load_tasks(space.tasks_file, data_dir, space.search.max_dev_rows, extra, reading)
+    data = load_tasks(space.tasks_file, data_dir, space.search.max_dev_rows, extra, reading, seen)
 
     def load(name: str) -> Pretrained:
         return _load_encoder(name, space.encoder_base, space.trial.place, reading, runs_dir)
@@ -194,7 +196,11 @@ def load_inputs(
             if name not in encoders:
                 encoders[name] = _load_encoder(name, space.encoder_base, part.place, reading, runs_dir)
             check_supported(part, name, encoders[name].shape)
-    return Inputs(space, plan, data, encoders, examples, data_dir, reading, list(chosen), notes)
+    if seen is None:
+        seen = np.unique(np.concatenate([encoder.trained_rows for encoder in encoders.values()]))
+        if len(seen):  # the data had to come first, as `encoder: auto` goes by it
+            data = load_tasks(space.tasks_file, data_dir, space.search.max_dev_rows, extra, reading, seen)
+    return Inputs(space, plan, data, encoders, examples, data_dir, reading, list(chosen), notes, seen)
 
 
 def _load_encoder(name: str, base: Path, place: str, reading: int, runs_dir: Path) -> Pretrained:

@@ -11,6 +11,7 @@ from model.utils.files import atomic
 from model.utils.yaml_file import dump_yaml, read_yaml
 from search.space.file import Space, parse_space
 from search.space.inputs import Inputs, load_inputs
+from search.space.seen_rows import warm_start_rows
 from search.storage.folder import SearchFolder
 from search.utils.shipped import in_this_installation
 
@@ -32,7 +33,9 @@ def store_space(folder: SearchFolder, inputs: Inputs) -> None:
 def stored_inputs(folder: SearchFolder, space: Space, data_dir: Path | None) -> Inputs:
     """`load_inputs`, with the choices that the search in `folder` made when it began."""
     auto_encoders, warm_starts = (folder.manifest.get(key, ()) for key in ("auto_encoders", "warm_starts"))
-    return load_inputs(space, data_dir, folder.reading, auto_encoders, warm_starts, runs_dir=folder.path.parent)
+    runs_dir = folder.path.parent
+    seen = warm_start_rows(runs_dir, folder.manifest.get("id")) if folder.study.exists() else None
+    return load_inputs(space, data_dir, folder.reading, auto_encoders, warm_starts, runs_dir, seen)
 
 
 def load_stored_space(

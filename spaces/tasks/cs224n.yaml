@@ -30,3 +30,4 @@ similarity:
       text: [sentence_A, sentence_B]
       label: relatedness_score
       label_range: [1, 5]
+      overlap: text # SICK rewords some of the STS Benchmark's pairs

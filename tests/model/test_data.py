@@ -11,15 +11,14 @@ import pytest
 
 from model.batching.sampling import SAMPLINGS, Source, TaskMixer, plan_steps
 from model.errors import InputError
-from model.tasks_file.loading import load_tasks
 from tests.commands import environment
-from tests.toys import write_yaml
+from tests.toys import load_overlapping, write_yaml
 
 
 def load(folder, content, name="rows.csv", **spec):
     (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
     task = {"type": "classification", "text": "text", "label": "label", "train": name, "dev": name} | spec
-    return load_tasks(write_yaml(folder / "tasks.yaml", {"only": task}))[0]
+    return load_overlapping(write_yaml(folder / "tasks.yaml", {"only": task}))[0]
 
 
 def test_texts_that_look_like_missing_values_stay_text_and_an_empty_cell_is_reported(tmp_path):
@@ -59,13 +58,14 @@ def test_bad_data_is_refused_with_its_place(tmp_path, content, spec, message):
 def test_a_held_out_split_keeps_repeats_together(tmp_path):
     rows = [f"text {number // 2},{'ab'[number >= 300]}" for number in range(400)]
     data = load(tmp_path, "\n".join(["text,label", *rows]), dev=None)
-    assert np.bincount(data.dev.labels).tolist() == [22, 4]
+    assert np.bincount(data.dev.labels).tolist() == [30, 10]
     assert not set(data.dev.texts) & set(data.train.texts)
 
 
 def test_hub_paths_are_downloaded(tmp_path):
     frame = pd.DataFrame({"text": ["one", "two", "three"], "label": [0, 1, 1]})
-    files = {"train.jsonl": frame.to_json(orient="records", lines=True).encode(), "dev.parquet": frame.to_parquet()}
+    dev = frame.assign(text=["four", "five", "six"])
+    files = {"train.jsonl": frame.to_json(orient="records", lines=True).encode(), "dev.parquet": dev.to_parquet()}
 
     class StandIn(http.server.BaseHTTPRequestHandler):
         def do_HEAD(self):
@@ -94,7 +94,7 @@ def test_hub_paths_are_downloaded(tmp_path):
             [sys.executable, "-c", program], cwd=tmp_path, env=environment(HF_HUB_OFFLINE="0", **hub), text=True
         )
         server.shutdown()
-    assert printed.strip() == "[0 1 1] [('one',), ('two',), ('three',)]"
+    assert printed.strip() == "[0 1 1] [('four',), ('five',), ('six',)]"
 
 
 def test_each_sampling_gives_tasks_their_share():

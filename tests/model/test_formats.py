@@ -16,7 +16,7 @@ from model.tasks_file.files import TaskFiles
 from model.tasks_file.loading import load_tasks
 from model.tasks_file.spec import TaskSpec
 from search import init
-from tests.toys import write_yaml
+from tests.toys import load_overlapping, write_yaml
 
 ROWS = [(f"this is text number {number}", "ab"[number // 10]) for number in range(20)]
 TASK = {"type": "classification", "text": "text", "label": "label"}
@@ -29,20 +29,20 @@ def read(path, content=None, reading=LATEST_READING, **options):
     return [row for chunk in table.rows(table.columns) for row in chunk]
 
 
-def save_classes(folder):
-    for number, (text, label) in enumerate(ROWS):
+def save_classes(folder, rows=ROWS):
+    for number, (text, label) in enumerate(rows):
         (folder / label).mkdir(parents=True, exist_ok=True)
         (folder / label / f"{number:02}.txt").write_text(text + "\n")
     (folder / "a" / ".DS_Store").write_bytes(b"\xff")
     (folder / "README").write_text("not a row")
 
 
-def save_dataset(folder):
+def save_dataset(folder, rows=ROWS):
     """As `datasets` does, with the cache file that its `map` leaves."""
     folder.mkdir(parents=True)
     names = ["data-00000-of-00002.arrow", "data-00001-of-00002.arrow"]
-    for name, rows in zip([*names, "cache-1.arrow"], (ROWS[:7], ROWS[7:], ROWS), strict=True):
-        table = pa.Table.from_pylist([{"text": text, "label": label} for text, label in rows])
+    for name, part in zip([*names, "cache-1.arrow"], (rows[:7], rows[7:], rows), strict=True):
+        table = pa.Table.from_pylist([{"text": text, "label": label} for text, label in part])
         with pa.ipc.new_stream(folder / name, table.schema) as stream:
             stream.write_table(table)
     (folder / "state.json").write_text(json.dumps({"_data_files": [{"filename": name} for name in names]}))
@@ -50,8 +50,8 @@ def save_dataset(folder):
 
 @pytest.mark.parametrize("save", [save_classes, save_dataset])
 def test_a_folder_is_a_split_and_init_finds_the_splits(tmp_path, encoder, save):
-    for split in ("train", "validation"):
-        save(tmp_path / "set" / split)
+    save(tmp_path / "set/train")
+    save(tmp_path / "set/validation", [(f"{text} again", label) for text, label in ROWS])
     assert init.main([str(tmp_path / "set"), "--out", str(tmp_path), "--encoder", str(encoder)]) == 0
     [data] = load_tasks(tmp_path / "tasks.yaml")
     assert (data.files.spec.train, data.files.spec.dev) == (["set/train"], ["set/validation"])
@@ -118,7 +118,7 @@ def test_a_stored_search_keeps_the_rules_that_it_began_with(tmp_path):
     (tmp_path / "more.jsonl").write_text('{"text": 1, "label": "a"}\n{"text": 2.5, "label": "b"}\n')
     extra = {"more": {"train": "more.jsonl"}}
     tasks = write_yaml(tmp_path / "tasks.yaml", {"t": TASK | {"train": "a.csv", "dev": "a.csv", "extra": extra}})
-    [first], [latest] = (load_tasks(tasks, extra=True, reading=each) for each in (FIRST_READING, LATEST_READING))
+    [first], [latest] = (load_overlapping(tasks, extra=True, reading=each) for each in (FIRST_READING, LATEST_READING))
     assert (first.train.texts, first.extra.texts) == ([("two\r\nlines",), ("text",), ("last",)], [("1.0",), ("2.5",)])
     assert (latest.train.texts, latest.extra.texts) == ([("two\nlines",), ("last",)], [("1",), ("2.5",)])
 

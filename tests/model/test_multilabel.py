@@ -17,9 +17,8 @@ from model.errors import InputError
 from model.objectives import metrics
 from model.predictor import Predictor
 from model.tasks import MultiLabel
-from model.tasks_file.loading import load_tasks
 from search.scaffold.tasks import propose_tasks
-from tests.toys import write_yaml
+from tests.toys import load_overlapping, write_yaml
 
 SETS = [["fear"], ["joy"], ["joy", "pride"], [], ["pride"], ["fear", "joy"]] * 4
 TEXTS = [f"this is text number {number}" for number in range(len(SETS))]
@@ -66,7 +65,7 @@ def load(folder, name, content, **keys):
         [proposed] = propose_tasks([folder / name], folder, ReadOptions(), None, None, None).values()
         keys = proposed | keys
     task = {"type": "multilabel", "text": "text", "train": name, "dev": name} | keys
-    return load_tasks(write_yaml(folder / "tasks.yaml", {"moods": task}))[0]
+    return load_overlapping(write_yaml(folder / "tasks.yaml", {"moods": task}))[0]
 
 
 @pytest.mark.parametrize("name", FORMS)

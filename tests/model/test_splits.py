@@ -5,10 +5,11 @@ import pandas as pd
 import pytest
 
 from model.batching.sampling import Source
+from model.data.reading import LATEST_READING
 from model.errors import InputError
 from model.tasks_file.loading import load_tasks
 from model.tasks_file.tokenised import tokenise
-from tests.toys import write_yaml
+from tests.toys import load_overlapping, write_yaml
 
 
 def table(count=1000):
@@ -25,28 +26,64 @@ def table(count=1000):
     )
 
 
-def load(folder, rows, *tasks, reading=3):
+def load(folder, rows, *tasks, reading=LATEST_READING):
     rows.to_csv(folder / "rows.csv", index=False)
     usual = {"type": "classification", "text": "body", "label": "label", "train": "rows.csv"}
     content = {f"task{number}": usual | keys for number, keys in enumerate(tasks or [{}])}
-    return load_tasks(write_yaml(folder / "tasks.yaml", content), reading=reading)
+    loader = load_overlapping if any("dev" in keys for keys in tasks) else load_tasks
+    return loader(write_yaml(folder / "tasks.yaml", content), reading=reading)
 
 
 def of(rows, examples, column):
     return set(rows[column].iloc[examples.rows - 1])
 
 
-def test_a_rows_side_survives_appending_and_shuffling(tmp_path):
-    [before], [after] = load(tmp_path, table(800)), load(tmp_path, table().sample(frac=1, random_state=0))
-    assert set(before.dev.texts) < set(after.dev.texts)
-    assert set(before.train.texts) < set(after.train.texts)
-    assert 70 < len(after.dev) < 130
+def test_sorting_moves_no_row_and_appending_moves_few(tmp_path):
+    [before], [after], [shuffled] = (
+        load(tmp_path, rows) for rows in (table(800), table(), table().sample(frac=1, random_state=0))
+    )
+    assert set(shuffled.dev.texts) == set(after.dev.texts)
+    assert len(set(before.train.texts) & set(after.dev.texts)) < 10
 
 
-@pytest.mark.parametrize("reading", [1, 2])
-def test_a_stored_search_keeps_its_split(tmp_path, reading):
+@pytest.mark.parametrize(
+    ("reading", "rows"),
+    [(1, [19, 20, 25, 39, 42, 44]), (2, [19, 20, 25, 39, 42, 44]), (3, [5, 28, 29, 31, 34, 37, 48, 53, 57])],
+)
+def test_a_stored_search_keeps_its_split(tmp_path, reading, rows):
     [data] = load(tmp_path, table(60), reading=reading)
-    assert data.dev.rows.tolist() == [19, 20, 25, 39, 42, 44]
+    assert data.dev.rows.tolist() == rows
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_tenth_of_the_rows_is_held_out_with_every_class(tmp_path, seed):
+    rows = table(120).assign(label=np.repeat(list("abcd"), [78, 30, 10, 2]), body=lambda t: t["body"] + f" of {seed}")
+    [data] = load(tmp_path, rows)
+    assert np.bincount(data.dev.labels).tolist() == [7, 3, 1, 1]
+    authors = np.random.default_rng(seed).integers(35, size=120)
+    [data] = load(tmp_path, rows.assign(author=authors), {"group": "author"})
+    assert 11 <= len(data.dev) <= 13
+    assert set(data.dev.labels) == set(data.train.labels) == {0, 1, 2, 3}
+
+
+def test_each_task_of_a_file_is_stratified_and_a_regression_by_its_values(tmp_path):
+    rows = table(300).assign(stars=np.arange(300) * 7 % 300)
+    classes, values = load(tmp_path, rows, {}, {"type": "regression", "label": "stars"})
+    assert len(classes.dev) == len(values.dev) == 30
+    assert np.bincount(classes.dev.labels) == pytest.approx([10] * 3, abs=1)
+    assert np.bincount(values.dev.labels.astype(int) // 30) == pytest.approx([3] * 10, abs=1)
+
+
+@pytest.mark.parametrize("keys", [{}, {"group": "title"}, {"time": "stars"}, {"type": "multilabel"}])
+def test_a_class_that_cant_be_in_dev_is_named(tmp_path, keys):
+    [data] = load(tmp_path, table(100).assign(label=["lone"] + ["a", "b", "b"] * 33), keys)
+    assert "task0 has no dev row of the class 'lone'" in data.notes[1]
+
+
+def test_many_rare_classes_do_not_crowd_out_the_common_ones(tmp_path):
+    [data] = load(tmp_path, table().assign(label=[f"rare {row // 2}" for row in range(120)] + ["a", "b"] * 440))
+    assert len(data.dev) == 100
+    assert np.bincount(data.dev.labels)[:2].sum() >= 90
 
 
 def test_tasks_of_one_file_share_a_split_whatever_they_read(tmp_path):
@@ -84,7 +121,7 @@ def test_a_group_with_most_of_the_rows_is_trained_on(tmp_path):
 
 def test_a_class_that_is_newer_than_training_gets_a_warning(tmp_path):
     [data] = load(tmp_path, table(100).assign(day=range(100), label=["a", "b"] * 48 + ["new"] * 4), {"time": "day"})
-    assert "only in its held-out rows, such as 'new'" in data.warnings[0]
+    assert "the class 'new' only in its held-out rows" in data.warnings[0]
 
 
 def test_two_sheets_of_a_workbook_are_split_apart(tmp_path):

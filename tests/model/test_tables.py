@@ -19,10 +19,9 @@ from model.data.io.options import ReadOptions
 from model.data.io.tables import Table
 from model.data.overlap import text_keys
 from model.errors import InputError
-from model.tasks_file.loading import load_tasks
 from model.tasks_file.tokenised import tokenise
 from model.training.supervised import build_trainer
-from tests.toys import ROOT, SAMPLE, toy_config, write_yaml
+from tests.toys import ROOT, SAMPLE, load_overlapping, toy_config, write_yaml
 
 ROWS = [
     ("Good, really; good", 1.5),
@@ -53,7 +52,7 @@ def load(folder, files, **spec):
     for name, content in files.items():
         (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
     task = {"type": "regression", "text": "text", "label": "score", "train": list(files), "dev": list(files)} | spec
-    return load_tasks(write_yaml(folder / "tasks.yaml", {"t": task}))[0]
+    return load_overlapping(write_yaml(folder / "tasks.yaml", {"t": task}))[0]
 
 
 def as_rows(data):

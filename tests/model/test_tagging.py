@@ -34,12 +34,11 @@ from model.predictor import Predictor
 from model.tasks import Tagging
 from model.tasks.bio import likeliest_tags
 from model.tasks.predictions import Combined
-from model.tasks_file.loading import load_tasks
 from model.tasks_file.tokenised import tokenise
 from model.training.supervised import build_trainer
 from search.scaffold.tasks import propose_tasks
 from tests.tagged import as_json_lines
-from tests.toys import write_toy_family, write_yaml
+from tests.toys import load_overlapping, write_toy_family, write_yaml
 
 TEXTS = ["Ann Lee flew to Oslo", "No names"]
 TAGS = [["B-PER", "I-PER", "O", "O", "B-LOC"], ["O", "O"]]
@@ -105,7 +104,7 @@ def write(folder, name, content):
 def load(folder, name, content, text="text", label="label", **keys):
     files = dict.fromkeys(("train", "dev"), write(folder, name, content))
     task = {"type": "tagging", "text": text, "label": label, **files, **keys}
-    return load_tasks(write_yaml(folder / "tasks.yaml", {"names": task}))[0]
+    return load_overlapping(write_yaml(folder / "tasks.yaml", {"names": task}))[0]
 
 
 @pytest.mark.parametrize("name", FORMS)

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import pandas as pd
@@ -14,11 +15,16 @@ import model
 import search
 from model.data.overlap import text_hashes
 from model.encoder.pretrained import load_pretrained
+from model.errors import InputError
 from search import ensemble, evaluate, export, predict, report, status
 from search import run as run_command
+from search.results.model_data import own_data
+from search.results.refit import inputs_to_refit
 from search.space.file import load_space
 from search.space.inputs import load_inputs
+from search.space.seen_rows import store_seen_rows
 from search.storage.folder import SearchFolder
+from search.storage.stored_space import stored_inputs
 from tests.commands import client_of, run, trial_runs, write_space
 from tests.toys import SAMPLE, same_weights, write_yaml
 
@@ -78,8 +84,11 @@ def test_evaluate_warns_of_rows_that_the_model_saw_and_of_labels_that_it_lacks(f
     seen = pd.concat([pd.read_csv("train.csv")[:7], pd.read_csv("dev.csv")[:3]])
     rows = pd.DataFrame({"text": [*seen["text"].str.upper(), "so very new"], "verdict": [*seen["mood"], "furious"]})
     rows.to_csv("new.csv", index=False)
-    warned = call(evaluate, "saved", "new.csv").err
-    assert "trained on 7 of the 11 rows" in warned
+    printed, warned = call(evaluate, "saved", "new.csv", "--json")
+    assert "trained on 7 of the 11 rows of new.csv. They are left out" in warned
+    rows[7:].to_csv("clean.csv", index=False)
+    found, clean = json.loads(printed), json.loads(call(evaluate, "saved", "clean.csv", "--json").out)
+    assert (found["rows"], found["score"], found["seen_rows"]) == (4, clean["score"], {"train": 7, "dev": 3})
     assert "3 of the 11 rows of new.csv are dev rows" in warned
     assert "'furious'" in warned
     rows.assign(author="me").to_csv("new.csv", index=False)
@@ -110,6 +119,37 @@ def test_a_warm_start_finds_what_its_encoder_trained_on_in_the_earlier_search(fo
     assert (len(found.trained_rows), found.notes) == (150, ())
     [lost] = load_inputs(space, None, runs_dir=Path("elsewhere")).encoders.values()
     assert "are not checked" in lost.notes[0]
+
+
+def later_tasks(folder):
+    """A task whose dev rows are the earlier search's 150 training rows and its 50 test rows."""
+    task = {"type": "classification", "text": "text", "label": "mood", "train": "dev.csv"}
+    return write_yaml(folder / "later.yaml", {"moods": task | {"dev": ["train.csv", "test.csv"]}})
+
+
+def test_a_warm_start_is_scored_on_the_same_unseen_rows_once_the_earlier_search_is_gone(folder, call):
+    built(call, "--top", 1, "--out", "model")
+    space = load_space(write_space(folder, "model", TRIAL, "next", {"tasks": later_tasks(folder)}))
+    began = load_inputs(space, None)
+    assert [text for (text,) in began.data[0].dev.texts] == pd.read_csv("test.csv")["text"].tolist()
+    stored = SearchFolder(Path("runs"), "next")
+    stored.path.mkdir()
+    store_seen_rows(stored.path, stored.create(began.fingerprint(), None), began.seen_rows())
+    stored.study.touch()
+    shutil.rmtree("runs/toy")
+    assert stored_inputs(stored, space, None).fingerprint() == began.fingerprint()
+    trained = SimpleNamespace(tasks={"moods": began.tasks[0]}, about={"search_id": stored.manifest["id"]})
+    assert len(own_data(trained, folder / "later.yaml", None, Path("runs"))[0].dev) == 50
+
+
+def test_a_refit_leaves_out_the_dev_rows_that_test_has(folder):
+    def to_refit(test):
+        test.to_csv("test.csv", index=False)
+        return inputs_to_refit(SearchFolder(Path("runs"), "toy"), None).data[0].dev
+
+    assert len(to_refit(pd.read_csv("dev.csv")[:5])) == 55
+    with pytest.raises(InputError, match="nearly all of them are test rows too"):
+        to_refit(pd.read_csv("dev.csv"))
 
 
 def test_evaluate_tells_a_real_difference_from_none(folder, call):
@@ -187,12 +227,11 @@ def test_a_budget_limits_the_members_by_what_each_trial_measured(folder, call):
 def test_a_new_search_goes_on_from_a_model_and_from_the_best_configurations(folder, call):
     built(call, "--out", "model")
     assert same_weights(load_pretrained("model").build(), model.load("model").members[0].network.encoder)
-    task = {"type": "classification", "text": "text", "label": "mood", "train": "dev.csv", "dev": "train.csv"}
-    write_yaml(folder / "later.yaml", {"moods": task})
+    later_tasks(folder)
     space = write_space(
         folder, "model", TRIAL | {"steps": 8}, "next", {"tasks": "later.yaml"}, trials=2, baselines=False
     )
-    assert "trained on 150 of the 150 dev rows" in run("run", space, "--warm-start", "toy", cwd=folder).stderr
+    assert "150 of its 200 dev rows are left out" in run("run", space, "--warm-start", "toy", cwd=folder).stderr
     run("run", "--name", "next", "--trials", 3, cwd=folder)
     earlier, later = search.load("toy").trials, search.load("next").trials.sort_values("trial")
     assert (

@@ -56,13 +56,13 @@ def test_init_never_guesses_a_mostly_empty_column(propose):
     sparse = TRAIN.assign(note=TRAIN["text"][::8] + " says a reader", flag=pd.Series(["x", "y"] * 10))
     printed = propose(sparse)
     assert "of 'label' (5 classes) from text.\n" in printed
-    assert "177 training rows and 23 dev rows" in printed
+    assert "180 training rows and 20 dev rows" in printed
 
 
 def test_a_second_text_that_is_often_empty_costs_no_rows(propose):
     printed = propose(TRAIN.assign(note=TRAIN["text"][:140]))
     assert "from text + note." in printed
-    assert "174 training rows and 26 dev rows" in printed
+    assert "180 training rows and 20 dev rows" in printed
 
 
 def test_init_reads_lists_of_labels(propose, folder):
@@ -108,7 +108,7 @@ def test_sizing_and_the_estimate_count_the_cores_that_may_be_used(propose, call,
 @pytest.mark.parametrize(
     ("splits", "warning"),
     [
-        ({"dev": TRAIN[:40]}, "40 of the 40 dev rows of t are also training rows"),
+        ({"dev": TRAIN[:120]}, "t keeps only 80 of its 200 training rows"),
         ({"train": TRAIN.assign(text=TRAIN["text"] + ([" film" * 40] * 166 + [""] * 34))}, "83% of the rows of t"),
         ({"dev": DEV[:12]}, "only 12 dev rows"),
         ({"train": TRAIN.assign(label=TRAIN["label"][:133])}, "67 of the 200 rows"),
@@ -124,6 +124,12 @@ def test_check_ends_with_a_count_of_warnings_and_a_search_repeats_them(space_for
     assert said in check.data_notes(load_inputs(load_space(space), None))
 
 
+def test_a_stored_search_that_trains_on_dev_rows_says_so(space_for):
+    space = load_space(space_for(dev=pd.concat([DEV, TRAIN[:1]])))
+    [warning] = check.data_notes(load_inputs(space, None, reading=3))
+    assert "trains on 1 of the 61 dev rows of t" in warning
+
+
 def test_the_sample_has_no_note_or_warning(folder, encoder):
     assert check.data_notes(load_inputs(load_space(write_space(folder, encoder)), None)) == []
 
@@ -132,7 +138,7 @@ def test_escapes_in_labels_and_column_names_do_not_reach_the_terminal(propose, c
     frame = TRAIN.assign(label=["\x1b[31mred", "\x9b2Jgreen"] * 100).rename(columns={"text": "\x1b[2Jtext"})
     printed = propose(frame) + call(run_command, "space.yaml", "--check").out
     assert not {"\x1b", "\x9b"} & set(printed)
-    assert r"\x1b[31mred (51.4%)" in printed
+    assert r"\x1b[31mred (50.0%)" in printed
 
 
 def test_an_ensemble_counts_unseen_test_labels_as_wrong(folder, encoder, evaluations, call):
@@ -162,7 +168,8 @@ def test_the_model_card_spells_out_escapes():
 def test_distillation_reads_the_data_as_its_teacher_did(space_for, folder, reading, labels):
     space_for(TRAIN.assign(label=labels * 50), DEV.assign(label=labels * 15))
     [then] = load_tasks("tasks.yaml", reading=reading)
-    [now] = teachers_data(SimpleNamespace(tasks={"t": then.task}), folder, folder / "tasks.yaml", None, None)
+    teacher = SimpleNamespace(tasks={"t": then.task}, about={})
+    [now] = teachers_data(teacher, folder, folder / "tasks.yaml", None, None, folder)
     assert (now.train.digest(), now.dev.digest()) == (then.train.digest(), then.dev.digest())
 
 

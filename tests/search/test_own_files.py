@@ -58,7 +58,7 @@ def test_init_reads_a_ticket_export_in_parts_and_folders(propose, folder):
     tickets = tickets.assign(body=REVIEWS["text"], category=[number % 25 for number in range(200)])
     (folder / "test").mkdir()
     for name in ("jan.csv", "feb.csv", "test/mar.csv"):
-        tickets.to_csv(name, index=False)
+        tickets.assign(body=tickets["body"] + f" in {name}").to_csv(name, index=False)
     [task] = propose("jan.csv", "feb.csv", "test/mar.csv").values()
     assert (task["type"], task["text"], task["label"]) == ("classification", "body", "category")
     assert (task["train"], task["test"]) == (["jan.csv", "feb.csv"], "test/mar.csv")
@@ -76,9 +76,9 @@ def test_init_asks_where_it_cannot_tell(propose, folder):
 
 def test_check_reports_balance_cuts_conflicts_overlap_and_unknown_text(folder, call, encoder):
     (folder / "a.csv").write_text(
-        f"t,y\nthe film,good\nThe film!,bad\n{'film ' * 99},good\n你好 世界,good\n" + "很好,good\n" * 6
+        f"t,y\nthe film,good\nThe film!,bad\n{'film ' * 99},good\n你好 世界,good\n" + "很好,good\n" * 6 + "a book,bad\n"
     )
-    (folder / "b.csv").write_text("t,y\nTHE FILM,good\nthe book,bad\n")
+    (folder / "b.csv").write_text("t,y\nA BOOK,good\nthe book,bad\n")
     task = {"type": "classification", "text": "t", "label": "y", "train": "a.csv", "dev": "b.csv"}
     space = write_space(folder, encoder, top={"tasks": write_yaml(folder / "tasks.yaml", {"t": task})})
     printed = call(run_command, space, "--check").out
@@ -86,7 +86,7 @@ def test_check_reports_balance_cuts_conflicts_overlap_and_unknown_text(folder, c
         "bad (10.0%), good (90.0%)",
         "cut at 64 tokens: 10.0% of rows",
         "conflicting labels: 1",
-        "dev rows that are also training rows: 1 in t's (of 2)",
+        "1 of its training rows are left out, as their texts are among the dev rows of t (1)",
         "does not know 14% of the tokens",
     ):
         assert line in printed
