@@ -22,12 +22,11 @@ _REQUIREMENTS = (
 
 def write_package(folder: Path, tasks: list[Task], package: Path) -> None:
     columns = dict.fromkeys(column for task in tasks for column in task.text)
-    # A tagging task takes a text or a list of tokens, under either name.
+    # A tagging task reads either name. MLflow lets a list of tokens through a string column, and reads no CSV for a
+    # model that has a column of any other type.
     tagged = [name for task in tasks if task.per_word for name in (*task.text, "tokens", "text")]
     inputs = [
-        ColSpec(AnyType(), name, required=False)
-        if name in tagged
-        else ColSpec("string", name, required=all(task.text == [name] for task in tasks))
+        ColSpec("string", name, required=not tagged and all(task.text == [name] for task in tasks))
         for name in dict.fromkeys([*columns, *tagged])
     ]
     kinds = {task.prediction_type for task in tasks}
