@@ -23,6 +23,7 @@ class Predictor:
 
     Attributes:
         tasks: The tasks that it predicts, by name.
+        untrained_tasks: The names of the others, which had a weight of 0 in all of their members.
         members: Its networks, the best first.
         method: How the members agree on a class: `vote` or `mean`.
         task_members: Each task's members by their index. A repeat counts double.
@@ -40,9 +41,15 @@ class Predictor:
         """The arguments are those of `bundle.Contents`."""
         self.members, self.method, self.about, self.card = members, method, dict(about or {}), card
         self.tuning = dict(tuning or {})
-        self.tasks = {task.name: task.with_tuning(self.tuning.get(task.name, {})) for task in members[0].network.tasks}
+        stored = members[0].network.tasks
         everyone = range(len(members))
-        self.task_members = {name: tuple(task_members[name] if task_members else everyone) for name in self.tasks}
+        self.task_members = {task.name: tuple(task_members[task.name] if task_members else everyone) for task in stored}
+        self.tasks = {
+            task.name: task.with_tuning(self.tuning.get(task.name, {}))
+            for task in stored
+            if any(members[index].network.config.of(task).weight for index in self.task_members[task.name])
+        }
+        self.untrained_tasks = [task.name for task in stored if task.name not in self.tasks]
 
     def __repr__(self) -> str:
         count = len(self.members)
@@ -54,18 +61,13 @@ class Predictor:
             return next(iter(self.tasks.values()))
         if name is None:
             raise InputError(f"This model has several tasks. Name one of: {', '.join(self.tasks)}.")
+        if name in self.untrained_tasks:
+            raise InputError(
+                f"This model was never trained on {name}, which had a weight of 0. It predicts {', '.join(self.tasks)}."
+            )
         if name not in self.tasks:
             raise InputError(f"This model has no task {name!r}. {suggest(name, self.tasks)}")
         return self.tasks[name]
-
-    @property
-    def untrained_tasks(self) -> list[str]:
-        """The tasks that had a weight of 0 in every member that predicts them."""
-        return [
-            name
-            for name, task in self.tasks.items()
-            if not any(self.members[index].network.config.of(task).weight for index in self.task_members[name])
-        ]
 
     def only(self, task: str) -> Self:
         """A copy that offers just this task."""

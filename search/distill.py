@@ -46,7 +46,7 @@ def main(argv: list[str] | None = None) -> int:
     from model.training.distillation import as_model, build_distiller, examples_shown, new_student
     from model.training.trainer import TrainingFailed
     from search.cli import distillation as display
-    from search.cli.steps import note_step, student_notes
+    from search.cli.steps import note_step, refit_notes
     from search.results.distillation import measure_on_dev, read_unlabelled, teachers_data
 
     teacher = model.load(args.model, args.device)
@@ -66,11 +66,11 @@ def main(argv: list[str] | None = None) -> int:
     display.note_start(unlabelled, examples_shown(student.network.config, data, unlabelled))
     trainer = build_distiller(teacher, student, data, unlabelled)
     try:
-        trainer.fit(lambda evaluation: note_step(evaluation, trainer.steps, student.network.tasks))
+        trainer.fit(lambda evaluation: note_step(evaluation, trainer.steps, list(teacher.tasks.values())))
     except TrainingFailed as error:
         raise cli.SearchError(f"The student is of no use: {error}.") from error
     as_model(student, teacher, data).save(args.out)
-    for text in student_notes(teacher):
+    for text in refit_notes(teacher):
         cli.note(text)
     measure = partial(measure_on_dev, data=data)
     display.print_comparison(

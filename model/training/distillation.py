@@ -18,6 +18,7 @@ from model.encoder.pretrained import Pretrained, empty_encoder
 from model.hardware.devices import load_onto, to_device
 from model.network import Network
 from model.predictor import Predictor
+from model.tasks import Task
 from model.tasks_file.task_data import TaskData
 from model.tasks_file.tokenised import tokenise
 from model.training.scoring import evaluate
@@ -39,10 +40,13 @@ def new_student(teacher: Predictor, pretrained: Pretrained | None, changes: Mapp
     torch.manual_seed(config.seed)
     if pretrained:
         kept = config.model_dump(include={"steps", "epochs", "batch_size", "max_length", "long_text", "seed"})
-        heads = {task.name: TaskConfig(head="linear") for task in tasks}
+        heads = {task.name: TaskConfig(head="linear", pair_order=config.of(task).pair_order) for task in tasks}
         network = Network(pretrained.build(), tasks, TrialConfig(**kept | settings, task=heads))
         return Member(load_onto(network, best.network.device), pretrained.vocabulary)
-    settings["task"] = {name: own if own.weight else _taken_up(own) for name, own in config.task.items()}
+    settings["task"] = {
+        name: _taken_up(own) if name in teacher.tasks and not own.weight else own for name, own in config.task.items()
+    }
+    tasks = [teacher.tasks.get(task.name, task) for task in best.network.tasks]  # the weights have a head for each
     network = Network(
         empty_encoder(best.network.encoder.shape), tasks, TrialConfig.stored(config.model_dump() | settings)
     )
@@ -91,21 +95,41 @@ def build_distiller(
 def as_model(student: Member, teacher: Predictor, data: Sequence[TaskData]) -> Predictor:
     """A trained student, or one member of the teacher, as a model of its own.
 
-    If the teacher was calibrated, so is this, on dev. A refitted teacher has learned dev, so its own fit is kept. A
-    threshold for abstaining holds for one model's probabilities only, and is dropped.
+    If the teacher was calibrated or has a threshold for unsure rows, this gets its own, fitted on dev. A refitted
+    teacher has learned dev, so its own fit is kept.
     """
     alone, tasks = Predictor([student]), {task.name: task for task in student.network.tasks}
     for item in data:
         name, original = item.task.name, teacher.task(item.task.name)
         task = tasks[name].always_answering()
         if teacher.about.get("refitted"):
-            task = task.with_tuning(original.always_answering().tuning)
-        elif original.temperature != 1:
+            tasks[name] = task.with_tuning(original.tuning)
+            continue
+        if original.temperature != 1:
             task = task.calibrated(alone.outputs(task, item.dev.texts), item.dev.labels)
+        if "least_confidence" in original.tuning:
+            task = _with_threshold(task, alone, teacher, item.dev.texts)
         tasks[name] = task
     student.network.tasks = list(tasks.values())
     about = {key: value for key, value in teacher.about.items() if key in ("name", "search_id", "refitted")}
     return Predictor([student], about=about)
+
+
+def _with_threshold(task: Task, student: Predictor, teacher: Predictor, texts: Texts) -> Task:
+    """The student's task, unsure of as many of these rows as the teacher is. Their probabilities differ in scale."""
+    original = teacher.task(task.name)
+    threshold = original.tuning["least_confidence"]
+    out_of_scope = original.tuning.get("out_of_scope")
+
+    def confidence(predictor: Predictor, answering: Task) -> np.ndarray:
+        found = predictor.combined(answering, texts)
+        return found.lead_over(task.classes.index(out_of_scope)) if out_of_scope else found.decided_probabilities
+
+    unsure = (confidence(teacher, original.always_answering()) < threshold).sum()
+    below, above = np.concatenate([[0], np.sort(confidence(student, task)), [1]])[unsure : unsure + 2]
+    if threshold and not below < threshold <= above:
+        threshold = float(below + above) / 2
+    return task.with_tuning({"least_confidence": threshold, "out_of_scope": out_of_scope})
 
 
 def _transfer_set(new: Texts, known: Texts, count: int, random: np.random.Generator) -> Texts:

@@ -48,7 +48,8 @@ def evaluate(
     predictions = {name: each.outputs for name, each in found.items()}
     scores = {name: each.on_dev for name, each in found.items()}
     on_sample = {name: each.on_sample for name, each in found.items() if each.on_sample is not None}
-    tasks = network.tasks = [found[task.name].task if task.name in found else task for task in network.tasks]
+    network.tasks = [found[task.name].task if task.name in found else task for task in network.tasks]
+    tasks = [task for task in network.tasks if task.name in found]
     judged = [task for task in tasks if not _is_skipped(network, task)]
     has_samples = on_sample and all(map(math.isfinite, (scores | on_sample).values()))
     return DevResult(

@@ -24,8 +24,8 @@ def print_comparison(
     """Print the dev scores and speed of the teacher, its members and the student, then what the student kept."""
     names = score_headers([item.task for item in data])
     rows = [
-        ("teacher", shown_scores(teacher.scores, teacher.untrained), f"{teacher.rows_per_second:,.0f}"),
-        ("its average member", shown_scores(teacher.average_member, teacher.untrained), ""),
+        ("teacher", shown_scores(teacher.scores), f"{teacher.rows_per_second:,.0f}"),
+        ("its average member", shown_scores(teacher.average_member), ""),
         (
             "its best member",
             shown_scores(best_member.scores, best_member.untrained),

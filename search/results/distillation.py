@@ -91,7 +91,9 @@ def measure_on_dev(predictor: Predictor, data: Sequence[TaskData]) -> DevMeasure
     """Predict each task's dev rows, timing that, and score both the whole model and its members."""
     scores, members, seconds = {}, {}, 0.0
     for item in data:
-        task, labels, started = predictor.task(item.task.name), item.dev.labels, time.perf_counter()
+        task = predictor.tasks.get(item.task.name, item.task)  # one member may not have been trained on it
+        labels = item.dev.labels
+        started = time.perf_counter()
         outputs = predictor.outputs(task, item.dev.texts)
         seconds += time.perf_counter() - started
         scores[task.name] = metrics.score_or_zero(task, task.combine(outputs, predictor.method), labels)

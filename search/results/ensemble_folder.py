@@ -86,7 +86,9 @@ def write_ensemble(
 def _write_manifest(folder: Path, names: list[str], ensemble: Ensemble, search_id: str) -> None:
     method = ensemble.rule.combination
     about = ensemble.summary() | {"search_id": search_id}
-    bundle.write_ensemble_manifest(folder, names, method, about, ensemble.task_members, ensemble.tuning)
+    # The format lists members for every head. A loaded model refuses a task that its members never trained.
+    task_members = ensemble.task_members | dict.fromkeys(ensemble.untrained, (0,))
+    bundle.write_ensemble_manifest(folder, names, method, about, task_members, ensemble.tuning)
 
 
 def _damage(folder: Path) -> Exception | None:

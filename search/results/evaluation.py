@@ -149,7 +149,7 @@ def evaluate(
         if not np.isfinite(score := metrics.score(task, combined, labels)):
             cause = "It needs labels that differ."
             if metrics.says_nothing(task, combined) and np.ptp(labels):
-                cause = f"{folder} gives them all one answer, as a model does for a task that it was not trained on."
+                cause = f"{folder} gives them all one answer."
             raise InputError(f"{file}: {task.metric_name} has no value on these rows. {cause}")
         scores = np.append(score, scorer(task, combined, labels)(resamples))
         counts = {split: int(rows.sum()) for split, rows in own.items()} or None

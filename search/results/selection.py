@@ -10,12 +10,13 @@ from model.ensemble.confidence import Confidence
 from model.ensemble.estimates import Bootstrap, Estimate, Estimates, Progress, corrected, silent
 from model.ensemble.top_classes import TopClasses
 from model.errors import InputError
+from model.objectives.metrics import with_means
 from model.tasks import Task
 from model.tasks.predictions import Combined
 from search.results.budget import affordable, budget_of, ensemble_cost
 from search.storage.description import Description
 from search.storage.tracking import SearchResults
-from search.trials.record import PROBE, TrialRecord
+from search.trials.record import PROBE, TrialRecord, ranked
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,8 @@ class Ensemble:
     """By task, the quality of its probabilities: `uncalibrated` on dev, then on `dev` and `test`."""
     is_refitted: bool = False
     """Whether the members trained again with the dev rows. Only the test scores are then those of the model itself."""
+    untrained: list[str] = field(default_factory=list)
+    """The search's tasks that are left out, as no trial with weights was trained on them."""
 
     @property
     def tasks(self) -> list[Task]:
@@ -181,9 +184,9 @@ def select(
 
     It uses the stored dev predictions alone, and loads no model. Raises `InputError` if no trial has weights.
     Where only some trials trained a task, every rule is `per_task`, so that an untrained head has no say.
+    A task that no trial with weights trained is left out, of the mean scores too.
     `built` replaces the choice with the checkpoint ids of each task of an earlier ensemble, which need no weights.
     """
-    about = search.description
     candidates = search.scored_trials() + [record for record in search.baselines if record.has_weights]
     if not built and any(record.untrained != candidates[0].untrained for record in candidates):
         rule = replace(rule, per_task=True)
@@ -194,6 +197,13 @@ def select(
     scored += [record for record in search.baselines if record.has_weights]
     if built:
         scored = [each.changed(has_weights=any(each.checkpoint_id in own for own in built.values())) for each in scored]
+    trained = built or {
+        task.name
+        for task in search.description.tasks
+        if any(trial.has_weights and trial.trains(task.name) for trial in scored)
+    }
+    about = replace(search.description, tasks=[task for task in search.description.tasks if task.name in trained])
+    untrained = [task.name for task in search.description.tasks if task.name not in trained]
     scored = affordable(scored, rule)
     order = best_first(range(len(scored)), lambda index: scored[index].scores["mean"], _reruns(scored))
     trials = [scored[index] for index in order]
@@ -225,6 +235,9 @@ def select(
     else:
         limits = _reruns(with_weights), _trains(with_weights, about.tasks), budget_of(rule, with_weights)
         chosen = choose(rule, about.tasks, len(kept), len(kept), score_members, *limits)
+        for name, members in chosen.items():
+            if not any(with_weights[index].trains(name) for index in members):
+                raise InputError(f"The budget leaves no room for a trial that was trained on {name}. Raise it.")
     used = sorted({index for members in chosen.values() for index in members})
     task_members = {task: tuple(map(used.index, members)) for task, members in chosen.items()}
     by_task = [
@@ -236,7 +249,7 @@ def select(
     expected = corrected(
         every_trial, rule, shortlisted, _reruns(trials), _trains(trials, about.tasks), progress, budget_of(rule, trials)
     )
-    baselines = search.baselines
+    baselines = _ranked_on(about.tasks, search.baselines) if untrained else search.baselines
     with_baselines = [
         TaskPredictions.of(
             each.task,
@@ -261,6 +274,16 @@ def select(
         corrected=expected,
         candidates=len({trial.number for trial in trials}),
         is_exact=all(predictions.is_exact(task_members[predictions.task.name]) for predictions in by_task),
+        untrained=untrained,
+    )
+
+
+def _ranked_on(tasks: Sequence[Task], baselines: Sequence[TrialRecord]) -> list[TrialRecord]:
+    """The baselines, best first, with their mean scores taken over these tasks alone."""
+    return ranked(
+        record.changed(best=record.best.model_copy(update={"scores": with_means(tasks, record.scores)}))
+        for record in baselines
+        if record.best
     )
 
 

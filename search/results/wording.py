@@ -64,10 +64,8 @@ def verdict(ensemble: Ensemble) -> str:
     """A few sentences on whether the ensemble beats its best member on dev by more than noise."""
     best, gain = _named(ensemble.members[0]), _in_own_units(ensemble.gain, ensemble.tasks)
     for task, members in ensemble.task_members.items():
-        if not all(ensemble.members[index].trains(task) for index in members):
-            if any(ensemble.members[index].trains(task) for index in members):  # a model that an earlier release built
-                return f"Members that were not trained on {task} have a say in it. Run search.ensemble again."
-            return f"No trial with weights was trained on {task}. If any trial was, `search.keep` was too low."
+        if not all(ensemble.members[index].trains(task) for index in members):  # an earlier release built it
+            return f"Some members for {task} were not trained on it. Run search.ensemble again."
     if len(ensemble.members) == 1:
         return f"The model is {best} alone."
     if not all(map(ensemble.members[0].trains, ensemble.task_members)):
@@ -160,8 +158,12 @@ def expectation(ensemble: Ensemble) -> str:
 
 
 def model_facts(ensemble: Ensemble) -> list[str]:
-    """Sentences on the model's speed and size, any refit, and how far its probabilities can be trusted."""
-    facts = []
+    """Sentences on tasks left out, speed and size, any refit, and how far the probabilities can be trusted."""
+    facts = [
+        f"No trial with weights was trained on {task}, so the model leaves it out. If any trial was, `search.keep` "
+        "was too low."
+        for task in ensemble.untrained
+    ]
     if cost := ensemble.cost:
         milliseconds = float(f"{cost['latency_ms']:.3g}")
         facts.append(f"It takes about {milliseconds:,g} ms a row, and has {cost['size_mb']:,.0f} MB of weights.")

@@ -13,7 +13,7 @@ import pytest
 
 import model
 from model.errors import InputError
-from search import distill, ensemble, report
+from search import distill, ensemble, export, predict, report
 from search import run as run_command
 from search.cli import progress
 from search.cli.summary import print_summary
@@ -22,7 +22,7 @@ from search.storage.tracking.store import check_storage
 from search.trials.finalists import standings
 from tests.commands import client_of, environment, trial_runs, write_space
 from tests.search.driver import Driver
-from tests.toys import same_weights
+from tests.toys import SAMPLE, same_weights
 
 
 def test_the_best_checkpoint_wins_not_the_last(driver, evaluations, call):
@@ -107,15 +107,28 @@ def test_distill_marks_a_head_that_the_best_member_never_trained(folder, encoder
     assert [line.split("  ")[0] for line in printed.splitlines() if "untrained" in line] == ["its best member"]
 
 
-def test_a_task_whose_trained_heads_were_all_dropped_is_named(folder, encoder, evaluations, call):
+def test_a_task_that_no_kept_trial_trained_is_never_scored_predicted_or_exported(folder, encoder, new_trainer, call):
+    trainers = [new_trainer(task={"sentiment": {"weight": weight}}) for weight in (1, 0)]
+    evaluations = [(trainer.fit().dev, trainer.network) for trainer in trainers]
     rows = {"all": {}, "no sentiment": {"task": {"sentiment": {"weight": 0}}}}
     driver = Driver(
         write_space(folder, encoder, {"lr": 0.01}, top={"rows": rows}, keep=1, keep_per_task=False), evaluations
     )
     driver.trial(0.5)
-    driver.trial(0.6)
+    driver.trial(0.1, 0.6)
     driver.publish()
-    assert "No trial with weights was trained on sentiment" in call(ensemble, "--per-task").out
+    assert "No trial with weights was trained on sentiment" in call(ensemble, "--out", "model").out
+    dev = model.load("model").about["dev"]
+    assert "sentiment" not in dev
+    assert dev["mean"] == pytest.approx((dev["paraphrase"] + dev["similarity"]) / 2)
+    call(report)
+    assert "the model leaves it out" in (folder / "runs/toy/report.html").read_text()
+    call(distill, "model", "--out", "student", "--steps", 4)
+    for name in ("model", "student"):
+        assert list(model.load(name).tasks) == ["paraphrase", "similarity"]
+        for command, more in ((predict, [SAMPLE / "new.csv"]), (export, [])):
+            refusal = call(command, name, *more, "--task", "sentiment", "--out", "out.csv", code=2).err
+            assert "never trained on sentiment" in refusal
 
 
 def test_the_time_left_allows_for_rows_of_unequal_length(folder, encoder, evaluations, capsys):

@@ -141,7 +141,7 @@ def test_a_search_that_samples_dev_and_skips_a_task_reports_scores_that_predict_
     for record in (record for record in records if record["best"] and record["history"]):
         assert not record["best"]["is_sampled"] and not record["history"][-1]["is_sampled"]
     printed = json.loads(run_command("ensemble", "--top", 1, "--per-task", "--json", cwd=folder).stdout)
-    assert printed["dev"]["similarity"] == printed["corrected"]["similarity"] == 0
+    assert "similarity" not in printed["dev"] | printed["corrected"]
     predictor = model.load(folder / "runs/toy/ensemble")
     for item in examples[:2]:
         given = predictor.predict(item.dev.texts, item.task.name)["prediction"]
