@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from model.predictor import Predictor
     from model.tasks_file.task_data import TaskData
 
+_DIFFERENCES = "distilled", "long-texts", "no-threshold", "one-member", "pair-order", "token-tags", "unclamped"
+
 
 def arguments() -> argparse.ArgumentParser:
     parser = cli.new_parser("export", __doc__, "my-model --out my-onnx --int8")
@@ -21,6 +23,14 @@ def arguments() -> argparse.ArgumentParser:
     add("--format", choices=["onnx", "transformers", "sentence-transformers"], default="onnx", help="(default: onnx)")
     add("--task", help="the one task to export (default: all for onnx; the other formats hold one)")
     add("--int8", action="store_true", help="for onnx: quantise the weights, and print both speeds and dev scores")
+    add(
+        "--accept",
+        action="append",
+        default=[],
+        choices=_DIFFERENCES,
+        metavar="NAME",
+        help=f"a way in which the export may differ from the model; repeatable: {', '.join(_DIFFERENCES)}",
+    )
     add("--steps", type=cli.positive, metavar="N", help="for transformers: the length of any distillation")
     add(
         "--tasks", type=cli.here_or_shipped, metavar="FILE", help="the tasks file, for dev rows (default: the search's)"
@@ -48,20 +58,21 @@ def main(argv: list[str] | None = None) -> int:
     predictor = model.load(args.model, args.device if args.format == "transformers" else "cpu")
     if args.task or args.format != "onnx":
         predictor = predictor.only(predictor.task(args.task).name)
+    elif predictor.untrained_tasks:
+        cli.note(f"Leaving out {', '.join(predictor.untrained_tasks)}, which the model was never trained on.")
     refuse_few_shot(predictor.tasks.values())
-    for name in predictor.untrained_tasks:
-        cli.note(f"Warning: the model was not trained on {name}, which had a weight of 0.")
     try:
         if args.format == "onnx" and not args.int8:
             export.to_onnx(predictor, args.out)
         elif args.format == "onnx":
             export.to_int8(predictor, args.out, _data(predictor, args))
-        elif args.format == "transformers":
-            task = predictor.task()
-            export.to_transformers(predictor, task, args.out, _data(predictor, args).get(task.name), args.steps)
         else:
             task = predictor.task()
-            export.to_sentence_transformers(predictor, task, args.out, _data(predictor, args).get(task.name))
+            data = _data(predictor, args).get(task.name)
+            if args.format == "transformers":
+                export.to_transformers(predictor, task, args.out, data, args.steps, args.accept)
+            else:
+                export.to_sentence_transformers(predictor, task, args.out, data, args.accept)
     except (ExportFailed, TrainingFailed) as error:
         raise cli.SearchError(f"{str(error).rstrip('.')}. Nothing was written.") from error
     return cli.DONE

@@ -37,6 +37,8 @@ def export(predictor: Predictor, folder: Path, fuses_attention: bool = False) ->
                 index: _write(predictor, index, task, draft, fuses_attention) for index in dict.fromkeys(indices)
             }
             tasks[name] = {"type": task.type, "text": task.text, "classes": task.classes, **task.tuning}
+            if task.labels_are_names:
+                tasks[name]["labels"] = task.in_users_type(np.arange(len(task.classes))).tolist()
             tasks[name] |= {"word": WORD} if task.per_word else {}
             tasks[name] |= {"needs_every_text": not task.can_read(["a text", ""])}
             tasks[name]["members"] = [written[index] for index in indices]

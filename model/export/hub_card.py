@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from model.bundle import Member
+from model.export.differences import Differences
 from model.tasks import Task
 from model.utils.markdown import as_markdown, markdown_table
 
@@ -14,19 +15,21 @@ _LIMITS = (
 )
 
 
-def classifier_card(member: Member, task: Task, method: str, scores: Mapping[str, float]) -> str:
+def classifier_card(
+    member: Member, task: Task, method: str, differences: Differences, scores: Mapping[str, float]
+) -> str:
     """`method` and `scores` are as in `HubExport`."""
     kind, example = "token-classification" if task.per_word else "text-classification", '"A text."'
     options = ', aggregation_strategy="first"' if task.per_word else ", truncation=True"
     example = '{"text": "A text.", "text_pair": "Another."}' if task.paired else example
-    notes = []
+    notes = _listed(differences)
     if task.tuned_fields:
         options += ", top_k=None"
         notes.append("Give a row each label that scores 0.5 or more. The scores rank rows, but are not calibrated.")
     if task.per_word:
         notes.append("The original never starts an entity with an I- tag. To come closest to it, drop such entities.")
-    if not task.classes:
-        notes.append("The original clamps its values to that range, and this folder does not.")
+    else:
+        notes.append("The original gives no answer for an empty text. A pipeline does, so leave such rows out.")
     if len(task.text) > 2:
         notes.append(as_markdown(f"text_pair is {', '.join(task.text[1:])}, joined by ' | '."))
     if least := task.tuning.get("least_confidence"):
@@ -43,14 +46,19 @@ def classifier_card(member: Member, task: Task, method: str, scores: Mapping[str
     return _card(member, task, {"library_name": "transformers", "pipeline_tag": kind}, about, code, [*table, *notes])
 
 
-def embedder_card(member: Member, task: Task) -> str:
+def embedder_card(member: Member, task: Task, differences: Differences) -> str:
     code = (
         'from sentence_transformers import SentenceTransformer\n\nmodel = SentenceTransformer("FOLDER")\n'
         'model.similarity(model.encode("A text."), model.encode("Another."))'
     )
     about = f"It gives the vectors by which a Siamese model compares {' and '.join(task.text)}."
     metadata = {"library_name": "sentence-transformers", "pipeline_tag": "sentence-similarity"}
-    return _card(member, task, metadata, about, code, [])
+    return _card(member, task, metadata, about, code, _listed(differences))
+
+
+def _listed(differences: Differences) -> list[str]:
+    items = "\n".join(f"- {as_markdown(sentence)}" for sentence in differences.values())
+    return ["This folder differs from the model that it came from:", items] if items else []
 
 
 def _card(member: Member, task: Task, metadata: dict[str, str], about: str, code: str, notes: list[str]) -> str:

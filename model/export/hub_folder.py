@@ -1,6 +1,6 @@
 """Writes one task of a model as a folder that transformers loads with no code of ours."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from model.batching.packing import pack
 from model.bundle import Member
 from model.ensemble.scoring import predict_rows
 from model.errors import InputError
+from model.export.differences import pipeline_differences, require_accepted, why_distilled
 from model.export.hub_card import classifier_card
 from model.export.hub_model import converted, hub_tokenizer, put_in_users_terms
 from model.export.pipeline import pipeline_score
@@ -34,13 +35,7 @@ class HubExport:
     method: str
     """A sentence on how the folder's weights came from the model's."""
     scores: dict[str, float]
-    """Dev scores, of the `model`, any `best member` and the `export`. Empty without dev rows or training."""
-
-
-def why_distilled(predictor: Predictor, task: Task) -> str | None:
-    """Why the task can't be converted as it is, to follow "it", or None if it can."""
-    first, *others = dict.fromkeys(predictor.task_members[task.name])
-    return f"is an ensemble of {1 + len(others)}" if others else obstacle(predictor.members[first].network, task)
+    """Dev scores, of the `model`, any `best member` and the `export`. Empty without dev rows."""
 
 
 def export_transformers(
@@ -50,13 +45,18 @@ def export_transformers(
     data: TaskData | None,
     steps: int | None = None,
     watch: Callable[[Evaluation, int], None] = lambda evaluation, steps: None,
+    accepted: Collection[str] = (),
 ) -> HubExport:
-    """Convert the task if that can be done, or else distil it, which needs its `data`. The rest is for `distilled`."""
+    """Convert the task if that can be done, or else distil it, which needs its `data`.
+
+    `steps` and `watch` are for `distilled`. `accepted` must name each of the `pipeline_differences`.
+    """
+    differences = pipeline_differences(predictor, task)
+    require_accepted(differences, accepted)
     check_exportable(folder)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     member, own, method = predictor.members[predictor.task_members[task.name][0]], task, "It was converted directly."
-    original = member.network
     scores = {"model": _dev_score(predictor, data)} if data else {}
     if reason := why_distilled(predictor, task):
         if data is None:
@@ -68,22 +68,17 @@ def export_transformers(
             if not obstacle(member.network, task) and merit(task, scores["best member"]) > merit(task, rival):
                 chosen, outcome = best, "its best member was converted, as that beat a distilled student"
         member, own, method = chosen.members[0], chosen.task(task.name), f"The model {reason}, so {outcome}."
-    if original.config.long_text != "start" and not task.per_word:
-        method += f" It reads only the start of a text over {member.network.max_length} tokens, unlike the original."
-    if original.reads_both_orders(task.name):
-        method += " It reads a pair in the order given, where the original averages over both orders."
     with listed_export(folder, "transformers") as draft:
         _write(member, own, draft)
-        is_trained = task.name not in predictor.untrained_tasks  # or else the export's score is that of its rounding
-        scores = scores | {"export": pipeline_score(draft, task, data.dev)} if data and is_trained else {}
-        card = classifier_card(member, own, method, {} if predictor.about.get("refitted") else scores)
+        if data:
+            scores["export"] = pipeline_score(draft, task, data.dev)
+        card = classifier_card(member, own, method, differences, {} if predictor.about.get("refitted") else scores)
         (draft / "README.md").write_text(card, encoding="utf-8")
     return HubExport(method, scores)
 
 
 def _dev_score(predictor: Predictor, data: TaskData) -> float:
-    """Without any threshold for unsure rows, which no export has."""
-    task = predictor.task(data.task.name).always_answering()
+    task = predictor.task(data.task.name)
     return score_or_zero(task, predict_rows(predictor, task, data.dev.texts), data.dev.labels)
 
 
@@ -105,5 +100,8 @@ def _check(member: Member, task: Task, standard: Any, tokenizer: Any) -> None:
         ours = network.read(task.name, pack(member.vocabulary.encode([texts]), network.max_length, network.device))
         theirs = standard(**tokenizer(*texts, truncation=True, max_length=network.max_length, return_tensors="pt"))
         logits = theirs.logits.reshape(-1, ours.scores.shape[1])
-        if logits.shape != ours.scores.shape or not (logits - ours.scores).abs().max() <= _TOLERANCE:
+        expected = ours.scores
+        if not task.classes and not isinstance(network, StandardNetwork):
+            expected = (task.outputs(expected)[:, None] - task.mean) / task.deviation  # clamped
+        if logits.shape != expected.shape or not (logits - expected).abs().max() <= _TOLERANCE:
             raise ExportFailed(f"On the task {task.name}, transformers' answers differ from the model's own.")

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, normalizers
 from torch import Tensor, nn
 
 from model.batching.tokens import Vocabulary
@@ -93,6 +93,7 @@ def hub_tokenizer(vocabulary: Vocabulary, shape: BertShape, max_length: int) -> 
     tokenizer, ([first, *_], [last, *_]) = Tokenizer.from_str(vocabulary.json), vocabulary.template.single
     tokenizer.no_padding()
     tokenizer.no_truncation()
+    tokenizer.normalizer = normalizers.Sequence([normalizers.Strip(), *filter(None, [tokenizer.normalizer])])
     roles = {"cls": first, "sep": last, "pad": shape.pad_token_id or 0, "unk": next(iter(vocabulary.unknown_ids), None)}
     has_segments = shape.type_vocab_size > 1
     return transformers.PreTrainedTokenizerFast(

@@ -7,6 +7,7 @@ OnnxModel("this folder").predict(["A text."], "a task")  # for a pair task, [("A
 
 import ast
 import json
+import re
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -18,6 +19,8 @@ from onnxruntime import InferenceSession
 from tokenizers import Regex, Tokenizer, pre_tokenizers
 
 BATCH_SIZE, MOST_WINDOWS = 64, 16
+_TOKEN_LIST = re.compile(r"""\s*\[\s*['"].*['"]\s*\]\s*|\[\]""", re.DOTALL)
+_QUOTED = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\"""")
 Ids = list[list[int]]
 """The token ids of each of an example's one or two texts."""
 
@@ -35,9 +38,9 @@ def _text(cell: Any) -> str:
 
 def _words(cell: Any, pattern: str) -> tuple[str, list[tuple[int, int]]]:
     """A text, or a list of tokens joined by spaces, with the start and end of each word."""
-    if isinstance(cell, str) and cell.startswith(("['", '["')):  # a list as a CSV file has it
+    if isinstance(cell, str) and _TOKEN_LIST.fullmatch(cell):  # as JSON, Python or NumPy writes a list
         with suppress(ValueError, SyntaxError):
-            cell = ast.literal_eval(cell)
+            cell = [ast.literal_eval(token) for token in _QUOTED.findall(cell)]
     if isinstance(cell, (tuple, list, np.ndarray)):
         tokens = list(map(_text, cell))
         ends = np.cumsum([len(token) + 1 for token in tokens]).tolist()
@@ -46,7 +49,12 @@ def _words(cell: Any, pattern: str) -> tuple[str, list[tuple[int, int]]]:
     return _text(cell), [offsets for _, offsets in splitter.pre_tokenize_str(_text(cell))]
 
 
-def _spans(probabilities: np.ndarray, types: list[str], text: str, words: list[tuple[int, int]]) -> list[Any]:
+def _tempered(probabilities: np.ndarray, temperature: float) -> np.ndarray:
+    scaled = (probabilities / probabilities.max(axis=1, keepdims=True)) ** (1 / temperature)
+    return scaled / scaled.sum(axis=1, keepdims=True)
+
+
+def _spans(probabilities: np.ndarray, about: dict[str, Any], text: str, words: list[tuple[int, int]]) -> list[Any]:
     """The entities of the likeliest valid tags. Tag 0 is outside, and type t begins at 2t + 1 and goes on at 2t + 2."""
     tags, scores = np.arange(probabilities.shape[1]), np.log(probabilities.clip(1e-30))
     follows = (tags % 2 == 1) | (tags == 0) | (tags[:, None] == tags) | (tags[:, None] == tags - 1)  # (from, to)
@@ -59,12 +67,17 @@ def _spans(probabilities: np.ndarray, types: list[str], text: str, words: list[t
     for step in reversed(steps):
         path.append(int(step[path[-1]]))
     spans: list[dict[str, Any]] = []
-    for tag, (start, end) in zip(reversed(path), words, strict=True):
+    calibrated = _tempered(probabilities, about.get("temperature", 1))
+    for tag, (start, end), word in zip(reversed(path), words, calibrated, strict=True):
         if tag % 2:
-            spans.append({"start": start, "end": end, "label": types[tag // 2]})
+            spans.append({"start": start, "end": end, "label": about["classes"][tag // 2], "probability": [word[tag]]})
         elif tag:
             spans[-1]["end"] = end
-    return [span | {"text": text[span["start"] : span["end"]]} for span in spans]
+            spans[-1]["probability"].append(word[tag])
+    return [
+        span | {"text": text[span["start"] : span["end"]], "probability": round(float(np.mean(span["probability"])), 4)}
+        for span in spans
+    ]
 
 
 def _vote(outputs: np.ndarray) -> np.ndarray:
@@ -166,15 +179,15 @@ class OnnxModel:
         if "word" in about:
             texts = [_words(cell, about["word"]) for (cell,) in rows]
             parts = np.split(mean, np.cumsum([len(words) for _, words in texts])[:-1])
-            return [_spans(part, classes, *text) for part, text in zip(parts, texts, strict=True)]
+            return [_spans(part, about, *text) for part, text in zip(parts, texts, strict=True)]
         if self._manifest["method"] == "vote":
             mean = _vote(outputs)
-        calibrated = (mean / mean.max(axis=1, keepdims=True)) ** (1 / about.get("temperature", 1))
-        calibrated /= calibrated.sum(axis=1, keepdims=True)
+        calibrated = _tempered(mean, about.get("temperature", 1))
+        labels = dict(zip(classes, about.get("labels", classes), strict=True))  # in the type that training had
         rival = calibrated[:, [classes.index(about["out_of_scope"])]] if "out_of_scope" in about else 0
         is_sure = (calibrated - rival).clip(0) >= about.get("least_confidence", 0)
         decided = zip(mean.argmax(axis=1), is_sure, strict=True)
-        return [classes[index] if sure[index] else about.get("out_of_scope") for index, sure in decided]
+        return [labels.get(classes[index] if sure[index] else about.get("out_of_scope")) for index, sure in decided]
 
     def outputs_of_cells(self, cells: Sequence[Any], task: str) -> np.ndarray:
         """As `outputs`, for rows that are each a list of their text cells. It checks nothing."""

@@ -18,7 +18,7 @@ from model.export.folder import export
 from model.export.graph import without_log_warnings
 from model.export.onnx_predict import OnnxModel
 from model.export.probes import probe_batches
-from model.export.replacing import check_exportable
+from model.export.replacing import EXTERNAL_DATA, check_exportable
 from model.objectives import metrics
 from model.predictor import Predictor
 from model.tasks import Task
@@ -46,7 +46,8 @@ def export_int8(predictor: Predictor, folder: Path, dev: Mapping[str, Examples])
         original, fused = Path(scratch, "fp32"), Path(scratch, "fused")
         export(predictor, original)
         export(predictor, fused, fuses_attention=True)  # once the products are quick, small operators count
-        shutil.copytree(fused, draft, copy_function=_copy_quantised)
+        fp32_weights = shutil.ignore_patterns(f"*.onnx{EXTERNAL_DATA}")
+        shutil.copytree(fused, draft, ignore=fp32_weights, copy_function=_copy_quantised)
         return {
             name: _compare(predictor, task, dev.get(name), [original, draft]) for name, task in predictor.tasks.items()
         }
@@ -84,6 +85,7 @@ def _compare(predictor: Predictor, task: Task, dev: Examples | None, folders: li
         by_member = [ragged(own) if task.per_word else np.concatenate(own) for own in zip(*by_row, strict=True)]
         return metrics.score_or_zero(task, task.combine(by_member, predictor.method), dev.labels) if dev else None
 
-    sizes = (sum(file.stat().st_size for file in folder.rglob(f"{task.name}.onnx")) for folder in folders)
+    names = f"{task.name}.onnx", f"{task.name}.onnx{EXTERNAL_DATA}"
+    sizes = (sum(file.stat().st_size for file in folder.rglob("*") if file.name in names) for folder in folders)
     found = zip(outputs, 1000 * seconds / len(rows), sizes, strict=True)
     return [Measured(len(rows), score(own), float(milliseconds), size) for own, milliseconds, size in found]

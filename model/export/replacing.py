@@ -8,6 +8,8 @@ from model.utils.files import atomic, check_holds_only, read_json, write_json
 
 FORMAT = 1
 MANIFEST, RUNNER = "export.json", "onnx_predict.py"
+EXTERNAL_DATA = ".data"
+"""Above 1.5 GB, PyTorch writes a graph's weights to a second file, whose name is the graph's with this added."""
 
 
 class ExportFailed(RuntimeError):
@@ -35,6 +37,7 @@ def _exported_files(folder: Path) -> set[Path]:
         manifest = read_json(folder / MANIFEST, "export", FORMAT)
         members = [member for task in manifest.get("tasks", {}).values() for member in task["members"]]
         listed = [*manifest.get("files", ()), *(member[key] for member in members for key in ("graph", "tokenizer"))]
+        listed += [member["graph"] + EXTERNAL_DATA for member in members]
         compiled = folder.glob(f"__pycache__/{Path(RUNNER).stem}.*")
         return {folder / name for name in (MANIFEST, RUNNER, *listed)} | set(compiled) if listed else set()
     except (OSError, ValueError, LookupError, TypeError, AttributeError):

@@ -1,6 +1,7 @@
 """Writes the text encoder of a Siamese task as a sentence-transformers folder."""
 
 import json
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import transformers
 from model.bundle import Member
 from model.data.examples import Examples
 from model.errors import InputError
+from model.export.differences import embedder_differences, require_accepted
 from model.export.hub_card import embedder_card
 from model.export.hub_model import hub_config, hub_tokenizer, load_encoder
 from model.export.replacing import listed_export
@@ -27,15 +29,20 @@ _PAIRS_AT_ONCE = 32
 def siamese_member(predictor: Predictor, task: Task) -> Member:
     """The task's best member that sentence-transformers can hold. Raises `InputError` if it has none."""
     members = [predictor.members[index] for index in predictor.task_members[task.name]]
-    for member in (each for each in members if _is_plain_siamese(each.network, task)):
-        return member
+    for member in members:
+        if member.network.config.of(task).weight and _is_plain_siamese(member.network, task):
+            return member
     raise InputError(
         f"A sentence-transformers folder needs a trial of {task.name} with `pair: siamese`, a linear or dense head, "
         "cls or mean pooling, and no adapter. This model has none. Use `--format transformers`, or search with those."
     )
 
 
-def export_sentence_transformer(member: Member, task: Task, folder: Path) -> None:
+def export_sentence_transformer(predictor: Predictor, task: Task, folder: Path, accepted: Collection[str] = ()) -> None:
+    """Write the `siamese_member`. `accepted` must name each of the `embedder_differences`."""
+    member = siamese_member(predictor, task)
+    differences = embedder_differences(predictor, task, member)
+    require_accepted(differences, accepted)
     network, (shape, weights) = member.network, task_encoder(member.network, task)
     settings, width = network.settings[task.name], shape.hidden_size
     transformers.logging.disable_progress_bar()
@@ -65,7 +72,7 @@ def export_sentence_transformer(member: Member, task: Task, folder: Path) -> Non
             dense = network.head(task.name).pair.readers[0].state_dict()
             arrays = {name.replace("dense.", "linear."): each.cpu().numpy() for name, each in dense.items()}
             write_tensors(draft / paths["Dense"] / "model.safetensors", arrays)
-        (draft / "README.md").write_text(embedder_card(member, task), encoding="utf-8")
+        (draft / "README.md").write_text(embedder_card(member, task, differences), encoding="utf-8")
 
 
 @torch.no_grad()

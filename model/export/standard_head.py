@@ -8,6 +8,8 @@ head fits by scaling. Mean pooling and a dense head need one more encoder layer,
 - Its inputs are made so small that the residual connections add nothing.
 - Two coordinates hold a large constant, which then sets the layer norms' variance, and so makes them linear.
 
+A regression gets another layer still, which clamps it: x + f(low - x) - f(x - high), as a steep GELU is a ReLU.
+
 The constants are within the range of half precision, and leave logits within about 0.01 of the network's own.
 """
 
@@ -25,6 +27,7 @@ Affine = tuple[Tensor, Tensor]
 """A weight shaped (outputs, inputs), and a bias."""
 
 _SMALL, _GAIN, _LARGE = 1e-3, 5.0, 1e4
+_STEEP, _OVERSHOOT = 1e3, 0.2  # a GELU lies at most 0.17 below a ReLU
 _RESERVED = 3
 """The coordinates that carry no value: the two constants, and a zero that tells what a layer norm subtracted."""
 _NARROWEST = 64  # a dense head on the mean loses its two weakest directions, which only a wide one can spare
@@ -44,8 +47,10 @@ def obstacle(network: Network, task: Task) -> str | None:
         return f"has the head {head}"
     if pooling not in (None, "cls", "mean") and (pooling, head) != ("pooler", "linear"):
         return f"has the pooling {pooling} and a {head} head"
+    if pooling == "pooler" and not task.classes:
+        return "has the pooling pooler, above which no layer can clamp its values"
     units = shape.hidden_size if head == "dense" else 2 * size
-    if _needs_layer(head, pooling) and (size > shape.hidden_size - _RESERVED or units > shape.intermediate_size):
+    if _needs_layer(task, head, pooling) and (size > shape.hidden_size - _RESERVED or units > shape.intermediate_size):
         return "has more outputs than its encoder is wide"
     if head == "dense" and (shape.hidden_act != "gelu" or (pooling == "mean" and shape.hidden_size < _NARROWEST)):
         return "has a dense head that does not fit its encoder's layers"
@@ -70,10 +75,13 @@ def with_standard_head(network: Network, task: Task) -> tuple[BertShape, Weights
     weights, width = {name: each.double() for name, each in weights.items()}, shape.hidden_size
     head, settings = network.head(task.name), network.settings[task.name]
     last, pooling = _affine(head.output), settings.get("pooling")
-    if _needs_layer(settings["head"], pooling):
+    if _needs_layer(task, settings["head"], pooling):
         dense = _affine(head.pair.readers[0].dense) if settings["head"] == "dense" else None
         weights |= _head_layer(shape, weights, pooling == "mean", dense, last)
         shape = shape.model_copy(update={"num_hidden_layers": shape.num_hidden_layers + 1})
+        if not task.classes:
+            weights |= _clamping_layer(shape, weights, task)
+            shape = shape.model_copy(update={"num_hidden_layers": shape.num_hidden_layers + 1})
         picked = torch.eye(width, dtype=torch.float64)[_RESERVED - 1 : _RESERVED + len(last[1])]
         last = picked[1:] - picked[0], torch.zeros_like(last[1])
     if pooling != "pooler" and not task.per_word:
@@ -82,8 +90,8 @@ def with_standard_head(network: Network, task: Task) -> tuple[BertShape, Weights
     return shape, weights, last
 
 
-def _needs_layer(head: str, pooling: str | None) -> bool:
-    return head == "dense" or pooling == "mean"
+def _needs_layer(task: Task, head: str, pooling: str | None) -> bool:
+    return head == "dense" or pooling == "mean" or (pooling == "cls" and not task.classes)
 
 
 def _affine(module: object) -> Affine:
@@ -117,6 +125,24 @@ def _head_layer(shape: BertShape, encoder: Weights, takes_mean: bool, dense: Aff
     norm = {"weight": torch.full_like(gain, _SMALL if takes_mean else 1), "bias": bias * 0}
     changed = {f"{below}output_norm.{kind}": each for kind, each in norm.items()}
     return changed | {f"layers.{top}.{name}": each for name, each in layer.items()}
+
+
+def _clamping_layer(shape: BertShape, encoder: Weights, task: Task) -> Weights:
+    """A new top layer that keeps the one score of `_head_layer` within the range of the training labels."""
+    width, top = shape.hidden_size, shape.num_hidden_layers
+    below = f"layers.{top - 1}."
+    layer = {name.removeprefix(below): torch.zeros_like(own) for name, own in encoder.items() if name.startswith(below)}
+    eye = torch.eye(width, dtype=torch.float64)
+    score = eye[_RESERVED] - eye[_RESERVED - 1]
+    low, high = ((end - task.mean) / task.deviation for end in (task.low, task.high))
+    layer["attention_output.bias"] = _LARGE * (eye[0] - eye[1])
+    layer["attention_norm.weight"] = _GAIN * encoder[below + "output_norm.weight"]
+    layer["expand.weight"][:2] = _STEEP * torch.stack([-score, score])
+    layer["expand.bias"][:2] = _STEEP * eye.new_tensor([low, -high]) + _OVERSHOOT
+    layer["contract.weight"][_RESERVED, :2] = eye.new_tensor([1, -1]) / _STEEP
+    layer["contract.bias"] = layer["attention_output.bias"].clone()
+    layer["output_norm.weight"] = layer["attention_norm.weight"].clone()
+    return {f"layers.{top}.{name}": own for name, own in layer.items()}
 
 
 def _rotation_clear_of_constants(reader: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """Runs each format of `search.export`, and prints what came of it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from model.tasks import Task
 from model.tasks.predictions import Combined
 from model.tasks_file.task_data import TaskData
 from search.cli import note
-from search.cli.steps import note_step, refit_notes, student_notes
+from search.cli.steps import note_step, refit_notes
 from search.cli.tables import new_console, new_table
 from search.utils.formatting import format_size
 
@@ -52,28 +52,27 @@ def to_int8(predictor: Predictor, out: Path, data: Mapping[str, TaskData]) -> No
     print(f"Wrote {out}, in int8. {_RUNNER_NOTE}")
 
 
-def to_transformers(predictor: Predictor, task: Task, out: Path, data: TaskData | None, steps: int | None) -> None:
-    from model.export.hub_folder import export_transformers, why_distilled
+def to_transformers(
+    predictor: Predictor, task: Task, out: Path, data: TaskData | None, steps: int | None, accepted: Collection[str]
+) -> None:
+    from model.export.hub_folder import export_transformers
 
-    notes = refit_notes(predictor) if data else []
-    if data and (reason := why_distilled(predictor, task)):
-        notes = [f"The model {reason}, which the standard head can't hold. Distilling it.", *student_notes(predictor)]
-    _note(notes)
-    result = export_transformers(predictor, task, out, data, steps, partial(note_step, tasks=[task]))
+    _note(refit_notes(predictor) if data else [])
+    result = export_transformers(predictor, task, out, data, steps, partial(note_step, tasks=[task]), accepted)
     if result.scores:
         rows = [[_SCORED[name], f"{score:.4f}"] for name, score in result.scores.items()]
         new_console().print(new_table(["dev score of", task.metric_name], rows, numeric_from=1), "")
     print(f"{result.method}\nWrote {out}. Its README.md shows how `transformers.pipeline` runs it.")
 
 
-def to_sentence_transformers(predictor: Predictor, task: Task, out: Path, data: TaskData | None) -> None:
+def to_sentence_transformers(
+    predictor: Predictor, task: Task, out: Path, data: TaskData | None, accepted: Collection[str]
+) -> None:
     from model.export.sentence_folder import export_sentence_transformer, pair_cosines, siamese_member
 
     member = siamese_member(predictor, task)
     _note(refit_notes(predictor) if data else [])
-    export_sentence_transformer(member, task, out)
-    if len(set(predictor.task_members[task.name])) > 1:
-        print("The vectors of an ensemble's members can't be combined, so this is its best Siamese member alone.")
+    export_sentence_transformer(predictor, task, out, accepted)
     if data:
         own = metrics.score_or_zero(task, predict_rows(predictor, task, data.dev.texts), data.dev.labels)
         print(f"The model's dev {task.metric_name} is {own:.4f}.")

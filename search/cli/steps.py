@@ -17,10 +17,3 @@ def note_step(evaluation: Evaluation, steps: int, tasks: Sequence[Task]) -> None
 def refit_notes(predictor: Predictor) -> list[str]:
     note = "Warning: the model was refitted on its dev rows, so every dev score here is too high. Only compare them."
     return [note] * bool(predictor.about.get("refitted"))
-
-
-def student_notes(teacher: Predictor) -> list[str]:
-    """What a student of this model can't keep, or be judged by."""
-    has_threshold = any(task != task.always_answering() for task in teacher.tasks.values())
-    note = "The model's threshold for unsure rows would not fit a student's probabilities, so the student has none."
-    return refit_notes(teacher) + [note] * has_threshold

@@ -8,8 +8,6 @@ import model
 from model.ensemble.confidence import Confidence, for_class, for_precision, for_texts
 from model.errors import InputError
 from model.export import onnx_predict
-from model.export.folder import export
-from model.export.onnx_predict import OnnxModel
 from model.predictor import Predictor
 from model.tasks import Classification, MultiLabel
 from model.tasks.calibration import tempered
@@ -69,8 +67,7 @@ def test_thresholds_by_hand():
         for_class(TASK, dev, labels, "b")
 
 
-@pytest.mark.slow
-def test_a_saved_or_exported_model_abstains_on_the_same_rows(mixed_member, mixed, tmp_path):
+def test_a_saved_model_abstains_on_the_same_rows(mixed_member, mixed, tmp_path):
     texts = ["", *(text for (text,) in mixed[0].dev.texts)]
     warm = Predictor([mixed_member], tuning={"about": {"temperature": 3.0}}).predict(texts, "about")
     confidence = warm.filter(like="probability_").max(axis=1)
@@ -82,10 +79,6 @@ def test_a_saved_or_exported_model_abstains_on_the_same_rows(mixed_member, mixed
     frame = loaded.predict(texts, "about")
     assert frame["abstained"].tolist() == (confidence < least).tolist()
     pd.testing.assert_series_equal(frame["prediction"], warm["prediction"].mask(confidence < least))
-    export(loaded.only("about"), tmp_path / "onnx")
-    assert OnnxModel(tmp_path / "onnx").predict(texts, "about") == [
-        None if pd.isna(each) else each for each in frame["prediction"]
-    ]
 
 
 def test_a_votes_probabilities_are_those_that_decided_it_in_an_export_too():

@@ -1,6 +1,4 @@
-import json
-import subprocess
-import sys
+from dataclasses import replace
 
 import pytest
 
@@ -9,6 +7,7 @@ from model.encoder.pretrained import load_pretrained
 from model.errors import InputError
 from model.export import folder as exporting
 from model.export.onnx_predict import OnnxModel
+from model.export.quantised import export_int8
 from model.heads import pairs
 from model.heads.layers import HEADS
 from model.heads.pooling import POOLINGS
@@ -40,34 +39,29 @@ def test_every_architecture_matches_pytorch(settings, pretrained, tokens, tmp_pa
 
 
 @pytest.mark.parametrize("family", ["Roberta", "DistilBert", "Electra"])
-def test_other_encoders_match_pytorch(family, examples, tmp_path):
+def test_other_encoders_match_pytorch_and_labels_keep_their_type(family, examples, tmp_path):
     pretrained = load_pretrained(write_toy_family(tmp_path / "encoder", family))
-    predictor = Predictor([trained(pretrained, tokenise(examples[1:2], pretrained.vocabulary))])
-    assert exporting.export(predictor, tmp_path / "onnx")["paraphrase"] < 1e-4
-
-
-def test_a_mixed_ensemble_gives_predicts_answers_without_torch(pretrained, tokens, examples, tmp_path):
-    kinds = [{"max_length": 12}, {"each_task": {"pair": "siamese"}, "seed": 1}, {"seed": 2}]
-    task_members = {"sentiment": [0, 1, 2], "paraphrase": [0, 1], "similarity": [0, 0, 2]}
-    predictor = Predictor([trained(pretrained, tokens, **kind) for kind in kinds], "vote", task_members)
-    exporting.export(predictor, tmp_path / "onnx")
-    for item in examples:
-        expected = predictor.predict(item.dev.texts, item.task.name)["prediction"].tolist()
-        found = OnnxModel(tmp_path / "onnx").predict(item.dev.texts, item.task.name)
-        assert found == (expected if item.task.classes else pytest.approx(expected, abs=1e-4))
-    exported = OnnxModel(tmp_path / "onnx")
-    assert exported.predict([], "sentiment") == []
-    assert len(exported.predict(["a film"] * 70, "sentiment")) == 70
-    with pytest.raises(TypeError, match="not one string"):
-        exported.predict("a film", "sentiment")
-    with pytest.raises(ValueError, match="has 2 texts"):
-        exported.predict(["a film"], "paraphrase")
-    program = (
-        "import sys; sys.modules.update(dict.fromkeys(['torch', 'model', 'transformers', 'pandas']))\n"
-        "import json, onnx_predict; print(json.dumps(onnx_predict.OnnxModel('.').predict(['a film'], 'sentiment')))"
+    item = replace(
+        examples[1], task=examples[1].task.model_copy(update={"classes": ["0", "1"], "label_type": "integer"})
     )
-    printed = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path / "onnx")
-    assert json.loads(printed) == predictor.predict(["a film"], "sentiment")["prediction"].tolist()
+    predictor = Predictor([trained(pretrained, tokenise([item], pretrained.vocabulary))])
+    assert exporting.export(predictor, tmp_path / "onnx")["paraphrase"] < 1e-4
+    expected = predictor.predict(item.dev.texts)["prediction"].tolist()
+    assert OnnxModel(tmp_path / "onnx").predict(item.dev.texts, "paraphrase") == expected
+
+
+@pytest.mark.slow
+def test_weights_too_large_for_one_file_are_counted_replaced_and_left_out_of_int8(
+    pretrained, tokens, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("torch.onnx._internal.exporter._onnx_program._LARGE_MODEL_THRESHOLD", 0)
+    predictor, out = Predictor([trained(pretrained, tokens[:1])]), tmp_path / "onnx"
+    exporting.export(predictor, out)
+    fp32_bytes = sum((out / name).stat().st_size for name in ("sentiment.onnx", "sentiment.onnx.data"))
+    before, after = export_int8(predictor, out, {})["sentiment"]
+    assert [file.name for file in out.glob("sentiment.*")] == ["sentiment.onnx"]
+    assert before.bytes == pytest.approx(fp32_bytes, rel=0.01)
+    assert after.bytes == (out / "sentiment.onnx").stat().st_size < before.bytes
 
 
 def test_a_wrong_graph_or_a_folder_in_use_is_refused(pretrained, tokens, tmp_path, monkeypatch):

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,16 +15,17 @@ from model.config import TaskConfig, TrialConfig
 from model.encoder.pretrained import load_pretrained
 from model.errors import InputError
 from model.export import hub_folder
+from model.export.differences import pipeline_differences
 from model.export.hub_folder import export_transformers
 from model.export.replacing import ExportFailed
 from model.export.sentence_folder import export_sentence_transformer, pair_cosines, siamese_member
 from model.predictor import Predictor
 from model.tasks_file.tokenised import tokenise
-from model.training.scoring import Scoring
 from model.training.supervised import build_trainer
 from tests.toys import write_toy_encoder, write_toy_family
 
 WIDE = {"hidden_size": 128, "intermediate_size": 160, "initializer_range": 0.05}
+TAGGING = ["token-tags", "long-texts"]
 
 
 @pytest.fixture(scope="module")
@@ -70,30 +72,37 @@ def test_a_converted_head_gives_the_calibrated_probabilities_even_in_half_precis
     assert pipeline_outputs(tmp_path / "hub", item, dtype=torch.float16) == pytest.approx(expected, abs=2e-2)
 
 
-def test_an_untrained_regression_is_named_and_exported_with_no_score(wide, examples, tmp_path):
-    config = TrialConfig(steps=2, evaluations=1, task={"similarity": TaskConfig(weight=0, head="linear")})
-    trainer = build_trainer(config, wide, tokenise(examples, wide.vocabulary), "cpu", Scoring(skips_untrained=True))
-    list(trainer)
-    predictor = Predictor([Member(trainer.network, wide.vocabulary)])
-    assert predictor.untrained_tasks == ["similarity"] and not predictor.only("sentiment").untrained_tasks
-    result = export_transformers(predictor, predictor.task("similarity"), tmp_path / "hub", examples[2])
-    assert not result.scores and "pearson" not in (tmp_path / "hub/README.md").read_text()
-
-
-@pytest.mark.parametrize("family", ["Roberta", "DistilBert"])
-def test_other_families_convert_and_a_regression_keeps_its_units(family, data, tmp_path):
-    item = data["similarity"]
-    member = trained(load_pretrained(write_toy_family(tmp_path / "encoder", family)), item, head="linear")
-    predictor = Predictor([member])
+@pytest.mark.parametrize(("family", "pooling"), [("Roberta", "mean"), ("DistilBert", "cls")])
+def test_other_families_convert_and_a_regression_keeps_its_units_and_range(family, pooling, data, tmp_path):
+    item = replace(data["similarity"], task=data["similarity"].task.model_copy(update={"low": 2.4, "high": 2.7}))
+    encoder = load_pretrained(write_toy_family(tmp_path / "encoder", family))
+    predictor = Predictor([trained(encoder, item, steps=60, lr=1e-2, head="linear", pooling=pooling)])
     export_transformers(predictor, predictor.task(), tmp_path / "hub", None)
-    found = pipeline_outputs(tmp_path / "hub", item)[:, 0].clip(item.task.low, item.task.high)
-    assert found == pytest.approx(predictor.combined(item.task, item.dev.texts).decisions, abs=5e-3)
+    expected = predictor.combined(item.task, item.dev.texts).decisions
+    assert {2.4, 2.7} < set(expected)
+    found = pipeline_outputs(tmp_path / "hub", item)[:, 0]
+    assert found == pytest.approx(expected, abs=5e-3)
+    assert 2.4 <= found.min() < found.max() <= 2.7
+    assert pipeline_outputs(tmp_path / "hub", item, dtype=torch.float16)[:, 0] == pytest.approx(expected, abs=2e-2)
+
+
+def test_only_the_differences_that_a_model_has_are_named(pretrained, data, tmp_path):
+    electra = load_pretrained(write_toy_family(tmp_path / "encoder", "Electra"))
+    item = replace(data["similarity"], task=data["similarity"].task.model_copy(update={"symmetric": True}))
+    for encoder, own, names in [
+        (pretrained, {}, []),
+        (pretrained, {"pair_order": "both"}, ["pair-order"]),
+        (pretrained, {"pooling": "pooler"}, ["distilled"]),
+        (electra, {}, ["distilled", "unclamped"]),
+    ]:
+        predictor = Predictor([trained(encoder, item, steps=1, head="linear", **own)])
+        assert list(pipeline_differences(predictor, predictor.task())) == names
 
 
 @pytest.mark.parametrize(("name", "head"), [("kinds", "dense"), ("names", "linear"), ("names", "dense")])
 def test_labels_and_tags_score_as_they_did_with_no_code_of_ours(name, head, wide, data, tmp_path):
     predictor = Predictor([trained(wide, data[name], steps=80, head=head)])
-    scores = export_transformers(predictor, predictor.task(), tmp_path / "hub", data[name]).scores
+    scores = export_transformers(predictor, predictor.task(), tmp_path / "hub", data[name], accepted=TAGGING).scores
     assert scores["model"] > 0.7
     assert scores["export"] == pytest.approx(scores["model"], abs=0.005)
     assert "auto_map" not in json.loads((tmp_path / "hub/config.json").read_text())
@@ -102,7 +111,7 @@ def test_labels_and_tags_score_as_they_did_with_no_code_of_ours(name, head, wide
 @pytest.mark.slow
 def test_the_cards_own_example_runs_where_our_package_is_missing(mixed_member, data, tmp_path):
     predictor = Predictor([mixed_member])
-    export_transformers(predictor, predictor.task("names"), tmp_path / "FOLDER", None)
+    export_transformers(predictor, predictor.task("names"), tmp_path / "FOLDER", None, accepted=TAGGING)
     card = (tmp_path / "FOLDER/README.md").read_text()
     assert card.startswith("---\nlibrary_name: transformers\npipeline_tag: token-classification\n---")
     setup, call = card.partition("```python\n")[2].partition("\n```")[0].replace("A text.", "the dog is").split("\n\n")
@@ -116,9 +125,10 @@ def test_what_cannot_be_converted_is_distilled(kind, name, pretrained, data, tmp
     encoder = load_pretrained(write_toy_family(tmp_path / "encoder", kind)) if kind == "Electra" else pretrained
     own, seeds = {"head": "lstm" if kind == "lstm" else "linear"}, range(1 + (kind == "an ensemble"))
     predictor = Predictor([trained(encoder, data[name], 100, 1e-2, seed, **own) for seed in seeds])
+    accepted = ["distilled", *TAGGING]
     with pytest.raises(InputError, match="must be distilled"):
-        export_transformers(predictor, predictor.task(), tmp_path / "hub", None)
-    result = export_transformers(predictor, predictor.task(), tmp_path / "hub", data[name], steps=80)
+        export_transformers(predictor, predictor.task(), tmp_path / "hub", None, accepted=accepted)
+    result = export_transformers(predictor, predictor.task(), tmp_path / "hub", data[name], steps=80, accepted=accepted)
     assert "distilled" in result.method
     assert result.scores["export"] > result.scores["model"] - 0.05 > 0.7
 
@@ -146,7 +156,8 @@ def test_sentence_transformers_gives_a_siamese_members_cosines(own, pretrained, 
     joint, siamese = trained(pretrained, item), trained(pretrained, item, pair="siamese", features="cosine", **own)
     with pytest.raises(InputError, match="pair: siamese"):
         siamese_member(Predictor([joint]), item.task)
-    export_sentence_transformer(siamese_member(Predictor([joint, siamese]), item.task), item.task, tmp_path / "st")
+    export_sentence_transformer(Predictor([joint, siamese]), item.task, tmp_path / "st", ["one-member"])
+    rows = replace(item.dev, texts=[("a man is " * 40, "a dog " * 50 + "is"), *item.dev.texts[1:]])
     loaded = SentenceTransformer(str(tmp_path / "st"), device="cpu")
-    found = loaded.similarity_pairwise(*(loaded.encode(list(side)) for side in zip(*item.dev.texts, strict=True)))
-    assert found.numpy() == pytest.approx(pair_cosines(siamese, item.task, item.dev), abs=1e-4)
+    found = loaded.similarity_pairwise(*(loaded.encode(list(side)) for side in zip(*rows.texts, strict=True)))
+    assert found.numpy() == pytest.approx(pair_cosines(siamese, item.task, rows), abs=1e-4)

@@ -47,6 +47,11 @@ def test_an_export_answers_odd_cells_as_the_model_does(predictor, exported):
         answers = exported.predict(given, task)
         assert answers[:5] == [None] * 5
         assert answers[5:] == pytest.approx(predictor.predict(given, task)["prediction"].tolist()[5:], abs=1e-4)
+    assert exported.predict([], "sentiment") == []
+    with pytest.raises(TypeError, match="not one string"):
+        exported.predict("a film", "sentiment")
+    with pytest.raises(ValueError, match="has 2 texts"):
+        exported.predict(["a film"], "similarity")
 
 
 def test_half_an_emoji_is_read_as_the_replacement_character(predictor, encoder):

@@ -25,8 +25,6 @@ from model.data.words import Words
 from model.encoder.pretrained import load_pretrained
 from model.ensemble.resampling import Resamples, scorer
 from model.errors import InputError
-from model.export.folder import export
-from model.export.onnx_predict import OnnxModel
 from model.heads.layers import HEADS
 from model.network import Network
 from model.objectives import metrics
@@ -220,20 +218,12 @@ def test_a_model_learns_and_gives_spans_of_the_raw_text_past_max_length(mixed_me
     assert predictor.predict([], "names").empty
 
 
-def test_members_with_different_tokenizers_combine_by_word_and_export(mixed_member, mixed, tmp_path):
+def test_members_with_different_tokenizers_combine_by_word(mixed_member, mixed, tmp_path):
     other = load_pretrained(write_toy_family(tmp_path / "roberta", "Roberta"))
     network = Network(other.build(), mixed_member.network.tasks, TrialConfig(precision="fp32", max_length=9))
     predictor = Predictor([mixed_member, mixed_member, Member(network, other.vocabulary)])
-    texts = [["the", "dog..", "was", "with", "a", "boy"] * 4, "A boy, and the dog.", ""]
-    outputs = predictor.outputs(mixed[2].task, [(" ".join(texts[0]),)])
+    outputs = predictor.outputs(mixed[2].task, [(" ".join(["the", "dog..", "was", "with", "a", "boy"] * 4),)])
     assert [each[0].shape for each in outputs] == [(24, 5)] * 3
-    export(predictor, tmp_path / "onnx")
-    exported, ours = OnnxModel(tmp_path / "onnx"), predictor.predict(texts[:2], "names")["prediction"]
-    expected = [[{key: span[key] for key in ("start", "end", "label", "text")} for span in row] for row in ours]
-    assert exported.predict(texts, "names") == [*expected, None]
-    assert expected[1]
-    texts = [text for (text,) in mixed[1].dev.texts]
-    assert exported.predict(texts, "kinds") == predictor.predict(texts, "kinds")["prediction"].tolist()
 
 
 @pytest.mark.parametrize("head", HEADS)

@@ -252,9 +252,9 @@ def test_exports_find_the_dev_rows_through_the_search(folder, call):
     assert b"MatMulInteger" in Path("out/reviews.onnx").read_bytes()
     built(call, "--top", 2, "--out", "model")
     shutil.rmtree("runs")
-    assert "--tasks" in call(export, "model", "--out", "out", "--format", "transformers", code=2).err
-    arguments = "--format", "transformers", "--tasks", "tasks.yaml", "--steps", 20
-    assert "ensemble of 2" in call(export, "model", "--out", "out", *arguments).out
+    arguments = "model", "--out", "out", "--format", "transformers", "--accept", "distilled"
+    assert "--tasks" in call(export, *arguments, code=2).err
+    assert "ensemble of 2" in call(export, *arguments, "--tasks", "tasks.yaml", "--steps", 20).out
 
 
 def test_the_report_describes_only_a_model_that_was_built(folder, call):

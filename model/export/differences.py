@@ -1,0 +1,71 @@
+"""How an export's answers would differ from the model's. It is refused until the user accepts each by name."""
+
+from collections.abc import Collection, Mapping
+
+from model.bundle import Member
+from model.errors import InputError
+from model.export.standard_head import obstacle
+from model.predictor import Predictor
+from model.tasks import Task
+
+Differences = Mapping[str, str]
+"""From the name that `--accept` takes to a sentence on the difference."""
+
+
+def why_distilled(predictor: Predictor, task: Task) -> str | None:
+    """Why the task can't be converted as it is, to follow "it", or None if it can."""
+    first, *others = _members(predictor, task)
+    return f"is an ensemble of {1 + len(others)}" if others else obstacle(first.network, task)
+
+
+def pipeline_differences(predictor: Predictor, task: Task) -> Differences:
+    """Those of a transformers folder that is run through `pipeline`."""
+    networks = [member.network for member in _members(predictor, task)]
+    found = {}
+    if reason := why_distilled(predictor, task):
+        found["distilled"] = f"The model {reason}, so a student takes its place, and answers some rows otherwise."
+    if task.per_word:
+        found["token-tags"] = "It tags each token alone, where the model chooses the likeliest valid tags of the words."
+        found["long-texts"] = (
+            f"It reads a text of over {networks[0].max_length} tokens in one piece, and cuts it at the encoder's "
+            "limit. The model tags all of it, in windows."
+        )
+    elif any(network.config.long_text != "start" for network in networks):
+        found["long-texts"] = _only_the_start(networks[0].max_length)
+    if any(network.reads_both_orders(task.name) for network in networks):
+        found["pair-order"] = "It reads a pair in the order given, where the model averages over both orders."
+    if task.tuning.get("least_confidence"):
+        found["no-threshold"] = (
+            "It gives every row its likeliest class, where the model has a threshold for unsure ones."
+        )
+    if not task.classes and networks[0].encoder.shape.transformers_config:
+        found["unclamped"] = f"Its values can leave the range of {task.describe_labels()}, which the model's never do."
+    return found
+
+
+def embedder_differences(predictor: Predictor, task: Task, member: Member) -> Differences:
+    """Those of a sentence-transformers folder that holds this member."""
+    found = {}
+    if len(_members(predictor, task)) > 1:
+        found["one-member"] = "It holds the best Siamese member alone, since members' vectors can't be combined."
+    if member.network.config.long_text != "start":
+        found["long-texts"] = _only_the_start(member.network.max_length)
+    return found
+
+
+def require_accepted(differences: Differences, accepted: Collection[str]) -> None:
+    if missing := [name for name in differences if name not in accepted]:
+        listed = "".join(f"\n  {name}: {differences[name]}" for name in missing)
+        flags = " ".join(f"--accept {name}" for name in missing)
+        raise InputError(
+            f"In this format, the export would not give the model's answers:{listed}\n"
+            f"To export it all the same, add `{flags}`. `--format onnx` has none of these differences."
+        )
+
+
+def _members(predictor: Predictor, task: Task) -> list[Member]:
+    return [predictor.members[index] for index in dict.fromkeys(predictor.task_members[task.name])]
+
+
+def _only_the_start(max_length: int) -> str:
+    return f"It reads only the start of a text of over {max_length} tokens, where the model reads its end too."
