@@ -25,10 +25,10 @@ def arguments() -> argparse.ArgumentParser:
     add("--group", metavar="COLUMN", help="with no dev file, keep all rows of each author or customer on one side")
     add("--time-column", metavar="COLUMN", help="with no dev file, hold out the latest rows by this column")
     add("--sample-weight", metavar="COLUMN", help="a column that says how much each training row counts")
-    add("--label-separator", metavar="SIGN", help="what stands between several labels in a cell (default: ; | or ,)")
+    add("--label-separator", metavar="SIGN", help="what stands between several labels in a cell (default: detected)")
     add("--classes", nargs="+", metavar="LABEL", help="the labels in their order, or the names of numbered tags")
     add("--decimal", choices=[".", ","], metavar="MARK", help="the labels' decimal mark, where 1,250 could be either")
-    add("--skip-labels", nargs="+", metavar="LABEL", help='marks for "no label", such as NA; their rows are skipped')
+    add("--skip-labels", nargs="*", metavar="LABEL", help='marks for "no label", such as NA; none says all are real')
     add("--encoder", action="append", help="a Hub name or a folder; repeat it to compare several (default: auto)")
     add("--time", type=cli.duration, default="10m", help="how long the search takes, by the wall clock (default: 10m)")
     add("--out", type=Path, default=Path(), metavar="DIR", help="where to write tasks.yaml and space.yaml (default: .)")
@@ -57,7 +57,7 @@ def main(argv: list[str] | None = None) -> int:
     kind = args.type or ("multilabel" if args.label_separator else None)
     unused = list(filter(None, (args.group, args.time_column, args.sample_weight)))
     entries = propose_tasks(files, folder, cli.reading_options(args), args.text, args.label, kind, unused)
-    given = {key: value for flag, key in _FLAG_KEYS.items() if (value := getattr(args, flag))}
+    given = {key: value for flag, key in _FLAG_KEYS.items() if (value := getattr(args, flag)) not in (None, "")}
     entries = {name: entry | given for name, entry in entries.items()}
     data = load_together({name: TaskFiles(spec, folder, name) for name, spec in parse_tasks(entries, "init").items()})
     named = named_encoders(args.encoder or [])

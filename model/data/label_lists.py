@@ -2,9 +2,12 @@
 
 import ast
 import re
+from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
+from typing import NamedTuple
 
+from model.data.labels import as_numbers
 from model.errors import InputError
 
 _LIST = re.compile(r"\[.*\]", re.DOTALL)
@@ -13,6 +16,8 @@ _OTHER_LIST = re.compile(r"""\{"choices": ?\[(.*)\]\}|\{([^:]*)\}|\((['"].*|[\d,
 _NUMBERS = re.compile(r"\[[-\d.\s]+\]")  # NumPy puts no commas between them
 _ITEM = re.compile(r"""(?P<quoted>'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")|[^,\s][^,]*""")
 _LABELS_SHOWN = 10
+_BETWEEN_WORDS = re.compile(r"(?<=[^\W_])[\W_]+(?=[^\W_])")
+_SIGNS_TRIED, _MANY_COMBINATIONS, _LONGEST_PART = 5, 1.5, 40
 SEPARATORS = (";", "|", ",")
 
 
@@ -46,11 +51,50 @@ def in_square_brackets(cell: str) -> str:
     return f"[{''.join(filter(None, found.groups()))}]" if found else cell
 
 
-def separators_in(cells: Collection[str]) -> list[str]:
-    """The separators that occur outside lists. Beside another, a comma is taken to be part of a label."""
+def separators_in(cells: Collection[str], any_sign: bool = True) -> list[str]:
+    """The separators that occur outside lists. Beside another, a comma is taken to be part of a label.
+
+    With `any_sign`, one that is not in `SEPARATORS` counts too, if the cells are free combinations of what it divides.
+    """
     plain = [cell for cell in cells if not _LIST.fullmatch(in_square_brackets(cell))]
     found = [sign for sign in SEPARATORS if any(sign in cell for cell in plain)]
-    return [sign for sign in found if sign != ","] or found
+    if usual := [sign for sign in found if sign != ","]:
+        return usual
+    parts = parts_of(plain) if any_sign else None
+    return [parts.sign] if parts and parts.are_free else found
+
+
+class Parts(NamedTuple):
+    """The few parts that many different cells are built from."""
+
+    sign: str
+    names: set[str]
+    are_free: bool
+    """Whether they combine freely, as labels do, and not each in its place, as in `food/good`."""
+
+
+def parts_of(cells: Collection[str]) -> Parts | None:
+    """The fewest parts that these distinct cells are built from, whatever sign joins them. None for plain labels.
+
+    >>> parts_of(["a#b", "b", "a"]).sign, parts_of(["very good", "good", "very bad", "bad"])
+    ('#', None)
+    """
+    if len(as_numbers(cells)) > len(cells) / 2 and not any(cell.count(",") > 1 for cell in cells):
+        return None
+    signs = Counter(run.strip() or run[0] for cell in cells for run in set(_BETWEEN_WORDS.findall(cell)))
+    found = []
+    for sign, _ in signs.most_common(_SIGNS_TRIED):
+        lists = [[part.strip() for part in cell.split(sign) if part.strip()] for cell in cells]
+        names = {part for parts in lists for part in parts}
+        several = [parts for parts in lists if parts[1:]]
+        # A date or a time may repeat a part, and a set never does.
+        if any(len(set(parts)) < len(parts) for parts in several) or max(map(len, names)) > _LONGEST_PART:
+            continue
+        all_alone = bool(several) and names == {parts[0] for parts in lists if len(parts) == 1}
+        if all_alone or len(cells) >= _MANY_COMBINATIONS * len(names):
+            moving = {parts[0] for parts in several} & {part for parts in several for part in parts[1:]}
+            found.append(Parts(sign, names, all_alone or len(moving) > len(names) / 3))
+    return min(found, key=lambda parts: len(parts.names), default=None)
 
 
 def label_set(cell: str, separator: str) -> list[str]:
@@ -69,7 +113,8 @@ def single_labels(cells: Collection[str], file: Path, column: str) -> dict[str, 
     lists = {cell: list_items(cell) for cell in cells}
     if several := next((cell for cell, items in lists.items() if len(set(items)) > 1), None):
         labels = sorted({item for items in lists.values() for item in items})
-        shown = ", ".join(label[:40] for label in labels[:_LABELS_SHOWN]) + ", ..." * (len(labels) > _LABELS_SHOWN)
+        shown = ", ".join(label[:40] for label in labels[:_LABELS_SHOWN])
+        shown += ", ..." if len(labels) > _LABELS_SHOWN else ""
         raise InputError(
             f"{file}: the column {column!r} is multi-label, with {len(labels):,} labels ({shown}): a row may have "
             f"several, as in {several[:80]}. Give the task `type: multilabel`."
@@ -78,7 +123,10 @@ def single_labels(cells: Collection[str], file: Path, column: str) -> dict[str, 
 
 
 def _unquoted(item: str) -> str:
+    if "\\" not in item:
+        return item[1:-1]
     try:
-        return str(ast.literal_eval(item.replace("\\/", "/")))  # JSON may escape a slash, and Python never does
+        text = str(ast.literal_eval(item.replace("\\/", "/")))  # JSON may escape a slash, and Python never does
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # and it writes an emoji as two
     except (SyntaxError, ValueError):
         return item[1:-1]

@@ -1,15 +1,21 @@
-"""Finds labels that probably stand for "no label"."""
+"""Finds labels that are probably none: marks for "no label", and a spreadsheet's totals."""
 
-import math
+import re
 import statistics
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from model.data.labels import as_number, loose_key
+import numpy as np
+
+from model.data.labels import as_numbers, loose_key
 
 MARKS = {"na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "\\n", "?", "unlabeled", "unlabelled"}
 _MARKS_OR_CLASSES = {"none", "unknown", "missing", "-", "--"}
 _NUMBER_MARKS = {-1, -9, -99, -100, -999, -9999}
+_NINES = re.compile(r"-?9+[789]")
+_FAR, _FEW = 5, 0.2  # a number is far beyond this many times the others' range
 _RARE = 0.25  # a label is rare below this share of the other labels' median count
+_TOTAL = re.compile(r"(grand |sub)?(totals?|sum|count|average|avg|mean|median|summe|gesamt|moyenne|合計|合计)\W*", re.I)
+_LAST_ROWS, _SUM_EXCEEDS = 4, 1.5
 
 
 def likely_marks(counts: Mapping[str, int]) -> list[str]:
@@ -20,14 +26,27 @@ def likely_marks(counts: Mapping[str, int]) -> list[str]:
     >>> likely_marks({"-1": 50, "0": 60, "1": 60}), likely_marks({"none": 80, "insult": 20})
     ([], [])
     """
-    numbers = {label: value for label in counts if math.isfinite(value := as_number(label.replace(",", ".")))}
+    numbers = as_numbers(counts)
+    nines = {value for value in numbers.values() if _NINES.fullmatch(f"{value:.12g}")}
+    others = sorted(set(numbers.values()) - nines)
     negatives = {value for value in numbers.values() if value < 0}
 
     def is_rare(label: str) -> bool:
         return counts[label] < _RARE * statistics.median(count for other, count in counts.items() if other != label)
 
+    def is_far_code(label: str) -> bool:
+        """A true outlier is seldom repeated, or written in nines."""
+        value = numbers[label]
+        is_repeated_end = value in others[:1] + others[-1:] and 1 < counts[label] < _FEW * sum(counts.values())
+        if value not in nines and not is_repeated_end:
+            return False
+        rest = [other for other in others if other != value]
+        return len(rest) > 1 and max(rest[0] - value, value - rest[-1]) > _FAR * (rest[-1] - rest[0])
+
     def is_mark(label: str) -> bool:
         if label in numbers:
+            if is_far_code(label):
+                return True
             if numbers[label] not in _NUMBER_MARKS or len(negatives) > 1:
                 return False
             is_scale = set(numbers.values()) <= {-1, 0, 1} and len(numbers) == len(counts)
@@ -37,3 +56,28 @@ def likely_marks(counts: Mapping[str, int]) -> list[str]:
 
     # With two labels, skipping one would leave nothing to learn.
     return list(filter(is_mark, counts)) if len(counts) > 2 else []
+
+
+def total_rows(texts: Sequence[tuple[str, ...]], labels: Sequence[str]) -> list[int]:
+    """The indices of the rows that sum up others.
+
+    At the end of a table, such a row is named so or has the others' sum. Elsewhere it is named so and is out of range.
+
+    >>> total_rows([("a",), ("b",), ("c",), ("Alles",), ("Mean:",)], ["1", "2", "3", "6", "2"])
+    [3, 4]
+    """
+    named = {row for row, cells in enumerate(texts) if _TOTAL.fullmatch(cells[0])}
+    if not as_numbers([labels[row] for row in (*named, -1)]):
+        return []
+    numbers = as_numbers(set(labels))
+    values = np.array([numbers.get(label, np.nan) for label in labels])
+    ordinary = np.nan_to_num(values)
+    ordinary[list(named)] = 0
+    totals = {row for row in named if abs(values[row]) > _SUM_EXCEEDS * np.abs(ordinary).max()}
+    for row in range(len(labels) - 1, max(len(labels) - 1 - _LAST_ROWS, 1), -1):
+        above = ordinary[:row]  # they may have been rounded after they were added up
+        is_sum = np.isclose(values[row], above.sum(), rtol=0.01) and abs(values[row]) > _SUM_EXCEEDS * abs(above).max()
+        if not (is_sum or (row in named and labels[row] in numbers)):
+            break
+        totals.add(row)
+    return sorted(totals)

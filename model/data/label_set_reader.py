@@ -25,7 +25,7 @@ class LabelSetReader(ExampleReader):
         if len(label) == 1:
             return texts, [None if cell == NOT_ANNOTATED else cell for (cell,) in marks]
         skipped = set(map(loose_key, self.skip_labels))
-        lists: dict[tuple[str, ...], str | None] = {}
+        lists: dict[tuple[str, ...], str] = {}
         for number, row in enumerate(marks, 1):
             if row not in lists:
                 keys = dict(zip(label, map(loose_key, row), strict=True))
@@ -35,5 +35,7 @@ class LabelSetReader(ExampleReader):
                         "or 1 belongs. Correct it, or list it in `skip_labels` to skip such rows."
                     )
                 names = [name for name, key in keys.items() if INDICATORS.get(key)]
-                lists[row] = json.dumps(names) if skipped.isdisjoint(keys.values()) else None
+                lists[row] = next(
+                    (key for key in keys.values() if key in skipped), json.dumps(names, ensure_ascii=False)
+                )
         return texts, [lists[row] for row in marks]

@@ -8,6 +8,16 @@ from collections.abc import Collection, Iterable
 _WHOLE_NUMBER = re.compile(r"([+-]?\d+)[.,]0{0,2}|([+-]?\d+)\.0*")
 _MARKED = re.compile(r"[+-]?\d+([.,]\d+)+")
 _CURRENCIES = "$€£¥₹ \u00a0"
+_SIGNS = {code + 0xFEE0: chr(code) for code in range(ord("!"), ord("~"))}  # the full-width forms
+_SIGNS |= dict.fromkeys(map(ord, "\u2212\u2010\u2011\u2012\u2013\u2014\ufe63"), "-")
+_SIGNS |= dict.fromkeys(map(ord, "\u00a0\u2009\u202f\u3000'\u2019\uff07\u066c_"), " ") | {
+    0x066B: ".",
+    0x200E: "",
+    0x200F: "",
+}
+_DIGITS = r"(?!0)\d{1,3}(?P<group>[., ])\d{3}(?:(?P=group)\d{3})*(?:(?!(?P=group))[.,]\d*)?|\d+(?:[.,]\d*)?|[.,]\d+"
+_NUMBER = re.compile(rf"(?P<before>\D*?)(?P<digits>{_DIGITS})(?P<power>[eE][+-]?\d+)?(?P<after>\D*)")
+_SIGN_FORMS = {("", ""): "", ("+", ""): "", ("-", ""): "-", ("", "-"): "-", ("(", ")"): "-"}
 TRUTHS = ({"false", "true"}, {"no", "yes"})  # each in alphabetical order
 
 
@@ -35,13 +45,41 @@ def respellings(labels: Iterable[str], listed: Collection[str]) -> dict[str, str
     }
 
 
+def plain_number(label: str) -> str:
+    """A number as accountants, typesetters or other scripts write it, in the form for `as_number`. Else "".
+
+    >>> [plain_number(label) for label in ("\N{MINUS SIGN}1,5", "($5.50)", "5.5-", "1 250 %", "1_2", "(-5)")]
+    ['-1,5', '-5.50', '-5.5', '1250', '', '']
+    """
+    found = _NUMBER.fullmatch(label.translate(_SIGNS))
+    if not found:
+        return ""
+    before, after = (
+        "".join(sign for sign in found[side] if sign not in " %" and unicodedata.category(sign) != "Sc")
+        for side in ("before", "after")
+    )
+    if (before, after) not in _SIGN_FORMS:
+        return ""
+    digits = found["digits"].replace(" ", "")
+    if found["group"] in (None, " ") and re.search(r"[.,]\d{3}$", digits):
+        digits += "0"  # a fourth decimal keeps 1234,567 from being read as thousands
+    return _SIGN_FORMS[before, after] + digits + (found["power"] or "")
+
+
+def as_numbers(labels: Collection[str]) -> dict[str, float]:
+    """The value of each of a column's labels that is a number. Where the decimal mark is in doubt, it is a dot."""
+    plain = {label: plain_number(label) for label in labels}
+    mark = decimal_mark(set(plain.values())) or "."
+    return {label: value for label, number in plain.items() if math.isfinite(value := as_number(number, mark))}
+
+
 def as_number(label: str, decimal: str = ".") -> float:
     """Parse a label as a number, or return NaN. Of `.` and `,`, the one that is not `decimal` separates thousands.
 
     >>> as_number("1,234.5"), as_number("1.234,5", ","), as_number("1,5")
     (1234.5, 1234.5, nan)
     """
-    thousands = re.escape(",."[decimal == ","])
+    thousands = re.escape("." if decimal == "," else ",")
     try:
         plain = re.sub(rf"(?<=\d)(?<!^0){thousands}(?=\d{{3}}(?!\d))", "", label.strip(_CURRENCIES))
         return math.nan if re.search(thousands, plain) else float(plain.replace(",", "."))

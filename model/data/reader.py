@@ -1,5 +1,6 @@
 """From a table's rows to examples whose labels are still text."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -8,16 +9,18 @@ from pathlib import Path
 import numpy as np
 
 from model.data.examples import Examples, list_rows
-from model.data.io.annotations import NOT_ANNOTATED
+from model.data.io.annotations import NOT_ANNOTATED, VERDICT, VERDICTS
 from model.data.io.tables import Table
 from model.data.label_lists import holds_lists, single_labels
+from model.data.label_marks import total_rows
 from model.data.labels import loose_key, respellings
-from model.data.reading import FIRST_READING, KEEPS_PARTLY_EMPTY
+from model.data.reading import CHECKS_LABELS, FIRST_READING, KEEPS_PARTLY_EMPTY
 from model.data.texts import folded
 from model.errors import InputError
 
 _MANY_SKIPPED = 0.1
 _SPELLINGS_SHOWN = 5
+_RECORD = re.compile(r"""\[?\s*\{\s*(?!"choices")(['"]).*\1\s*:.*\}\s*\]?""", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -40,16 +43,44 @@ class ExampleReader:
         complete = np.array([has_text(row) and each is not None for row, each in zip(texts, labels, strict=True)])
         if not complete.any():
             raise InputError(f"{table.path} has no row with both a text and a label.")
-        if not complete.all():
-            skipped = examples.rows[~complete].tolist()
+        kept = self._accepted(table, names, len(texts))
+        if skipped := examples.rows[kept & ~complete].tolist():
             self.notes.append(f"{table.path}: skipped {list_rows(skipped)} for an empty text or label.")
             if len(skipped) > _MANY_SKIPPED * len(texts):
                 self.warnings.append(
                     f"{len(skipped):,} of the {len(texts):,} rows of {table.path} are skipped, as they have nothing in "
                     f"{' or '.join(map(repr, [*text, *names]))}. Fill them in, or check `text` and `label`."
                 )
-            examples = examples.take(np.flatnonzero(complete))
+        examples = examples.take(np.flatnonzero(kept & complete))
+        if self.reading >= CHECKS_LABELS:
+            examples = self._checked(examples, table.path)
         return self.without_marked(examples, table.path)
+
+    def _accepted(self, table: Table, label: list[str], rows: int) -> np.ndarray:
+        """Which rows the annotator did not reject or ignore. Where that verdict is the label, a rejection is one."""
+        verdicts = table.column(VERDICT) if self.reading >= CHECKS_LABELS and VERDICT in table.columns else []
+        if not verdicts or not VERDICTS.issuperset(verdicts):
+            return np.ones(rows, bool)
+        left_out = np.isin(verdicts, ["ignore"] if table.find(label[0]) == VERDICT else ["ignore", "reject"])
+        if numbers := (np.flatnonzero(left_out) + 1).tolist():
+            self.notes.append(f"{table.path}: skipped {list_rows(numbers)}, which {VERDICT!r} does not accept.")
+        return ~left_out
+
+    def _checked(self, examples: Examples, file: Path) -> Examples:
+        """The examples without a spreadsheet's totals. A label that is a whole record is refused."""
+        if not len(examples):
+            raise InputError(f"{file} has no accepted row with both a text and a label.")
+        for row, label in zip(examples.rows, examples.labels, strict=True):
+            if _RECORD.fullmatch(label) and label not in self.classes:
+                raise InputError(
+                    f"{file}, row {row}: the label {label[:80]} is a record, and not a name or a number. Put the label "
+                    "in a column of its own. For spans, set `type: tagging`."
+                )
+        if totals := total_rows(examples.texts, examples.labels.tolist()):
+            self.notes.append(
+                f"{file}: left out {list_rows(examples.rows[totals].tolist())}, as a total of other rows."
+            )
+        return examples.take(np.delete(np.arange(len(examples)), totals))
 
     def _texts_and_labels(
         self, table: Table, text: list[str], label: list[str]
@@ -73,7 +104,8 @@ class ExampleReader:
         if marked.all():
             raise InputError(f"{file}: every label is one of `skip_labels`, so no row is left.")
         if marked.any():
-            self.notes.append(f"{file}: skipped {list_rows(examples.rows[marked].tolist())} for `skip_labels`.")
+            rows = list_rows(examples.rows[marked].tolist())
+            self.notes.append(f"{file}: {rows} skipped, as asked by `skip_labels`.")
         return examples.take(np.flatnonzero(~marked))
 
     def usual_spellings(self, splits: Iterable[np.ndarray], place: object) -> dict[str, str]:

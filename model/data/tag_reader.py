@@ -1,23 +1,22 @@
 """Reads rows that have tokens and tags, or a text and character spans."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from model.data.io.annotations import NOT_ANNOTATED
 from model.data.io.tables import Table
 from model.data.reader import ExampleReader
-from model.data.tags import (
-    BETWEEN_TAGS,
-    Entity,
-    bio_tags,
-    entities_of,
-    holds_spans,
-    listed_spans,
-    listed_tags,
-    on_words,
-)
-from model.data.words import Words, listed_tokens
+from model.data.reading import CHECKS_LABELS
+from model.data.spans import Counting, at_its_quote, holds_spans, likeliest_counting, listed_spans, on_words
+from model.data.tags import BETWEEN_TAGS, bio_tags, entities_of, in_bioes, listed_tags
+from model.data.words import Words, listed_tokens, spaced
 from model.errors import InputError
+
+_WIDENED = "end inside a word, and are widened to whole words"
+_FEW_WIDENED, _FEW_WIDENED_SHARE = 2, 0.05
+Rows = dict[int, tuple[str, str]]
+"""By a row's number, its text and its label."""
 
 
 class TagReader(ExampleReader):
@@ -26,39 +25,70 @@ class TagReader(ExampleReader):
     def _texts_and_labels(
         self, table: Table, text: list[str], label: list[str]
     ) -> tuple[list[tuple[str, ...]], Sequence[str | None]]:
-        texts: list[tuple[str, ...]] = []
-        labels: list[str | None] = []
-        changed: Counter[str] = Counter()
         # Offsets count any spaces that a text starts with.
-        cells = [row for chunk in table.rows([*text, *label], strip=False) for row in chunk]
+        cells = [(cell, marks.strip()) for chunk in table.rows([*text, *label], strip=False) for cell, marks in chunk]
         has_spans = any(holds_spans(marks) for _, marks in cells)
+        with_spans: Rows = {}
+        with_tags: Rows = {}
         for number, (cell, marks) in enumerate(cells, 1):
-            marks = marks.strip()
-            if marks == NOT_ANNOTATED or not cell.strip() or not (marks or has_spans):
-                texts.append(("",))
-                labels.append(None)
-                continue
-            try:
-                words, entities = self._entities(cell, marks, changed)
-            except ValueError as error:
-                raise InputError(f"{table.path}, row {number}: {error}.") from error
-            texts.append((words.spaced,))
-            labels.append(BETWEEN_TAGS.join(bio_tags(entities, len(words.offsets))))
-        notes = [f"{table.path}: {count:,} of its spans {what}." for what, count in changed.items() if count]
-        self.notes.extend(notes)
-        return texts, labels
+            if marks != NOT_ANNOTATED and cell.strip() and (marks or has_spans):
+                rows = with_spans if marks in ("", "[]") or holds_spans(marks) else with_tags
+                rows[number] = (cell, marks or "[]")
+        read = self._from_spans(table, with_spans) | self._from_tags(table, with_tags)
+        found = [read.get(number, ("", None)) for number in range(1, len(cells) + 1)]
+        return [(words,) for words, _ in found], [tags for _, tags in found]
 
-    def _entities(self, cell: str, marks: str, changed: Counter[str]) -> tuple[Words, list[Entity]]:
-        if marks in ("", "[]") or holds_spans(marks):
-            words = Words.of(cell)
-            entities, widened, dropped = on_words(listed_spans(marks or "[]", words.text), words)
-            changed["end inside a word, and are widened to whole words"] += widened
+    def _from_spans(self, table: Table, rows: Rows) -> Rows:
+        checks = self.reading >= CHECKS_LABELS
+        counting = likeliest_counting(rows.values()) if checks else Counting()
+        changed: Counter[str] = Counter()
+        read: Rows = {}
+        total = first_widened = 0
+        for number, (cell, marks) in rows.items():
+            with _naming_row(table, number):
+                words = Words.of(cell)
+                given = counting.in_characters(listed_spans(marks, checks), words.text)
+                spans = [at_its_quote(span, words.text) for span in given]
+                entities, widened, dropped = on_words(spans, words)
+            changed["miss the text that they quote, and are moved to it"] += len(set(given) - set(spans))
+            changed[_WIDENED] += widened
             changed["overlap a longer one or hold no word, and are left out"] += dropped
-            return words, entities
-        tokens, tags = listed_tokens(cell) or cell.split(), listed_tags(marks)
-        if len(tokens) != len(tags):
-            raise ValueError(f"the row has {len(tokens):,} tokens and {len(tags):,} tags. Give each token one tag")
-        return Words.from_tokens(tokens), entities_of(self._named(tags))
+            total += len(entities)
+            if widened and not first_widened:
+                first_widened = number
+            read[number] = (words.spaced, BETWEEN_TAGS.join(bio_tags(entities, len(words.offsets))))
+        if checks and changed[_WIDENED] > max(_FEW_WIDENED, _FEW_WIDENED_SHARE * total):
+            raise InputError(
+                f"{table.path}: {changed[_WIDENED]:,} of its {total:,} spans start or end inside a word, first in row "
+                f"{first_widened}, so the offsets look shifted. Make them count the text's characters from 0, with the "
+                "end just past the span. To tag parts of words, give lists of tokens and tags."
+            )
+        if counting != Counting():
+            self.notes.append(f"{table.path}: its offsets count {counting}, and are read so.")
+        self.notes.extend(f"{table.path}: {count:,} of its spans {what}." for what, count in changed.items() if count)
+        return read
+
+    def _from_tags(self, table: Table, rows: Rows) -> Rows:
+        texts: dict[int, str] = {}
+        tags: dict[int, list[str]] = {}
+        distinct: dict[str, str] = {}  # so that each tag is in memory once
+        for number, (cell, marks) in rows.items():
+            with _naming_row(table, number):
+                tokens, given = listed_tokens(cell) or cell.split(), listed_tags(marks)
+                if len(tokens) != len(given):
+                    raise ValueError(
+                        f"the row has {len(tokens):,} tokens and {len(given):,} tags. Give each token one tag"
+                    )
+                texts[number] = spaced(tokens)
+                tags[number] = [distinct.setdefault(tag, tag) for tag in self._named(given)]
+        try:
+            bioes = in_bioes(distinct) if self.reading >= CHECKS_LABELS else {}
+        except ValueError as error:
+            raise InputError(f"{table.path}: {error}.") from error
+        return {
+            number: (texts[number], BETWEEN_TAGS.join(bio_tags(entities_of(list(map(bioes.get, row, row))), len(row))))
+            for number, row in tags.items()
+        }
 
     def _named(self, tags: list[str]) -> list[str]:
         """Tags that are numbers, as `datasets` stores them, are places in `classes`."""
@@ -71,3 +101,11 @@ class TagReader(ExampleReader):
                 "--classes for `init`"
             )
         return [names[int(tag)] for tag in tags]
+
+
+@contextmanager
+def _naming_row(table: Table, number: int) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise InputError(f"{table.path}, row {number}: {error}.") from error

@@ -1,21 +1,23 @@
-"""Reads the entities of a text from its tags or its character spans, and spells them as BIO tags."""
+"""Reads the entities of a text from its tags, and spells them as BIO tags."""
 
-import ast
 import json
 import re
-from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
 
 from model.data.label_lists import list_items
-from model.data.words import Words
 
 OUTSIDE, BETWEEN_TAGS = "O", "\t"
 _PREFIXED_TAG = re.compile(r"([BIESLU])[-_](\S.*)")
 TAG = re.compile(f"{OUTSIDE}|{_PREFIXED_TAG.pattern}")
 _NO_TAG = {OUTSIDE, "o", "_", "-", ""}
-_SPAN_LIST = re.compile(r"\s*(\[\s*[\[({]|\{).*", re.DOTALL)
-_SPAN_KEYS = (("start", "start_offset"), ("end", "end_offset"), ("label", "labels", "type", "entity_group"))
+_PLACES = dict(zip("BIMELSUW", "BIIEESSS", strict=True))
+"""The letters by which schemes say where in an entity a word is, each with its letter in BIOES."""
+_PLACE, _TYPE = f"(?P<place>[{''.join(_PLACES)}])", r"(?P<type>\w(?:(?![|,;+/] ?[BI]-).)*)"  # no second tag in a type
+_SCHEMES = [re.compile(form, re.IGNORECASE) for form in (_PLACE, f"{_PLACE}[-_:.]{_TYPE}", f"{_TYPE}[-_]{_PLACE}")]
+_ANY_SCHEME = re.compile(rf"{OUTSIDE}|{_PLACE}|[A-Za-z][-_:.]\w.*|\w.*[-_][A-Z]")
+_ONLY_TYPE = "entity"
+_PLAIN_LIST = re.compile(r'\["[\w-]+"(?:, ?"[\w-]+")*+\]')
 
 
 class Entity(NamedTuple):
@@ -24,6 +26,42 @@ class Entity(NamedTuple):
     start: int
     end: int
     type: str
+
+
+def look_like_tags(tags: Collection[str]) -> bool:
+    """Whether these look like the tags of some scheme, known or not.
+
+    >>> look_like_tags(["O", "B", "I"]), look_like_tags(["O", "X-PER"]), look_like_tags(["S", "M", "L"])
+    (True, True, False)
+    """
+    return all(map((_ANY_SCHEME if OUTSIDE in tags else TAG).fullmatch, tags))
+
+
+def in_bioes(tags: Collection[str]) -> dict[str, str]:
+    """Map all the tags of a file to BIOES. They must be of one scheme, or else all bare types, or it's a `ValueError`.
+
+    >>> in_bioes(["O", "B-LOC", "M-LOC"]), in_bioes(["B"]), in_bioes(["E-MAIL", "NAME"])
+    ({'B-LOC': 'B-LOC', 'M-LOC': 'I-LOC'}, {'B': 'B-entity'}, {'E-MAIL': 'I-E-MAIL', 'NAME': 'I-NAME'})
+    """
+    named = [tag for tag in tags if tag not in _NO_TAG]
+    fits = max(
+        ({tag: found.groupdict() for tag in named if (found := scheme.fullmatch(tag))} for scheme in _SCHEMES), key=len
+    )
+    if len(fits) == len(named):
+        return {
+            tag: f"{_PLACES[parts['place'].upper()]}-{parts.get('type', _ONLY_TYPE)}" for tag, parts in fits.items()
+        }
+    # Bare types may have a dash too, but two with one ending, beside `O`, are places in an entity.
+    endings = [re.split("[-_]", tag, maxsplit=1)[1:] for tag in named]
+    has_places = OUTSIDE in tags and all(endings) and len({ending[0] for ending in endings}) < len(named)
+    begins = any(parts["place"] in "BI" and ("type" in parts or OUTSIDE in tags) for parts in fits.values())
+    if begins or has_places or "*" in tags or any(tag[:2] in ("B-", "I-") for tag in named):
+        odd = next(tag for tag in named if tag not in fits)
+        raise ValueError(
+            f"the tag {odd[:40]!r} fits no known scheme, or not that of the other tags. Write them as BIO, BIOES, "
+            "BILOU or BMES, such as B-PER, I-PER and O"
+        )
+    return {tag: f"I-{tag}" for tag in named}
 
 
 def entities_of(tags: Sequence[str]) -> list[Entity]:
@@ -54,78 +92,8 @@ def bio_tags(entities: Iterable[Entity], words: int) -> list[str]:
     return tags
 
 
-def holds_spans(cell: str) -> bool:
-    return bool(_SPAN_LIST.fullmatch(cell))
-
-
 def listed_tags(cell: str) -> list[str]:
     """The tags of a cell that holds a list of them, or has them with spaces between."""
+    if _PLAIN_LIST.fullmatch(cell):  # the same result, many times as fast
+        return list(json.loads(cell))
     return list_items(cell) if cell.startswith("[") else cell.split()
-
-
-def listed_spans(cell: str, text: str | None = None) -> list[Entity]:
-    """The character spans in a cell, as doccano, Label Studio, Prodigy and spaCy write them.
-
-    Raises `ValueError`, with the cause, if the cell holds anything else or a span does not fit any `text` given.
-
-    >>> listed_spans('[[0, 3, "PER"]]', "Ann") == listed_spans("[{'start': 0, 'end': 3, 'labels': ['PER']}]", "Ann")
-    True
-    """
-    try:
-        spans = _literal(cell)
-        spans = spans["entities"] if isinstance(spans, dict) else spans
-        found = [(_as_entity(span), span.get("text") if isinstance(span, dict) else None) for span in spans]
-    except (ValueError, TypeError, LookupError, SyntaxError, RecursionError, MemoryError, StopIteration):
-        raise ValueError(f'{cell[:80]} is not a list of spans, such as [[0, 5, "PER"]]') from None
-    entities = [entity for entity, _ in found]
-    if text is None:
-        return entities
-    for (start, end, _), quoted in found:
-        if not 0 <= start < end <= len(text):
-            raise ValueError(f"the span from {start} to {end} does not lie in its text, of {len(text):,} characters")
-        if isinstance(quoted, str) and _letters(quoted.replace("\\n", "")) != _letters(text[start:end]):
-            raise ValueError(
-                f"the span from {start} to {end} should be {quoted[:40]!r}, but the text has {text[start:end][:40]!r} "
-                "there. Offsets must count characters, with an emoji as one"
-            )
-    return entities
-
-
-def on_words(spans: Sequence[Entity], words: Words) -> tuple[list[Entity], int, int]:
-    """Convert spans of characters to spans of words.
-
-    Returns:
-        The entities, how many were widened to whole words, and how many were dropped for overlapping a longer one.
-    """
-    starts, ends = ([offsets[side] for offsets in words.offsets] for side in (0, 1))
-    kept: list[Entity] = []
-    taken: set[int] = set()
-    widened = 0
-    for start, end, kind in sorted(set(spans), key=lambda span: (span.start - span.end, span)):
-        covered = range(bisect_right(ends, start), bisect_left(starts, end))
-        if covered and taken.isdisjoint(covered):
-            widened += starts[covered[0]] < start or ends[covered[-1]] > end
-            kept.append(Entity(covered.start, covered.stop, kind))
-            taken.update(covered)
-    return kept, widened, len(set(spans)) - len(kept)
-
-
-def _literal(cell: str) -> Any:
-    try:
-        return json.loads(cell)
-    except ValueError:  # pandas writes a list into a CSV file as Python would
-        return ast.literal_eval(cell)
-
-
-def _as_entity(span: Any) -> Entity:
-    if isinstance(span, dict):
-        span = [next(span[key] for key in keys if key in span) for keys in _SPAN_KEYS]
-    start, end, kind, *_ = span
-    kind = " ".join(str(kind[0] if isinstance(kind, list) else kind).split())
-    if not kind:
-        raise ValueError("a span has no label")
-    return Entity(int(start), int(end), kind)
-
-
-def _letters(text: str) -> str:
-    return "".join(filter(str.isalnum, text))

@@ -51,7 +51,11 @@ class Words:
     @property
     def spaced(self) -> str:
         """The words with one space between, and none inside them."""
-        return " ".join(token.replace(" ", _NO_BREAK_SPACE) or _NO_BREAK_SPACE for token in self.tokens)
+        return spaced(self.tokens)
+
+
+def spaced(tokens: Iterable[str]) -> str:
+    return " ".join([token.replace(" ", _NO_BREAK_SPACE) or _NO_BREAK_SPACE for token in tokens])
 
 
 def listed_tokens(cell: str) -> list[str] | None:
@@ -59,7 +63,7 @@ def listed_tokens(cell: str) -> list[str] | None:
     if not _TOKEN_LIST.fullmatch(cell):
         return None
     try:
-        return [str(token) for token in json.loads(cell)]
+        return list(map(str, json.loads(cell)))
     except (ValueError, RecursionError):
         return list_items(cell.strip(), keep_blank=True)
 

@@ -10,7 +10,8 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from model.data.examples import Examples, list_rows
-from model.data.labels import TRUTHS, as_number, class_key, loose_key
+from model.data.labels import TRUTHS, as_number, class_key, loose_key, plain_number
+from model.data.reading import CHECKS_LABELS
 from model.errors import InputError, suggest
 from model.tasks.base import ROUNDING, UNSEEN_NAME, Task, describe_counts, soft_cross_entropy, symmetric_kl
 from model.tasks.calibration import fit_temperature, tempered
@@ -69,7 +70,8 @@ class Classification(Task):
                 found = ", ".join(sorted(spellings.values())[:20])
                 raise InputError(f"{file}: `classes` of {self.name} must list each of the file's labels once: {found}.")
             return self.model_copy(update={"classes": [spellings[class_key(each)] for each in listed], "ordered": True})
-        numbers = {label: as_number(label.replace(",", ".")) for label in spellings.values()}
+        plain = plain_number if self.reading >= CHECKS_LABELS else str
+        numbers = {label: as_number(plain(label).replace(",", ".")) for label in spellings.values()}
         numeric = all(map(math.isfinite, numbers.values()))
         classes = sorted(numbers, key=lambda label: (numbers[label] if numeric else 0, label.lower(), label))
         ordered = numeric or (len(classes) == 2 and {label.lower() for label in classes} in TRUTHS)

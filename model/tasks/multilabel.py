@@ -13,6 +13,7 @@ from model.data.examples import Examples, list_rows
 from model.data.label_lists import SEPARATORS, label_set, separators_in
 from model.data.labels import loose_key
 from model.data.ragged import ragged
+from model.data.reading import CHECKS_LABELS
 from model.errors import InputError
 from model.tasks.base import ROUNDING, Task, describe_counts
 from model.tasks.calibration import fit_platt, platt_scaled
@@ -53,7 +54,8 @@ class MultiLabel(Task):
 
     def with_label_set(self, spelled: np.ndarray, file: Path, column: str, listed: list[str] | None = None) -> Self:
         cells = Counter(spelled)
-        separator, *others = [self.separator] if self.separator else separators_in(cells) or SEPARATORS[:1]
+        found = [self.separator] if self.separator else separators_in(cells, any_sign=self.reading >= CHECKS_LABELS)
+        separator, *others = found or SEPARATORS[:1]
         if others:
             raise InputError(
                 f"{file}: the labels in {column!r} have both {separator!r} and {others[0]!r}. Say which stands "

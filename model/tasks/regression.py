@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from model.data.examples import Examples
-from model.data.labels import as_number, decimal_mark, has_marks
+from model.data.labels import as_number, decimal_mark, has_marks, plain_number
+from model.data.reading import CHECKS_LABELS
 from model.errors import InputError
 from model.tasks.base import ROUNDING, ColumnReader, Task
 from model.tasks.predictions import Combined
@@ -29,15 +30,19 @@ class Regression(Task):
     prediction_type = "double"
 
     def parse_labels(self, spelled: Examples, file: Path, decimal: str | None = None) -> Examples:
-        distinct = set(spelled.labels)
-        if decimal := decimal or decimal_mark(set(map(str, distinct))):
-            values = {label: as_number(str(label), decimal) for label in distinct}
+        plain = {label: str(label) for label in set(spelled.labels)}
+        if self.reading >= CHECKS_LABELS:
+            if len({"%" in label for label in plain.values() if any(map(str.isdecimal, label))}) > 1:
+                raise InputError(f"{file}: only some labels have a percent sign. Write them all on one scale.")
+            plain = {label: plain_number(written) for label, written in plain.items()}
+        if decimal := decimal or decimal_mark(set(plain.values())):
+            values = {label: as_number(number, decimal) for label, number in plain.items()}
             problem = (
                 f"is not a number such as 3{decimal}5. Correct it, list it in `skip_labels`, "
                 "or make the task a classification."
             )
         else:  # this ends in the error below, at the first row that leaves doubt
-            values = {label: 0.0 for label in distinct if not has_marks(label)}
+            values = {label: 0.0 for label, number in plain.items() if not has_marks(number)}
             problem = 'may have decimals or thousands. Set `decimal` to "," or ".".'
         return spelled.relabelled(values, file, lambda label: problem)
 

@@ -1,8 +1,9 @@
 """Tagging: each row has entities, which are runs of its words with a type each."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -10,7 +11,9 @@ import numpy as np
 from pydantic import Field
 
 from model.data.examples import Examples
+from model.data.labels import loose_key
 from model.data.ragged import cut, flat, ragged, sizes
+from model.data.reading import CHECKS_LABELS
 from model.data.tags import BETWEEN_TAGS, OUTSIDE
 from model.data.words import Words
 from model.errors import InputError
@@ -56,13 +59,18 @@ class Tagging(Task):
         return [next(filter(has_column, [*self.text, "tokens", "text"]), self.text[0])]
 
     def with_label_set(self, spelled: np.ndarray, file: Path, column: str, listed: list[str] | None = None) -> Self:
-        types = _types_in(spelled)
+        usual = {self._key(kind): kind for kind, _ in reversed(_types_in(spelled).most_common())}
+        types = sorted(usual.values(), key=lambda kind: (kind.lower(), kind))
         if not 1 <= len(types) <= MAX_TYPES:
             raise InputError(
                 f"{file}: the column {column!r} has {len(types):,} entity types, and a tagging task takes 1 to "
                 f"{MAX_TYPES}. Check `label` and `type`."
             )
         return self.model_copy(update={"classes": types})
+
+    def _key(self, kind: str) -> str:
+        """What the spellings of one entity type share."""
+        return loose_key(kind) if self.reading >= CHECKS_LABELS else kind
 
     def parse_labels(self, spelled: Examples, file: Path, decimal: str | None = None) -> Examples:
         examples, warnings = self.parse_test_labels(spelled, file, decimal)
@@ -71,27 +79,35 @@ class Tagging(Task):
         return examples
 
     def parse_test_labels(self, spelled: Examples, file: Path, decimal: str | None) -> tuple[Examples, list[str]]:
-        numbers = {tag: number for number, tag in enumerate(self.tags)}
-        other = {"B": len(numbers), "I": len(numbers) + 1}
-        labels = ragged(
-            np.array([numbers[tag] if tag in numbers else other[tag[0]] for tag in row.split(BETWEEN_TAGS)])
-            for row in spelled.labels
-        )
-        unseen = self._unseen(spelled)
-        warning = f"{file} has entity types that training lacks ({unseen}). They count as missed in the test score."
-        return replace(spelled, labels=labels), [warning] * bool(unseen)
+        places = {self._key(kind): place for place, kind in enumerate(self.classes)}
+        numbers = {OUTSIDE: 0}
+        for kind in _types_in(spelled.labels):
+            place = places.get(self._key(kind), len(places))
+            numbers |= {f"B-{kind}": 2 * place + 1, f"I-{kind}": 2 * place + 2}
+        labels = ragged(np.array([numbers[tag] for tag in row.split(BETWEEN_TAGS)]) for row in spelled.labels)
+        warnings = []
+        if max(numbers.values()) >= len(self.tags):
+            warnings.append(
+                f"{file} has entity types that training lacks ({self._unseen(spelled)}). They count as missed in the "
+                "test score."
+            )
+        return replace(spelled, labels=labels), warnings
 
     def _unseen(self, spelled: Examples) -> str:
-        return ", ".join([repr(each[:40]) for each in _types_in(spelled.labels) if each not in self.classes][:5])
+        known = set(map(self._key, self.classes))
+        unseen = [kind for kind in sorted(_types_in(spelled.labels), key=str.lower) if self._key(kind) not in known]
+        return ", ".join(repr(kind[:40]) for kind in unseen[:5])
 
     def in_pieces(self, examples: Examples) -> Examples:
         """Cut long texts into even pieces, between entities."""
         texts: list[tuple[str, ...]] = []
         sources, labels = [], []
         for index, ((text,), tags) in enumerate(zip(examples.texts, examples.labels, strict=True)):
-            words, allowed = text.split(" "), np.flatnonzero((tags == 0) | (tags % 2 == 1))
-            even = np.linspace(0, len(tags), -(-len(tags) // _PIECE_WORDS), endpoint=False)
-            starts = np.unique(allowed[allowed.searchsorted(even, "right") - 1]).tolist()
+            words, starts = text.split(" "), [0]
+            if len(tags) > _PIECE_WORDS:
+                allowed = np.flatnonzero((tags == 0) | (tags % 2 == 1))
+                even = np.linspace(0, len(tags), -(-len(tags) // _PIECE_WORDS), endpoint=False)
+                starts = np.unique(allowed[allowed.searchsorted(even, "right") - 1]).tolist()
             for start, end in pairwise([*starts, len(tags)]):
                 sources.append(index)
                 texts.append((" ".join(words[start:end]),))
@@ -224,6 +240,10 @@ def _tags_of(types: Sequence[str]) -> list[str]:
     return [OUTSIDE, *(f"{prefix}-{kind}" for kind in types for prefix in "BI")]
 
 
-def _types_in(spelled: np.ndarray) -> list[str]:
-    tags = {tag for row in spelled for tag in row.split(BETWEEN_TAGS)}
-    return sorted({tag[2:] for tag in tags - {OUTSIDE}}, key=lambda kind: (kind.lower(), kind))
+def _types_in(spelled: np.ndarray) -> Counter[str]:
+    """The number of words of each type."""
+    types: Counter[str] = Counter()
+    for tag, count in Counter(chain.from_iterable(row.split(BETWEEN_TAGS) for row in spelled)).items():
+        if tag != OUTSIDE:
+            types[tag[2:]] += count
+    return types

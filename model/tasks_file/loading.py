@@ -10,10 +10,11 @@ import numpy as np
 
 from model.data.examples import Examples, joined
 from model.data.io.tables import Table
+from model.data.label_lists import parts_of
 from model.data.label_marks import likely_marks
 from model.data.labels import loose_key
 from model.data.reader import ExampleReader
-from model.data.reading import LATEST_READING, WITHOUT_OVERLAP
+from model.data.reading import CHECKS_LABELS, LATEST_READING, WITHOUT_OVERLAP
 from model.data.side_columns import as_weights
 from model.data.sides import MOST_HELD_OUT
 from model.errors import InputError
@@ -173,7 +174,7 @@ def _read(name: str, files: TaskFiles, reader: ExampleReader) -> tuple[Unsplit, 
         )
     labels = labels_of(spelled, spelled_dev if task.dev_may_add_classes else {})
     task = task.with_label_set(labels, next(iter(spelled)).path, ", ".join(spec.label_columns), spec.classes)
-    reader.warnings.extend(_mark_warnings(name, spec, labels_of(spelled)))
+    reader.warnings.extend(_label_warnings(task, spec, labels_of(spelled, spelled_dev)))
     if problem := metrics.problem_with(task):
         raise InputError(f"{files.place}.metric: {problem}")
     return Unsplit(task, files, parse(spelled)), joined(list(parse(spelled_dev).values())) if spec.dev else None
@@ -204,17 +205,26 @@ def _completed(task: Task, files: TaskFiles, split: Split, reader: ExampleReader
     return TaskData(task, train, dev, files, reader.notes, test=test, warnings=reader.warnings)
 
 
-def _mark_warnings(name: str, spec: TaskSpec, labels: np.ndarray) -> list[str]:
-    """Warn about labels that probably mean "no label", unless the tasks file declares them real."""
+def _label_warnings(task: Task, spec: TaskSpec, labels: np.ndarray) -> Iterator[str]:
+    """Labels that may not be what they seem. Marks for "no label" are refused until the user says what they mean."""
+    if spec.classes or task.per_word:
+        return
     counts = Counter(labels)
-    if spec.classes or spec.skip_labels == [] or not (marks := likely_marks(counts)):
-        return []
-    rows, setting = sum(counts[mark] for mark in marks), json.dumps([*(spec.skip_labels or ()), *marks])
-    return [
-        f'{name} has {" and ".join(map(repr, marks))} in {rows:,} of its {len(labels):,} rows, a likely mark for "no '
-        f'label". To skip those rows, set `skip_labels: {setting}` in the tasks file. If it is a real label, set '
-        "`skip_labels: []`."
-    ]
+    if spec.skip_labels != [] and (marks := likely_marks(counts)):
+        rows, setting = sum(counts[mark] for mark in marks), json.dumps([*(spec.skip_labels or ()), *marks])
+        doubt = (
+            f"{task.name} has {' and '.join(map(repr, marks))} in {rows:,} of its {len(labels):,} rows, a likely mark "
+            f'for "no label". To skip those rows, set `skip_labels: {setting}` in the tasks file. If it is a real '
+            "label, set `skip_labels: []`."
+        )
+        if spec.skip_labels is None and task.reading >= CHECKS_LABELS:
+            raise InputError(f"{doubt} For `init`, give --skip-labels with the marks, or with nothing.")
+        yield doubt
+    if task.labels_are_names and (parts := parts_of(counts)):
+        yield (
+            f"the {len(counts):,} classes of {task.name} are built from {len(parts.names):,} parts, with "
+            f"{parts.sign!r} between. If each part is a label, set `type: multilabel` and `label_separator`."
+        )
 
 
 def _load_test(task: Task, files: TaskFiles, reader: ExampleReader) -> Examples | None:
@@ -226,9 +236,10 @@ def _load_test(task: Task, files: TaskFiles, reader: ExampleReader) -> Examples 
         labels = {row for chunk in chunks for row in chunk if any(row)}
         # One value in every row, such as GLUE's -1, stands for no label.
         if len(labels) > 1 and {loose_key(cell) for row in labels for cell in row} - no_label:
-            examples, warnings = task.parse_test_labels(
-                reader.read(table, spec.text, spec.label), table.path, spec.decimal
-            )
+            spelled = reader.read(table, spec.text, spec.label)
+            if not task.classes:  # among classes, a mark is a label that training lacks
+                reader.warnings.extend(_label_warnings(task, spec, spelled.labels))
+            examples, warnings = task.parse_test_labels(spelled, table.path, spec.decimal)
             parts += [examples] if task.has_answers(examples.labels) else []
             reader.warnings.extend(warnings)
     return joined(parts) if parts else None

@@ -5,19 +5,21 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
-from model.data.io.annotations import NOT_ANNOTATED
+from model.data.io.annotations import NOT_ANNOTATED, VERDICT, VERDICTS
 from model.data.io.tables import ID_NAME, Table
-from model.data.label_lists import holds_lists, in_square_brackets, label_set, list_items, separators_in
+from model.data.label_lists import holds_lists, in_square_brackets, label_set, list_items, parts_of, separators_in
 from model.data.label_marks import MARKS
 from model.data.label_set_reader import INDICATORS
-from model.data.labels import as_number, decimal_mark, loose_key
-from model.data.tags import TAG
+from model.data.labels import as_number, as_numbers, loose_key, plain_number
+from model.data.tags import OUTSIDE, look_like_tags
 from model.errors import InputError
 from search.scaffold.tagging import tagging_columns
 
-_INDEX_NAME = re.compile(r"index|column\d+|unnamed.*", re.IGNORECASE)
+_INDEX_NAME = re.compile(r"index|_.*", re.IGNORECASE)  # tools begin their own columns with _
+_UNNAMED = re.compile(r"column\d+|unnamed.*", re.IGNORECASE)
 _DATE = re.compile(
     r"(\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|(\w+,? ){0,2}\w+\.? \d{1,2},? \d{4}|\d{1,2} \w+ \d{4})([ T,].{,24})?"
 )
@@ -25,6 +27,7 @@ _LABEL_NAMES = ("label", "labels", "target", "class", "y")
 _CLASS_NAME = re.compile(r"label|class|categor|intent|topic", re.IGNORECASE)
 _MOST_WHOLE_NUMBER_CLASSES, _MOST_LABELS = 20, 2
 _MOSTLY_FILLED = 0.5
+_MANY_IDS, _TITLE_ROWS = 5_000, 10
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,7 @@ class Column:
         if has_choices or (sum(cell[0] == "[" for cell in filled) > 0.9 * len(filled) and holds_lists(filled)):
             lists = list(filter(None, map(list_items, filled)))
             return cls._of_lists(name, lists, len(cells))
-        if lists := _separated_labels(filled):
+        if lists := _separated_labels(name, filled):
             return cls._of_lists(name, lists, len(cells))
         filled = list(filter(None, cells))
         return cls(name, filled, len(filled) / max(len(cells), 1), False)
@@ -74,8 +77,8 @@ class Column:
     @cached_property
     def numbers(self) -> set[float]:
         """The distinct numeric values. It is empty unless nearly every cell is a number or a marker such as NA."""
-        mark = decimal_mark(self.distinct) or "."
-        values = [value for cell in self.cells if math.isfinite(value := as_number(cell, mark))]
+        numbers = as_numbers(self.distinct)
+        values = [numbers[cell] for cell in self.cells if cell in numbers]
         marked = sum(cell.lower() in MARKS for cell in self.cells)
         return set(values) if len(values) >= 0.95 * (len(self.cells) - marked) else set()
 
@@ -94,12 +97,23 @@ class Column:
     @property
     def may_be_label(self) -> bool:
         """Whether the column could be a label: numbers or repeated values, and not a constant, an id or a date."""
-        if len(self.distinct) < 2 or ID_NAME.fullmatch(self.name) or _INDEX_NAME.fullmatch(self.name) or self.is_date:
+        is_bookkeeping = any(names.fullmatch(self.name) for names in (ID_NAME, _INDEX_NAME, _UNNAMED))
+        if len(self.distinct) < 2 or is_bookkeeping or self.is_date:
             return False
+        if self.name.lower() in _LABEL_NAMES:
+            return True
         if numbers := self.numbers:
-            is_serial = len(numbers) == len(self.cells) and all(value.is_integer() for value in numbers)
-            return not is_serial or self.name.lower() in _LABEL_NAMES
+            return len(numbers) < len(self.cells) or not all(value.is_integer() for value in numbers)
         return len(self.distinct) <= 0.5 * len(self.cells)
+
+    @property
+    def may_be_id_lists(self) -> bool:
+        """Whether numbers with a comma could as well be pairs of class ids, as in `3,11`."""
+        lists = [cell.split(",") for cell in self.distinct]
+        seconds = {part for parts in lists for part in parts[1:]}
+        if not all(len(set(parts)) == len(parts) and "".join(parts).isdecimal() for parts in lists):
+            return False
+        return not seconds <= {"0", "5"} and len(seconds & {parts[0] for parts in lists}) >= len(seconds) / 2
 
     @property
     def task_type(self) -> str:
@@ -109,22 +123,29 @@ class Column:
         numbers = self.numbers
         if len(numbers) > 2 and not all(value.is_integer() for value in numbers):
             return "regression"
-        class_ids = _CLASS_NAME.search(self.name) and max(numbers, default=0) <= 1.2 * len(numbers) <= 0.6 * len(
-            self.cells
-        )
+        highest = max(numbers, default=0)
+        # The sample has only some of very many ids.
+        are_dense = highest <= 1.2 * len(numbers) <= 0.6 * len(self.cells) or _MANY_IDS < highest <= 2 * len(numbers)
+        class_ids = _CLASS_NAME.search(self.name) and are_dense
         return "classification" if class_ids or len(numbers) <= _MOST_WHOLE_NUMBER_CLASSES else "regression"
 
 
-def _separated_labels(cells: list[str]) -> list[list[str]]:
+def _separated_labels(name: str, cells: list[str]) -> list[list[str]]:
     """Each cell's labels, if the cells look like combinations of fewer labels with a separator between."""
     distinct = set(cells)
-    is_numeric = any(all(math.isfinite(as_number(cell, mark)) for cell in distinct if "," in cell) for mark in ".,")
-    for separator in separators_in(distinct)[:1]:
+    commas = [plain_number(cell) for cell in distinct if "," in cell]
+    is_numeric = any(all(math.isfinite(as_number(number, mark)) for number in commas) for mark in ".,")
+    # Prose and dates are built from a few parts too.
+    is_named = name.lower() in _LABEL_NAMES or bool(_CLASS_NAME.search(name)) or "tag" in name.lower()
+    is_short = sum(len(cell.split()) for cell in cells) < 2.5 * len(cells)
+    any_sign = (is_named or is_short) and not all(map(_DATE.fullmatch, cells[:20]))
+    for separator in separators_in(distinct, any_sign)[:1]:
         sets = {cell: label_set(cell, separator) for cell in distinct}
         labels = {label for each in sets.values() for label in each}
         also_alone = any(len(each) > 1 and distinct.issuperset(each) for each in sets.values())
         # Dates and places have commas too, but the same number in every cell.
-        may_be_sets = len(set(map(len, sets.values()))) > 1 and all(len(label) < 80 for label in labels)
+        are_free = len(set(map(len, sets.values()))) > 1 or bool((parts := parts_of(distinct)) and parts.are_free)
+        may_be_sets = are_free and all(len(label) < 80 for label in labels)
         if (len(labels) < len(distinct) or also_alone) and may_be_sets and not (separator == "," and is_numeric):
             return [sets[cell] for cell in cells] if len(labels) <= 0.5 * len(cells) else []
     return []
@@ -154,6 +175,7 @@ def choose_columns(
     rows = [row for each in tables for row in next(each.rows(table.columns, 20_000 // len(tables) + 1), [])]
     if not any(map(any, rows)):
         raise InputError(f"{table.path} has no rows.")
+    _refuse_title(table, rows)
     labels = labels and [table.require(name) for name in labels]
     text = [table.require(name) for name in text] if text else None
     others = set(map(table.require, unused)) - {*(text or ()), *(labels or ())}
@@ -172,7 +194,8 @@ def choose_columns(
     if sparse := [name[:40] for name, column in columns.items() if column.cells and column not in filled]:
         listed += f". Mostly empty: {', '.join(sparse)}"
     if text is None:
-        words = {column.name: column.words for column in filled if column.name not in (labels or [])}
+        not_text = labels or [name for name in columns if name.lower() in ("label", "labels", "class")]
+        words = {column.name: column.words for column in filled if column.name not in not_text}
         # Two words may be a query or a customer's name, so only the user can tell.
         doubtful = [name for name, count in words.items() if count >= 1.5]
         text = [name for name, count in words.items() if count >= 2.5]
@@ -183,6 +206,8 @@ def choose_columns(
         chosen = [columns[name] for name in labels]
     else:
         candidates = [column for column in filled if column.name not in text and column.may_be_label]
+        if len(candidates) > 1:  # an annotator's verdict on a label is no second label
+            candidates = [column for column in candidates if column.name != VERDICT or column.distinct - VERDICTS]
         named = [column for column in candidates if column.name.lower() in _LABEL_NAMES][:1]
         flags = [name for name, column in columns.items() if name not in text and column.is_indicator]
         are_all_flags = all(column.name in flags for column in candidates) and len(flags) > _MOST_LABELS
@@ -199,6 +224,12 @@ def choose_columns(
             and (column.name in column.distinct or math.isfinite(as_number(column.name)))
         ):
             raise InputError(f"{table.path}: its first row looks like data. If it has no header, give --header false.")
+        if not kind and not column.has_lists and column.may_be_id_lists:
+            example = next(cell for cell in column.cells if "," in cell)
+            raise InputError(
+                f"{table.path}: in the column {column.name!r}, {example} may be several labels or one number. Give "
+                "--type multilabel or --type regression."
+            )
         if not kind and not column.has_lists and _are_word_tags(column):
             raise InputError(
                 f"{table.path} seems to have a word in each row, with its tag in {column.name!r}. For tagging, save it "
@@ -211,4 +242,23 @@ def choose_columns(
 
 
 def _are_word_tags(column: Column) -> bool:
-    return "O" in column.distinct and all(map(TAG.fullmatch, column.distinct))
+    has_places = any(len(tag) > 1 for tag in column.distinct) or column.distinct == {"B", "I", OUTSIDE}
+    return OUTSIDE in column.distinct and has_places and look_like_tags(column.distinct)
+
+
+def _refuse_title(table: Table, rows: list[tuple[str, ...]]) -> None:
+    """Raise an `InputError` if one of the first rows looks more like the header than the one that was taken for it."""
+    if not table.has_header or any(name.lower() in _LABEL_NAMES for name in table.columns):
+        return
+    columns = [column for column in zip(*rows, strict=True) if any(column)]
+    for row in islice(zip(*columns, strict=True), _TITLE_ROWS):
+        cells = [(cell, column) for cell, column in zip(row, columns, strict=True) if cell]
+        are_names = all(column.count(cell) == 1 and not plain_number(cell) for cell, column in cells)
+        is_fuller = len(cells) > sum(not _UNNAMED.fullmatch(name) for name in table.columns)
+        is_named = any(cell.lower() in ("text", "label") for cell in row)
+        if len(cells) >= max(2, len(columns) - 1) and are_names and (is_fuller or is_named):
+            title = next((name for name in table.columns if not _UNNAMED.fullmatch(name)), "")
+            raise InputError(
+                f"{table.path}: {title[:60]!r} looks like a title, and {', '.join(row)[:60]!r} like the header. Give "
+                "--skip-rows (`skip_rows` in a tasks file) the number of lines above the header."
+            )

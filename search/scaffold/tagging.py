@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 
 from model.data.io.annotations import NOT_ANNOTATED
-from model.data.tags import TAG, holds_spans, listed_spans, listed_tags
+from model.data.spans import holds_spans, listed_spans
+from model.data.tags import listed_tags, look_like_tags
 from model.data.words import listed_tokens
 
 _SAMPLED_ROWS, _MOST_ROWS = 500, 0.9
@@ -53,10 +54,9 @@ def _are_tags(texts: list[str], cells: list[str], is_named: bool) -> bool:
         tokens, tags = listed_tokens(text), listed_tags(cell)
         if holds_spans(cell) or not tags or len(tags) != len(tokens or text.split()):
             return False
-        look_like_tags = all(map(TAG.fullmatch, tags))
         if tokens is None:
-            return look_like_tags and len(tags) > 1
-        return cell[0] == "[" and (look_like_tags or (is_named and tags[0] not in ("true", "false")))
+            return look_like_tags(tags) and len(tags) > 1
+        return cell[0] == "[" and (look_like_tags(tags) or (is_named and tags[0] not in ("true", "false")))
 
     rows = [(text, cell) for text, cell in zip(texts, cells, strict=True) if _is_filled(cell)]
     return sum(fits(*row) for row in rows) > _MOST_ROWS * len(rows)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from model.data.reading import FIRST_READING, LATEST_READING
+from model.data.reading import CHECKS_LABELS, FIRST_READING, LATEST_READING
 from model.errors import InputError
 from model.tasks.classification import UNSEEN_CLASS
 from model.tasks_file.loading import load_tasks
@@ -68,11 +68,15 @@ def test_a_search_stored_under_the_first_rules_keeps_its_classes(load):
         ([0, 1] * 20 + [-1], -1, "classification"),
         (["yes", "no"] * 20 + ["Unknown"], "Unknown", "classification"),
         ([*np.linspace(0, 5, 40), -999], -999.0, "regression"),
+        ([*np.linspace(-2, 2, 40), -999], -999.0, "regression"),
+        ([1, 2, 3, 4, 5] * 10 + [99], 99, "classification"),
+        ([1, 2, 3, 4, 5] * 10 + [888] * 2, 888, "regression"),
     ],
 )
-def test_a_likely_mark_for_no_label_is_named_and_can_be_skipped(load, labels, mark, kind):
-    [warning] = load(labels, type=kind).warnings
-    assert f'`skip_labels: ["{mark}"]`' in warning
+def test_a_likely_mark_for_no_label_is_refused_until_it_is_skipped_or_kept(load, labels, mark, kind):
+    with pytest.raises(InputError, match=rf'`skip_labels: \["{mark}"\]`'):
+        load(labels, type=kind)
+    assert "a likely mark" in load(labels, type=kind, reading=CHECKS_LABELS - 1).warnings[0]
     data = load(labels, type=kind, skip_labels=[mark])
     assert len(data.train) + len(data.dev) == len(labels) - labels.count(mark)
     assert (data.warnings, load(labels, type=kind, skip_labels=[]).warnings) == ([], [])
@@ -82,6 +86,12 @@ def test_a_likely_mark_for_no_label_is_named_and_can_be_skipped(load, labels, ma
 def test_real_classes_are_not_taken_for_marks(load, labels):
     data = load(labels * 20)
     assert (len(data.task.classes), data.warnings) == (len(labels), [])
+
+
+@pytest.mark.parametrize("split", ["dev", "test"])
+def test_a_mark_among_the_scored_values_is_refused_too(load, split):
+    with pytest.raises(InputError, match="a likely mark"):
+        load([1, 2, 3] * 9, type="regression", **{split: [1, 2, 3, -999]})
 
 
 def test_marks_are_skipped_in_every_split_and_source(load, tmp_path):

@@ -142,7 +142,7 @@ def test_spans_count_leading_spaces_and_are_fitted_to_words(tmp_path):
         ("a.jsonl", '{"tokens": ["a", "b"], "tags": ["B-X"]}', "row 1: the row has 2 tokens and 1 tags"),
         ("a.jsonl", '{"tokens": "a b", "tags": [[0, 9, "X"]]}', "row 1: the span from 0 to 9 does not lie in its text"),
         ("a.jsonl", '{"tokens": "a b", "tags": [{"from": 0}]}', "is not a list of spans"),
-        ("a.jsonl", '{"tokens": "a b", "tags": [{"start": 0, "end": 1, "label": "X", "text": "b"}]}', "should be 'b'"),
+        ("a.jsonl", '{"tokens": "a b", "tags": [{"start": 0, "end": 1, "label": "X", "text": "c"}]}', "should be 'c'"),
         ("a.conll", "a\tB-X\nb\n", "line 2 has 1 field, and line 1 has 2"),
         ("a.conll", "a\tO\nb\tO\n", "0 entity types"),
         ("a.spacy", "binary", "doc.to_json"),

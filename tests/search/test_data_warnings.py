@@ -75,9 +75,10 @@ def test_init_reads_lists_of_labels(propose, folder):
     assert "skipped rows 1, 2, 3, 4, 5 for" in printed
 
 
-def test_init_warns_of_a_mark_and_skips_it_when_told(propose, folder):
+def test_init_asks_what_a_mark_means_and_does_as_told(propose):
     marked = TRAIN.assign(label=["0", "1", "0", "1", "NA"] * 40)
-    assert "Warning: label has 'NA' in 40 of its 200 rows" in propose(marked, "--out", "first")
+    assert "(3 classes)" in propose(marked, "--skip-labels", "--out", "first")
+    assert "label has 'NA' in 40 of its 200 rows" in propose(marked, code=2)
     assert "(2 classes)" in propose(marked, "--skip-labels", "NA", "-1")
     assert load_tasks("tasks.yaml")[0].task.classes == ["0", "1"]
 

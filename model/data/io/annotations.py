@@ -4,6 +4,8 @@ from typing import Any
 
 NOT_ANNOTATED = "null"
 """The label cell of a text that nobody has annotated. An empty cell would say that it has no labels."""
+VERDICT, VERDICTS = "answer", {"accept", "reject", "ignore", ""}
+"""The column in which Prodigy says whether a row's label is right, and what it may say."""
 
 
 def is_spacy_example(value: Any) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
-from model.data.io.conll import is_conll, read_conll
+from model.data.io.conll import ConllFile
 from model.data.io.delimited import read_delimited
 from model.data.io.fasttext import is_fasttext, read_fasttext
 from model.data.io.folders import read_folder
@@ -16,7 +16,7 @@ from model.data.io.json_rows import JSON_SUFFIXES, read_json
 from model.data.io.options import MAX_CELL, ReadOptions, Source
 from model.data.io.sheets import SHEET_SUFFIXES, read_sheet
 from model.data.io.text import format_suffix, unzipped
-from model.data.reading import FIRST_READING, LATEST_READING
+from model.data.reading import CHECKS_LABELS, FIRST_READING, LATEST_READING
 from model.errors import InputError, suggest
 
 ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|idx|uuid))|.*[a-z]I[Dd]")
@@ -33,7 +33,7 @@ class Table:
         self.path = path
         self._options = options or ReadOptions()
         self.has_header = self._options.header
-        self._first_reading = reading == FIRST_READING
+        self._reading = reading
         self._source = self._open(path, self._options)
         self.columns = self._source.columns
 
@@ -83,7 +83,7 @@ class Table:
             if name.isdecimal() and self._options.header:
                 remedy = "To give columns by position, set `header: false`."
             raise InputError(f"{self.path} has no column {name!r}. {remedy}")
-        if not self._first_reading and sum(_header_key(each) == _header_key(name) for each in self.columns) > 1:
+        if self._reading != FIRST_READING and sum(_header_key(each) == _header_key(name) for each in self.columns) > 1:
             raise InputError(f"{self.path} has two columns called {name!r}. Rename one.")
         return column
 
@@ -100,7 +100,7 @@ class Table:
             return read_folder(path, options)
         if path.suffix.lower() == ".zip":
             path = unzipped(path, self._scratch())
-        if self._first_reading:  # DuckDB is imported only for the files that need it
+        if self._reading == FIRST_READING:  # DuckDB is imported only for the files that need it
             from model.data.io.first_reading import read_as_at_first
 
             return read_as_at_first(path, options, self._scratch())
@@ -117,8 +117,8 @@ class Table:
             raise InputError(
                 f"{path} is in spaCy's binary format. Save each `doc.to_json()` as a line of a .jsonl file."
             )
-        if is_conll(path, options):
-            return read_conll(path, options)
+        if (conll := ConllFile(path, options, any_scheme=self._reading >= CHECKS_LABELS)).is_conll():
+            return conll.read()
         return read_fasttext(path, options) if is_fasttext(path, options) else read_delimited(path, options)
 
     def _scratch(self) -> Path:
