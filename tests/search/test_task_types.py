@@ -28,7 +28,7 @@ def test_three_types_train_together_and_every_command_takes_their_ensemble(folde
     assert "spans of 2 types" in run("run", space, "--check", cwd=folder).stdout
     searched = run("run", space, cwd=folder)
     assert "TF-IDF" in searched.stdout
-    assert "left out" not in searched.stderr
+    assert "The baseline" not in searched.stderr
     arguments = "--method", "mean", "--top", 4, "--out", "kept", "--register", "mixed", "--json"
     summary = json.loads(call(ensemble, *arguments).out)
     assert min(summary["dev"].values()) > 0.7
