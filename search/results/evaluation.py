@@ -142,7 +142,8 @@ def evaluate(
     leaves_out = is_new.any() and models[0][2].can_score(parsed[0].labels[is_new])
     scored = spelled.take(np.flatnonzero(is_new)) if leaves_out else spelled
     resamples = Resamples(bootstrap(np.arange(len(scored)), resample_count(len(scored)), np.random.default_rng(0)))
-    found, warnings = [], []
+    found: list[Evaluation] = []
+    warnings: list[str] = []
     for (folder, predictor, task), own in zip(models, seen, strict=True):
         examples, unseen = task.parse_test_labels(scored, file, decimal)
         combined, labels = predict_rows(predictor, task, examples.texts, progress), examples.labels
