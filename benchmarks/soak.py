@@ -120,7 +120,8 @@ class Soak:
         client = MlflowClient(self._uri)
         runs = client.search_runs([each.experiment_id for each in client.search_experiments()], max_results=50_000)
         numbers = Counter(int(run.data.tags["trial.number"]) for run in runs if "trial.number" in run.data.tags)
-        best = sorted((run.data.metrics["best/mean"] for run in runs if "best/mean" in run.data.metrics), reverse=True)
+        trials = [run.data.metrics for run in runs if "trial.number" in run.data.tags]
+        best = sorted((metrics["best/mean"] for metrics in trials if "best/mean" in metrics), reverse=True)
         command = [sys.executable, "-m", "search.ensemble", "--tracking-uri", self._uri, "--json"]
         members = json.loads(subprocess.check_output(command, cwd=self._folder, env=self._variables))["members"]
         again = [_dev_mean(self._folder / "runs/soak/ensemble/members" / f"trial-{each['trial']}") for each in members]

@@ -110,7 +110,8 @@ class Publisher:
             if record.is_over and record.number not in self._cleared:
                 self._folder.remove_trial(record.number)
                 self._cleared.add(record.number)
-        for record in dict(self._baselines).values():
+        baselines = list(self._baselines.values())
+        for record in baselines:
             self._search.publish_baseline(record, self._folder.baseline(record.number))
         if outcome:
-            self._search.finish(records, outcome)
+            self._search.finish(records, baselines, outcome)

@@ -50,6 +50,12 @@ def test_a_baseline_that_wins_is_said_first_and_stands_beside_the_trials(searche
     assert re.search(rf"behind the best baseline, .* against {best:.4f}\)\. .* a real loss \(-0\.\d+ to -0\.", said)
     assert re.search("(the first|its first trial), trial 0", said)
     assert search.load("toy").baselines["dev/mean"].tolist()[0] == best
+    client = client_of(inside)
+    experiment = client.get_experiment_by_name("toy")
+    first, *_, parent = client.search_runs([experiment.experiment_id], order_by=["metrics.`best/mean` DESC"])
+    assert "baseline" in first.data.tags and first.data.metrics["best/mean"] == best
+    assert re.search("The best is the .* baseline, .* The best trial is trial-", experiment.tags["mlflow.note.content"])
+    assert {key.split("/")[0] for key in parent.data.metrics} == {"no_text", "winner"}
     assert call(ensemble).out.startswith("A baseline wins")
     call(report)
     page = html.unescape((inside / "runs/toy/report.html").read_text())

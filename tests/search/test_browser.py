@@ -121,6 +121,7 @@ def ui(searched, folder):
 def test_mlflows_home_page_leads_to_the_sorted_trials_and_on_to_the_ensemble(ui, call, browser):
     call(ensemble, "--top", 2)
     score = search.load().ensemble(top=1).about["dev"]["mean"]
+    call(report)
 
     def follow(page, text):
         with browser.expect_page() as opened:
@@ -135,7 +136,10 @@ def test_mlflows_home_page_leads_to_the_sorted_trials_and_on_to_the_ensemble(ui,
     for place, name in enumerate(["trial-7", "trial-3", "trial-10"]):
         expect(trials.locator(f".ag-row[row-index='{place}'] a").first).to_have_text(name)
     expect(trials.get_by_text("Sort: best/mean")).to_be_visible()
-    assert urlsplit(search.load().runs_page).fragment == urlsplit(trials.url).fragment
+    expect(trials.locator(".ag-row[row-index='0'] [col-id*='best/mean']")).to_contain_text("0.909")
+    link = home.get_by_role("link", name="Open the trials").get_attribute("href")
+    assert urlsplit(search.load().runs_page).fragment == urlsplit(link).fragment
+    expect(follow(trials, "Open the report").frame_locator("iframe").locator("#trials")).to_be_attached()
     page = follow(trials, "Open the ensemble")
     expect(page.get_by_role("row").filter(has_text="ensemble/dev/mean")).to_contain_text(str(score)[:6])
     page.get_by_role("link", name="toy").last.click()

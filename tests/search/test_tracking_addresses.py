@@ -215,6 +215,18 @@ def test_a_server_whose_artifacts_the_client_cannot_write_leaves_the_name_free(g
     assert_starts(gateway.address, name, tmp_path, str(tmp_path / "weights") if fix == "storage" else None)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+@pytest.mark.parametrize("scheme", ["", "file://"])
+def test_a_server_whose_folder_is_not_this_machines_is_refused_until_it_is(gateway, tmp_path, monkeypatch, scheme):
+    monkeypatch.chdir(tmp_path)
+    gateway.artifact_root, name = f"{scheme}/proc/self/cwd/root", tmp_path.name  # each process has its own
+    message = refusal(Tracking(gateway.address, create=True).check_writable, name, "an id", tmp_path, None)
+    assert "do not share that folder" in message and "--artifacts-destination" in message
+    assert not any(path.is_file() for path in (tmp_path / "root").rglob("*"))
+    gateway.artifact_root = f"{scheme}{tmp_path / 'shared'}"
+    assert_starts(gateway.address, name, tmp_path)
+
+
 def test_a_server_that_is_down_or_denies_reads_is_unreachable_so_that_a_resumed_search_goes_on(gateway):
     down = Tracking(f"http://ada:x@{PASSWORD}@127.0.0.1:{free_port()}", create=True)
     assert "does not answer" in refusal(down.check_name, "toy", "an id", True, None, kind=Unreachable)

@@ -28,7 +28,7 @@ from search.storage.tracking.artifacts import (
     is_stored,
     read_artifact,
 )
-from search.storage.tracking.pages import describe_experiment
+from search.storage.tracking.pages import REPORT_FILE, link_ensemble, link_report
 from search.storage.tracking.runs import (
     DESCRIBED,
     FITTED,
@@ -231,6 +231,11 @@ class SearchResults:
             Path(scratch, name).write_text(text, encoding="utf-8")
             get_artifact_repository(artifacts_address(self._parent, self._moved)).log_artifact(str(Path(scratch, name)))
 
+    def log_report(self, page: str) -> None:
+        self.log_text(page, REPORT_FILE)
+        with models.explaining(models.NO_COPY):
+            link_report(self._client, self._parent.info.experiment_id, self._parent.info.run_id)
+
     def log_ensemble(self, summary: dict[str, Any], package: Path | None, register_as: str | None) -> str | None:
         """Log an ensemble's summary and any MLflow model `package`. Returns the address to serve that from, or None."""
         self.log_text(json.dumps(summary, indent=2), _ENSEMBLE)
@@ -240,7 +245,7 @@ class SearchResults:
             return None
         model_id, address = models.log_model(self._client, self._parent, package, summary, register_as)
         with models.explaining(models.NO_COPY):
-            describe_experiment(self._client, self._parent.info.experiment_id, model_id=model_id)
+            link_ensemble(self._client, self._parent.info.experiment_id, model_id)
         return address
 
 

@@ -18,7 +18,7 @@ from model.tasks import Task
 from model.utils.files import atomic, flush
 from search.storage import description
 from search.storage.baselines import RECORD
-from search.storage.tracking.pages import describe_experiment, search_summary
+from search.storage.tracking.pages import describe_search
 from search.trials.record import BASELINES, Point, TrialRecord, ranked
 
 _MLFLOW_STATUS = {"finished": "FINISHED", "stopped early": "FINISHED", "failed": "FAILED", "paused": "KILLED"}
@@ -78,12 +78,12 @@ class TrackedSearch:
         return self._parent
 
     def begin(self, about: description.Description, texts_folder: Path | None) -> None:
-        """Start the parent run, and upload the search's description and baselines if they have changed.
+        """Start the parent run, and upload the search's description and no-text scores if they have changed.
 
         With a `texts_folder`, the whole description is written there, and the one that is uploaded has no texts.
         """
         parent, self._tasks = self.start_parent(), about.tasks
-        self._describe(None)
+        describe_search(self._client, self._experiment, self._tasks)
         files = about.files()
         digest = hashlib.sha256(b"".join(files.values())).hexdigest()[:12]
         if texts_folder:
@@ -101,21 +101,18 @@ class TrackedSearch:
         with tempfile.TemporaryDirectory() as scratch:
             _write_files(Path(scratch), files)
             artifacts.log_artifacts(scratch, description.FOLDER)
-        baselines = _metrics("baseline/", about.baselines, time.time(), 0)
-        self._client.log_batch(self._parent_id, baselines, tags=[RunTag(DESCRIBED, digest)])
+        floors = _metrics("no_text/", about.baselines, time.time(), 0)
+        self._client.log_batch(self._parent_id, floors, tags=[RunTag(DESCRIBED, digest)])
 
-    def finish(self, records: Sequence[TrialRecord], status: str) -> None:
+    def finish(self, records: Sequence[TrialRecord], baselines: Sequence[TrialRecord], status: str) -> None:
         """Log the best trial's scores on the parent run, and end that run with MLflow's `status`."""
         if best := ranked(records)[:1]:
             assert best[0].best
             # Not `best/`, so that sorting the table by that column puts a trial first.
             scores = _metrics("winner/", best[0].best.scores, time.time(), 0)
             self._client.log_batch(self._parent_id, scores)
-            self._describe(best[0])
+        describe_search(self._client, self._experiment, self._tasks, ranked([*records, *baselines]))
         self._client.set_terminated(self._parent_id, status)
-
-    def _describe(self, winner: TrialRecord | None) -> None:
-        describe_experiment(self._client, self._experiment, search_summary(self._tasks, winner))
 
     def publish(
         self,
@@ -170,10 +167,11 @@ class TrackedSearch:
         self._trials[record.number] = self._client.get_run(run_id)
 
     def publish_baseline(self, record: TrialRecord, files: Path) -> None:
-        """Give a baseline a child run with these files. It has `dev/` scores but no `best/`, which is for trials."""
+        """Give a baseline a child run with these files. Its `best/` scores sort it among the trials."""
         assert record.best and record.started
         run, name, fitted = self._baselines.get(record.number), str(record.key), str(record.ended)
-        if run and (run.data.tags.get(FITTED) == fitted or run.info.lifecycle_stage != "active"):
+        is_current = run and run.data.tags.get(FITTED) == fitted and best_scores(run)
+        if is_current or (run and run.info.lifecycle_stage != "active"):
             return
         tags = {BASELINE: name, "mlflow.parentRunId": self._parent_id}
         run = run or self._client.create_run(self._experiment, _milliseconds(record.started), tags, f"baseline-{name}")
@@ -181,8 +179,10 @@ class TrackedSearch:
         self._client.set_tag(run_id, FITTED, "changing")
         get_artifact_repository(run.info.artifact_uri).log_artifacts(str(files))
         params = [Param(key, str(value)) for key, value in record.values.items() if key not in run.data.params]
-        scores = {f"dev/{task}": score for task, score in record.scores.items()} | {"seconds": record.seconds}
-        self._client.log_batch(run_id, _metrics("", scores | record.cost, record.best.time, 0), params)
+        series = {"dev/": record.scores, "best/": record.scores, "": {"seconds": record.seconds} | record.cost}
+        when = record.best.time
+        metrics = [metric for prefix, values in series.items() for metric in _metrics(prefix, values, when, 0)]
+        self._client.log_batch(run_id, metrics, params)
         self._client.set_terminated(run_id, "FINISHED", _milliseconds(record.best.time))
         self._client.set_tag(run_id, FITTED, fitted)  # last, so that an interrupted update is made again
         self._baselines[record.number] = self._client.get_run(run_id)

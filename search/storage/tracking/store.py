@@ -11,9 +11,12 @@ from pathlib import Path
 
 import mlflow
 from mlflow import MlflowClient
-from mlflow.entities import Experiment, RunTag
+from mlflow.entities import Experiment, RunInfo, RunTag
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+from mlflow.utils.credentials import get_default_host_creds
+from mlflow.utils.rest_utils import http_request_safe
+from mlflow.utils.uri import is_local_uri
 
 from model.errors import InputError, suggest
 from model.utils.files import check_version
@@ -38,6 +41,8 @@ _ACCESS_ADVICE = (
 _WRITING_ADVICE = "Use an account that may create experiments and runs there, or give another --tracking-uri."
 _ARTIFACT_ADVICE = "Give this machine that access, or give --storage a folder or s3:// address that it can write to."
 _SERVER_ADVICE = " A server started with --artifacts-destination, not --default-artifact-root, stores the files itself."
+_SHARING_ADVICE = f"Mount that folder on both machines, or give --storage an s3:// address.{_SERVER_ADVICE}"
+_LIST_ARTIFACTS = "/api/2.0/mlflow/artifacts/list"
 
 
 class Unreachable(SearchError):
@@ -102,7 +107,8 @@ class Tracking:
     def runs_page(self, name: str) -> str:
         """The address of the search's table of trials: on the server, or else where `mlflow ui` listens by default."""
         ui = self.shown.rstrip("/") if self.is_server else LOCAL_UI
-        return f"{ui}/{runs_link(self._find_experiment(name).experiment_id)}"
+        experiment = self._find_experiment(name)
+        return f"{ui}/{runs_link(experiment.experiment_id, experiment.tags)}"
 
     def follow_moves(self) -> None:
         """Bring every search's artifact paths up to date, in a database that was moved or copied with them."""
@@ -209,6 +215,9 @@ class Tracking:
             step = f"write, list and delete files in {without_password(experiment.artifact_location)}"
             advice = _ARTIFACT_ADVICE + _SERVER_ADVICE * self.is_server
             _try_artifacts(parent.artifact_uri)
+            if self.is_server and not storage and is_local_uri(parent.artifact_uri, is_tracking_or_registry_uri=False):
+                step, advice = f"see this machine's files in {experiment.artifact_location}", _SHARING_ADVICE
+                self._check_shared(parent)
         except InputError:
             raise
         except Exception as error:  # each database and artifact store has its own errors
@@ -220,6 +229,15 @@ class Tracking:
                 f"MLflow at {self.shown} won't take this search's records. "
                 f"It could not {step}: {brief(error)}\n{advice}"
             ) from error
+
+    def _check_shared(self, run: RunInfo) -> None:
+        """Raise an error unless the server can read what this machine writes to the run's folder of artifacts."""
+        with _probe(run.artifact_uri) as probe:
+            # MlflowClient would list this machine's folder.
+            query = {"run_id": run.run_id, "path": probe}
+            listing = http_request_safe(get_default_host_creds(self.uri), _LIST_ARTIFACTS, "GET", params=query)
+        if not listing.json().get("files"):
+            raise SearchError("the two do not share that folder, so the weights would never reach the server.")
 
     def open_search(
         self, name: str, search_id: str, local_artifacts: Path, storage: str | None, about: Description
@@ -314,11 +332,20 @@ def check_storage(storage: str) -> None:
 
 def _try_artifacts(location: str) -> None:
     """Write, list and delete a file at `location`. A search needs all three to keep only its best weights."""
+    with _probe(location) as probe:
+        get_artifact_repository(location).list_artifacts(probe)
+
+
+@contextmanager
+def _probe(location: str) -> Iterator[str]:
+    """The name of a folder at `location` that holds one file for the length of the block."""
     artifacts, probe = get_artifact_repository(location), f"probe-{uuid.uuid4().hex}"
     with tempfile.NamedTemporaryFile() as file:
         artifacts.log_artifact(file.name, probe)
-    artifacts.list_artifacts(probe)
-    artifacts.delete_artifacts(probe)
+    try:
+        yield probe
+    finally:
+        artifacts.delete_artifacts(probe)
 
 
 def _location(storage: str, search_id: str) -> str:
