@@ -25,7 +25,7 @@ def arguments() -> argparse.ArgumentParser:
     add("--register", metavar="NAME", help="put the model in MLflow's registry under this name")
     add("--json", action="store_true", help="print one JSON object in place of the table")
     add("--refit", action="store_true", help="train the chosen trials again, on the training and dev rows together")
-    add("--max-latency", type=float, metavar="MS", help="the most milliseconds for one row, on the trials' hardware")
+    add("--max-latency", type=float, metavar="MS", help="the most milliseconds for one row, as timed on this machine")
     add("--max-size", type=float, metavar="MB", help="the most megabytes of weights")
     add("--no-calibration", action="store_true", help="keep the members' mean probabilities as they are")
     add = parser.add_mutually_exclusive_group().add_argument

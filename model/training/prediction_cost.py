@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from model.batching.tokens import TokenTable
 from model.network import Network
 from model.tasks_file.tokenised import TaskTokens
 
@@ -19,16 +20,17 @@ class PredictionCost(NamedTuple):
 
 
 def prediction_cost(network: Network, data: Sequence[TaskTokens]) -> PredictionCost:
-    """It takes the quickest of a few tries, since other trials may share the device."""
-
-    def milliseconds(item: TaskTokens) -> float:
-        rows = item.dev.tokens
-        row, times = rows.take(np.argsort(rows.sequence_lengths)[[len(rows) // 2]]), []
-        for _ in range(_REPEATS):
-            started = time.perf_counter()
-            network.predict(item.task.name, row)
-            times.append(time.perf_counter() - started)
-        return float(f"{1000 * min(times):.3g}")
-
     size = sum(tensor.nbytes for tensor in network.state_dict().values())
-    return PredictionCost({item.task.name: milliseconds(item) for item in data}, float(f"{size / 1e6:.4g}"))
+    milliseconds = {item.task.name: row_milliseconds(network, item.task.name, item.dev.tokens) for item in data}
+    return PredictionCost(milliseconds, float(f"{size / 1e6:.4g}"))
+
+
+def row_milliseconds(network: Network, task: str, rows: TokenTable, seconds: float = 0.0) -> float:
+    """The time to predict the row of median length: the quickest of a few tries, or of as many as fill `seconds`."""
+    row = rows.take(np.argsort(rows.sequence_lengths)[[len(rows) // 2]])
+    times: list[float] = []
+    while len(times) < _REPEATS or sum(times) < seconds:
+        started = time.perf_counter()
+        network.predict(task, row)
+        times.append(time.perf_counter() - started)
+    return float(f"{1000 * min(times):.3g}")

@@ -63,7 +63,7 @@ def write_ensemble(
             return load_predictor(draft)
 
         for member, name in zip(ensemble.members, names, strict=True):
-            search.download_model(member, draft / name, _damage)
+            search.download_model(member, draft / name, damage_in)
         ensemble = with_confidence(ensemble, loaded(), finishing, thresholds, progress)
         if refit_on:
             for member, name in zip(ensemble.members, names, strict=True):
@@ -91,7 +91,7 @@ def _write_manifest(folder: Path, names: list[str], ensemble: Ensemble, search_i
     bundle.write_ensemble_manifest(folder, names, method, about, task_members, ensemble.tuning)
 
 
-def _damage(folder: Path) -> Exception | None:
+def damage_in(folder: Path) -> Exception | None:
     """The error that damaged files cause in loading a member's folder, or None if it loads. Other errors are raised."""
     try:
         bundle.read_contents(folder, "cpu")

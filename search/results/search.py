@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -21,6 +22,7 @@ from search.results.confidence import Finishing
 from search.results.default_out import default_out
 from search.results.ensemble_folder import MISSING_TEXTS, write_ensemble
 from search.results.gains import search_gains
+from search.results.latency import timed_here
 from search.results.refit import inputs_to_refit
 from search.results.selection import Ensemble, select
 from search.results.wording import gain_sentences
@@ -123,7 +125,7 @@ class Search:
             test: Score the labelled test rows. Turn it off while you compare rules.
             register: A name for the model in MLflow's registry.
             device: As for `model.load`.
-            max_latency: The most milliseconds for one row, as measured on the trials' hardware.
+            max_latency: The most milliseconds for one row, as timed on this machine's `device`.
             max_size: The most megabytes of weights.
             calibrate: Fit the probabilities to how often the model is right on dev. No prediction changes.
             precision: Abstain on the least sure rows, so that this share of the answers is right on dev.
@@ -139,7 +141,7 @@ class Search:
         texts = Path(out_of_scope_texts).expanduser() if out_of_scope_texts else None
         finishing = Finishing(calibrate, precision, out_of_scope, texts, out_of_scope_share, refit)
         rule = given_rule(method, top, per_task)
-        ensemble = self.write_ensemble(rule, folder, test, register, finishing, max_latency, max_size)
+        ensemble = self.write_ensemble(rule, folder, test, register, finishing, max_latency, max_size, device)
         self.log_ensemble(ensemble, folder, register)
         return load_predictor(folder, device)
 
@@ -152,12 +154,15 @@ class Search:
         finishing: Finishing | None = None,
         max_latency: float | None = None,
         max_size: float | None = None,
+        device: str | None = None,
     ) -> Ensemble:
         """The first half of `ensemble`: choose the members and write the folder. `register` is only checked."""
         if register is not None:
             check_registry_name(register)
         check_replaceable(folder)
         finishing, own_folder = finishing or Finishing(), SearchFolder(self._runs_dir, self.name)
+        if max_latency and own_folder.is_running:
+            raise InputError("A latency budget can't be timed while the search is running. Pause it, or let it end.")
         refit_on = inputs_to_refit(own_folder, self._tracking_uri) if finishing.refit else None
         with self._results(needs_code=True) as stored:
             results = stored.with_texts(own_folder.artifacts)
@@ -167,9 +172,10 @@ class Search:
                 raise InputError(
                     "--register: a few-shot model has no classes to serve. Use it with `python -m search.fewshot`."
                 )
+            timed = partial(timed_here, search=results, device=device, progress=self._progress)
             while True:  # some damage to weights shows only once they are loaded
                 try:
-                    chosen = select(results, rule, self._progress)
+                    chosen = select(results, rule, self._progress, timed=timed)
                     ensemble = write_ensemble(
                         results, chosen, folder, test, self._progress, self._note, finishing, refit_on
                     )
@@ -220,7 +226,7 @@ class Search:
                 self._note(f"The report has no examples. {MISSING_TEXTS}")
             try:
                 # MLflow's copy is made from what MLflow holds, so it can't show a text that was kept from it.
-                stored.log_text(page if results is stored else render(stored, self._progress), "report.html")
+                stored.log_report(page if results is stored else render(stored, self._progress))
             except SearchError as error:
                 self._note(f"The report is written, but {error}")
         return path

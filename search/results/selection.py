@@ -1,6 +1,6 @@
 """Chooses an ensemble from a search's stored predictions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -57,6 +57,8 @@ class Ensemble:
     """Whether the members trained again with the dev rows. Only the test scores are then those of the model itself."""
     untrained: list[str] = field(default_factory=list)
     """The search's tasks that are left out, as no trial with weights was trained on them."""
+    built_cost: dict[str, float] = field(default_factory=dict)
+    """The `cost` that was found when the model was built."""
 
     @property
     def tasks(self) -> list[Task]:
@@ -64,7 +66,7 @@ class Ensemble:
 
     @property
     def cost(self) -> dict[str, float]:
-        return ensemble_cost(self.members, self.task_members)
+        return self.built_cost or ensemble_cost(self.members, self.task_members)
 
     def trials_of(self, task: str) -> list[int]:
         """The trial numbers of the task's members, with any repeats. The frozen probe's is `PROBE`."""
@@ -154,6 +156,7 @@ class Ensemble:
             tuning=summary.get("tuning", {}),
             confidence=confidence,
             is_refitted=summary.get("refitted", False),
+            built_cost={key: summary[key] for key in ("latency_ms", "size_mb") if key in summary},
         )
 
     def with_predictions(self, predicted: Mapping[str, Combined], progress: Progress = silent) -> "Ensemble":
@@ -179,6 +182,7 @@ def select(
     rule: Rule,
     progress: Progress = silent,
     built: Mapping[str, Sequence[int | str]] | None = None,
+    timed: Callable[[list[TrialRecord]], list[TrialRecord]] = list,
 ) -> Ensemble:
     """Choose members by `rule` among the trials that have weights, and estimate the ensemble's dev scores.
 
@@ -186,6 +190,7 @@ def select(
     Where only some trials trained a task, every rule is `per_task`, so that an untrained head has no say.
     A task that no trial with weights trained is left out, of the mean scores too.
     `built` replaces the choice with the checkpoint ids of each task of an earlier ensemble, which need no weights.
+    `timed` gives the candidates the latencies that `rule.max_latency` is to judge.
     """
     candidates = search.scored_trials() + [record for record in search.baselines if record.has_weights]
     if not built and any(record.untrained != candidates[0].untrained for record in candidates):
@@ -204,7 +209,7 @@ def select(
     }
     about = replace(search.description, tasks=[task for task in search.description.tasks if task.name in trained])
     untrained = [task.name for task in search.description.tasks if task.name not in trained]
-    scored = affordable(scored, rule)
+    scored = affordable(timed(scored) if rule.max_latency else scored, rule)
     order = best_first(range(len(scored)), lambda index: scored[index].scores["mean"], _reruns(scored))
     trials = [scored[index] for index in order]
     kept = [index for index, trial in enumerate(trials) if trial.has_weights]

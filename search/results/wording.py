@@ -114,7 +114,8 @@ def baseline_wins(
 
 def baseline_beats(ensemble: Ensemble) -> str | None:
     """`baseline_wins` for an ensemble, which is not compared with its own members."""
-    others = [record for record, _ in ensemble.baselines if record not in ensemble.members]
+    members = {member.number for member in ensemble.members}
+    others = [record for record, _ in ensemble.baselines if record.number not in members]
     return baseline_wins(ensemble.tasks, others, "this model", {key: each.value for key, each in ensemble.dev.items()})
 
 

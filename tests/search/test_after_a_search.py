@@ -18,6 +18,7 @@ from model.encoder.pretrained import load_pretrained
 from model.errors import InputError
 from search import ensemble, evaluate, export, predict, report, status
 from search import run as run_command
+from search.results import latency
 from search.results.model_data import own_data
 from search.results.refit import inputs_to_refit
 from search.space.file import load_space
@@ -210,17 +211,31 @@ def test_an_ensembles_address_still_serves_it_after_the_next(folder, call):
     assert len(model.load(copy).members) == 1
 
 
-def test_a_budget_limits_the_members_by_what_each_trial_measured(folder, call):
+def test_a_budget_limits_the_members_by_speed_and_size(folder, call):
     trials = search.load().trials
     assert [each.data.metrics["latency_ms"] > 0 for each in trial_runs(folder)] == [True] * 4
-    quickest, size = trials.loc[trials["latency_ms"].idxmin()], trials["size_mb"].max()
-    alone = built(call, "--method", "greedy", "--max-latency", quickest["latency_ms"])
-    assert alone["latency_ms"] == quickest["latency_ms"]
+    size = trials["size_mb"].max()
     two = built(call, "--top", 3, "--max-size", 2.5 * size, "--out", "two")
     assert [member["trial"] for member in two["members"]] == trials["trial"][:2].tolist()
     on_disk = sum(file.stat().st_size for file in Path("two").rglob("weights.safetensors"))
     assert two["size_mb"] == pytest.approx(on_disk / 1e6, rel=0.1)
     assert "The fastest takes" in call(ensemble, "--max-latency", 1e-6, code=2).err
+
+
+def test_a_latency_budget_times_each_architecture_once_and_ignores_what_the_trials_measured(folder, call, monkeypatch):
+    timed = []
+
+    def row_milliseconds(network, task, rows, seconds):
+        timed.append(task)
+        return 5000.0
+
+    monkeypatch.setattr(latency, "row_milliseconds", row_milliseconds)
+    two = built(call, "--top", 3, "--max-latency", 12_000)
+    assert (len(two["members"]), two["latency_ms"]) == (2, 10_000)
+    assert len(timed) == search.load().trials["reviews.max_layers"].nunique()
+    assert "10,000 ms a row" in search.load().report().read_text()
+    with SearchFolder(folder / "runs", "toy").locked():
+        assert "while the search is running" in call(ensemble, "--max-latency", 12_000, code=2).err
 
 
 @pytest.mark.slow
