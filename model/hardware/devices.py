@@ -5,6 +5,8 @@ import platform
 import re
 import timeit
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 import numpy as np
@@ -89,15 +91,22 @@ def keep_freed_memory() -> None:
         mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 
-def core_flops() -> float:
-    """Measure one CPU core's matrix-multiplication speed, in floating-point operations a second."""
-    threads, size = torch.get_num_threads(), 768
-    matrix = torch.ones(size, size, dtype=DTYPES[choose_precision("auto", torch.device("cpu"))])
+@contextmanager
+def one_thread() -> Iterator[None]:
+    threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        return 2 * size**3 / min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=5))
+        yield
     finally:
         torch.set_num_threads(threads)
+
+
+@one_thread()
+def core_flops() -> float:
+    """Measure one CPU core's matrix-multiplication speed, in floating-point operations a second."""
+    size = 768
+    matrix = torch.ones(size, size, dtype=DTYPES[choose_precision("auto", torch.device("cpu"))])
+    return 2 * size**3 / min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=5))
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -1,4 +1,4 @@
-"""Times the candidates for a latency budget. A trial's own figure was taken beside other trials, so it can't choose."""
+"""Times the candidates for a latency budget, since trials may have shared a GPU or run on different machines."""
 
 import statistics
 import tempfile

@@ -1,6 +1,9 @@
+import time
+
 import pytest
 import torch
 
+from model.training.prediction_cost import prediction_cost
 from model.training.trainer import DevResult, TrainingFailed
 from tests.toys import same_weights
 
@@ -134,3 +137,11 @@ def test_frozen_layers_have_no_dropout_from_the_first_step(new_trainer):
     trainer = new_trainer(freeze_layers=1)
     trainer.advance()
     assert [stage.training for stage in trainer.network.encoder.stages()[:3]] == [False, False, True]
+
+
+def test_latency_on_a_cpu_is_the_processor_time_of_one_thread(new_trainer, tokens, monkeypatch):
+    network, threads, before = new_trainer().network, [], torch.get_num_threads()
+    network.register_forward_pre_hook(lambda *_: threads.append(torch.get_num_threads()))
+    monkeypatch.setattr(time, "thread_time", lambda: 0.007 * len(threads))
+    assert set(prediction_cost(network, tokens).milliseconds.values()) == {7.0}
+    assert (set(threads), torch.get_num_threads()) == ({1}, before)
