@@ -60,7 +60,7 @@ def test_three_types_train_together_and_every_command_takes_their_ensemble(folde
 
     call(report, "--out", "report.html")
     assert (folder / "report.html").read_text().count("<th>precision</th>") == 3
-    call(export, "kept", "--out", "onnx")
+    call(export, "kept", "--out", "onnx", "--task", "names")
     call(distill, "kept", "--out", "student", "--steps", 20, "--lr", "1e-3", "--unlabelled", "new.csv")
     assert model.load("student").predict(["the dog is"], "names")["tags"][0] == ["O", "B-animal", "O"]
 
