@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from model.fewshot.classifier import FewShotClassifier
     from model.predictor import Predictor
 
+__version__ = "0.2.0"
 __all__ = ["InputError", "few_shot", "load", "register"]
 
 

@@ -3,6 +3,7 @@
 import sys
 from importlib import import_module
 
+from model import __version__
 from model.errors import InputError, suggest
 from search import cli
 
@@ -13,6 +14,9 @@ def main(argv: list[str] | None = None) -> int:
     command, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
     if command in COMMANDS:
         return int(import_module(f"search.{command}").main(arguments))
+    if command == "--version":
+        print(f"minbert-search {__version__}")
+        return cli.DONE
     if command not in ("-h", "--help"):
         raise InputError(f"{command!r} is not a command. {suggest(command, COMMANDS)}")
     print("minbert-search: hyperparameter search for multi-task BERT\n")

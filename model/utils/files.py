@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from model import __version__
 from model.errors import InputError
 
 if TYPE_CHECKING:
@@ -152,9 +153,10 @@ def write_tensors(path: Path, tensors: Mapping[str, "np.ndarray"]) -> None:
 
 
 def write_json(path: Path, version: int, content: dict[str, Any]) -> None:
-    """Write `content` atomically, with `version` under the key `format`."""
+    """Write `content` atomically, with `version` under the key `format` and this release's number under `release`."""
+    stamped = {"format": version, **content, "release": __version__}
     with atomic(path) as draft:
-        draft.write_text(json.dumps({"format": version, **content}, indent=2, ensure_ascii=False), encoding="utf-8")
+        draft.write_text(json.dumps(stamped, indent=2, ensure_ascii=False), encoding="utf-8")
 
 
 def read_json(path: Path, kind: str, newest: int) -> dict[str, Any]:

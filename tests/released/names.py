@@ -29,7 +29,7 @@ CALLABLES = {
     "model": ["load", "few_shot"],
     "model.register": ["metric", "loss", "pooling", "head", "forget"],
     "model.predictor": ["Predictor.predict", "Predictor.embed", "Predictor.save"],
-    "model.proto.classifier": ["FewShotClassifier.leave_one_out"],
+    "model.fewshot.classifier": ["FewShotClassifier.leave_one_out"],
     "search": ["tune", "load"],
     "search.results.search": [
         "Search.trials.fget",

@@ -10,8 +10,9 @@ import optuna
 import pytest
 
 import model
-from search.__main__ import COMMANDS
+from search.__main__ import COMMANDS, main
 from search.space.seen_rows import find_seen_rows
+from search.storage.folder import SearchFolder
 from tests.commands import finish, run, start_faulty, starts, trial_runs
 from tests.released import names
 from tests.released.store import answers
@@ -47,6 +48,16 @@ def test_stored_models_predict_as_they_did(stored):
         assert given[task] == {name: pytest.approx(values, abs=1e-4) for name, values in columns.items()}
 
 
+def test_the_version_is_printed_and_stored_in_searches_and_models(tmp_path, capsys):
+    assert main(["--version"]) == 0
+    assert capsys.readouterr().out == f"minbert-search {model.__version__}\n"
+    shutil.unpack_archive(Path(__file__).with_name("format-1.zip"), tmp_path)
+    model.load(tmp_path / "ensemble").save(tmp_path / "saved")
+    SearchFolder(tmp_path, "new").create({}, None)
+    for file in ("saved/model.json", "new/search.json"):
+        assert json.loads((tmp_path / file).read_text())["release"] == model.__version__
+
+
 def test_an_earlier_models_own_hashes_are_read_and_not_passed_on(tmp_path):
     shutil.unpack_archive(Path(__file__).with_name("task-bests.zip"), tmp_path)
     folder = tmp_path / "ensemble"
@@ -73,3 +84,14 @@ def test_a_stored_search_resumes_from_its_checkpoint_and_extends(stored):
     study = optuna.load_study(study_name="search", storage=f"sqlite:///{stored}/runs/stored/study.db")
     assert [each.params["lr"] for each in study.trials] == [float(each.data.params["lr"]) for each in after]
     assert {"adapter", "sentiment.head"} <= study.best_params.keys()
+
+
+@pytest.mark.slow
+def test_a_search_that_the_local_sampler_drew_is_extended(tmp_path):
+    shutil.unpack_archive(Path(__file__).with_name("local-sampler.zip"), tmp_path)
+    before = trial_runs(tmp_path, "stored")
+    run("run", "stored.yaml", "--trials", 10, cwd=tmp_path)
+    after = trial_runs(tmp_path, "stored")
+    assert [trial.data.metrics for trial in after[:8]] == [trial.data.metrics for trial in before]
+    assert len({frozenset(trial.data.params.items()) for trial in after}) == 10
+    assert all("best/mean" in trial.data.metrics for trial in after)

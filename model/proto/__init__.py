@@ -1,1 +1,0 @@
-"""Keeps the released import path of `FewShotClassifier`. The code is in `model.fewshot`."""
