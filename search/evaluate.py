@@ -22,7 +22,7 @@ def arguments() -> argparse.ArgumentParser:
     add("--metric", help="the metric (default: the first model's)")
     add("--classes", nargs="+", metavar="LABEL", help="the names of numbered tags")
     add("--decimal", choices=[".", ","], metavar="MARK", help="the labels' decimal mark, where 1,250 could be either")
-    add("--skip-labels", nargs="+", metavar="LABEL", help='marks for "no label", such as NA; their rows are skipped')
+    add("--skip-labels", nargs="*", metavar="LABEL", help='marks for "no label", such as NA; none says all are real')
     add("--json", action="store_true", help="print one JSON object in place of the tables")
     cli.add_import_argument(parser)
     cli.add_device_argument(parser)
@@ -42,7 +42,8 @@ def main(argv: list[str] | None = None) -> int:
 
     predictors = [model.load(folder, args.device) for folder in args.models]
     tasks = evaluated_tasks(predictors, args.task, args.metric)
-    keys = {key: value for key in ("text", "label", "classes", "skip_labels") if (value := getattr(args, key))}
+    given = {key: getattr(args, key) for key in ("text", "label", "classes", "skip_labels")}
+    keys = {key: value for key, value in given.items() if value is not None}
     spelled, notes = read_labelled(args.file, tasks[0], cli.reading_options(args), keys)
     models = list(zip(args.models, predictors, tasks, strict=True))
     found, warnings = evaluate(models, spelled, args.file, args.decimal, Waiting(), args.runs_dir)

@@ -7,23 +7,37 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
-from model.data.labels import as_numbers
+from model.data.labels import as_number, as_numbers
 from model.errors import InputError
 
 _LIST = re.compile(r"\[.*\]", re.DOTALL)
 _SURE_LIST = re.compile(r"""\[(['"].*['"])?\]""", re.DOTALL)
 _OTHER_LIST = re.compile(r"""\{"choices": ?\[(.*)\]\}|\{([^:]*)\}|\((['"].*|[\d, ]*,[\d ]*)?\)|set\(\)""")
 _NUMBERS = re.compile(r"\[[-\d.\s]+\]")  # NumPy puts no commas between them
+_VECTOR = re.compile(r"\[\s*[-\d.e]+([,\s]+[-\d.e]+)+\s*\]|[01]( [01])+|[01](, ?[01]){2,}")
 _ITEM = re.compile(r"""(?P<quoted>'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")|[^,\s][^,]*""")
 _LABELS_SHOWN = 10
 _BETWEEN_WORDS = re.compile(r"(?<=[^\W_])[\W_]+(?=[^\W_])")
 _SIGNS_TRIED, _MANY_COMBINATIONS, _LONGEST_PART = 5, 1.5, 40
+_IN_ONE_NAME = {" ", "-", "_", ">", "->", "=>", "\N{RIGHTWARDS ARROW}"}
 SEPARATORS = (";", "|", ",")
 
 
 def holds_lists(cells: Collection[str]) -> bool:
     """Whether a label column holds lists. One bracketed label among plain ones, such as `[deleted]`, doesn't count."""
     return all(map(_LIST.fullmatch, cells)) or any(map(_SURE_LIST.fullmatch, cells))
+
+
+def holds_vectors(cells: Collection[str]) -> bool:
+    """Whether the cells have a number for each class, as one-hot labels and probabilities do.
+
+    >>> holds_vectors(["[0, 1]", "[1, 0]"]), holds_vectors(["[0.2 0.8]"]), holds_vectors(["[0, 1]", "[1, 2]"])
+    (True, True, False)
+    """
+    if not all(map(_VECTOR.fullmatch, cells)):
+        return False
+    rows = [cell.strip("[]").replace(",", " ").split() for cell in cells]
+    return len(set(map(len, rows))) == 1 and all(0 <= as_number(item) <= 1 for row in rows for item in row)
 
 
 def list_items(cell: str, keep_blank: bool = False) -> list[str]:
@@ -93,7 +107,10 @@ def parts_of(cells: Collection[str]) -> Parts | None:
         all_alone = bool(several) and names == {parts[0] for parts in lists if len(parts) == 1}
         if all_alone or len(cells) >= _MANY_COMBINATIONS * len(names):
             moving = {parts[0] for parts in several} & {part for parts in several for part in parts[1:]}
-            found.append(Parts(sign, names, all_alone or len(moving) > len(names) / 3))
+            # As sets, `en-de` and `de-en` would be one label.
+            has_order = sign in _IN_ONE_NAME and len(set(map(frozenset, several))) < len(several)
+            is_directed = has_order and moving.isdisjoint(cells)
+            found.append(Parts(sign, names, all_alone or (len(moving) > len(names) / 3 and not is_directed)))
     return min(found, key=lambda parts: len(parts.names), default=None)
 
 

@@ -9,12 +9,15 @@ import numpy as np
 from model.data.labels import as_numbers, loose_key
 
 MARKS = {"na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "\\n", "?", "unlabeled", "unlabelled"}
-_MARKS_OR_CLASSES = {"none", "unknown", "missing", "-", "--"}
+MARKS |= {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#error!"}  # a spreadsheet's errors
+_MARKS_OR_CLASSES = {"none", "unknown", "missing", "-", "--", "."}
 _NUMBER_MARKS = {-1, -9, -99, -100, -999, -9999}
-_NINES = re.compile(r"-?9+[789]")
+_NINES = re.compile(r"-?(9+[789]|77+|88+)")
 _FAR, _FEW = 5, 0.2  # a number is far beyond this many times the others' range
 _RARE = 0.25  # a label is rare below this share of the other labels' median count
-_TOTAL = re.compile(r"(grand |sub)?(totals?|sum|count|average|avg|mean|median|summe|gesamt|moyenne|合計|合计)\W*", re.I)
+_TOTAL_WORD = "(grand |sub)?(totals?|sum|count|average|avg|mean|median|summe|gesamt|moyenne|合計|合计)"
+_TOTAL = re.compile(rf"{_TOTAL_WORD}\W*", re.I)
+_MAY_BE_TOTAL = re.compile(rf"(\w+ )?{_TOTAL_WORD}(\W+\w+){{0,3}}\W*", re.I)  # "Total score", but also "Total waste"
 _LAST_ROWS, _SUM_EXCEEDS = 4, 1.5
 
 
@@ -29,7 +32,7 @@ def likely_marks(counts: Mapping[str, int]) -> list[str]:
     numbers = as_numbers(counts)
     nines = {value for value in numbers.values() if _NINES.fullmatch(f"{value:.12g}")}
     others = sorted(set(numbers.values()) - nines)
-    negatives = {value for value in numbers.values() if value < 0}
+    negatives = {value for value in numbers.values() if value < 0} - nines
 
     def is_rare(label: str) -> bool:
         return counts[label] < _RARE * statistics.median(count for other, count in counts.items() if other != label)
@@ -41,13 +44,14 @@ def likely_marks(counts: Mapping[str, int]) -> list[str]:
         if value not in nines and not is_repeated_end:
             return False
         rest = [other for other in others if other != value]
-        return len(rest) > 1 and max(rest[0] - value, value - rest[-1]) > _FAR * (rest[-1] - rest[0])
+        far = 1 if value in nines and value < 0 else _FAR
+        return len(rest) > 1 and max(rest[0] - value, value - rest[-1]) > far * (rest[-1] - rest[0])
 
     def is_mark(label: str) -> bool:
         if label in numbers:
             if is_far_code(label):
                 return True
-            if numbers[label] not in _NUMBER_MARKS or len(negatives) > 1:
+            if numbers[label] not in _NUMBER_MARKS or negatives - {numbers[label]}:
                 return False
             is_scale = set(numbers.values()) <= {-1, 0, 1} and len(numbers) == len(counts)
             return is_rare(label) or not is_scale
@@ -58,26 +62,37 @@ def likely_marks(counts: Mapping[str, int]) -> list[str]:
     return list(filter(is_mark, counts)) if len(counts) > 2 else []
 
 
+def describe_marks(marks: Sequence[str], labels: np.ndarray) -> str:
+    rows = f"{sum(label in marks for label in labels):,} of its {len(labels):,} rows"
+    return f'{" and ".join(map(repr, marks))} in {rows}, a likely mark for "no label"'
+
+
 def total_rows(texts: Sequence[tuple[str, ...]], labels: Sequence[str]) -> list[int]:
     """The indices of the rows that sum up others.
 
     At the end of a table, such a row is named so or has the others' sum. Elsewhere it is named so and is out of range.
+    If its name has more words, it must be out of range, or else be at the end with the others' mean.
 
     >>> total_rows([("a",), ("b",), ("c",), ("Alles",), ("Mean:",)], ["1", "2", "3", "6", "2"])
     [3, 4]
     """
-    named = {row for row, cells in enumerate(texts) if _TOTAL.fullmatch(cells[0])}
+    named = {row for row, cells in enumerate(texts) if _MAY_BE_TOTAL.fullmatch(cells[0])}
+    if len(named) > max(_LAST_ROWS, _FEW * len(texts)):  # that is how the texts are worded
+        named = {row for row in named if _TOTAL.fullmatch(texts[row][0])}
     if not as_numbers([labels[row] for row in (*named, -1)]):
         return []
     numbers = as_numbers(set(labels))
     values = np.array([numbers.get(label, np.nan) for label in labels])
     ordinary = np.nan_to_num(values)
-    ordinary[list(named)] = 0
-    totals = {row for row in named if abs(values[row]) > _SUM_EXCEEDS * np.abs(ordinary).max()}
+    highest = np.abs(np.delete(ordinary, list(named))).max(initial=0)
+    totals = {row for row in named if abs(values[row]) > _SUM_EXCEEDS * highest}
+    plainly_named = {row for row in named if _TOTAL.fullmatch(texts[row][0]) and labels[row] in numbers}
+    ordinary[list(totals | plainly_named)] = 0
     for row in range(len(labels) - 1, max(len(labels) - 1 - _LAST_ROWS, 1), -1):
         above = ordinary[:row]  # they may have been rounded after they were added up
         is_sum = np.isclose(values[row], above.sum(), rtol=0.01) and abs(values[row]) > _SUM_EXCEEDS * abs(above).max()
-        if not (is_sum or (row in named and labels[row] in numbers)):
+        is_mean = row in named and np.isclose(values[row], above.mean(), rtol=0.02) and values[row] not in above
+        if not (is_sum or is_mean or row in totals | plainly_named):
             break
         totals.add(row)
     return sorted(totals)

@@ -17,6 +17,9 @@ _SIGNS |= dict.fromkeys(map(ord, "\u00a0\u2009\u202f\u3000'\u2019\uff07\u066c_")
 }
 _DIGITS = r"(?!0)\d{1,3}(?P<group>[., ])\d{3}(?:(?P=group)\d{3})*(?:(?!(?P=group))[.,]\d*)?|\d+(?:[.,]\d*)?|[.,]\d+"
 _NUMBER = re.compile(rf"(?P<before>\D*?)(?P<digits>{_DIGITS})(?P<power>[eE][+-]?\d+)?(?P<after>\D*)")
+_CURRENCY_NAME = re.compile(
+    r"\b(R|US|AU?|CA?|HK|NZ)\$|(?<![^\W\d])(USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|kr|zł)(?![^\W\d])"
+)
 _SIGN_FORMS = {("", ""): "", ("+", ""): "", ("-", ""): "-", ("", "-"): "-", ("(", ")"): "-"}
 TRUTHS = ({"false", "true"}, {"no", "yes"})  # each in alphabetical order
 
@@ -51,7 +54,7 @@ def plain_number(label: str) -> str:
     >>> [plain_number(label) for label in ("\N{MINUS SIGN}1,5", "($5.50)", "5.5-", "1 250 %", "1_2", "(-5)")]
     ['-1,5', '-5.50', '-5.5', '1250', '', '']
     """
-    found = _NUMBER.fullmatch(label.translate(_SIGNS))
+    found = _NUMBER.fullmatch(_CURRENCY_NAME.sub("$", label.translate(_SIGNS)))
     if not found:
         return ""
     before, after = (

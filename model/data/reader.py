@@ -11,7 +11,7 @@ import numpy as np
 from model.data.examples import Examples, list_rows
 from model.data.io.annotations import NOT_ANNOTATED, VERDICT, VERDICTS
 from model.data.io.tables import Table
-from model.data.label_lists import holds_lists, single_labels
+from model.data.label_lists import holds_lists, holds_vectors, single_labels
 from model.data.label_marks import total_rows
 from model.data.labels import loose_key, respellings
 from model.data.reading import CHECKS_LABELS, FIRST_READING, KEEPS_PARTLY_EMPTY
@@ -67,7 +67,7 @@ class ExampleReader:
         return ~left_out
 
     def _checked(self, examples: Examples, file: Path) -> Examples:
-        """The examples without a spreadsheet's totals. A label that is a whole record is refused."""
+        """The examples without a spreadsheet's totals. A label that is a whole record or a vector is refused."""
         if not len(examples):
             raise InputError(f"{file} has no accepted row with both a text and a label.")
         for row, label in zip(examples.rows, examples.labels, strict=True):
@@ -76,6 +76,11 @@ class ExampleReader:
                     f"{file}, row {row}: the label {label[:80]} is a record, and not a name or a number. Put the label "
                     "in a column of its own. For spans, set `type: tagging`."
                 )
+        if not self.classes and holds_vectors(set(examples.labels)):
+            raise InputError(
+                f"{file}: labels such as {examples.labels[0][:80]} have a number for each class. Write the names of a "
+                "row's classes, or give each class a column of 0 and 1."
+            )
         if totals := total_rows(examples.texts, examples.labels.tolist()):
             self.notes.append(
                 f"{file}: left out {list_rows(examples.rows[totals].tolist())}, as a total of other rows."

@@ -14,9 +14,10 @@ _NO_TAG = {OUTSIDE, "o", "_", "-", ""}
 _PLACES = dict(zip("BIMELSUW", "BIIEESSS", strict=True))
 """The letters by which schemes say where in an entity a word is, each with its letter in BIOES."""
 _PLACE, _TYPE = f"(?P<place>[{''.join(_PLACES)}])", r"(?P<type>\w(?:(?![|,;+/] ?[BI]-).)*)"  # no second tag in a type
-_SCHEMES = [re.compile(form, re.IGNORECASE) for form in (_PLACE, f"{_PLACE}[-_:.]{_TYPE}", f"{_TYPE}[-_]{_PLACE}")]
-_ANY_SCHEME = re.compile(rf"{OUTSIDE}|{_PLACE}|[A-Za-z][-_:.]\w.*|\w.*[-_][A-Z]")
+_SCHEMES = [re.compile(form, re.IGNORECASE) for form in (_PLACE, f"{_PLACE}[-_:./]{_TYPE}", f"{_TYPE}[-_]{_PLACE}")]
+_ANY_SCHEME = re.compile(rf"{OUTSIDE}|{_PLACE}|[A-Za-z][-_:./]\w.*|\w.*[-_][A-Z]")
 _ONLY_TYPE = "entity"
+_SHARED = 0.8
 _PLAIN_LIST = re.compile(r'\["[\w-]+"(?:, ?"[\w-]+")*+\]')
 
 
@@ -51,9 +52,10 @@ def in_bioes(tags: Collection[str]) -> dict[str, str]:
         return {
             tag: f"{_PLACES[parts['place'].upper()]}-{parts.get('type', _ONLY_TYPE)}" for tag, parts in fits.items()
         }
-    # Bare types may have a dash too, but two with one ending, beside `O`, are places in an entity.
+    # Bare types may have a dash too, but where many share an ending, beside `O`, they begin with places in an entity.
     endings = [re.split("[-_]", tag, maxsplit=1)[1:] for tag in named]
-    has_places = OUTSIDE in tags and all(endings) and len({ending[0] for ending in endings}) < len(named)
+    has_places = OUTSIDE in tags and all(endings) and len({ending[0] for ending in endings}) <= _SHARED * len(named)
+    has_places |= OUTSIDE in tags and any(tag[0] == "B" and f"I{tag[1:]}" in tags for tag in named)
     begins = any(parts["place"] in "BI" and ("type" in parts or OUTSIDE in tags) for parts in fits.values())
     if begins or has_places or "*" in tags or any(tag[:2] in ("B-", "I-") for tag in named):
         odd = next(tag for tag in named if tag not in fits)

@@ -11,8 +11,8 @@ import numpy as np
 from model.data.examples import Examples, joined
 from model.data.io.tables import Table
 from model.data.label_lists import parts_of
-from model.data.label_marks import likely_marks
-from model.data.labels import loose_key
+from model.data.label_marks import describe_marks, likely_marks
+from model.data.labels import as_numbers, loose_key
 from model.data.reader import ExampleReader
 from model.data.reading import CHECKS_LABELS, LATEST_READING, WITHOUT_OVERLAP
 from model.data.side_columns import as_weights
@@ -20,6 +20,7 @@ from model.data.sides import MOST_HELD_OUT
 from model.errors import InputError
 from model.objectives import metrics
 from model.tasks import Task, new_task
+from model.tasks.regression import Regression
 from model.tasks_file import episodic
 from model.tasks_file.extra import with_extra
 from model.tasks_file.files import TaskFiles
@@ -210,21 +211,35 @@ def _label_warnings(task: Task, spec: TaskSpec, labels: np.ndarray) -> Iterator[
     if spec.classes or task.per_word:
         return
     counts = Counter(labels)
-    if spec.skip_labels != [] and (marks := likely_marks(counts)):
-        rows, setting = sum(counts[mark] for mark in marks), json.dumps([*(spec.skip_labels or ()), *marks])
-        doubt = (
-            f"{task.name} has {' and '.join(map(repr, marks))} in {rows:,} of its {len(labels):,} rows, a likely mark "
-            f'for "no label". To skip those rows, set `skip_labels: {setting}` in the tasks file. If it is a real '
-            "label, set `skip_labels: []`."
-        )
-        if spec.skip_labels is None and task.reading >= CHECKS_LABELS:
-            raise InputError(f"{doubt} For `init`, give --skip-labels with the marks, or with nothing.")
-        yield doubt
+    yield from _mark_warnings(task, spec, task.name, labels, likely_marks(counts))
     if task.labels_are_names and (parts := parts_of(counts)):
         yield (
             f"the {len(counts):,} classes of {task.name} are built from {len(parts.names):,} parts, with "
             f"{parts.sign!r} between. If each part is a label, set `type: multilabel` and `label_separator`."
         )
+
+
+def _mark_warnings(task: Task, spec: TaskSpec, place: object, labels: np.ndarray, marks: list[str]) -> Iterator[str]:
+    if marks and spec.skip_labels != []:
+        doubt = (
+            f"{place} has {describe_marks(marks, labels)}. To skip those rows, set `skip_labels: "
+            f"{json.dumps([*(spec.skip_labels or ()), *marks])}` in the tasks file. If it is a real label, set "
+            "`skip_labels: []`."
+        )
+        if spec.skip_labels is None and task.reading >= CHECKS_LABELS:
+            raise InputError(f"{doubt} For `init`, give --skip-labels with the marks, or with nothing.")
+        yield doubt
+
+
+def marks_new_to(task: Task, labels: np.ndarray) -> list[str]:
+    """The likely marks for "no label" among a file's labels, less those that the trained task has as real labels."""
+    if task.per_word:
+        return []
+    counts, known = Counter(labels), set(map(loose_key, task.classes))
+    marks = likely_marks(dict.fromkeys(task.classes, 1) | counts)
+    if isinstance(task, Regression):
+        return [mark for mark in marks if not task.low <= as_numbers(counts).get(mark, np.nan) <= task.high]
+    return [mark for mark in marks if loose_key(mark) not in known]
 
 
 def _load_test(task: Task, files: TaskFiles, reader: ExampleReader) -> Examples | None:
@@ -237,8 +252,8 @@ def _load_test(task: Task, files: TaskFiles, reader: ExampleReader) -> Examples 
         # One value in every row, such as GLUE's -1, stands for no label.
         if len(labels) > 1 and {loose_key(cell) for row in labels for cell in row} - no_label:
             spelled = reader.read(table, spec.text, spec.label)
-            if not task.classes:  # among classes, a mark is a label that training lacks
-                reader.warnings.extend(_label_warnings(task, spec, spelled.labels))
+            marks = marks_new_to(task, spelled.labels)
+            reader.warnings.extend(_mark_warnings(task, spec, table.path, spelled.labels, marks))
             examples, warnings = task.parse_test_labels(spelled, table.path, spec.decimal)
             parts += [examples] if task.has_answers(examples.labels) else []
             reader.warnings.extend(warnings)

@@ -10,6 +10,7 @@ import numpy as np
 from model.data.examples import Examples
 from model.data.io.options import ReadOptions
 from model.data.io.tables import Table
+from model.data.label_marks import describe_marks
 from model.data.labels import loose_key
 from model.data.overlap import hashes_of
 from model.data.reading import LATEST_READING
@@ -24,6 +25,7 @@ from model.predictor import Predictor, refuse_few_shot
 from model.tasks import Task
 from model.tasks.classification import UNSEEN_CLASS
 from model.tasks_file.files import TaskFiles
+from model.tasks_file.loading import marks_new_to
 from model.tasks_file.overlap import are_among
 from model.tasks_file.spec import parse_tasks
 from search.results.mistakes import Analysis, analyse
@@ -108,7 +110,16 @@ def read_labelled(file: Path, task: Task, options: ReadOptions, keys: Mapping[st
     is_guess = not keys.get("label") and entry["label"] != task.label
     notes = [f"{file}: reading the labels from the column {entry['label'][0]!r}. --label names another."] * is_guess
     reader = TaskFiles(spec, Path(), str(file), LATEST_READING).reader(notes, notes)
-    return reader.read(table, spec.text, spec.label), notes
+    spelled = reader.read(table, spec.text, spec.label)
+    if spec.skip_labels != [] and (marks := marks_new_to(task, spelled.labels)):
+        doubt = (
+            f"{file} has {describe_marks(marks, spelled.labels)}. Give --skip-labels with the marks to skip those "
+            "rows, or with nothing if every label is real."
+        )
+        if spec.skip_labels is None:
+            raise InputError(doubt)
+        notes.append(f"Warning: {doubt}")
+    return spelled, notes
 
 
 def _label_columns(table: Table, task: Task, text: list[str]) -> list[str]:

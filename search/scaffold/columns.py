@@ -18,7 +18,7 @@ from model.data.tags import OUTSIDE, look_like_tags
 from model.errors import InputError
 from search.scaffold.tagging import tagging_columns
 
-_INDEX_NAME = re.compile(r"index|_.*", re.IGNORECASE)  # tools begin their own columns with _
+_INDEX_NAME = re.compile(r"index|_(?!.*label).*", re.IGNORECASE)  # tools begin their own columns with _
 _UNNAMED = re.compile(r"column\d+|unnamed.*", re.IGNORECASE)
 _DATE = re.compile(
     r"(\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|(\w+,? ){0,2}\w+\.? \d{1,2},? \d{4}|\d{1,2} \w+ \d{4})([ T,].{,24})?"

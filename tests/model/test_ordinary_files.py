@@ -54,6 +54,8 @@ def entities(data):
         ["($1.50)", "$0.00", "$2.25"],
         ["1,5-", "0", "2,25"],
         ["-1,50 €", "0,00 €", "2,25 €"],
+        ["-1.50 USD", "0 USD", "2.25USD"],
+        ["-R$ 1,50", "R$ 0,00", "R$ 2,25"],
         ["-1.5%", "0%", "2.25%"],
         ["\uff0d\uff11\uff0e\uff15", "\uff10", "\uff12\uff0e\uff12\uff15"],
     ],
@@ -114,6 +116,37 @@ def test_a_record_is_no_class(read, form):
         read(table([form.format(0), form.format(1)]), type="classification", text="text", label="label")
 
 
+@pytest.mark.parametrize("sign", ["-", "_to_", " -> "])
+def test_classes_that_differ_only_in_direction_stay_apart(read, sign):
+    task = read(table(list(map(sign.join, permutations(["de", "en", "es", "fr"], 2))))).task
+    assert (task.type, len(task.classes)) == ("classification", 12)
+
+
+@pytest.mark.parametrize("cells", [["[1, 0, 0]", "[0, 1, 1]"], ["[0.2, 0.8]", "[0.6, 0.4]"], ["1 0 0", "0 1 1"]])
+def test_a_number_for_each_class_is_no_label(read, cells):
+    with pytest.raises(InputError, match="have a number for each class"):
+        read(table(cells))
+
+
+def test_a_label_column_may_begin_with_an_underscore(read):
+    assert read(table(["a", "b"], column="__label__")).task.classes == ["a", "b"]
+
+
+@pytest.mark.parametrize("marks", [["#DIV/0!"], ["."], ["77", "88", "99"], ["-1", "-999"]])
+def test_every_mark_among_ratings_is_named(read, marks):
+    with pytest.raises(InputError, match="a likely mark") as error:
+        read(table([1, 2, 3, 4, 5] * 12 + marks))
+    assert json.dumps(marks) in str(error.value)
+
+
+@pytest.mark.parametrize(("labels", "mark"), [(["a", "b"], "NA"), ([1.5, 3, 4.5], "-999")])
+def test_a_mark_that_only_the_test_file_has_is_refused(read, tmp_path, labels, mark):
+    (tmp_path / "test.csv").write_text(table([*labels * 5, mark], 0).replace("visit", "stay"))
+    with pytest.raises(InputError, match=f"test.csv has '{mark}' in 1 of"):
+        read(table(labels), test="test.csv")
+    assert len(read(table(labels), test="test.csv", skip_labels=[mark]).test) == 5 * len(labels)
+
+
 @pytest.mark.parametrize("form", ["c{}", "{}"])
 def test_too_many_classes_are_refused_with_the_limit(read, form):
     with pytest.raises(InputError, match=r"10,001 different labels.*2 to 10,000"):
@@ -147,7 +180,16 @@ def test_a_title_above_the_header_is_named(read, title):
     assert len(read(content, skip_rows=title.count("\n")).train) == 60
 
 
-@pytest.mark.parametrize("totals", ["Total,180.0\n", "Yhteensä,180\n", "Average:,3\n", "Sum,180\n,\nMean,3\n"])
+@pytest.mark.parametrize(
+    "totals",
+    [
+        "Total,180.0\n",
+        "Yhteensä,180\n",
+        "Average:,3\n",
+        "Sum,180\n,\nMean,3\n",
+        "Total (60 visits),180\nMean score,3.01\n",
+    ],
+)
 def test_a_total_is_left_out_with_a_note(read, totals):
     content = table([1.5, 3, 4.5]) + totals
     data = read(content)
@@ -159,6 +201,10 @@ def test_a_total_is_left_out_with_a_note(read, totals):
 def test_a_subtotal_is_left_out_and_a_word_with_a_score_is_not(read):
     data = read(table([1.5, 3, 4.5]).replace("\n", "\nSubtotal,90\naverage,2\n", 1))
     assert (data.train.texts[0], len(data.train)) == (("average",), 61)
+
+
+def test_a_short_text_that_begins_like_a_total_stays(read):
+    assert len(read(table([1.5, 3, 4.5]) + "Total waste visit,1.5\nAverage visit,3\n").train) == 62
 
 
 def test_a_last_row_that_happens_to_be_the_sum_stays(read):
@@ -187,6 +233,7 @@ def conll(tags, between=" "):
     ("tags", "found"),
     [
         (BMES, NAMES),
+        (BIO.replace("-", "/"), NAMES),
         (BMES.replace("S-", "W-"), NAMES),
         (BIO.replace("B-", "b-").replace("I-", "i-"), NAMES),
         ("PER-B PER-I O LOC-B LOC-I LOC-I O LOC-B", NAMES),
@@ -196,6 +243,11 @@ def conll(tags, between=" "):
 def test_each_scheme_gives_the_same_entities(read, name, tags, found):
     lists = as_json_lines([{"tokens": WORDS, "tags": tags.split()}])
     assert entities(read(lists if name == "a.jsonl" else conll(tags.split()), name))[0] == found
+
+
+def test_bare_types_may_share_an_ending(read):
+    tags = ["art-film", "art-other", "O", "person-actor", "person-other", "event-war", "O", "building-hotel"]
+    assert len(read(conll(tags), "a.conll").task.classes) == 6
 
 
 def test_types_that_differ_in_case_are_one(read):
@@ -213,6 +265,7 @@ def test_a_stored_search_keeps_its_types(read):
     [
         BIO.replace("I-LOC", "X-LOC"),
         BIO.replace(" O ", " 0 "),
+        BIO.replace("-", ""),
         BIO.replace("I-PER", "PER"),
         BIO.replace("I-PER", "I-PER|B-ORG"),
         BIO.replace("B-", "START-").replace("I-", "NEXT-"),

@@ -77,6 +77,12 @@ def test_evaluate_agrees_with_scikit_learn_and_with_the_ensembles_test_score(fol
         assert (each["f1"], each["rows"]) == pytest.approx((expected[name]["f1-score"], expected[name]["support"]))
     assert all(rows["mood"][each["row"] - 1] == each["label"] != each["predicted"] for each in found["mistakes"])
     assert "The worst mistakes" in call(evaluate, "model", "test.csv").out
+    pd.concat([rows, rows[:3].assign(mood="-999")]).to_csv("marked.csv", index=False)
+    assert "'-999' in 3 of its" in call(evaluate, "model", "marked.csv", code=2).err
+    skipped, kept = (
+        call(evaluate, "model", "marked.csv", "--json", "--skip-labels", *marks) for marks in (["-999"], [])
+    )
+    assert (json.loads(skipped.out)["score"], json.loads(kept.out)["rows"]) == (found["score"], len(rows) + 3)
 
 
 def test_evaluate_warns_of_rows_that_the_model_saw_and_of_labels_that_it_lacks(folder, call):
