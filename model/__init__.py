@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from model.errors import InputError
+from model.version import __version__
 
 if TYPE_CHECKING:
     from model import register
     from model.fewshot.classifier import FewShotClassifier
     from model.predictor import Predictor
 
-__version__ = "0.2.0"
-__all__ = ["InputError", "few_shot", "load", "register"]
+__all__ = ["InputError", "__version__", "few_shot", "load", "register"]
 
 
 def __getattr__(name: str) -> Any:

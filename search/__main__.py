@@ -3,8 +3,8 @@
 import sys
 from importlib import import_module
 
-from model import __version__
 from model.errors import InputError, suggest
+from model.version import __version__
 from search import cli
 
 COMMANDS = ("init", "run", "status", "ensemble", "predict", "evaluate", "report", "distill", "export", "fewshot")

@@ -10,8 +10,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from model import __version__
 from model.errors import InputError
+from model.version import __version__
 
 if TYPE_CHECKING:
     import numpy as np

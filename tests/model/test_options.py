@@ -204,7 +204,8 @@ def test_layers_above_max_layers_are_neither_trained_nor_lent(new_trainer, pretr
 
 def test_a_student_runs_every_layer_for_a_task_that_its_start_did_not_train(new_trainer, pretrained):
     network = new_trainer(task={"sentiment": {"max_layers": 1}, "paraphrase": {"weight": 0, "max_layers": 1}}).network
-    student = new_student(Predictor([Member(network, pretrained.vocabulary)]), None, {})
+    members = [Member(network, pretrained.vocabulary), Member(new_trainer().network, pretrained.vocabulary)]
+    student = new_student(Predictor(members), None, {})
     assert [own["max_layers"] for own in student.network.settings.values()] == [1, None, None]
     assert all(own["weight"] for own in student.network.settings.values())
 
