@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-from model.printable import printable
+from model.wording import printable
 
 
 class InputError(ValueError):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import model
 from model.errors import InputError
-from model.printable import printable
+from model.wording import printable
 from search import cli
 from search.cli.waiting import Waiting
 

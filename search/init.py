@@ -6,7 +6,7 @@ import shlex
 from pathlib import Path
 
 from model.errors import InputError
-from model.printable import printable
+from model.wording import printable
 from search import cli
 from search.utils.formatting import as_duration
 

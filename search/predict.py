@@ -5,8 +5,8 @@ from pathlib import Path
 
 import model
 from model.errors import InputError
+from model.wording import counted
 from search import cli
-from search.utils.formatting import counted
 
 
 def arguments() -> argparse.ArgumentParser:

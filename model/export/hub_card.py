@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from model.bundle import Member
 from model.export.differences import Differences
 from model.tasks import Task
-from model.utils.markdown import as_markdown, markdown_table
+from model.wording import as_markdown, markdown_table
 
 _CLASSES_SHOWN = 12
 _SCORED = {"model": "the model that it came from", "best member": "that model's best member", "export": "this folder"}

@@ -5,11 +5,12 @@ import torch
 from model.config import TaskConfig, TrialConfig, values_in_effect
 from model.hardware.cores import usable_cores
 from model.utils.settings import Applies
+from model.wording import counted
 from search.cli.audit import audit_lines, data_warnings
 from search.cli.tables import new_console, new_table
 from search.space.cost import cpu_seconds
 from search.space.inputs import Inputs
-from search.utils.formatting import counted, format_duration
+from search.utils.formatting import format_duration
 
 _LONG_SECONDS = 3600
 

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from rich.console import Group
 from rich.live import Live
 
+from model.wording import counted
 from search.cli.check import cost_warning, data_notes
 from search.cli.notebook import NotebookTable, in_notebook
 from search.cli.tables import new_console, score_table
@@ -21,7 +22,7 @@ from search.space.cost import trial_work
 from search.space.inputs import Inputs
 from search.trials.finalists import total_trials
 from search.trials.record import TrialRecord, ranked
-from search.utils.formatting import counted, format_duration, listed_scores, shown_scores
+from search.utils.formatting import format_duration, listed_scores, shown_scores
 
 _BEST_SHOWN, _RUNNING_SHOWN = 5, 12
 _REDRAW_SECONDS, _QUIET_SECONDS = 1.0, 60.0

@@ -11,8 +11,8 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from model.objectives.metrics import with_means
-from model.printable import printable
 from model.tasks import Task
+from model.wording import printable
 from search.utils.formatting import score_headers, shown_scores
 
 _LOOK: dict[str, Any] = {"box": box.SIMPLE_HEAD, "show_edge": False, "pad_edge": False, "collapse_padding": True}

@@ -10,6 +10,7 @@ import ray
 
 from model.errors import InputError
 from model.tasks_file.tokenised import tokenise
+from model.wording import counted
 from search.engine import recovery
 from search.engine.baselines import Baselines
 from search.engine.budget import SHARE_FOR_BASELINES
@@ -37,7 +38,6 @@ from search.storage.tracking.store import Unreachable, check_storage
 from search.trials.outcome import Outcome
 from search.trials.record import TrialRecord, ranked
 from search.utils.errors import SearchError
-from search.utils.formatting import counted
 
 _HEAD_START_SECONDS = 60.0
 _STATES = {"FINISHED": "finished", "KILLED": "paused", "FAILED": "failed"}

@@ -2,7 +2,7 @@
 
 from model.predictor import Predictor
 from model.tasks.classification import UNSEEN_CLASS
-from model.utils.markdown import as_markdown, markdown_table
+from model.wording import as_markdown, markdown_table
 from search.results.selection import Ensemble
 from search.results.wording import expectation, make_up, model_facts, score_rows, shot_rows, usage, verdict
 

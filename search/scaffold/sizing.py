@@ -12,10 +12,10 @@ from model.encoder.pretrained import Pretrained, load_pretrained
 from model.hardware.cores import usable_cores
 from model.tasks_file.audit import sampled_texts
 from model.tasks_file.task_data import TaskData
+from model.wording import counted
 from search.space.auto import choose_encoders
 from search.space.encoders import machine_flops
 from search.space.file import AUTO
-from search.utils.formatting import counted
 
 DEFAULT_SECONDS = 600
 _BATCH_SIZE, _EPOCHS, _FEWEST_STEPS = 32, 4, 100

@@ -1,4 +1,4 @@
-"""Scores, settings, counts and durations as text."""
+"""Scores, settings, sizes and durations as text."""
 
 import math
 import re
@@ -63,14 +63,6 @@ def shown_setting(value: object) -> str:
     if isinstance(value, float):
         return "no limit" if value == math.inf else f"{value:.3g}"
     return str(value).lower() if isinstance(value, bool) else str(value)
-
-
-def counted(number: int, noun: str) -> str:
-    """
-    >>> counted(1, "trial"), counted(3, "CPU core")
-    ('1 trial', '3 CPU cores')
-    """
-    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def format_duration(seconds: float) -> str:

@@ -13,8 +13,8 @@ from model.bundle import CARD
 from model.data.reading import FIRST_READING, LATEST_READING
 from model.tasks import Classification
 from model.tasks_file.loading import load_tasks
-from model.utils.markdown import markdown_table
 from model.utils.yaml_file import read_yaml
+from model.wording import markdown_table
 from search import ensemble, init
 from search import run as run_command
 from search.cli import check

@@ -16,7 +16,7 @@ import pandas as pd
 
 from model.data.io.conll import CONLL_SUFFIXES, TAGS, TOKENS, as_conll
 from model.errors import InputError
-from model.printable import printable
+from model.wording import printable
 
 Frames = Iterable[pd.DataFrame]
 Writer = Callable[[BinaryIO, pd.DataFrame, Frames], None]

@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from model.wording import counted
 from search.results.mistakes import Analysis
 from search.results.report.effects import Comparison, Effect
 from search.results.selection import Ensemble
 from search.results.wording import make_up
 from search.storage.description import Description
 from search.trials.record import TrialRecord
-from search.utils.formatting import counted, format_duration
+from search.utils.formatting import format_duration
 
 
 def of_trials(records: Sequence[TrialRecord], is_finished: bool) -> str:

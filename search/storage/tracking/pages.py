@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 from mlflow import MlflowClient
 
 from model.tasks import Task
-from model.utils.markdown import as_markdown
+from model.wording import as_markdown
 from search.trials.record import BASELINES, TrialRecord
 from search.utils.formatting import listed_scores
 
