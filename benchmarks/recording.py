@@ -21,11 +21,11 @@ from model.config import TrialConfig, values_in_effect
 from model.encoder.pretrained import load_pretrained
 from model.hardware.devices import keep_freed_memory
 from model.objectives import metrics
-from model.tasks_file.tokenised import TaskTokens
+from model.tasks_file.task_data import TaskTokens
 from model.training.supervised import build_trainer
 from model.training.trainer import TrainingFailed
 from search.space.file import load_space
-from search.space.plan import random_pick
+from search.space.picks import random_pick
 
 _pretrained = cache(load_pretrained)
 

@@ -22,10 +22,10 @@ from benchmarks.suite import SETS
 from benchmarks.surrogate import RECORDS, Surrogate, best_of, read_records
 from model.config import TrialConfig, values_in_effect
 from model.tasks import Classification, Regression, Task
-from search.space import portfolio
 from search.space.distributions import Choice, Range
 from search.space.file import load_space
-from search.space.plan import Plan, random_pick
+from search.space.picks import PORTFOLIO_FILE, following, random_pick
+from search.space.plan import Plan
 from search.space.trial_space import Dimension, TrialSpace
 from search.trials.record import Point, TrialRecord
 from search.trials.sampler import Sampler
@@ -66,7 +66,7 @@ def regrets_of(entries: Sequence[dict[str, Any]], surrogates: dict[str, Surrogat
     space, columns = load_space(SPACE).trial, {}
     for name, surrogate in surrogates.items():
         tasks = [_task(name)]
-        configs = [space.draw(tasks, portfolio.following(entry, random_pick(0)), 0) for entry in entries]
+        configs = [space.draw(tasks, following(entry, random_pick(0)), 0) for entry in entries]
         dev, _ = surrogate.predict([values_in_effect(config, tasks) for config in configs])
         columns[name] = (dev.max() - dev) / (dev.max() - np.median(dev))
     return pd.DataFrame(columns)
@@ -143,7 +143,7 @@ def main() -> None:
     entries = [_candidate(space, seed) for seed in range(_CANDIDATES)]
     regrets = regrets_of(entries, surrogates)
     if args.write:
-        portfolio.FILE.write_text(json.dumps(learn_portfolio(entries, regrets), indent=1) + "\n")
+        PORTFOLIO_FILE.write_text(json.dumps(learn_portfolio(entries, regrets), indent=1) + "\n")
         return
     for name, each in surrogates.items():
         print(f"{name}: rank correlation {each.fit:.2f}, noise {100 * each.noise:.1f} points")

@@ -113,7 +113,7 @@ def _bare(name: str, size: str, rows: list[Row]) -> float:
     from model.config import TaskConfig, TrialConfig
     from model.encoder.pretrained import load_pretrained
     from model.tasks_file.loading import load_tasks
-    from model.tasks_file.tokenised import tokenise
+    from model.tasks_file.task_data import tokenise
     from model.training.supervised import build_trainer
 
     keep_freed_memory()

@@ -9,7 +9,7 @@ from model.bundle import Member
 from model.config import TrialConfig
 from model.encoder.pretrained import load_pretrained
 from model.tasks_file.loading import load_tasks
-from model.tasks_file.tokenised import tokenise
+from model.tasks_file.task_data import tokenise
 from model.training.supervised import build_trainer
 from search.utils.process_state import set_library_defaults
 from tests.tagged import mixed_tasks

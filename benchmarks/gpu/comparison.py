@@ -10,7 +10,7 @@ import torch
 from benchmarks.gpu.synthetic import SMALL, TASKS, random_encoder, random_task, trial_config
 from benchmarks.gpu.workers import Failed, Skipped
 from model.encoder.interface import BertShape
-from model.tasks_file.tokenised import TaskTokens
+from model.tasks_file.task_data import TaskTokens
 from model.training.supervised import build_trainer
 from model.training.trainer import Trainer
 

@@ -12,7 +12,7 @@ from model.data.episodes import EpisodeShape
 from model.encoder.interface import BertShape
 from model.encoder.pretrained import Pretrained, empty_encoder
 from model.tasks import Classification, FewShot, Regression, Task
-from model.tasks_file.tokenised import TaskTokens
+from model.tasks_file.task_data import TaskTokens
 
 _SPECIAL_TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 _WORDS = [f"w{number}" for number in range(200)]

@@ -23,7 +23,7 @@ from model.network import Network
 from model.objectives import metrics
 from model.objectives.losses import task_loss
 from model.tasks import Task
-from model.tasks_file.tokenised import TaskTokens
+from model.tasks_file.task_data import TaskTokens
 
 _PAIR_FEATURES = ("uv_diff", "product", "cosine")
 _PENALTIES = (3.0, 0.3, 0.03, 3e-3, 3e-4)

@@ -19,8 +19,7 @@ from model.hardware.devices import load_onto, to_device
 from model.network import Network
 from model.predictor import Predictor
 from model.tasks import Task
-from model.tasks_file.task_data import TaskData
-from model.tasks_file.tokenised import tokenise
+from model.tasks_file.task_data import TaskData, tokenise
 from model.training.scoring import evaluate
 from model.training.supervised import count_steps
 from model.training.trainer import Trainer

@@ -9,7 +9,7 @@ import numpy as np
 from model.batching.tokens import TokenTable
 from model.hardware.devices import one_thread
 from model.network import Network
-from model.tasks_file.tokenised import TaskTokens
+from model.tasks_file.task_data import TaskTokens
 
 _REPEATS = 4
 

@@ -9,8 +9,7 @@ from model.config import TrialConfig
 from model.data.examples import joined
 from model.encoder.pretrained import Pretrained
 from model.network import Network
-from model.tasks_file.task_data import TaskData
-from model.tasks_file.tokenised import tokenise
+from model.tasks_file.task_data import TaskData, tokenise
 from model.training.scoring import FULL_SCORING, Scoring
 from model.training.supervised import build_trainer
 

@@ -10,7 +10,7 @@ from model.data.examples import evenly_spaced
 from model.network import Network
 from model.objectives import metrics
 from model.tasks import Task
-from model.tasks_file.tokenised import TaskTokens
+from model.tasks_file.task_data import TaskTokens
 from model.training.episodic import score_episodes
 from model.training.trainer import DevResult
 

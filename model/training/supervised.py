@@ -20,7 +20,7 @@ from model.hardware.devices import choose_device, to_device
 from model.heads.output import Output
 from model.network import Network
 from model.objectives.losses import by_uncertainty, task_loss
-from model.tasks_file.tokenised import TaskTokens
+from model.tasks_file.task_data import TaskTokens
 from model.training.episodic import episode_loss
 from model.training.scoring import FULL_SCORING, Scoring, evaluate
 from model.training.trainer import Trainer

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 from model.data.overlap import hashes_of
 from model.data.reading import WITHOUT_OVERLAP
-from model.tasks_file.audit import conflicting_texts, sampled_texts, token_shares
 from model.tasks_file.overlap import are_among
-from model.tasks_file.task_data import TaskData
+from model.tasks_file.task_data import TaskData, conflicting_texts, sampled_texts, token_shares
 from search.space.inputs import Inputs
 
 _MUCH_UNKNOWN, _MUCH_CUT, _FEW_DIFFERENT = 0.05, 0.25, 0.1

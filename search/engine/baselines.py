@@ -18,7 +18,7 @@ from model.batching.tokens import MAX_TOKENS
 from model.config import values_in_effect
 from model.hardware.devices import first_sentence
 from model.objectives import metrics
-from model.tasks_file.tokenised import tokenise
+from model.tasks_file.task_data import tokenise
 from model.training.prediction_cost import prediction_cost
 from model.utils.files import remove
 from search.space.cost import probe_rows

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from model.encoder.pretrained import Pretrained
-from model.tasks_file.tokenised import TaskTokens
+from model.tasks_file.task_data import TaskTokens
 from model.training.prediction_cost import PredictionCost
 from model.training.scoring import FULL_SCORING, Scoring
 from model.training.trainer import Evaluation

@@ -9,7 +9,7 @@ from pathlib import Path
 import ray
 
 from model.errors import InputError
-from model.tasks_file.tokenised import tokenise
+from model.tasks_file.task_data import tokenise
 from model.wording import counted
 from search.engine import recovery
 from search.engine.baselines import Baselines

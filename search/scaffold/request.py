@@ -21,7 +21,7 @@ from search.scaffold.sizing import DEFAULT_SECONDS, named_encoders, size_search
 from search.scaffold.text import space_text
 from search.space.file import AUTO, Space, load_space, parse_space
 from search.space.inputs import Inputs, load_inputs
-from search.space.warm_start import WARM_TRIALS, WarmStart
+from search.space.picks import WARM_TRIALS, WarmStart
 from search.storage.folder import SearchFolder
 from search.storage.stored_space import load_stored_space, stored_inputs
 from search.trials.finalists import searched

@@ -10,11 +10,9 @@ import torch
 
 from model.encoder.pretrained import Pretrained, load_pretrained
 from model.hardware.cores import usable_cores
-from model.tasks_file.audit import sampled_texts
-from model.tasks_file.task_data import TaskData
+from model.tasks_file.task_data import TaskData, sampled_texts
 from model.wording import counted
-from search.space.auto import choose_encoders
-from search.space.encoders import machine_flops
+from search.space.auto import choose_encoders, machine_flops
 from search.space.file import AUTO
 
 DEFAULT_SECONDS = 600

@@ -8,7 +8,7 @@ from model.batching.windows import MOST_WINDOWS
 from model.config import TaskConfig, TrialConfig
 from model.hardware.devices import core_flops
 from model.tasks_file.task_data import TaskData
-from search.space.encoders import machine_flops
+from search.space.auto import machine_flops
 from search.space.inputs import Inputs
 
 _SAMPLED_ROWS = 200

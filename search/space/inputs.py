@@ -26,9 +26,9 @@ from search.space import auto
 from search.space.distributions import extremes, walk
 from search.space.encoder_options import check_supported, encoder_choice, narrowed_by_encoder
 from search.space.file import Space
+from search.space.picks import WarmStart
 from search.space.plan import Plan
 from search.space.seen_rows import WARM_START, find_seen_rows
-from search.space.warm_start import WarmStart
 
 _EXAMPLE_CONFIGS, _MOST_BASELINE_CLASSES = 64, 1000
 _MAY_CHANGE = {"trials", "checkpoint_seconds", "hang_seconds", "finalists", "finalist_seeds", "time", "baselines"}

@@ -1,22 +1,19 @@
 """How many trials a search has, and how the values of each are chosen: by a sampler, at random or from a grid."""
 
-import math
-import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from model.config import TrialConfig
 from model.errors import InputError
 from model.tasks import Task
-from search.space.distributions import Choice, extremes, walk
+from search.space.distributions import Choice
 from search.space.file import Space
-from search.space.grid import grid_points
-from search.space.portfolio import PORTFOLIO, Entry, following
+from search.space.picks import PORTFOLIO, Entry, WarmStart, following, like, pinned, random_pick
 from search.space.sections import LEARNING_SAMPLERS
 from search.space.trial_space import Dimension, Pick, TrialSpace
-from search.space.warm_start import WarmStart, like
 
+MAX_POINTS = 2_000
 _SEEDS_PER_SEARCH = 100_000
 
 
@@ -88,14 +85,14 @@ class Plan:
         seed, after_warm = first_seed + number, number - len(self.warm_starts)
         if after_warm < 0:
             return Proposal(
-                space.trial, seed, like(self.warm_starts[number], _pinned(TrialSpace(""), random_pick(seed)))
+                space.trial, seed, like(self.warm_starts[number], pinned(TrialSpace(""), random_pick(seed)))
             )
         if space.sampler == "local":
             return Proposal(space.trial, seed, self._opening(after_warm, seed, best_encoder))
         draw = after_warm // space.search.seeds
         pick = random_pick(first_seed + draw)
         if draw < len(space.first_trials):
-            pick = _pinned(space.first_trials[draw], pick)
+            pick = pinned(space.first_trials[draw], pick)
         elif not self.is_ablation:
             return Proposal(space.trial, seed)
         return Proposal(space.trial, seed, pick, f"draw {draw}" if self.is_ablation else None)
@@ -109,9 +106,9 @@ class Plan:
         screened = len(self._encoders) if self.screens_encoders else 1
         index = max(number - screened + 1, 0)
         encoder = self._encoders[number] if self.screens_encoders and number < screened else best_encoder
-        usual = following({"lr": 0.5, "encoder": encoder}, _pinned(TrialSpace(""), random_pick(seed)))
+        usual = following({"lr": 0.5, "encoder": encoder}, pinned(TrialSpace(""), random_pick(seed)))
         if index < len(first_trials):
-            return _pinned(first_trials[index], usual, or_default=False)
+            return pinned(first_trials[index], usual, or_default=False)
         entries = self._portfolio[index - len(first_trials) :]
         return following(entries[0], usual) if entries else None
 
@@ -121,31 +118,58 @@ class Plan:
         return [each.space.draw(self._tasks, each.pick or random_pick(each.seed), each.seed) for each in proposals]
 
 
-def random_pick(seed: int) -> Pick:
-    """A seeded `Pick` for random search (Bergstra and Bengio, 2012). Log ranges are sampled log-uniformly."""
-    generator = random.Random(seed)
+@dataclass(frozen=True)
+class GridPoint:
+    """One configuration of a grid: its display name, the space that it belongs to, and its values."""
 
-    def pick(dimension: Dimension) -> Any:
-        span = dimension.by_chance(generator).distribution
-        if isinstance(span, Choice):
-            return generator.choice(list(span.options))
-        whole = isinstance(span.low, int)
-        low, high = (span.low - 0.5, span.high + 0.5) if whole else (span.low, span.high)
-        value = math.exp(generator.uniform(math.log(low), math.log(high))) if span.log else generator.uniform(low, high)
-        return min(max(round(value) if whole else value, span.low), span.high)
+    name: str
+    space: TrialSpace
+    values: dict[str, Any]
+    """The value picked for each dimension, by `Dimension.unique_name`."""
 
-    return pick
+    def pick(self, dimension: Dimension) -> Any:
+        return self.values[dimension.unique_name]
 
 
-def _pinned(values: TrialSpace, otherwise: Pick, or_default: bool = True) -> Pick:
-    """A `Pick` for an entry of `first_trials`.
+def grid_points(spaces: dict[str, TrialSpace], tasks: list[Task]) -> list[GridPoint]:
+    """Every valid configuration of each of `spaces`, which are keyed by row name.
 
-    It takes the entry's value, or else, with `or_default`, the key's default. Failing that, it asks `otherwise`.
+    Raises `InputError` if a space has a range, or if there are more than `MAX_POINTS` configurations.
     """
+    points: list[GridPoint] = []
+    for row, space in spaces.items():
+        for picks in _combinations(space, tasks, MAX_POINTS - len(points)):
+            parts = [row, *(f"{dimension.name}={value}" for dimension, value in picks)]
+            name = ", ".join(filter(None, parts)) or "trial"
+            points.append(GridPoint(name, space, {dimension.unique_name: value for dimension, value in picks}))
+    return points
+
+
+def _combinations(space: TrialSpace, tasks: list[Task], room: int) -> Iterator[list[tuple[Dimension, Any]]]:
+    """Yield the picks of each configuration of `space`, of which there may be at most `room`.
+
+    Later keys depend on earlier picks, so this is a depth-first search. Each draw replays a prefix of picks, takes the
+    first option from there on, and stacks the other options as new prefixes.
+    """
+    branches: list[list[Any]] = [[]]
+    picks: list[tuple[Dimension, Any]] = []
 
     def pick(dimension: Dimension) -> Any:
-        given = [extremes(value)[0] for key, value in walk(values.block(dimension.task)) if key == dimension.key]
-        allowed = [value for value in given + [dimension.default] * or_default if value in dimension.distribution]
-        return allowed[0] if allowed else otherwise(dimension)
+        if not isinstance(dimension.distribution, Choice):
+            raise InputError(
+                f"{space.place}: {dimension.name} is a range. In a grid or a row, give a value or a choice."
+            )
+        first, *others = dimension.distribution.options
+        if len(picks) == len(branch):
+            branches.extend([*branch, other] for other in reversed(others))
+            branch.append(first)
+        picks.append((dimension, branch[len(picks)]))
+        return picks[-1][1]
 
-    return pick
+    while branches:
+        if len(branches) > room:
+            raise InputError(f"{space.place}: the grid has over {MAX_POINTS:,} points. Use `sampler: random`.")
+        room -= 1
+        branch, picks = branches.pop(), []
+        space.draw(tasks, pick, seed=0)
+        yield picks

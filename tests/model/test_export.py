@@ -12,7 +12,7 @@ from model.heads import pairs
 from model.heads.layers import HEADS
 from model.heads.pooling import POOLINGS
 from model.predictor import Predictor
-from model.tasks_file.tokenised import tokenise
+from model.tasks_file.task_data import tokenise
 from model.training.supervised import build_trainer
 from tests.toys import toy_config, write_toy_family
 

@@ -11,7 +11,7 @@ from model.bundle import read_contents, save_model
 from model.encoder.minbert import MinBert
 from model.encoder.pretrained import load_pretrained
 from model.errors import InputError
-from model.tasks_file.tokenised import tokenise
+from model.tasks_file.task_data import tokenise
 from model.training.supervised import build_trainer
 from tests.toys import toy_config, write_toy_family
 

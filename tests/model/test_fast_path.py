@@ -14,7 +14,7 @@ from model.config import TaskConfig, TrialConfig
 from model.encoder import flash, replay
 from model.encoder.pretrained import load_pretrained
 from model.hardware import devices
-from model.tasks_file.tokenised import tokenise
+from model.tasks_file.task_data import tokenise
 from model.training import fast_path, first_use
 from model.training.supervised import build_trainer
 from search.space.file import load_space

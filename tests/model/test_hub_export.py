@@ -20,7 +20,7 @@ from model.export.hub_folder import export_transformers
 from model.export.replacing import ExportFailed
 from model.export.sentence_folder import export_sentence_transformer, pair_cosines, siamese_member
 from model.predictor import Predictor
-from model.tasks_file.tokenised import tokenise
+from model.tasks_file.task_data import tokenise
 from model.training.supervised import build_trainer
 from tests.toys import write_toy_encoder, write_toy_family
 

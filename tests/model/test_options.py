@@ -15,7 +15,7 @@ from model.heads import pairs
 from model.heads.layers import HEADS
 from model.predictor import Predictor
 from model.tasks_file.loading import load_tasks
-from model.tasks_file.tokenised import tokenise
+from model.tasks_file.task_data import tokenise
 from model.training.distillation import new_student
 from model.training.supervised import build_trainer
 from model.utils.settings import OneOf

@@ -8,7 +8,7 @@ from model.bundle import Member
 from model.export.folder import export
 from model.export.onnx_predict import OnnxModel
 from model.predictor import Predictor
-from model.tasks_file.tokenised import tokenise
+from model.tasks_file.task_data import tokenise
 from model.training.supervised import build_trainer
 from tests.toys import toy_config
 

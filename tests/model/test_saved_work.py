@@ -11,7 +11,7 @@ from model.encoder.frozen_states import FrozenStates
 from model.errors import InputError
 from model.objectives import metrics
 from model.tasks_file.spec import parse_tasks
-from model.tasks_file.tokenised import tokenise
+from model.tasks_file.task_data import tokenise
 from model.training.scoring import Scoring
 from model.training.supervised import build_trainer
 from tests.toys import toy_config

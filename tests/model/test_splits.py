@@ -8,7 +8,7 @@ from model.batching.sampling import Source
 from model.data.reading import LATEST_READING
 from model.errors import InputError
 from model.tasks_file.loading import load_tasks
-from model.tasks_file.tokenised import tokenise
+from model.tasks_file.task_data import tokenise
 from tests.toys import load_overlapping, write_yaml
 
 

@@ -19,7 +19,7 @@ from model.data.io.options import ReadOptions
 from model.data.io.tables import Table
 from model.data.overlap import text_keys
 from model.errors import InputError
-from model.tasks_file.tokenised import tokenise
+from model.tasks_file.task_data import tokenise
 from model.training.supervised import build_trainer
 from tests.toys import ROOT, SAMPLE, load_overlapping, toy_config, write_yaml
 

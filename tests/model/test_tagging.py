@@ -32,7 +32,7 @@ from model.predictor import Predictor
 from model.tasks import Tagging
 from model.tasks.bio import likeliest_tags
 from model.tasks.predictions import Combined
-from model.tasks_file.tokenised import tokenise
+from model.tasks_file.task_data import tokenise
 from model.training.supervised import build_trainer
 from search.scaffold.tasks import propose_tasks
 from tests.tagged import as_json_lines

@@ -7,8 +7,8 @@ import pytest
 from model.errors import InputError
 from search.engine.budget import Budget
 from search.scaffold.request import Request
-from search.space import auto, encoders
-from search.space.encoders import ENGLISH, LAST_RESORTS, MULTILINGUAL, Rung, suitable_encoders
+from search.space import auto
+from search.space.auto import ENGLISH, LAST_RESORTS, MULTILINGUAL, Rung, suitable_encoders
 from search.space.file import load_space
 from search.space.inputs import load_inputs
 from search.space.plan import Plan
@@ -54,7 +54,7 @@ def test_offline_it_takes_what_is_cached_and_says_what_it_lacks(examples, pretra
 def test_a_stored_search_keeps_its_encoders_on_a_machine_that_would_choose_others(folder, encoder, monkeypatch):
     def load(ladder):
         for name in ("ENGLISH", "MULTILINGUAL"):
-            monkeypatch.setattr(encoders, name, [Rung(str(each), 1) for each in ladder])
+            monkeypatch.setattr(auto, name, [Rung(str(each), 1) for each in ladder])
         return Request(None, space, "toy", None, [], None, folder / "runs", None).load()
 
     other = write_toy_family(folder / "other", "Roberta")

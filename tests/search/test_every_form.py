@@ -20,7 +20,7 @@ from model.data.io.options import MAX_CELL
 from model.encoder.pretrained import load_pretrained
 from model.export.onnx_predict import OnnxModel
 from model.predictor import Predictor
-from model.tasks_file.tokenised import tokenise
+from model.tasks_file.task_data import tokenise
 from model.training.distillation import as_model, build_distiller, new_student
 from model.training.supervised import build_trainer
 from search import export, predict
