@@ -47,9 +47,8 @@ def main(argv: list[str] | None = None) -> int:
     from model.tasks_file.files import TaskFiles
     from model.tasks_file.loading import load_together
     from model.tasks_file.spec import parse_tasks
-    from search.scaffold.sizing import named_encoders, size_search
-    from search.scaffold.tasks import propose_tasks, search_name
-    from search.scaffold.text import space_text, tasks_text
+    from search.scaffold.space import named_encoders, size_search, space_text
+    from search.scaffold.tasks import propose_tasks, search_name, tasks_text
 
     args.out.mkdir(parents=True, exist_ok=True)
     folder = args.out.resolve()

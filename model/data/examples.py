@@ -11,6 +11,8 @@ import numpy as np
 from model.data.ragged import flat
 from model.errors import InputError
 
+BETWEEN_COLUMNS = " | "
+
 
 @dataclass(frozen=True)
 class Examples:
@@ -100,3 +102,13 @@ def list_rows(rows: Sequence[int]) -> str:
     """
     more = f" and {len(rows) - 5:,} more" if len(rows) > 5 else ""
     return f"row{'s' * (len(rows) > 1)} {', '.join(map(str, rows[:5]))}{more}"
+
+
+def folded(cells: Sequence[str]) -> tuple[str, ...]:
+    """The first cell, and then all the others as a second text. An empty cell keeps its place.
+
+    >>> folded(["title", "", "body", "tags"]), folded(["title", "", ""])
+    (('title', ' | body | tags'), ('title', ''))
+    """
+    first, *others = cells
+    return (first, BETWEEN_COLUMNS.join(others) if any(others) else "") if others else (first,)

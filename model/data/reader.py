@@ -1,5 +1,6 @@
 """From a table's rows to examples whose labels are still text."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
@@ -8,19 +9,20 @@ from pathlib import Path
 
 import numpy as np
 
-from model.data.examples import Examples, list_rows
-from model.data.io.annotations import NOT_ANNOTATED, VERDICT, VERDICTS
+from model.data.examples import Examples, folded, list_rows
+from model.data.io.json_rows import NOT_ANNOTATED, VERDICT, VERDICTS
 from model.data.io.tables import Table
 from model.data.label_lists import holds_lists, holds_vectors, single_labels
 from model.data.label_marks import total_rows
-from model.data.labels import loose_key, respellings
+from model.data.labels import as_number, decimal_mark, loose_key, respellings
 from model.data.reading import CHECKS_LABELS, FIRST_READING, KEEPS_PARTLY_EMPTY
-from model.data.texts import folded
 from model.errors import InputError
 
 _MANY_SKIPPED = 0.1
 _SPELLINGS_SHOWN = 5
 _RECORD = re.compile(r"""\[?\s*\{\s*(?!"choices")(['"]).*\1\s*:.*\}\s*\]?""", re.DOTALL)
+INDICATORS = dict.fromkeys(("1", "true", "yes", "y", "x"), True) | dict.fromkeys(("0", "false", "no", "n", ""), False)
+"""What a cell of a label's own column may say, by its `loose_key`."""
 
 
 @dataclass(frozen=True)
@@ -126,3 +128,41 @@ class ExampleReader:
             shown = ", ".join(changes[:_SPELLINGS_SHOWN]) + ", ..." * (len(changes) > _SPELLINGS_SHOWN)
             self.notes.append(f"{place}: read the label {shown}. To keep them apart, list every label in `classes`.")
         return spellings
+
+
+class LabelSetReader(ExampleReader):
+    """A row's label is its cell as it stands, or a JSON list of the columns that say 1. An empty cell is a label."""
+
+    def _texts_and_labels(
+        self, table: Table, text: list[str], label: list[str]
+    ) -> tuple[list[tuple[str, ...]], Sequence[str | None]]:
+        cells = [row for chunk in table.rows([*text, *label]) for row in chunk]
+        texts, marks = [folded(row[: len(text)]) for row in cells], [row[len(text) :] for row in cells]
+        if len(label) == 1:
+            return texts, [None if cell == NOT_ANNOTATED else cell for (cell,) in marks]
+        skipped = set(map(loose_key, self.skip_labels))
+        lists: dict[tuple[str, ...], str] = {}
+        for number, row in enumerate(marks, 1):
+            if row not in lists:
+                keys = dict(zip(label, map(loose_key, row), strict=True))
+                if odd := next((name for name, key in keys.items() if key not in INDICATORS.keys() | skipped), None):
+                    raise InputError(
+                        f"{table.path}, row {number}: the column {odd!r} has {row[label.index(odd)][:40]!r}, where 0 "
+                        "or 1 belongs. Correct it, or list it in `skip_labels` to skip such rows."
+                    )
+                names = [name for name, key in keys.items() if INDICATORS.get(key)]
+                lists[row] = next(
+                    (key for key in keys.values() if key in skipped), json.dumps(names, ensure_ascii=False)
+                )
+        return texts, [lists[row] for row in marks]
+
+
+def as_weights(cells: Sequence[str], rows: np.ndarray, file: Path, decimal: str | None) -> np.ndarray:
+    """Sample weights. An empty cell is 1. `rows` has each cell's row number, for an error."""
+    mark = decimal or decimal_mark(set(cells))
+    if mark is None:
+        raise InputError(f'{file}: the sample weights may have decimals or thousands. Set `decimal` to "," or ".".')
+    weights = np.array([as_number(cell, mark) if cell else 1.0 for cell in cells])
+    if len(bad := np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))):
+        raise InputError(f"{file}, row {rows[bad[0]]}: the weight {cells[bad[0]][:40]!r} is not a number from 0 up.")
+    return weights

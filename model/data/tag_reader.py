@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from model.data.io.annotations import NOT_ANNOTATED
+from model.data.io.json_rows import NOT_ANNOTATED
 from model.data.io.tables import Table
 from model.data.reader import ExampleReader
 from model.data.reading import CHECKS_LABELS

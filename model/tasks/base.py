@@ -9,9 +9,8 @@ import numpy as np
 from pydantic import Field
 
 from model.data.episodes import EpisodeShape
-from model.data.examples import Examples
+from model.data.examples import Examples, folded
 from model.data.reading import FIRST_READING, SPLIT_BY_CONTENT
-from model.data.texts import folded
 from model.tasks.calibration import is_better_calibrated
 from model.tasks.predictions import Combined
 from model.utils.settings import Settings

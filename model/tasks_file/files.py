@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from model.data.io.tables import Table
-from model.data.label_set_reader import LabelSetReader
-from model.data.reader import ExampleReader
+from model.data.reader import ExampleReader, LabelSetReader
 from model.data.reading import LATEST_READING
 from model.data.tag_reader import TagReader
 from model.errors import InputError

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from model.data.dev_split import SplitTask, as_times, linked_units, random_split, split_by_time, stratified_split
 from model.data.examples import Examples, joined
 from model.data.io.tables import Table
 from model.data.labels import loose_key
 from model.data.overlap import text_keys
 from model.data.reading import SPLIT_BY_CONTENT, STRATIFIED
-from model.data.side_columns import as_times
-from model.data.sides import Needs, held_by_lot, held_by_strata, held_by_time, linked_units
 from model.data.splits import hold_out, why_no_split
 from model.errors import InputError
 from model.tasks import Task
@@ -81,11 +80,11 @@ def _split_together(tasks: Sequence[Unsplit]) -> dict[str, Split]:
     ]
     if time:
         place = f"{tasks[0].files.place}.time: the column {time!r}"
-        held = held_by_time(units, as_times([times.get(row, "") for row in keys], place))
+        held = split_by_time(units, as_times([times.get(row, "") for row in keys], place))
     elif tasks[0].files.reading >= STRATIFIED:
-        held = held_by_strata(lots, needs)
+        held = stratified_split(lots, needs)
     else:
-        held = held_by_lot(lots, needs)
+        held = random_split(lots, needs)
     rule = f", the latest by {time!r}" * bool(time) + f", with each {group!r} on one side" * bool(group)
     splits = {}
     for each, found, own in zip(tasks, examples, needs, strict=True):
@@ -96,8 +95,8 @@ def _split_together(tasks: Sequence[Unsplit]) -> dict[str, Split]:
     return splits
 
 
-def _needs(task: Task, labels: np.ndarray, units: np.ndarray) -> Needs:
-    return Needs(units, task.strata(labels), bool(task.classes), lambda mask: task.can_score(labels[mask]))
+def _needs(task: Task, labels: np.ndarray, units: np.ndarray) -> SplitTask:
+    return SplitTask(units, task.strata(labels), bool(task.classes), lambda mask: task.can_score(labels[mask]))
 
 
 def _column(tasks: Sequence[Unsplit], key: str) -> tuple[str | None, dict[Row, str]]:
@@ -120,7 +119,7 @@ def _column(tasks: Sequence[Unsplit], key: str) -> tuple[str | None, dict[Row, s
     return next(iter(naming.values()), None), cells
 
 
-def _why_not(task: Task, examples: Examples, needs: Needs, group: str | None, time: str | None) -> str:
+def _why_not(task: Task, examples: Examples, needs: SplitTask, group: str | None, time: str | None) -> str:
     if time:
         return (
             f"the latest rows by {time!r} can't be a dev split: it needs earlier rows to train on, and different "

@@ -8,15 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
+from model.data.dev_split import MOST_HELD_OUT
 from model.data.examples import Examples, joined
 from model.data.io.tables import Table
 from model.data.label_lists import parts_of
 from model.data.label_marks import describe_marks, likely_marks
 from model.data.labels import as_numbers, loose_key
-from model.data.reader import ExampleReader
+from model.data.reader import ExampleReader, as_weights
 from model.data.reading import CHECKS_LABELS, LATEST_READING, WITHOUT_OVERLAP
-from model.data.side_columns import as_weights
-from model.data.sides import MOST_HELD_OUT
 from model.errors import InputError
 from model.objectives import metrics
 from model.tasks import Task, new_task

@@ -7,8 +7,7 @@ from operator import attrgetter
 
 import numpy as np
 
-from model.data.examples import Examples
-from model.data.texts import folded
+from model.data.examples import Examples, folded
 from model.ensemble.candidates import TaskPredictions
 from model.tasks import Task
 from model.tasks.base import UNSEEN_NAME

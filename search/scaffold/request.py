@@ -17,8 +17,7 @@ from model.tasks_file.spec import read_tasks_file
 from model.utils.files import remove
 from model.utils.yaml_file import parse_yaml
 from search.scaffold.frames import as_plain_data, store_tasks
-from search.scaffold.sizing import DEFAULT_SECONDS, named_encoders, size_search
-from search.scaffold.text import space_text
+from search.scaffold.space import DEFAULT_SECONDS, named_encoders, size_search, space_text
 from search.space.file import AUTO, Space, load_space, parse_space
 from search.space.inputs import Inputs, load_inputs
 from search.space.picks import WARM_TRIALS, WarmStart

@@ -1,8 +1,9 @@
-"""Sorts files into data sets and splits, and proposes a task per label."""
+"""Sorts files into data sets and splits, proposes a task per label, and writes the tasks file."""
 
+import json
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Any
@@ -10,13 +11,21 @@ from typing import Any
 from model.data.io.options import ReadOptions
 from model.data.io.tables import Table
 from model.errors import InputError
+from model.objectives.metrics import metrics_for
+from model.tasks import Task
 from model.tasks.base import OVERALL_SCORES
 from search.scaffold.columns import choose_columns
+from search.utils.shipped import shipped
 
 _SPLIT_WORDS = {
     "train": {"train", "training"},
     "test": {"test", "testing", "testb"},
     "dev": {"dev", "val", "valid", "validation", "trial", "eval", "testa"},
+}
+_COMMENTS = {
+    "type": "classification, regression, multilabel or tagging",
+    "text": "one column, or a list of them",
+    "test": "never used to train or to choose",
 }
 
 
@@ -100,3 +109,31 @@ def search_name(files: list[Path]) -> str:
     names = (re.findall(r"[^\W_]+", place.name.lower().partition(".")[0]) for place in (file, *file.parents))
     words = ([word for word in each if word not in _SPLIT_WORDS["train"]] for each in names)
     return "-".join(next(filter(None, words), ["search"]))[:60]
+
+
+def tasks_text(entries: dict[str, dict[str, Any]], tasks: Sequence[Task]) -> str:
+    """The text of a tasks file. `entries` comes from `propose_tasks`, and `tasks` are the same tasks once loaded."""
+    lines = [schema_line("tasks.json"), "# What to learn. Paths are relative to this file."]
+    for task in tasks:
+        entry = entries[task.name]
+        lines += ["", f"{quoted(task.name)}:"]
+        lines += [
+            f"  {key}: {quoted(value)}" + (f" # {_COMMENTS[key]}" if key in _COMMENTS else "")
+            for key, value in entry.items()
+        ]
+        others = [name for name in metrics_for(task) if name != task.suggested_metric]
+        lines.append(f"  metric: {task.suggested_metric} # or {', '.join(others)}")
+        if "dev" not in entry:
+            lines.append("  # With no dev file, a tenth of train is held out to score trials.")
+        if not entry.keys() & {"dev", "group", "time"}:
+            lines.append("  # `group: COLUMN` keeps each author on one side, and `time: COLUMN` holds out the latest.")
+    return "\n".join(lines) + "\n"
+
+
+def quoted(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)  # JSON is YAML, and keeps any name as text
+
+
+def schema_line(name: str) -> str:
+    """The comment that points an editor's YAML language server to the JSON schema `name`."""
+    return f"# yaml-language-server: $schema={shipped(Path('spaces/schemas') / name).absolute().as_uri()}"

@@ -9,8 +9,7 @@ from itertools import dropwhile, islice, pairwise
 from pathlib import Path
 from typing import Literal
 
-from model.data.io.grid import grid_source, is_blank
-from model.data.io.options import MAX_CELL, ReadOptions, Source
+from model.data.io.options import MAX_CELL, ReadOptions, Source, grid_source, is_blank
 from model.data.io.text import open_text
 from model.errors import InputError
 

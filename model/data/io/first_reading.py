@@ -11,10 +11,9 @@ from typing import Any
 
 from duckdb import DuckDBPyConnection
 
-from model.data.io.columnar import connect, explaining_errors, literal, query_source
+from model.data.io.binary import SHEET_SUFFIXES, connect, explaining_errors, literal, query_source, sheet_frame
 from model.data.io.json_rows import JSON_SUFFIXES
 from model.data.io.options import MAX_CELL, ReadOptions, Source
-from model.data.io.sheets import SHEET_SUFFIXES, sheet_frame
 
 
 def read_as_at_first(path: Path, options: ReadOptions, scratch: Path) -> Source:

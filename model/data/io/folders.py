@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
+from model.data.io.binary import read_arrow
 from model.data.io.options import MAX_CELL, ReadOptions, Source
 from model.data.io.text import format_suffix, is_hidden, open_text
 from model.errors import InputError
@@ -26,8 +27,6 @@ def read_folder(path: Path, options: ReadOptions) -> Source:
 
 
 def _read_saved_dataset(path: Path) -> Source:
-    from model.data.io.columnar import read_arrow
-
     try:  # other Arrow files in the folder are caches
         shards = [path / shard["filename"] for shard in json.loads((path / "state.json").read_bytes())["_data_files"]]
     except (ValueError, KeyError, TypeError) as error:

@@ -1,4 +1,4 @@
-"""Reads JSON Lines and JSON."""
+"""Reads JSON Lines and JSON, and flattens the records of annotation tools."""
 
 import json
 import math
@@ -8,7 +8,6 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from model.data.io.annotations import flattened, is_spacy_example
 from model.data.io.options import ReadOptions, Source
 from model.data.io.text import format_suffix, open_text
 from model.errors import InputError
@@ -19,6 +18,10 @@ _VALUE_START = re.compile(r"[^\s,\ufeff]")
 _STRING_OR_LAST_COMMA = re.compile(r'("[^"\\]*+(?:\\.[^"\\]*+)*+")|,(?=\s*[}\]])')
 _LAST_COMMA = re.compile(r",\s*[}\]]")
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")  # what is left of an emoji when a text is cut in the middle of it
+NOT_ANNOTATED = "null"
+"""The label cell of a text that nobody has annotated. An empty cell would say that it has no labels."""
+VERDICT, VERDICTS = "answer", {"accept", "reject", "ignore", ""}
+"""The column in which Prodigy says whether a row's label is right, and what it may say."""
 
 
 def read_json(path: Path, options: ReadOptions) -> Source:
@@ -98,3 +101,32 @@ def _unwrapped(document: dict[str, Any], path: Path) -> list[Any]:
         except ValueError as error:
             raise InputError(f"{path}: its lists differ in length. Give every row a value in each column.") from error
     return [document]
+
+
+def is_spacy_example(value: Any) -> bool:
+    """Whether the value is `[text, {"entities": ...}]`, as spaCy's training data has it."""
+    return isinstance(value, list) and len(value) == 2 and isinstance(value[0], str) and isinstance(value[1], dict)
+
+
+def flattened(record: Any) -> Any:
+    """A spaCy example or a Label Studio task as an object of columns. Anything else is returned as it is."""
+    if is_spacy_example(record):
+        return {"text": record[0]} | record[1]
+    match record:
+        case {"data": dict(data), "annotations": list(annotations)}:
+            return data | _results_of(annotations) | record
+        case {"answer": "reject" | "ignore", "text": _}:  # in Prodigy
+            return record | {"spans": NOT_ANNOTATED}
+    return record
+
+
+def _results_of(annotations: list[Any]) -> dict[str, Any]:
+    """The spans and the choices of the first annotation that was not cancelled."""
+    for annotation in annotations:
+        match annotation:
+            case {"result": list(results)} if not annotation.get("was_cancelled"):
+                values = [each.get("value") for each in results if isinstance(each, dict)]
+                found = [value for value in values if isinstance(value, dict)]
+                choices = [choice for value in found for choice in value.get("choices", ())]
+                return {"spans": [value for value in found if "labels" in value], "choices": choices}
+    return dict.fromkeys(("spans", "choices"), NOT_ANNOTATED)

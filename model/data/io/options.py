@@ -1,11 +1,14 @@
 """The options for reading a file, and the `Source` that every format's reader returns."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import dropwhile
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field
 
+from model.errors import InputError
 from model.utils.settings import OneOf, Settings
 
 ENCODINGS = ("utf-8", "cp1252", "utf-16", "latin-1", "cp1250", "cp1251", "shift_jis", "gb18030", "euc_kr")
@@ -38,3 +41,30 @@ class Source:
     columns: list[str]
     rows: Callable[[], Iterable[Sequence[str]]]
     """Starts a pass over the rows. Each has a cell of text for every column."""
+
+
+def is_blank(cells: Sequence[str]) -> bool:
+    return not any(map(str.strip, cells))
+
+
+def grid_source(
+    path: Path, grid: Callable[[], Iterable[list[str]]], options: ReadOptions, unnamed: str = "column"
+) -> Source:
+    """Make a `Source` from rows of equal length, taking the column names from the header if there is one.
+
+    Each call of `grid` starts a new pass over the rows. A column with an empty header is named `unnamed` plus its
+    index.
+    """
+    first = next(dropwhile(is_blank, grid()), None)
+    if first is None:
+        raise InputError(f"{path} is empty.")
+    if not options.header:
+        return Source([str(place) for place in range(1, len(first) + 1)], grid)
+
+    def rows() -> Iterator[list[str]]:
+        below = dropwhile(is_blank, grid())
+        next(below)
+        # Files that were joined end to end repeat their header.
+        return (row for row in below if row != first) if len(first) > 1 else below
+
+    return Source([name.strip() or f"{unnamed}{place}" for place, name in enumerate(first)], rows)

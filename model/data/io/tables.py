@@ -8,13 +8,13 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
+from model.data.io.binary import SHEET_SUFFIXES, read_arrow, read_parquet, read_sheet
 from model.data.io.conll import ConllFile
 from model.data.io.delimited import read_delimited
 from model.data.io.fasttext import is_fasttext, read_fasttext
 from model.data.io.folders import read_folder
 from model.data.io.json_rows import JSON_SUFFIXES, read_json
 from model.data.io.options import MAX_CELL, ReadOptions, Source
-from model.data.io.sheets import SHEET_SUFFIXES, read_sheet
 from model.data.io.text import format_suffix, unzipped
 from model.data.reading import CHECKS_LABELS, FIRST_READING, LATEST_READING
 from model.errors import InputError, suggest
@@ -106,8 +106,6 @@ class Table:
             return read_as_at_first(path, options, self._scratch())
         suffix = format_suffix(path)
         if suffix in (".parquet", ".arrow"):
-            from model.data.io.columnar import read_arrow, read_parquet
-
             return read_parquet(path) if suffix == ".parquet" else read_arrow(path, [path])
         if suffix in SHEET_SUFFIXES:
             return read_sheet(path, options)

@@ -1,17 +1,19 @@
-"""Reads Parquet and Arrow files, with DuckDB turning their typed values into text."""
+"""Reads the formats that are not text: Parquet, Arrow and spreadsheets."""
 
 import glob
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import duckdb
-
-from model.data.io.options import Source
+from model.data.io.options import ReadOptions, Source, grid_source
 from model.errors import InputError
 
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
 _NO_DOWNLOADS = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+SHEET_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 
 
 def read_parquet(path: Path) -> Source:
@@ -31,8 +33,10 @@ def read_arrow(path: Path, shards: list[Path]) -> Source:
     return query_source(path, connection, "shards", {})
 
 
-def connect() -> duckdb.DuckDBPyConnection:
+def connect() -> "DuckDBPyConnection":
     """An in-memory, single-threaded DuckDB connection that never downloads an extension."""
+    import duckdb
+
     connection = duckdb.connect(config={**_NO_DOWNLOADS, "threads": 1, "temp_directory": ""})
     with suppress(duckdb.InvalidInputException):  # in a notebook without ipywidgets, it is off and can't be set
         connection.execute("SET enable_progress_bar = false")
@@ -45,7 +49,7 @@ def literal(path: Path) -> str:
 
 
 def query_source(
-    path: Path, connection: duckdb.DuckDBPyConnection, table: str, arguments: dict[str, Any], as_json: bool = True
+    path: Path, connection: "DuckDBPyConnection", table: str, arguments: dict[str, Any], as_json: bool = True
 ) -> Source:
     """The rows of the SQL expression `table`, as text. NULL and NaN become empty cells.
 
@@ -74,7 +78,28 @@ def query_source(
 @contextmanager
 def explaining_errors(path: Path) -> Iterator[None]:
     """Turn DuckDB and decoding errors into an `InputError` that names the file."""
+    import duckdb
+
     try:
         yield
     except (duckdb.Error, UnicodeError) as error:
         raise InputError(f"{path} can't be read: {str(error).strip().splitlines()[0]}") from error
+
+
+def read_sheet(path: Path, options: ReadOptions) -> Source:
+    rows = sheet_frame(path, options, header=None).to_numpy().tolist()
+    return grid_source(path, lambda: rows, options, unnamed="Unnamed: ")
+
+
+def sheet_frame(path: Path, options: ReadOptions, header: int | None) -> Any:
+    """The chosen sheet as a pandas DataFrame of text. `header` is the index of the header row, if any."""
+    import pandas as pd
+
+    layout = {"header": header, "skiprows": options.skip_rows}
+    try:
+        sheet = pd.read_excel(path, options.sheet or 0, engine="calamine", dtype=str, na_filter=False, **layout)
+    except Exception as error:  # calamine's errors share no base class with pandas'
+        raise InputError(f"{path} can't be read as a spreadsheet: {error}") from error
+    if sheet.columns.empty:
+        raise InputError(f"{path}: the sheet is empty. Name another with `sheet`.")
+    return sheet.astype(object).rename(columns=str)

@@ -1,4 +1,4 @@
-"""Sizes a first search for this machine."""
+"""Sizes a first search for this machine, and writes its space."""
 
 import math
 from collections.abc import Sequence
@@ -10,10 +10,13 @@ import torch
 
 from model.encoder.pretrained import Pretrained, load_pretrained
 from model.hardware.cores import usable_cores
+from model.tasks import Task
 from model.tasks_file.task_data import TaskData, sampled_texts
 from model.wording import counted
+from search.scaffold.tasks import quoted, schema_line
 from search.space.auto import choose_encoders, machine_flops
 from search.space.file import AUTO
+from search.utils.formatting import as_duration
 
 DEFAULT_SECONDS = 600
 _BATCH_SIZE, _EPOCHS, _FEWEST_STEPS = 32, 4, 100
@@ -95,3 +98,48 @@ def _max_length(lengths: list[np.ndarray], rows: list[int], encoder: Pretrained,
     wanted = max(64, 32 * math.ceil(max(np.percentile(each, 95) for each in lengths) / 32))
     affordable = operations / (2 * sum(rows) * 6 * encoder.layer_parameters)
     return min(wanted, max(_SHORT_TEXT, 32 * int(affordable / 32)))
+
+
+def space_text(encoders: Sequence[str], sizing: Sizing, tasks: Sequence[Task]) -> str:
+    """The text of a first space, which reads its tasks from `tasks.yaml` beside it. No `encoders` means `auto`."""
+    # Without balancing, a model of a lopsided task learns to predict the commonest class every time.
+    balance = "\n    class_balance: 1 # rare classes weigh as much as common ones" * any(
+        task.is_lopsided for task in tasks
+    )
+    has_rare = any(task.suggested_metric.endswith("f1") for task in tasks)
+    balance = balance or "\n    class_balance: {uniform: [0, 0.6]} # how much more rare labels weigh" * has_rare
+    first_balance = ", class_balance: 0.3" * ("uniform" in balance)
+    pooling = "\n    pooling: {choice: [mean, cls]}" * any(not task.per_word for task in tasks)
+    long_text = "\n  long_text: {choice: [start, ends]} # or windows, which reads it all" * sizing.cuts_many
+    named = f"{{choice: {quoted(list(encoders))}}}" if encoders[1:] else quoted(encoders[0]) if encoders else AUTO
+    here = "" if encoders else f"here, {' and '.join(sizing.encoders)}; or "
+    why_few = "dev has too few rows to choose among more" if sizing.is_limited_by_dev else "the time may end it sooner"
+    time = "null" if sizing.seconds is None else as_duration(sizing.seconds)
+    sampling = "\n  sampling: {choice: [round_robin, proportional]}" * (len(tasks) > 1)
+    first_sampling = ", sampling: round_robin" * (len(tasks) > 1)
+    return f"""{schema_line("space.json")}
+# What to try. Sized for {sizing.hardware}.
+tasks: tasks.yaml
+search:
+  time: {time} # by the wall clock; each run of the command takes this long
+  trials: {sizing.trials} # {why_few}
+  sampler: local
+  keep: 4 # the best trials keep their weights
+  keep_probe: true # so does the frozen probe, which may join the ensemble
+ensemble: {{method: {sizing.ensemble_method}, top: 3}}
+trial:
+  encoder: {named} # {here}any Hub name or folder
+  lr: auto # a range for each encoder; or a number, or a range such as {{log: [2e-5, 1e-4]}}
+  steps: {sizing.steps} # the most; a trial is shortened to end in time
+  evaluations: {sizing.evaluations}
+  batch_size: {sizing.batch_size}
+  max_length: {sizing.max_length} # tokens; longer texts are cut{long_text}
+  head_lr_factor: {{log: [1, 30]}}
+  warmup: {{uniform: [0.03, 0.15]}}
+  dropout: {{choice: [0, 0.1]}}
+  scheduler: {{choice: [linear, cosine]}}{sampling}
+  each_task: # drawn for each task separately
+    head: {{choice: [linear, dense]}}{pooling}{balance}
+first_trials: # a sound start, which is tried with each encoder
+  - {{head_lr_factor: 10, dropout: 0{first_sampling}, each_task: {{head: linear{first_balance}}}}}
+"""

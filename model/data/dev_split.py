@@ -4,20 +4,34 @@ A *unit* is a set of rows that must stay on one side: the repeats of a text, or 
 """
 
 import hashlib
+import math
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
+from model.data.label_marks import MARKS
+from model.data.labels import as_number
 from model.data.splits import HELD_OUT_SHARE
+from model.errors import InputError
 
 MOST_HELD_OUT = 0.25
 _VALUE_BINS = 10
+_DAYS = [sign.join([*order, year]) for sign in "/.-" for order in (("%m", "%d"), ("%d", "%m")) for year in ("%Y", "%y")]
+_DAYS += [day.replace("%b", month) for day in ("%b %d, %Y", "%d %b %Y", "%d-%b-%y") for month in ("%b", "%B")]
+_HOURS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+_OTHER_FORMATS = [day + hour for day in _DAYS for hour in _HOURS]
+_OTHER_FORMATS += ["%m.%Y", "%m/%Y"]
+_OTHER_FORMATS += ["%a %b %d %H:%M:%S %z %Y", "%a, %d %b %Y %H:%M:%S %z"]  # as tweets and mail have them
+_MONTH_AND_YEAR = re.compile(r"(0?[1-9]|1[0-2])\.(19|20)\d\d")
+_ADVICE = "Write dates as 2024-03-31."
 
 
 @dataclass(frozen=True)
-class Needs:
+class SplitTask:
     """What one task needs of a split."""
 
     units: np.ndarray
@@ -58,7 +72,7 @@ def linked_units(keys: Sequence[Iterable[str]]) -> tuple[np.ndarray, np.ndarray]
     return units, np.array([int.from_bytes(hashlib.sha256(key.encode()).digest()[:6]) / 2**48 for key in numbers])
 
 
-def held_by_strata(lots: np.ndarray, tasks: Sequence[Needs]) -> np.ndarray:
+def stratified_split(lots: np.ndarray, tasks: Sequence[SplitTask]) -> np.ndarray:
     """Whether each unit is held out: a tenth of the rows, and of each stratum, as nearly as the units allow.
 
     Units are taken in the order of their lots, so few change sides when rows are added. scikit-learn's splitters
@@ -108,7 +122,7 @@ def held_by_strata(lots: np.ndarray, tasks: Sequence[Needs]) -> np.ndarray:
     return _made_scorable(held, lots, tasks)
 
 
-def _rows_by_stratum(task: Needs, units: int) -> sparse.csr_array:
+def _rows_by_stratum(task: SplitTask, units: int) -> sparse.csr_array:
     """How many of the task's rows each unit has in each stratum. A regression's values are put into bins."""
     strata = task.strata
     if not task.are_classes:
@@ -140,7 +154,7 @@ def _quotas(counts: np.ndarray, are_classes: bool) -> np.ndarray:
     return quotas
 
 
-def held_by_lot(lots: np.ndarray, tasks: Sequence[Needs]) -> np.ndarray:
+def random_split(lots: np.ndarray, tasks: Sequence[SplitTask]) -> np.ndarray:
     """Whether each unit is held out, in a search from before `STRATIFIED`. Each has a chance of a tenth."""
     held = lots < HELD_OUT_SHARE
     for task in tasks:
@@ -152,7 +166,7 @@ def held_by_lot(lots: np.ndarray, tasks: Sequence[Needs]) -> np.ndarray:
     return _made_scorable(held, lots, tasks)
 
 
-def _made_scorable(held: np.ndarray, lots: np.ndarray, tasks: Sequence[Needs]) -> np.ndarray:
+def _made_scorable(held: np.ndarray, lots: np.ndarray, tasks: Sequence[SplitTask]) -> np.ndarray:
     """Hold out more units for any task whose dev rows would give no score."""
     for task in tasks:
         is_large = np.bincount(task.units)[task.units] > len(task.units) / 2
@@ -165,7 +179,7 @@ def _made_scorable(held: np.ndarray, lots: np.ndarray, tasks: Sequence[Needs]) -
     return held
 
 
-def held_by_time(units: np.ndarray, times: np.ndarray) -> np.ndarray:
+def split_by_time(units: np.ndarray, times: np.ndarray) -> np.ndarray:
     """Whether each unit is held out: those that begin last, for about a tenth of the rows. NaN counts as earliest.
 
     Units that begin at the same time stay together.
@@ -175,3 +189,29 @@ def held_by_time(units: np.ndarray, times: np.ndarray) -> np.ndarray:
     moments, counts = np.unique(begins[units], return_counts=True)
     shares = counts[::-1].cumsum()[::-1] / len(units)  # of the rows from each moment on
     return begins >= moments[np.abs(np.log(shares / HELD_OUT_SHARE)).argmin()]
+
+
+def as_times(cells: Sequence[str], place: str) -> np.ndarray:
+    """Numbers or dates, as numbers in the same order. An empty cell is NaN. `place` names the column in an error."""
+    distinct = [cell for cell in dict.fromkeys(cells) if cell.lower() not in {"", "nat", *MARKS}]
+    numbers = np.array(list(map(as_number, distinct)))
+    are_numbers = np.isfinite(numbers).all() and not all(map(_MONTH_AND_YEAR.fullmatch, distinct))
+    values = dict(zip(distinct, numbers if are_numbers or not distinct else _dates(distinct, place), strict=True))
+    return np.array([values.get(cell, math.nan) for cell in cells])
+
+
+def _dates(cells: list[str], place: str) -> np.ndarray:
+    """Every cell is read by one format. Guessing cell by cell would mix days with months."""
+    odd = cells[0]
+    for forms in (["ISO8601"], _OTHER_FORMATS):
+        readings = []
+        for form in forms:
+            if not pd.isna(pd.to_datetime(cells[0], format=form, utc=True, errors="coerce")):
+                dates = pd.to_datetime(cells, format=form, utc=True, errors="coerce")
+                odd = cells[int(dates.isna().argmax())]
+                readings += [] if dates.hasnans else [dates.as_unit("us").astype("int64").to_numpy(float)]
+        if len({np.argsort(each, kind="stable").tobytes() for each in readings}) > 1:
+            raise InputError(f"{place}: in dates such as {odd[:40]!r}, day or month may come first. {_ADVICE}")
+        if readings:
+            return readings[0]
+    raise InputError(f"{place}: {odd[:40]!r} is not a date in a known form, or not like the others. {_ADVICE}")
