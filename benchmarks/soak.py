@@ -23,7 +23,7 @@ from benchmarks.processes import MLFLOW_SERVER, SERVER_VARIABLES, alive, descend
 from model.objectives import metrics
 from model.tasks.predictions import Combined
 from model.tasks_file.loading import load_tasks
-from search.storage.tracking import database
+from search.storage.tracking.store import create_database
 from search.trials.record import TrialRecord
 from search.trials.retention import kept_checkpoints
 from search.utils.process_state import set_library_defaults
@@ -46,7 +46,7 @@ class Soak:
         trial = {"encoder": encoder, "steps": steps, "batch_size": 8, "evaluations": 2, "lr": {"log": [3e-4, 3e-3]}}
         search = {"trials": trials, "keep": _KEEP, "checkpoint_seconds": 0}
         (folder / "soak.yaml").write_text(json.dumps({"tasks": str(TASKS), "search": search, "trial": trial}))
-        database.create(folder / "mlflow.db")
+        create_database(folder / "mlflow.db")
         self._orphans: list[psutil.Process] = []
 
     def run(self, kills: int, seed: int) -> dict[str, object]:

@@ -19,7 +19,7 @@ from search.utils.process_state import library_settings
 
 if TYPE_CHECKING:
     from search.results.search import Search
-    from search.trials.outcome import Outcome
+    from search.storage.overview import Outcome
 
 
 def tune(

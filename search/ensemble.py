@@ -5,7 +5,6 @@ import json
 from pathlib import Path
 
 from search import api, cli
-from search.results.default_out import default_out
 
 
 def arguments() -> argparse.ArgumentParser:
@@ -44,7 +43,7 @@ def main(argv: list[str] | None = None) -> int:
 
     from search.cli.ensemble import print_ensemble, print_next
     from search.results.confidence import Finishing
-    from search.results.search import given_rule
+    from search.results.search import default_out, given_rule
     from search.results.wording import verdict
     from search.storage.tracking import without_password
 

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from model.errors import InputError
 from search import api, cli
-from search.results.default_out import default_out
 
 
 def arguments() -> argparse.ArgumentParser:
@@ -22,6 +21,9 @@ def main(argv: list[str] | None = None) -> int:
     args = arguments().parse_args(argv)
     if args.out and (args.out.is_dir() or args.out.suffix.lower() not in (".html", ".htm")):
         raise InputError(f"--out {args.out}: name a file that ends in .html.")
+
+    from search.results.search import default_out
+
     cli.run_imports(args)
     search = api.load(args.name, runs_dir=args.runs_dir, tracking_uri=args.tracking_uri)
     written = search.report(args.out or default_out(args.runs_dir, search.name, "report.html"))

@@ -71,8 +71,9 @@ def _follow_moves(tracking_uri: str | None) -> None:
 
 
 def _delete(folder: "SearchFolder", args: argparse.Namespace) -> int:
-    from search.storage.deletion import delete_search
+    from model.utils.files import remove
     from search.storage.overview import read_overview
+    from search.storage.tracking import Tracking, mlflow_settings
 
     size = format_size(read_overview(folder).disk_bytes)
     if not args.yes:
@@ -82,7 +83,14 @@ def _delete(folder: "SearchFolder", args: argparse.Namespace) -> int:
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):
             print("Nothing was deleted.")
             return cli.DONE
-    remains = delete_search(folder, args.tracking_uri)
+    if folder.is_running:
+        raise InputError(f"The search {folder.name!r} is running. Stop it with Ctrl-C first.")
+    remains = None
+    with folder.locked(), mlflow_settings():
+        if folder.published.exists():  # MLflow goes first, so that a failure there leaves the search whole
+            tracking = Tracking(args.tracking_uri, create=False)
+            remains = tracking.delete_search(folder.name, folder.manifest["id"], folder.path)
+        remove(folder.path)
     print(f"Deleted {folder.path} ({size}) and its MLflow runs.")
     if remains:
         print(f"Its weights in {remains} remain. Remove them there, or with `mlflow gc`, if no copy needs them.")

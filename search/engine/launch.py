@@ -20,7 +20,7 @@ from search.engine.pause import Deadline, Pause
 from search.engine.resources import Cluster, choose_trial_resources
 from search.space.inputs import Inputs
 from search.storage.folder import SearchFolder
-from search.trials.outcome import Outcome
+from search.storage.overview import Outcome
 from search.utils.process_state import library_settings, quiet_loggers
 
 # Not our own modules: until a worker has the driver's path, it might find another copy of them.
@@ -92,7 +92,7 @@ def run_search(inputs: Inputs, options: Options, listener: Listener, pause: Paus
 
 
 def _create_default_store() -> None:
-    from search.storage.tracking import database, store
+    from search.storage.tracking import store
 
     with quiet_loggers("mlflow", "alembic"):
-        database.create(store.DEFAULT_DATABASE)
+        store.create_database(store.DEFAULT_DATABASE)

@@ -31,11 +31,11 @@ from search.space.sections import Resources
 from search.space.seen_rows import store_seen_rows
 from search.storage.description import Description, describe
 from search.storage.folder import SearchFolder
+from search.storage.overview import Outcome
 from search.storage.publisher import Publisher
 from search.storage.stored_space import store_space
 from search.storage.tracking import Tracking
 from search.storage.tracking.store import Unreachable, check_storage
-from search.trials.outcome import Outcome
 from search.trials.record import TrialRecord, ranked
 from search.utils.errors import SearchError
 

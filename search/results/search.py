@@ -1,5 +1,6 @@
 """A search as a Python object: what `search.tune` and `search.load` return."""
 
+import os
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -19,18 +20,16 @@ from model.predictor import Predictor, load_predictor
 from model.utils.files import atomic
 from model.utils.user_code import require
 from search.results.confidence import Finishing
-from search.results.default_out import default_out
 from search.results.ensemble_folder import MISSING_TEXTS, write_ensemble
-from search.results.gains import search_gains
 from search.results.latency import timed_here
 from search.results.refit import inputs_to_refit
-from search.results.selection import Ensemble, select
+from search.results.selection import Ensemble, search_gains, select
 from search.results.wording import gain_sentences
 from search.space.file import named_rule
 from search.space.seen_rows import store_seen_rows
 from search.storage.folder import SearchFolder
+from search.storage.overview import Outcome
 from search.storage.tracking import SearchResults, Tracking, Unreadable, check_registry_name, mlflow_settings
-from search.trials.outcome import Outcome
 from search.trials.record import TrialRecord, ranked
 from search.utils.errors import SearchError
 
@@ -259,3 +258,12 @@ def _row(record: TrialRecord) -> dict[str, object]:
     facts = record.model_dump(include={"seconds", "error"})
     named = {"trial": record.number, "best_step": record.best and record.best.step, "run_id": record.run_id}
     return record.values | scores | facts | record.cost | named
+
+
+def default_out(runs_dir: Path, search: str, name: str) -> Path:
+    """The path `name` in the search's own folder. Raises `InputError` if that is read-only, before any work is done."""
+    path = runs_dir / search / name
+    nearest = next(parent for parent in path.absolute().parents if parent.exists())
+    if not os.access(nearest, os.W_OK):
+        raise InputError(f"{path} can't be written, since {nearest} is read-only. Give --out a place elsewhere.")
+    return path

@@ -1,19 +1,18 @@
-"""Chooses an ensemble from a search's stored predictions."""
+"""Chooses an ensemble, or the best trial, from a search's stored predictions, and estimates what the choice gains."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from model.ensemble.candidates import Outputs, TaskPredictions
-from model.ensemble.choice import GREEDY_ROUNDS, Members, Reruns, Rule, Trains, best_first, choose
+from model.ensemble.choice import GREEDY_ROUNDS, Fits, Members, Reruns, Rule, Trains, best_first, choose
 from model.ensemble.confidence import Confidence
-from model.ensemble.estimates import Bootstrap, Estimate, Estimates, Progress, corrected, silent
+from model.ensemble.estimates import Bootstrap, Estimate, Estimates, Progress, corrected, corrected_gains, silent
 from model.ensemble.top_classes import TopClasses
 from model.errors import InputError
 from model.objectives.metrics import with_means
 from model.tasks import Task
 from model.tasks.predictions import Combined
-from search.results.budget import affordable, budget_of, ensemble_cost
 from search.storage.description import Description
 from search.storage.tracking import SearchResults
 from search.trials.record import PROBE, TrialRecord, ranked
@@ -318,3 +317,71 @@ def _reruns(trials: list[TrialRecord]) -> Reruns:
         for index, source in enumerate(sources)
         if source in by_source and trials[index].status == "finished"
     }
+
+
+def ensemble_cost(trials: Sequence[TrialRecord], task_members: Mapping[str, Members]) -> dict[str, float]:
+    """As `TrialRecord.cost`, for members that run one after another. `task_members` has indices into `trials`."""
+    used = [trials[index] for index in {index for members in task_members.values() for index in members}]
+    if not all(trial.cost for trial in used):
+        return {}
+    times = (sum(trials[index].milliseconds[task] for index in set(each)) for task, each in task_members.items())
+    return {"latency_ms": round(max(times), 3), "size_mb": round(sum(trial.cost["size_mb"] for trial in used), 3)}
+
+
+def budget_of(rule: Rule, trials: Sequence[TrialRecord]) -> Fits | None:
+    """None for a rule that has no budget."""
+    return (lambda task_members: _is_within(ensemble_cost(trials, task_members), rule)) if _limits(rule) else None
+
+
+def affordable(trials: Sequence[TrialRecord], rule: Rule) -> list[TrialRecord]:
+    """The trials that are each within the budget. Raises `InputError` if that rules out all that have weights."""
+    fitting, kept = [each for each in trials if _is_within(each.cost, rule)], [t for t in trials if t.has_weights]
+    if not kept or any(trial.has_weights for trial in fitting):
+        return fitting
+    costs = [trial.cost for trial in kept if trial.cost]
+    if not costs:
+        raise InputError("This search's trials ran under an earlier release, which did not measure speed or size.")
+    fastest, smallest = (min(cost[key] for cost in costs) for key in ("latency_ms", "size_mb"))
+    remedy = "Search with a smaller `encoder`, `max_layers` or `max_length`, or use `python -m search.distill`."
+    if fitting:
+        remedy = f"Trial {fitting[0].number} is, but lost its weights to better ones: raise `search.keep` next time."
+    raise InputError(
+        f"No trial with weights is within the budget. The fastest takes {fastest:g} ms a row, and the smallest has "
+        f"{smallest:g} MB. {remedy}"
+    )
+
+
+def _limits(rule: Rule) -> dict[str, float]:
+    return {key: limit for key, limit in (("latency_ms", rule.max_latency), ("size_mb", rule.max_size)) if limit}
+
+
+def _is_within(cost: Mapping[str, float], rule: Rule) -> bool:
+    return all(key in cost and cost[key] <= limit for key, limit in _limits(rule).items())
+
+
+@dataclass(frozen=True)
+class Gain:
+    """How the best trial compares with another trial, or with a baseline."""
+
+    best: TrialRecord
+    over: TrialRecord
+    estimate: Estimate
+    """The mean score of `best` minus that of `over`, corrected for the best having been chosen on dev."""
+
+
+def search_gains(search: SearchResults) -> list[Gain]:
+    """The gains over the first trial with a score, if it has rivals, and over the best baseline, if any."""
+    trials, about = search.scored_trials(), search.description
+    first = [min(trials, key=lambda trial: trial.number)] if len(trials) > 1 else []
+    references = first + ranked(search.baselines)[:1]
+    if not (trials and references):
+        return []
+    stored = search.dev_predictions | search.baseline_predictions
+    by_task = [
+        TaskPredictions.of(
+            task, about.rows["dev"][task.name], [stored[each.number][task.name] for each in trials + references]
+        )
+        for task in about.tasks
+    ]
+    found = zip(references, corrected_gains(by_task, len(trials)), strict=True)
+    return [Gain(trials[0], over, estimate) for over, estimate in found]

@@ -8,8 +8,7 @@ from dataclasses import astuple
 from model.ensemble.estimates import Estimate, Estimates
 from model.objectives.metrics import METRICS, with_means
 from model.tasks import Task
-from search.results.gains import Gain
-from search.results.selection import Ensemble
+from search.results.selection import Ensemble, Gain
 from search.storage.description import Description
 from search.trials.record import BASELINES, PROBE, TrialRecord
 from search.utils.formatting import overall_score, score_headers

@@ -1,17 +1,21 @@
-"""The state of each search in a folder of searches, read without disturbing one that is running."""
+"""The state of a search: read from its folder without disturbing it, or as a run of it ended."""
 
 import os
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from model.errors import InputError, suggest
 from search.storage.baselines import read_baselines
 from search.storage.folder import SearchFolder
 from search.trials.record import TrialRecord, ranked
 from search.trials.study import DamagedStudy, read_records
+
+if TYPE_CHECKING:
+    from search.space.inputs import Inputs
 
 _TASK = re.compile(r"(?:^|, )([^,(]+) \((.+?) x [^ ]+\)")  # in the fingerprint, which every format has
 
@@ -102,3 +106,22 @@ def _disk_bytes(folder: Path) -> int:
             with suppress(FileNotFoundError):  # a running search replaces its files
                 total += Path(parent, name).lstat().st_size
     return total
+
+
+@dataclass(frozen=True, repr=False)
+class Outcome:
+    """The state in which one call of the engine left a search, whether complete or paused."""
+
+    inputs: "Inputs"
+    records: list[TrialRecord]
+    """Every stored trial. `best` is None for one whose MLflow run was deleted or is damaged."""
+    is_complete: bool
+    """False if the search was paused, with trials still to run."""
+    timed_out: bool
+    """Whether the time limit is what paused it."""
+    unsent: str | None
+    """The error that kept some records from reaching MLflow, if any. They are safe in the search's folder."""
+    baselines: Sequence[TrialRecord] = ()
+    """TF-IDF and the frozen probe, best first."""
+    time_is_up: bool = False
+    """Whether it is complete because `search.time` ran out, and not because it has all its trials."""

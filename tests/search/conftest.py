@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from search import cli
-from search.storage.tracking import database
+from search.storage.tracking.store import create_database
 from tests.commands import write_space
 from tests.search.driver import Driver
 
@@ -11,7 +11,7 @@ from tests.search.driver import Driver
 @pytest.fixture(scope="session")
 def empty_database(tmp_path_factory):
     path = tmp_path_factory.mktemp("template") / "mlflow.db"
-    database.create(path)
+    create_database(path)
     return path
 
 

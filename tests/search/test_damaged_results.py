@@ -15,7 +15,7 @@ from search import ensemble, report
 from search.results import package
 from search.results.report import page
 from search.storage import dev_predictions
-from search.storage.tracking import SearchResults, Tracking, artifacts, is_damaged, trial_files
+from search.storage.tracking import SearchResults, Tracking, artifacts, is_damaged
 from search.storage.tracking.runs import local_folder
 from search.utils.errors import SearchError
 from tests.commands import client_of, trial_runs, write_space
@@ -72,8 +72,7 @@ def test_trials_with_missing_or_damaged_files_are_left_out_with_a_note(folder, e
 
 def test_a_store_that_lacks_a_file_loses_a_trial_and_one_that_is_down_is_an_error(driver, folder, monkeypatch):
     shutil.rmtree(stored(driver, folder, 2)[0] / "dev")
-    for module in (artifacts, trial_files):
-        monkeypatch.setattr(module, "local_folder", lambda uri: None)  # download, as from a server
+    monkeypatch.setattr(artifacts, "local_folder", lambda uri: None)  # download, as from a server
     search, later = (Tracking(None, create=False).find_search("toy") for _ in range(2))
     assert [trial.number for trial in search.scored_trials()] == [1]
     about = later.description

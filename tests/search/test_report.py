@@ -10,10 +10,10 @@ from model.ensemble.estimates import Estimate
 from model.tasks import Classification
 from search import report
 from search.engine.messages import Report
-from search.results.gains import Gain
 from search.results.mistakes import analyse
 from search.results.report.effects import effects, like_with_like
 from search.results.report.summary import of_sampling
+from search.results.selection import Gain
 from search.results.wording import gain_sentences
 from search.space.file import load_space
 from search.space.inputs import load_inputs

@@ -9,11 +9,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from model.ensemble.choice import Rule
 from model.ensemble.estimates import Progress, silent
 from search.results import wording
-from search.results.gains import search_gains
 from search.results.mistakes import analyse
 from search.results.report import charts, rerun, summary
 from search.results.report.effects import effects, like_with_like, varied_settings
-from search.results.selection import Ensemble, select
+from search.results.selection import Ensemble, search_gains, select
 from search.storage.description import Description
 from search.storage.tracking import SearchResults
 from search.trials import finalists

@@ -24,9 +24,13 @@ from search.storage.tracking.artifacts import (
     Result,
     Unreadable,
     artifacts_address,
+    check_model,
     download_artifact,
     is_stored,
     read_artifact,
+    read_dev,
+    read_record,
+    read_task_best,
 )
 from search.storage.tracking.pages import REPORT_FILE, link_ensemble, link_report
 from search.storage.tracking.runs import (
@@ -39,7 +43,6 @@ from search.storage.tracking.runs import (
     has_weights,
     kept_steps,
 )
-from search.storage.tracking.trial_files import check_model, read_dev, read_record, read_task_best
 from search.trials.record import BASELINES, TrialRecord, ranked
 from search.utils.errors import SearchError
 

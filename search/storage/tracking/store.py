@@ -2,26 +2,29 @@
 
 import os
 import shlex
+import sqlite3
 import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import mlflow
+from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Experiment, RunInfo, RunTag
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 from mlflow.utils.credentials import get_default_host_creds
 from mlflow.utils.rest_utils import http_request_safe
 from mlflow.utils.uri import is_local_uri
+from sqlalchemy.engine import make_url
 
 from model.errors import InputError, suggest
-from model.utils.files import check_version
+from model.utils.files import atomic, check_version
 from search.storage.description import WITH_TEXTS, Description
-from search.storage.tracking import database
 from search.storage.tracking.address import brief, check_address, is_server, without_password
 from search.storage.tracking.models import explaining, keeping_default_store
 from search.storage.tracking.pages import LOCAL_UI, runs_link
@@ -73,14 +76,14 @@ class Tracking:
         self.shown = without_password(given) if given else f"./{DEFAULT_DATABASE}"
         """The address for messages, without its password."""
         self.is_server = is_server(self.uri)
-        self._database = database.file_of(self.uri)
+        self._database = file_of(self.uri)
         if self._database and not self._database.exists():
             if not create:
                 raise InputError(
                     f"There is no search here: {self.shown} does not exist. "
                     f"Run this in the folder where the search ran, or give --tracking-uri. {_rebuilding('NAME')}"
                 )
-            database.create(self._database)
+            create_database(self._database)
         try:
             if self.is_server:
                 mlflow.set_tracking_uri(self.uri)  # its artifacts' addresses are resolved against this
@@ -296,7 +299,7 @@ class Tracking:
 
     def _followed(self, experiment: Experiment) -> Experiment:
         if self._database and os.access(self._database, os.W_OK) and (place := self._moved_to(experiment)):
-            database.move_artifacts(self._database, experiment, place)
+            move_artifacts(self._database, experiment, place)
             return self._client.get_experiment(experiment.experiment_id)
         return experiment
 
@@ -312,7 +315,7 @@ class Tracking:
 def absolute_address(uri: str | None) -> str:
     """The address in force, in a form that means the same store from any working folder."""
     given = check_address(uri) or sqlite_uri(DEFAULT_DATABASE)
-    file = database.file_of(given)
+    file = file_of(given)
     return sqlite_uri(file) if file and not file.is_absolute() else given
 
 
@@ -351,3 +354,42 @@ def _probe(location: str) -> Iterator[str]:
 def _location(storage: str, search_id: str) -> str:
     root = storage.rstrip("/") if "://" in storage else Path(storage).expanduser().resolve().as_uri()
     return f"{root}/{search_id}"
+
+
+_PATH_COLUMNS = {
+    "experiments": "artifact_location",
+    "runs": "artifact_uri",
+    "logged_models": "artifact_location",
+    "model_versions": "storage_location",
+}
+
+
+def file_of(uri: str) -> Path | None:
+    """The file that a `sqlite:` address names, or None for any other address."""
+    return Path(make_url(uri).database or "") if uri.startswith("sqlite:") else None
+
+
+def create_database(path: Path) -> None:
+    """Create an empty MLflow database unless there is one, atomically and under a lock.
+
+    MLflow's own creation breaks when two processes do it at once, or when one is killed part-way.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{path}.lock"):
+        if not path.exists():
+            with atomic(path) as draft:
+                SqlAlchemyStore(sqlite_uri(draft), str(path.absolute().parent / "mlruns")).engine.dispose()
+
+
+def move_artifacts(path: Path, experiment: Experiment, location: str) -> None:
+    """Rewrite the artifact paths of an experiment and its runs and models to start with `location`. No file moves.
+
+    MLflow stores absolute paths and has no call to change them, so a moved folder would otherwise lose its artifacts.
+    """
+    with closing(sqlite3.connect(path, timeout=30)) as connection, connection:
+        for table, column in _PATH_COLUMNS.items():
+            connection.execute(
+                f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
+                f"WHERE instr({column} || '/', :old || '/') = 1",
+                {"old": experiment.artifact_location, "new": location},
+            )
