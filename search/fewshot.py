@@ -2,8 +2,12 @@
 
 import argparse
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from search import cli
+
+if TYPE_CHECKING:
+    from model.fewshot.classifier import FewShotClassifier
 
 
 def arguments() -> argparse.ArgumentParser:
@@ -31,7 +35,6 @@ def main(argv: list[str] | None = None) -> int:
     from model.data.io.tables import Table
     from model.fewshot.classifier import FewShotClassifier, checked_support
     from model.fewshot.embedder import open_embedder
-    from search.cli.few_shot import support_note
     from search.cli.prediction_file import check_target, predict_file, require_columns
 
     table = Table(args.file, cli.reading_options(args))
@@ -46,9 +49,19 @@ def main(argv: list[str] | None = None) -> int:
     support = checked_support([row[0] for row in rows], [row[1] for row in rows], args.support)
     embedder = open_embedder(args.model, args.task, args.device)
     classifier = FewShotClassifier(embedder, support)
-    print(support_note(classifier, len(support[1])))
+    print(_describe_support(classifier, len(support[1])))
     predict_file(classifier, classifier.task(), table, [text], args.out)
     return cli.DONE
+
+
+def _describe_support(classifier: "FewShotClassifier", rows: int) -> str:
+    """The size of the support set, which has `rows` different rows, and its leave-one-out accuracy."""
+    classes, (right, tried) = len(classifier.task().classes), classifier.leave_one_out()
+    opening = f"The support has {rows:,} different rows in {classes:,} classes."
+    if not tried:
+        return f"{opening} With one row a class, there is no leave-one-out accuracy."
+    alone = " A class's only row is not tried." * (tried < rows)
+    return f"{opening} Leave-one-out accuracy: {right / tried:.4f} ({right:,} of {tried:,}).{alone}"
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import os
 import shlex
 from pathlib import Path
 
-from search.cli.arguments import import_flags
+from search.cli import import_flags
 from search.cli.tables import new_console, new_table
 from search.results.package import IMPORTS_VARIABLE
 from search.results.selection import Ensemble

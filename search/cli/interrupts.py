@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 
 from search.engine.pause import Pause
-from search.utils.streams import Forgiving
+from search.utils.process_state import Forgiving
 
 COMMAND_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
 _ECHO_SECONDS = 1.0  # `timeout` and `make` pass on a signal that the process group has had already

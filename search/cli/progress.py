@@ -1,16 +1,16 @@
 """A search's progress: a live table in a terminal or a notebook, and plain lines on stderr in a pipe."""
 
+import io
 import sys
 import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 
-from rich.console import Group
+from rich.console import Group, RenderableType
 from rich.live import Live
 
 from model.wording import counted
 from search.cli.check import cost_warning, data_notes
-from search.cli.notebook import NotebookTable, in_notebook
 from search.cli.tables import new_console, score_table
 from search.cli.time_left import TimeLeft
 from search.engine.budget import Budget
@@ -198,3 +198,22 @@ def _growth(per_trial: TrialResources, wanted: int) -> str:
             "one fits, and waits. `ray status` shows what the autoscaler is doing."
         )
     return f"{asking}. Waiting for the autoscaler to add nodes; `ray status` shows what it is doing."
+
+
+def in_notebook() -> bool:
+    ipython = sys.modules.get("IPython")
+    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
+
+
+class NotebookTable:
+    """One output of the running cell. It is plain text, so a user's labels can't become markup."""
+
+    def __init__(self) -> None:
+        from IPython.display import display  # only a notebook has it
+
+        self._output = display({"text/plain": ""}, raw=True, display_id=True)
+
+    def update(self, content: RenderableType, refresh: bool = True) -> None:
+        """Called as rich's `Live.update` is. It always redraws."""
+        new_console(text := io.StringIO()).print(content)
+        self._output.update({"text/plain": text.getvalue()}, raw=True)

@@ -9,14 +9,13 @@ from functools import partial
 
 from search.engine.backlog import Backlog
 from search.engine.budget import Budget
-from search.engine.heartbeats import beat_seconds
 from search.engine.ledger import Ledger
 from search.engine.listener import Listener
 from search.engine.messages import Assignment, Gpu, Idle, Report
 from search.engine.pause import Deadline, Pause
-from search.engine.pool import WorkerPool
-from search.engine.remote import RemoteWorker
+from search.engine.pool import RemoteWorker, WorkerPool
 from search.engine.resources import TrialResources
+from search.engine.watchdog import beat_seconds
 from search.space.inputs import Inputs
 from search.storage.folder import SearchFolder
 from search.storage.publisher import Publisher

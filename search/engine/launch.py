@@ -1,9 +1,13 @@
 """Begins a run of a search. It imports little, so that Ray and its workers can start while MLflow does."""
 
 import os
+import re
+import shutil
 import tempfile
+import traceback
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,17 +18,19 @@ from model.errors import InputError
 from model.hardware.cores import usable_cores
 from search.engine.budget import Budget
 from search.engine.cluster import ray_session, starting_note
-from search.engine.full_disk import explaining_a_full_disk
 from search.engine.listener import Listener
 from search.engine.pause import Deadline, Pause
 from search.engine.resources import Cluster, choose_trial_resources
 from search.space.inputs import Inputs
 from search.storage.folder import SearchFolder
 from search.storage.overview import Outcome
+from search.utils.errors import SearchError
 from search.utils.process_state import library_settings, quiet_loggers
 
 # Not our own modules: until a worker has the driver's path, it might find another copy of them.
 _WORKER_LIBRARIES = "torch", "ray.tune"
+_FULL_DISK = re.compile("No space left on device|Disk quota exceeded|disk is full")
+_NO_ROOM_BYTES = 100_000
 
 
 @dataclass(frozen=True)
@@ -96,3 +102,26 @@ def _create_default_store() -> None:
 
     with quiet_loggers("mlflow", "alembic"):
         store.create_database(store.DEFAULT_DATABASE)
+
+
+@contextmanager
+def explaining_a_full_disk(folder: SearchFolder) -> Iterator[None]:
+    """Tell a full disk, which each library reports in its own way, from other errors."""
+    try:
+        yield
+    except Exception as error:
+        failure = "".join(traceback.format_exception(error))
+        # A failed write takes its draft with it, and so may leave room. SQLite may say only that it can't open a file.
+        is_ours = _FULL_DISK.search(failure) and str(folder.path) in str(
+            getattr(error, "filename", None) or folder.path
+        )
+        if not has_no_room(folder) and (isinstance(error, InputError) or not is_ours):
+            raise
+        raise SearchError(
+            f"The disk that holds {folder.path} is full. Finished trials are safe. "
+            "Free some space, then run the same command again."
+        ) from error
+
+
+def has_no_room(folder: SearchFolder) -> bool:
+    return os.access(folder.path, os.W_OK) and shutil.disk_usage(folder.path).free < _NO_ROOM_BYTES

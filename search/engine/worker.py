@@ -24,9 +24,9 @@ from model.training.optimiser import UpdateInterrupted
 from model.training.prediction_cost import prediction_cost
 from model.training.supervised import build_trainer
 from model.training.trainer import Evaluation, Trainer, TrainingFailed
-from search.engine.heartbeats import Heartbeat
 from search.engine.messages import Assignment, Gpu, Idle, Report, Tensors, TrainingInputs, Weights
 from search.engine.user_code import install_components
+from search.engine.watchdog import Heartbeat
 
 SLICE_SECONDS, _IDLE_SECONDS = 3.0, 0.2
 _SLOW_PASS_PARAMETERS = 20_000_000  # a smaller network's pass takes seconds, and hooks on its layers cost up to 1%

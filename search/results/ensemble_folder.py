@@ -20,9 +20,9 @@ from model.tasks import Task
 from model.utils.files import atomic
 from model.utils.model_files import CARD
 from search.results.confidence import Finishing, with_confidence
-from search.results.model_card import model_card, unseen_label_notes
 from search.results.refit import refit_member
 from search.results.selection import Ensemble
+from search.results.wording import model_card, unseen_label_notes
 from search.space.inputs import Inputs
 from search.storage.tracking import SearchResults
 from search.trials.record import PROBE

@@ -1,11 +1,12 @@
-"""Changes to the whole process that last only as long as a call, so that a program which calls us stays as it was."""
+"""Guards the process's own state, so that a program which calls us stays as it was, and outlives a lost stream."""
 
 import logging
 import os
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any, TextIO
 
 LIBRARY_DEFAULTS = {
     # These report home unless told not to. Some read the switch only as they are imported.
@@ -63,3 +64,29 @@ def quiet_loggers(*names: str) -> Iterator[None]:
     finally:
         for logger, level in levels.items():
             logger.setLevel(level)
+
+
+class Forgiving:
+    """A text stream that, after its first failed write, calls `on_loss` and discards all output."""
+
+    def __init__(self, stream: TextIO, on_loss: Callable[[], None] = lambda: None) -> None:
+        self._stream, self._on_loss = stream, on_loss
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        self._attempt(lambda: self._stream.write(text))
+        return len(text)
+
+    def flush(self) -> None:
+        self._attempt(self._stream.flush)
+
+    def _attempt(self, action: Callable[[], object]) -> None:
+        try:
+            action()
+        except OSError:
+            nowhere = os.open(os.devnull, os.O_WRONLY)
+            os.dup2(nowhere, self._stream.fileno())  # what is still buffered would fail again at the exit
+            os.close(nowhere)
+            self._on_loss()

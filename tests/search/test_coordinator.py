@@ -10,7 +10,7 @@ from search.engine import coordinator
 from search.engine.listener import Listener
 from search.engine.messages import Gpu, Idle, Report, SnapshotLost
 from search.engine.pause import Deadline, Pause
-from search.engine.remote import RemoteWorker
+from search.engine.pool import RemoteWorker
 from search.engine.resources import TrialResources
 from tests.search.clock import Clock
 

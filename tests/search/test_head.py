@@ -14,7 +14,7 @@ SILENT = "import socket; server = socket.create_server(('127.0.0.2', 6379)); pri
 OWN_PROCESSES = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
 ASKING = """
 import socket, sys, threading
-from search.engine import head
+from search.engine import cluster
 
 def serve():
     with port.accept()[0] as connection:
@@ -29,9 +29,9 @@ if kind != "closed":
 if kind in ("web server", "hangs up"):
     threading.Thread(target=serve).start()
 if kind == "silent":
-    head._WAIT_SECONDS = 0.1
+    cluster._WAIT_SECONDS = 0.1
 try:
-    head.require_answer("127.0.0.1:71915" if kind == "port too high" else "127.0.0.1:6379")
+    cluster.require_answer("127.0.0.1:71915" if kind == "port too high" else "127.0.0.1:6379")
     print("accepted")
 except ConnectionError as error:
     print(error)

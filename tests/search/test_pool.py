@@ -5,8 +5,7 @@ from dataclasses import replace
 import pytest
 
 from search.engine.messages import Gpu
-from search.engine.pool import WorkerPool
-from search.engine.remote import RemoteWorker
+from search.engine.pool import RemoteWorker, WorkerPool
 from search.engine.resources import TrialResources
 from tests.search.clock import Clock
 

@@ -2,15 +2,18 @@
 
 import math
 import shlex
+from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from model.config import TrialConfig, values_in_effect
 from model.ensemble.choice import Rule
 from model.ensemble.estimates import Progress, silent
+from model.utils.yaml_file import dump_yaml
 from search.results import wording
 from search.results.mistakes import analyse
-from search.results.report import charts, rerun, summary
+from search.results.report import charts, summary
 from search.results.report.effects import effects, like_with_like, varied_settings
 from search.results.selection import Ensemble, search_gains, select
 from search.storage.description import Description
@@ -110,6 +113,27 @@ def _trial_sections(records: list[TrialRecord], baselines: list[TrialRecord], ab
         "trade_offs": list(charts.trade_offs(scored, tasks)),
         "curves": [*charts.learning_curves(scored[:_CURVES], tasks), charts.learning_rates(scored[:_CURVES])],
         "winner": winner,
-        "space": rerun.as_space(winner, about),
-        "command": rerun.command(about),
+        "space": _rerun_space(winner, about),
+        "command": _rerun_command(about),
     }
+
+
+def _rerun_space(record: TrialRecord, about: Description) -> str:
+    """The YAML of a one-trial space with this trial's values. Save it where the search ran, for its paths to hold."""
+    trial: dict[str, Any] = {}
+    for key, value in values_in_effect(TrialConfig.stored(record.config), about.tasks).items():
+        task, _, name = key.rpartition(".")
+        (trial.setdefault("task", {}).setdefault(task, {}) if task else trial)[name] = value
+    if (about.space.get("search") or {}).get("time"):  # which may have shortened it
+        trial = {key: value for key, value in trial.items() if key != "epochs"} | {"steps": record.steps}
+    if (folder := Path(str(about.paths["encoders"]), trial["encoder"])).is_dir():
+        trial["encoder"] = str(folder)
+    search = {"trials": 1} | ({"max_dev_rows": about.max_dev_rows} if about.max_dev_rows else {})
+    imports = {"imports": about.space["imports"]} if about.space.get("imports") else {}
+    return dump_yaml(imports | {"tasks": about.paths["tasks"], "search": search, "trial": trial})
+
+
+def _rerun_command(about: Description) -> str:
+    """The command that runs the space from `_rerun_space`, once that is saved as `again.yaml`."""
+    data_dir = about.paths["data_dir"]
+    return shlex.join(["python", "-m", "search.run", "again.yaml", *(["--data-dir", data_dir] if data_dir else [])])
