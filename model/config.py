@@ -9,7 +9,7 @@ from pydantic import Field
 from model.batching.sampling import SAMPLINGS
 from model.batching.tokens import MAX_TOKENS
 from model.batching.windows import LONG_TEXTS
-from model.encoder.pal import ADAPTERS
+from model.encoder.attention import ADAPTERS
 from model.hardware.devices import PRECISIONS
 from model.heads import pairs
 from model.heads.layers import HEADS

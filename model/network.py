@@ -16,10 +16,9 @@ from model.batching.tokens import TokenTable
 from model.batching.windows import MOST_WINDOWS, text_windows, word_windows
 from model.config import TaskConfig, TrialConfig, trial_facts
 from model.data.ragged import flat
-from model.encoder.attention import without_cudnn_attention
+from model.encoder.attention import Pal, without_cudnn_attention
 from model.encoder.frozen_states import FrozenStates
 from model.encoder.interface import BertShape, Encoder
-from model.encoder.pal import Pal
 from model.encoder.replay import ReplayedEncoder, Route
 from model.encoder.wrapped import out_of_reach
 from model.errors import InputError

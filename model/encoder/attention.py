@@ -1,5 +1,6 @@
-"""Multi-head self-attention (Vaswani et al., 2017) over packed tokens."""
+"""Multi-head self-attention (Vaswani et al., 2017) over packed tokens, and the adapters that are made of it."""
 
+import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
@@ -7,13 +8,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from model.batching.layout import Layout
-from model.batching.rounding import RoundedLayout
+from model.batching.layout import Layout, RoundedLayout
 from model.encoder import flash
 from model.encoder.dropout import dropout
 
 # CUDA's fused kernels take only head widths that are multiples of 8, and a PAL's may be 11 or 17.
 _HEAD_WIDTH_MULTIPLE = {"cuda": flash.HEAD_WIDTH_MULTIPLE}
+
+_MOST_HEADS = 12
 
 
 class SelfAttention(nn.Module):
@@ -103,3 +105,29 @@ def without_cudnn_attention() -> Iterator[None]:
 def _full_precision_on_cpu(states: Tensor) -> AbstractContextManager[object]:
     """Turn autocast off on a CPU, where compiling a bf16 kernel per shape costs far more than running in fp32."""
     return torch.autocast("cpu", enabled=False) if states.device.type == "cpu" else nullcontext()
+
+
+class Pal(nn.Module):
+    """Projected attention layers (Stickland and Murray, 2019): narrow attention added to the encoder's states.
+
+    It computes `GELU(up(attention(down(states))))`. Each layer has its own attention, and all share `down` and `up`.
+    """
+
+    def __init__(self, width: int, size: int, layers: int, dropout: float) -> None:
+        super().__init__()
+        self.down = nn.Linear(width, size)
+        self.attention = nn.ModuleList(SelfAttention(size, math.gcd(size, _MOST_HEADS), dropout) for _ in range(layers))
+        self.up = nn.Linear(size, width)
+        # Starting at zero leaves the pretrained encoder as it is until the PAL has learned something.
+        nn.init.zeros_(self.up.weight)
+        nn.init.zeros_(self.up.bias)
+
+    def forward(self, states: Tensor, layout: Layout, layer: int = 0) -> Tensor:
+        return functional.gelu(self.up(self.attention[layer](self.down(states), layout)))
+
+
+ADAPTERS = {
+    "none": "The encoder alone.",
+    "pal": "One PAL above the encoder, shared by all tasks.",
+    "task_pal": "Stickland and Murray's form: each task has a PAL beside every layer.",
+}

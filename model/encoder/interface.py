@@ -6,7 +6,7 @@ from typing import Any, Protocol
 from torch import Tensor, nn
 
 from model.batching.packing import Packed
-from model.encoder.pal import Pal
+from model.encoder.attention import Pal
 from model.utils.settings import Settings
 
 

@@ -9,10 +9,9 @@ from torch.nn import functional
 
 from model.batching.layout import Layout
 from model.batching.packing import Packed
-from model.encoder.attention import SelfAttention
+from model.encoder.attention import Pal, SelfAttention
 from model.encoder.dropout import Dropout
 from model.encoder.interface import BertShape
-from model.encoder.pal import Pal
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": functional.gelu,

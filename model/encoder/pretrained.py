@@ -1,4 +1,4 @@
-"""Loads a checkpoint from the Hub or a folder, and checks every weight."""
+"""Loads an encoder from the Hub, a checkpoint's folder or one of our model folders, and checks every weight."""
 
 import json
 import pickle
@@ -10,19 +10,21 @@ import numpy as np
 import torch
 from pydantic import ValidationError
 from safetensors import SafetensorError
+from safetensors.numpy import load_file as load_arrays
 from safetensors.torch import load_file
 from torch import Tensor
 
 from model.batching.tokens import Vocabulary
 from model.data.reading import LATEST_READING
 from model.encoder.families import FAMILIES, Family
-from model.encoder.fine_tuned import is_model_folder, read_fine_tuned
 from model.encoder.interface import BertShape, Encoder
 from model.encoder.minbert import ACTIVATIONS, MinBert
 from model.encoder.tokenizer import load_vocabulary
-from model.encoder.wrapped import WrappedEncoder, load_wrapped
+from model.encoder.wrapped import WrappedEncoder, find_final_norm, load_wrapped
 from model.errors import InputError
 from model.utils import hub
+from model.utils.files import read_json
+from model.utils.model_files import FORMAT, MANIFEST, TOKENIZER, WEIGHTS, member_folders
 
 _NOT_ENCODER = re.compile(
     r"(cls|lm_head|(pre_)?classifier|qa_outputs|vocab_\w+)\.|embeddings\.(position_ids|token_type_ids)$"
@@ -164,3 +166,23 @@ def _read_tensors(folder: Path, family: Family) -> dict[str, Tensor]:
         for name, tensor in tensors.items()
     }
     return {name: tensor for name, tensor in renamed.items() if not _NOT_ENCODER.match(name)}
+
+
+def is_model_folder(folder: Path) -> bool:
+    return (folder / MANIFEST).is_file() and not (folder / "config.json").exists()
+
+
+def read_fine_tuned(folder: Path) -> tuple[BertShape, dict[str, np.ndarray], Vocabulary]:
+    """The shared encoder of the best member, and its tokenizer."""
+    manifest = read_json(folder / MANIFEST, "model folder", FORMAT)
+    try:
+        best = folder if manifest["kind"] == "model" else member_folders(folder, manifest)[0]
+        shape = BertShape(**json.loads((best / MANIFEST).read_bytes())["shape"])
+        stored, prefix = load_arrays(best / WEIGHTS), "encoder."
+        weights = {name.removeprefix(prefix): each for name, each in stored.items() if name.startswith(prefix)}
+        vocabulary = Vocabulary((best / TOKENIZER).read_text(encoding="utf-8"))
+    except (OSError, ValueError, LookupError, TypeError, SafetensorError) as error:
+        raise InputError(f"The model in {folder} is damaged or incomplete: {error}. Copy or write it again.") from error
+    if shape.transformers_config and "final_norm" not in shape.model_fields_set:  # from an earlier release
+        shape = shape.model_copy(update={"final_norm": find_final_norm(WrappedEncoder(shape).model)})
+    return shape, weights, vocabulary

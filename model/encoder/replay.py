@@ -14,11 +14,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from model.batching.layout import Layout
+from model.batching.layout import Layout, RoundedLayout, positions_and_offsets, rounded_lengths
 from model.batching.packing import Packed
-from model.batching.rounding import RoundedLayout, positions_and_offsets, rounded_lengths
+from model.encoder.attention import Pal
 from model.encoder.minbert import Layer
-from model.encoder.pal import Pal
 from model.hardware.cuda_graphs import Recorder
 from model.hardware.devices import autocast, pinned
 

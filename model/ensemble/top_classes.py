@@ -1,13 +1,14 @@
-"""Stores only each row's most probable classes, for tasks with too many classes to keep every probability."""
+"""For tasks with too many classes to keep every probability: stores each row's top ones, and predicts in blocks."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from model.objectives.metrics import METRICS
+from model.predictor import Predictor
 from model.tasks import Task
 from model.tasks.predictions import Combined, row_blocks
 
@@ -85,4 +86,22 @@ def combine_top(tops: Sequence[TopClasses], members: Sequence[int], method: str)
             confidence[block][overruled] = firsts.mean(axis=1, where=ballots == winners)[overruled]
         for places in listed:
             totals[places] = 0
+    return Combined(decisions, None, confidence)
+
+
+def predict_rows(
+    predictor: Predictor,
+    task: Task,
+    texts: Sequence[tuple[str, ...]],
+    progress: Callable[[str, int, int], None] | None = None,
+) -> Combined:
+    """The model's predictions. With very many classes, it works in blocks and keeps one probability a row."""
+    if not is_large(task, len(texts)):
+        return predictor.combined(task, texts)
+    decisions, confidence = np.empty(len(texts), np.intp), np.empty(len(texts), np.float32)
+    for block in row_blocks(len(texts), len(task.classes)):
+        if progress:
+            progress(f"Predicting {task.name}, rows", block.start, len(texts))
+        combined = predictor.combined(task, texts[block])
+        decisions[block], confidence[block] = combined.decisions, combined.decided_probabilities
     return Combined(decisions, None, confidence)

@@ -1,6 +1,9 @@
-"""How an export's answers would differ from the model's. It is refused until the user accepts each by name."""
+"""How an export's answers may differ from the model's: what the user must accept by name, and texts to compare on."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from random import Random
+
+import numpy as np
 
 from model.bundle import Member
 from model.errors import InputError
@@ -10,6 +13,8 @@ from model.tasks import Task
 
 Differences = Mapping[str, str]
 """From the name that `--accept` takes to a sentence on the difference."""
+
+_LONGEST_PROBE = 1024
 
 
 def why_distilled(predictor: Predictor, task: Task) -> str | None:
@@ -69,3 +74,15 @@ def _members(predictor: Predictor, task: Task) -> list[Member]:
 
 def _only_the_start(max_length: int) -> str:
     return f"It reads only the start of a text of over {max_length} tokens, where the model reads its end too."
+
+
+def probe_batches(member: Member, task: Task) -> Iterator[list[tuple[str, ...]]]:
+    """Test batches whose shapes differ from the traced batch's, including one text past the length limit."""
+    words, chance = sorted(filter(str.isalpha, member.vocabulary.tokenizer.get_vocab())), Random(0)
+
+    def example(*lengths: int) -> tuple[str, ...]:
+        return tuple(" ".join(chance.choices(words, k=length)) for length in np.resize(lengths, len(task.text)))
+
+    yield [example(1, 1)]
+    yield [example(chance.randint(1, 24), chance.randint(1, 24)) for _ in range(7)]
+    yield [example(min(member.network.max_length, _LONGEST_PROBE), 9), example(2, 12)]

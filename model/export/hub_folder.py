@@ -1,33 +1,38 @@
 """Writes one task of a model as a folder that transformers loads with no code of ours."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 
 from model.batching.packing import pack
 from model.bundle import Member
-from model.ensemble.scoring import predict_rows
+from model.data.examples import Examples
+from model.data.ragged import ragged
+from model.ensemble.top_classes import predict_rows
 from model.errors import InputError
-from model.export.differences import pipeline_differences, require_accepted, why_distilled
+from model.export.differences import pipeline_differences, probe_batches, require_accepted, why_distilled
 from model.export.hub_card import classifier_card
 from model.export.hub_model import converted, hub_tokenizer, put_in_users_terms
-from model.export.pipeline import pipeline_score
-from model.export.probes import probe_batches
 from model.export.replacing import ExportFailed, check_exportable, listed_export
 from model.export.standard_head import obstacle
 from model.export.student import StandardNetwork, distilled
+from model.objectives import metrics
 from model.objectives.metrics import merit, score_or_zero
 from model.predictor import Predictor
 from model.tasks import Task
+from model.tasks.predictions import Combined
 from model.tasks_file.task_data import TaskData
 from model.training.distillation import as_model
 from model.training.trainer import Evaluation
 
 _TOLERANCE = 0.1  # of a logit or a z-score. It catches a wrong conversion; a right one is far closer.
+
+_BATCH_SIZE = 16
 
 
 @dataclass(frozen=True)
@@ -105,3 +110,34 @@ def _check(member: Member, task: Task, standard: Any, tokenizer: Any) -> None:
             expected = (task.outputs(expected)[:, None] - task.mean) / task.deviation  # clamped
         if logits.shape != expected.shape or not (logits - expected).abs().max() <= _TOLERANCE:
             raise ExportFailed(f"On the task {task.name}, transformers' answers differ from the model's own.")
+
+
+def pipeline_score(folder: Path, task: Task, rows: Examples) -> float:
+    """Score an exported folder as its users will run it: through `transformers.pipeline`."""
+    examples = rows.take(np.argsort([sum(map(len, texts)) for texts in rows.texts], kind="stable"))  # pads less
+    predict = _tag if task.per_word else _classify
+    return metrics.score(task, predict(folder, task, examples.texts), examples.labels)
+
+
+def _classify(folder: Path, task: Task, texts: Sequence[tuple[str, ...]]) -> Combined:
+    classify: Any = transformers.pipeline("text-classification", str(folder), device="cpu")
+    inputs = [dict(zip(("text", "text_pair"), each, strict=False)) for each in texts]
+    answers = classify(inputs, top_k=None, truncation=True, batch_size=_BATCH_SIZE)
+    by_label = ({each["label"]: each["score"] for each in answer} for answer in answers)
+    scores = np.array([[row[label] for label in task.classes or [task.name]] for row in by_label])
+    if not task.classes:
+        return Combined(scores[:, 0], None)
+    return Combined(scores.argmax(axis=1) if task.labels_are_names else scores >= 0.5, scores)
+
+
+def _tag(folder: Path, task: Task, texts: Sequence[tuple[str, ...]]) -> Combined:
+    """A word has the tag of its first token. An inner tag that follows no part of its entity begins one."""
+    tag: Any = transformers.pipeline("token-classification", str(folder), device="cpu", ignore_labels=[])
+    numbers, rows = tag.model.config.label2id, []
+    for (text,), tokens in zip(texts, tag([text for (text,) in texts], batch_size=_BATCH_SIZE), strict=True):
+        starts = np.cumsum([0, *(len(word) + 1 for word in text.split(" ")[:-1])])
+        firsts = np.searchsorted([token["end"] for token in tokens], starts, "right")
+        tags = np.array([*(numbers[token["entity"]] for token in tokens), 0])[firsts]  # a word that was cut is outside
+        before = np.append(0, tags[:-1])
+        rows.append(tags - ((tags > 0) & (tags % 2 == 0) & (before != tags) & (before != tags - 1)))
+    return Combined(ragged(rows), None)

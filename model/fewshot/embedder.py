@@ -1,4 +1,4 @@
-"""The networks that turn a text into the vector that prototypes are made of."""
+"""The networks that turn a text into the vector that prototypes are made of, and their few-shot accuracy."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,17 +10,24 @@ from model import bundle
 from model.batching.tokens import Vocabulary
 from model.bundle import Member
 from model.config import TaskConfig, TrialConfig
+from model.data.episodes import fixed_episodes, rows_by_class
+from model.data.examples import Examples
 from model.encoder.interface import Encoder
 from model.encoder.pretrained import load_pretrained
+from model.ensemble.candidates import TaskPredictions
+from model.ensemble.estimates import Bootstrap, Estimate
 from model.errors import InputError
 from model.hardware.devices import choose_device, load_onto
 from model.network import Network
+from model.objectives.episode_scoring import query_probabilities
 from model.predictor import Predictor, load_predictor
 from model.tasks import FewShot, Task
 from model.utils.settings import Values
 
 _PLAIN_TASK = FewShot(name="text", text=["text"])
 _PLAIN_HEAD = TaskConfig(head="linear", pooling="mean", projection_size=0, distance="cosine", temperature=0.05)
+
+USUAL_SHOTS = (1, 5, 10)
 
 
 @dataclass(frozen=True)
@@ -83,3 +90,22 @@ def _plain(encoder: Encoder, vocabulary: Vocabulary, max_length: int, max_layers
     head = _PLAIN_HEAD.model_copy(update={"max_layers": max_layers})
     config = TrialConfig(max_length=max_length, task={_PLAIN_TASK.name: head})
     return Member(Network(encoder, [_PLAIN_TASK], config), vocabulary)
+
+
+def accuracy_by_shots(embedder: Embedder, task: Task, rows: Examples) -> dict[int, Estimate]:
+    """Accuracy by number of shots: the task's own, and each of `USUAL_SHOTS` that every class has enough rows for."""
+    assert task.episodes
+    vectors, smallest = embedder.vectors(rows.texts), min(map(len, rows_by_class(rows.labels)))
+    found = {}
+    for shots in sorted({task.episodes.shots, *(shots for shots in USUAL_SHOTS if shots < smallest)}):
+        shape = task.episodes.model_copy(update={"shots": shots})
+        episodes = fixed_episodes(rows.labels, shape)
+        outputs = [
+            query_probabilities(each, rows.labels, episodes, settings, int(np.max(rows.labels)) + 1)
+            for each, settings in zip(vectors, embedder.settings, strict=True)
+        ]
+        predictions = TaskPredictions.of(task.model_copy(update={"episodes": shape}), rows, outputs)
+        found[shots] = Bootstrap([predictions]).estimates({task.name: tuple(range(len(outputs)))}, embedder.method)[
+            task.name
+        ]
+    return found

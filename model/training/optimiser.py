@@ -1,8 +1,9 @@
-"""Builds the optimiser: PyTorch's fused AdamW (Loshchilov and Hutter, 2019), with a learning rate per layer."""
+"""Updates the weights: PyTorch's fused AdamW (Loshchilov and Hutter, 2019), and their running average."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from copy import deepcopy
 from typing import Any
 
 import torch
@@ -165,3 +166,25 @@ def build_optimiser(network: Network) -> AdamW:
             by_setting[rates.get(parameter, config.lr * config.head_lr_factor), decay].append(parameter)
     groups = [{"params": members, "peak_lr": lr, "weight_decay": decay} for (lr, decay), members in by_setting.items()]
     return AdamW(groups)
+
+
+class WeightAverage:
+    """Holds averaged weights in `network`, a copy of the source.
+
+    It is a plain mean for the first `horizon` steps, and then an exponential average with rate `1 / horizon`.
+    """
+
+    def __init__(self, source: Network, horizon: float) -> None:
+        # `to` lays a copied LSTM's weights out in one block, which cuDNN would otherwise do on every call.
+        self.network, self.horizon = deepcopy(source).to(source.device), horizon
+        self._averages, self._current = _trained_parameters(self.network), _trained_parameters(source)
+
+    @torch.no_grad()
+    def update(self, steps_done: int) -> None:
+        """Blend the source's current weights into the average, in place and with few kernel launches."""
+        if self._averages:
+            torch._foreach_lerp_(self._averages, self._current, 1 / min(steps_done, max(self.horizon, 1.0)))
+
+
+def _trained_parameters(network: Network) -> list[torch.Tensor]:
+    return [parameter for parameter in network.parameters() if parameter.requires_grad]

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from model.batching.tokens import LabelledTokens
+from model.data.episodes import Episodes, EpisodeShape, fixed_episodes
 from model.data.examples import evenly_spaced
 from model.network import Network
 from model.objectives import metrics
+from model.objectives.episode_scoring import query_probabilities
 from model.tasks import Task
 from model.tasks_file.task_data import TaskTokens
-from model.training.episodic import score_episodes
 from model.training.trainer import DevResult
 
 _TRAIN_ROWS_SCORED, _TRAIN_EPISODES_SCORED = 256, 4
@@ -95,3 +97,13 @@ def _is_skipped(network: Network, task: Task) -> bool:
 
 def _score_part(task: Task, outputs: np.ndarray, labels: np.ndarray) -> float:
     return metrics.score_sample(task, task.combine([outputs], "mean"), labels)
+
+
+def score_episodes(network: Network, task: Task, rows: LabelledTokens, shape: EpisodeShape) -> tuple[np.ndarray, float]:
+    """The queries' probabilities, and their accuracy. Each text that occurs is embedded once."""
+    episodes = fixed_episodes(rows.labels, shape)
+    used = np.union1d(episodes.support, episodes.queries)
+    vectors = network.predict(task.name, rows.tokens.take(used))
+    within = Episodes(used.searchsorted(episodes.support), used.searchsorted(episodes.queries))
+    given = query_probabilities(vectors, rows.labels[used], within, network.settings[task.name], len(task.classes))
+    return given, metrics.score_outputs(task, given, rows.labels[episodes.queries.ravel()])

@@ -1,18 +1,20 @@
-"""Sets the trainer up for labelled tasks."""
+"""Trains on labelled tasks: sets the trainer up, and refits a chosen configuration with its dev rows."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
+from itertools import compress
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from model.batching.episodes import EpisodeBatch, EpisodeSource
-from model.batching.sampling import Batch, Source, TaskMixer
+from model.batching.sampling import Batch, EpisodeBatch, EpisodeSource, Source, TaskMixer
 from model.batching.tokens import TokenTable
 from model.config import TaskConfig, TrialConfig
+from model.data.examples import joined
 from model.data.ragged import flat
 from model.encoder.pretrained import Pretrained
 from model.errors import InputError
@@ -20,10 +22,12 @@ from model.hardware.devices import choose_device, to_device
 from model.heads.output import Output
 from model.network import Network
 from model.objectives.losses import by_uncertainty, task_loss
-from model.tasks_file.task_data import TaskTokens
-from model.training.episodic import episode_loss
+from model.objectives.prototypes import prototype_loss
+from model.tasks_file.task_data import TaskData, TaskTokens, tokenise
 from model.training.scoring import FULL_SCORING, Scoring, evaluate
 from model.training.trainer import Trainer
+
+_ROWS_CHECKED = 64
 
 
 def build_trainer(
@@ -75,6 +79,17 @@ def batch_loss(network: Network, batch: Batch) -> Tensor:
     return by_uncertainty(loss, network.log_variances[network.index(batch.task)]) if network.log_variances else loss
 
 
+def episode_loss(network: Network, batch: EpisodeBatch) -> Tensor:
+    """The prototypical-network loss (Snell et al., 2017) of one episode, from one pass over support and queries."""
+    parts = batch.support, batch.tokens
+    starts, lengths = np.concatenate([part.starts for part in parts]), np.concatenate([part.lengths for part in parts])
+    vectors = network(batch.task, replace(batch.tokens, starts=starts, lengths=lengths)).scores
+    support, queries = vectors.split(list(map(len, parts)))  # (ways * shots, width) and (queries, width)
+    classes = to_device(batch.labels, network.device)
+    # The support becomes (ways, shots, width).
+    return prototype_loss(support.unflatten(0, (batch.ways, -1)), queries, classes, network.settings[batch.task])
+
+
 def _labelled_loss(network: Network, batch: Batch) -> Tensor:
     labels = to_device(flat(batch.labels), network.device)
     task, settings, config = network.head(batch.task).task, network.settings[batch.task], network.config
@@ -101,3 +116,36 @@ def _outputs(network: Network, batch: Batch, examples: TokenTable) -> Output:
 
     parts = np.array_split(np.arange(len(examples)), batch.passes)
     return Output.joined([checkpoint(read, rows, on_device, use_reentrant=False) for rows in parts])
+
+
+def with_dev_rows(data: TaskData) -> TaskData:
+    """The task with its dev rows among its training rows. A few-shot task's are of other classes, and stay out."""
+    if data.task.needs_support:
+        return data
+    return replace(data, train=joined([data.train, data.task.in_pieces(data.dev)]), dev=data.dev.at_most(_ROWS_CHECKED))
+
+
+def refit(
+    config: TrialConfig,
+    pretrained: Pretrained,
+    data: Sequence[TaskData],
+    steps: int,
+    kept_step: int,
+    on_step: Callable[[int, int], None],
+    scoring: Scoring = FULL_SCORING,
+) -> Network:
+    """Repeat a trial that had a schedule of `steps`, and whose best checkpoint was at `kept_step`.
+
+    No rows are left to choose a checkpoint by. So both numbers grow with the rows, and the run ends at the same point
+    of the schedule, after as many epochs. `on_step` is given the steps done and the steps in all.
+    """
+    larger, trained = list(map(with_dev_rows, data)), [bool(config.of(item.task).weight) for item in data]
+    after, before = (sum(len(item.train) for item in compress(each, trained)) for each in (larger, data))
+    config = config.model_copy(update={"steps": math.ceil(steps * after / before), "evaluations": 1})
+    tokens = tokenise(larger, pretrained.vocabulary, config.tokens_read)
+    trainer = build_trainer(config, pretrained, tokens, scoring=scoring)
+    last = math.ceil(trainer.steps * kept_step / steps)
+    while trainer.step < last:
+        on_step(trainer.step, last)
+        trainer.advance()
+    return trainer.scored

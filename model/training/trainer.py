@@ -1,4 +1,4 @@
-"""The training loop."""
+"""The training loop, and the pace that fits it into a time limit."""
 
 import math
 import time
@@ -21,12 +21,45 @@ from model.hardware.memory import release_memory, within_memory
 from model.network import Network
 from model.objectives.metrics import Scores
 from model.objectives.schedules import lr_factor
-from model.training import fast_path, first_use
-from model.training.averaging import WeightAverage
-from model.training.optimiser import build_optimiser
-from model.training.pace import Pace
+from model.training import fast_path
+from model.training.optimiser import WeightAverage, build_optimiser
 
 _SECONDS_BETWEEN_CHECKS = 3.0
+
+
+class Pace:
+    """Measures how long steps and evaluations take, and says how many more steps the time allows."""
+
+    def __init__(self, seconds: float, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock, self._seconds, self._end = clock, seconds, clock() + seconds
+        self._steps_begun, self._timed_from = 0, 0.0
+        self._evaluations: list[float] = []
+
+    @property
+    def seconds_left(self) -> float:
+        return self._end - self._clock()
+
+    def can_afford(self, evaluations: int) -> bool:
+        """Whether this many evaluations would leave at least half of the time for training, as far as is known."""
+        return not self._evaluations or evaluations * self._evaluations[-1] <= self._seconds / 2
+
+    def affordable_steps(self, evaluations_left: int) -> int | None:
+        """Call this as each step begins. The count includes that step, and is None until the pace is known."""
+        now, timed_steps = self._clock(), self._steps_begun - 1
+        self._steps_begun += 1
+        if timed_steps <= 0:  # the first step also allocates memory and loads kernels
+            self._timed_from = now
+            return None
+        per_step = (now - self._timed_from) / timed_steps
+        per_evaluation = self._evaluations[-1] if self._evaluations else 0.0
+        return max(int((self._end - now - evaluations_left * per_evaluation) / max(per_step, 1e-9)), 1)
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        started = self._clock()
+        yield
+        self._evaluations.append(self._clock() - started)
+        self._timed_from += self._evaluations[-1]
 
 
 class TrainingFailed(RuntimeError):
@@ -125,7 +158,7 @@ class Trainer:
         if self.path == "plain":
             return
         compiles = self.path == "compiled"
-        if problem := first_use.problem(network, self.precision, compiles):
+        if problem := fast_path.problem(network, self.precision, compiles):
             self._leave_fast_path(problem)
             return
         routes = {task.name: network.route(task.name) for task in network.tasks}
@@ -244,7 +277,7 @@ class Trainer:
         try:
             totals = self._gradients(batches)
         except RecordingFailed as error:
-            self._leave_fast_path(first_use.describe_failure(error))
+            self._leave_fast_path(fast_path.describe_failure(error))
             totals = None
         if totals is None:  # outside the handler, because the error's traceback holds the recordings' memory
             release_memory()
@@ -259,7 +292,7 @@ class Trainer:
         self._scaler = self._new_scaler()
         self._scaler.load_state_dict(scale)
         if self.replayed:  # its recordings hold memory, and without them the batch may fit whole
-            self._leave_fast_path(first_use.OUT_OF_MEMORY)
+            self._leave_fast_path(fast_path.OUT_OF_MEMORY)
             return True
         if self.micro_batches >= self.config.batch_size:
             return False

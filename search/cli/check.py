@@ -7,7 +7,7 @@ import torch
 from model.config import TaskConfig, TrialConfig, values_in_effect
 from model.data.overlap import hashes_of
 from model.data.reading import WITHOUT_OVERLAP
-from model.hardware.cores import usable_cores
+from model.hardware import usable_cores
 from model.tasks_file.overlap import are_among
 from model.tasks_file.task_data import TaskData, conflicting_texts, sampled_texts, token_shares
 from model.utils.settings import Applies

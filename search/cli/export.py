@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from functools import partial
 from pathlib import Path
 
-from model.ensemble.scoring import predict_rows
+from model.ensemble.top_classes import predict_rows
 from model.objectives import metrics
 from model.predictor import Predictor
 from model.tasks import Task
@@ -29,7 +29,7 @@ def to_onnx(predictor: Predictor, out: Path) -> None:
 
 
 def to_int8(predictor: Predictor, out: Path, data: Mapping[str, TaskData]) -> None:
-    from model.export.quantised import export_int8
+    from model.export.folder import export_int8
 
     _note(refit_notes(predictor) if data else [])
     console = new_console()

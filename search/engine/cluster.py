@@ -18,7 +18,7 @@ from typing import TextIO, cast
 import ray
 
 from model.errors import InputError
-from model.hardware.cores import usable_cores
+from model.hardware import usable_cores
 from search.engine import autoscaler, ray_internals, reaper
 from search.engine.resources import Cluster, NodeType
 from search.utils.errors import SearchError

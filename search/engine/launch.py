@@ -15,7 +15,7 @@ import optuna  # noqa: F401  Its logger keeps the stderr that it finds, which mu
 import torch
 
 from model.errors import InputError
-from model.hardware.cores import usable_cores
+from model.hardware import usable_cores
 from search.engine.budget import Budget
 from search.engine.cluster import ray_session, starting_note
 from search.engine.listener import Listener

@@ -11,8 +11,7 @@ from model.ensemble import confidence
 from model.ensemble.candidates import TaskPredictions
 from model.ensemble.confidence import Confidence
 from model.ensemble.estimates import Estimate, Progress
-from model.ensemble.scoring import predict_rows
-from model.ensemble.top_classes import TopClasses
+from model.ensemble.top_classes import TopClasses, predict_rows
 from model.errors import InputError
 from model.objectives.metrics import METRICS
 from model.predictor import Predictor

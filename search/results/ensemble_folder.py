@@ -9,11 +9,9 @@ from model.encoder.pretrained import find_encoder
 from model.ensemble.candidates import TaskPredictions
 from model.ensemble.confidence import Confidence
 from model.ensemble.estimates import Bootstrap, Estimate, Progress
-from model.ensemble.scoring import predict_rows
-from model.ensemble.top_classes import TopClasses
+from model.ensemble.top_classes import TopClasses, predict_rows
 from model.errors import InputError
-from model.fewshot.embedder import Embedder, untrained
-from model.fewshot.shots import accuracy_by_shots
+from model.fewshot.embedder import Embedder, accuracy_by_shots, untrained
 from model.hardware.devices import is_out_of_memory
 from model.predictor import Predictor, load_predictor
 from model.tasks import Task

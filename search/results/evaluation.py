@@ -18,7 +18,7 @@ from model.ensemble.candidates import TaskPredictions
 from model.ensemble.confidence import Confidence
 from model.ensemble.estimates import Estimate, Progress, resample_count, score_with_interval, with_interval
 from model.ensemble.resampling import Resamples, bootstrap, scorer
-from model.ensemble.scoring import predict_rows
+from model.ensemble.top_classes import predict_rows
 from model.errors import InputError
 from model.objectives import metrics
 from model.predictor import Predictor, refuse_few_shot

@@ -12,7 +12,7 @@ from model.errors import InputError
 from model.tasks_file.loading import load_tasks
 from model.tasks_file.overlap import HeldOut
 from model.tasks_file.task_data import TaskData
-from model.training.refit import refit
+from model.training.supervised import refit
 from model.training.trainer import TrainingFailed
 from search.space.inputs import Inputs
 from search.storage.folder import SearchFolder

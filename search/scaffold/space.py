@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from model.encoder.pretrained import Pretrained, load_pretrained
-from model.hardware.cores import usable_cores
+from model.hardware import usable_cores
 from model.tasks import Task
 from model.tasks_file.task_data import TaskData, sampled_texts
 from model.wording import counted

@@ -11,7 +11,7 @@ import torch
 from model.config import TrialConfig
 from model.encoder.pretrained import Pretrained
 from model.errors import InputError
-from model.hardware.cores import usable_cores
+from model.hardware import usable_cores
 from model.hardware.devices import core_flops
 from model.tasks_file.task_data import TaskData, sampled_texts
 from search.space.distributions import Block, Choice, Range, constant

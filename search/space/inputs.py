@@ -12,8 +12,7 @@ from model.batching.tokens import MAX_TOKENS
 from model.config import TaskConfig, TrialConfig, comparable, values_in_effect
 from model.data.overlap import RowHashes, hashes_of, text_hashes
 from model.data.reading import FIRST_READING, LATEST_READING
-from model.encoder.fine_tuned import is_model_folder
-from model.encoder.pretrained import Pretrained, find_encoder, load_pretrained
+from model.encoder.pretrained import Pretrained, find_encoder, is_model_folder, load_pretrained
 from model.errors import InputError
 from model.objectives import metrics
 from model.tasks import Task

@@ -19,7 +19,7 @@ from model.objectives.episode_scoring import query_probabilities
 from model.objectives.prototypes import DISTANCES, prototype_loss
 from model.tasks_file.loading import load_tasks
 from model.tasks_file.task_data import tokenise
-from model.training.episodic import score_episodes
+from model.training.scoring import score_episodes
 from model.training.supervised import batch_loss, build_trainer, training_sources
 from tests.toys import SAMPLE, few_shot_tasks, same_weights
 

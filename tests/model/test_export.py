@@ -6,8 +6,8 @@ from model.bundle import Member
 from model.encoder.pretrained import load_pretrained
 from model.errors import InputError
 from model.export import folder as exporting
+from model.export.folder import export_int8
 from model.export.onnx_predict import OnnxModel
-from model.export.quantised import export_int8
 from model.heads import pairs
 from model.heads.layers import HEADS
 from model.heads.pooling import POOLINGS

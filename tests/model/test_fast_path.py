@@ -9,13 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch._dynamo.utils import counters
 
-from model.batching.rounding import rounded_lengths
+from model.batching.layout import rounded_lengths
 from model.config import TaskConfig, TrialConfig
 from model.encoder import flash, replay
 from model.encoder.pretrained import load_pretrained
 from model.hardware import devices
 from model.tasks_file.task_data import tokenise
-from model.training import fast_path, first_use
+from model.training import fast_path
 from model.training.supervised import build_trainer
 from search.space.file import load_space
 from search.space.plan import Plan
@@ -26,9 +26,9 @@ NO_DROPOUT = 1e-9  # the kernels run, but each path draws its own masks
 
 @pytest.fixture(autouse=True)
 def unchecked():
-    first_use._check.cache_clear()
+    fast_path._check.cache_clear()
     yield
-    first_use._check.cache_clear()
+    fast_path._check.cache_clear()
 
 
 def on_path(path, trainer):

@@ -9,7 +9,7 @@ import torch
 
 from model.config import values_in_effect
 from model.tasks_file.loading import load_tasks
-from model.training import first_use
+from model.training import fast_path
 from model.training.supervised import build_trainer
 from search.space.distributions import Choice, Range, walk
 from search.space.file import load_space
@@ -65,7 +65,7 @@ def data(tokens):
 
 @pytest.fixture
 def device(monkeypatch):
-    monkeypatch.setattr(first_use, "problem", lambda *arguments: None)  # it compares values
+    monkeypatch.setattr(fast_path, "problem", lambda *arguments: None)  # it compares values
     with stand_in_device() as device:
         yield device
 

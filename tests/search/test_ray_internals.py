@@ -20,7 +20,7 @@ from ray._common.usage import usage_lib
 from ray._private import services
 from ray._raylet import AuthenticationTokenLoader
 
-from model.hardware.cores import usable_cores
+from model.hardware import usable_cores
 from search.engine import ray_internals
 from tests.commands import environment, finish
 from tests.namespace import LOOPBACK_ONLY, needs_namespace

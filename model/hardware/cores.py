@@ -1,9 +1,0 @@
-"""How many CPU cores this process may use."""
-
-import os
-import sys
-
-
-def usable_cores() -> int:
-    """The number of cores available, which `taskset`, Slurm or a container's CPU set may limit."""
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
