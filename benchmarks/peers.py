@@ -30,7 +30,7 @@ def tfidf(data: DataSet, suite: Path, end: float) -> Any:
 
     task, (train, dev, test) = data.examples(suite)
     predict = fit_tfidf(task, train, dev)
-    return lambda: task.spell(task.combine([predict(test)]).decisions)
+    return lambda: task.format_labels(task.combine([predict(test)]).decisions)
 
 
 def probe(data: DataSet, suite: Path, end: float) -> Any:
@@ -42,7 +42,7 @@ def probe(data: DataSet, suite: Path, end: float) -> Any:
     tokens, test = tokenised(suite, data.name, _encoder(data))
     network, _ = fit_probe(load_pretrained(_encoder(data)), _encoder(data), [tokens], max_length=256)
     task = tokens.task
-    return lambda: task.spell(task.combine([network.predict(task.name, test.tokens)]).decisions)
+    return lambda: task.format_labels(task.combine([network.predict(task.name, test.tokens)]).decisions)
 
 
 def trainer(data: DataSet, suite: Path, end: float) -> Any:

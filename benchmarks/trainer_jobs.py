@@ -53,7 +53,7 @@ def _one_label(data: DataSet, suite: Path, encoder: str) -> Job:
 
     def spell(result: Any, dev: Any) -> tuple[np.ndarray, np.ndarray]:
         if task.classes:
-            return task.spell(result.label_ids), task.spell(result.predictions.argmax(axis=1))
+            return task.format_labels(result.label_ids), task.format_labels(result.predictions.argmax(axis=1))
         return result.label_ids, result.predictions.ravel() * task.deviation + task.mean
 
     return Job(rows, len(task.classes) or 1, spell)

@@ -81,7 +81,7 @@ def _fits(embedder: Network, item: TaskTokens, between_parts: Callable[[], None]
         best = -math.inf
         for weight, bias in _penalised_fits(train, labels, task, settings, between_parts):
             outputs = item.dev.tokens.by_example(task.outputs(dev @ weight.T + bias).cpu().numpy())
-            merit = metrics.merit(task, metrics.score_outputs(task, outputs, item.dev.labels))
+            merit = metrics.normalised_score(task, metrics.score_outputs(task, outputs, item.dev.labels))
             yield _Fit(-math.inf if math.isnan(merit) else merit, features, weight, bias, outputs)
             if merit < best:  # a weaker penalty would overfit more
                 break

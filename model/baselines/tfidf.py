@@ -58,7 +58,7 @@ def fit_tfidf(
     for strength in _STRENGTHS:
         between_parts()
         predict = fit(task, known, flat(train.labels), strength)
-        merit = metrics.merit(task, metrics.score_outputs(task, by_row(predict(held_out), dev), dev.labels))
+        merit = metrics.normalised_score(task, metrics.score_outputs(task, by_row(predict(held_out), dev), dev.labels))
         fits.append((-math.inf if math.isnan(merit) else merit, predict))
     _, best = max(fits, key=lambda fit: fit[0])
     return lambda examples: by_row(best(features(examples)), examples)

@@ -22,7 +22,7 @@ from model.export.replacing import ExportFailed, check_exportable, listed_export
 from model.export.standard_head import obstacle
 from model.export.student import StandardNetwork, distilled
 from model.objectives import metrics
-from model.objectives.metrics import merit, score_or_zero
+from model.objectives.metrics import normalised_score, score_or_zero
 from model.predictor import Predictor
 from model.tasks import Task
 from model.tasks.predictions import Combined
@@ -70,7 +70,8 @@ def export_transformers(
         if len(set(predictor.task_members[task.name])) > 1:
             best = as_model(member, predictor, [data])
             scores["best member"], rival = _dev_score(best, data), _dev_score(chosen, data)
-            if not obstacle(member.network, task) and merit(task, scores["best member"]) > merit(task, rival):
+            is_better = normalised_score(task, scores["best member"]) > normalised_score(task, rival)
+            if is_better and not obstacle(member.network, task):
                 chosen, outcome = best, "its best member was converted, as that beat a distilled student"
         member, own, method = chosen.members[0], chosen.task(task.name), f"The model {reason}, so {outcome}."
     with listed_export(folder, "transformers") as draft:

@@ -19,7 +19,7 @@ from model.ensemble.estimates import Bootstrap, Estimate
 from model.errors import InputError
 from model.hardware.devices import choose_device, load_onto
 from model.network import Network
-from model.objectives.episode_scoring import query_probabilities
+from model.objectives.prototypes import query_probabilities
 from model.predictor import Predictor, load_predictor
 from model.tasks import FewShot, Task
 from model.utils.settings import Values

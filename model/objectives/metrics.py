@@ -201,7 +201,7 @@ def baseline(task: Task, labels: np.ndarray) -> float:
     return float(np.nan_to_num(score_sample(task, task.constant_prediction(labels), labels)))
 
 
-def merit(task: Task, value: Value) -> Value:
+def normalised_score(task: Task, value: Value) -> Value:
     """The score on a scale where higher is better and 1 is perfect. An error counts against the labels' deviation."""
     return 1 - value / task.deviation if METRICS[task.metric_name].is_error else value
 
@@ -209,18 +209,18 @@ def merit(task: Task, value: Value) -> Value:
 def overall(tasks: Sequence[Task], scores: Mapping[str, Value]) -> Value:
     """The mean of the tasks' merits, weighted by importance."""
     total = sum(task.importance for task in tasks)
-    return sum(merit(task, scores[task.name]) * task.importance for task in tasks) / total  # type: ignore[return-value]
+    return sum(normalised_score(task, scores[task.name]) * task.importance for task in tasks) / total  # type: ignore[return-value]
 
 
 def with_means(tasks: Sequence[Task], scores: Mapping[str, float]) -> Scores:
     """Add the mean of the tasks' merits, and the same with each correlation r first mapped to (r + 1) / 2."""
-    merits = np.array([merit(task, scores[task.name]) for task in tasks])
+    merits = np.array([normalised_score(task, scores[task.name]) for task in tasks])
     rescaled = np.where([METRICS[task.metric_name].is_correlation for task in tasks], (merits + 1) / 2, merits)
     mean_rescaled = np.average(rescaled, weights=[task.importance for task in tasks])
     return {**scores, "mean": overall(tasks, scores), "mean_rescaled": float(mean_rescaled)}
 
 
-def defect(tasks: Sequence[Task], predictions: Mapping[str, np.ndarray]) -> str | None:
+def failure_reason(tasks: Sequence[Task], predictions: Mapping[str, np.ndarray]) -> str | None:
     """Why a model with these predictions must not be chosen, if it must not."""
     for task in tasks:
         if not np.isfinite(flat(predictions[task.name])).all():

@@ -3,8 +3,7 @@
 from typing import Any
 
 from model.tasks.base import Task
-from model.tasks.classification import Classification
-from model.tasks.few_shot import FewShot
+from model.tasks.classification import Classification, FewShot
 from model.tasks.multilabel import MultiLabel
 from model.tasks.regression import Regression
 from model.tasks.tagging import Tagging

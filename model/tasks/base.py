@@ -145,7 +145,7 @@ class Task(Settings):
         """A copy with the training labels' statistics, such as class counts. `place` names the task in an error."""
 
     @abstractmethod
-    def spell(self, labels: np.ndarray) -> np.ndarray:
+    def format_labels(self, labels: np.ndarray) -> np.ndarray:
         """Convert labels to the form that a predictions file has: class names, or numbers."""
 
     def in_users_type(self, labels: np.ndarray) -> np.ndarray:
@@ -287,7 +287,7 @@ class Task(Settings):
 
     def columns(self, combined: Combined) -> dict[str, np.ndarray]:
         """The columns that store predictions: `prediction`, then any probabilities."""
-        columns = {"prediction": self.spell(combined.decisions)}
+        columns = {"prediction": self.format_labels(combined.decisions)}
         if names := self.probability_columns:
             assert combined.probabilities is not None
             columns |= zip(names, combined.probabilities.T, strict=True)  # (rows, classes) -> a column per class

@@ -1,4 +1,4 @@
-"""Classification: each row has one of a fixed set of classes."""
+"""Classification, where each row has one class: of a fixed set, or of those in a few-shot episode."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from pydantic import Field, model_validator
 
+from model.data.episodes import EpisodeShape, fixed_episodes
 from model.data.examples import Examples, list_rows
 from model.data.labels import TRUTHS, as_number, class_key, loose_key, plain_number
 from model.data.reading import CHECKS_LABELS
@@ -124,7 +125,7 @@ class Classification(Task):
     def with_statistics(self, labels: np.ndarray, place: str) -> Self:
         return self.model_copy(update={"class_counts": np.bincount(labels, minlength=len(self.classes)).tolist()})
 
-    def spell(self, labels: np.ndarray) -> np.ndarray:
+    def format_labels(self, labels: np.ndarray) -> np.ndarray:
         return np.array(self.classes, dtype=object)[labels]
 
     def in_users_type(self, labels: np.ndarray) -> np.ndarray:
@@ -217,3 +218,41 @@ class Classification(Task):
         counts = np.array(self.class_counts)
         is_uneven = counts.max() >= _DOMINANT * counts.sum() or (counts < _RARE * counts.max()).mean() >= _MANY_RARE
         return "macro_f1" if is_uneven else self.default_metric
+
+
+class FewShot(Classification):
+    """A task whose network outputs a vector per text. It is scored on the queries of fixed episodes.
+
+    The method is prototypical networks (Snell et al., 2017).
+    """
+
+    episodes: EpisodeShape = EpisodeShape()
+
+    needs_support = dev_may_add_classes = True
+
+    def facts(self) -> dict[str, Any]:
+        return super().facts() | {"type": "few_shot", "ordered": False}
+
+    def scored_rows(self, labels: np.ndarray) -> np.ndarray:
+        return fixed_episodes(labels, self.episodes).queries.ravel()
+
+    def resampling_units(self, predictions: int) -> np.ndarray:
+        """Group predictions by episode, since an episode's queries share their support."""
+        return np.arange(self.episodes.count).repeat(predictions // self.episodes.count)
+
+    def output_size(self, settings: Mapping[str, Any]) -> int:
+        return int(settings["projection_size"])
+
+    def outputs(self, scores: "Tensor") -> "Tensor":
+        """Return the vectors unchanged. Turning them into probabilities needs support examples."""
+        return scores
+
+    def chance_score(self) -> float:
+        return 1 / self.episodes.ways
+
+    def describe_labels(self, most_names: int = 0) -> str:
+        return "the classes of your examples" if most_names else super().describe_labels()
+
+    @property
+    def is_lopsided(self) -> bool:
+        return False  # an episode takes the same number of rows from each class

@@ -110,7 +110,7 @@ class MultiLabel(Task):
             raise InputError(f"{place}: every training row has the same labels, so there is nothing to learn.")
         return self.model_copy(update={"class_counts": labels.sum(axis=0).tolist(), "row_count": len(labels)})
 
-    def spell(self, labels: np.ndarray) -> np.ndarray:
+    def format_labels(self, labels: np.ndarray) -> np.ndarray:
         names = np.array(self.classes, dtype=object)
         return ragged(BETWEEN_LABELS.join(names[row]) for row in labels)
 

@@ -52,7 +52,7 @@ class Regression(Task):
         scale = {"mean": labels.mean(), "deviation": labels.std(), "low": labels.min(), "high": labels.max()}
         return self.model_copy(update={key: float(value) for key, value in scale.items()})
 
-    def spell(self, labels: np.ndarray) -> np.ndarray:
+    def format_labels(self, labels: np.ndarray) -> np.ndarray:
         return labels
 
     def show_label(self, label: Any, texts: Sequence[str]) -> str:

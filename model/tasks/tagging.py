@@ -120,7 +120,7 @@ class Tagging(Task):
         counts = np.bincount(flat(labels), minlength=len(self.tags)).tolist()
         return self.model_copy(update={"tag_counts": counts, "class_counts": counts[1::2], "row_count": len(labels)})
 
-    def spell(self, labels: np.ndarray) -> np.ndarray:
+    def format_labels(self, labels: np.ndarray) -> np.ndarray:
         return ragged(map(" ".join, self.in_users_type(labels)))
 
     def in_users_type(self, labels: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from model.data.episodes import Episodes, EpisodeShape, fixed_episodes
 from model.data.examples import evenly_spaced
 from model.network import Network
 from model.objectives import metrics
-from model.objectives.episode_scoring import query_probabilities
+from model.objectives.prototypes import query_probabilities
 from model.tasks import Task
 from model.tasks_file.task_data import TaskTokens
 from model.training.trainer import DevResult
@@ -57,7 +57,7 @@ def evaluate(
     return DevResult(
         metrics.with_means(tasks, scores),
         predictions,
-        metrics.defect(judged, predictions) or metrics.undefined_score(scores),
+        metrics.failure_reason(judged, predictions) or metrics.undefined_score(scores),
         metrics.with_means(tasks, {name: each.on_train for name, each in found.items()}),
         metrics.with_means(tasks, scores | on_sample) if has_samples else {},
         frozenset(on_sample if only_samples else ()),

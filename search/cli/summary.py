@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rich.table import Table
 
-from model.objectives.metrics import merit, with_means
+from model.objectives.metrics import normalised_score, with_means
 from model.tasks import Task
 from model.tasks.base import OVERALL_SCORES
 from search.cli import import_flags
@@ -68,7 +68,7 @@ def print_summary(
         say(f"\nTrial {best[0].number}: {_settings(inputs, best[0])}")
         assert best[0].best
         for task, floor in zip(inputs.tasks, inputs.baselines.values(), strict=True):
-            is_no_better = merit(task, best[0].best.scores[task.name]) <= merit(task, floor)
+            is_no_better = normalised_score(task, best[0].best.scores[task.name]) <= normalised_score(task, floor)
             if is_no_better and task.name not in best[0].untrained:
                 say(f"On {task.name} it does no better than the baseline, which ignores the text.")
     else:

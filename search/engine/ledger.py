@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from model.errors import InputError
-from model.objectives.metrics import merit
+from model.objectives.metrics import normalised_score
 from model.training.trainer import Evaluation
 from search.engine.messages import Report, Snapshots
 from search.engine.writer import Scored, Write, Writer
@@ -97,7 +97,9 @@ class Ledger:
 
         def is_ahead(name: str) -> bool:
             def merit_of(each: Point) -> float:
-                return merit(tasks[name], each.rung_scores[name]) if name in tasks else each.rung_scores[name]
+                return (
+                    normalised_score(tasks[name], each.rung_scores[name]) if name in tasks else each.rung_scores[name]
+                )
 
             rivals = [*record.checkpoints, *([to_beat[name]] if name in to_beat else [])]
             return all(merit_of(point) > merit_of(each.best) for each in rivals if each.best)
@@ -213,7 +215,7 @@ class Ledger:
             seconds=evaluation.seconds,
             sample_scores=dev.sample_scores,
             is_sampled=bool(dev.sampled),
-            merits={task.name: merit(task, dev.scores[task.name]) for task in tasks},
+            merits={task.name: normalised_score(task, dev.scores[task.name]) for task in tasks},
         )
 
     def _with_evaluation(self, record: TrialRecord, evaluation: Evaluation, snapshots: Snapshots) -> Write:

@@ -24,11 +24,11 @@ def write_dev_predictions(folder: Path, data: TaskData, predictions: np.ndarray)
     task, dev = data.task, data.dev.take(data.task.scored_rows(data.dev.labels))
     if is_large(task, len(predictions)):
         top = TopClasses.of(predictions)
-        columns = {"prediction": task.spell(top.classes[:, 0])}
+        columns = {"prediction": task.format_labels(top.classes[:, 0])}
         columns |= zip(_TOP_CLASSES + _TOP_PROBABILITIES, [*top.classes.T, *top.probabilities.T], strict=True)
     else:
         columns = task.columns(task.tuned([predictions], dev.labels).combine([predictions]))
-    frame = pd.DataFrame({"row": dev.rows, "label": task.spell(dev.labels), **columns})
+    frame = pd.DataFrame({"row": dev.rows, "label": task.format_labels(dev.labels), **columns})
     folder.mkdir(parents=True, exist_ok=True)
     (folder / f"{task.name}.parquet").write_bytes(frame.to_parquet(index=False))
 

@@ -15,8 +15,7 @@ from model.bundle import save_model
 from model.config import TaskConfig, TrialConfig
 from model.data.episodes import SOURCE_STRIDE, Episodes, EpisodeShape, fixed_episodes
 from model.errors import InputError
-from model.objectives.episode_scoring import query_probabilities
-from model.objectives.prototypes import DISTANCES, prototype_loss
+from model.objectives.prototypes import DISTANCES, prototype_loss, query_probabilities
 from model.tasks_file.loading import load_tasks
 from model.tasks_file.task_data import tokenise
 from model.training.scoring import score_episodes

@@ -121,12 +121,12 @@ def test_a_model_that_is_constant_but_for_rounding_has_a_defect():
     steps = np.arange(30) % 3
     single, half = 2.45 + steps * 1e-7, 2 + 1.5 * (0.5 + steps * 2**-8)
     for values in (single, half):
-        assert "one value for every row of v" in metrics.defect([VALUES], {"v": values})
+        assert "one value for every row of v" in metrics.failure_reason([VALUES], {"v": values})
     tied = np.stack([0.5 + (steps - 1) * 1e-7, 0.5 - (steps - 1) * 1e-7], axis=1)
-    assert "one value for every row of c" in metrics.defect([classes(2)], {"c": tied})
+    assert "one value for every row of c" in metrics.failure_reason([classes(2)], {"c": tied})
 
 
 def test_a_model_that_varies_little_or_in_small_units_has_none():
-    assert metrics.defect([VALUES], {"v": 2.45 + np.arange(30) * 1e-5}) is None
+    assert metrics.failure_reason([VALUES], {"v": 2.45 + np.arange(30) * 1e-5}) is None
     tiny = VALUES.model_copy(update={"mean": 0, "deviation": 1e-9})
-    assert metrics.defect([tiny], {"v": np.arange(30) * 1e-10}) is None
+    assert metrics.failure_reason([tiny], {"v": np.arange(30) * 1e-10}) is None

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from sklearn import metrics as reference
 
-from model.objectives.metrics import METRICS, baseline, defect, metrics_for, problem_with, score, with_means
+from model.objectives.metrics import METRICS, baseline, failure_reason, metrics_for, problem_with, score, with_means
 from model.tasks import Classification, Regression
 
 CLASSES = Classification(name="c", text=["t"], classes=["x", "y"], class_counts=[1, 2])
@@ -64,6 +64,6 @@ def test_a_metric_must_fit_its_task():
 
 def test_a_model_that_predicts_one_value_has_a_defect():
     varied = np.array([[0.9, 0.1], [0.2, 0.8]])
-    assert defect([CLASSES, VALUES], {"c": varied, "v": np.array([1.0, 2.0])}) is None
-    assert "one value for every row of v" in defect([CLASSES, VALUES], {"c": varied, "v": np.ones(2)})
-    assert "NaN" in defect([VALUES], {"v": np.array([1.0, math.nan])})
+    assert failure_reason([CLASSES, VALUES], {"c": varied, "v": np.array([1.0, 2.0])}) is None
+    assert "one value for every row of v" in failure_reason([CLASSES, VALUES], {"c": varied, "v": np.ones(2)})
+    assert "NaN" in failure_reason([VALUES], {"v": np.array([1.0, math.nan])})

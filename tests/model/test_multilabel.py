@@ -72,7 +72,7 @@ def load(folder, name, content, **keys):
 def test_every_form_is_recognised_and_an_empty_cell_is_no_label(name, tmp_path):
     data = load(tmp_path, name, FORMS[name])
     assert (data.task.type, data.task.classes) == ("multilabel", NAMES)
-    assert data.task.spell(data.train.labels).tolist() == list(map(";".join, SETS))
+    assert data.task.format_labels(data.train.labels).tolist() == list(map(";".join, SETS))
 
 
 @pytest.mark.parametrize(
@@ -160,7 +160,7 @@ def test_thresholds_are_stored_and_reproduce_the_dev_score(mixed_member, mixed, 
     loaded = model.load(tmp_path / "single")
     [outputs] = loaded.outputs(item.task, item.dev.texts)
     assert loaded.task("kinds").thresholds == item.task.tuned([outputs], item.dev.labels).thresholds
-    right = loaded.predict(texts, "kinds")["prediction"] == item.task.spell(item.dev.labels)
+    right = loaded.predict(texts, "kinds")["prediction"] == item.task.format_labels(item.dev.labels)
     assert right.mean() > 0.8
     Predictor([mixed_member], tuning={"kinds": {"thresholds": [0, 2, 0]}}).save(tmp_path / "ensemble")
     assert set(model.load(tmp_path / "ensemble").predict(texts, "kinds")["prediction"]) == {"animal;person"}

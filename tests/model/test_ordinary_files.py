@@ -88,7 +88,7 @@ def test_plain_decimal_commas_get_none(read, scores):
 def test_classes_that_combine_a_few_labels_are_multi_label(read, sign, sets):
     data = read(table(list(map(sign.join, sets))))
     assert (data.task.type, data.task.classes) == ("multilabel", TOPICS)
-    assert data.task.spell(data.train.labels)[: len(sets)].tolist() == list(map(";".join, sets))
+    assert data.task.format_labels(data.train.labels)[: len(sets)].tolist() == list(map(";".join, sets))
 
 
 def test_a_stored_search_keeps_its_separator(read):

@@ -10,7 +10,7 @@ import torch
 
 from model.data.episodes import EpisodeShape, fixed_episodes
 from model.hardware.memory import within_memory
-from model.objectives import episode_scoring
+from model.objectives import prototypes
 from model.training import optimiser, supervised
 from tests.toys import same_weights
 
@@ -130,9 +130,9 @@ def test_few_shot_scoring_takes_fewer_episodes_at_once(monkeypatch):
     labels, vectors = np.arange(40) % 4, np.random.default_rng(0).normal(size=(40, 3)).astype(np.float32)
     episodes = fixed_episodes(labels, EpisodeShape(ways=2, shots=2, queries=2))
     arguments = vectors, labels, episodes, {"distance": "cosine", "temperature": 1.0}, 4
-    wanted = episode_scoring.query_probabilities(*arguments)
-    fail_once(monkeypatch, episode_scoring, "class_logits", at_call=3)
-    np.testing.assert_allclose(episode_scoring.query_probabilities(*arguments), wanted, atol=1e-6)
+    wanted = prototypes.query_probabilities(*arguments)
+    fail_once(monkeypatch, prototypes, "class_logits", at_call=3)
+    np.testing.assert_allclose(prototypes.query_probabilities(*arguments), wanted, atol=1e-6)
 
 
 def gradients_of_a_step(trainer):

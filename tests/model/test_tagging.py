@@ -125,7 +125,7 @@ def test_numbered_tags_need_their_names(tmp_path):
     with pytest.raises(InputError, match=r"row 1: the tags are numbers.*classes"):
         load(tmp_path, "a.jsonl", content)
     data = load(tmp_path, "a.jsonl", content, classes=["O", "B-PER", "I-PER"])
-    assert data.task.spell(data.train.labels).tolist() == ["B-PER I-PER O"]
+    assert data.task.format_labels(data.train.labels).tolist() == ["B-PER I-PER O"]
 
 
 def test_spans_count_leading_spaces_and_are_fitted_to_words(tmp_path):

@@ -145,5 +145,7 @@ def test_a_search_that_samples_dev_and_skips_a_task_reports_scores_that_predict_
     predictor = model.load(folder / "runs/toy/ensemble")
     for item in examples[:2]:
         given = predictor.predict(item.dev.texts, item.task.name)["prediction"]
-        assert (given == item.task.spell(item.dev.labels)).mean() == pytest.approx(printed["dev"][item.task.name])
+        assert (given == item.task.format_labels(item.dev.labels)).mean() == pytest.approx(
+            printed["dev"][item.task.name]
+        )
     run_command("report", cwd=folder)

@@ -14,7 +14,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from model.objectives.metrics import merit
+from model.objectives.metrics import normalised_score
 from model.objectives.schedules import lr_factor
 from model.tasks import Task
 from search.results.mistakes import Analysis
@@ -98,7 +98,7 @@ def trade_offs(scored: Sequence[TrialRecord], tasks: Sequence[Task]) -> Iterator
     """For each pair of tasks, the trials' scores and their Pareto front. `scored` must be best first."""
     for first, second in list(combinations(tasks, 2))[:_MOST_PANELS]:
         axes, (x, y) = _axes(), (np.array([record.scores[task.name] for record in scored]) for task in (first, second))
-        _front(axes, scored, x, y, _unbeaten(merit(first, x), merit(second, y)))
+        _front(axes, scored, x, y, _unbeaten(normalised_score(first, x), normalised_score(second, y)))
         axes.set(xlabel=_score_name(first), ylabel=_score_name(second))
         yield _chart(axes, f"{second.name} against {first.name}. Blue trials are unbeaten on both")
 
