@@ -77,14 +77,21 @@ def tune(
         found = search.tune({"intent": {"type": "classification", "text": "text", "label": "label", "train": frame}})
         found.ensemble(top=3).predict(other_frame)
     """
-    started, seconds = monotonic(), parse_duration(time) if isinstance(time, str) else time
+    started = monotonic()
+    seconds = parse_duration(time) if isinstance(time, str) else time
     interrupts = Interrupts(library_signals())
     with library_settings(), nullcontext() if pause else interrupts.listening():
-        from search.scaffold.request import Request
+        from search.scaffold.request import Changes, Location, Request
 
-        data_dir, runs_dir = Path(data_dir).expanduser() if data_dir else None, Path(runs_dir).expanduser()
-        what = (tasks, space, name, trials, overrides, data_dir, runs_dir, tracking_uri, encoder, seconds, warm_start)
-        request = Request(*what)
+        runs_dir = Path(runs_dir).expanduser()
+        request = Request(
+            location=Location(name=name, runs_dir=runs_dir, tracking_uri=tracking_uri),
+            tasks=tasks,
+            space=space,
+            data_dir=Path(data_dir).expanduser() if data_dir else None,
+            changes=Changes(trials=trials, seconds=seconds, encoder=encoder, overrides=overrides),
+            warm_start=warm_start,
+        )
         inputs = request.load()
 
         from search.cli.progress import Progress
@@ -96,8 +103,17 @@ def tune(
         budget = Budget(started, allowed) if allowed else None
         # A search that sized itself has `seconds` as its own time, and ends by that with no trial left half done.
         deadline = None if seconds is None or request.sizes_itself else Deadline(started + seconds)
-        how = (request.name, runs_dir, address, tracking_uri, storage, deadline, prune, rebuild_records, budget)
-        options = Options(*how)
+        options = Options(
+            name=request.name,
+            runs_dir=runs_dir,
+            address=address,
+            tracking_uri=tracking_uri,
+            storage=storage,
+            deadline=deadline,
+            prune=prune,
+            rebuild_records=rebuild_records,
+            budget=budget,
+        )
         listener = Progress(inputs, request.name, deadline, budget) if progress else Listener()
         outcome = run_search(inputs, options, listener, pause or interrupts)
         if outcome.unsent:

@@ -51,9 +51,17 @@ def _what_to_search(args: argparse.Namespace) -> dict[str, Any]:
 
 def _check(args: argparse.Namespace) -> int:
     from search.cli.check import print_check
-    from search.scaffold.request import Request
+    from search.scaffold.request import Changes, Location, Request
 
-    print_check(Request(given_name=args.name, **_what_to_search(args)).load())
+    request = Request(
+        location=Location(name=args.name, runs_dir=args.runs_dir, tracking_uri=args.tracking_uri),
+        tasks=args.tasks,
+        space=args.space,
+        data_dir=args.data_dir,
+        changes=Changes(trials=args.trials, overrides=args.set),
+        warm_start=args.warm_start,
+    )
+    print_check(request.load())
     return cli.DONE
 
 

@@ -28,20 +28,47 @@ from search.trials.record import ranked
 from search.utils.shipped import here_or_shipped
 
 
-@dataclass
-class Request:
-    """The fields are the arguments of `search.tune` that say what to search. `name` is the name in force."""
+@dataclass(frozen=True, kw_only=True)
+class Location:
+    """Where a search is kept."""
 
-    tasks: Mapping[str, Any] | str | Path | None
-    space: Mapping[str, Any] | str | Path | None
-    given_name: str | None
-    trials: int | None
-    overrides: Mapping[str, Any] | Sequence[str]
-    data_dir: Path | None
+    name: str | None
+    """None for a new search, which is then given a name."""
     runs_dir: Path
-    tracking_uri: str | None
-    encoder: str | Path | None = None
+    tracking_uri: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Changes:
+    """What the caller sets on top of the space."""
+
+    trials: int | None = None
     seconds: float | None = None
+    encoder: str | Path | None = None
+    overrides: Mapping[str, Any] | Sequence[str] = ()
+
+    def assignments(self) -> list[str]:
+        """The overrides and the encoder as `KEY=VALUE`, which is how `--set` takes them."""
+        values: dict[str, Any] = {}
+        written: list[str] = []
+        if isinstance(self.overrides, Mapping):
+            values.update(self.overrides)
+        else:
+            written.extend(self.overrides)
+        if self.encoder:
+            values["trial.encoder"] = self.encoder
+        return written + [f"{key}={json.dumps(value)}" for key, value in as_plain_data(values, "overrides").items()]
+
+
+@dataclass(kw_only=True)
+class Request:
+    """What to search, as `search.tune` takes it."""
+
+    location: Location
+    tasks: Mapping[str, Any] | str | Path | None = None
+    space: Mapping[str, Any] | str | Path | None = None
+    data_dir: Path | None = None
+    changes: Changes = Changes()
     warm_start: str | None = None
 
     def __post_init__(self) -> None:
@@ -51,12 +78,12 @@ class Request:
                     f"`{argument}` is a mapping or the path of a YAML file, and not a {type(value).__name__}. "
                     "A table goes under a task's `train` key: see docs/python.md."
                 )
-        if self.seconds is not None and not self.seconds >= 0:
+        if self.changes.seconds is not None and not self.changes.seconds >= 0:
             raise InputError('`time` can\'t be negative. Give a number of seconds, or a duration such as "10m".')
-        if self.tasks is None and self.space is None and self.given_name is None:
+        if self.tasks is None and self.space is None and self.location.name is None:
             raise InputError("Give the tasks to learn, a space, or the name of a search to resume.")
-        self.name = self._new_name() if self.given_name is None else self.given_name
-        self._folder = SearchFolder(self.runs_dir, self.name)
+        self.name = self._new_name() if self.location.name is None else self.location.name
+        self._folder = SearchFolder(self.location.runs_dir, self.name)
         self.sizes_itself = self.space is None and self.tasks is not None and not self._folder.study.exists()
         """Whether the space is the one that `init` would write."""
 
@@ -65,7 +92,7 @@ class Request:
             space, stored_data_dir = self._space()
             data_dir = self._data_dir or stored_data_dir
             if not self._folder.study.exists():
-                return load_inputs(space, data_dir, warm_starts=self._warm_starts(), runs_dir=self.runs_dir)
+                return load_inputs(space, data_dir, warm_starts=self._warm_starts(), runs_dir=self.location.runs_dir)
             if self.warm_start and "warm_starts" not in self._folder.manifest:
                 raise InputError(f"--warm-start is for a new search, and {self.name!r} has begun. Give another --name.")
             return stored_inputs(self._folder, space, data_dir)
@@ -77,34 +104,33 @@ class Request:
         from search.storage.tracking import Tracking, mlflow_settings
 
         with mlflow_settings():
-            records = Tracking(self.tracking_uri, create=False).find_search(self.warm_start).records()
+            records = Tracking(self.location.tracking_uri, create=False).find_search(self.warm_start).records()
         if not (best := ranked(searched(records))[:WARM_TRIALS]):
             raise InputError(f"--warm-start {self.warm_start}: that search has no trial with a score.")
         return [record.values for record in best]
 
     def _space(self) -> tuple[Space, Path | None]:
         """The space, and what a stored one's data paths are relative to."""
-        changes, tasks, trials = self._changes(), self._tasks_file, self.trials
+        changes = self.changes.assignments()
+        tasks = self._tasks_file
+        trials = self.changes.trials
         if isinstance(self.space, Mapping):
             return parse_space(as_plain_data(self.space, "space"), Path("space"), changes, tasks, trials), None
         if self.space is not None:
             return load_space(here_or_shipped(self.space), changes, tasks, trials), None
         if tasks and self.sizes_itself:
             return parse_space(self._guessed_space(tasks), Path("space"), changes, tasks, trials), None
-        return load_stored_space(self._folder, self.tracking_uri, changes, tasks, trials)
-
-    def _changes(self) -> list[str]:
-        """As `--set` takes them."""
-        values = dict(self.overrides) if isinstance(self.overrides, Mapping) else {}
-        values |= {"trial.encoder": self.encoder} if self.encoder else {}
-        written = [] if isinstance(self.overrides, Mapping) else self.overrides
-        return [*written, *(f"{key}={json.dumps(value)}" for key, value in as_plain_data(values, "overrides").items())]
+        return load_stored_space(self._folder, self.location.tracking_uri, changes, tasks, trials)
 
     def _guessed_space(self, tasks: Path) -> dict[str, Any]:
-        data, encoders = load_tasks(tasks, self._data_dir), named_encoders([str(self.encoder or AUTO)])
-        seconds = DEFAULT_SECONDS if self.seconds is None and self.trials is None else self.seconds
+        data = load_tasks(tasks, self._data_dir)
+        encoders = named_encoders([str(self.changes.encoder or AUTO)])
+        seconds = self.changes.seconds
+        if seconds is None and self.changes.trials is None:
+            seconds = DEFAULT_SECONDS
         sizing = size_search(data, encoders, seconds)
-        encoders = sizing.encoders if seconds is None else encoders  # `auto` would plan for an hour
+        if seconds is None:  # `auto` would plan for an hour
+            encoders = sizing.encoders
         return dict(parse_yaml(space_text(encoders, sizing, [item.task for item in data]), "space"))
 
     @property
@@ -123,7 +149,7 @@ class Request:
         first = str(next(iter(tasks or ()), ""))
         stem = f"{first if first.isidentifier() else 'search'}-{time.strftime('%Y%m%d-%H%M%S')}"
         names = (f"{stem}-{number}" if number > 1 else stem for number in count(1))
-        return next(name for name in names if not (self.runs_dir / name).exists())
+        return next(name for name in names if not (self.location.runs_dir / name).exists())
 
     @contextmanager
     def _leaving_no_files_on_error(self) -> Iterator[None]:

@@ -6,7 +6,7 @@ import pytest
 
 from model.errors import InputError
 from search.engine.budget import Budget
-from search.scaffold.request import Request
+from search.scaffold.request import Changes, Location, Request
 from search.space import auto
 from search.space.auto import ENGLISH, LAST_RESORTS, MULTILINGUAL, Rung, suitable_encoders
 from search.space.file import load_space
@@ -55,7 +55,7 @@ def test_a_stored_search_keeps_its_encoders_on_a_machine_that_would_choose_other
     def load(ladder):
         for name in ("ENGLISH", "MULTILINGUAL"):
             monkeypatch.setattr(auto, name, [Rung(str(each), 1) for each in ladder])
-        return Request(None, space, "toy", None, [], None, folder / "runs", None).load()
+        return Request(location=Location(name="toy", runs_dir=folder / "runs"), space=space).load()
 
     other = write_toy_family(folder / "other", "Roberta")
     space = write_space(folder, "auto", {"lr": "auto"}, sampler="local")
@@ -133,5 +133,6 @@ def test_a_first_trial_may_pin_a_rate_within_the_auto_range(folder, encoder, pre
 
 @pytest.mark.parametrize(("trials", "seconds", "time"), [(None, None, "10m"), (20, None, None), (20, 0, "1s")])
 def test_tune_with_trials_and_no_time_is_not_cut_short(folder, encoder, trials, seconds, time):
-    request = Request(SAMPLE_TASKS, None, "toy", trials, [], None, folder / "runs", None, encoder, seconds)
+    changes = Changes(trials=trials, seconds=seconds, encoder=encoder)
+    request = Request(location=Location(name="toy", runs_dir=folder / "runs"), tasks=SAMPLE_TASKS, changes=changes)
     assert request.load().space.search.time == time

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from model.utils.yaml_file import read_yaml
-from search.scaffold.request import Request
+from search.scaffold.request import Location, Request
 from search.storage.folder import SearchFolder
 from search.storage.stored_space import store_space
 from tests.toys import ROOT, write_yaml
@@ -70,7 +70,7 @@ def hub(tmp_path, monkeypatch):
 
 
 def load(folder, tasks=None, space=None):
-    return Request(tasks, space, "old", None, [], None, folder / "runs", None).load()
+    return Request(location=Location(name="old", runs_dir=folder / "runs"), tasks=tasks, space=space).load()
 
 
 @pytest.fixture
