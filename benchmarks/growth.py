@@ -50,7 +50,7 @@ def store_search(folder: Path, encoder: str, trials: int, metric: str, classes: 
         else:
             predictions = labels + random.normal(size=rows)
         scores = metrics.with_means([task], {"task": metrics.score_outputs(task, predictions, labels)})
-        best = Point(step=1, time=0, scores=scores, losses={}, lr=0, steps_per_second=0, defect=None)
+        best = Point(step=1, time=0, scores=scores, losses={}, lr=0, steps_per_second=0, failure_reason=None)
         with tempfile.TemporaryDirectory() as scratch:
             write_dev_predictions(Path(scratch, "dev"), TaskData(task, dev, dev, None), predictions)
             network = Network(pretrained.build(), [task], TrialConfig())

@@ -40,11 +40,11 @@ def tokenised(suite: Path, name: str, encoder: str) -> tuple[TaskTokens, Labelle
 
 
 def train(suite: Path, name: str, config: TrialConfig) -> dict[str, Any]:
-    """The settings, the dev score at each evaluation (None if it has a defect), and the best one's test score."""
+    """The settings, the dev score at each evaluation (None if it failed), and the best one's test score."""
     data, test = tokenised(suite, name, config.encoder)
     trainer, curve = build_trainer(config, _pretrained(config.encoder), [data]), []
     try:
-        trainer.fit(lambda each: curve.append(None if each.dev.defect else round(each.objective, 4)))
+        trainer.fit(lambda each: curve.append(None if each.dev.failure_reason else round(each.objective, 4)))
         outputs = trainer.network.predict(data.task.name, test.tokens)
         score = round(metrics.score_outputs(data.task, outputs, test.labels), 4)
     except TrainingFailed:

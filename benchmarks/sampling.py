@@ -91,7 +91,9 @@ def run_search(
     for number in range(TRIALS[kind]):
         record = sampler.draw(plan.proposal(number)).record
         dev, test = objective(record)
-        best = Point(step=1, time=0, scores={"mean": dev or 0}, losses={}, lr=0, steps_per_second=0, defect=None)
+        best = Point(
+            step=1, time=0, scores={"mean": dev or 0}, losses={}, lr=0, steps_per_second=0, failure_reason=None
+        )
         record = record.changed(status="failed") if dev is None else record.changed(status="finished", best=best)
         sampler.tell(record)
         trials.append((record, test))

@@ -23,8 +23,10 @@ def replay(curves: Sequence[Curve], should_stop: Rule) -> list[TrialRecord]:
     for number, curve in enumerate(curves):
         record = TrialRecord(number=number, config={}, values={}, steps=len(curve), status="finished")
         for step, score in enumerate(curve, 1):
-            scores, defect = {"mean": score or 0}, None if score is not None else "constant"
-            point = Point(step=step, time=0, scores=scores, losses={}, lr=0, steps_per_second=0, defect=defect)
+            scores, failure_reason = {"mean": score or 0}, None if score is not None else "constant"
+            point = Point(
+                step=step, time=0, scores=scores, losses={}, lr=0, steps_per_second=0, failure_reason=failure_reason
+            )
             record = record.changed(step=step, history=[*record.history, point])
             if should_stop(record, records):
                 record = record.changed(status="stopped early")

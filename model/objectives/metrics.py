@@ -233,5 +233,5 @@ def failure_reason(tasks: Sequence[Task], predictions: Mapping[str, np.ndarray])
 
 
 def undefined_score(scores: Mapping[str, float]) -> str | None:
-    """The defect of a model whose score can't be compared, as when a user's metric divides 0 by 0."""
+    """The failure reason of a model whose score can't be compared, as when a user's metric divides 0 by 0."""
     return next((f"its score for {name} is {each}" for name, each in scores.items() if not math.isfinite(each)), None)

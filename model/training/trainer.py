@@ -78,7 +78,7 @@ class BatchSource(Protocol):
 class DevResult:
     scores: Scores
     predictions: dict[str, np.ndarray]
-    defect: str | None
+    failure_reason: str | None
     """Why these weights must not be chosen, if they must not."""
     train_scores: Scores = field(default_factory=dict)
     """On a fixed sample of training rows, to show the gap to dev."""
@@ -102,7 +102,7 @@ class Evaluation:
 
     @property
     def objective(self) -> float:
-        return -math.inf if self.dev.defect else self.dev.scores["mean"]
+        return -math.inf if self.dev.failure_reason else self.dev.scores["mean"]
 
 
 class Trainer:
@@ -184,8 +184,8 @@ class Trainer:
             if best is None or evaluation.objective > best.objective:
                 best, tasks = evaluation, self.scored.tasks
                 weights = {name: tensor.to("cpu", copy=True) for name, tensor in self.scored.state_dict().items()}
-        if best is None or best.dev.defect:
-            raise TrainingFailed(best.dev.defect if best else "there were no steps left to train")
+        if best is None or best.dev.failure_reason:
+            raise TrainingFailed(best.dev.failure_reason if best else "there were no steps left to train")
         self.network.load_state_dict(weights)
         self.network.tasks = tasks
         return best

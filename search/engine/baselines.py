@@ -154,7 +154,7 @@ class Baselines:
         if problem := metrics.undefined_score(scores):
             raise ValueError(problem)
         scores = metrics.with_means(self._inputs.tasks, scores)
-        best = Point(step=0, time=now, scores=scores, losses={}, lr=0, steps_per_second=0, defect=None)
+        best = Point(step=0, time=now, scores=scores, losses={}, lr=0, steps_per_second=0, failure_reason=None)
         timing = {"started": started, "ended": now, "seconds": now - started}
         return TrialRecord(number=number, config=config, values=values, status="finished", best=best).changed(**timing)
 

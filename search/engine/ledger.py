@@ -90,7 +90,7 @@ class Ledger:
             return False
         record = self.records[number].changed(steps=report.steps)
         point = self._point(record, report.evaluation)
-        if point.defect or self._is_weak(record.changed(history=[*record.history, point])):
+        if point.failure_reason or self._is_weak(record.changed(history=[*record.history, point])):
             return True
         to_beat = {} if record.finalist_of is not None else retention.last_winners(self._contenders(), self.keep)
         tasks = {task.name: task for task in self._inputs.tasks}
@@ -210,7 +210,7 @@ class Ledger:
             losses=evaluation.losses,
             lr=evaluation.lr,
             steps_per_second=evaluation.steps_per_second,
-            defect=dev.defect,
+            failure_reason=dev.failure_reason,
             train_scores=dev.train_scores,
             seconds=evaluation.seconds,
             sample_scores=dev.sample_scores,
@@ -227,7 +227,7 @@ class Ledger:
         # Steps since the last checkpoint are trained again after a crash. The curve keeps their first scores.
         is_replay = any(point.step <= earlier.step for earlier in record.history)
         record = record if is_replay else record.changed(history=[*record.history, point])
-        if point.defect or point.is_sampled:
+        if point.failure_reason or point.is_sampled:
             return Write(record)
         record = retention.with_evaluation(record, point, is_replay, self._contenders(), self.keep)
         saved = [
@@ -244,7 +244,7 @@ class Ledger:
         """
         record, now = write.record, time.time()
         if record.best is None and error is None:
-            status, error = "failed", record.history[-1].defect
+            status, error = "failed", record.history[-1].failure_reason
         elif record.best and error:  # what came before a late error is a sound model
             status = "stopped early"
         record = record.changed(status=status, error=error, traceback=trace, started=record.started or now, ended=now)

@@ -55,7 +55,7 @@ def _score_at(record: TrialRecord, rung: float) -> float | None:
     """The trial's best score up to its first evaluation at or after the rung. None if it has not got that far."""
     best = -math.inf
     for point in record.history:
-        best = best if point.defect else max(best, point.rung_scores["mean"])
+        best = best if point.failure_reason else max(best, point.rung_scores["mean"])
         if point.step / record.steps >= rung:
             return best
     return None

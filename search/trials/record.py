@@ -26,6 +26,8 @@ BASELINES = {TFIDF: Baseline("tfidf", "TF-IDF"), PROBE: Baseline("probe", "froze
 class Point(BaseModel):
     """One evaluation of a trial on the dev set: a point on its learning curve."""
 
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
     step: int
     time: float
     """When the driver received it, as a Unix time."""
@@ -34,7 +36,7 @@ class Point(BaseModel):
     losses: dict[str, float]
     lr: float
     steps_per_second: float
-    defect: str | None
+    failure_reason: str | None = Field(validation_alias="defect", serialization_alias="defect")
     """Why these weights must not be chosen, such as NaN or constant predictions. None if they are sound."""
     train_scores: dict[str, float] = Field(default_factory=dict)
     seconds: float = 0.0
@@ -84,7 +86,7 @@ class TrialRecord(BaseModel):
     """The planned number of steps, of which `step` are done. It is 0 until a worker has reported."""
     history: list[Point] = Field(default_factory=list)
     best: Point | None = None
-    """The evaluation with the highest mean score, of those with no defect."""
+    """The evaluation with the highest mean score, of those with no `failure_reason`."""
     has_weights: bool = False
     """Whether the weights of `best` were saved. `search.trials.retention` decides whether they are kept."""
     task_bests: list[Point] = Field(default_factory=list)

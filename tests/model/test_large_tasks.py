@@ -117,7 +117,7 @@ def test_a_row_of_an_unknown_class_is_wrong_whatever_it_is_given(name, expected,
     assert estimate.low < expected < estimate.high
 
 
-def test_a_model_that_is_constant_but_for_rounding_has_a_defect():
+def test_a_model_that_is_constant_but_for_rounding_has_a_failure_reason():
     steps = np.arange(30) % 3
     single, half = 2.45 + steps * 1e-7, 2 + 1.5 * (0.5 + steps * 2**-8)
     for values in (single, half):

@@ -62,7 +62,7 @@ def test_a_metric_must_fit_its_task():
     assert "classes: [negative, positive]" in problem_with(with_metric(CLASSES, "f1"))
 
 
-def test_a_model_that_predicts_one_value_has_a_defect():
+def test_a_model_that_predicts_one_value_has_a_failure_reason():
     varied = np.array([[0.9, 0.1], [0.2, 0.8]])
     assert failure_reason([CLASSES, VALUES], {"c": varied, "v": np.array([1.0, 2.0])}) is None
     assert "one value for every row of v" in failure_reason([CLASSES, VALUES], {"c": varied, "v": np.ones(2)})

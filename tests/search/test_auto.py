@@ -103,7 +103,7 @@ def test_what_cannot_work_is_refused(folder, encoder, trial, search, message):
 
 
 def test_a_new_trial_needs_enough_time_left_unless_the_run_has_had_none():
-    best = Point(step=1, time=0, scores={"mean": 1}, losses={}, lr=0, steps_per_second=0, defect=None)
+    best = Point(step=1, time=0, scores={"mean": 1}, losses={}, lr=0, steps_per_second=0, failure_reason=None)
     budget, done = Budget(0, 1000), TrialRecord(number=0, config={}, values={}, status="finished", best=best)
 
     def allowed(left, *records, started=1):

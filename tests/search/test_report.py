@@ -65,7 +65,14 @@ def test_a_loss_is_called_one_and_an_early_sample_is_named():
     def record(number, score):
         scores = {"t": score, "mean": score}
         point = Point(
-            step=1, time=0, scores=scores, sample_scores=scores, losses={}, lr=0, steps_per_second=0, defect=None
+            step=1,
+            time=0,
+            scores=scores,
+            sample_scores=scores,
+            losses={},
+            lr=0,
+            steps_per_second=0,
+            failure_reason=None,
         )
         return TrialRecord(number=number, config={}, values={}, best=point, history=[point])
 
@@ -82,7 +89,7 @@ def test_importance_finds_the_setting_that_matters():
     for number in range(60):
         values = {"lr": chance.random(), "head": chance.choice("ab"), "clip": 1, "size": number}
         mean = (values["head"] == "b") + chance.random() / 10
-        point = Point(step=1, time=0, scores={"mean": mean}, losses={}, lr=0, steps_per_second=0, defect=None)
+        point = Point(step=1, time=0, scores={"mean": mean}, losses={}, lr=0, steps_per_second=0, failure_reason=None)
         records.append(TrialRecord(number=number, config={}, values=values, best=point))
     first, *others = effects(like_with_like(records), ["mean"])
     assert (first.setting, first.best_value) == ("head", "b")
@@ -93,7 +100,7 @@ def test_importance_finds_the_setting_that_matters():
 
 def test_a_setting_gets_no_credit_for_its_trials_having_run_longer():
     def record(number, *means):
-        common = {"time": 0, "losses": {}, "lr": 0, "steps_per_second": 0, "defect": None}
+        common = {"time": 0, "losses": {}, "lr": 0, "steps_per_second": 0, "failure_reason": None}
         history = [Point(step=10 * place, scores={"mean": mean}, **common) for place, mean in enumerate(means, 1)]
         progress = {"step": history[-1].step, "steps": 30, "history": history, "best": history[-1]}
         status = "finished" if len(means) == 3 else "stopped early"

@@ -27,7 +27,7 @@ def score(values):
 def ended(record, value):
     if value is None:
         return record.changed(status="failed")
-    best = Point(step=1, time=0, scores={"mean": value}, losses={}, lr=0, steps_per_second=1, defect=None)
+    best = Point(step=1, time=0, scores={"mean": value}, losses={}, lr=0, steps_per_second=1, failure_reason=None)
     return record.changed(status="finished", best=best)
 
 

@@ -55,7 +55,9 @@ def progress(records: Sequence[TrialRecord], tasks: Sequence[Task]) -> Chart:
     for record in records:
         steps = np.diff([0, *(point.step for point in record.history)])
         for point, taken in zip(record.history, steps, strict=True):
-            scores = [math.nan] * 2 if point.defect or not record.best else [point.scores[key], point.scores["mean"]]
+            scores = (
+                [math.nan] * 2 if point.failure_reason or not record.best else [point.scores[key], point.scores["mean"]]
+            )
             scores[1] = math.nan if point.is_sampled else scores[1]  # a score on a sample sets no record
             events.append((point.time, record.seconds * taken / max(record.step, point.step), *scores, record.number))
     _, seconds, scores, merits, numbers = np.array(sorted(events)).T

@@ -65,7 +65,9 @@ def like_with_like(scored: Sequence[TrialRecord]) -> Comparison:
     share = min((record.step / record.steps for record in alike if record.status == "stopped early"), default=1)
 
     def best_by_then(record: TrialRecord) -> Point | None:
-        reached = [point for point in record.history if point.step <= share * record.steps + 1 and not point.defect]
+        reached = [
+            point for point in record.history if point.step <= share * record.steps + 1 and not point.failure_reason
+        ]
         return record.best if share == 1 else max(reached, key=lambda point: point.rung_scores["mean"], default=None)
 
     found = [
