@@ -15,7 +15,8 @@ from huggingface_hub.constants import HF_HUB_CACHE
 ROOT = Path(__file__).parents[1]
 ENCODERS = {"tiny": "google/bert_uncased_L-2_H-128_A-2", "base": "google-bert/bert-base-uncased"}
 VARIABLES = os.environ | {"PYTHONPATH": str(ROOT), "HF_HUB_CACHE": HF_HUB_CACHE}  # Ray's workers have another home
-BATCH_SIZE, MAX_LENGTH = 32, 128
+BATCH_SIZE = 32
+MAX_LENGTH = 128
 SAME_MODEL = {"head": "linear", "pooling": "pooler"}
 """The task settings that make our network `BertForSequenceClassification`."""
 

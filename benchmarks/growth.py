@@ -35,8 +35,10 @@ def store_search(folder: Path, encoder: str, trials: int, metric: str, classes: 
     from search.trials.record import Point, TrialRecord
 
     os.chdir(folder)
-    random, pretrained = np.random.default_rng(0), load_pretrained(encoder)
-    kind, names = "classification" if classes else "regression", [f"class {index}" for index in range(classes)]
+    random = np.random.default_rng(0)
+    pretrained = load_pretrained(encoder)
+    kind = "classification" if classes else "regression"
+    names = [f"class {index}" for index in range(classes)]
     task = new_task(name="task", type=kind, text=["text"], classes=names, class_counts=[1] * classes, metric=metric)
     labels = random.integers(classes, size=rows) if classes else random.normal(size=rows)
     dev = Examples([(f"this is row {row}",) for row in range(rows)], labels, np.arange(1, rows + 1))

@@ -63,7 +63,8 @@ def _search(data_dir: Path, rows: int, trials: int) -> tuple[float, float, list[
         common.write_pairs(folder / "train.tsv", islice(cycle(pairs), rows))
         common.write_pairs(folder / "dev.tsv", common.read_pairs(data_dir / "cs224n/quora-dev.csv")[:32])
         common.write_space(folder, search={"trials": trials}, resources={"cpus_per_trial": 1}, trial=_TRIAL)
-        started, memory = time.perf_counter(), 0
+        started = time.perf_counter()
+        memory = 0
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         driver = subprocess.Popen(common.python("search.run", "space.yaml"), cwd=folder, env=common.VARIABLES, **quiet)
         while driver.poll() is None:

@@ -17,8 +17,13 @@ from benchmarks.suite import ALL_SETS, DataSet
 
 _ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
 _MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-_LR, _BATCH_SIZE, _MAX_LENGTH, _MOST_EPOCHS, _EVALUATIONS = 1e-4, 32, 128, 5, 4
-_TIMED_STEPS, _SHARE_FOR_STEPS = 12, 0.9
+_LR = 1e-4
+_BATCH_SIZE = 32
+_MAX_LENGTH = 128
+_MOST_EPOCHS = 5
+_EVALUATIONS = 4
+_TIMED_STEPS = 12
+_SHARE_FOR_STEPS = 0.9
 
 
 def _encoder(data: DataSet) -> str:
@@ -69,10 +74,12 @@ def trainer(data: DataSet, suite: Path, end: float) -> Any:
             times.append(time.monotonic())
 
     # Batches of like length start with the longest, so the timing uses rows of the mean length.
-    mean_length, everything = np.mean([len(row["input_ids"]) for row in train]), train
+    mean_length = np.mean([len(row["input_ids"]) for row in train])
+    everything = train
     train = sorted(train, key=lambda row: abs(len(row["input_ids"]) - mean_length))[: _TIMED_STEPS * _BATCH_SIZE]
     run({"max_steps": _TIMED_STEPS, "save_strategy": "no"}, callbacks=[Clock()])
-    train, per_step = everything, np.median(np.diff(times))
+    train = everything
+    per_step = np.median(np.diff(times))
     scoring = _EVALUATIONS * len(dev) / _BATCH_SIZE / 3  # in steps, of which a forward pass is a third
     affordable = _SHARE_FOR_STEPS * (end - time.monotonic()) / per_step - scoring
     every = max(int(min(affordable, _MOST_EPOCHS * len(train) / _BATCH_SIZE) / _EVALUATIONS), 1)
@@ -114,8 +121,8 @@ def autogluon(data: DataSet, suite: Path, end: float) -> Any:
 if __name__ == "__main__":
     started = time.monotonic()
     peer, folder, set_name, seconds = sys.argv[1:]
-    fit = {each.__name__: each for each in (tfidf, probe, trainer, autogluon)}[peer]
+    fit = {method.__name__: method for method in (tfidf, probe, trainer, autogluon)}[peer]
     predict_test = fit(ALL_SETS[set_name], Path(folder), started + float(seconds))
     Path("seconds").write_text(f"{time.monotonic() - started:.0f}")
-    cells = [json.dumps(each) if isinstance(each, list) else each for each in predict_test()]
+    cells = [json.dumps(cell) if isinstance(cell, list) else cell for cell in predict_test()]
     pd.DataFrame({"prediction": cells}).to_csv("test.csv", index=False)

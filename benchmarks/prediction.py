@@ -14,7 +14,8 @@ from model.network import Network
 from model.predictor import Predictor
 from model.tasks import Classification
 
-_PAIRS, _TRIAL_STRIDE = 5_000, 8
+_PAIRS = 5_000
+_TRIAL_STRIDE = 8
 _BATCH_SIZES = (16, 32, 64, 128)
 
 
@@ -22,7 +23,8 @@ def measure(data_dir: Path, rounds: int) -> list[Line]:
     from sentence_transformers import CrossEncoder
 
     pairs = [row[:2] for row in read_pairs(data_dir / "cs224n/quora-dev.csv")[:_PAIRS]]
-    device, pretrained = choose_device(), load_pretrained(ENCODERS["base"])
+    device = choose_device()
+    pretrained = load_pretrained(ENCODERS["base"])
     task = Classification(name="task", text=["a", "b"], classes=["0", "1"])
     network = Network(pretrained.build(), [task], TrialConfig(task={"task": TaskConfig(**SAME_MODEL)}))
     ours = Predictor([Member(network.to(device), pretrained.vocabulary)])

@@ -30,10 +30,11 @@ def _search(args: argparse.Namespace, data: DataSet, folder: Path, earlier: bool
     """The commands that a user types. They are never given the test file, until `predict`."""
     if earlier and not args.earlier:
         sys.exit("The contender `earlier` needs --earlier, a checkout of the release to compare with.")
-    run, started = partial(_run, folder=folder, code=args.earlier if earlier else ROOT), time.monotonic()
+    run = partial(_run, folder=folder, code=args.earlier if earlier else ROOT)
+    started = time.monotonic()
     train, dev, test = (data.file(args.suite, split) for split in ("train", "dev", "test"))
     if not (folder / "space.yaml").exists():
-        quoting = ["--quoting", "true"] * (earlier and data.name == "bbc-news")  # which it asks for
+        quoting = ["--quoting", "true"] if earlier and data.name == "bbc-news" else []  # which it asks for
         run(python("search.init", train, dev, "--time", as_duration(args.time), *quoting))
     run(python("search.run", "space.yaml"))
     run(python("search.ensemble", "--out", "model"))
@@ -68,7 +69,7 @@ def as_markdown(results: pd.DataFrame) -> str:
     scores = results.pivot(index="set", columns="contender", values="test").reindex(ALL_SETS)
     scores = scores[[name for name in CONTENDERS if name in scores]]
     scores.loc["mean of the first eight"] = scores.loc[list(SETS)].mean(skipna=False)
-    rows = [[name, *("" if pd.isna(each) else f"{each:.1f}" for each in row)] for name, row in scores.iterrows()]
+    rows = [[name, *("" if pd.isna(score) else f"{score:.1f}" for score in row)] for name, row in scores.iterrows()]
     return "\n".join(f"| {' | '.join(row)} |" for row in [["set", *scores], ["---"] * len(rows[0]), *rows])
 
 

@@ -22,7 +22,8 @@ from model.tasks_file.loading import load_tasks
 from model.tasks_file.task_data import TaskData
 from model.utils.yaml_file import read_yaml
 
-SPACE, TASKS = ROOT / "spaces/best.yaml", ROOT / "spaces/tasks/cs224n.yaml"
+SPACE = ROOT / "spaces/best.yaml"
+TASKS = ROOT / "spaces/tasks/cs224n.yaml"
 RESULTS = ROOT / "benchmarks/results"
 _TOLERANCE = 1e-3  # bf16 can turn a close row
 
@@ -33,7 +34,8 @@ def stored(row: str) -> Path:
 
 def train(row: str, data: list[TaskData], data_dir: Path, work: Path) -> None:
     """Run the row as a search of its own, check that `predict` gives its dev scores, and store its predictions."""
-    space, name = read_yaml(SPACE), stored(row).stem
+    space = read_yaml(SPACE)
+    name = stored(row).stem
     work.mkdir(parents=True, exist_ok=True)
     (work / f"{name}.yaml").write_text(json.dumps(space | {"tasks": str(TASKS), "rows": {row: space["rows"][row]}}))
     search = common.python("search.run", f"{name}.yaml", "--data-dir", data_dir)
@@ -42,7 +44,8 @@ def train(row: str, data: list[TaskData], data_dir: Path, work: Path) -> None:
     printed = json.loads(common.output_of(choosing, work))["dev"]
 
     def predict(task: Task, split: str) -> np.ndarray:
-        file, out = data_dir / read_yaml(TASKS)[task.name][split], work / f"{name}-{task.name}-{split}.parquet"
+        file = data_dir / read_yaml(TASKS)[task.name][split]
+        out = work / f"{name}-{task.name}-{split}.parquet"
         arguments = f"runs/{name}/ensemble", file, "--task", task.name, "--out", out
         common.output_of(common.python("search.predict", *arguments), work)
         frame = pd.read_parquet(out)
@@ -64,15 +67,16 @@ def train(row: str, data: list[TaskData], data_dir: Path, work: Path) -> None:
 def combine(rows: list[str], data: list[TaskData]) -> None:
     """Print the dev scores of each task's rows, averaged. Once all are trained, write the test predictions too."""
     trained = {row: dict(np.load(stored(row))) for row in rows if stored(row).exists()}
-    by_task, members = [], {}
+    by_task = []
+    members = {}
     for item in data:
         task = item.task
-        if own := [each for each in trained.values() if f"{task.name}.dev" in each]:
-            by_task.append(TaskPredictions.of(task, item.dev, [each[f"{task.name}.dev"] for each in own]))
+        if own := [arrays for arrays in trained.values() if f"{task.name}.dev" in arrays]:
+            by_task.append(TaskPredictions.of(task, item.dev, [arrays[f"{task.name}.dev"] for arrays in own]))
             members[task.name] = tuple(range(len(own)))
         if len(trained) == len(rows):
-            decisions = task.combine([each[f"{task.name}.test"] for each in own], "mean").decisions
-            lines = (f"{each}\n" if task.classes else f"{each:.4f}\n" for each in decisions)
+            decisions = task.combine([arrays[f"{task.name}.test"] for arrays in own], "mean").decisions
+            lines = (f"{answer}\n" if task.classes else f"{answer:.4f}\n" for answer in decisions)
             (RESULTS / f"{task.name}.txt").write_text("".join(lines))
     for name, estimate in (Bootstrap(by_task).estimates(members) if by_task else {}).items():
         if name != "mean" or len(by_task) == len(data):

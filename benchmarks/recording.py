@@ -35,16 +35,19 @@ def tokenised(suite: Path, name: str, encoder: str) -> tuple[TaskTokens, Labelle
     """A set's training and dev rows, and its test rows."""
     task, splits = SETS[name].examples(suite)
     vocabulary = _pretrained(encoder).vocabulary
-    train, dev, test = (LabelledTokens(vocabulary.encode(each.texts), each.labels) for each in splits)
+    train, dev, test = (LabelledTokens(vocabulary.encode(split.texts), split.labels) for split in splits)
     return TaskTokens(task, train, len(train.labels), dev), test
 
 
 def train(suite: Path, name: str, config: TrialConfig) -> dict[str, Any]:
     """The settings, the dev score at each evaluation (None if it failed), and the best one's test score."""
     data, test = tokenised(suite, name, config.encoder)
-    trainer, curve = build_trainer(config, _pretrained(config.encoder), [data]), []
+    trainer = build_trainer(config, _pretrained(config.encoder), [data])
+    curve = []
     try:
-        trainer.fit(lambda each: curve.append(None if each.dev.failure_reason else round(each.objective, 4)))
+        trainer.fit(
+            lambda evaluation: curve.append(None if evaluation.dev.failure_reason else round(evaluation.objective, 4))
+        )
         outputs = trainer.network.predict(data.task.name, test.tokens)
         score = round(metrics.score_outputs(data.task, outputs, test.labels), 4)
     except TrainingFailed:
@@ -55,7 +58,8 @@ def train(suite: Path, name: str, config: TrialConfig) -> dict[str, Any]:
 
 
 def _draw_and_train(args: argparse.Namespace, job: tuple[int, str]) -> dict[str, Any]:
-    (number, name), space = job, load_space(args.space, args.set)
+    number, name = job
+    space = load_space(args.space, args.set)
     torch.set_num_threads(1)
     keep_freed_memory()
     seed = number * len(SETS) + list(SETS).index(name)
@@ -73,7 +77,8 @@ def main() -> None:
     parser.add_argument("--trials", type=int, default=100, help="for each set (default: 100)")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="as for search.run")
     parser.add_argument("--processes", type=int, default=os.cpu_count())
-    args, started = parser.parse_args(), time.monotonic()
+    args = parser.parse_args()
+    started = time.monotonic()
     earlier = map(json.loads, args.out.read_text().splitlines()) if args.out.exists() else []
     done = {(record["number"], record["set"]) for record in earlier}
     jobs = [(number, name) for number in range(args.trials) for name in args.sets if (number, name) not in done]

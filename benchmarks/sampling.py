@@ -33,7 +33,8 @@ from search.trials.sampler import Sampler
 SPACE = Path(__file__).parent / "spaces/full-tiny.yaml"
 TRIALS = {"local": 8, "tpe": 32, "random": 32}
 _FIRST_TRIAL = "first_trials=[{lr: 3e-4}]"  # as in full.yaml: the usual rate, and defaults for the rest
-_CANDIDATES, _PORTFOLIO_SIZE = 4000, 4
+_CANDIDATES = 4000
+_PORTFOLIO_SIZE = 4
 Objective = Callable[[TrialRecord], tuple[float | None, float | None]]
 """Gives a trial's dev and test score, or None if it fails."""
 
@@ -47,7 +48,8 @@ def _task(name: str) -> Task:
 
 def _candidate(space: TrialSpace, seed: int) -> dict[str, Any]:
     """A portfolio entry, drawn from the space's usual options."""
-    draw, entry = random_pick(seed), {}
+    draw = random_pick(seed)
+    entry = {}
 
     def pick(dimension: Dimension) -> Any:
         value = entry.setdefault(dimension.key, draw(dimension.tier(rare=False)))
@@ -63,7 +65,8 @@ def _candidate(space: TrialSpace, seed: int) -> dict[str, Any]:
 
 def regrets_of(entries: Sequence[dict[str, Any]], surrogates: dict[str, Surrogate]) -> pd.DataFrame:
     """A row per entry and a column per set: its predicted dev score, from 0 for the best entry to 1 for the median."""
-    space, columns = load_space(SPACE).trial, {}
+    space = load_space(SPACE).trial
+    columns = {}
     for name, surrogate in surrogates.items():
         tasks = [_task(name)]
         configs = [space.draw(tasks, following(entry, random_pick(0)), 0) for entry in entries]
@@ -85,9 +88,11 @@ def run_search(
     name: str, kind: str, seed: int, entries: Sequence[dict[str, Any]], objective: Objective
 ) -> list[tuple[TrialRecord, float | None]]:
     """Each trial of the product's own plan and sampler, with its test score."""
-    tasks, changes = [_task(name)], [f"search.seed={seed}", _FIRST_TRIAL]
+    tasks = [_task(name)]
+    changes = [f"search.seed={seed}", _FIRST_TRIAL]
     plan = Plan(load_space(SPACE, [*changes, f"search.sampler={kind}"]), tasks, entries)
-    sampler, trials = Sampler([], tasks, TRIALS[kind], kind), []
+    sampler = Sampler([], tasks, TRIALS[kind], kind)
+    trials = []
     for number in range(TRIALS[kind]):
         record = sampler.draw(plan.proposal(number)).record
         dev, test = objective(record)
@@ -147,8 +152,8 @@ def main() -> None:
     if args.write:
         PORTFOLIO_FILE.write_text(json.dumps(learn_portfolio(entries, regrets), indent=1) + "\n")
         return
-    for name, each in surrogates.items():
-        print(f"{name}: rank correlation {each.fit:.2f}, noise {100 * each.noise:.1f} points")
+    for name, surrogate in surrogates.items():
+        print(f"{name}: rank correlation {surrogate.fit:.2f}, noise {100 * surrogate.noise:.1f} points")
     names = [args.real] if args.real else surrogates
     found = _outcomes(names, args, surrogates, lambda name: learn_portfolio(entries, regrets.drop(columns=name)))
     results = pd.DataFrame(found)

@@ -31,13 +31,20 @@ class SleepingTrainer:
 
     def __init__(self, real: worker.Trainer, dev: DevResult, settings: dict, number: int) -> None:
         chance = random.Random(number)
-        self.config, self.network, self.precision, self.scored = real.config, real.network, real.precision, real.scored
-        self.step, self.micro_batches = 0, 1
+        self.config = real.config
+        self.network = real.network
+        self.precision = real.precision
+        self.scored = real.scored
+        self.step = 0
+        self.micro_batches = 1
         self.steps = round(settings["seconds"] * chance.uniform(0.7, 1.3) / _STEP_SECONDS)  # as batch sizes differ
         self._evaluation_steps = {self.steps * part // 8 for part in range(1, 9)}
-        self._dev, self._last_score = dev, chance.uniform(0.7, 0.8)
-        self._parameters, self._log = settings["parameters"], Path(settings["log"])
-        self._slept, self._began = 0.0, time.time()
+        self._dev = dev
+        self._last_score = chance.uniform(0.7, 0.8)
+        self._parameters = settings["parameters"]
+        self._log = Path(settings["log"])
+        self._slept = 0.0
+        self._began = time.time()
 
     def advance(self) -> Evaluation | None:
         time.sleep(_STEP_SECONDS)
@@ -98,7 +105,8 @@ def measure(args: argparse.Namespace, folder: Path) -> dict[str, object]:
     workers: dict[int, SimpleNamespace] = {}
     for pid, began, ended, slept in map(json.loads, (folder / "log").read_text().splitlines()):
         own = workers.setdefault(pid, SimpleNamespace(began=began, slept=0.0))
-        own.ended, own.slept = ended, own.slept + slept
+        own.ended = ended
+        own.slept = own.slept + slept
     shares = [own.slept / (own.ended - own.began) for own in workers.values()]
     usage = resource.getrusage(resource.RUSAGE_SELF)
     return {

@@ -16,15 +16,22 @@ from benchmarks.common import ENCODERS, SAME_MODEL, Line, ratio, spread
 from benchmarks.processes import kill_tree
 
 # The best trials end near 0.80, so whether one passes that is luck. Every good trial passes 0.79.
-TARGET, STEPS, EVALUATIONS, TRIALS = 0.79, 400, 4, 24
-LR, WARMUP, DECAY = (1e-5, 1e-3), (0.0, 0.2), (1e-3, 1e-1)
+TARGET = 0.79
+STEPS = 400
+EVALUATIONS = 4
+TRIALS = 24
+LR = (1e-5, 1e-3)
+WARMUP = (0.0, 0.2)
+DECAY = (1e-3, 1e-1)
 _RANDOM_TRIALS = 10
 _BASELINE_PATIENCE = 300  # seconds; a slower baseline counts as this
-_LABEL_MEAN, _LABEL_DEVIATION = 2.6, 1.5
+_LABEL_MEAN = 2.6
+_LABEL_DEVIATION = 1.5
 
 
 def measure(data_dir: Path, seeds: int, also: list[str]) -> list[Line]:
-    seconds, first_steps = defaultdict(list), []
+    seconds = defaultdict(list)
+    first_steps = []
     for seed in range(seeds):
         for name in ("ours", "tuned", "stock", *also):
             # Compiling counts only where it is the quicker way, so it need not run for longer than the plain one.
@@ -35,7 +42,7 @@ def measure(data_dir: Path, seeds: int, also: list[str]) -> list[Line]:
                 first_steps += [common.first_step_time(Path(scratch)) - started] if name == "ours" else []
     tuned = list(map(min, seconds["tuned"], seconds["compiled"])) if also else seconds["tuned"]
     ratios = f"{ratio(seconds['stock'], seconds['ours']):.2f}x stock, {ratio(tuned, seconds['ours']):.2f}x tuned"
-    by_seed = (f"{name} {', '.join(f'{each:.0f}' for each in values)}" for name, values in seconds.items())
+    by_seed = (f"{name} {', '.join(f'{value:.0f}' for value in values)}" for name, values in seconds.items())
     return [
         (f"Search to a dev score of {TARGET}", "10x stock, 3x tuned", ratios),
         ("  seconds, by seed", "", "; ".join(by_seed)),
@@ -75,7 +82,8 @@ def _time_to_target(name: str, seed: int, data_dir: Path, folder: Path, patience
         if name == "ours"
         else common.python("benchmarks.searching", name, seed)
     )
-    log, started = folder / "log", time.time()
+    log = folder / "log"
+    started = time.time()
     with log.open("a") as file:
         process = subprocess.Popen(command, cwd=folder, env=common.VARIABLES, stdout=file, stderr=file)
     try:
@@ -101,7 +109,8 @@ def _baseline_search(name: str, seed: int) -> None:
     from benchmarks.baselines import encode, new_trainer
     from search.engine.cluster import ray_session
 
-    folder, tuned = Path.cwd(), name != "stock"
+    folder = Path.cwd()
+    tuned = name != "stock"
 
     def score(evaluated: Any) -> dict[str, float]:
         pearson = float(np.corrcoef(evaluated.predictions[:, 0], evaluated.label_ids)[0, 1])

@@ -31,12 +31,14 @@ from search.utils.process_state import set_library_defaults
 ROOT = Path(__file__).parents[1]
 TASKS = ROOT / "spaces" / "tasks" / "sample.yaml"
 TARGETS = ("driver", "worker", "server")
-_PATIENCE_SECONDS, _KEEP = 300, 3
+_PATIENCE_SECONDS = 300
+_KEEP = 3
 
 
 class Soak:
     def __init__(self, folder: Path, encoder: str, trials: int, steps: int) -> None:
-        self._folder, self._trials = folder, trials
+        self._folder = folder
+        self._trials = trials
         self._log = folder / "driver.log"
         self._log.touch()
         self._variables = os.environ | SERVER_VARIABLES | {"PYTHONPATH": str(ROOT)}
@@ -118,14 +120,18 @@ class Soak:
         from mlflow import MlflowClient
 
         client = MlflowClient(self._uri)
-        runs = client.search_runs([each.experiment_id for each in client.search_experiments()], max_results=50_000)
+        runs = client.search_runs(
+            [experiment.experiment_id for experiment in client.search_experiments()], max_results=50_000
+        )
         numbers = Counter(int(run.data.tags["trial.number"]) for run in runs if "trial.number" in run.data.tags)
         trials = [run.data.metrics for run in runs if "trial.number" in run.data.tags]
         best = sorted((metrics["best/mean"] for metrics in trials if "best/mean" in metrics), reverse=True)
         command = [sys.executable, "-m", "search.ensemble", "--tracking-uri", self._uri, "--json"]
         members = json.loads(subprocess.check_output(command, cwd=self._folder, env=self._variables))["members"]
-        again = [_dev_mean(self._folder / "runs/soak/ensemble/members" / f"trial-{each['trial']}") for each in members]
-        records = [TrialRecord(**each) for each in stored_records(self._folder, "soak")]
+        again = [
+            _dev_mean(self._folder / "runs/soak/ensemble/members" / f"trial-{member['trial']}") for member in members
+        ]
+        records = [TrialRecord(**stored) for stored in stored_records(self._folder, "soak")]
         stored = len(list(self._folder.glob("mlartifacts/**/model/*.safetensors")))
         return {
             "trial runs": numbers.total(),
@@ -140,7 +146,8 @@ class Soak:
 
 
 def _dev_mean(folder: Path) -> float:
-    predictor, scores = model.load(folder, "cpu"), []
+    predictor = model.load(folder, "cpu")
+    scores = []
     for data in load_tasks(TASKS):
         predicted = predictor.predict(data.dev.texts, data.task.name)["prediction"].to_numpy()
         decisions = data.task.parse_labels(replace(data.dev, labels=predicted), folder).labels

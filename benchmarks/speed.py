@@ -26,7 +26,7 @@ if __name__ == "__main__":
     about_compile = "let the tuned baseline use torch.compile where that is quicker; it needs a C++ compiler"
     parser.add_argument("--compile", action=argparse.BooleanOptionalAction, default=True, help=about_compile)
     args = parser.parse_args()
-    args.also = ["compiled"] * args.compile
+    args.also = ["compiled"] if args.compile else []
     device = choose_device()
     print(
         f"{device.type}, {choose_precision('auto', device)}, {torch.get_num_threads()} threads. Medians, with ranges.\n"

@@ -23,7 +23,8 @@ def replay(curves: Sequence[Curve], should_stop: Rule) -> list[TrialRecord]:
     for number, curve in enumerate(curves):
         record = TrialRecord(number=number, config={}, values={}, steps=len(curve), status="finished")
         for step, score in enumerate(curve, 1):
-            scores, failure_reason = {"mean": score or 0}, None if score is not None else "constant"
+            scores = {"mean": score or 0}
+            failure_reason = None if score is not None else "constant"
             point = Point(
                 step=step, time=0, scores=scores, losses={}, lr=0, steps_per_second=0, failure_reason=failure_reason
             )
@@ -43,7 +44,9 @@ def measure(by_set: Sequence[Sequence[Curve]], trials: int, settings: SearchSett
         reduction=settings.reduction,
         spares_hopefuls=settings.sampler == "local",
     )
-    random, lost, saved = np.random.default_rng(0), [], []
+    random = np.random.default_rng(0)
+    lost = []
+    saved = []
     for curves in by_set:
         for _ in range(_SEARCHES):
             drawn = [curves[index] for index in random.choice(len(curves), trials, replace=False)]

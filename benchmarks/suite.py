@@ -54,7 +54,8 @@ class DataSet:
         from model.tasks import Classification, Regression
 
         frames = [self.read(suite, split) for split in ("train", "dev", "test")]
-        text, classes = list(frames[0].columns.drop("label")), sorted(set(frames[0]["label"]))
+        text = list(frames[0].columns.drop("label"))
+        classes = sorted(set(frames[0]["label"]))
         splits = []
         for rows in frames:
             labels = rows["label"] if self.is_regression else rows["label"].map(classes.index)
@@ -108,8 +109,8 @@ def _entity_f1(labels: np.ndarray, predictions: np.ndarray) -> float:
 
 _MACRO_F1 = partial(f1_score, average="macro")
 SETS = {
-    each.name: each
-    for each in (
+    entry.name: entry
+    for entry in (
         DataSet("clinc150", "in-scope accuracy", _in_scope_accuracy),
         DataSet("tweeteval-emotion", "macro F1", _MACRO_F1),
         DataSet("tweeteval-irony", "F1 of irony", partial(f1_score, pos_label="irony")),

@@ -38,8 +38,8 @@ class Surrogate:
         self._vectoriser = DictVectorizer(sparse=False)
         features = self._vectoriser.fit_transform(map(_features, records["values"]))
         dev, test = (
-            each.astype(float).fillna(each.astype(float).min())
-            for each in (records["dev"].map(best_of), records["test"])
+            column.astype(float).fillna(column.astype(float).min())
+            for column in (records["dev"].map(best_of), records["test"])
         )
         held_out = cross_val_predict(_trees(), features, dev, cv=10)
         self.fit = float(dev.corr(pd.Series(held_out, dev.index), method="spearman"))

@@ -13,7 +13,8 @@ import transformers
 from benchmarks.suite import DataSet, MultiLabelSet, TaggingSet
 from model.data.ragged import ragged
 
-_MAX_LENGTH, _NO_LOSS = 128, -100
+_MAX_LENGTH = 128
+_NO_LOSS = -100
 _SPLITS = ("train", "dev", "test")
 _THRESHOLDS = (0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5)
 Rows = list[dict[str, Any]]
@@ -37,7 +38,7 @@ def job_for(data: DataSet, suite: Path, encoder: str) -> Job:
 
 def _rows(encoder: str, texts: list[list[str]], labels: np.ndarray) -> Rows:
     tokens = transformers.AutoTokenizer.from_pretrained(encoder)(*texts, truncation=True, max_length=_MAX_LENGTH)
-    return [{key: tokens[key][row] for key in tokens} | {"labels": each} for row, each in enumerate(labels.tolist())]
+    return [{key: tokens[key][row] for key in tokens} | {"labels": label} for row, label in enumerate(labels.tolist())]
 
 
 def _one_label(data: DataSet, suite: Path, encoder: str) -> Job:
@@ -45,10 +46,10 @@ def _one_label(data: DataSet, suite: Path, encoder: str) -> Job:
     rows = [
         _rows(
             encoder,
-            list(map(list, zip(*each.texts, strict=True))),
-            each.labels if task.classes else (each.labels - task.mean) / task.deviation,
+            list(map(list, zip(*split.texts, strict=True))),
+            split.labels if task.classes else (split.labels - task.mean) / task.deviation,
         )
-        for each in splits
+        for split in splits
     ]
 
     def spell(result: Any, dev: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -71,11 +72,11 @@ def _multilabel(data: DataSet, suite: Path, encoder: str) -> Job:
 
     def at(result: Any, threshold: float) -> tuple[np.ndarray, np.ndarray]:
         both = result.label_ids > 0, 1 / (1 + np.exp(-result.predictions)) >= threshold
-        true, given = (ragged(";".join(names[row]) for row in each) for each in both)
+        true, given = (ragged(";".join(names[row]) for row in matrix) for matrix in both)
         return true, given
 
     def spell(result: Any, dev: Any) -> tuple[np.ndarray, np.ndarray]:
-        return at(result, max(_THRESHOLDS, key=lambda each: data.metric(*at(dev, each))))
+        return at(result, max(_THRESHOLDS, key=lambda threshold: data.metric(*at(dev, threshold))))
 
     return Job(rows, matrix.shape[1], spell)
 
@@ -96,9 +97,10 @@ def _tagging(data: DataSet, suite: Path, encoder: str) -> Job:
         }
 
     def spell(result: Any, dev: Any) -> tuple[np.ndarray, np.ndarray]:
-        firsts, both = result.label_ids != _NO_LOSS, (result.label_ids, result.predictions.argmax(axis=2))
+        firsts = result.label_ids != _NO_LOSS
+        both = (result.label_ids, result.predictions.argmax(axis=2))
         true, given = (
-            ragged([tags[n] for n in row[own]] for row, own in zip(each, firsts, strict=True)) for each in both
+            ragged([tags[n] for n in row[own]] for row, own in zip(matrix, firsts, strict=True)) for matrix in both
         )
         return true, given
 

@@ -26,7 +26,8 @@ _GROUP = 50  # transformers sorts by length within this many batches
 
 
 def measure(data_dir: Path, size: str, rounds: int, also: list[str]) -> list[Line]:
-    speeds, memory = defaultdict(list), defaultdict(list)
+    speeds = defaultdict(list)
+    memory = defaultdict(list)
     rows = _grouped_rows(data_dir, size)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -129,7 +130,9 @@ def _limit(name: str, size: str, rows: list[Row]) -> float:
     """Six operations per non-embedding weight and real token, at the best rate of a large matrix product."""
     from model.encoder.pretrained import load_pretrained
 
-    pretrained, device, width = load_pretrained(ENCODERS[size]), choose_device(), 1536
+    pretrained = load_pretrained(ENCODERS[size])
+    device = choose_device()
+    width = 1536
     weights = pretrained.layer_parameters
     tokens = pretrained.vocabulary.encode([row[:2] for row in rows]).sequence_lengths.mean()
     matrix = torch.randn(width, width, device=device).to(DTYPES[choose_precision("auto", device)])

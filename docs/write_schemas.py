@@ -51,7 +51,7 @@ def _searchable(settings: type[Settings]) -> dict[str, Schema]:
         allowed = [
             plain,
             _record({"choice": options, "rarely": options, **ends}),
-            *([with_own_keys] * ("enum" in plain)),
+            *([with_own_keys] if "enum" in plain else []),
         ]
         return {"description": value["description"], "anyOf": allowed}
 

@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -21,6 +22,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+gc.set_threshold(200_000)  # as the commands do
 for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS", "RAY_worker_niceness"):
     os.environ.pop(name, None)
 for number in (signal.SIGINT, signal.SIGHUP):
@@ -31,6 +33,10 @@ for number in (signal.SIGINT, signal.SIGHUP):
 def pytest_collection_modifyitems(items):
     """The files that run searches come first, so that no process is left alone with a long one at the end."""
     items.sort(key=lambda item: not item.nodeid.startswith(("tests/search/", "tests/released/")))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # spares every later collection a walk through the libraries' own objects
 
 
 @pytest.fixture(scope="session")

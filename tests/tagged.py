@@ -21,7 +21,7 @@ def row(random):
         filler = random.choices(FILLER, k=random.randint(1, 3))
         tokens += names + filler
         tags += [f"{'I' if place else 'B'}-{kind}" for place in range(len(names))] + ["O"] * len(filler)
-    kinds = sorted({tag[2:] for tag in tags} - {""}) + ["film"] * ("film" in tokens)
+    kinds = sorted({tag[2:] for tag in tags} - {""}) + (["film"] if "film" in tokens else [])
     about = "story" if "story" in tokens else "other"
     return {"text": " ".join(tokens), "tokens": tokens, "tags": tags, "labels": ";".join(kinds), "about": about}
 

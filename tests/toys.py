@@ -50,7 +50,7 @@ def write_toy_family(folder, family):
     tokenizer.post_processor = (processors.RobertaProcessing if like_roberta else processors.BertProcessing)(
         ("</s>", 2), ("<s>", 0)
     )
-    names = ["input_ids", "attention_mask", *["token_type_ids"] * segments]
+    names = ["input_ids", "attention_mask", *(["token_type_ids"] if segments else [])]
     transformers.PreTrainedTokenizerFast(
         tokenizer_object=tokenizer, pad_token="<pad>", model_input_names=names
     ).save_pretrained(folder)

@@ -73,7 +73,8 @@ def new_run(device: str, settings: Mapping[str, Any], shape: BertShape = SMALL, 
     data = data or [random_task(task) for task in TASKS]
     trainer = build_trainer(trial_config(**settings), random_encoder(shape), data, device)
     trainer.use_path(path)
-    state, random = trainer.state_dict(), torch.Generator().manual_seed(0)
+    state = trainer.state_dict()
+    random = torch.Generator().manual_seed(0)
     for name, tensor in state.items():
         if name.endswith(".up.weight"):  # a new PAL gives zeros, which would hide its attention
             state[name] = torch.randn(tensor.shape, generator=random) * tensor.shape[1] ** -0.5

@@ -9,7 +9,9 @@ from benchmarks.gpu.workers import Failed, Skipped
 from model.batching.packing import pack
 from model.encoder.attention import without_cudnn_attention
 
-_RATE, _DRAWS, _STEPS = 0.25, 200, 12
+_RATE = 0.25
+_DRAWS = 200
+_STEPS = 12
 
 
 def check_replayed_dropout(device: str) -> str:
@@ -18,7 +20,8 @@ def check_replayed_dropout(device: str) -> str:
     run = new_run(device, {"dropout": _RATE, "precision": "bf16", "path": FASTEST[device]}, data=data)
     run.trainer.advance()
     run.check_path()
-    network, replayed = run.trainer.network, run.trainer.replayed
+    network = run.trainer.network
+    replayed = run.trainer.replayed
     assert replayed
     tokens = pack(data[0].train.tokens, network.max_length, network.device)
 

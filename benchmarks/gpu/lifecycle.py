@@ -35,7 +35,8 @@ def check_resume(device: str, precision: str, path: str) -> str:
 
 def check_out_of_memory(device: str) -> str:
     rows, room = _TOO_LARGE[device]
-    settings, data = {"precision": "fp32", "steps": 2, "batch_size": rows}, [random_task(DUPLICATES, rows, words=40)]
+    settings = {"precision": "fp32", "steps": 2, "batch_size": rows}
+    data = [random_task(DUPLICATES, rows, words=40)]
     new_run(device, {"precision": "fp32"}).finish()  # the libraries take their workspaces
     short = new_run(device, settings, data=data)
     with _memory_limit(device, room):
@@ -51,7 +52,8 @@ def check_out_of_memory_while_recording(device: str) -> str:
     if device != "cuda":
         raise Skipped("a CPU records nothing")
     rows, room = _TOO_LARGE[device]
-    settings, data = {"precision": "fp16", "steps": 2, "batch_size": rows}, [random_task(DUPLICATES, rows, words=40)]
+    settings = {"precision": "fp16", "steps": 2, "batch_size": rows}
+    data = [random_task(DUPLICATES, rows, words=40)]
     new_run(device, {"precision": "fp16", "path": "replayed"}).finish()
     short = new_run(device, settings, data=data)
     short.trainer.use_path("replayed")
@@ -95,9 +97,11 @@ def check_prediction(device: str) -> str:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch) / "model"
         save_model(folder, run.trainer.network, vocabulary())
-        predictor, on_cpu = model.load(folder, device), run.trainer.network.cpu()
+        predictor = model.load(folder, device)
+        on_cpu = run.trainer.network.cpu()
         for task in tasks:
-            texts, name = random_texts(task, 200), f"{task.name} predictions"
+            texts = random_texts(task, 200)
+            name = f"{task.name} predictions"
             frame = predictor.predict(texts, task.name)
             given[name] = (frame.filter(like="probability_") if task.classes else frame["prediction"]).to_numpy()
             wanted[name] = on_cpu.predict(task.name, vocabulary().encode(texts), "fp32")

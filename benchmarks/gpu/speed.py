@@ -22,7 +22,8 @@ from model.hardware.memory import release_memory
 from model.training.supervised import build_trainer
 
 MOST_TRIALS = 2
-_LR, _SECONDS_PER_STAGE = 5e-5, 150
+_LR = 5e-5
+_SECONDS_PER_STAGE = 150
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,8 @@ def _warm_run(workload: Workload, path: str) -> Run:
     keep_freed_memory()
     never_reached = 10 * MOST_TRIALS * workload.timed_steps  # so that no evaluation is timed
     settings = {"steps": never_reached, "evaluations": 1, "batch_size": BATCH_SIZE, "max_length": MAX_LENGTH, "lr": _LR}
-    config, data = synthetic.trial_config(**settings | SAME_MODEL), [synthetic.random_task(DUPLICATES, workload.rows)]
+    config = synthetic.trial_config(**settings | SAME_MODEL)
+    data = [synthetic.random_task(DUPLICATES, workload.rows)]
     trainer = build_trainer(config, synthetic.random_encoder(workload.shape), data, workload.device)
     trainer.use_path(path)
     for _ in range(workload.warm_up_steps):
@@ -110,7 +112,8 @@ def transformers_speed(workload: Workload, compiled: bool) -> float:
 
     from benchmarks.baselines import encode, new_trainer
 
-    times, last_step = [], workload.warm_up_steps + workload.timed_steps
+    times = []
+    last_step = workload.warm_up_steps + workload.timed_steps
 
     class Clock(transformers.TrainerCallback):
         def on_step_end(self, arguments: Any, state: Any, control: Any, **parts: Any) -> None:

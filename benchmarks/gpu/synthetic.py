@@ -40,7 +40,8 @@ def vocabulary() -> Vocabulary:
 
 def random_encoder(shape: BertShape) -> Pretrained:
     """Each product keeps the size of its input, so that attention is far from uniform and a wrong mask shows."""
-    random, weights = np.random.default_rng(0), {}
+    random = np.random.default_rng(0)
+    weights = {}
     for name, empty in empty_encoder(shape).state_dict().items():
         noise = random.standard_normal(empty.shape, dtype=np.float32) * shape.hidden_size**-0.5
         weights[name] = noise + 1 if name.lower().endswith("norm.weight") else noise

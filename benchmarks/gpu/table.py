@@ -14,8 +14,11 @@ from benchmarks.gpu.comparison import FASTEST
 from benchmarks.gpu.workers import Failed, Skipped, Worker
 from model.hardware.devices import choose_precision, gpu_problem
 
-OK, FAILED, SKIPPED = "ok", "FAILED", "skipped"
-_SECONDS_PER_CHECK, _SECONDS_FOR_STOCK = 120, 120
+OK = "ok"
+FAILED = "FAILED"
+SKIPPED = "skipped"
+_SECONDS_PER_CHECK = 120
+_SECONDS_FOR_STOCK = 120
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,7 @@ def test_bad_data_is_refused_with_its_place(tmp_path, content, spec, message):
 
 
 def test_a_held_out_split_keeps_repeats_together(tmp_path):
-    rows = [f"text {number // 2},{'ab'[number >= 300]}" for number in range(400)]
+    rows = [f"text {number // 2},{'a' if number < 300 else 'b'}" for number in range(400)]
     data = load(tmp_path, "\n".join(["text,label", *rows]), dev=None)
     assert np.bincount(data.dev.labels).tolist() == [30, 10]
     assert not set(data.dev.texts) & set(data.train.texts)

@@ -15,6 +15,7 @@ from model.network import Network
 from model.predictor import Predictor
 from model.tasks import Classification
 from model.training.optimiser import build_optimiser
+from model.training.supervised import build_trainer
 from tests.toys import token_table, toy_config, write_toy_encoder, write_toy_family
 
 CPU = torch.device("cpu")
@@ -55,8 +56,9 @@ def test_what_is_read_of_a_text_past_512_tokens(tmp_path, settings, is_read):
 
 
 @pytest.mark.parametrize(("way", "pair"), [("ends", "joint"), ("windows", "joint"), ("windows", "siamese")])
-def test_long_texts_train_and_export(way, pair, new_trainer, pretrained, tmp_path):
-    trainer = new_trainer(long_text=way, max_length=9, each_task={"pair": pair, "ranking_weight": 0.5})
+def test_long_pairs_train_and_export(way, pair, tokens, pretrained, tmp_path):
+    config = toy_config(long_text=way, max_length=9, each_task={"pair": pair, "ranking_weight": 0.5})
+    trainer = build_trainer(config, pretrained, tokens[2:], "cpu")
     trainer.fit()
     assert (
         max(export(Predictor([Member(trainer.network, pretrained.vocabulary)]), tmp_path / "out").values()) < TOLERANCE

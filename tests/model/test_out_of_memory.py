@@ -1,6 +1,5 @@
 """Running out of memory changes how work is divided, and nothing else."""
 
-import gc
 import weakref
 from itertools import count
 
@@ -21,14 +20,6 @@ UPDATE_CALLS = {
     "the norm": (torch.nn.utils, "get_total_norm"),
     "the clipping": (torch, "_foreach_mul_"),
 }
-
-
-@pytest.fixture(autouse=True)
-def quick_collections():
-    """Each retry collects garbage, which would walk everything that the other tests have imported."""
-    gc.freeze()
-    yield
-    gc.unfreeze()
 
 
 def fail_once(monkeypatch, owner, name, at_call=1):

@@ -136,7 +136,9 @@ def test_the_student_is_one_model_whose_printed_score_predict_reproduces(folder,
         assert re.search(rf"student +{accuracy:.4f} ", printed.out)
         assert len(student.members) == 1
     assert "replace the teacher" in call(distill, tmp_path / "teacher", "--out", tmp_path / "teacher", code=2).err
-    assert "matches PyTorch" in call(export, tmp_path / "student", "--out", tmp_path / "onnx").out
+    assert (
+        "matches PyTorch" in call(export, tmp_path / "student", "--out", tmp_path / "onnx", "--task", "sentiment").out
+    )
 
 
 @needs_namespace

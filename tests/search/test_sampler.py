@@ -78,7 +78,9 @@ def test_a_rare_option_is_drawn_often_only_if_it_wins(search, tmp_path, bonus, l
     first_trials: [{scheduler: linear}, {scheduler: constant}]
     """
     path = write_yaml(tmp_path / "space.yaml", text)
-    drawn = search("local", 40, lambda values: values["dropout"] + bonus * (values["scheduler"] == "constant"), 0, path)
+    drawn = search(
+        "local", 40, lambda values: values["dropout"] + (bonus if values["scheduler"] == "constant" else 0), 0, path
+    )
     assert least <= fmean(values["scheduler"] == "constant" for values in drawn[2:]) <= most
 
 
