@@ -4,15 +4,15 @@ Ray, MLflow and torch are imported inside the functions, once their settings are
 `--help` quick.
 """
 
+import logging
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from search import cli
 from search.cli.interrupts import Interrupts, library_signals
-from search.cli.waiting import Waiting
+from search.cli.log import SlowProgress, printing_by_default
 from search.engine.pause import Deadline, Pause
 from search.utils.formatting import parse_duration
 from search.utils.process_state import library_settings
@@ -20,6 +20,8 @@ from search.utils.process_state import library_settings
 if TYPE_CHECKING:
     from search.results.search import Search
     from search.storage.overview import Outcome
+
+logger = logging.getLogger(__name__)
 
 
 def tune(
@@ -65,7 +67,8 @@ def tune(
         storage: A folder or an `s3://` address for weights, in place of MLflow's artifact store.
         prune: Delete the stored weights that a lowered `search.keep` has no room for.
         rebuild_records: Fill a new MLflow store from the search's folder.
-        progress: Show progress on stderr, or in the notebook.
+        progress: Show progress on stderr, or in the notebook. A program that has set up `logging` gets it as records
+            of the `search` logger instead, and raising that logger's level silences it.
         pause: Lets the caller pause the search. Ctrl-C is then the caller's to handle.
         warm_start: The name of an earlier search. A new search tries its three best configurations first.
 
@@ -114,15 +117,17 @@ def tune(
             rebuild_records=rebuild_records,
             budget=budget,
         )
-        listener = Progress(inputs, request.name, deadline, budget) if progress else Listener()
-        outcome = run_search(inputs, options, listener, pause or interrupts)
-        if outcome.unsent:
-            cli.note(
-                f"MLflow is missing some records ({outcome.unsent}). They are safe in {runs_dir / request.name}: "
-                "run the same command again to send them."
-            )
-        if not outcome.is_complete and not pause:
-            listener.note(f"The search is paused. `search.tune(name={request.name!r})` resumes it.")
+        display = Progress(inputs, request.name, deadline, budget) if progress else None
+        with printing_by_default(display.print_line if display else lambda line: None):
+            outcome = run_search(inputs, options, display or Listener(), pause or interrupts)
+        with printing_by_default():
+            if outcome.unsent:
+                logger.warning(
+                    f"MLflow is missing some records ({outcome.unsent}). They are safe in {runs_dir / request.name}: "
+                    "run the same command again to send them."
+                )
+            if progress and not outcome.is_complete and not pause:
+                logger.info(f"The search is paused. `search.tune(name={request.name!r})` resumes it.")
         if interrupts.is_requested:
             raise KeyboardInterrupt
         return _search(request.name, runs_dir, tracking_uri, outcome)
@@ -148,4 +153,4 @@ def _search(name: str, runs_dir: Path, tracking_uri: str | None, outcome: "Outco
     from search.results.search import Search
     from search.storage.tracking.store import absolute_address
 
-    return Search(name, runs_dir, absolute_address(tracking_uri), cli.note, Waiting(), outcome)
+    return Search(name, runs_dir, absolute_address(tracking_uri), SlowProgress(), outcome)

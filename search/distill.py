@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from search import cli
+from search.cli.log import log_step, warn_if_refitted
 
 
 def arguments() -> argparse.ArgumentParser:
@@ -46,7 +47,6 @@ def main(argv: list[str] | None = None) -> int:
     from model.training.distillation import as_model, build_distiller, examples_shown, new_student
     from model.training.trainer import TrainingFailed
     from search.cli import distillation as display
-    from search.cli.steps import note_step, refit_notes
     from search.results.distillation import measure_on_dev, read_unlabelled, teachers_data
 
     teacher = model.load(args.model, args.device)
@@ -63,15 +63,14 @@ def main(argv: list[str] | None = None) -> int:
     settings |= {key: TrialConfig.check(key, value, f"--{key}") for key, value in given.items()}
     student = new_student(teacher, pretrained, settings)
 
-    display.note_start(unlabelled, examples_shown(student.network.config, data, unlabelled))
+    display.log_start(unlabelled, examples_shown(student.network.config, data, unlabelled))
     trainer = build_distiller(teacher, student, data, unlabelled)
     try:
-        trainer.fit(lambda evaluation: note_step(evaluation, trainer.steps, list(teacher.tasks.values())))
+        trainer.fit(lambda evaluation: log_step(evaluation, trainer.steps, list(teacher.tasks.values())))
     except TrainingFailed as error:
         raise cli.SearchError(f"The student is of no use: {error}.") from error
     as_model(student, teacher, data).save(args.out)
-    for text in refit_notes(teacher):
-        cli.note(text)
+    warn_if_refitted(teacher)
     measure = partial(measure_on_dev, data=data)
     display.print_comparison(
         measure(teacher),

@@ -2,9 +2,12 @@
 
 import argparse
 import json
+import logging
 from pathlib import Path
 
 from search import api, cli
+
+logger = logging.getLogger("search.ensemble")  # `python -m` makes `__name__` "__main__"
 
 
 def arguments() -> argparse.ArgumentParser:
@@ -66,7 +69,7 @@ def main(argv: list[str] | None = None) -> int:
     model_uri = search.log_ensemble(ensemble, folder, args.register)
     if args.json:
         print(json.dumps(ensemble.summary() | {"folder": str(folder), "model_uri": model_uri}))
-        cli.note(verdict(ensemble))
+        logger.info(verdict(ensemble))
     else:
         print_next(ensemble, folder, model_uri, args.tracking_uri and without_password(args.tracking_uri), args.imports)
     return cli.DONE

@@ -2,13 +2,16 @@
 
 import argparse
 import json
+import logging
 from pathlib import Path
 
 import model
 from model.errors import InputError
 from model.wording import printable
 from search import cli
-from search.cli.waiting import Waiting
+from search.cli.log import SlowProgress
+
+logger = logging.getLogger("search.evaluate")  # `python -m` makes `__name__` "__main__"
 
 
 def arguments() -> argparse.ArgumentParser:
@@ -46,9 +49,11 @@ def main(argv: list[str] | None = None) -> int:
     keys = {key: value for key, value in given.items() if value is not None}
     spelled, notes = read_labelled(args.file, tasks[0], cli.reading_options(args), keys)
     models = list(zip(args.models, predictors, tasks, strict=True))
-    found, warnings = evaluate(models, spelled, args.file, args.decimal, Waiting(), args.runs_dir)
-    for text in (*notes, *(f"Warning: {text}" for text in warnings)):
-        cli.note(printable(text))
+    found, warnings = evaluate(models, spelled, args.file, args.decimal, SlowProgress(), args.runs_dir)
+    for note in notes:
+        logger.info(printable(note))
+    for warning in warnings:
+        logger.warning(printable(f"Warning: {warning}"))
     if not args.json:
         print_evaluations(found, args.file)
         return cli.DONE
@@ -59,7 +64,7 @@ def main(argv: list[str] | None = None) -> int:
         better = found[0].folder if lead.low > 0 else found[1].folder if lead.high < 0 else None
         compared = {"lead": lead.value, "interval": [lead.low, lead.high], "better": better and str(better)}
         result |= {"other": found[1].summary(), "comparison": compared}
-        cli.note(printable(comparison(*found)))
+        logger.info(printable(comparison(*found)))
     print(json.dumps(result | {"warnings": warnings}))
     return cli.DONE
 

@@ -1,6 +1,7 @@
 """Write a model folder as ONNX, or as a folder for transformers or sentence-transformers."""
 
 import argparse
+import logging
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
     from model.tasks_file.task_data import TaskData
 
 _DIFFERENCES = "distilled", "long-texts", "no-threshold", "one-member", "pair-order", "token-tags", "unclamped"
+
+logger = logging.getLogger("search.export")  # `python -m` makes `__name__` "__main__"
 
 
 def arguments() -> argparse.ArgumentParser:
@@ -59,7 +62,7 @@ def main(argv: list[str] | None = None) -> int:
     if args.task or args.format != "onnx":
         predictor = predictor.only(predictor.task(args.task).name)
     elif predictor.untrained_tasks:
-        cli.note(f"Leaving out {', '.join(predictor.untrained_tasks)}, which the model was never trained on.")
+        logger.warning(f"Leaving out {', '.join(predictor.untrained_tasks)}, which the model was never trained on.")
     refuse_few_shot(predictor.tasks.values())
     try:
         if args.format == "onnx" and not args.int8:
@@ -79,7 +82,7 @@ def main(argv: list[str] | None = None) -> int:
 
 
 def _data(predictor: "Predictor", args: argparse.Namespace) -> "dict[str, TaskData]":
-    """Each task's data by name. It is empty, with a note, if the user named none and the search's can't be found."""
+    """Each task's data by name. It is empty, with a warning, if the user named none and the search's can't be found."""
     from search.results.model_data import own_data
 
     try:
@@ -87,7 +90,7 @@ def _data(predictor: "Predictor", args: argparse.Namespace) -> "dict[str, TaskDa
     except InputError as error:
         if args.tasks or args.data_dir:
             raise
-        cli.note(f"There are no dev rows to score the export on. {error}")
+        logger.warning(f"There are no dev rows to score the export on. {error}")
         return {}
 
 

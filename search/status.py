@@ -79,7 +79,8 @@ def _delete(folder: "SearchFolder", args: argparse.Namespace) -> int:
     if not args.yes:
         if not sys.stdin.isatty():
             raise InputError(f"--delete would remove {folder.path} ({size}), with any model in it. Add --yes to do so.")
-        cli.note(f"Delete {folder.path} ({size}), with any model in it, and the search's MLflow runs? [y/N]")
+        question = f"Delete {folder.path} ({size}), with any model in it, and the search's MLflow runs? [y/N]"
+        print(question, file=sys.stderr)
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):
             print("Nothing was deleted.")
             return cli.DONE

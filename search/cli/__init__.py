@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from model.errors import InputError
 from model.utils.user_code import import_code
 from search.cli.interrupts import Interrupts
+from search.cli.log import printing
 from search.utils.errors import SearchError
 from search.utils.formatting import parse_duration
 from search.utils.process_state import Forgiving, library_settings
@@ -32,7 +33,7 @@ def exit_with(main: Callable[[], int]) -> NoReturn:
     gc.set_threshold(200_000)
     try:
         # Left to their defaults, these signals would end the process before it deletes its drafts.
-        with library_settings(), Interrupts([signal.SIGTERM, signal.SIGHUP]).listening():
+        with library_settings(), printing(), Interrupts([signal.SIGTERM, signal.SIGHUP]).listening():
             code = main()
         sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
@@ -47,11 +48,6 @@ def exit_with(main: Callable[[], int]) -> NoReturn:
         code = INTERRUPTED
     gc.freeze()  # spares the exit a last walk
     sys.exit(code)
-
-
-def note(text: str) -> None:
-    """Print a line that is not a result."""
-    print(text, file=sys.stderr)
 
 
 def new_parser(command: str, description: str | None, example: str) -> argparse.ArgumentParser:

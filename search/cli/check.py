@@ -48,7 +48,7 @@ def print_check(inputs: Inputs) -> None:
         keys.append([f"rows.{name}", "; ".join(changes) or "as above"])
     console.print()
     console.print(new_table(["key", "values"], keys))
-    notes, warnings = _notes(inputs), data_warnings(inputs)
+    notes, warnings = data_notes(inputs), data_warnings(inputs)
     if not torch.cuda.is_available() and (warning := cost_warning(inputs, usable_cores())):
         notes.append(warning)
     searched = len(inputs.varying_keys())
@@ -60,11 +60,7 @@ def print_check(inputs: Inputs) -> None:
 
 
 def data_notes(inputs: Inputs) -> list[str]:
-    """The notes and warnings of `--check`, for a search to repeat as it starts."""
-    return _notes(inputs) + data_warnings(inputs)
-
-
-def _notes(inputs: Inputs) -> list[str]:
+    """How the data and the space were read. A search repeats these, and `data_warnings`, as it starts."""
     chosen = [f"`encoder: auto` is {' and '.join(inputs.auto_encoders)}."] * bool(inputs.auto_encoders)
     return [*(note for item in inputs.data for note in item.notes), *chosen, *inputs.notes, *_idle_keys(inputs)]
 

@@ -1,6 +1,6 @@
 """What `search.distill` prints: its progress, and how the student compares with its teacher."""
 
-import sys
+import logging
 from collections.abc import Mapping, Sequence, Sized
 
 from model.tasks_file.task_data import TaskData
@@ -8,14 +8,16 @@ from search.cli.tables import new_console, new_table
 from search.results.distillation import DevMeasurement
 from search.utils.formatting import score_headers, shown_scores
 
+logger = logging.getLogger(__name__)
 
-def note_start(unlabelled: Mapping[str, Sized], shown: Mapping[str, int]) -> None:
-    """Print each task's number of unlabelled rows. `shown` is how many of them the student has steps enough to see."""
+
+def log_start(unlabelled: Mapping[str, Sized], shown: Mapping[str, int]) -> None:
+    """Log each task's number of unlabelled rows. `shown` is how many of them the student has steps enough to see."""
     for task, rows in unlabelled.items():
-        print(f"{task}: {len(rows):,} unlabelled rows, after dropping any found in dev or test.", file=sys.stderr)
+        logger.info(f"{task}: {len(rows):,} unlabelled rows, after dropping any found in dev or test.")
         if shown[task] < len(rows):
-            print(f"{task}: the student has time for {shown[task]:,} of them. Raise --steps for more.", file=sys.stderr)
-    print("The teacher is labelling the training text.", file=sys.stderr)
+            logger.warning(f"{task}: the student has time for {shown[task]:,} of them. Raise --steps for more.")
+    logger.info("The teacher is labelling the training text.")
 
 
 def print_comparison(

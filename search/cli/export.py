@@ -10,8 +10,7 @@ from model.predictor import Predictor
 from model.tasks import Task
 from model.tasks.predictions import Combined
 from model.tasks_file.task_data import TaskData
-from search.cli import note
-from search.cli.steps import note_step, refit_notes
+from search.cli.log import log_step, warn_if_refitted
 from search.cli.tables import new_console, new_table
 from search.utils.formatting import format_size
 
@@ -31,7 +30,8 @@ def to_onnx(predictor: Predictor, out: Path) -> None:
 def to_int8(predictor: Predictor, out: Path, data: Mapping[str, TaskData]) -> None:
     from model.export.folder import export_int8
 
-    _note(refit_notes(predictor) if data else [])
+    if data:
+        warn_if_refitted(predictor)
     console = new_console()
     for name, (before, after) in export_int8(predictor, out, {name: item.dev for name, item in data.items()}).items():
         metric, rows = predictor.task(name).metric_name, f"{after.rows:,} {'dev' if data else 'made-up'} rows"
@@ -57,8 +57,9 @@ def to_transformers(
 ) -> None:
     from model.export.hub_folder import export_transformers
 
-    _note(refit_notes(predictor) if data else [])
-    result = export_transformers(predictor, task, out, data, steps, partial(note_step, tasks=[task]), accepted)
+    if data:
+        warn_if_refitted(predictor)
+    result = export_transformers(predictor, task, out, data, steps, partial(log_step, tasks=[task]), accepted)
     if result.scores:
         rows = [[_SCORED[name], f"{score:.4f}"] for name, score in result.scores.items()]
         new_console().print(new_table(["dev score of", task.metric_name], rows, numeric_from=1), "")
@@ -71,7 +72,8 @@ def to_sentence_transformers(
     from model.export.sentence_folder import export_sentence_transformer, pair_cosines, siamese_member
 
     member = siamese_member(predictor, task)
-    _note(refit_notes(predictor) if data else [])
+    if data:
+        warn_if_refitted(predictor)
     export_sentence_transformer(predictor, task, out, accepted)
     if data:
         own = metrics.score_or_zero(task, predict_rows(predictor, task, data.dev.texts), data.dev.labels)
@@ -81,8 +83,3 @@ def to_sentence_transformers(
         pearson, spearman = (metrics.METRICS[name].compute(cosines, data.dev.labels) for name in _CORRELATIONS)
         print(f"On dev, the exported vectors' cosine has a pearson of {pearson:.4f} and a spearman of {spearman:.4f}.")
     print(f"Wrote {out}. It gives each text's vector, and leaves out the layer that turns two into a prediction.")
-
-
-def _note(lines: list[str]) -> None:
-    for line in lines:
-        note(line)

@@ -1,7 +1,7 @@
 """Streams a table through a model into a file of predictions."""
 
+import logging
 import re
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -20,6 +20,8 @@ from model.utils.files import atomic
 
 _ROWS_AT_ONCE = 5_000
 _ANSWER_COLUMN = re.compile(r"prediction|abstained|tokens|tags|probability_.*", re.DOTALL)
+
+logger = logging.getLogger(__name__)
 
 
 def check_target(out: Path, *inputs: Path) -> None:
@@ -51,7 +53,7 @@ def predict_file(predictor: Predictor, task: Task, table: Table, columns: list[s
     """Predict `task` from the text `columns` of each row, write the results to `out`, and print how many there were."""
     count, empty = _write(predictor, task, table, columns, out)
     if empty:
-        print(f"{table.path}: no prediction for {list_rows(empty)}, for an empty text.", file=sys.stderr)
+        logger.warning(f"{table.path}: no prediction for {list_rows(empty)}, for an empty text.")
     print(f"Wrote {count:,} rows to {out}")
 
 

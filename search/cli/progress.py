@@ -1,6 +1,7 @@
-"""A search's progress: a live table in a terminal or a notebook, and plain lines on stderr in a pipe."""
+"""A search's progress: a live table in a terminal or a notebook, and otherwise lines of the log."""
 
 import io
+import logging
 import sys
 import time
 from collections.abc import Collection, Iterator, Mapping
@@ -10,7 +11,8 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 
 from model.wording import counted
-from search.cli.check import cost_warning, data_notes
+from search.cli.check import cost_warning, data_notes, data_warnings
+from search.cli.log import prints_progress
 from search.cli.tables import new_console, score_table
 from search.cli.time_left import TimeLeft
 from search.engine.budget import Budget
@@ -26,6 +28,8 @@ from search.utils.formatting import format_duration, listed_scores, shown_scores
 
 _BEST_SHOWN, _RUNNING_SHOWN = 5, 12
 _REDRAW_SECONDS, _QUIET_SECONDS = 1.0, 60.0
+
+logger = logging.getLogger(__name__)
 
 
 class Progress(Listener):
@@ -44,17 +48,20 @@ class Progress(Listener):
         self._logged: object = None
         self._drawn = self._spoke = time.monotonic()
 
-    def note(self, text: str) -> None:
+    def print_line(self, text: str) -> None:
+        """Print a line of the log above the live display, on the stderr from before Ray's log took its place."""
         self._spoke = time.monotonic()
         self._console.print(text, soft_wrap=True)
 
     def on_start(self) -> None:
-        for text in data_notes(self._inputs):
-            self.note(text)
+        for note in data_notes(self._inputs):
+            logger.info(note)
+        for warning in data_warnings(self._inputs):
+            logger.warning(warning)
 
     def on_cpus_only(self, cores: int) -> None:
         if warning := cost_warning(self._inputs, cores):
-            self.note(warning)
+            logger.warning(warning)
 
     @contextmanager
     def showing(self, records: Mapping[int, TrialRecord], per_trial: TrialResources) -> Iterator[None]:
@@ -66,20 +73,20 @@ class Progress(Listener):
         at_once = f", {per_trial.slots} at a time" if per_trial.slots else ""
         size = f"{'up to ' * bool(self._budget)}{counted(self._total, 'trial')}{' done' * bool(records)}"
         limit = f", within {self._inputs.space.search.time}" * bool(self._budget)
-        self.note(f"{start} {size}{limit}{at_once}, each on {per_trial}.")
+        logger.info(f"{start} {size}{limit}{at_once}, each on {per_trial}.")
         if self._tasks[1:]:
             metrics = ", ".join(f"{task.metric_name} for {task.name}" for task in self._tasks)
-            self.note(f"Scores are on dev: {metrics}.")
+            logger.info(f"Scores are on dev: {metrics}.")
         if per_trial.may_grow and per_trial.slots < (wanted := min(per_trial.most_waiting, self._total - done)):
-            self.note(_growth(per_trial, wanted))
-        if in_notebook():
+            logger.info(_growth(per_trial, wanted))
+        if prints_progress() and in_notebook():
             self._live = NotebookTable()
             yield
             self._live.update(self._status([], self._headline()))  # it stays in the notebook, as the result
             self._live = None
             return
-        if not self._console.is_terminal:
-            self.note(f"Baseline, ignoring the text: {listed_scores(self._tasks, self._baselines)}")
+        if not (prints_progress() and self._console.is_terminal):
+            logger.info(f"Baseline, ignoring the text: {listed_scores(self._tasks, self._baselines)}")
             yield
             return
         with Live(
@@ -89,44 +96,44 @@ class Progress(Listener):
         self._live = None
 
     def on_new_worker(self, up: int, expected: int) -> None:
-        self.note(f"{counted(up, 'worker')} up{f', waiting for {expected} more' * bool(expected)}.")
+        logger.info(f"{counted(up, 'worker')} up{f', waiting for {expected} more' * bool(expected)}.")
 
     def on_report(self, record: TrialRecord, report: Report, earlier_parts: int = 1) -> None:
         self._time_left.take_report(record)
         if report.micro_batches > max(earlier_parts, record.config["accumulation"]):
-            self._note_split(record)
+            self._log_split(record)
         if self._live is None and report.evaluation and not record.is_over:
             scores = listed_scores(self._tasks, report.evaluation.dev.scores, record.untrained)
             sampled = " (on a sample of dev)" * bool(report.evaluation.dev.sampled)
-            self.note(f"trial {record.number} step {record.step}/{record.steps}: {scores}{sampled}")
+            logger.info(f"trial {record.number} step {record.step}/{record.steps}: {scores}{sampled}")
 
     def on_baseline(self, record: TrialRecord) -> None:
         self._fitted = self._fitted | {record.number: record}
         if self._live is None:
-            self.note(f"Baseline, {record.label}: {listed_scores(self._tasks, record.scores)}")
+            logger.info(f"Baseline, {record.label}: {listed_scores(self._tasks, record.scores)}")
 
     def on_end(self, record: TrialRecord) -> None:
         if record.best is None:
-            self.note(f"trial {record.number} failed: {record.error}")
+            logger.warning(f"trial {record.number} failed: {record.error}")
         elif record.error:
             kept = f"keeps its checkpoint of step {record.best.step}"
-            self.note(f"trial {record.number} stopped early, and {kept}, after an error: {record.error}")
+            logger.warning(f"trial {record.number} stopped early, and {kept}, after an error: {record.error}")
         elif self._live is None:
             scores = listed_scores(self._tasks, record.best.scores, record.untrained)
-            self.note(f"trial {record.number} {record.status}: {scores} ({self._headline()})")
+            logger.info(f"trial {record.number} {record.status}: {scores} ({self._headline()})")
 
     def on_death(self, record: TrialRecord, out_of_memory: bool) -> None:
         if out_of_memory:
-            self._note_split(record)
+            self._log_split(record)
         else:
-            self.note(f"trial {record.number} lost its worker, and goes on from its last checkpoint.")
+            logger.warning(f"trial {record.number} lost its worker, and goes on from its last checkpoint.")
 
     def on_unsaved(self, numbers: Collection[int]) -> None:
-        self.note(f"Not saved, and so to go on from an earlier checkpoint: trial {', '.join(map(str, numbers))}.")
+        logger.warning(f"Not saved, and so to go on from an earlier checkpoint: trial {', '.join(map(str, numbers))}.")
 
-    def _note_split(self, record: TrialRecord) -> None:
+    def _log_split(self, record: TrialRecord) -> None:
         parts = f"each batch in {record.micro_batches} parts"
-        self.note(f"trial {record.number} ran out of memory, and goes on with {parts}.")
+        logger.warning(f"trial {record.number} ran out of memory, and goes on with {parts}.")
 
     def refresh(self, running: Collection[int], waiting: int, unwritten: int) -> None:
         self._workers = max(self._workers, len(running))
@@ -151,7 +158,8 @@ class Progress(Listener):
         state = self._done, delays, steps
         if state != self._logged:
             self._logged = state
-            self.note("; ".join([self._headline() + delays, *steps]))
+            self._spoke = time.monotonic()
+            logger.info("; ".join([self._headline() + delays, *steps]))
 
     @property
     def _done(self) -> int:

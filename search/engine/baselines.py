@@ -1,5 +1,6 @@
 """Fits a search's baselines on the driver, in a thread, before the trials or beside them."""
 
+import logging
 import math
 import threading
 import time
@@ -30,20 +31,23 @@ from search.trials.record import BASELINES, PROBE, TFIDF, Point, TrialRecord
 _POLL_SECONDS, _STOPPING_SECONDS = 0.1, 10.0
 _TFIDF_SHARE = 0.05
 
+logger = logging.getLogger(__name__)
+
 
 class _GivenUp(Exception):
     pass
 
 
 class Baselines:
-    """Fits the baselines that the search's folder lacks. One that fails costs a note, and the search goes on.
+    """Fits the baselines that the search's folder lacks. One that fails costs a warning, and the search goes on.
 
     Attributes:
         records: The baselines that are stored, by number. It grows as they are fitted.
     """
 
-    def __init__(self, inputs: Inputs, folder: SearchFolder, is_new: bool, note: Callable[[str], None]) -> None:
-        self._inputs, self._folder, self._note = inputs, folder, note
+    def __init__(self, inputs: Inputs, folder: SearchFolder, is_new: bool) -> None:
+        self._inputs = inputs
+        self._folder = folder
         if is_new:  # a search that never got to its first trial may have had other data
             remove(folder.baselines)
         self.records = read_baselines(folder)
@@ -102,7 +106,7 @@ class Baselines:
         except _GivenUp:
             pass
         except Exception as error:  # the user's metric may raise anything, and the trials matter more
-            self._note(f"The baseline {BASELINES[number].label} is left out: {first_sentence(error)}.")
+            logger.warning(f"The baseline {BASELINES[number].label} is left out: {first_sentence(error)}.")
 
     def _check_wanted(self) -> None:
         if self._given_up.is_set():

@@ -1,5 +1,6 @@
 """Decides, as Tune reports, what each worker does next and when the search ends. Nothing here waits for the disk."""
 
+import logging
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -26,6 +27,8 @@ from search.utils.formatting import format_duration
 WAITING_CHECKPOINT_BYTES = 4e9
 """Trials put their next checkpoint off while this many bytes of checkpoints are waiting to be written."""
 _LONGEST_PAUSE_SECONDS = 600.0
+
+logger = logging.getLogger(__name__)
 
 
 class Coordinator:
@@ -161,7 +164,7 @@ class Coordinator:
         for tune_id in hung:
             worker = self.pool.take_hang(tune_id)
             who = "A worker" if worker is None or worker.trial is None else f"The worker of trial {worker.trial}"
-            self._listener.note(f"{who} has made no progress for {format_duration(self.hang_seconds)}, and is ended.")
+            logger.warning(f"{who} has made no progress for {format_duration(self.hang_seconds)}, and is ended.")
             if worker is None or worker.trial is None:
                 continue
             with self._guarded():
@@ -210,11 +213,11 @@ class Coordinator:
         self.timed_out = deadline is not None and deadline.has_passed(self._clock(), self._backlog.has_score)
         if self.timed_out or self._pause.is_requested:
             self._paused_at = self.pool.watchdog.awake_seconds
-            self._listener.note("Pausing: running trials are saving checkpoints.")
+            logger.info("Pausing: running trials are saving checkpoints.")
 
     def _abandon_running_trials(self) -> None:
         for worker in self.pool.busy:
-            self._listener.note(f"trial {worker.trial} does not answer, and will go on from its last checkpoint.")
+            logger.warning(f"trial {worker.trial} does not answer, and will go on from its last checkpoint.")
             worker.release(self._clock())
 
     def _welcome(self, tune_id: str, news: Idle) -> None:
@@ -223,7 +226,7 @@ class Coordinator:
         now = self._clock()
         self.pool.add(tune_id, RemoteWorker(news.actor, news.gpu, started=now, idle_since=now), news.gpu_problem)
         if news.gpu_problem and was_good:
-            self._listener.note(f"{news.gpu} gets no trials: {news.gpu_problem}")
+            logger.warning(f"{news.gpu} gets no trials: {news.gpu_problem}")
         elif self._per_trial.may_grow and not news.gpu_problem:
             self._listener.on_new_worker(len(self.pool.usable), self.pool.to_come)
 
@@ -256,7 +259,7 @@ class Coordinator:
         worker.has_stepped = True
         if report.path_problem and report.path_problem not in self._path_problems:
             self._path_problems.add(report.path_problem)
-            self._listener.note(f"trial {number} trains on the plain path, which is slower: {report.path_problem}.")
+            logger.warning(f"trial {number} trains on the plain path, which is slower: {report.path_problem}.")
         before = self._ledger.records[number]
         must_leave = self._paused_at is not None
         checkpoint = must_leave or self._checkpoint_is_due(worker, report.checkpoint_bytes)
@@ -291,7 +294,7 @@ class Coordinator:
             self._backlog.take_back(self._ledger.take_report(number, report, worker))
             return
         self._backlog.take_back(self._ledger.records[number])
-        self._listener.note(f"trial {number} goes on with a new worker, after a device error: {report.error}")
+        logger.warning(f"trial {number} goes on with a new worker, after a device error: {report.error}")
         is_shared = any(other is not worker and other.gpu == worker.gpu for other in self.pool.busy)
         if not (is_shared and str(report.error).startswith("out of memory")):  # our own trials fill it
             self._count_against_gpu(worker, number, str(report.error))
@@ -300,10 +303,10 @@ class Coordinator:
         was_good = self.pool.is_usable(worker)
         self.pool.gpus.take_error(worker.gpu, number, cause, worker.started)
         if was_good and not self.pool.is_usable(worker):
-            self._listener.note(f"{worker.gpu} gets no more trials: {self.pool.gpus.given_up[worker.gpu]}")
+            logger.warning(f"{worker.gpu} gets no more trials: {self.pool.gpus.given_up[worker.gpu]}")
         elif not (worker.has_stepped or worker.gpu in self._plain_gpus or cause.startswith("out of memory")):
             self._plain_gpus.add(worker.gpu)
-            self._listener.note(f"Trials on {worker.gpu} take the plain path from now on, after {cause}.")
+            logger.warning(f"Trials on {worker.gpu} take the plain path from now on, after {cause}.")
 
     def _take_outcomes(self) -> None:
         """Act on the background writes and checkpoint reads that have ended, and raise any error of theirs."""

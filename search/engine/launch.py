@@ -1,5 +1,6 @@
 """Begins a run of a search. It imports little, so that Ray and its workers can start while MLflow does."""
 
+import logging
 import os
 import re
 import shutil
@@ -32,6 +33,8 @@ _WORKER_LIBRARIES = "torch", "ray.tune"
 _FULL_DISK = re.compile("No space left on device|Disk quota exceeded|disk is full")
 _NO_ROOM_BYTES = 100_000
 
+logger = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Options:
@@ -49,16 +52,17 @@ class Options:
 class LazyRay(ExitStack):
     """The Ray of one run, which starts when it is first needed and stops on `close`."""
 
-    def __init__(self, inputs: Inputs, options: Options, folder: SearchFolder, listener: Listener) -> None:
+    def __init__(self, inputs: Inputs, options: Options, folder: SearchFolder) -> None:
         super().__init__()
-        self._inputs, self._folder, self._listener = inputs, folder, listener
+        self._inputs = inputs
+        self._folder = folder
         self.address = options.address or os.environ.get("RAY_ADDRESS")
         self._started: tuple[Cluster, Path] | None = None
 
     def start(self) -> tuple[Cluster, Path]:
         """The cluster, and a scratch folder that lasts as long as it does."""
         if self._started is None:
-            self._listener.note(starting_note(self.address))
+            logger.info(starting_note(self.address))
             scratch = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="minbert-search-")))
             preload = _WORKER_LIBRARIES if self._fills_this_machine() else ()
             cluster = self.enter_context(ray_session(self.address, self._folder.ray_log, scratch, preload))
@@ -84,7 +88,7 @@ def run_search(inputs: Inputs, options: Options, listener: Listener, pause: Paus
     folder = SearchFolder(options.runs_dir, options.name)
     with library_settings(), explaining_a_full_disk(folder), folder.locked():
         listener.on_start()
-        with LazyRay(inputs, options, folder, listener) as lazy_ray:
+        with LazyRay(inputs, options, folder) as lazy_ray:
             if not folder.manifest and not folder.study.exists():  # a stored search may have no trial left to run
                 with ThreadPoolExecutor(1) as background:
                     if not has_address:  # an error of this work comes again when the session opens the store

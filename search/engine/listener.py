@@ -11,11 +11,8 @@ from search.trials.record import TrialRecord
 class Listener:
     """Receives the engine's events. This base class ignores them, and `search.cli.progress.Progress` shows them.
 
-    Methods must return quickly, since most are called from Tune's loop.
+    Methods must return quickly, since most are called from Tune's loop. What is only a line of text is logged instead.
     """
-
-    def note(self, text: str) -> None:
-        """A line for the user. It may come from another thread."""
 
     def on_start(self) -> None:
         """The search's folder is locked, and any search stored there has the same space and data."""

@@ -1,5 +1,6 @@
 """One run of a search, from checked inputs to its outcome."""
 
+import logging
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -41,6 +42,8 @@ from search.utils.errors import SearchError
 _HEAD_START_SECONDS = 60.0
 _STATES = {"FINISHED": "finished", "KILLED": "paused", "FAILED": "failed"}
 
+logger = logging.getLogger(__name__)
+
 
 class Session:
     def __init__(
@@ -61,7 +64,7 @@ class Session:
         self._ledger = Ledger(inputs, folder) if self._id and folder.study.exists() else None
         self._listener = listener
         self._components = pack_components(inputs.code)
-        self._baselines = Baselines(inputs, folder, self._ledger is None, listener.note)
+        self._baselines = Baselines(inputs, folder, self._ledger is None)
         self._publisher: Publisher | None = None
         self._coordinator: Coordinator | None = None
 
@@ -93,7 +96,8 @@ class Session:
         return self._conclude()
 
     def _recover(self, ledger: Ledger) -> None:
-        options, folder, note = self._options, self._folder, self._listener.note
+        options = self._options
+        folder = self._folder
         tracking = Tracking(options.tracking_uri, create=True)
         with suppress(SearchError):  # the server is down, and training goes on without it
             must_exist = folder.published.exists() and not options.rebuild_records
@@ -101,16 +105,18 @@ class Session:
                 recovery.check_against(tracking.tracked(known), ledger, folder, self._description)
             elif folder.published.exists():
                 found = recovery.stage_artifacts(folder, ledger.records, options.storage)
-                note(f"Rebuilding the records in {tracking.shown}, with the files of {counted(found, 'trial')}.")
+                logger.info(f"Rebuilding the records in {tracking.shown}, with the files of {counted(found, 'trial')}.")
                 folder.published.unlink()
         recovery.apply_findings(ledger, folder)
         for number in sorted(ledger.left_out):
-            note(f"trial {number} is left out: its run was deleted from MLflow, or its files are damaged.")
+            logger.warning(f"trial {number} is left out: its run was deleted from MLflow, or its files are damaged.")
         asked, earlier = ledger.keep, recovery.earlier_keep(folder, options.tracking_uri)
         if earlier is None and not options.prune:
             ledger.keep = max(asked, sum(record.has_weights for record in ledger.records.values()))
         elif earlier and earlier > asked and not options.prune:
-            note(f"search.keep stays at {earlier}. To delete the weights of all but the best {asked}, add --prune.")
+            logger.warning(
+                f"search.keep stays at {earlier}. To delete the weights of all but the best {asked}, add --prune."
+            )
             ledger.keep = earlier
         if options.prune and not self._inputs.keeps_per_task:
             ledger.forget_tasks()
@@ -161,7 +167,7 @@ class Session:
                     f"{pool.dead_end} docs/gpu.md says which driver and PyTorch go together. "
                     "To train on CPUs instead, give `--set resources.gpus_per_trial=0`."
                 )
-            self._listener.note("Warning: no GPU can be used, so the search runs on CPUs.")
+            logger.warning("Warning: no GPU can be used, so the search runs on CPUs.")
             per_trial = self._choose_resources(asked.model_copy(update={"gpus_per_trial": 0.0}), cluster)
             self._run_trials(training_inputs, per_trial, scratch)
 
@@ -210,7 +216,7 @@ class Session:
             )
             per_trial = choose_trial_resources(wide, cluster, inputs.most_parameters, inputs.plan.total)
         if per_trial.capacity is None and asked.gpus_per_trial is None and not per_trial.gpus:
-            self._listener.note(
+            logger.warning(
                 "No node that is up has a GPU, and the nodes that the cluster may add can't be read from here. "
                 "To wait for GPUs, give `--set resources.gpus_per_trial=1`."
             )
@@ -247,9 +253,9 @@ class Session:
         )
         if self._ledger is None:
             self._ledger = Ledger(inputs, self._folder)
-        ledger, note = self._ledger, self._listener.note
+        ledger = self._ledger
         self._publisher = Publisher(
-            connect, ledger.stored, self._folder, ledger.keep, note, ledger.left_out, self._baselines.records
+            connect, ledger.stored, self._folder, ledger.keep, ledger.left_out, self._baselines.records
         )
         self._publisher.start()
         for record in self._baselines.records.values():

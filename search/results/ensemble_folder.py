@@ -1,6 +1,6 @@
 """Writes a chosen ensemble as one model folder, and computes the scores that need its weights."""
 
-from collections.abc import Callable
+import logging
 from dataclasses import replace
 from pathlib import Path
 
@@ -30,6 +30,8 @@ MISSING_TEXTS = (
     "Copy it there, or run the search again with `--set search.upload_texts=true`."
 )
 
+logger = logging.getLogger(__name__)
+
 
 def write_ensemble(
     search: SearchResults,
@@ -37,7 +39,6 @@ def write_ensemble(
     folder: Path,
     score_test: bool,
     progress: Progress,
-    note: Callable[[str], None],
     finishing: Finishing,
     refit_on: Inputs | None = None,
 ) -> Ensemble:
@@ -50,7 +51,7 @@ def write_ensemble(
         if any(stored.task.needs_support or isinstance(stored.outputs[0], TopClasses) for stored in ensemble.by_task):
             raise InputError(f"A few-shot task, or one with very many classes, predicts dev again. {MISSING_TEXTS}")
         if score_test and ensemble.description.rows.get("test"):
-            note(f"The test rows are not scored. {MISSING_TEXTS}")
+            logger.warning(f"The test rows are not scored. {MISSING_TEXTS}")
         score_test = False
     names = [f"members/{member.name}" for member in ensemble.members]
     thresholds = finishing.thresholds_for(ensemble.tasks)
@@ -70,12 +71,12 @@ def write_ensemble(
             ensemble = replace(ensemble, is_refitted=True)
         predictor, splits = loaded(), ["dev", "test"] if score_test else ["dev"]
         few_shot = [task for task in ensemble.tasks if task.needs_support]
-        by_shots = {task.name: _by_shots(predictor, ensemble, task, splits, note) for task in few_shot}
+        by_shots = {task.name: _by_shots(predictor, ensemble, task, splits) for task in few_shot}
         ensemble = replace(ensemble, by_shots=by_shots)
         if score_test:
             ensemble = _with_test_scores(ensemble, predictor, progress)
             for text in unseen_label_notes(ensemble):
-                note(text)
+                logger.warning(text)
         _write_manifest(draft, names, ensemble, search.search_id)
         (draft / CARD).write_text(model_card(ensemble, predictor), encoding="utf-8")
     return ensemble
@@ -122,7 +123,7 @@ def _with_test_scores(ensemble: Ensemble, predictor: Predictor, progress: Progre
 
 
 def _by_shots(
-    predictor: Predictor, ensemble: Ensemble, task: Task, splits: list[str], note: Callable[[str], None]
+    predictor: Predictor, ensemble: Ensemble, task: Task, splits: list[str]
 ) -> dict[str, dict[int, Estimate]]:
     """A few-shot task's accuracy by number of shots, on each split, for the ensemble and its untrained encoder."""
     about, embedders = ensemble.description, {"ensemble": Embedder(predictor, task)}
@@ -130,7 +131,7 @@ def _by_shots(
         encoder = find_encoder(ensemble.members[0].config["encoder"], Path(str(about.paths["encoders"])))
         embedders["untrained"] = untrained(encoder, predictor.members[0].network.max_length)
     except InputError as error:
-        note(f"The untrained encoder is not scored: {error}")
+        logger.warning(f"The untrained encoder is not scored: {error}")
     return {
         f"{name}, {split}": accuracy_by_shots(embedder, task, rows)
         for split in splits

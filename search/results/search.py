@@ -1,9 +1,10 @@
 """A search as a Python object: what `search.tune` and `search.load` return."""
 
+import logging
 import os
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -33,6 +34,8 @@ from search.storage.tracking import SearchResults, Tracking, Unreadable, check_r
 from search.trials.record import TrialRecord, ranked
 from search.utils.errors import SearchError
 
+logger = logging.getLogger(__name__)
+
 
 class Search:
     """A search's results. Each call reads MLflow afresh, so it also follows a search that is still running.
@@ -47,14 +50,13 @@ class Search:
         name: str,
         runs_dir: Path,
         tracking_uri: str,
-        note: Callable[[str], None],
         progress: Progress,
         outcome: Outcome | None = None,
     ) -> None:
-        """`note` is given each line that the user should read, and `progress` is told of slow work."""
+        """`progress` is told of slow work."""
         self.name, self.outcome = name, outcome
         self._runs_dir, self._tracking_uri = runs_dir.absolute(), tracking_uri  # a notebook may change its folder
-        self._note, self._progress = note, progress
+        self._progress = progress
 
     def __repr__(self) -> str:
         return f"<Search {self.name!r}: see .trials, .ensemble() and .report()>"
@@ -175,9 +177,7 @@ class Search:
             while True:  # some damage to weights shows only once they are loaded
                 try:
                     chosen = select(results, rule, self._progress, timed=timed)
-                    ensemble = write_ensemble(
-                        results, chosen, folder, test, self._progress, self._note, finishing, refit_on
-                    )
+                    ensemble = write_ensemble(results, chosen, folder, test, self._progress, finishing, refit_on)
                     break
                 except Unreadable as damage:
                     results.leave_out(damage)
@@ -187,7 +187,7 @@ class Search:
                 store_seen_rows(own_folder.path, results.search_id, seen, is_refitted=True)
         has_budget = max_latency or max_size
         if rule.method != "greedy" and not has_budget and len(ensemble.members) < (asked := rule.top or DEFAULT_TOP):
-            self._note(f"Only {len(ensemble.members)} of the {asked} trials asked for have weights.")
+            logger.warning(f"Only {len(ensemble.members)} of the {asked} trials asked for have weights.")
         return ensemble
 
     def log_ensemble(self, ensemble: Ensemble, folder: Path, register: str | None = None) -> str | None:
@@ -208,7 +208,7 @@ class Search:
                 problem = f"The model folder is written, but {error}"
                 if register:
                     raise SearchError(problem) from error
-                self._note(problem)
+                logger.warning(problem)
                 return None
 
     def report(self, out: str | Path | None = None) -> Path:
@@ -222,18 +222,18 @@ class Search:
             with atomic(path) as draft:
                 draft.write_text(page, encoding="utf-8")
             if not results.description.has_texts:
-                self._note(f"The report has no examples. {MISSING_TEXTS}")
+                logger.warning(f"The report has no examples. {MISSING_TEXTS}")
             try:
                 # MLflow's copy is made from what MLflow holds, so it can't show a text that was kept from it.
                 stored.log_report(page if results is stored else render(stored, self._progress))
             except SearchError as error:
-                self._note(f"The report is written, but {error}")
+                logger.warning(f"The report is written, but {error}")
         return path
 
     @contextmanager
     def _results(self, needs_code: bool = False) -> Iterator[SearchResults]:
         with mlflow_settings():
-            results = Tracking(self._tracking_uri, create=False).find_search(self.name, self._note)
+            results = Tracking(self._tracking_uri, create=False).find_search(self.name)
             if needs_code:
                 needed = [each for each in results.description.code if each["key"] not in LOSSES]  # nothing is trained
                 require(needed, f"The search {self.name!r}")

@@ -25,6 +25,7 @@ from search.storage.folder import SearchFolder
 from search.storage.stored_space import load_stored_space, stored_inputs
 from search.trials.finalists import searched
 from search.trials.record import ranked
+from search.utils.process_state import quiet_loggers
 from search.utils.shipped import here_or_shipped
 
 
@@ -103,7 +104,7 @@ class Request:
             return []
         from search.storage.tracking import Tracking, mlflow_settings
 
-        with mlflow_settings():
+        with mlflow_settings(), quiet_loggers("search.storage"):  # its damaged trials are no news about this search
             records = Tracking(self.location.tracking_uri, create=False).find_search(self.warm_start).records()
         if not (best := ranked(searched(records))[:WARM_TRIALS]):
             raise InputError(f"--warm-start {self.warm_start}: that search has no trial with a score.")

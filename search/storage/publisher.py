@@ -1,5 +1,6 @@
 """Copies trials' records and files to MLflow in the background, so that training never waits for it."""
 
+import logging
 import threading
 from collections.abc import Callable, Collection, Mapping
 
@@ -10,6 +11,8 @@ from search.trials.record import TrialRecord
 from search.trials.retention import kept_checkpoints
 
 _RETRY_SECONDS = 3.0
+
+logger = logging.getLogger(__name__)
 
 
 class Publisher:
@@ -25,7 +28,6 @@ class Publisher:
         records: Mapping[int, TrialRecord],
         folder: SearchFolder,
         keep: int,
-        note: Callable[[str], None],
         left_out: Collection[int] = (),
         baselines: Mapping[int, TrialRecord] | None = None,
     ) -> None:
@@ -35,12 +37,14 @@ class Publisher:
             connect: Opens the search in MLflow. It is called again after every failure.
             records: The stored records by trial number. The caller keeps this mapping up to date.
             keep: How many of the best trials keep their weights.
-            note: Takes a line for the user when MLflow goes down or comes back.
             left_out: The numbers of trials whose runs must not be touched.
             baselines: As `records`, for the baselines.
         """
         self._left_out, self._baselines = left_out, {} if baselines is None else baselines
-        self._connect, self._records, self._folder, self._keep, self._note = connect, records, folder, keep, note
+        self._connect = connect
+        self._records = records
+        self._folder = folder
+        self._keep = keep
         self._search: TrackedSearch | None = None
         self._cleared: set[int] = set()
         self._wake, self._closing = threading.Event(), threading.Event()
@@ -72,9 +76,11 @@ class Publisher:
             had_problem = self.problem
             self._attempt(None)
             if self.problem and not had_problem:
-                self._note(f"MLflow can't take records now ({self.problem}). Training goes on, and they will follow.")
+                logger.warning(
+                    f"MLflow can't take records now ({self.problem}). Training goes on, and they will follow."
+                )
             elif had_problem and not self.problem:
-                self._note("MLflow is back, and has caught up.")
+                logger.info("MLflow is back, and has caught up.")
             if self.problem:
                 self._closing.wait(_RETRY_SECONDS)
 

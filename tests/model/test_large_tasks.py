@@ -14,7 +14,7 @@ from model.ensemble.top_classes import TopClasses, combine_top
 from model.objectives import metrics
 from model.tasks import Classification, Regression
 from model.tasks_file.task_data import TaskData
-from search.cli import waiting
+from search.cli import log
 from search.storage.dev_predictions import read_dev_predictions, write_dev_predictions
 
 VALUES = Regression(name="v", text=["t"], mean=2, deviation=1.5)
@@ -99,8 +99,9 @@ def test_resamples_with_ties_absent_classes_and_unknown_ones_score_as_their_rows
 def test_long_work_shows_progress(monkeypatch, capsys):
     labels = np.arange(30) % 3
     pool = TaskPredictions.of(classes(3), examples(labels), [noisy(labels, 3, 0)])
-    monkeypatch.setattr(waiting, "SECONDS_BETWEEN_LINES", 0)
-    corrected([pool], Rule(), 1, progress=waiting.Waiting())
+    monkeypatch.setattr(log, "SECONDS_BETWEEN_LINES", 0)
+    with log.printing():
+        corrected([pool], Rule(), 1, progress=log.SlowProgress())
     assert "Correcting the score, repeats: 99 of 100" in capsys.readouterr().err
 
 

@@ -33,6 +33,8 @@ def process_state():
         "streams": (sys.stdout, sys.stderr, os.fstat(1), os.fstat(2).st_ino),
         "exception hook": sys.excepthook,
         "Ray's log handlers": list(logging.getLogger("ray").handlers),
+        "the program's log handlers": list(logging.root.handlers),
+        "our logger": (logging.getLogger("search").level, list(logging.getLogger("search").handlers)),
         "Ray is up": ray.is_initialized(),
     }
 

@@ -52,8 +52,6 @@ class Driver:
     def publish(self, outcome="FINISHED", tracking_uri=None):
         about = describe(self.inputs)
         search = Tracking(tracking_uri, create=True).open_search("toy", "an id", self.folder.artifacts, None, about)
-        publisher = Publisher(
-            lambda: search, self.ledger.stored, self.folder, self.ledger.keep, print, self.ledger.left_out
-        )
+        publisher = Publisher(lambda: search, self.ledger.stored, self.folder, self.ledger.keep, self.ledger.left_out)
         publisher.close(outcome)
         assert publisher.problem is None

@@ -77,12 +77,12 @@ def test_a_probe_is_kept_on_request_and_ships_with_its_score(searched, inside, c
 
 
 @pytest.mark.slow
-def test_a_damaged_baseline_is_left_out_with_a_note(searched, inside):
-    notes, place = [], inside / "runs/toy/artifacts" / baseline_runs(inside)["tfidf"].info.run_id
+def test_a_damaged_baseline_is_left_out_with_a_warning(searched, inside, caplog):
+    place = inside / "runs/toy/artifacts" / baseline_runs(inside)["tfidf"].info.run_id
     shutil.rmtree(place / "artifacts/dev")
-    results = Tracking(None, create=False).find_search("toy", notes.append)
+    results = Tracking(None, create=False).find_search("toy")
     assert [each.key for each in results.baselines] == ["probe"]
-    assert notes[0].startswith("The baseline TF-IDF is left out.")
+    assert caplog.messages[0].startswith("The baseline TF-IDF is left out.")
 
 
 @pytest.mark.slow

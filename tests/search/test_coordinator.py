@@ -43,9 +43,6 @@ class Tune:
         self.starts = []
         """The number of each trial that started, and whether it had a checkpoint."""
         self.paths = []
-        self.notes = []
-        listener = Listener()
-        listener.note = self.notes.append
         self.fetch = lambda: {"step": np.ones(1)}
         publisher = SimpleNamespace(wake=lambda: None)
         per_trial = TrialResources(cpus=1, gpus=1, slots=1, most_at_once=1, capacity=1)
@@ -54,7 +51,7 @@ class Tune:
             driver.folder,
             self.ledger,
             publisher,
-            listener,
+            Listener(),
             per_trial,
             deadline,
             self.pause,
@@ -125,7 +122,7 @@ def test_a_trial_that_hangs_twice_fails_even_over_a_new_checkpoint_and_a_resume(
 
 
 @pytest.mark.parametrize(("has_stepped", "later_path"), [(False, "plain"), (True, "auto")])
-def test_a_gpu_keeps_to_the_plain_path_after_an_error_in_a_trials_start(has_stepped, later_path, tune):
+def test_a_gpu_keeps_to_the_plain_path_after_an_error_in_a_trials_start(has_stepped, later_path, tune, caplog):
     gpu = Gpu("node", "host", "0", 1)
     tune.join("first", gpu)
     if has_stepped:
@@ -135,7 +132,7 @@ def test_a_gpu_keeps_to_the_plain_path_after_an_error_in_a_trials_start(has_step
     tune.report("second", error="a bug of the trial's own")
     assert [number for number, _ in tune.starts] == [0, 0, 1]
     assert tune.paths == ["auto", later_path, later_path]
-    assert any("take the plain path from now on" in note for note in tune.notes) != has_stepped
+    assert ("take the plain path from now on" in caplog.text) != has_stepped
 
 
 def test_heartbeats_carry_a_worker_through_a_long_evaluation(tune):

@@ -16,6 +16,7 @@ from model.errors import InputError
 from search import distill, ensemble, export, predict, report
 from search import run as run_command
 from search.cli import progress
+from search.cli.log import printing
 from search.cli.summary import print_summary
 from search.engine.resources import TrialResources
 from search.storage.tracking.store import check_storage
@@ -135,7 +136,7 @@ def test_the_time_left_allows_for_rows_of_unequal_length(folder, encoder, evalua
     rows = {"short": {"steps": 1000}, "long": {"steps": 10_000}}
     driver = Driver(write_space(folder, encoder, {"lr": 0.01, "evaluations": 1}, top={"rows": rows}), evaluations)
     shown = progress.Progress(driver.inputs, "toy", None)
-    with shown.showing(driver.ledger.records, TrialResources(1, 0, 1, 1, 1)):
+    with printing(), shown.showing(driver.ledger.records, TrialResources(1, 0, 1, 1, 1)):
         short = driver.ledger.records[0] = driver.trial(0.5).changed(seconds=120)
         shown.on_end(short)
     assert "1/2 trials done, about 20 min left" in capsys.readouterr().err

@@ -3,6 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from search.cli import progress
+from search.cli.log import printing
 from search.cli.time_left import TimeLeft
 from search.engine.resources import TrialResources
 from search.space.cost import Work
@@ -88,7 +89,7 @@ def test_a_log_does_not_repeat_unchanged_progress(driver, capsys, monkeypatch):
     monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: clock.now))
     records = {}
     shown = progress.Progress(driver.inputs, "toy", None)
-    with shown.showing(records, TrialResources(1, 0, 1, 1, 1)):
+    with printing(), shown.showing(records, TrialResources(1, 0, 1, 1, 1)):
         capsys.readouterr()
         for step in (3, 3, 3, 4, 4):
             records[0] = record_of(0, step=step)

@@ -1,6 +1,7 @@
 """Reads a search's results from MLflow, whether or not it has finished, and logs ensembles and reports to it."""
 
 import json
+import logging
 import math
 import stat
 import tempfile
@@ -49,16 +50,19 @@ from search.utils.errors import SearchError
 _ENSEMBLE = "ensemble.json"
 _FETCHES_AT_ONCE = 8
 
+logger = logging.getLogger(__name__)
+
 
 class SearchResults:
     """One search's description, trial records, dev predictions and weights, as MLflow holds them.
 
     The runs are listed once, when this is made, and artifacts are read on first use. A trial with a missing or damaged
-    artifact is left out of everything, and `note` is told.
+    artifact is left out of everything, with a warning.
     """
 
-    def __init__(self, client: MlflowClient, experiment: Experiment, moved: Moved, note: Callable[[str], None]) -> None:
-        self._client, self._moved, self._note = client, moved, note
+    def __init__(self, client: MlflowClient, experiment: Experiment, moved: Moved) -> None:
+        self._client = client
+        self._moved = moved
         self.left_out: dict[int, str] = {}
         """Why each left-out trial is left out, by its number."""
         self.name: str = experiment.name
@@ -141,7 +145,7 @@ class SearchResults:
                 if each.best and each.best.step in kept_steps(run):
                     found.append((each, read_task_best(run, self._moved, about, each)))
             except Unreadable as damage:
-                self._note(f"The checkpoint of {each.label} is left out. {damage}")
+                logger.warning(f"The checkpoint of {each.label} is left out. {damage}")
         return found
 
     @property
@@ -170,7 +174,7 @@ class SearchResults:
         number = self._number_of(damage.run)
         name = f"The baseline {BASELINES[number].label}" if number in BASELINES else f"Trial {number}"
         self.left_out[number] = f"{name} is left out. {damage}"
-        self._note(self.left_out[number])
+        logger.warning(self.left_out[number])
 
     @cached_property
     def _contents(self) -> tuple[dict[int, TrialRecord], dict[int, dict[str, Outputs]]]:
@@ -225,7 +229,7 @@ class SearchResults:
         try:
             return read_artifact(self._parent, self._moved, _ENSEMBLE, lambda file: json.loads(file.read_bytes()))
         except Unreadable as damage:
-            self._note(f"{damage} `python -m search.ensemble` writes it again.")
+            logger.warning(f"{damage} `python -m search.ensemble` writes it again.")
             return None
 
     def log_text(self, text: str, name: str) -> None:

@@ -6,7 +6,7 @@ import sqlite3
 import tempfile
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
@@ -95,8 +95,8 @@ class Tracking:
         """Check that the store has a search called `name`, and return that. For None, name the one that ran last."""
         return str(self._find_experiment(name).name)
 
-    def find_search(self, name: str | None, note: Callable[[str], None] = lambda text: None) -> SearchResults:
-        """The results of the search `name`, or of the one that ran last. `note` is told of each trial left out."""
+    def find_search(self, name: str | None) -> SearchResults:
+        """The results of the search `name`, or of the one that ran last."""
         experiment = self._checked(self._find_experiment(name))
         place = self._moved_to(experiment)  # set only if the database is read-only, so its paths are stale
         if (folder := local_folder(place or experiment.artifact_location)) and not folder.is_dir():
@@ -105,7 +105,7 @@ class Tracking:
                 "Put that folder back, or run the search again under another --name. "
                 "`mlflow ui` still shows its settings and scores."
             )
-        return SearchResults(self._client, experiment, (experiment.artifact_location, place) if place else None, note)
+        return SearchResults(self._client, experiment, (experiment.artifact_location, place) if place else None)
 
     def runs_page(self, name: str) -> str:
         """The address of the search's table of trials: on the server, or else where `mlflow ui` listens by default."""
