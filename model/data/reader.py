@@ -15,7 +15,6 @@ from model.data.io.tables import Table
 from model.data.label_lists import holds_lists, holds_vectors, single_labels
 from model.data.label_marks import total_rows
 from model.data.labels import as_number, decimal_mark, loose_key, respellings
-from model.data.reading import CHECKS_LABELS, FIRST_READING, KEEPS_PARTLY_EMPTY
 from model.errors import InputError
 
 _MANY_SKIPPED = 0.1
@@ -29,7 +28,6 @@ INDICATORS = dict.fromkeys(("1", "true", "yes", "y", "x"), True) | dict.fromkeys
 class ExampleReader:
     """Reads tables of one label a row into examples, and collects notes and warnings for the user."""
 
-    reading: int
     skip_labels: Collection[str] = ()
     classes: Collection[str] = ()
     """Labels that the user listed. They are taken as they are spelled."""
@@ -41,8 +39,7 @@ class ExampleReader:
         names = [label] if isinstance(label, str) else label
         texts, labels = self._texts_and_labels(table, text, names)
         examples = Examples(texts, np.array(labels, dtype=object), np.arange(1, len(texts) + 1))
-        has_text = any if self.reading >= KEEPS_PARTLY_EMPTY else all
-        complete = np.array([has_text(row) and each is not None for row, each in zip(texts, labels, strict=True)])
+        complete = np.array([self._has_text(row) and cell is not None for row, cell in zip(texts, labels, strict=True)])
         if not complete.any():
             raise InputError(f"{table.path} has no row with both a text and a label.")
         kept = self._accepted(table, names, len(texts))
@@ -54,13 +51,14 @@ class ExampleReader:
                     f"{' or '.join(map(repr, [*text, *names]))}. Fill them in, or check `text` and `label`."
                 )
         examples = examples.take(np.flatnonzero(kept & complete))
-        if self.reading >= CHECKS_LABELS:
-            examples = self._checked(examples, table.path)
-        return self.without_marked(examples, table.path)
+        return self.without_marked(self._checked(examples, table.path), table.path)
+
+    def _has_text(self, texts: tuple[str, ...]) -> bool:
+        return any(texts)
 
     def _accepted(self, table: Table, label: list[str], rows: int) -> np.ndarray:
         """Which rows the annotator did not reject or ignore. Where that verdict is the label, a rejection is one."""
-        verdicts = table.column(VERDICT) if self.reading >= CHECKS_LABELS and VERDICT in table.columns else []
+        verdicts = table.column(VERDICT) if VERDICT in table.columns else []
         if not verdicts or not VERDICTS.issuperset(verdicts):
             return np.ones(rows, bool)
         left_out = np.isin(verdicts, ["ignore"] if table.find(label[0]) == VERDICT else ["ignore", "reject"])
@@ -94,12 +92,18 @@ class ExampleReader:
     ) -> tuple[list[tuple[str, ...]], Sequence[str | None]]:
         """Every row's texts, and its label or None."""
         cells = [row for chunk in table.rows([*text, *label]) for row in chunk]
-        unlisted = [each for each in dict.fromkeys(row[-1] for row in cells) if each and each not in self.classes]
-        single: dict[str, str] = {}
-        if self.reading != FIRST_READING and unlisted and holds_lists(unlisted):
-            single = single_labels(unlisted, table.path, label[0])
-            single |= {NOT_ANNOTATED: ""} if table.find("annotations") else {}
+        single = self._taken_out_of_lists([row[-1] for row in cells], table, label[0])
         return [folded(row[:-1]) for row in cells], [single.get(row[-1], row[-1]) or None for row in cells]
+
+    def _taken_out_of_lists(self, cells: list[str], table: Table, column: str) -> dict[str, str]:
+        """If the label column holds lists of one label, map each cell to its label, or to "" if it has none."""
+        unlisted = [cell for cell in dict.fromkeys(cells) if cell and cell not in self.classes]
+        if not unlisted or not holds_lists(unlisted):
+            return {}
+        single = single_labels(unlisted, table.path, column)
+        if table.find("annotations"):  # Label Studio's export
+            single[NOT_ANNOTATED] = ""
+        return single
 
     def without_marked(self, examples: Examples, file: Path) -> Examples:
         """Drop the rows whose label is in `skip_labels`, and add a note that lists them."""
@@ -120,12 +124,12 @@ class ExampleReader:
 
         That is the one listed in `classes`, or else the commonest in the first split that has the label.
         """
-        if self.reading == FIRST_READING:
-            return {}
         by_count = [label for labels in splits for label, _ in Counter(labels).most_common()]
         if spellings := respellings(by_count, self.classes):
             changes = [f"{label[:40]!r} as {usual[:40]!r}" for label, usual in spellings.items()]
-            shown = ", ".join(changes[:_SPELLINGS_SHOWN]) + ", ..." * (len(changes) > _SPELLINGS_SHOWN)
+            shown = ", ".join(changes[:_SPELLINGS_SHOWN])
+            if len(changes) > _SPELLINGS_SHOWN:
+                shown += ", ..."
             self.notes.append(f"{place}: read the label {shown}. To keep them apart, list every label in `classes`.")
         return spellings
 
@@ -137,24 +141,28 @@ class LabelSetReader(ExampleReader):
         self, table: Table, text: list[str], label: list[str]
     ) -> tuple[list[tuple[str, ...]], Sequence[str | None]]:
         cells = [row for chunk in table.rows([*text, *label]) for row in chunk]
-        texts, marks = [folded(row[: len(text)]) for row in cells], [row[len(text) :] for row in cells]
+        texts = [folded(row[: len(text)]) for row in cells]
+        marks = [row[len(text) :] for row in cells]
         if len(label) == 1:
             return texts, [None if cell == NOT_ANNOTATED else cell for (cell,) in marks]
-        skipped = set(map(loose_key, self.skip_labels))
-        lists: dict[tuple[str, ...], str] = {}
+        labels: dict[tuple[str, ...], str] = {}
         for number, row in enumerate(marks, 1):
-            if row not in lists:
-                keys = dict(zip(label, map(loose_key, row), strict=True))
-                if odd := next((name for name, key in keys.items() if key not in INDICATORS.keys() | skipped), None):
-                    raise InputError(
-                        f"{table.path}, row {number}: the column {odd!r} has {row[label.index(odd)][:40]!r}, where 0 "
-                        "or 1 belongs. Correct it, or list it in `skip_labels` to skip such rows."
-                    )
-                names = [name for name, key in keys.items() if INDICATORS.get(key)]
-                lists[row] = next(
-                    (key for key in keys.values() if key in skipped), json.dumps(names, ensure_ascii=False)
+            if row not in labels:
+                labels[row] = self._from_indicators(dict(zip(label, row, strict=True)), f"{table.path}, row {number}")
+        return texts, [labels[row] for row in marks]
+
+    def _from_indicators(self, cells: dict[str, str], place: str) -> str:
+        """A JSON list of the columns that say 1, or else the first cell that is in `skip_labels`."""
+        skipped = set(map(loose_key, self.skip_labels))
+        keys = {column: loose_key(cell) for column, cell in cells.items()}
+        for column, key in keys.items():
+            if key not in INDICATORS and key not in skipped:
+                raise InputError(
+                    f"{place}: the column {column!r} has {cells[column][:40]!r}, where 0 or 1 belongs. Correct it, or "
+                    "list it in `skip_labels` to skip such rows."
                 )
-        return texts, [lists[row] for row in marks]
+        chosen = [column for column, key in keys.items() if INDICATORS.get(key)]
+        return next((key for key in keys.values() if key in skipped), json.dumps(chosen, ensure_ascii=False))
 
 
 def as_weights(cells: Sequence[str], rows: np.ndarray, file: Path, decimal: str | None) -> np.ndarray:

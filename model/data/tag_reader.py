@@ -1,20 +1,20 @@
 """Reads rows that have tokens and tags, or a text and character spans."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 
 from model.data.io.json_rows import NOT_ANNOTATED
 from model.data.io.tables import Table
 from model.data.reader import ExampleReader
-from model.data.reading import CHECKS_LABELS
-from model.data.spans import Counting, at_its_quote, holds_spans, likeliest_counting, listed_spans, on_words
+from model.data.spans import Counting, Span, at_its_quote, holds_spans, likeliest_counting, listed_spans, on_words
 from model.data.tags import BETWEEN_TAGS, bio_tags, entities_of, in_bioes, listed_tags
 from model.data.words import Words, listed_tokens, spaced
 from model.errors import InputError
 
 _WIDENED = "end inside a word, and are widened to whole words"
-_FEW_WIDENED, _FEW_WIDENED_SHARE = 2, 0.05
+_FEW_WIDENED = 2
+_FEW_WIDENED_SHARE = 0.05
 Rows = dict[int, tuple[str, str]]
 """By a row's number, its text and its label."""
 
@@ -39,15 +39,15 @@ class TagReader(ExampleReader):
         return [(words,) for words, _ in found], [tags for _, tags in found]
 
     def _from_spans(self, table: Table, rows: Rows) -> Rows:
-        checks = self.reading >= CHECKS_LABELS
-        counting = likeliest_counting(rows.values()) if checks else Counting()
+        counting = self._counting(rows)
         changed: Counter[str] = Counter()
         read: Rows = {}
-        total = first_widened = 0
+        total = 0
+        first_widened = 0
         for number, (cell, marks) in rows.items():
-            with _naming_row(table, number):
+            with _naming(f"{table.path}, row {number}"):
                 words = Words.of(cell)
-                given = counting.in_characters(listed_spans(marks, checks), words.text)
+                given = counting.in_characters(self._spans(marks), words.text)
                 spans = [at_its_quote(span, words.text) for span in given]
                 entities, widened, dropped = on_words(spans, words)
             changed["miss the text that they quote, and are moved to it"] += len(set(given) - set(spans))
@@ -57,7 +57,7 @@ class TagReader(ExampleReader):
             if widened and not first_widened:
                 first_widened = number
             read[number] = (words.spaced, BETWEEN_TAGS.join(bio_tags(entities, len(words.offsets))))
-        if checks and changed[_WIDENED] > max(_FEW_WIDENED, _FEW_WIDENED_SHARE * total):
+        if self._look_shifted(changed[_WIDENED], total):
             raise InputError(
                 f"{table.path}: {changed[_WIDENED]:,} of its {total:,} spans start or end inside a word, first in row "
                 f"{first_widened}, so the offsets look shifted. Make them count the text's characters from 0, with the "
@@ -68,27 +68,39 @@ class TagReader(ExampleReader):
         self.notes.extend(f"{table.path}: {count:,} of its spans {what}." for what, count in changed.items() if count)
         return read
 
+    def _counting(self, rows: Rows) -> Counting:
+        return likeliest_counting(rows.values())
+
+    def _spans(self, cell: str) -> list[Span]:
+        return listed_spans(cell, strict=True)
+
+    def _look_shifted(self, widened: int, total: int) -> bool:
+        return widened > max(_FEW_WIDENED, _FEW_WIDENED_SHARE * total)
+
     def _from_tags(self, table: Table, rows: Rows) -> Rows:
         texts: dict[int, str] = {}
         tags: dict[int, list[str]] = {}
         distinct: dict[str, str] = {}  # so that each tag is in memory once
         for number, (cell, marks) in rows.items():
-            with _naming_row(table, number):
-                tokens, given = listed_tokens(cell) or cell.split(), listed_tags(marks)
+            with _naming(f"{table.path}, row {number}"):
+                tokens = listed_tokens(cell) or cell.split()
+                given = listed_tags(marks)
                 if len(tokens) != len(given):
                     raise ValueError(
                         f"the row has {len(tokens):,} tokens and {len(given):,} tags. Give each token one tag"
                     )
                 texts[number] = spaced(tokens)
                 tags[number] = [distinct.setdefault(tag, tag) for tag in self._named(given)]
-        try:
-            bioes = in_bioes(distinct) if self.reading >= CHECKS_LABELS else {}
-        except ValueError as error:
-            raise InputError(f"{table.path}: {error}.") from error
-        return {
-            number: (texts[number], BETWEEN_TAGS.join(bio_tags(entities_of(list(map(bioes.get, row, row))), len(row))))
-            for number, row in tags.items()
-        }
+        with _naming(table.path):
+            bioes = self._in_bioes(distinct)
+        read: Rows = {}
+        for number, row in tags.items():
+            entities = entities_of([bioes.get(tag, tag) for tag in row])
+            read[number] = (texts[number], BETWEEN_TAGS.join(bio_tags(entities, len(row))))
+        return read
+
+    def _in_bioes(self, tags: Collection[str]) -> dict[str, str]:
+        return in_bioes(tags)
 
     def _named(self, tags: list[str]) -> list[str]:
         """Tags that are numbers, as `datasets` stores them, are places in `classes`."""
@@ -104,8 +116,9 @@ class TagReader(ExampleReader):
 
 
 @contextmanager
-def _naming_row(table: Table, number: int) -> Iterator[None]:
+def _naming(place: object) -> Iterator[None]:
+    """Turn a `ValueError` into an `InputError` that names the place."""
     try:
         yield
     except ValueError as error:
-        raise InputError(f"{table.path}, row {number}: {error}.") from error
+        raise InputError(f"{place}: {error}.") from error

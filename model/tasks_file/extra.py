@@ -7,8 +7,8 @@ import numpy as np
 
 from model.data.episodes import SOURCE_STRIDE
 from model.data.examples import Examples, joined
-from model.data.io.tables import Table
 from model.data.io.trees import read_phrases
+from model.data.legacy import table_for_reading
 from model.data.reader import ExampleReader
 from model.data.reading import WITHOUT_OVERLAP
 from model.errors import InputError
@@ -29,7 +29,7 @@ def with_extra(data: TaskData, held_out: HeldOut) -> TaskData:
     ]
     for number, (source, file) in enumerate(sources, 1):
         reader = data.files.reader(notes, warnings, source.skip_labels)
-        examples = _read(file, source, spec, reader)
+        examples = _read(file, source, spec, reader, data.files.reading)
         if spec.episodes:
             examples = examples.respelled(reader.usual_spellings([examples.labels], file))
             own, examples = Classification.from_examples(examples, file, str(source.label or spec.label))
@@ -38,7 +38,7 @@ def with_extra(data: TaskData, held_out: HeldOut) -> TaskData:
         if source.label_range:
             examples = _rescaled(examples, source.label_range, data.task, file)
         # An earlier search may read a shipped tasks file that has gained `overlap` since.
-        kept, dropped = held_out.without(examples, source.overlap if reader.reading >= WITHOUT_OVERLAP else "row")
+        kept, dropped = held_out.without(examples, source.overlap if data.files.reading >= WITHOUT_OVERLAP else "row")
         notes.append(f"{file}: {len(kept):,} extra rows, after dropping {dropped.total():,} found in dev or test.")
         if spec.episodes:
             kept = episodic.without_repeats(kept)
@@ -48,9 +48,10 @@ def with_extra(data: TaskData, held_out: HeldOut) -> TaskData:
     return replace(data, notes=notes, warnings=warnings, extra=joined(parts)) if parts else data
 
 
-def _read(file: Path, source: ExtraSpec, spec: TaskSpec, reader: ExampleReader) -> Examples:
+def _read(file: Path, source: ExtraSpec, spec: TaskSpec, reader: ExampleReader, reading: int) -> Examples:
     if source.format == "table":
-        return reader.read(Table(file, source, reader.reading), source.text or spec.text, source.label or spec.label)
+        table = table_for_reading(file, source, reading)
+        return reader.read(table, source.text or spec.text, source.label or spec.label)
     phrases = read_phrases(file, source.min_words, (source.text or spec.text)[0])
     if not phrases:
         raise InputError(f"{file} has no phrase of {source.min_words} or more words.")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from model.data.io.tables import Table
+from model.data.legacy import reader_for_reading, table_for_reading
 from model.data.reader import ExampleReader, LabelSetReader
 from model.data.reading import LATEST_READING
 from model.data.tag_reader import TagReader
@@ -33,7 +34,8 @@ class TaskFiles:
 
     def tables(self, split: str) -> list[Table]:
         """Open the files of one split: `train`, `dev` or `test`."""
-        return [Table(file, self.spec, self.reading) for file in self.locate(getattr(self.spec, split) or [], split)]
+        files = self.locate(getattr(self.spec, split) or [], split)
+        return [table_for_reading(file, self.spec, self.reading) for file in files]
 
     def test_texts(self) -> list[tuple[str, ...]]:
         """The texts of every test row, labelled or not, as the task's examples have them."""
@@ -44,7 +46,7 @@ class TaskFiles:
         """The reader for the task's type, which adds to these lists. `skip_labels` replaces the task's own."""
         marks = self.spec.skip_labels if skip_labels is None else skip_labels
         reader = _READERS.get(self.spec.type, ExampleReader)
-        return reader(self.reading, marks or (), self.spec.classes or (), notes, warnings)
+        return reader_for_reading(reader(marks or (), self.spec.classes or (), notes, warnings), self.reading)
 
     def _matching(self, pattern: str, key: str) -> list[Path]:
         if pattern.startswith(hub.DATASET_PREFIX):

@@ -10,6 +10,7 @@ import pytest
 
 from model.data.io.options import ReadOptions
 from model.data.io.tables import Table
+from model.data.legacy import table_for_reading
 from model.data.reading import FIRST_READING, LATEST_READING
 from model.errors import InputError
 from model.tasks_file.files import TaskFiles
@@ -25,7 +26,7 @@ TASK = {"type": "classification", "text": "text", "label": "label"}
 def read(path, content=None, reading=LATEST_READING, **options):
     if content is not None:
         path.write_bytes(content.encode())
-    table = Table(path, ReadOptions(**options), reading)
+    table = table_for_reading(path, ReadOptions(**options), reading)
     return [row for chunk in table.rows(table.columns) for row in chunk]
 
 

@@ -65,7 +65,7 @@ def read(tmp_path_factory):
 
     def read(name, content):
         (folder / name).write_bytes(content.encode())
-        examples = TagReader(LATEST_READING).read(Table(folder / name), ["tokens"], "tags")
+        examples = TagReader().read(Table(folder / name), ["tokens"], "tags")
         return examples.texts[0][0].split(" "), examples.labels[0].split("\t")
 
     return read

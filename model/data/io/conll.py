@@ -6,24 +6,35 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
+from typing import ClassVar, NamedTuple
 
 from model.data.io.options import ReadOptions, Source
 from model.data.io.text import format_suffix, open_text
 from model.data.tags import OUTSIDE, TAG, look_like_tags
 from model.errors import InputError
+from model.wording import counted
 
 CONLL_SUFFIXES = (".conll", ".conll03", ".iob", ".iob2", ".bio")
-TOKENS, TAGS = "tokens", "tags"
+TOKENS = "tokens"
+TAGS = "tags"
 _COMMENT = re.compile(r"#\s*[\w ]+=.*|#\s+\S.*\s.*|-DOCSTART-.*")
 _SETTING = re.compile(r"# \w[\w ]*=.*")
 _HASH_TOKEN = re.compile(r"#\s(-X- .*|([^a-z\s]+\s)*([A-Z]-\S.*|[BI]))")
 _SPACED_TAG = re.compile(r"[A-Z]-\S+( (?!O\b|[A-Z]-)\S+)+")
 _NO_WORD = re.compile(r"\d+[-.]\d+")  # in CoNLL-U, a contraction above its words, or an empty node
-_TREEBANK_FIELDS, _FORM, _UPOS = 10, 1, 3
-_SAMPLED_SENTENCES, _SAMPLED_LINES = 200, 1000
+_TREEBANK_FIELDS = 10
+_FORM, _UPOS = 1, 3  # their places among those
+_SAMPLED_SENTENCES = 200
+_SAMPLED_LINES = 1000
 _as_json = json.JSONEncoder(ensure_ascii=False).encode
-Sentence = list[tuple[int, list[str]]]
-"""Each line's number and fields."""
+
+
+class Line(NamedTuple):
+    number: int
+    fields: list[str]
+
+
+Sentence = list[Line]
 
 
 @dataclass(frozen=True)
@@ -32,8 +43,7 @@ class ConllFile:
 
     path: Path
     options: ReadOptions
-    any_scheme: bool
-    """False for the earlier rules, which know neither CoNLL-U nor other tags than those that `TAG` matches."""
+    suffixes: ClassVar[tuple[str, ...]] = (*CONLL_SUFFIXES, ".conllu")
 
     def is_conll(self) -> bool:
         """Whether the file's name says so, or it has several sentences with a column of tags such as `B-PER`.
@@ -42,55 +52,70 @@ class ConllFile:
         """
         if self.options.delimiter or not self.options.header:
             return False
-        suffix = format_suffix(self.path)
-        if suffix in CONLL_SUFFIXES or (self.any_scheme and suffix == ".conllu"):
+        if format_suffix(self.path) in self.suffixes:
             return True
         sample = list(self._sentences(_SAMPLED_LINES))
         if self._is_treebank(sample):
             return True
-        has_sentences = len(sample) > 1 and len(sample[0][0][1]) > 1
-        return has_sentences and bool(self._tag_columns(sample[1:] if sample[2:] else sample))
+        if len(sample) < 2 or len(sample[0][0].fields) < 2:
+            return False
+        return bool(self._tag_columns(sample[1:] if len(sample) > 2 else sample))  # the first may have a header
 
     def read(self) -> Source:
         """Read a row per sentence, with the JSON lists `tokens` and, if lines have more than a token, `tags`."""
         sample = list(islice(self._sentences(), _SAMPLED_SENTENCES))
         if not sample:
             raise InputError(f"{self.path} has no sentences.")
-        # A header is the one line that spoils a column of tags.
-        has_header = not self._tag_columns(sample) and bool(self._tag_columns([sample[0][1:], *sample[1:]]))
         # A type may have spaces in it, so a line with no entity shows best how many fields there are.
-        outside = next((line for line in chain(*sample) if line[1][-1] == OUTSIDE), sample[0][0])
-        first_line, first = min(sample[0][0], outside, key=lambda line: len(line[1]))
-        sample = [sample[0][has_header:], *sample[1:]]
-        is_numbered = len(first) > 2 and _is_numbered(sample)
-        # CoNLL-2003 has chunks before its entities. GermEval numbers its tokens, and has nested entities last.
-        tags = (self._tag_columns(sample) or [len(first) - 1])[0 if is_numbered else -1]
+        outside = next((line for line in chain(*sample) if line.fields[-1] == OUTSIDE), sample[0][0])
+        typical = min(sample[0][0], outside, key=lambda line: len(line.fields))
+        width = len(typical.fields)
+        # A header is the one line that spoils a column of tags.
+        below_header = [sample[0][1:], *sample[1:]]
+        has_header = not self._tag_columns(sample) and bool(self._tag_columns(below_header))
+        if has_header:
+            sample = below_header
         is_treebank = self._is_treebank(sample)
-        if is_treebank and all(len(fields) > _TREEBANK_FIELDS for _, fields in chain(*sample)):
+        if is_treebank and all(len(line.fields) > _TREEBANK_FIELDS for line in chain(*sample)):
             raise InputError(
                 f"{self.path} looks like a CoNLL-2009 treebank. Keep only its words and one column of tags."
             )
+        tokens, tags = self._places(sample, width)
 
         def rows() -> Iterator[list[str]]:
-            sentences = self._sentences(width=len(first))
-            for sentence in filter(None, chain([next(sentences)[has_header:]], sentences)):
-                for line, fields in sentence:
-                    if len(fields) != len(first):
-                        raise InputError(
-                            f"{self.path}, line {line} has {len(fields)} field{'s' if fields[1:] else ''}, and line "
-                            f"{first_line} has {len(first)}. Give each token a line with its tag, and put a tab "
-                            "between them."
-                        )
-                columns = list(zip(*[fields for _, fields in sentence], strict=True))
+            for columns in self._columns(typical, has_header):
                 if is_treebank:  # two nouns in a row are not one entity
                     parts = [OUTSIDE if tag == "_" else f"B-{tag}" for tag in columns[_UPOS]]
                     yield [_as_json(columns[_FORM]), _as_json(parts)]
-                elif first[1:]:
-                    yield [_as_json(columns[int(is_numbered or not tags)]), _as_json(columns[tags])]
+                elif width > 1:
+                    yield [_as_json(columns[tokens]), _as_json(columns[tags])]
                 else:
                     yield [_as_json(columns[0])]
 
-        return Source([TOKENS, TAGS][: len(first)], rows)
+        return Source([TOKENS, TAGS] if width > 1 else [TOKENS], rows)
+
+    def _places(self, sample: list[Sentence], width: int) -> tuple[int, int]:
+        """Which field is the token, and which is its tag."""
+        tag_columns = self._tag_columns(sample) or [width - 1]
+        if width > 2 and _is_numbered(sample):  # as in GermEval, which has nested entities last
+            return 1, tag_columns[0]
+        tags = tag_columns[-1]  # CoNLL-2003 has chunks before its entities
+        return (1 if tags == 0 else 0), tags
+
+    def _columns(self, typical: Line, has_header: bool) -> Iterator[list[tuple[str, ...]]]:
+        """Yield each sentence as its columns. Every line must have as many fields as the `typical` one."""
+        width = len(typical.fields)
+        sentences = self._sentences(width=width)
+        if has_header:
+            sentences = chain([next(sentences)[1:]], sentences)
+        for sentence in filter(None, sentences):
+            for number, fields in sentence:
+                if len(fields) != width:
+                    raise InputError(
+                        f"{self.path}, line {number} has {counted(len(fields), 'field')}, and line {typical.number} "
+                        f"has {width}. Give each token a line with its tag, and put a tab between them."
+                    )
+            yield list(zip(*[line.fields for line in sentence], strict=True))
 
     def _sentences(self, last_line: int | None = None, width: int = 0) -> Iterator[Sentence]:
         sentence: Sentence = []
@@ -103,31 +128,37 @@ class ConllFile:
                     sentence = []
                 elif not (line.startswith(("#", "-DOCSTART-")) and self._is_comment(line)):
                     fields = _fields(line, width)
-                    if not (len(fields) == _TREEBANK_FIELDS and self.any_scheme and _NO_WORD.fullmatch(fields[0])):
-                        sentence.append((number, fields))
+                    if self._is_token(fields):
+                        sentence.append(Line(number, fields))
         if sentence:
             yield sentence
 
     def _is_comment(self, line: str) -> bool:
-        if self.any_scheme and (_SETTING.fullmatch(line) or _HASH_TOKEN.fullmatch(line)):
-            return bool(_SETTING.fullmatch(line))
-        return bool(_COMMENT.fullmatch(line)) and (line[0] == "-" or not TAG.fullmatch(line.split()[-1]))
+        return bool(_SETTING.fullmatch(line)) or (is_free_comment(line) and not _HASH_TOKEN.fullmatch(line))
+
+    def _is_token(self, fields: list[str]) -> bool:
+        return not (len(fields) == _TREEBANK_FIELDS and _NO_WORD.fullmatch(fields[0]))
+
+    def _are_tags(self, column: set[str]) -> bool:
+        return look_like_tags(column)
 
     def _tag_columns(self, sample: list[Sentence]) -> list[int]:
         """The columns that hold tags alone, and not only `O`."""
-        columns = map(set, zip(*(fields for sentence in sample for _, fields in sentence), strict=False))
-        return [
-            place
-            for place, tags in enumerate(columns)
-            if tags != {OUTSIDE} and (look_like_tags(tags) if self.any_scheme else all(map(TAG.fullmatch, tags)))
-        ]
+        columns = map(set, zip(*(line.fields for line in chain(*sample)), strict=False))
+        return [place for place, column in enumerate(columns) if column != {OUTSIDE} and self._are_tags(column)]
 
     def _is_treebank(self, sample: list[Sentence]) -> bool:
-        lines = [fields for _, fields in chain(*sample)]
-        is_wide = bool(lines) and all(len(fields) >= _TREEBANK_FIELDS and fields[0].isdecimal() for fields in lines)
+        lines = [line.fields for line in chain(*sample)]
+        if not lines or not all(len(fields) >= _TREEBANK_FIELDS and fields[0].isdecimal() for fields in lines):
+            return False
         # A table may be wide and numbered too, but its numbers don't start again.
-        has_sentences = "conll" in format_suffix(self.path) or sum(first[1][0] == "1" for first, *_ in sample) > 1
-        return self.any_scheme and is_wide and has_sentences and not self._tag_columns(sample)
+        starts = sum(sentence[0].fields[0] == "1" for sentence in sample if sentence)
+        return ("conll" in format_suffix(self.path) or starts > 1) and not self._tag_columns(sample)
+
+
+def is_free_comment(line: str) -> bool:
+    """Whether a line is a comment or starts a document, and is not the token `#` with its tag."""
+    return bool(_COMMENT.fullmatch(line)) and (line.startswith("-DOCSTART-") or not TAG.fullmatch(line.split()[-1]))
 
 
 def as_conll(tokens: Iterable[str], tags: Iterable[str]) -> str:

@@ -14,9 +14,12 @@ _TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".a
 
 def splits_in(path: Path) -> list[Path]:
     """The subfolders of `path` if each is a data split, such as `train` and `test`. Otherwise `[path]`."""
-    inner = [each for each in _entries(path) if each.is_dir()] if path.is_dir() else []
-    are_tables = all((each / "state.json").is_file() or any(map(Path.is_dir, _entries(each))) for each in inner)
-    return inner if inner and are_tables else [path]
+    inner = [entry for entry in _entries(path) if entry.is_dir()] if path.is_dir() else []
+    return inner if inner and all(map(_is_table, inner)) else [path]
+
+
+def _is_table(folder: Path) -> bool:
+    return (folder / "state.json").is_file() or any(entry.is_dir() for entry in _entries(folder))
 
 
 def read_folder(path: Path, options: ReadOptions) -> Source:

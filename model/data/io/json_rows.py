@@ -20,8 +20,9 @@ _LAST_COMMA = re.compile(r",\s*[}\]]")
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")  # what is left of an emoji when a text is cut in the middle of it
 NOT_ANNOTATED = "null"
 """The label cell of a text that nobody has annotated. An empty cell would say that it has no labels."""
-VERDICT, VERDICTS = "answer", {"accept", "reject", "ignore", ""}
-"""The column in which Prodigy says whether a row's label is right, and what it may say."""
+VERDICT = "answer"
+"""The column in which Prodigy says whether a row's label is right."""
+VERDICTS = {"accept", "reject", "ignore", ""}
 
 
 def read_json(path: Path, options: ReadOptions) -> Source:
@@ -52,9 +53,9 @@ def _records(path: Path, options: ReadOptions) -> Iterator[dict[str, Any]]:
     if len(first) == 1 and isinstance(first[0], dict) and format_suffix(path) == ".json":
         first = _unwrapped(first[0], path)
     records = chain.from_iterable(
-        value if isinstance(value, list) and not is_spacy_example(value) else [value] for value in chain(first, values)
+        value if isinstance(value, list) and not _is_spacy_example(value) else [value] for value in chain(first, values)
     )
-    for number, record in enumerate(map(flattened, records), 1):
+    for number, record in enumerate(map(_flattened, records), 1):
         if not isinstance(record, dict | None):
             raise InputError(f'{path}, row {number} is not an object. Write each row as {{"text": ..., "label": ...}}.')
         yield record or {}
@@ -65,25 +66,33 @@ def _values(path: Path, options: ReadOptions) -> Iterator[Any]:
     with open_text(path, options.encoding) as file:
         lines = islice(enumerate(file, 1), options.skip_rows, None)
         start, first = next(((number, line) for number, line in lines if line.strip()), (1, ""))
-        is_record = first.lstrip().startswith("{") and first.rstrip().endswith("}")
-        for number, text in chain([(start, first)], lines) if is_record else [(start, first + file.read())]:
-            end = 0
-            if _LAST_COMMA.search(text):  # people type one before a closing bracket, and JSON forbids it
-                text = _STRING_OR_LAST_COMMA.sub(lambda found: found[1] or " ", text)
-            while found := _VALUE_START.search(text, end):
-                try:
-                    value, end = _DECODER.raw_decode(text.rstrip("\n") if is_record else text, found.start())
-                except (ValueError, RecursionError) as error:
-                    line, cause = number + getattr(error, "lineno", 1) - 1, getattr(error, "msg", error)
-                    raise InputError(f"{path}, line {line} is not valid JSON ({cause}). Correct it.") from error
-                yield value
+        if first.lstrip().startswith("{") and first.rstrip().endswith("}"):
+            for number, line in chain([(start, first)], lines):
+                yield from _decoded(line.rstrip("\n"), path, number)
+        else:
+            yield from _decoded(first + file.read(), path, start)
+
+
+def _decoded(text: str, path: Path, first_line: int) -> Iterator[Any]:
+    """The JSON values in a text, which may have spaces or commas between them."""
+    if _LAST_COMMA.search(text):  # people type one before a closing bracket, and JSON forbids it
+        text = _STRING_OR_LAST_COMMA.sub(lambda found: found[1] or " ", text)
+    end = 0
+    while found := _VALUE_START.search(text, end):
+        try:
+            value, end = _DECODER.raw_decode(text, found.start())
+        except (ValueError, RecursionError) as error:
+            line = first_line + getattr(error, "lineno", 1) - 1
+            cause = getattr(error, "msg", error)
+            raise InputError(f"{path}, line {line} is not valid JSON ({cause}). Correct it.") from error
+        yield value
 
 
 def _unwrapped(document: dict[str, Any], path: Path) -> list[Any]:
     """Extract the rows from a file that is one object: a list under one key, or a table as pandas writes it."""
     parts = list(document.values())
     filled = {key: part[0] for key, part in document.items() if isinstance(part, list) and part}
-    lists = [key for key, first in filled.items() if isinstance(first, dict) or is_spacy_example(first)]
+    lists = [key for key, first in filled.items() if isinstance(first, dict) or _is_spacy_example(first)]
     if len(lists) > 1:
         raise InputError(f"{path} has rows under several keys: {', '.join(lists)}. Save each list as its own file.")
     if lists:
@@ -103,14 +112,14 @@ def _unwrapped(document: dict[str, Any], path: Path) -> list[Any]:
     return [document]
 
 
-def is_spacy_example(value: Any) -> bool:
+def _is_spacy_example(value: Any) -> bool:
     """Whether the value is `[text, {"entities": ...}]`, as spaCy's training data has it."""
     return isinstance(value, list) and len(value) == 2 and isinstance(value[0], str) and isinstance(value[1], dict)
 
 
-def flattened(record: Any) -> Any:
+def _flattened(record: Any) -> Any:
     """A spaCy example or a Label Studio task as an object of columns. Anything else is returned as it is."""
-    if is_spacy_example(record):
+    if _is_spacy_example(record):
         return {"text": record[0]} | record[1]
     match record:
         case {"data": dict(data), "annotations": list(annotations)}:
@@ -125,7 +134,7 @@ def _results_of(annotations: list[Any]) -> dict[str, Any]:
     for annotation in annotations:
         match annotation:
             case {"result": list(results)} if not annotation.get("was_cancelled"):
-                values = [each.get("value") for each in results if isinstance(each, dict)]
+                values = [result.get("value") for result in results if isinstance(result, dict)]
                 found = [value for value in values if isinstance(value, dict)]
                 choices = [choice for value in found for choice in value.get("choices", ())]
                 return {"spans": [value for value in found if "labels" in value], "choices": choices}

@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
+from typing import ClassVar
 
 from model.data.io.binary import SHEET_SUFFIXES, read_arrow, read_parquet, read_sheet
 from model.data.io.conll import ConllFile
@@ -16,16 +17,19 @@ from model.data.io.folders import read_folder
 from model.data.io.json_rows import JSON_SUFFIXES, read_json
 from model.data.io.options import MAX_CELL, ReadOptions, Source
 from model.data.io.text import format_suffix, unzipped
-from model.data.reading import CHECKS_LABELS, FIRST_READING, LATEST_READING
 from model.errors import InputError, suggest
 
 ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|idx|uuid))|.*[a-z]I[Dd]")
+SELF_DESCRIBING_SUFFIXES = (*JSON_SUFFIXES, ".parquet", ".arrow")
+"""The formats that name their columns with no header row."""
 
 
 class Table:
     """A table read from a file or folder in any supported format. Cells are stripped text, and "" if empty."""
 
-    def __init__(self, path: Path, options: ReadOptions | None = None, reading: int = LATEST_READING) -> None:
+    _conll_file: ClassVar[type[ConllFile]] = ConllFile
+
+    def __init__(self, path: Path, options: ReadOptions | None = None) -> None:
         if not path.is_file() and not path.is_dir():
             raise InputError(f"{path}: there is no such file.")
         if path.is_file() and not path.stat().st_size:
@@ -33,8 +37,7 @@ class Table:
         self.path = path
         self._options = options or ReadOptions()
         self.has_header = self._options.header
-        self._reading = reading
-        self._source = self._open(path, self._options)
+        self._source = self._open()
         self.columns = self._source.columns
 
     @property
@@ -60,8 +63,10 @@ class Table:
     ) -> Iterator[list[tuple[str, ...]]]:
         """The named columns of every row, in order and in chunks. Without `strip`, cells keep their outer spaces."""
         places = [self.columns.index(self.require(name)) for name in names]
-        rows, done, spaces = iter(self._source.rows()), 0, None if strip else ""
-        while chunk := [tuple([row[place].strip(spaces) for place in places]) for row in islice(rows, chunk_rows)]:
+        rows = iter(self._source.rows())
+        stripped = None if strip else ""  # the characters to strip; None is any space
+        done = 0
+        while chunk := [tuple([row[place].strip(stripped) for place in places]) for row in islice(rows, chunk_rows)]:
             if max(map(len, chain.from_iterable(chunk)), default=0) > MAX_CELL:
                 number = next(n for n, row in enumerate(chunk, done + 1) if max(map(len, row)) > MAX_CELL)
                 raise InputError(f"{self.path}, row {number}: a cell is longer than {MAX_CELL:,} characters.")
@@ -73,19 +78,12 @@ class Table:
 
     def require(self, name: str) -> str:
         """As `find`, but a missing or duplicated column raises an `InputError`."""
-        column = self.find(name)
-        if column is None:
-            remedy = suggest(name, [each[:60] for each in self.columns])
-            if not self.path.is_dir() and format_suffix(self.path) not in (*JSON_SUFFIXES, ".parquet", ".arrow"):
-                remedy += " If a title stands above the header, set `skip_rows`."
-            if format_suffix(self.path) in SHEET_SUFFIXES:
-                remedy += " If the table is on another sheet, set `sheet`."
-            if name.isdecimal() and self._options.header:
-                remedy = "To give columns by position, set `header: false`."
-            raise InputError(f"{self.path} has no column {name!r}. {remedy}")
-        if self._reading != FIRST_READING and sum(_header_key(each) == _header_key(name) for each in self.columns) > 1:
+        matching = [column for column in self.columns if _header_key(column) == _header_key(name)]
+        if not matching:
+            raise InputError(f"{self.path} has no column {name!r}. {self._advice_for_missing(name)}")
+        if len(matching) > 1:
             raise InputError(f"{self.path} has two columns called {name!r}. Rename one.")
-        return column
+        return matching[0]
 
     def require_two_columns(self) -> None:
         """Raise an `InputError` if the table has only one column, as happens when a title precedes the header."""
@@ -95,18 +93,28 @@ class Table:
                 "If a title stands above the header, set `skip_rows`. If cells are divided otherwise, set `delimiter`."
             )
 
-    def _open(self, path: Path, options: ReadOptions) -> Source:
-        if path.is_dir():
-            return read_folder(path, options)
-        if path.suffix.lower() == ".zip":
-            path = unzipped(path, self._scratch())
-        if self._reading == FIRST_READING:  # DuckDB is imported only for the files that need it
-            from model.data.io.first_reading import read_as_at_first
+    def _advice_for_missing(self, name: str) -> str:
+        if name.isdecimal() and self.has_header:
+            return "To give columns by position, set `header: false`."
+        advice = suggest(name, [column[:60] for column in self.columns])
+        if not self.path.is_dir() and format_suffix(self.path) not in SELF_DESCRIBING_SUFFIXES:
+            advice += " If a title stands above the header, set `skip_rows`."
+        if format_suffix(self.path) in SHEET_SUFFIXES:
+            advice += " If the table is on another sheet, set `sheet`."
+        return advice
 
-            return read_as_at_first(path, options, self._scratch())
+    def _open(self) -> Source:
+        if self.path.is_dir():
+            return read_folder(self.path, self._options)
+        file = unzipped(self.path, self._scratch()) if self.path.suffix.lower() == ".zip" else self.path
+        return self._read_file(file, self._options)
+
+    def _read_file(self, path: Path, options: ReadOptions) -> Source:
         suffix = format_suffix(path)
-        if suffix in (".parquet", ".arrow"):
-            return read_parquet(path) if suffix == ".parquet" else read_arrow(path, [path])
+        if suffix == ".parquet":
+            return read_parquet(path)
+        if suffix == ".arrow":
+            return read_arrow(path, [path])
         if suffix in SHEET_SUFFIXES:
             return read_sheet(path, options)
         if suffix in JSON_SUFFIXES:
@@ -115,7 +123,7 @@ class Table:
             raise InputError(
                 f"{path} is in spaCy's binary format. Save each `doc.to_json()` as a line of a .jsonl file."
             )
-        if (conll := ConllFile(path, options, any_scheme=self._reading >= CHECKS_LABELS)).is_conll():
+        if (conll := self._conll_file(path, options)).is_conll():
             return conll.read()
         return read_fasttext(path, options) if is_fasttext(path, options) else read_delimited(path, options)
 

@@ -4,7 +4,6 @@ import bz2
 import gzip
 import io
 import lzma
-import shutil
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -55,15 +54,12 @@ def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
 
 
 def unzipped(path: Path, folder: Path) -> Path:
-    """Copies the one file of a zip archive into `folder`."""
+    """Extract the one file of a zip archive into `folder`."""
     try:
         with zipfile.ZipFile(path) as archive:
             names = [name for name in archive.namelist() if not name.endswith("/") and not is_hidden(PurePath(name))]
             if len(names) != 1:
                 raise InputError(f"{path} holds {len(names):,} files. Unzip it, and name the file to read.")
-            copy = folder / PurePath(names[0]).name
-            with archive.open(names[0]) as packed, copy.open("wb") as file:
-                shutil.copyfileobj(packed, file)
+            return Path(archive.extract(names[0], folder))
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:  # the last is for a password
         raise InputError(f"{path} can't be unzipped: {error}") from error
-    return copy

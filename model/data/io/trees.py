@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from model.data.io.json_rows import JSON_SUFFIXES
-from model.data.io.tables import Table
+from model.data.io.tables import SELF_DESCRIBING_SUFFIXES, Table
 from model.data.io.text import format_suffix
 from model.errors import InputError
 
@@ -19,7 +18,8 @@ def phrases_of(tree: str) -> list[tuple[str, str]]:
     [('a', '2'), ('gem', '4'), ('a gem', '3')]
     """
     words: list[str] = []
-    open_nodes, phrases = [], []
+    open_nodes = []
+    phrases = []
     for piece in _PIECE.findall(tree):
         if piece.startswith("("):
             open_nodes.append((piece[1:], len(words)))
@@ -52,6 +52,6 @@ def read_phrases(path: Path, min_words: int, column: str) -> list[tuple[str, str
 
 
 def _lines(path: Path, column: str) -> Iterable[bytes]:
-    if format_suffix(path) in (".parquet", ".arrow", *JSON_SUFFIXES):
+    if format_suffix(path) in SELF_DESCRIBING_SUFFIXES:
         return map(str.encode, Table(path).column(column))
     return path.read_bytes().splitlines()

@@ -15,6 +15,7 @@ from typing import Any, BinaryIO
 import pandas as pd
 
 from model.data.io.conll import CONLL_SUFFIXES, TAGS, TOKENS, as_conll
+from model.data.io.text import format_suffix
 from model.errors import InputError
 from model.wording import printable
 
@@ -125,7 +126,6 @@ _WRITERS: dict[str, Writer] = {
     ".ndjson": _json_lines,
     ".json": _json,
     ".parquet": _parquet,
-    ".pq": _parquet,
     ".xlsx": _excel,
     **dict.fromkeys(CONLL_SUFFIXES, _conll),
 }
@@ -140,16 +140,11 @@ _NOT_WRITTEN = {
 }
 
 
-def _format_suffix(name: Path) -> str:
-    """The suffix that says the format, which comes before that of any compression."""
-    return Path(name.stem if name.suffix.lower() in _COMPRESSORS else name.name).suffix.lower()
-
-
 def written_columns(file: Path) -> list[str]:
     """The columns of a file that is in the format that `writer_for` gives its name. Any other, and CoNLL, has none."""
     from pyarrow.parquet import read_schema
 
-    kind = _format_suffix(file)
+    kind = format_suffix(file)
     writer = _WRITERS.get(kind, _delimited)
     try:
         if writer is _conll:
@@ -170,9 +165,10 @@ def written_columns(file: Path) -> list[str]:
 def writer_for(name: Path) -> Callable[[Path, pd.DataFrame, Frames], None]:
     """A function that writes, to any path, the format that `name`'s suffix implies. An unknown suffix means CSV."""
     compress = _COMPRESSORS.get(name.suffix.lower())
-    kind = _format_suffix(name)
+    kind = format_suffix(name)
     writer = _WRITERS.get(kind, _delimited)
-    if kind in _NOT_WRITTEN or kind in _COMPRESSORS or (compress and writer in (_parquet, _excel)):
+    is_packed_twice = kind in _COMPRESSORS or (compress and writer in (_parquet, _excel))
+    if kind in _NOT_WRITTEN or name.suffix.lower() in _NOT_WRITTEN or is_packed_twice:
         raise InputError(
             f"--out {name}: that format can't be written. End the name in .parquet or .xlsx, "
             "or in .csv, .tsv, .jsonl or .json, to which you may add .gz, .bz2 or .xz."
@@ -180,7 +176,8 @@ def writer_for(name: Path) -> Callable[[Path, pd.DataFrame, Frames], None]:
 
     def write(path: Path, header: pd.DataFrame, frames: Frames) -> None:
         if writer not in (_json, _json_lines, _conll):
-            header, frames = _lists_as_json(header), map(_lists_as_json, frames)
+            header = _lists_as_json(header)
+            frames = map(_lists_as_json, frames)
         with path.open("wb") as file, (compress or nullcontext)(file) as stream:
             writer(stream, header, frames)
 
