@@ -1,6 +1,5 @@
 # `make docs` builds the manual into site/. A broken link or anchor fails it.
 site_name: minbert-search
-strict: true
 use_directory_urls: false # so that the pages also open from a folder
 theme: {name: readthedocs, highlightjs: false} # highlight.js would come from a CDN
 hooks: [docs/site_hooks.py]

@@ -1,20 +1,23 @@
 """Writes docs/reference.md from the code: `python -m docs.write_reference`."""
 
+import argparse
 import inspect
 from collections.abc import Collection, Mapping
+from importlib import import_module
 from pathlib import Path
 
 from model.config import TaskConfig, TrialConfig
 from model.objectives.metrics import METRICS
 from model.tasks_file.spec import EpisodeSpec, ExtraSpec, SourceOptions, TaskSpec
 from model.utils.settings import Applies, OneOf, Settings
+from search.__main__ import COMMANDS
 from search.space.sections import EnsembleSettings, Resources, SearchSettings
 
 PATH = Path(__file__).with_name("reference.md")
-_INTRODUCTION = """# Reference of keys
+_INTRODUCTION = """# Commands and keys
 
-Every key and value of a [space](spaces.md) and a [tasks file](data.md). A key that does not apply to a trial is
-neither drawn nor logged. `python -m docs.write_reference` writes this page from the code.
+Every key and value of a [space](spaces.md) and a [tasks file](data.md), and then every command's flags. A key that does
+not apply to a trial is neither drawn nor logged. `python -m docs.write_reference` writes this page from the code.
 """
 _SECTIONS: dict[str, type[Settings]] = {
     "Space: `search`": SearchSettings,
@@ -30,7 +33,30 @@ _SECTIONS: dict[str, type[Settings]] = {
 
 
 def reference() -> str:
-    return "\n".join([_INTRODUCTION, *(_section(title, settings) for title, settings in _SECTIONS.items())])
+    sections = [_section(title, settings) for title, settings in _SECTIONS.items()]
+    commands = [_command(name) for name in COMMANDS]
+    return "\n".join([_INTRODUCTION, *sections, "## Commands\n", *commands])
+
+
+def _command(name: str) -> str:
+    command = import_module(f"search.{name}")
+    lines = [f"### search.{name}", "", str(command.__doc__), "", "| Argument | Meaning |", "|---|---|"]
+    for action in command.arguments()._actions:
+        if action.dest != "help" and action.help != argparse.SUPPRESS:
+            lines.append(_argument(action))
+    return "\n".join([*lines, ""])
+
+
+def _argument(action: argparse.Action) -> str:
+    words = list(action.option_strings)
+    if action.choices and not action.metavar:
+        words.append("{" + ",".join(action.choices) + "}")
+    elif action.nargs != 0:
+        words.append(str(action.metavar or action.dest.upper()))
+    if action.nargs in ("+", "*"):
+        words.append("...")
+    meaning = str(action.help) % vars(action)
+    return f"| `{' '.join(words)}` | {meaning} |"
 
 
 def _section(title: str, settings: type[Settings]) -> str:

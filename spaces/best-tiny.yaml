@@ -1,4 +1,4 @@
-# BERT-tiny on the CS224N files, for a search of 30 minutes. docs/scores.md has the commands and the scores.
+# BERT-tiny on the CS224N files, for a search of 30 minutes. docs/measurements.md has the commands and the scores.
 # Quora gains from a long trial, and the two small tasks from short ones that give each task the same share of steps.
 tasks: tasks/cs224n.yaml
 search: {trials: 6, keep: 8, seed: 0, early_stopping: false}

@@ -23,7 +23,7 @@ from tests.toys import ROOT
 
 CLUSTER_FILE = (ROOT / "ray_cluster.yaml").read_text()
 MIB, GB = 2**20, 1e9
-WEIGHTS, CHECKPOINT = 0.84 * GB, 3.4 * GB  # the largest of full.yaml, from docs/aws.md
+WEIGHTS, CHECKPOINT = 0.84 * GB, 3.4 * GB  # the largest of full.yaml, from docs/faults.md
 
 
 def prepared(text=CLUSTER_FILE):
