@@ -86,7 +86,8 @@ def _data(predictor: "Predictor", args: argparse.Namespace) -> "dict[str, TaskDa
     from search.results.model_data import own_data
 
     try:
-        return {item.task.name: item for item in own_data(predictor, args.tasks, args.data_dir, args.runs_dir)}
+        data = own_data(predictor, args.tasks, args.data_dir, args.runs_dir, cli.note)
+        return {item.task.name: item for item in data}
     except InputError as error:
         if args.tasks or args.data_dir:
             raise

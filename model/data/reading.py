@@ -1,6 +1,7 @@
 """The version of the rules that turn files into examples, and texts into tokens.
 
-A search stores the version that it began with, and is always read by that one, so that its trials stay comparable.
+No version is added any more: a search stores its rows and tokenizers, so a better reader changes nothing for it. One
+that an earlier release stored has only its version, and is read by that one, so that its trials stay comparable.
 """
 
 FIRST_READING, LATEST_READING = 1, 4

@@ -86,16 +86,18 @@ def find_encoder(name: str, base: Path = Path()) -> Path:
     return folder if folder.is_dir() else hub.encoder_folder(name)
 
 
-def load_pretrained(name: str | Path, reading: int = LATEST_READING) -> Pretrained:
+def load_pretrained(
+    name: str | Path, reading: int = LATEST_READING, vocabulary: Vocabulary | None = None
+) -> Pretrained:
     """Load weights and tokenizer from a checkpoint's folder, a model folder or a Hub name.
 
-    `reading` is the version of the tokenising rules.
+    `reading` is the version of the tokenising rules. A `vocabulary` is used in place of a checkpoint's own.
     """
     folder = find_encoder(str(name))
     if is_model_folder(folder):
         return Pretrained(*read_fine_tuned(folder))
     shape, weights = load_weights(folder)
-    vocabulary = load_vocabulary(folder, shape.vocab_size, reading)
+    vocabulary = vocabulary or load_vocabulary(folder, shape.vocab_size, reading)
     return Pretrained(shape, weights, vocabulary)
 
 

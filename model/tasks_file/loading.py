@@ -22,10 +22,10 @@ from model.tasks import Task, new_task
 from model.tasks.regression import Regression
 from model.tasks_file import episodic
 from model.tasks_file.extra import with_extra
-from model.tasks_file.files import TaskFiles
+from model.tasks_file.files import TaskFiles, task_files
 from model.tasks_file.holding_out import Split, Unsplit, split_all
 from model.tasks_file.overlap import HeldOut, list_places, without_seen
-from model.tasks_file.spec import TaskSpec, read_tasks_file
+from model.tasks_file.spec import TaskSpec
 from model.tasks_file.task_data import TaskData
 
 _USUAL_DEV_SHARES = 0.03, MOST_HELD_OUT
@@ -45,14 +45,19 @@ def load_tasks(
 
     Extra sources are read only with `extra`. `seen` has the hashes of the rows that a warm start's encoder trained on.
     """
-    path = Path(path)
-    base = Path(data_dir) if data_dir else path.parent
-    specs = read_tasks_file(path)
-    data = load_together({name: TaskFiles(spec, base, f"{path}: {name}", reading) for name, spec in specs.items()})
+    tasks = task_files(Path(path), Path(data_dir) if data_dir else None, reading)
+    return load_files(tasks, max_dev_rows, extra, seen)
+
+
+def load_files(
+    tasks: Mapping[str, TaskFiles], max_dev_rows: int | None, extra: bool, seen: np.ndarray | None
+) -> list[TaskData]:
+    """`load_tasks`, for a tasks file that has been read."""
+    data = load_together(tasks)
     if extra and any(item.task.extra for item in data):
-        held_out = HeldOut({item.task.name: item.dev.texts + item.files.test_texts() for item in data})
+        held_out = HeldOut({item.task.name: item.dev.texts + item.test_texts for item in data})
         data = [with_extra(item, held_out) for item in data]
-    if seen is not None and len(seen) and reading >= WITHOUT_OVERLAP:
+    if seen is not None and len(seen) and data[0].files.reading >= WITHOUT_OVERLAP:
         data = [without_seen(item, seen) for item in data]
     return [_with_dev_rows(item, max_dev_rows) for item in data]
 
@@ -82,7 +87,8 @@ def load_together(tasks: Mapping[str, TaskFiles]) -> list[TaskData]:
 
     # The files' rows go before the split, so that it has its full size and holds no test row.
     given = {f"the dev rows of {name}": dev.texts for name, dev in devs.items()}
-    given |= {f"the test rows of {name}": files.test_texts() for name, files in tasks.items() if drops_overlap}
+    test_texts = {name: files.test_texts() for name, files in tasks.items()}
+    given |= {f"the test rows of {name}": texts for name, texts in test_texts.items()}
     in_files, unsplits = HeldOut(given), {}
     for name, (unsplit, _) in zip(tasks, read, strict=True):
         parts = without(in_files, name, list(unsplit.parts.values()))
@@ -105,7 +111,7 @@ def load_together(tasks: Mapping[str, TaskFiles]) -> list[TaskData]:
         item = _completed(task, unsplit.files, replace(split, train=train), reader)
         if count or split.rule:
             item.warnings.extend(_training_warnings(item.task, len(train), count))
-        data.append(item)
+        data.append(replace(item, test_texts=test_texts[name]))
     return data
 
 
@@ -268,7 +274,7 @@ def _with_dev_rows(data: TaskData, most: int | None) -> TaskData:
         )
     if most and len(data.dev) > most:
         note = f"{data.task.name} is scored on {most:,} of its {len(data.dev):,} dev rows, evenly spaced."
-        data = replace(data, dev=data.dev.at_most(most), notes=[*data.notes, note])
+        data = replace(data, dev=data.dev.at_most(most), whole_dev=data.dev, notes=[*data.notes, note])
         if not data.task.can_score(data.dev.labels):
             raise InputError(
                 f"{data.files.place}: the dev rows that `search.max_dev_rows: {most}` leaves all have the same label, "

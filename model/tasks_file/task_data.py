@@ -28,6 +28,10 @@ class TaskData:
     """The test rows, if they have labels. A label that training lacks is `UNSEEN_CLASS`."""
     warnings: list[str] = field(default_factory=list)
     """What was probably not meant, each with what to do about it."""
+    test_texts: list[tuple[str, ...]] = field(default_factory=list)
+    """The texts of every test row, labelled or not."""
+    whole_dev: Examples | None = None
+    """Every dev row, if `dev` is limited to some of them."""
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from model.errors import InputError
 from model.objectives import metrics
 from model.predictor import Predictor
 from model.tasks_file.task_data import TaskData
-from search.results.model_data import load_for, texts_for
+from search.results.model_data import GIVE_TASKS, load_for, stored_data, texts_for
 from search.space.seen_rows import warm_start_rows
 from search.utils.errors import SearchError
 
@@ -37,27 +37,28 @@ def teachers_data(
     data_dir: Path | None,
     tracking_uri: str | None,
     runs_dir: Path,
+    note: Callable[[str], None],
 ) -> list[TaskData]:
     """Load the data of each of the teacher's tasks. `folder` is the teacher's model folder.
 
-    A model folder holds no data paths, so without a `tasks_file` they are looked up in MLflow, under the search that
-    the teacher came from.
+    Without a `tasks_file` or its search's stored rows, the paths are looked up in MLflow.
     """
+    if not (tasks_file or data_dir) and (stored := stored_data(teacher, runs_dir, note)):
+        return stored
     max_dev_rows = None
     if tasks_file is None:
         from search.storage.tracking import Tracking, mlflow_settings
 
-        remedy = "Give the tasks file with --tasks, and any --data-dir."
         if "name" not in (about := bundle.read_about(folder)):
-            raise InputError(f"{folder} does not say which search it came from. {remedy}")
+            raise InputError(f"{folder} does not say which search it came from. {GIVE_TASKS}")
         try:
             with mlflow_settings():
                 found = Tracking(tracking_uri, create=False).find_search(about["name"]).description
         except (InputError, SearchError) as error:
-            raise InputError(f"The teacher's training data can't be found. {error}\n{remedy}") from error
+            raise InputError(f"The teacher's training data can't be found. {error}\n{GIVE_TASKS}") from error
         tasks_file, stored_dir = Path(str(found.paths["tasks"])), found.paths["data_dir"]
         if not tasks_file.is_file():
-            raise InputError(f"The search read {tasks_file}, which is not there. {remedy}")
+            raise InputError(f"The search read {tasks_file}, which is not there. {GIVE_TASKS}")
         data_dir = data_dir or (Path(stored_dir) if stored_dir else None)
         max_dev_rows = found.max_dev_rows
     seen = warm_start_rows(runs_dir, teacher.about.get("search_id"))
@@ -73,7 +74,7 @@ def read_unlabelled(
     """
     if not files:
         return {}
-    held_out = set(text_keys(row for item in data for row in item.dev.texts + item.files.test_texts()))
+    held_out = set(text_keys(row for item in data for row in item.dev.texts + item.test_texts))
     texts: dict[str, list[tuple[str, ...]]] = {}
     for table in (Table(file, options) for file in files):
         fitting = [item.task for item in data if all(map(table.find, item.task.text_columns(table.find)))]

@@ -1,6 +1,7 @@
 """Reads data for a model that is already trained. A model folder holds no paths, so its search says where."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,17 +12,42 @@ from model.data.reading import FIRST_READING, SPLIT_BY_CONTENT
 from model.errors import InputError
 from model.predictor import Predictor
 from model.tasks import Task
+from model.tasks_file.files import files_digest, task_files
 from model.tasks_file.loading import load_tasks
 from model.tasks_file.task_data import TaskData
 from model.utils.yaml_file import read_yaml
 from search.space.seen_rows import warm_start_rows
+from search.space.stored_rows import StoredRows
 from search.storage.folder import SearchFolder
 
 GIVE_TASKS = "Give the tasks file with --tasks, and any --data-dir."
 
 
-def own_data(predictor: Predictor, tasks_file: Path | None, data_dir: Path | None, runs_dir: Path) -> list[TaskData]:
+def stored_data(predictor: Predictor, runs_dir: Path, note: Callable[[str], None]) -> list[TaskData] | None:
+    """The model's tasks with the rows that its search stored. None if no search under `runs_dir` has them."""
+    if "name" not in predictor.about:
+        return None
+    folder = SearchFolder(runs_dir, predictor.about["name"])
+    rows = StoredRows(folder.rows)
+    origin = rows.origin
+    if origin is None or predictor.about.get("search_id") != folder.manifest.get("id"):
+        return None
+    files = task_files(folder.tasks, folder.base_of("data_dir"))
+    with suppress(InputError):  # the files are gone, and are not needed
+        if files_digest(files, origin.with_extra) != origin.digest:
+            note(
+                f"The data files have changed since the search {folder.name!r} ran, and the rows that it stored are "
+                "used. To read the files instead, give --tasks."
+            )
+    return [replace(item, extra=None) for item in _matched(rows.data(files), predictor, folder.tasks)]
+
+
+def own_data(
+    predictor: Predictor, tasks_file: Path | None, data_dir: Path | None, runs_dir: Path, note: Callable[[str], None]
+) -> list[TaskData]:
     """The data of the model's tasks: from `tasks_file`, or else as the folder of its search under `runs_dir` says."""
+    if not (tasks_file or data_dir) and (stored := stored_data(predictor, runs_dir, note)):
+        return stored
     seen = warm_start_rows(runs_dir, predictor.about.get("search_id"))
     if tasks_file:
         return load_for(predictor, tasks_file, data_dir, seen=seen)

@@ -9,7 +9,6 @@ from model.config import TrialConfig
 from model.data.reading import WITHOUT_OVERLAP
 from model.ensemble.estimates import Progress
 from model.errors import InputError
-from model.tasks_file.loading import load_tasks
 from model.tasks_file.overlap import HeldOut
 from model.tasks_file.task_data import TaskData
 from model.training.supervised import refit
@@ -29,18 +28,13 @@ def inputs_to_refit(folder: SearchFolder, tracking_uri: str | None) -> Inputs:
     before, now = folder.manifest["fingerprint"], inputs.fingerprint()
     if changed := [key for key in before if before[key] != now.get(key)]:
         raise InputError(f"--refit needs the search's own data and encoders, and {changed[0]} changed since it ran.")
-    data = inputs.data
-    if inputs.space.search.max_dev_rows:
-        has_extra = any(item.extra for item in data)
-        data = load_tasks(
-            inputs.space.tasks_file, inputs.data_dir, None, has_extra, inputs.reading, inputs.warm_start_rows
-        )
+    data = [replace(item, dev=item.whole_dev or item.dev) for item in inputs.data]
     return replace(inputs, data=_without_test_rows(data) if inputs.reading >= WITHOUT_OVERLAP else data)
 
 
 def _without_test_rows(data: list[TaskData]) -> list[TaskData]:
     """A refit trains on dev and is scored on test, so the dev rows that any task's test has must go."""
-    in_test = HeldOut({item.task.name: item.files.test_texts() for item in data})
+    in_test = HeldOut({item.task.name: item.test_texts for item in data})
     kept = [item if item.task.needs_support else replace(item, dev=in_test.without(item.dev)[0]) for item in data]
     for item in kept:
         if not (item.dev and item.task.can_score(item.dev.labels)):

@@ -19,7 +19,7 @@ from model.utils.yaml_file import parse_yaml
 from search.scaffold.frames import as_plain_data, store_tasks
 from search.scaffold.space import DEFAULT_SECONDS, named_encoders, size_search, space_text
 from search.space.file import AUTO, Space, load_space, parse_space
-from search.space.inputs import Inputs, load_inputs
+from search.space.inputs import Beginning, Inputs, load_inputs
 from search.space.picks import WARM_TRIALS, WarmStart
 from search.storage.folder import SearchFolder
 from search.storage.stored_space import load_stored_space, stored_inputs
@@ -93,7 +93,7 @@ class Request:
             space, stored_data_dir = self._space()
             data_dir = self._data_dir or stored_data_dir
             if not self._folder.study.exists():
-                return load_inputs(space, data_dir, warm_starts=self._warm_starts(), runs_dir=self.location.runs_dir)
+                return load_inputs(space, data_dir, self.location.runs_dir, Beginning(warm_starts=self._warm_starts()))
             if self.warm_start and "warm_starts" not in self._folder.manifest:
                 raise InputError(f"--warm-start is for a new search, and {self.name!r} has begun. Give another --name.")
             return stored_inputs(self._folder, space, data_dir)

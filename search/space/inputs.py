@@ -4,6 +4,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,8 @@ from model.errors import InputError
 from model.objectives import metrics
 from model.tasks import Task
 from model.tasks_file.episodic import check_class_sizes
-from model.tasks_file.loading import load_tasks
+from model.tasks_file.files import files_digest, task_files
+from model.tasks_file.loading import load_files
 from model.tasks_file.task_data import TaskData
 from model.training.scoring import FULL_SCORING, Scoring
 from model.utils.user_code import Requirement, requirements
@@ -28,6 +30,8 @@ from search.space.file import Space
 from search.space.picks import WarmStart
 from search.space.plan import Plan
 from search.space.seen_rows import WARM_START, find_seen_rows
+from search.space.stored_rows import Origin, StoredRows
+from search.space.trial_space import TrialSpace
 
 _EXAMPLE_CONFIGS, _MOST_BASELINE_CLASSES = 64, 1000
 _MAY_CHANGE = {"trials", "checkpoint_seconds", "hang_seconds", "finalists", "finalist_seeds", "time", "baselines"}
@@ -41,6 +45,7 @@ class Inputs:
     data: list[TaskData]
     encoders: dict[str, Pretrained]
     example_configs: list[TrialConfig]
+    origin: Origin
     data_dir: Path | None = None
     reading: int = LATEST_READING
     auto_encoders: Sequence[str] = ()
@@ -143,69 +148,108 @@ class Inputs:
         return facts | {f"the weights of {name}": _checksum(encoder) for name, encoder in self.encoders.items()}
 
 
-def load_inputs(
-    space: Space,
-    data_dir: Path | None,
-    reading: int = LATEST_READING,
-    auto_encoders: Sequence[str] = (),
-    warm_starts: Sequence[WarmStart] = (),
-    runs_dir: Path = Path("runs"),
-    seen: np.ndarray | None = None,
-) -> Inputs:
-    """`auto_encoders` is what a stored search chose for `encoder: auto`, and `seen` its `warm_start_rows`.
+@dataclass(frozen=True)
+class Beginning:
+    """What a search settles when it begins, and keeps when it is resumed. The defaults are a new search's."""
 
-    `runs_dir` is where the search of an encoder that is a model folder is looked for.
-    """
+    reading: int = LATEST_READING
+    auto_encoders: Sequence[str] = ()
+    warm_starts: Sequence[WarmStart] = ()
+    warm_start_rows: np.ndarray | None = None
+    rows: StoredRows | None = None
+
+
+def load_inputs(
+    space: Space, data_dir: Path | None, runs_dir: Path = Path("runs"), beginning: Beginning | None = None
+) -> Inputs:
+    """`runs_dir` is where the search of an encoder that is a model folder is looked for."""
     if data_dir and not data_dir.is_dir():
         raise InputError(f"--data-dir {data_dir}: there is no such folder.")
-    extra = any(any(part.offers("extra_data")) for part in space.variants().values())
-    data = load_tasks(space.tasks_file, data_dir, space.search.max_dev_rows, extra, reading, seen)
+    beginning = beginning or Beginning()
+    files = task_files(space.tasks_file, data_dir, beginning.reading)
+    with_extra = any(any(part.offers("extra_data")) for part in space.variants().values())
+    origin = Origin(files_digest(files, with_extra), with_extra, space.search.max_dev_rows)
 
-    def load(name: str) -> Pretrained:
-        return _load_encoder(name, space.encoder_base, space.trial.place, reading, runs_dir)
+    def load_data(seen: np.ndarray | None) -> list[TaskData]:
+        if beginning.rows and beginning.rows.origin == origin:
+            return beginning.rows.data(files)
+        # If a stored search's files have changed, the fingerprint will tell whether its rows have.
+        return load_files(files, origin.max_dev_rows, with_extra, seen)
 
-    chosen: dict[str, Pretrained] = {}
+    load_encoder = partial(_load_encoder, base=space.encoder_base, runs_dir=runs_dir, beginning=beginning)
+    load_shared_encoder = partial(load_encoder, place=space.trial.place)
+    data = load_data(beginning.warm_start_rows)
+
+    encoders: dict[str, Pretrained] = {}
     notes: list[str] = []
     if auto.is_auto(space):
-        chosen = {name: load(name) for name in auto_encoders}
-        chosen, notes = (chosen, []) if chosen else auto.encoders_for(space, data, load)
-        space = auto.with_encoders(space, chosen)
-    encoders = dict(chosen)
+        if beginning.auto_encoders:
+            encoders = {name: load_shared_encoder(name) for name in beginning.auto_encoders}
+        else:
+            encoders, notes = auto.encoders_for(space, data, load_shared_encoder)
+        space = auto.with_encoders(space, encoders)
+    auto_encoders = list(encoders)
+
     choice = encoder_choice(space.trial)
     compares_encoders = len(choice.options) > 1 and not space.rows
-    if space.has_auto_lr or compares_encoders:
-        encoders = encoders or {name: load(name) for name in choice.options}
+    if not encoders and (space.has_auto_lr or compares_encoders):
+        encoders = {name: load_shared_encoder(name) for name in choice.options}
     if space.has_auto_lr:
         space = auto.with_learning_rates(space, choice, encoders)
     if compares_encoders:
-        shapes = {name: encoder.shape for name, encoder in encoders.items()}
-        space = replace(space, trial=narrowed_by_encoder(space.trial, shapes))
-        for first in space.first_trials:
-            for name in shapes.keys() & first.offers("encoder"):
-                check_supported(first, name, shapes[name])
-    plan = Plan(space, [item.task for item in data], warm_starts=warm_starts)
+        space = _narrowed(space, encoders)
+
+    plan = Plan(space, [item.task for item in data], warm_starts=beginning.warm_starts)
     examples = plan.examples(_EXAMPLE_CONFIGS)  # drawing finds impossible spaces
     for part in space.variants().values():
-        for item in (item for item in data if item.task.episodes):
-            shots = max(part.offers("shots"), default=TaskConfig().shots)
-            check_class_sizes(
-                item.task.classes, item.train.labels, shots, 1, f"{part.place}: shots of {item.task.name}"
-            )
+        _check_shots(part, data)
         for name in encoder_choice(part).options:
             if name not in encoders:
-                encoders[name] = _load_encoder(name, space.encoder_base, part.place, reading, runs_dir)
+                encoders[name] = load_encoder(name, place=part.place)
             check_supported(part, name, encoders[name].shape)
+
+    seen = beginning.warm_start_rows
     if seen is None:
         seen = np.unique(np.concatenate([encoder.trained_rows for encoder in encoders.values()]))
         if len(seen):  # the data had to come first, as `encoder: auto` goes by it
-            data = load_tasks(space.tasks_file, data_dir, space.search.max_dev_rows, extra, reading, seen)
-    return Inputs(space, plan, data, encoders, examples, data_dir, reading, list(chosen), notes, seen)
+            data = load_data(seen)
+    return Inputs(
+        space=space,
+        plan=plan,
+        data=data,
+        encoders=encoders,
+        example_configs=examples,
+        origin=origin,
+        data_dir=data_dir,
+        reading=beginning.reading,
+        auto_encoders=auto_encoders,
+        notes=notes,
+        warm_start_rows=seen,
+    )
 
 
-def _load_encoder(name: str, base: Path, place: str, reading: int, runs_dir: Path) -> Pretrained:
+def _narrowed(space: Space, encoders: dict[str, Pretrained]) -> Space:
+    """The space, with each option drawn only for the encoders that have it."""
+    shapes = {name: encoder.shape for name, encoder in encoders.items()}
+    for first in space.first_trials:
+        for name in shapes.keys() & first.offers("encoder"):
+            check_supported(first, name, shapes[name])
+    return replace(space, trial=narrowed_by_encoder(space.trial, shapes))
+
+
+def _check_shots(part: TrialSpace, data: Sequence[TaskData]) -> None:
+    shots = max(part.offers("shots"), default=TaskConfig().shots)
+    for item in data:
+        if item.task.episodes:
+            place = f"{part.place}: shots of {item.task.name}"
+            check_class_sizes(item.task.classes, item.train.labels, shots, 1, place)
+
+
+def _load_encoder(name: str, base: Path, place: str, runs_dir: Path, beginning: Beginning) -> Pretrained:
+    vocabulary = beginning.rows.vocabulary(name) if beginning.rows else None
     try:
         folder = find_encoder(name, base)
-        encoder = load_pretrained(folder, reading)
+        encoder = load_pretrained(folder, beginning.reading, vocabulary)
         if not is_model_folder(folder):
             return encoder
         if seen := find_seen_rows(folder, runs_dir):

@@ -40,6 +40,7 @@ class SearchFolder:
         self.baselines = self.path / "baselines"
         self.data = self.path / "data"
         """Copies of the tables that `search.tune` was given in memory."""
+        self.rows = self.path / "rows"
         self.ray_log = self.path / "ray.log"
         self.published = self.path / "published"
         """A marker file, which exists once MLflow has the search's experiment."""

@@ -1,4 +1,4 @@
-"""A search's own copy of its space and tasks, from which it resumes whatever becomes of the original files."""
+"""A search's own copy of its space, tasks and rows, from which it resumes."""
 
 import json
 import os
@@ -10,8 +10,9 @@ from model.errors import InputError
 from model.utils.files import atomic
 from model.utils.yaml_file import dump_yaml, read_yaml
 from search.space.file import Space, parse_space
-from search.space.inputs import Inputs, load_inputs
+from search.space.inputs import Beginning, Inputs, load_inputs
 from search.space.seen_rows import warm_start_rows
+from search.space.stored_rows import StoredRows
 from search.storage.folder import SearchFolder
 from search.utils.shipped import in_this_installation
 
@@ -28,14 +29,23 @@ def store_space(folder: SearchFolder, inputs: Inputs) -> None:
     chosen = {"auto_encoders": list(inputs.auto_encoders)} if inputs.auto_encoders else {}
     warm = {"warm_starts": list(inputs.plan.warm_starts)} if inputs.plan.warm_starts else {}
     folder.remember(paths={key: _portable(path, folder) for key, path in bases.items()}, **chosen, **warm)
+    if not folder.study.exists() or StoredRows(folder.rows).origin != inputs.origin:
+        vocabularies = {name: encoder.vocabulary for name, encoder in inputs.encoders.items()}
+        StoredRows(folder.rows).write(inputs.origin, inputs.data, vocabularies)
 
 
 def stored_inputs(folder: SearchFolder, space: Space, data_dir: Path | None) -> Inputs:
     """`load_inputs`, with the choices that the search in `folder` made when it began."""
-    auto_encoders, warm_starts = (folder.manifest.get(key, ()) for key in ("auto_encoders", "warm_starts"))
+    manifest = folder.manifest
     runs_dir = folder.path.parent
-    seen = warm_start_rows(runs_dir, folder.manifest.get("id")) if folder.study.exists() else None
-    return load_inputs(space, data_dir, folder.reading, auto_encoders, warm_starts, runs_dir, seen)
+    beginning = Beginning(
+        reading=folder.reading,
+        auto_encoders=manifest.get("auto_encoders", ()),
+        warm_starts=manifest.get("warm_starts", ()),
+        warm_start_rows=warm_start_rows(runs_dir, manifest.get("id")),
+        rows=StoredRows(folder.rows),
+    )
+    return load_inputs(space, data_dir, runs_dir, beginning)
 
 
 def load_stored_space(

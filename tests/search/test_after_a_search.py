@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import urlsplit
@@ -14,11 +15,14 @@ from sklearn.metrics import classification_report
 import model
 import search
 from model.data.overlap import text_hashes
+from model.data.reader import ExampleReader
+from model.encoder import pretrained
 from model.encoder.pretrained import load_pretrained
 from model.errors import InputError
 from search import ensemble, evaluate, export, predict, report, status
 from search import run as run_command
 from search.results import latency
+from search.results.distillation import teachers_data
 from search.results.model_data import own_data
 from search.results.refit import inputs_to_refit
 from search.space.file import load_space
@@ -146,7 +150,59 @@ def test_a_warm_start_is_scored_on_the_same_unseen_rows_once_the_earlier_search_
     shutil.rmtree("runs/toy")
     assert stored_inputs(stored, space, None).fingerprint() == began.fingerprint()
     trained = SimpleNamespace(tasks={"moods": began.tasks[0]}, about={"search_id": stored.manifest["id"]})
-    assert len(own_data(trained, folder / "later.yaml", None, Path("runs"))[0].dev) == 50
+    assert len(own_data(trained, folder / "later.yaml", None, Path("runs"), print)[0].dev) == 50
+
+
+def change_the_readers(monkeypatch):
+    """As a later release might: every text is read otherwise, and the encoder's tokenizer is refused."""
+    read = ExampleReader.read
+
+    def read_otherwise(*arguments):
+        examples = read(*arguments)
+        return replace(examples, texts=[(f"{text}!",) for (text,) in examples.texts])
+
+    monkeypatch.setattr(ExampleReader, "read", read_otherwise)
+    monkeypatch.delattr(pretrained, "load_vocabulary")
+
+
+def test_a_search_goes_on_with_its_own_rows_and_tokenizer_when_the_readers_change(folder, call, monkeypatch):
+    built(call, "--top", 1, "--out", "model")
+    trained, texts = model.load("model"), [(text,) for text in pd.read_csv("train.csv")["text"]]
+    change_the_readers(monkeypatch)
+    Path("moved").mkdir()
+    for file in list(Path().glob("*.csv")):
+        file.rename("moved" / file)
+    for [data] in (
+        own_data(trained, None, None, Path("runs"), pytest.fail),
+        teachers_data(trained, Path("model"), None, None, None, Path("runs"), pytest.fail),
+    ):
+        assert data.train.texts == texts
+    assert "4 finished" in call(run_command, "--name", "toy", "--data-dir", "moved").out
+    inputs = inputs_to_refit(SearchFolder(Path("runs"), "toy"), None)
+    assert inputs.data[0].train.texts == texts
+    assert [encoder.vocabulary for encoder in inputs.encoders.values()] == [trained.members[0].vocabulary]
+
+
+def test_a_changed_file_is_not_hidden_by_the_stored_rows(folder, call):
+    built(call, "--top", 1, "--out", "model")
+    rows = pd.read_csv("train.csv")
+    rows.assign(unused=1).to_csv("train.csv", index=False, sep=";")
+    call(run_command, "--name", "toy")
+    rows[1:].to_csv("train.csv", index=False)
+    assert "the training data of reviews: was 150 rows" in call(run_command, "--name", "toy", code=2).err
+    notes = []
+    [data] = own_data(model.load("model"), None, None, Path("runs"), notes.append)
+    assert len(data.train) == 150
+    assert "files have changed" in notes[0]
+
+
+def test_a_search_without_stored_rows_reads_its_files_once(folder, call, monkeypatch):
+    Path("runs/toy/rows/0-train.parquet").write_bytes(b"damaged")
+    assert "delete it to have the data files read again" in call(run_command, "--name", "toy", code=2).err
+    shutil.rmtree("runs/toy/rows")
+    call(run_command, "--name", "toy")
+    change_the_readers(monkeypatch)
+    assert "4 finished" in call(run_command, "--name", "toy").out
 
 
 def test_a_refit_leaves_out_the_dev_rows_that_test_has(folder):

@@ -21,7 +21,7 @@ from search.cli import check
 from search.cli.tables import new_console, new_table, score_table
 from search.results.distillation import teachers_data
 from search.space.file import load_space
-from search.space.inputs import load_inputs
+from search.space.inputs import Beginning, load_inputs
 from search.utils.formatting import shown_scores
 from tests.commands import write_space
 from tests.search.driver import Driver
@@ -127,7 +127,7 @@ def test_check_ends_with_a_count_of_warnings_and_a_search_repeats_them(space_for
 
 def test_a_stored_search_that_trains_on_dev_rows_says_so(space_for):
     space = load_space(space_for(dev=pd.concat([DEV, TRAIN[:1]])))
-    [warning] = check.data_notes(load_inputs(space, None, reading=3))
+    [warning] = check.data_notes(load_inputs(space, None, beginning=Beginning(reading=3)))
     assert "trains on 1 of the 61 dev rows of t" in warning
 
 
@@ -170,7 +170,7 @@ def test_distillation_reads_the_data_as_its_teacher_did(space_for, folder, readi
     space_for(TRAIN.assign(label=labels * 50), DEV.assign(label=labels * 15))
     [then] = load_tasks("tasks.yaml", reading=reading)
     teacher = SimpleNamespace(tasks={"t": then.task}, about={})
-    [now] = teachers_data(teacher, folder, folder / "tasks.yaml", None, None, folder)
+    [now] = teachers_data(teacher, folder, folder / "tasks.yaml", None, None, folder, print)
     assert (now.train.digest(), now.dev.digest()) == (then.train.digest(), then.dev.digest())
 
 

@@ -1,0 +1,153 @@
+"""A search's own copy of its rows and tokenizers, which keeps its trials comparable when the readers change.
+
+It holds the user's texts, so it stays in the search's folder, and is neither sent to MLflow nor put in a model.
+"""
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import parquet
+
+from model.batching.tokens import Vocabulary
+from model.data.examples import Examples
+from model.data.ragged import cut, flat, sizes
+from model.errors import InputError
+from model.tasks import new_task
+from model.tasks_file.files import TaskFiles
+from model.tasks_file.task_data import TaskData
+from model.utils.files import atomic, read_json, write_json
+
+FORMAT = 1
+_INDEX = "rows.json"
+_SPLITS = ("train", "dev", "whole_dev", "extra", "test")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a search's rows were read from."""
+
+    digest: str
+    """The `files_digest` of the tasks."""
+    with_extra: bool
+    max_dev_rows: int | None
+
+
+@dataclass(frozen=True)
+class StoredRows:
+    """The folder `rows` of a search. Tasks go by their place in the tasks file, as names may differ only in case."""
+
+    path: Path
+
+    @property
+    def origin(self) -> Origin | None:
+        """None if no rows are stored, as in a search that an earlier release last ran."""
+        if not self.path.exists():
+            return None
+        with self._index() as index:
+            return Origin(**index["origin"])
+
+    def write(self, origin: Origin, data: Sequence[TaskData], vocabularies: Mapping[str, Vocabulary]) -> None:
+        """Replace what is stored. `vocabularies` are by the encoder's name."""
+        with atomic(self.path) as draft:
+            draft.mkdir()
+            tokenizers = {}
+            for encoder, vocabulary in vocabularies.items():
+                content = vocabulary.json.encode()
+                tokenizers[encoder] = f"tokenizer-{hashlib.sha256(content).hexdigest()[:12]}.json"
+                (draft / tokenizers[encoder]).write_bytes(content)
+            tasks = []
+            for number, item in enumerate(data):
+                tables = {split: _as_table(examples) for split in _SPLITS if (examples := getattr(item, split))}
+                splits = list(tables)
+                tables["test_texts"] = pa.table(_text_columns(item.test_texts))
+                for name, table in tables.items():
+                    parquet.write_table(table, draft / f"{number}-{name}.parquet")
+                task = item.task.model_dump()
+                tasks.append({"task": task, "splits": splits, "notes": item.notes, "warnings": item.warnings})
+            write_json(draft / _INDEX, FORMAT, {"origin": vars(origin), "tasks": tasks, "tokenizers": tokenizers})
+
+    def data(self, files: Mapping[str, TaskFiles]) -> list[TaskData]:
+        """Each task's rows. None of `files` is opened."""
+        with self._index() as index:
+            return [self._task_data(number, entry, files) for number, entry in enumerate(index["tasks"])]
+
+    def vocabulary(self, encoder: str) -> Vocabulary | None:
+        if not self.path.exists():
+            return None
+        with self._index() as index:
+            name = index["tokenizers"].get(encoder)
+            if name is None:
+                return None
+            content = (self.path / name).read_bytes()
+            if hashlib.sha256(content).hexdigest()[:12] not in name:
+                raise ValueError(f"{name} has been changed")
+            return Vocabulary(content.decode())
+
+    def _task_data(self, number: int, entry: dict[str, Any], files: Mapping[str, TaskFiles]) -> TaskData:
+        def read(name: str) -> pa.Table:
+            with parquet.ParquetFile(self.path / f"{number}-{name}.parquet") as file:
+                return file.read()
+
+        task = new_task(**entry["task"])
+        return TaskData(
+            task,
+            files=files[task.name],
+            notes=entry["notes"],
+            warnings=entry["warnings"],
+            test_texts=_texts(read("test_texts")),
+            **{split: _as_examples(read(split)) for split in entry["splits"]},
+        )
+
+    @contextmanager
+    def _index(self) -> Iterator[dict[str, Any]]:
+        """Yield the content of `rows.json`, and explain a failure to read it or the files that it lists."""
+        try:
+            yield read_json(self.path / _INDEX, "search's rows", FORMAT)
+        except InputError:
+            raise
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise InputError(
+                f"{self.path} is damaged: {error}. Restore it, or delete it to have the data files read again."
+            ) from error
+
+
+def _text_columns(texts: Sequence[tuple[str, ...]]) -> dict[str, pa.Array]:
+    places = range(len(texts[0]) if texts else 1)
+    return {f"text_{place}": pa.array([row[place] for row in texts], pa.large_string()) for place in places}
+
+
+def _texts(table: pa.Table) -> list[tuple[str, ...]]:
+    return list(zip(*(table[name].to_pylist() for name in table.column_names if name.startswith("text_")), strict=True))
+
+
+def _as_table(examples: Examples) -> pa.Table:
+    columns = _text_columns(examples.texts) | {"row": examples.rows}
+    labels = examples.labels
+    if labels.ndim == 2:  # a flag for each label
+        columns["flags"] = pa.FixedSizeListArray.from_arrays(labels.ravel(), labels.shape[1])
+    elif labels.dtype == object:  # a tag for each word
+        columns["tags"] = pa.LargeListArray.from_arrays(np.append(0, sizes(labels).cumsum()), flat(labels))
+    else:
+        columns["label"] = labels
+    if examples.weights is not None:
+        columns["weight"] = examples.weights
+    return pa.table(columns)
+
+
+def _as_examples(table: pa.Table) -> Examples:
+    # np.array copies, as Arrow's own memory is read-only.
+    if "flags" in table.column_names:
+        labels = np.array(table["flags"].combine_chunks().flatten()).reshape(len(table), -1)
+    elif "tags" in table.column_names:
+        tags = table["tags"].combine_chunks()
+        labels = cut(np.array(tags.flatten()), np.array(tags.value_lengths()))
+    else:
+        labels = np.array(table["label"])
+    weights = np.array(table["weight"]) if "weight" in table.column_names else None
+    return Examples(_texts(table), labels, np.array(table["row"]), weights)
