@@ -51,7 +51,8 @@ def main(argv: list[str] | None = None) -> int:
 
     teacher = model.load(args.model, args.device)
     refuse_few_shot(teacher.tasks.values())
-    source, target = args.model.resolve(), args.out.resolve()
+    source = args.model.resolve()
+    target = args.out.resolve()
     if source.is_relative_to(target) or target.is_relative_to(source):
         raise InputError(f"--out {args.out} would replace the teacher, or part of it. Choose a new folder.")
     bundle.check_replaceable(args.out)

@@ -55,15 +55,16 @@ def main(argv: list[str] | None = None) -> int:
     folder = args.out or default_out(args.runs_dir, search.name, "ensemble")
     rule = given_rule(args.method, args.top, args.per_task)
     finishing = Finishing(
-        not args.no_calibration,
-        args.precision,
-        args.out_of_scope,
-        args.out_of_scope_texts,
-        args.out_of_scope_share,
-        args.refit,
+        calibrate=not args.no_calibration,
+        precision=args.precision,
+        out_of_scope=args.out_of_scope,
+        out_of_scope_texts=args.out_of_scope_texts,
+        out_of_scope_share=args.out_of_scope_share,
+        refit=args.refit,
     )
-    budget = args.max_latency, args.max_size
-    ensemble = search.write_ensemble(rule, folder, not args.no_test, args.register, finishing, *budget)
+    ensemble = search.write_ensemble(
+        rule, folder, not args.no_test, args.register, finishing, max_latency=args.max_latency, max_size=args.max_size
+    )
     if not args.json:
         print_ensemble(ensemble, folder)
     model_uri = search.log_ensemble(ensemble, folder, args.register)

@@ -59,10 +59,14 @@ def main(argv: list[str] | None = None) -> int:
         return cli.DONE
     rows = len(found[0].analysis.labels)
     result = {"task": tasks[0].name, "metric": tasks[0].metric_name, "rows": rows, **found[0].summary()}
-    if found[1:]:
+    if len(found) > 1:
         lead = found[0].lead_over(found[1])
-        better = found[0].folder if lead.low > 0 else found[1].folder if lead.high < 0 else None
-        compared = {"lead": lead.value, "interval": [lead.low, lead.high], "better": better and str(better)}
+        better = None
+        if lead.low > 0:
+            better = str(found[0].folder)
+        elif lead.high < 0:
+            better = str(found[1].folder)
+        compared = {"lead": lead.value, "interval": [lead.low, lead.high], "better": better}
         result |= {"other": found[1].summary(), "comparison": compared}
         logger.info(printable(comparison(*found)))
     print(json.dumps(result | {"warnings": warnings}))

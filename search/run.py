@@ -79,8 +79,18 @@ def _run(args: argparse.Namespace, interrupts: Interrupts) -> int:
         with suppress(SearchError):  # MLflow may have gone down just now, and the search itself is safe
             page = search.runs_page
             gains = search.describe_gains() if outcome.is_complete and not outcome.inputs.plan.is_ablation else []
-    where = (search.name, args.tracking_uri, args.runs_dir, args.imports)
-    print_summary(outcome.inputs, outcome.records, *where, outcome.baselines, gains, outcome.time_is_up, page)
+    print_summary(
+        outcome.inputs,
+        outcome.records,
+        search.name,
+        args.tracking_uri,
+        args.runs_dir,
+        imports=args.imports,
+        baselines=outcome.baselines,
+        gains=gains,
+        time_is_up=outcome.time_is_up,
+        runs_page=page,
+    )
     if interrupts.is_requested:
         return cli.INTERRUPTED
     return cli.DONE if (outcome.is_complete or outcome.timed_out) and not outcome.unsent else cli.FAILED

@@ -24,7 +24,10 @@ from search.utils.shipped import here_or_shipped as here_or_shipped
 if TYPE_CHECKING:
     from model.data.io.options import ReadOptions
 
-DONE, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
+DONE = 0
+FAILED = 1
+BAD_INPUT = 2
+INTERRUPTED = 130
 
 
 def exit_with(main: Callable[[], int]) -> NoReturn:
@@ -108,11 +111,11 @@ def add_reading_arguments(parser: argparse.ArgumentParser, prefix: str = "", of:
     def add(flag: str, **settings: Any) -> None:
         group.add_argument(f"--{prefix}{flag}", **settings)
 
-    truth: dict[str, Any] = {"type": str.lower, "choices": ["true", "false"]}
-    add("header", help="false if the first row is data; columns are then 1, 2, ...", **truth)
+    true_or_false: dict[str, Any] = {"type": str.lower, "choices": ["true", "false"]}
+    add("header", help="false if the first row is data; columns are then 1, 2, ...", **true_or_false)
     add("delimiter", type=lambda text: text.replace("\\t", "\t"), help="the character between cells")
-    add("quoting", help='false reads " as plain text', **truth)
-    add("ragged", help="true accepts rows with more or fewer cells than the first", **truth)
+    add("quoting", help='false reads " as plain text', **true_or_false)
+    add("ragged", help="true accepts rows with more or fewer cells than the first", **true_or_false)
     add("skip-rows", type=int, metavar="N", help="the number of lines above the header")
     add("encoding", help="utf-8 (the default), cp1252, utf-16 or another")
     add("sheet", help="the sheet of an Excel file (default: the first)")

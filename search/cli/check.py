@@ -18,7 +18,9 @@ from search.space.inputs import Inputs
 from search.utils.formatting import format_duration
 
 _LONG_SECONDS = 3600
-_MUCH_UNKNOWN, _MUCH_CUT, _FEW_DIFFERENT = 0.05, 0.25, 0.1
+_MUCH_UNKNOWN = 0.05
+_MUCH_CUT = 0.25
+_FEW_DIFFERENT = 0.1
 _FEW_DEV_ROWS = 30
 
 
@@ -37,10 +39,9 @@ def print_check(inputs: Inputs) -> None:
         ]
         for item in inputs.data
     ]
-    console.print(
-        new_table(["task", "labels", "text", "metric", "train rows", "dev rows", "baseline"], tasks, numeric_from=4)
-    )
-    console.print("\n" + "\n".join(audit_lines(inputs)), soft_wrap=True)
+    headers = ["task", "labels", "text", "metric", "train rows", "dev rows", "baseline"]
+    console.print(new_table(headers, tasks, numeric_from=4))
+    console.print("\n" + "\n".join(_audit_lines(inputs)), soft_wrap=True)
     blocks = inputs.space.trial.blocks()
     keys = [[path + key, str(values)] for path, block in blocks.items() for key, values in block.items()]
     for name, row in inputs.space.rows.items():
@@ -48,7 +49,8 @@ def print_check(inputs: Inputs) -> None:
         keys.append([f"rows.{name}", "; ".join(changes) or "as above"])
     console.print()
     console.print(new_table(["key", "values"], keys))
-    notes, warnings = data_notes(inputs), data_warnings(inputs)
+    notes = data_notes(inputs)
+    warnings = data_warnings(inputs)
     if not torch.cuda.is_available() and (warning := cost_warning(inputs, usable_cores())):
         notes.append(warning)
     searched = len(inputs.varying_keys())
@@ -61,8 +63,10 @@ def print_check(inputs: Inputs) -> None:
 
 def data_notes(inputs: Inputs) -> list[str]:
     """How the data and the space were read. A search repeats these, and `data_warnings`, as it starts."""
-    chosen = [f"`encoder: auto` is {' and '.join(inputs.auto_encoders)}."] * bool(inputs.auto_encoders)
-    return [*(note for item in inputs.data for note in item.notes), *chosen, *inputs.notes, *_idle_keys(inputs)]
+    notes = [note for item in inputs.data for note in item.notes]
+    if inputs.auto_encoders:
+        notes.append(f"`encoder: auto` is {' and '.join(inputs.auto_encoders)}.")
+    return [*notes, *inputs.notes, *_unused_key_notes(inputs)]
 
 
 def cost_warning(inputs: Inputs, cores: int) -> str | None:
@@ -77,7 +81,7 @@ def cost_warning(inputs: Inputs, cores: int) -> str | None:
     )
 
 
-def _idle_keys(inputs: Inputs) -> list[str]:
+def _unused_key_notes(inputs: Inputs) -> list[str]:
     """A note for each key that the space sets, but that applies to none of the example configs."""
     used = {key for config in inputs.example_configs for key in values_in_effect(config, inputs.tasks)}
     per_task = {key.rpartition(".")[2] for key in used if "." in key}
@@ -92,14 +96,15 @@ def _idle_keys(inputs: Inputs) -> list[str]:
     return notes
 
 
-def audit_lines(inputs: Inputs) -> list[str]:
+def _audit_lines(inputs: Inputs) -> list[str]:
     """The lines that describe each task's label balance, truncation and conflicting labels."""
     lines = []
     shortest = min(config.max_length for config in inputs.example_configs)
     for item in inputs.data:
         lines += [item.task.name, f"  labels: {item.task.describe_balance()}"]
         for encoder, (limit, cut, _) in _token_facts(inputs, item, shortest).items():
-            lines.append(f"  cut at {limit} tokens: {cut:.1%} of rows{f' with {encoder}' * (len(inputs.encoders) > 1)}")
+            with_encoder = f" with {encoder}" if len(inputs.encoders) > 1 else ""
+            lines.append(f"  cut at {limit} tokens: {cut:.1%} of rows{with_encoder}")
         lines.append(f"  texts repeated with conflicting labels: {conflicting_texts(item):,}")
     return lines
 
@@ -115,7 +120,8 @@ def data_warnings(inputs: Inputs) -> list[str]:
 
 
 def _row_warnings(data: TaskData) -> Iterator[str]:
-    task, name = data.task, data.task.name
+    task = data.task
+    name = data.task.name
     if len(data.dev) < _FEW_DEV_ROWS:
         yield (
             f"{name} has only {len(data.dev)} dev rows, so chance will decide which trial wins. Give it at least "

@@ -37,7 +37,8 @@ def print_comparison(
     ]
     cells = [[label, *(scores[name] for name in names), speed] for label, scores, speed in rows]
     new_console().print(new_table(["dev scores", *names.values(), "rows a second"], cells, numeric_from=1))
-    gain, kept = (each.scores["mean"] - teacher.average_member["mean"] for each in (teacher, student))
+    gain = teacher.scores["mean"] - teacher.average_member["mean"]
+    kept = student.scores["mean"] - teacher.average_member["mean"]
     print(f"\nThe student runs at {student.rows_per_second / teacher.rows_per_second:.1f} times the teacher's speed.")
     if gain > 0 and kept > 0:
         print(f"It keeps {kept / gain:.0%} of the teacher's gain over its average member.")

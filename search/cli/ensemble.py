@@ -38,7 +38,9 @@ def print_ensemble(ensemble: Ensemble, folder: Path) -> None:
 def print_next(
     ensemble: Ensemble, folder: Path, model_uri: str | None, tracking_uri: str | None, imports: list[str]
 ) -> None:
-    report = ["search.report", "--name", ensemble.search, *(["--tracking-uri", tracking_uri] if tracking_uri else [])]
+    report = ["search.report", "--name", ensemble.search]
+    if tracking_uri:
+        report += ["--tracking-uri", tracking_uri]
     commands = [usage(ensemble.tasks[0], str(folder)), f"python -m {shlex.join(report)}"]
     commands = [command + import_flags(imports) for command in commands]
     if model_uri:

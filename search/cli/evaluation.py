@@ -8,8 +8,10 @@ from rich.console import RenderableType
 from search.cli.tables import new_console, new_table
 from search.results.evaluation import Evaluation
 from search.results.mistakes import Analysis
+from search.utils.formatting import shortened
 
-_CLASSES_SHOWN, _TEXT_WIDTH = 20, 120
+_CLASSES_SHOWN = 20
+_TEXT_WIDTH = 120
 
 
 def comparison(first: Evaluation, second: Evaluation) -> str:
@@ -24,52 +26,57 @@ def comparison(first: Evaluation, second: Evaluation) -> str:
     return f"Neither is clearly better. {ahead.folder} leads {by}, which is within noise."
 
 
-def print_evaluations(found: Sequence[Evaluation], file: Path) -> None:
+def print_evaluations(evaluations: Sequence[Evaluation], file: Path) -> None:
     """The scores, any comparison, and then each model's classes and mistakes."""
-    console, task = new_console(), found[0].analysis.task
-    console.print(f"Scores for {task.name} on {len(found[0].analysis.labels):,} rows of {file}, with 95% intervals:\n")
-    rows = [
-        [str(each.folder), str(each.score), *([f"{each.confidence.calibration_error:.3f}"] if each.confidence else [])]
-        for each in found
-    ]
-    console.print(new_table(["model", task.metric_name, "calibration error"][: len(rows[0])], rows))
-    if found[1:]:
-        console.print(f"\n{comparison(*found)}", soft_wrap=True)
-    for each in found:
-        if found[1:]:
-            console.print(f"\n{each.folder}")
-        if each.confidence and (effect := each.confidence.describe_threshold("With its threshold")):
-            counting = " The scores count its likeliest class for every row." * each.analysis.task.can_abstain
-            console.print(f"\n{effect}{counting}", soft_wrap=True)
-        for title, table in _details(each.analysis):
+    console = new_console()
+    first = evaluations[0]
+    task = first.analysis.task
+    console.print(f"Scores for {task.name} on {len(first.analysis.labels):,} rows of {file}, with 95% intervals:\n")
+    headers = ["model", task.metric_name]
+    if first.confidence:
+        headers.append("calibration error")
+    console.print(new_table(headers, map(_score_row, evaluations)))
+    if len(evaluations) > 1:
+        console.print(f"\n{comparison(*evaluations)}", soft_wrap=True)
+    for evaluation in evaluations:
+        if len(evaluations) > 1:
+            console.print(f"\n{evaluation.folder}")
+        if evaluation.confidence and (effect := evaluation.confidence.describe_threshold("With its threshold")):
+            if evaluation.analysis.task.can_abstain:
+                effect += " The scores count its likeliest class for every row."
+            console.print(f"\n{effect}", soft_wrap=True)
+        for title, table in _details(evaluation.analysis):
             console.print(f"\n{title}\n")
             console.print(table)
 
 
+def _score_row(evaluation: Evaluation) -> list[str]:
+    row = [str(evaluation.folder), str(evaluation.score)]
+    if evaluation.confidence:
+        row.append(f"{evaluation.confidence.calibration_error:.3f}")
+    return row
+
+
 def _details(analysis: Analysis) -> Iterator[tuple[str, RenderableType]]:
     if results := analysis.label_results:
-        rows = [
-            [
-                each.label,
-                f"{each.true:,}",
-                *("" if x is None else f"{x:.3f}" for x in (each.precision, each.recall, each.f1)),
-            ]
-            for each in results[:_CLASSES_SHOWN]
-        ]
-        some = f"The {len(rows)} weakest of {len(results):,} classes (--json has all):"
-        title = some if len(rows) < len(results) else "By class, from the weakest:"
+        rows = []
+        for result in results[:_CLASSES_SHOWN]:
+            rates = ["" if rate is None else f"{rate:.3f}" for rate in (result.precision, result.recall, result.f1)]
+            rows.append([result.label, f"{result.true:,}", *rates])
+        title = "By class, from the weakest:"
+        if len(rows) < len(results):
+            title = f"The {len(rows)} weakest of {len(results):,} classes (--json has all):"
         yield title, new_table(["class", "in the file", "precision", "recall", "F1"], rows, numeric_from=1)
     if analysis.confusions:
-        rows = [[each.label, each.predicted, f"{each.count:,} of {each.true:,}"] for each in analysis.confusions]
+        rows = [[pair.label, pair.predicted, f"{pair.count:,} of {pair.true:,}"] for pair in analysis.confusions]
         yield "The most confused classes:", new_table(["label", "predicted", "rows"], rows, numeric_from=2)
     if analysis.mistakes:
         rows = [
-            [str(each.row), each.label, each.predicted, f"{each.size:.3g}", _shortened(" | ".join(each.texts))]
-            for each in analysis.mistakes
+            [str(mistake.row), mistake.label, mistake.predicted, f"{mistake.size:.3g}", _on_one_line(mistake.texts)]
+            for mistake in analysis.mistakes
         ]
         yield "The worst mistakes:", new_table(["row", "label", "predicted", analysis.size_name, "text"], rows)
 
 
-def _shortened(text: str) -> str:
-    line = " ".join(text.split())
-    return line[:_TEXT_WIDTH] + "…" * (len(line) > _TEXT_WIDTH)
+def _on_one_line(texts: Sequence[str]) -> str:
+    return shortened(" ".join(" | ".join(texts).split()), _TEXT_WIDTH)

@@ -34,21 +34,16 @@ def to_int8(predictor: Predictor, out: Path, data: Mapping[str, TaskData]) -> No
         warn_if_refitted(predictor)
     console = new_console()
     for name, (before, after) in export_int8(predictor, out, {name: item.dev for name, item in data.items()}).items():
-        metric, rows = predictor.task(name).metric_name, f"{after.rows:,} {'dev' if data else 'made-up'} rows"
-        cells = [
-            [
-                kind,
-                "" if each.score is None else f"{each.score:.4f}",
-                f"{each.milliseconds:.2f}",
-                format_size(each.bytes),
-            ]
-            for kind, each in (("fp32", before), ("int8", after))
-        ]
+        metric = predictor.task(name).metric_name
+        rows = f"{after.rows:,} {'dev' if data else 'made-up'} rows"
+        cells = []
+        for kind, measured in (("fp32", before), ("int8", after)):
+            score = "" if measured.score is None else f"{measured.score:.4f}"
+            cells.append([kind, score, f"{measured.milliseconds:.2f}", format_size(measured.bytes)])
         console.print(f"{name}, on {rows}, one at a time:\n")
         console.print(new_table(["weights", metric, "ms a row", "size"], cells, numeric_from=1))
-        console.print(
-            f"\nOn this machine, int8 runs at {before.milliseconds / after.milliseconds:.1f} times the speed.\n"
-        )
+        speed_up = before.milliseconds / after.milliseconds
+        console.print(f"\nOn this machine, int8 runs at {speed_up:.1f} times the speed.\n")
     print(f"Wrote {out}, in int8. {_RUNNER_NOTE}")
 
 

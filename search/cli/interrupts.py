@@ -23,7 +23,8 @@ def library_signals() -> list[signal.Signals]:
 @contextmanager
 def pausing_if_output_closes() -> Iterator[None]:
     """Inside, a closed stderr counts as a hang-up, and no write to stdout or stderr raises an error."""
-    out, err = Forgiving(sys.stdout), Forgiving(sys.stderr, lambda: signal.raise_signal(signal.SIGHUP))
+    out = Forgiving(sys.stdout)
+    err = Forgiving(sys.stderr, lambda: signal.raise_signal(signal.SIGHUP))
     try:
         with redirect_stdout(out), redirect_stderr(err):
             yield
@@ -36,7 +37,7 @@ class Interrupts(Pause):
 
     def __init__(self, signals: Iterable[signal.Signals]) -> None:
         self._signals = list(signals)
-        self._first = 0.0
+        self._requested_at = 0.0
         self._is_deferred = False
 
     @contextmanager
@@ -64,9 +65,10 @@ class Interrupts(Pause):
 
     def _handle(self, number: int, frame: object) -> None:
         if not self.is_requested:
-            self.is_requested, self._first = True, time.monotonic()
+            self._requested_at = time.monotonic()
+            self.is_requested = True
             if not self._is_deferred:
                 raise KeyboardInterrupt
-        elif number != signal.SIGHUP and time.monotonic() - self._first > _ECHO_SECONDS:
+        elif number != signal.SIGHUP and time.monotonic() - self._requested_at > _ECHO_SECONDS:
             self.is_impatient = True
             raise KeyboardInterrupt

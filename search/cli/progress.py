@@ -26,31 +26,40 @@ from search.trials.finalists import total_trials
 from search.trials.record import TrialRecord, ranked
 from search.utils.formatting import format_duration, listed_scores, shown_scores
 
-_BEST_SHOWN, _RUNNING_SHOWN = 5, 12
-_REDRAW_SECONDS, _QUIET_SECONDS = 1.0, 60.0
+_BEST_SHOWN = 5
+_RUNNING_SHOWN = 12
+_REDRAW_SECONDS = 1.0
+_QUIET_SECONDS = 60.0
 
 logger = logging.getLogger(__name__)
 
 
 class Progress(Listener):
+    """Shows the engine's events. Where a live table has the scores, they are not logged as well."""
+
     def __init__(self, inputs: Inputs, name: str, deadline: Deadline | None, budget: Budget | None = None) -> None:
-        self._inputs, self._name, self._deadline, self._budget = inputs, name, deadline, budget
+        self._inputs = inputs
+        self._name = name
+        self._deadline = deadline
+        self._budget = budget
         self._tasks = inputs.tasks
         self._fitted: dict[int, TrialRecord] = {}
-        self._baselines, self._works = inputs.baselines, trial_work(inputs)
+        self._baselines = inputs.baselines
+        self._works = trial_work(inputs)
         self._console = new_console(sys.stderr)
         self._records: Mapping[int, TrialRecord] = {}
-        self._live: Live | NotebookTable | None = None
+        self._live: Live | _NotebookTable | None = None
         self._per_trial = ""
         self._time_left = TimeLeft(self._works, self._records)
         self._workers = 1
         """The most trials that have run at once."""
-        self._logged: object = None
-        self._drawn = self._spoke = time.monotonic()
+        self._last_logged: object = None
+        self._drawn_at = time.monotonic()
+        self._printed_at = self._drawn_at
 
     def print_line(self, text: str) -> None:
         """Print a line of the log above the live display, on the stderr from before Ray's log took its place."""
-        self._spoke = time.monotonic()
+        self._printed_at = time.monotonic()
         self._console.print(text, soft_wrap=True)
 
     def on_start(self) -> None:
@@ -68,19 +77,9 @@ class Progress(Listener):
         self._records = records
         self._per_trial = str(per_trial)
         self._time_left = TimeLeft(self._works, records)
-        done = self._done
-        start = f"Resuming {self._name} with {done} of" if records else f"Starting {self._name}:"
-        at_once = f", {per_trial.slots} at a time" if per_trial.slots else ""
-        size = f"{'up to ' * bool(self._budget)}{counted(self._total, 'trial')}{' done' * bool(records)}"
-        limit = f", within {self._inputs.space.search.time}" * bool(self._budget)
-        logger.info(f"{start} {size}{limit}{at_once}, each on {per_trial}.")
-        if self._tasks[1:]:
-            metrics = ", ".join(f"{task.metric_name} for {task.name}" for task in self._tasks)
-            logger.info(f"Scores are on dev: {metrics}.")
-        if per_trial.may_grow and per_trial.slots < (wanted := min(per_trial.most_waiting, self._total - done)):
-            logger.info(_growth(per_trial, wanted))
-        if prints_progress() and in_notebook():
-            self._live = NotebookTable()
+        self._log_start(per_trial)
+        if prints_progress() and _in_notebook():
+            self._live = _NotebookTable()
             yield
             self._live.update(self._status([], self._headline()))  # it stays in the notebook, as the result
             self._live = None
@@ -95,16 +94,37 @@ class Progress(Listener):
             yield
         self._live = None
 
-    def on_new_worker(self, up: int, expected: int) -> None:
-        logger.info(f"{counted(up, 'worker')} up{f', waiting for {expected} more' * bool(expected)}.")
+    def _log_start(self, per_trial: TrialResources) -> None:
+        size = counted(self._total, "trial")
+        if self._budget:
+            size = f"up to {size}"
+        if self._records:
+            parts = [f"Resuming {self._name} with {self._done} of {size} done"]
+        else:
+            parts = [f"Starting {self._name}: {size}"]
+        if self._budget:
+            parts.append(f"within {self._inputs.space.search.time}")
+        if per_trial.slots:
+            parts.append(f"{per_trial.slots} at a time")
+        logger.info(f"{', '.join(parts)}, each on {per_trial}.")
+        if len(self._tasks) > 1:
+            metrics = ", ".join(f"{task.metric_name} for {task.name}" for task in self._tasks)
+            logger.info(f"Scores are on dev: {metrics}.")
+        wanted = min(per_trial.most_waiting, self._total - self._done)
+        if per_trial.may_grow and per_trial.slots < wanted:
+            logger.info(_describe_growth(per_trial, wanted))
 
-    def on_report(self, record: TrialRecord, report: Report, earlier_parts: int = 1) -> None:
+    def on_new_worker(self, up: int, expected: int) -> None:
+        waiting = f", waiting for {expected} more" if expected else ""
+        logger.info(f"{counted(up, 'worker')} up{waiting}.")
+
+    def on_report(self, record: TrialRecord, report: Report, earlier_parts: int) -> None:
         self._time_left.take_report(record)
         if report.micro_batches > max(earlier_parts, record.config["accumulation"]):
             self._log_split(record)
         if self._live is None and report.evaluation and not record.is_over:
             scores = listed_scores(self._tasks, report.evaluation.dev.scores, record.untrained)
-            sampled = " (on a sample of dev)" * bool(report.evaluation.dev.sampled)
+            sampled = " (on a sample of dev)" if report.evaluation.dev.sampled else ""
             logger.info(f"trial {record.number} step {record.step}/{record.steps}: {scores}{sampled}")
 
     def on_baseline(self, record: TrialRecord) -> None:
@@ -138,9 +158,9 @@ class Progress(Listener):
     def refresh(self, running: Collection[int], waiting: int, unwritten: int) -> None:
         self._workers = max(self._workers, len(running))
         now = time.monotonic()
-        if now - self._drawn < _REDRAW_SECONDS:
+        if now - self._drawn_at < _REDRAW_SECONDS:
             return
-        self._drawn = now
+        self._drawn_at = now
         delays = ""
         if waiting and not running:
             delays += f", waiting for a worker with {self._per_trial}"
@@ -148,7 +168,7 @@ class Progress(Listener):
             delays += f", writing the files of {counted(unwritten, 'trial')}"
         if self._live:
             self._live.update(self._status(running, self._headline() + delays), refresh=True)
-        elif now - self._spoke > _QUIET_SECONDS:
+        elif now - self._printed_at > _QUIET_SECONDS:
             self._log_progress(running, delays)
 
     def _log_progress(self, running: Collection[int], delays: str) -> None:
@@ -156,9 +176,9 @@ class Progress(Listener):
         records = [self._records[number] for number in sorted(running)[:_RUNNING_SHOWN]]
         steps = [f"trial {record.number} at step {record.step}/{record.steps}" for record in records if record.steps]
         state = self._done, delays, steps
-        if state != self._logged:
-            self._logged = state
-            self._spoke = time.monotonic()
+        if state != self._last_logged:
+            self._last_logged = state
+            self._printed_at = time.monotonic()
             logger.info("; ".join([self._headline() + delays, *steps]))
 
     @property
@@ -186,11 +206,16 @@ class Progress(Listener):
         others = [self._records[number] for number in sorted(running) if self._records[number] not in best]
         rows = []
         for record in best + others[:_RUNNING_SHOWN]:
-            state = record.status if record.is_over else "running" if record.number in running else "waiting"
+            state: str = record.status
+            if not record.is_over:
+                state = "running" if record.number in running else "waiting"
             steps = f"{record.step}/{record.steps}" if record.steps else ""
             scores = shown_scores(record.best.scores, record.untrained) if record.best else {}
             rows.append(([str(record.number), state, steps], scores))
-        rows += [([each.label, "baseline", ""], shown_scores(each.scores)) for each in ranked(self._fitted.values())]
+        rows += [
+            ([baseline.label, "baseline", ""], shown_scores(baseline.scores))
+            for baseline in ranked(self._fitted.values())
+        ]
         return Group(
             f"{self._name}: {headline}",
             "",
@@ -198,8 +223,10 @@ class Progress(Listener):
         )
 
 
-def _growth(per_trial: TrialResources, wanted: int) -> str:
-    asking = f"Asking for {counted(wanted, 'worker')} with {per_trial}{' each' * (wanted > 1)}"
+def _describe_growth(per_trial: TrialResources, wanted: int) -> str:
+    asking = f"Asking for {counted(wanted, 'worker')} with {per_trial}"
+    if wanted > 1:
+        asking += " each"
     if per_trial.capacity is None:
         return (
             f"{asking}. The nodes that this cluster may add can't be read from here, so the search can't tell whether "
@@ -208,12 +235,12 @@ def _growth(per_trial: TrialResources, wanted: int) -> str:
     return f"{asking}. Waiting for the autoscaler to add nodes; `ray status` shows what it is doing."
 
 
-def in_notebook() -> bool:
+def _in_notebook() -> bool:
     ipython = sys.modules.get("IPython")
     return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
 
 
-class NotebookTable:
+class _NotebookTable:
     """One output of the running cell. It is plain text, so a user's labels can't become markup."""
 
     def __init__(self) -> None:

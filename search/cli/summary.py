@@ -37,75 +37,81 @@ def print_summary(
     runs_page: str | None = None,
 ) -> None:
     """`baselines` come best first, `gains` are sentences, and `runs_page` is MLflow's table of the trials."""
-    console = new_console()
-
-    def say(text: str = "") -> None:
-        console.print(text, soft_wrap=True)
-
     counts = Counter(record.status for record in records if record.is_over)
     left = 0 if time_is_up else total_trials(records, inputs) - counts.total()
     best = ranked(records)
     if best and (upset := baseline_wins(inputs.tasks, baselines, "the best trial", best[0].scores)):
-        say(f"{upset}\n")
-    parts = [f"{count} {status}" for status, count in counts.items()] + ([f"{left} still to run"] if left else [])
-    say(f"Search {name}: {', '.join(parts)}.{' Scores are on dev.' * bool(best)}\n")
-    if best and inputs.plan.is_ablation:
-        console.print(ablation_table(records, inputs.tasks, inputs.baselines))
-        for each in baselines:
-            say(f"Baseline, {each.label}: {listed_scores(inputs.tasks, each.scores)}")
-        say(f"\nTrial {best[0].number} is the best ({best[0].row}): {_settings(inputs, best[0])}")
-    elif best:
-        rows = [
-            (
-                [str(record.number), record.status, f"{record.best.step}/{record.steps}"],
-                shown_scores(record.best.scores, record.untrained),
-            )
-            for record in best[:_SHOWN]
-            if record.best
-        ]
-        rows += [([each.label, "baseline", ""], shown_scores(each.scores)) for each in baselines]
-        console.print(score_table(["trial", "state", "best step"], rows, inputs.tasks, inputs.baselines))
-        say(f"\nTrial {best[0].number}: {_settings(inputs, best[0])}")
-        assert best[0].best
-        for task, floor in zip(inputs.tasks, inputs.baselines.values(), strict=True):
-            is_no_better = normalised_score(task, best[0].best.scores[task.name]) <= normalised_score(task, floor)
-            if is_no_better and task.name not in best[0].untrained:
-                say(f"On {task.name} it does no better than the baseline, which ignores the text.")
-    else:
-        say("No trial has a score yet.")
-
-    for record in best[:_SHOWN]:
-        if record.error:
-            say(f"Trial {record.number} keeps its best checkpoint from before an error: {record.error}")
-
-    if finalists := standings(records):
-        say("\nFinalists, by their mean over new seeds:\n")
-        means = [
-            ([str(each.source.number), str(len(each.reruns))], shown_scores(each.scores, each.source.untrained))
-            for each in finalists
-        ]
-        console.print(score_table(["from trial", "new seeds"], means, inputs.tasks, inputs.baselines))
-        winner = finalists[0].source
-        say(f"\nThe best configuration is that of trial {winner.number}: {_settings(inputs, winner)}")
-
-    if gains:
-        say("\n" + "\n".join(gains))
-    if time_is_up:
-        say(f"\nIts time is up. Run the same command to search for another {inputs.space.search.time}.")
+        _say(f"{upset}\n")
+    states = [f"{count} {status}" for status, count in counts.items()]
     if left:
-        say("\nThe search is paused. Run the same command to resume it.")
+        states.append(f"{left} still to run")
+    headline = f"Search {name}: {', '.join(states)}."
     if best:
-        if runs_page:
-            say(f"\nThe trials in MLflow{', once `mlflow ui` is running' * (not _is_server(tracking_uri))}:")
-            say(f"  {runs_page}")
-        say("\nNext:")
-        rule = ["--top", str(min(3, inputs.space.search.keep, len(best)))]
-        if any(record.untrained for record in best):
-            rule.append("--per-task")
-        if named_rule(inputs.space.content):
-            rule = []
-        commands = "\n  ".join(_next_commands(name, tracking_uri, runs_dir, rule))
-        say(f"  {commands}{import_flags([*inputs.space.imports, *imports])}")
+        _say(f"{headline} Scores are on dev.\n")
+        _print_scores(inputs, records, baselines)
+    else:
+        _say(f"{headline}\n\nNo trial has a score yet.")
+    _print_finalists(inputs, records)
+    if gains:
+        _say("\n" + "\n".join(gains))
+    if time_is_up:
+        _say(f"\nIts time is up. Run the same command to search for another {inputs.space.search.time}.")
+    if left:
+        _say("\nThe search is paused. Run the same command to resume it.")
+    if not best:
+        return
+    if runs_page:
+        condition = "" if _is_server(tracking_uri) else ", once `mlflow ui` is running"
+        _say(f"\nThe trials in MLflow{condition}:\n  {runs_page}")
+    top = min(3, inputs.space.search.keep, len(best))
+    rule = [] if named_rule(inputs.space.content) else ["--top", str(top)]
+    commands = "\n  ".join(_next_commands(name, tracking_uri, runs_dir, rule))
+    _say(f"\nNext:\n  {commands}{import_flags([*inputs.space.imports, *imports])}")
+
+
+def _say(text: str) -> None:
+    new_console().print(text, soft_wrap=True)
+
+
+def _print_scores(inputs: Inputs, records: Sequence[TrialRecord], baselines: Sequence[TrialRecord]) -> None:
+    """The table of an ablation or of the best trials, and the winner's settings. Some trial must have a score."""
+    best = ranked(records)[:_SHOWN]
+    winner = best[0]
+    if inputs.plan.is_ablation:
+        new_console().print(_ablation_table(records, inputs.tasks, inputs.baselines))
+        for baseline in baselines:
+            _say(f"Baseline, {baseline.label}: {listed_scores(inputs.tasks, baseline.scores)}")
+        _say(f"\nTrial {winner.number} is the best ({winner.row}): {_settings(inputs, winner)}")
+    else:
+        rows = []
+        for record in best:
+            assert record.best
+            cells = [str(record.number), record.status, f"{record.best.step}/{record.steps}"]
+            rows.append((cells, shown_scores(record.scores, record.untrained)))
+        rows += [([baseline.label, "baseline", ""], shown_scores(baseline.scores)) for baseline in baselines]
+        new_console().print(score_table(["trial", "state", "best step"], rows, inputs.tasks, inputs.baselines))
+        _say(f"\nTrial {winner.number}: {_settings(inputs, winner)}")
+        for task, floor in zip(inputs.tasks, inputs.baselines.values(), strict=True):
+            is_no_better = normalised_score(task, winner.scores[task.name]) <= normalised_score(task, floor)
+            if is_no_better and task.name not in winner.untrained:
+                _say(f"On {task.name} it does no better than the baseline, which ignores the text.")
+    for record in best:
+        if record.error:
+            _say(f"Trial {record.number} keeps its best checkpoint from before an error: {record.error}")
+
+
+def _print_finalists(inputs: Inputs, records: Sequence[TrialRecord]) -> None:
+    finalists = standings(records)
+    if not finalists:
+        return
+    rows = []
+    for finalist in finalists:
+        cells = [str(finalist.source.number), str(len(finalist.reruns))]
+        rows.append((cells, shown_scores(finalist.scores, finalist.source.untrained)))
+    _say("\nFinalists, by their mean over new seeds:\n")
+    new_console().print(score_table(["from trial", "new seeds"], rows, inputs.tasks, inputs.baselines))
+    winner = finalists[0].source
+    _say(f"\nThe best configuration is that of trial {winner.number}: {_settings(inputs, winner)}")
 
 
 def _settings(inputs: Inputs, record: TrialRecord) -> str:
@@ -123,16 +129,18 @@ def _next_commands(name: str, tracking_uri: str | None, runs_dir: Path, rule: li
         ui += f" --backend-store-uri {shlex.quote(uri)}"
     if runs_dir != Path("runs"):
         ensemble += ["--runs-dir", str(runs_dir)]
-    return [ui] * (not _is_server(tracking_uri)) + [shlex.join(ensemble)]
+    return [shlex.join(ensemble)] if _is_server(tracking_uri) else [ui, shlex.join(ensemble)]
 
 
 def _is_server(tracking_uri: str | None) -> bool:
     return is_server(check_address(tracking_uri) or "")
 
 
-def ablation_table(records: Iterable[TrialRecord], tasks: Sequence[Task], baselines: Mapping[str, float]) -> Table:
+def _ablation_table(records: Iterable[TrialRecord], tasks: Sequence[Task], baselines: Mapping[str, float]) -> Table:
     """A row per configuration, with its scores over the seeds that have ended, and a last row for the baseline."""
-    names = score_headers(tasks) | ({name: name for name in OVERALL_SCORES} if tasks[1:] else {})
+    names = score_headers(tasks)
+    if len(tasks) > 1:
+        names |= {name: name for name in OVERALL_SCORES}
     rows: dict[str, list[TrialRecord]] = {}
     for record in records:
         rows.setdefault(str(record.row), []).append(record)
@@ -140,13 +148,12 @@ def ablation_table(records: Iterable[TrialRecord], tasks: Sequence[Task], baseli
     for row, trials in rows.items():
         scores = [trial.best.scores for trial in trials if trial.is_over and trial.best]
         seeds = str(len(scores)) if len(scores) == len(trials) else f"{len(scores)} of {len(trials)}"
-        spreads = {name: _spread([each[name] for each in scores]) for name in names}
+        spreads = {name: _spread([of_seed[name] for of_seed in scores]) for name in names}
         spreads |= {name: f"{spreads[name]} untrained" for name in trials[0].untrained if scores}
         cells.append([row, seeds, *spreads.values()])
     floor = with_means(tasks, baselines)
-    return new_table(
-        ["row", "seeds", *names.values()], [*cells, ["baseline", "", *(_spread([floor[name]]) for name in names)]]
-    )
+    cells.append(["baseline", "", *(f"{floor[name]:.4f}" for name in names)])
+    return new_table(["row", "seeds", *names.values()], cells)
 
 
 def _spread(values: list[float]) -> str:

@@ -16,7 +16,8 @@ from model.wording import printable
 from search.utils.formatting import score_headers, shown_scores
 
 _LOOK: dict[str, Any] = {"box": box.SIMPLE_HEAD, "show_edge": False, "pad_edge": False, "collapse_padding": True}
-_WIDEST_UNFOLDED, _GAP = 24, 2  # a score with its interval is never folded
+_WIDEST_UNFOLDED = 24  # a score with its interval is never folded
+_GAP = 2
 _FEW_TASKS = 6
 
 
@@ -87,8 +88,9 @@ def score_table(
     floor = shown_scores(with_means(tasks, baselines))
     every_row = [*rows, (["no text", "baseline", *[""] * (len(labels) - 2)], floor)]
     cells = [[*row, *(scores.get(name, "") for name in names)] for row, scores in every_row]
-    lines = 1 + (len(tasks) > 1)  # a task's metric stands under its name, and every header starts on the first line
-    headers = [each + "\n" * (lines - 1 - each.count("\n")) for each in (*labels, *names.values())]
+    headers = [*labels, *names.values()]
+    if len(tasks) > 1:  # a task's metric stands under its name, and every header starts on the first line
+        headers = [header if "\n" in header else f"{header}\n" for header in headers]
     table = new_table(headers, cells, numeric_from=len(labels))
     table.rows[-1].style = "dim"
     return table

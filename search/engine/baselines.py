@@ -28,7 +28,8 @@ from search.storage.baselines import read_baselines, write_baseline
 from search.storage.folder import SearchFolder
 from search.trials.record import BASELINES, PROBE, TFIDF, Point, TrialRecord
 
-_POLL_SECONDS, _STOPPING_SECONDS = 0.1, 10.0
+_POLL_SECONDS = 0.1
+_STOPPING_SECONDS = 10.0
 _TFIDF_SHARE = 0.05
 
 logger = logging.getLogger(__name__)
@@ -115,16 +116,20 @@ class Baselines:
     def _tfidf(self) -> None:
         from model.baselines.tfidf import fit_tfidf, tfidf_rows  # scikit-learn takes a second to import
 
-        started, predictions, values = time.time(), {}, {}
+        started = time.time()
+        predictions = {}
+        values = {}
         seconds = _TFIDF_SHARE * (self._inputs.space.search.seconds or math.inf) / len(self._inputs.data)
         for item in self._inputs.data:
-            name, train = item.task.name, item.train.sample(tfidf_rows(item.task, item.train, seconds))
+            name = item.task.name
+            train = item.train.sample(tfidf_rows(item.task, item.train, seconds))
             predictions[name] = fit_tfidf(item.task, train, item.dev, self._check_wanted)(item.dev)
             values[f"{name}.train_rows"] = len(train)
         self._store(self._record(TFIDF, started, predictions, {}, values), predictions)
 
     def _probe(self) -> None:
-        inputs, started = self._inputs, time.time()
+        inputs = self._inputs
+        started = time.time()
         name, encoder = next(iter(inputs.encoders.items()))
         rows = probe_rows(inputs)
         data = [replace(item, train=item.train.sample(rows[item.task.name]), extra=None) for item in inputs.data]
@@ -150,10 +155,11 @@ class Baselines:
         config: dict[str, Any],
         values: dict[str, Any],
     ) -> TrialRecord:
-        now, data = time.time(), self._inputs.data
+        now = time.time()
+        data = self._inputs.data
         scores = {
-            each.task.name: metrics.score_outputs(each.task, predictions[each.task.name], each.dev.labels)
-            for each in data
+            item.task.name: metrics.score_outputs(item.task, predictions[item.task.name], item.dev.labels)
+            for item in data
         }
         if problem := metrics.undefined_score(scores):
             raise ValueError(problem)

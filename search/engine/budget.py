@@ -8,8 +8,10 @@ from search.trials.record import TrialRecord
 
 _SHARE_FOR_TRAINING = 0.93
 """The rest is left for storing the last weights, stopping Ray and scoring the result."""
-_LEAST_SHARE_OF_TIME, _LEAST_SHARE_OF_TRIAL = 0.1, 0.5
-_FEWEST_SECONDS, _TRIALS_PER_WORKER = 5.0, 2
+_LEAST_SHARE_OF_TIME = 0.1
+_LEAST_SHARE_OF_TRIAL = 0.5
+_FEWEST_SECONDS = 5.0
+_TRIALS_PER_WORKER = 2
 SHARE_FOR_BASELINES = 0.3
 """Trials wait for the baselines for at most this share of the time, start-up included."""
 

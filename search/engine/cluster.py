@@ -33,7 +33,8 @@ _LAST_PORT = 65535
 _WAIT_SECONDS = 8  # to connect, and as long again for an answer
 # The head speaks gRPC. So it answers HTTP/2's greeting, which ends in an empty SETTINGS frame, with such a frame.
 _GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])
-_FRAME_TYPE, _SETTINGS = slice(3, 4), b"\x04"
+_FRAME_TYPE = slice(3, 4)
+_SETTINGS = b"\x04"
 _ADVICE = "Check that the head is running, and that this is the address that `ray start --head` printed."
 
 
@@ -88,7 +89,7 @@ def _shut_down() -> None:
             gc.enable()
 
 
-def starting_note(address: str | None) -> str:
+def describe_start(address: str | None) -> str:
     """What `ray_session` is about to do."""
     if ray.is_initialized():
         return "Using the Ray that this program has started."

@@ -18,7 +18,7 @@ import torch
 from model.errors import InputError
 from model.hardware import usable_cores
 from search.engine.budget import Budget
-from search.engine.cluster import ray_session, starting_note
+from search.engine.cluster import describe_start, ray_session
 from search.engine.listener import Listener
 from search.engine.pause import Deadline, Pause
 from search.engine.resources import Cluster, choose_trial_resources
@@ -38,6 +38,8 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Options:
+    """Where and for how long a search runs. `search.tune` describes the fields that it passes on."""
+
     name: str
     runs_dir: Path
     address: str | None
@@ -62,7 +64,7 @@ class LazyRay(ExitStack):
     def start(self) -> tuple[Cluster, Path]:
         """The cluster, and a scratch folder that lasts as long as it does."""
         if self._started is None:
-            logger.info(starting_note(self.address))
+            logger.info(describe_start(self.address))
             scratch = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="minbert-search-")))
             preload = _WORKER_LIBRARIES if self._fills_this_machine() else ()
             cluster = self.enter_context(ray_session(self.address, self._folder.ray_log, scratch, preload))
@@ -71,7 +73,8 @@ class LazyRay(ExitStack):
 
     def _fills_this_machine(self) -> bool:
         """Whether at least every other core would have a worker. If not, preloading would mostly waste memory."""
-        inputs, cores = self._inputs, usable_cores()
+        inputs = self._inputs
+        cores = usable_cores()
         with suppress(InputError):  # the session reports it
             machine = Cluster([{"CPU": cores, "GPU": torch.cuda.device_count()}], [])
             trial = choose_trial_resources(inputs.space.resources, machine, inputs.most_parameters, inputs.plan.total)
@@ -116,9 +119,8 @@ def explaining_a_full_disk(folder: SearchFolder) -> Iterator[None]:
     except Exception as error:
         failure = "".join(traceback.format_exception(error))
         # A failed write takes its draft with it, and so may leave room. SQLite may say only that it can't open a file.
-        is_ours = _FULL_DISK.search(failure) and str(folder.path) in str(
-            getattr(error, "filename", None) or folder.path
-        )
+        file = getattr(error, "filename", None) or folder.path
+        is_ours = _FULL_DISK.search(failure) and str(folder.path) in str(file)
         if not has_no_room(folder) and (isinstance(error, InputError) or not is_ours):
             raise
         raise SearchError(

@@ -70,7 +70,8 @@ class Ledger:
 
     def new_trial(self) -> TrialRecord:
         """The next trial, drawn with every result so far. `drawable` must be above 0."""
-        records, plan = self.records.values(), self._inputs.plan
+        records = self.records.values()
+        plan = self._inputs.plan
         if (proposed := len(finalists.searched(records))) < plan.trials:
             best_encoder = next((record.config["encoder"] for record in ranked(records)), None)
             drawn = self._sampler.draw(plan.proposal(proposed, best_encoder))
@@ -95,14 +96,15 @@ class Ledger:
         to_beat = {} if record.finalist_of is not None else retention.last_winners(self._contenders(), self.keep)
         tasks = {task.name: task for task in self._inputs.tasks}
 
-        def is_ahead(name: str) -> bool:
-            def merit_of(each: Point) -> float:
-                return (
-                    normalised_score(tasks[name], each.rung_scores[name]) if name in tasks else each.rung_scores[name]
-                )
+        def rung_score(scored: Point, name: str) -> float:
+            score = scored.rung_scores[name]
+            return normalised_score(tasks[name], score) if name in tasks else score
 
-            rivals = [*record.checkpoints, *([to_beat[name]] if name in to_beat else [])]
-            return all(merit_of(point) > merit_of(each.best) for each in rivals if each.best)
+        def is_ahead(name: str) -> bool:
+            rivals = list(record.checkpoints)
+            if name in to_beat:
+                rivals.append(to_beat[name])
+            return all(rung_score(point, name) > rung_score(rival.best, name) for rival in rivals if rival.best)
 
         return any(map(is_ahead, [retention.OVERALL, *point.merits]))
 
@@ -145,7 +147,8 @@ class Ledger:
         """
         record = self.records[number]
         record = record.changed(deaths=record.deaths + 1)
-        parts, batch_size = max(record.micro_batches, record.config["accumulation"]), record.config["batch_size"]
+        parts = max(record.micro_batches, record.config["accumulation"])
+        batch_size = record.config["batch_size"]
         if out_of_memory and parts >= batch_size:
             return self._end(
                 Write(record), "failed", "out of memory: Ray killed its worker, even at one example a pass"
@@ -155,7 +158,9 @@ class Ledger:
             return self._end(Write(record), "failed", f"it hung {record.hangs} times, with no progress for {limit}")
         if record.deaths >= MOST_DEATHS:
             return self._end(Write(record), "failed", f"its worker died {record.deaths} times in a row; see ray.log")
-        return self._save(Write(record.changed(micro_batches=min(2 * parts, batch_size)) if out_of_memory else record))
+        if out_of_memory:
+            record = record.changed(micro_batches=min(2 * parts, batch_size))
+        return self._save(Write(record))
 
     def take_hang(self, number: int) -> TrialRecord:
         """Record that the trial's worker hung, and return the new record. The trial ends after `MOST_HANGS`."""
@@ -169,7 +174,8 @@ class Ledger:
         Only memory changes: Optuna lets no ended trial be edited.
         """
         for number, record in list(self.stored.items()):
-            if lost := [each.checkpoint_id for each in record.checkpoints if each.checkpoint_id in gone]:
+            ids = [checkpoint.checkpoint_id for checkpoint in record.checkpoints]
+            if lost := [checkpoint_id for checkpoint_id in ids if checkpoint_id in gone]:
                 self.records[number] = self.stored[number] = record.without_weights(lost)
 
     def forget_tasks(self) -> None:
@@ -201,7 +207,8 @@ class Ledger:
         return may_stop and asha.should_stop(record, self.records.values(), search.grace, search.reduction, is_local)
 
     def _point(self, record: TrialRecord, evaluation: Evaluation) -> Point:
-        dev, per_task = evaluation.dev, self._inputs.keeps_per_task and record.finalist_of is None
+        dev = evaluation.dev
+        per_task = self._inputs.keeps_per_task and record.finalist_of is None
         tasks = [task for task in self._inputs.tasks if per_task and record.trains(task.name)]
         return Point(
             step=evaluation.step,
@@ -231,9 +238,9 @@ class Ledger:
             return Write(record)
         record = retention.with_evaluation(record, point, is_replay, self._contenders(), self.keep)
         saved = [
-            Scored(point, evaluation.dev.predictions, snapshots.weights() if each.has_weights else None)
-            for each in record.checkpoints
-            if each.best is point
+            Scored(point, evaluation.dev.predictions, snapshots.weights() if checkpoint.has_weights else None)
+            for checkpoint in record.checkpoints
+            if checkpoint.best is point
         ]
         return Write(record, scored=saved)
 
@@ -242,9 +249,11 @@ class Ledger:
 
         One with no score has failed, and an error after a score is an early stop.
         """
-        record, now = write.record, time.time()
+        record = write.record
+        now = time.time()
         if record.best is None and error is None:
-            status, error = "failed", record.history[-1].failure_reason
+            status = "failed"
+            error = record.history[-1].failure_reason
         elif record.best and error:  # what came before a late error is a sound model
             status = "stopped early"
         record = record.changed(status=status, error=error, traceback=trace, started=record.started or now, ended=now)

@@ -28,7 +28,7 @@ class Listener:
     def on_new_worker(self, up: int, expected: int) -> None:
         """A worker has started on a cluster that may grow. `up` are now usable, and `expected` more are to come."""
 
-    def on_report(self, record: TrialRecord, report: Report, earlier_parts: int = 1) -> None:
+    def on_report(self, record: TrialRecord, report: Report, earlier_parts: int) -> None:
         """A trial has trained for a few more seconds. `earlier_parts` is its `micro_batches` before this report."""
 
     def on_baseline(self, record: TrialRecord) -> None:

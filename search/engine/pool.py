@@ -50,14 +50,16 @@ class RemoteWorker:
         If there is a `checkpoint`, `reader` loads it in the background while the worker idles, and the future of that
         read is returned.
         """
-        self.trial, self.unsaved_seconds = assignment.number, 0.0
+        self.trial = assignment.number
+        self.unsaved_seconds = 0.0
         self.has_stepped = False
         self.actor.assign.remote(None if checkpoint else assignment)
         return reader.submit(self._resume, assignment, checkpoint) if checkpoint else None
 
     def release(self, now: float) -> None:
         """Take the worker's trial away, which drops its training state and leaves it idle."""
-        self.trial, self.idle_since = None, now
+        self.trial = None
+        self.idle_since = now
         self.actor.assign.remote(None)
 
     def complete_evaluation(self) -> None:

@@ -30,7 +30,8 @@ def check_against(tracked: TrackedSearch, ledger: Ledger, folder: SearchFolder, 
         raise InputError(
             f"{folder.study} is older than MLflow's records: it lacks trial {min(unknown)}. {folder.lost_study_advice}"
         )
-    sent = [each for each in ledger.records.values() if each.is_over and each.best and not folder.best(each).is_dir()]
+    scored = [record for record in ledger.records.values() if record.is_over and record.best]
+    sent = [record for record in scored if not folder.best(record).is_dir()]
     numbers = {record.number for record in sent}
     kept = {number for number in numbers if tracked.has_weights(number)}
     left_out = {
@@ -40,7 +41,8 @@ def check_against(tracked: TrackedSearch, ledger: Ledger, folder: SearchFolder, 
     }
     left_out |= {number for number in tracked.numbers if tracked.is_gone(number)}  # paused ones too
     # A task's damaged checkpoint keeps its place, or the publisher would delete files that may yet be restored.
-    gone = [each.checkpoint_id for record in sent for each in record.checkpoints if not tracked.holds(each)]
+    checkpoints = [checkpoint for record in sent for checkpoint in record.checkpoints]
+    gone = [checkpoint.checkpoint_id for checkpoint in checkpoints if not tracked.holds(checkpoint)]
     folder.remember(left_out=sorted(left_out), without_weights=gone)  # the server may be down next time
 
 
@@ -74,8 +76,8 @@ def stage_artifacts(folder: SearchFolder, records: Mapping[int, TrialRecord], st
             record = records.get(old.number)
             is_current = record and record.best and old.best and old.best.time == record.best.time
             if record and is_current and (path.parent / "dev").is_dir() and not folder.best(record).exists():
-                for each in reversed(record.checkpoints):  # the trial's own best last, since it marks this as done
-                    if (source := path.parent / artifact_of(each)).is_dir():
-                        with atomic(folder.best(each)) as draft:
+                for checkpoint in reversed(record.checkpoints):  # the trial's own best is last: it marks this as done
+                    if (source := path.parent / artifact_of(checkpoint)).is_dir():
+                        with atomic(folder.best(checkpoint)) as draft:
                             shutil.copytree(source, draft, ignore=shutil.ignore_patterns("steps"))
     return sum(bool(record.best) and folder.best(record).is_dir() for record in records.values())

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from model.errors import InputError
+from model.wording import counted
 from search.space.sections import Resources
 
 Node = dict[str, float]
@@ -14,7 +15,8 @@ _LARGE_ENCODER = 40_000_000  # parameters
 _THREADS_FOR_LARGE = 4
 _GPU_FOR_SMALL = 0.25
 # Weights, gradients, two moments, a checkpoint on its way and activations, beside the libraries themselves.
-_BYTES_PER_PARAMETER, _BYTES_PER_WORKER = 40, 1e9
+_BYTES_PER_PARAMETER = 40
+_BYTES_PER_WORKER = 1e9
 _MOST_WAITING = 256
 
 
@@ -62,7 +64,7 @@ class TrialResources:
         return _trials_per_gpu(self.gpus)
 
     def __str__(self) -> str:
-        cpus = f"{self.cpus} CPU{'s' * (self.cpus > 1)}"
+        cpus = counted(self.cpus, "CPU")
         return f"{cpus} and {self.gpus:g} GPU" if self.gpus else cpus
 
 
@@ -73,7 +75,7 @@ def choose_trial_resources(asked: Resources, cluster: Cluster, parameters: int, 
     `InputError` if no node could fit a trial, or if the cluster shows too little to resolve `auto`.
     """
     node_types = cluster.node_types or []
-    possible = cluster.nodes + [each.resources for each in node_types]
+    possible = cluster.nodes + [node_type.resources for node_type in node_types]
     has_no_workers = not any(node.get("CPU") for node in possible)  # a bare head: they are still to come
     is_unknown = cluster.node_types is None or has_no_workers
     gpus = asked.gpus_per_trial
@@ -82,9 +84,10 @@ def choose_trial_resources(asked: Resources, cluster: Cluster, parameters: int, 
             "resources: the cluster has no worker yet, and the nodes that it may add can't be read from here. "
             "Say what to wait for, with `--set resources.gpus_per_trial=1`, or 0 to train on CPUs."
         )
-    if gpus is None:
-        has_gpus = any(node.get("GPU") for node in possible)
-        gpus = (1.0 if parameters >= _LARGE_ENCODER else _GPU_FOR_SMALL) if has_gpus else 0.0
+    if gpus is None and not any(node.get("GPU") for node in possible):
+        gpus = 0.0
+    elif gpus is None:
+        gpus = 1.0 if parameters >= _LARGE_ENCODER else _GPU_FOR_SMALL
     at_once = max(min(asked.max_concurrent or trials, trials), 1)
     cpus = asked.cpus_per_trial or (1 if gpus else _cores_per_trial(possible, parameters, at_once))
 
@@ -99,11 +102,17 @@ def choose_trial_resources(asked: Resources, cluster: Cluster, parameters: int, 
             f"{'; '.join(sizes)}. Lower cpus_per_trial or gpus_per_trial, or set them to auto."
         )
     now = sum(map(fitting, cluster.nodes))
-    added = sum(fitting(each.resources) * each.count for each in node_types)
+    added = sum(fitting(node_type.resources) * node_type.count for node_type in node_types)
     on_head = sum(fitting(node) for node in cluster.nodes if HEAD_RESOURCE in node)
     capacity = None if is_unknown else max(now, on_head + added)  # the workers that are up count among `added`
-    may_grow = capacity is None or capacity > now
-    return TrialResources(cpus, gpus, min(now, at_once), asked.max_concurrent or max(trials, 1), capacity, may_grow)
+    return TrialResources(
+        cpus,
+        gpus,
+        slots=min(now, at_once),
+        most_at_once=asked.max_concurrent or max(trials, 1),
+        capacity=capacity,
+        may_grow=capacity is None or capacity > now,
+    )
 
 
 def _trials_per_gpu(share: float) -> int:

@@ -46,6 +46,8 @@ logger = logging.getLogger(__name__)
 
 
 class Session:
+    """Recovers what is stored, opens the records, trains what is left to train, and says how that ended."""
+
     def __init__(
         self,
         inputs: Inputs,
@@ -56,7 +58,10 @@ class Session:
         lazy_ray: LazyRay,
     ) -> None:
         self._ray = lazy_ray
-        self._inputs, self._options, self._folder, self._pause = inputs, options, folder, pause
+        self._inputs = inputs
+        self._options = options
+        self._folder = folder
+        self._pause = pause
         self._fingerprint = inputs.fingerprint()
         self._id = folder.stored_id(self._fingerprint)
         if self._id:
@@ -73,6 +78,7 @@ class Session:
         return describe(self._inputs)
 
     def run(self) -> Outcome:
+        """However this ends, MLflow and the folder are told how."""
         if self._ledger:
             self._recover(self._ledger)
         status = "FAILED"
@@ -96,6 +102,7 @@ class Session:
         return self._conclude()
 
     def _recover(self, ledger: Ledger) -> None:
+        """Bring a stored search in line with MLflow, and settle how many trials keep their weights."""
         options = self._options
         folder = self._folder
         tracking = Tracking(options.tracking_uri, create=True)
@@ -110,7 +117,8 @@ class Session:
         recovery.apply_findings(ledger, folder)
         for number in sorted(ledger.left_out):
             logger.warning(f"trial {number} is left out: its run was deleted from MLflow, or its files are damaged.")
-        asked, earlier = ledger.keep, recovery.earlier_keep(folder, options.tracking_uri)
+        asked = ledger.keep
+        earlier = recovery.earlier_keep(folder, options.tracking_uri)
         if earlier is None and not options.prune:
             ledger.keep = max(asked, sum(record.has_weights for record in ledger.records.values()))
         elif earlier and earlier > asked and not options.prune:
@@ -131,27 +139,32 @@ class Session:
     @property
     def _time_is_up(self) -> bool:
         """Whether `search.time` has no room for a trial that the search would otherwise start."""
-        ledger, coordinator = self._ledger, self._coordinator
+        ledger = self._ledger
+        coordinator = self._coordinator
         return bool(ledger and coordinator and ledger.lacks_trials and not coordinator.has_time)
+
+    @property
+    def _has_failed(self) -> bool:
+        return bool(self._coordinator and (self._coordinator.fault or self._coordinator.gave_up))
 
     def _should_stop_waiting(self, share_of_time: float) -> bool:
         """Whether the search is paused, has failed or has used this share of its time, and so leaves its baselines."""
-        coordinator, budget, deadline = self._coordinator, self._options.budget, self._options.deadline
-        now, has_failed = time.monotonic(), coordinator and (coordinator.fault or coordinator.gave_up)
+        budget = self._options.budget
+        deadline = self._options.deadline
+        now = time.monotonic()
         is_late = (budget and budget.has_used(share_of_time, now)) or (deadline and now >= deadline.at)
-        return self._pause.is_requested or bool(has_failed or is_late)
+        return self._pause.is_requested or self._has_failed or bool(is_late)
 
     def _train(self) -> None:
-        inputs, options = self._inputs, self._options
         with self._ray:
             cluster, scratch = self._ray.start()
-            asked = inputs.space.resources
+            asked = self._inputs.space.resources
             per_trial = self._choose_resources(asked, cluster)
             with ThreadPoolExecutor(1) as background:
-                tokenising = background.submit(_training_inputs, inputs, self._components)
+                tokenising = background.submit(_training_inputs, self._inputs, self._components)
                 self._open_records()
-                training_inputs = {name: ray.put(each) for name, each in tokenising.result().items()}
-            if options.budget and not self._ray.address:  # they would compete for this machine's cores
+                training_inputs = {name: ray.put(value) for name, value in tokenising.result().items()}
+            if self._options.budget and not self._ray.address:  # they would compete for this machine's cores
                 self._baselines.wait(partial(self._should_stop_waiting, SHARE_FOR_BASELINES))
             elif self._ray.address or per_trial.gpus:
                 self._baselines.begin_when(lambda: True)
@@ -174,10 +187,10 @@ class Session:
     def _can_spare_a_core(self, per_trial: TrialResources, since: float) -> bool:
         """Whether a worker has no trial left to take, or the first trials have had their head start."""
         assert self._ledger
-        records, deadline = list(self._ledger.records.values()), self._options.deadline
-        is_idle = (
-            len(records) >= self._inputs.plan.total and sum(not each.is_over for each in records) < per_trial.slots
-        )
+        records = list(self._ledger.records.values())
+        deadline = self._options.deadline
+        under_way = sum(not record.is_over for record in records)
+        is_idle = len(records) >= self._inputs.plan.total and under_way < per_trial.slots
         head_start = min(_HEAD_START_SECONDS, (deadline.at - since) / 10) if deadline else _HEAD_START_SECONDS
         return is_idle or time.monotonic() - since > head_start
 
@@ -209,11 +222,11 @@ class Session:
         budget = self._options.budget
         if budget and not (per_trial.gpus or asked.cpus_per_trial or asked.max_concurrent) and per_trial.slots:
             # Where time is short, a few trials on several cores each beat many that are cut short.
-            cores, each = sum(node.get("CPU", 0) for node in cluster.nodes), cpu_seconds(inputs) / inputs.plan.total
-            few = min(budget.trials_at_once(cores, max(each, 1e-3)), inputs.plan.total)
-            wide = asked.model_copy(
-                update={"cpus_per_trial": choose_trial_resources(asked, cluster, inputs.most_parameters, few).cpus}
-            )
+            cores = sum(node.get("CPU", 0) for node in cluster.nodes)
+            seconds_per_trial = max(cpu_seconds(inputs) / inputs.plan.total, 1e-3)
+            few = min(budget.trials_at_once(cores, seconds_per_trial), inputs.plan.total)
+            cpus = choose_trial_resources(asked, cluster, inputs.most_parameters, few).cpus
+            wide = asked.model_copy(update={"cpus_per_trial": cpus})
             per_trial = choose_trial_resources(wide, cluster, inputs.most_parameters, inputs.plan.total)
         if per_trial.capacity is None and asked.gpus_per_trial is None and not per_trial.gpus:
             logger.warning(
@@ -226,7 +239,8 @@ class Session:
         return per_trial
 
     def _open_records(self) -> None:
-        inputs, options = self._inputs, self._options
+        inputs = self._inputs
+        options = self._options
         tracking = Tracking(options.tracking_uri, create=True)
         try:
             known = tracking.check_name(options.name, self._id, self._folder.published.exists(), options.storage)
@@ -271,8 +285,7 @@ class Session:
     def _parent_status(self) -> str:
         """The parent run's status."""
         assert self._ledger
-        coordinator = self._coordinator
-        if coordinator and (coordinator.fault or coordinator.gave_up):
+        if self._has_failed:
             return "FAILED"
         if self._has_work():
             return "KILLED"
@@ -280,7 +293,8 @@ class Session:
 
     def _conclude(self) -> Outcome:
         assert self._ledger and self._publisher
-        coordinator, records = self._coordinator, list(self._ledger.stored.values())
+        coordinator = self._coordinator
+        records = list(self._ledger.stored.values())
         if coordinator and coordinator.fault:
             raise coordinator.fault
         if self._publisher.problem and has_no_room(self._folder):
@@ -288,11 +302,17 @@ class Session:
         if self._parent_status() == "FAILED":
             causes = "\n".join(f"  trial {record.number}: {record.error}" for record in records[-10:] if record.error)
             raise SearchError(f"Every trial so far has failed, so there is no model.\n{causes}")
-        shown = [each.changed(best=None) if each.number in self._ledger.left_out else each for each in records]
-        timed_out = bool(coordinator and coordinator.timed_out)
-        is_complete, baselines = not self._has_work(), ranked(self._baselines.records.values())
-        ended_by_time = is_complete and self._time_is_up
-        return Outcome(self._inputs, shown, is_complete, timed_out, self._publisher.problem, baselines, ended_by_time)
+        left_out = self._ledger.left_out
+        is_complete = not self._has_work()
+        return Outcome(
+            self._inputs,
+            records=[record.changed(best=None) if record.number in left_out else record for record in records],
+            is_complete=is_complete,
+            timed_out=bool(coordinator and coordinator.timed_out),
+            unsent=self._publisher.problem,
+            baselines=ranked(self._baselines.records.values()),
+            time_is_up=is_complete and self._time_is_up,
+        )
 
 
 def _training_inputs(inputs: Inputs, components: bytes) -> dict[str, TrainingInputs]:

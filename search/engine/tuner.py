@@ -30,6 +30,8 @@ _PATROL_SECONDS = 1.0
 
 
 class _Adapter:
+    """One of Tune's plug-ins, which Tune may pickle or copy. The coordinator is neither pickled nor copied."""
+
     def __init__(self, coordinator: Coordinator) -> None:
         super().__init__()
         self.coordinator = coordinator
@@ -42,6 +44,8 @@ class _Adapter:
 
 
 class _Searcher(_Adapter, Searcher):
+    """Asks for workers."""
+
     def __init__(self, coordinator: Coordinator, mailbox: Mailbox) -> None:
         super().__init__(coordinator)
         self._config = {"mailbox": mailbox.name, "beat_seconds": beat_seconds(coordinator.hang_seconds)}
@@ -63,6 +67,8 @@ class _Searcher(_Adapter, Searcher):
 
 
 class _Scheduler(_Adapter, FIFOScheduler):
+    """Passes on the workers' messages, and stops the workers that are no longer needed."""
+
     def choose_trial_to_run(self, tune_controller: Any) -> Any:
         if surplus := self.coordinator.cancel_surplus():
             for trial in [live for live in tune_controller.get_live_trials() if live.trial_id in surplus]:
@@ -75,7 +81,7 @@ class _Scheduler(_Adapter, FIFOScheduler):
         return self.CONTINUE if take(trial.trial_id, news) else self.STOP
 
 
-class _Watcher(_Adapter, tune.Callback):
+class _DeathReporter(_Adapter, tune.Callback):
     def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
         error = Path(trial.error_file).read_text(errors="replace")  # `get_error` finds it only once Tune has ended
         self.coordinator.on_death(trial.trial_id, any(sign in error for sign in _OUT_OF_MEMORY))
@@ -105,6 +111,8 @@ class _Patrol(_Adapter, tune.Callback):
 
 
 class _Stopper(_Adapter, tune.Stopper):
+    """Tune asks this ten times a second whether to end, which also gives the coordinator its `tick`."""
+
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
         return False
 
@@ -118,6 +126,7 @@ class _Stopper(_Adapter, tune.Stopper):
 def run_trials(
     coordinator: Coordinator, training_inputs: dict[str, ray.ObjectRef], per_trial: TrialResources, scratch: Path
 ) -> None:
+    """Run Tune's loop until the coordinator is done."""
     os.environ.update(
         TUNE_DISABLE_SIGINT_HANDLER="1",
         TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1",
@@ -139,7 +148,7 @@ def run_trials(
         run_config=tune.RunConfig(
             storage_path=str(scratch),
             stop=_Stopper(coordinator),
-            callbacks=[_Watcher(coordinator), _Patrol(coordinator, mailbox)],
+            callbacks=[_DeathReporter(coordinator), _Patrol(coordinator, mailbox)],
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             verbose=0,
         ),

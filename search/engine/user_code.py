@@ -14,17 +14,17 @@ from model.utils.user_code import REGISTERED, Requirement
 
 def pack_components(needed: Iterable[Requirement]) -> bytes:
     """The components with their code, and that of the user's modules beside them. Installed libraries go by name."""
-    components = [REGISTERED[each["key"], each["name"]] for each in needed]
-    homes = {_home(each.module) for each in components}
+    components = [REGISTERED[need["key"], need["name"]] for need in needed]
+    homes = {_home(component.module) for component in components}
     sent_already = cloudpickle.cloudpickle.list_registry_pickle_by_value()
-    modules = {each for each in list(sys.modules.values()) if _is_users(each, homes)}
-    modules = {each for each in modules if each.__name__ not in sent_already}
+    modules = {module for module in list(sys.modules.values()) if _is_users(module, homes)}
+    modules = {module for module in modules if module.__name__ not in sent_already}
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
     try:
         return bytes(cloudpickle.dumps(components))
     except Exception as error:  # each kind of object refuses in its own way
-        names = ", ".join(repr(each.name) for each in components)
+        names = ", ".join(repr(component.name) for component in components)
         raise InputError(
             f"{names} can't be sent to the workers: {error}. Use no open file, lock or connection in it."
         ) from error
@@ -52,6 +52,7 @@ def _is_users(module: object, homes: set[Path]) -> bool:
     file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
     if not isinstance(file, str) or not file.endswith(".py") or sys.modules.get(vars(module)["__name__"]) is not module:
         return False
-    path, top = Path(file).absolute(), vars(module)["__name__"].partition(".")[0]
+    path = Path(file).absolute()
+    top = vars(module)["__name__"].partition(".")[0]
     is_installed = {"site-packages", "dist-packages"} & set(path.parts) or top in sys.stdlib_module_names
     return not is_installed and top not in ("model", "search") and any(map(path.is_relative_to, homes))

@@ -28,7 +28,8 @@ from search.engine.messages import Assignment, Gpu, Idle, Report, Tensors, Train
 from search.engine.user_code import install_components
 from search.engine.watchdog import Heartbeat
 
-SLICE_SECONDS, _IDLE_SECONDS = 3.0, 0.2
+SLICE_SECONDS = 3.0
+_IDLE_SECONDS = 0.2
 _SLOW_PASS_PARAMETERS = 20_000_000  # a smaller network's pass takes seconds, and hooks on its layers cost up to 1%
 
 
@@ -41,17 +42,23 @@ class TrialWorker(tune.Trainable):
         self._fetched: dict[str, TrainingInputs] = {}
         self._assignment: Assignment | None = None
         self._trainer: Trainer | None = None
-        self._is_cost_known = self._must_complete = False
+        self._is_cost_known = False
+        self._must_complete = False
         self._evaluation: Evaluation | None = None
-        self._frozen: tuple[object, FrozenStates | None] = None, None
-        self._gpu, self._handle = _own_gpu(), ray.get_runtime_context().current_actor
+        self._frozen_key: object = None
+        self._frozen_states: FrozenStates | None = None
+        self._gpu = _own_gpu()
+        self._handle = ray.get_runtime_context().current_actor
         self._device, self._gpu_problem = self._open_gpu() if self._gpu else ("cpu", None)
         keep_freed_memory()
         gc.freeze()  # spares each collection between trials a walk through torch's own objects
 
     def assign(self, assignment: Assignment | None) -> None:
-        self._assignment, self._trainer, self._evaluation = assignment, None, None
-        self._is_cost_known = self._must_complete = False
+        self._assignment = assignment
+        self._trainer = None
+        self._evaluation = None
+        self._is_cost_known = False
+        self._must_complete = False
         release_memory()  # other trials may share the GPU
 
     def complete_evaluation(self) -> None:
@@ -67,16 +74,18 @@ class TrialWorker(tune.Trainable):
 
     def step(self) -> dict[str, Any]:
         if self._assignment is None:
-            time.sleep(_IDLE_SECONDS if self.iteration else 0)
+            time.sleep(_IDLE_SECONDS if self.iteration else 0)  # the first message comes at once
             return {"news": [Idle(self._handle, self._gpu, self._gpu_problem)]}
         self._heartbeat.postpone()
-        started, report = time.monotonic(), Report()
+        started = time.monotonic()
+        report = Report()
         try:
             self._work(self._assignment, report)
         except (ray.exceptions.RayError, UpdateInterrupted):  # Tune reports a death, and the trial is run again
             raise
         except Exception as error:
-            report.error, report.traceback = _cause(error), traceback.format_exc()
+            report.error = _cause(error)
+            report.traceback = traceback.format_exc()
             # Smaller batches can't help a GPU that has no room for the model itself.
             is_full = self._gpu is not None and self._trainer is None and is_out_of_memory(error)
             report.is_device_error = is_full or is_device_error(error)
@@ -98,15 +107,19 @@ class TrialWorker(tune.Trainable):
         else:
             report.evaluation = trainer.train_for(SLICE_SECONDS)
         report.path_problem = trainer.path_problem
-        self._evaluation, self._must_complete = report.evaluation, False
+        self._evaluation = report.evaluation
+        self._must_complete = False
         if report.evaluation and not self._is_cost_known:
             report.cost = prediction_cost(trainer.scored, self._fetched[assignment.config["encoder"]].data)
             self._is_cost_known = True
-        report.step, report.steps, report.micro_batches = trainer.step, trainer.steps, trainer.micro_batches
+        report.step = trainer.step
+        report.steps = trainer.steps
+        report.micro_batches = trainer.micro_batches
         report.checkpoint_bytes = sum(tensor.nbytes for tensor in trainer.state_dict().values())
 
     def _start(self, assignment: Assignment) -> Trainer:
-        encoder, started = assignment.config["encoder"], time.monotonic()
+        encoder = assignment.config["encoder"]
+        started = time.monotonic()
         if encoder not in self._fetched:
             self._fetched[encoder] = self._heartbeat.fetch(self._training_inputs[encoder])
         training_inputs = self._fetched[encoder]
@@ -132,26 +145,25 @@ class TrialWorker(tune.Trainable):
     def _share_frozen_states(self, trainer: Trainer) -> None:
         """A trial that freezes the same layers as the one before starts with what that one computed."""
         depths = {trainer.network.fixed_layers(task.name) for task in trainer.network.tasks} - {0}
-        frozen = trainer.config.encoder, trainer.precision, depths
-        if frozen != self._frozen[0]:
-            self._frozen = frozen, trainer.frozen_states
-        trainer.frozen_states = self._frozen[1]
+        key = trainer.config.encoder, trainer.precision, depths
+        if key != self._frozen_key:
+            self._frozen_key = key
+            self._frozen_states = trainer.frozen_states
+        trainer.frozen_states = self._frozen_states
 
 
 def _call_on_progress(network: Network, beat: Callable[[], None]) -> None:
     """Call `beat` for each pass through the network, and for each layer where a pass can take minutes."""
 
     def hook(*arguments: object) -> None:
-        if not torch.compiler.is_compiling():  # it would cut the graph in two
-            beat()
+        beat()
 
     network.register_forward_pre_hook(hook)
     size = sum(parameter.numel() for parameter in network.parameters())
     if network.device.type != "cpu" or size < _SLOW_PASS_PARAMETERS:
         return
-    stacks = [
-        module for module in cast(torch.nn.Module, network.encoder).modules() if isinstance(module, torch.nn.ModuleList)
-    ]
+    modules = cast(torch.nn.Module, network.encoder).modules()
+    stacks = [module for module in modules if isinstance(module, torch.nn.ModuleList)]
     for layer in itertools.chain(*stacks):
         layer.register_forward_pre_hook(hook)
         trained = [parameter for parameter in layer.parameters() if parameter.requires_grad]
@@ -188,4 +200,5 @@ def _cause(error: Exception) -> str:
     if isinstance(error, TrainingFailed | InputError):
         return str(error)
     kind = "out of memory" if is_out_of_memory(error) else type(error).__name__
-    return f"{kind}: {str(error).strip().partition(chr(10))[0]}"[:500]
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{kind}: {first_line}"[:500]

@@ -47,10 +47,10 @@ class Write:
     def for_record(self, record: TrialRecord) -> "Write":
         """The write of this record, with only the files that it names."""
         scored = [
-            each if checkpoint.has_weights else replace(each, weights=None)
-            for each in self.scored
+            files if checkpoint.has_weights else replace(files, weights=None)
+            for files in self.scored
             for checkpoint in record.checkpoints
-            if checkpoint.best == each.point
+            if checkpoint.best == files.point
         ]
         return replace(self, record=record, scored=scored)
 
@@ -73,7 +73,9 @@ class Writer:
     """
 
     def __init__(self, inputs: Inputs, folder: SearchFolder, study: StoredStudy) -> None:
-        self._inputs, self._folder, self._study = inputs, folder, study
+        self._inputs = inputs
+        self._folder = folder
+        self._study = study
         self._waiting: dict[int, Write] = {}
         self._current: Write | None = None
         self._outcomes = Outcomes()
@@ -99,8 +101,8 @@ class Writer:
         """Take the weights of checkpoints that are not in `kept` out of waiting writes: better ones displaced them."""
         with self._changed:
             for number, write in self._waiting.items():
-                points = [each.point for each in write.scored if each.weights]
-                new = {each.checkpoint_id for each in write.record.checkpoints if each.best in points}
+                points = [files.point for files in write.scored if files.weights]
+                new = {checkpoint.checkpoint_id for checkpoint in write.record.checkpoints if checkpoint.best in points}
                 if displaced := new.difference(kept):
                     self._waiting[number] = write.for_record(write.record.without_weights(displaced))
 
@@ -118,7 +120,8 @@ class Writer:
     def take_outcomes(self) -> Outcomes:
         """Return and clear the outcomes of the writes since the last call."""
         with self._changed:
-            outcomes, self._outcomes = self._outcomes, Outcomes()
+            outcomes = self._outcomes
+            self._outcomes = Outcomes()
             return outcomes
 
     def wait(self, give_up: bool = False) -> None:
@@ -151,10 +154,8 @@ class Writer:
         record = write.record
         if write.drawn:
             self._study.add(write.drawn)
-        for each in write.scored:  # before the record that names them
-            self._write_best(
-                record.changed(best=each.point), each.predictions, each.weights() if each.weights else None
-            )
+        for files in write.scored:  # before the record that names them
+            self._write_best(record.changed(best=files.point), files)
         if record.revision:
             self._study.save(record)
             self._folder.tidy(record)
@@ -165,11 +166,11 @@ class Writer:
             with self._changed:
                 self._outcomes.checkpointed.add(record.number)
 
-    def _write_best(self, record: TrialRecord, predictions: dict[str, np.ndarray], weights: Weights | None) -> None:
+    def _write_best(self, record: TrialRecord, files: Scored) -> None:
+        weights = files.weights() if files.weights else None
         with atomic(self._folder.best(record)) as draft:
             for item in self._inputs.data:
-                write_dev_predictions(draft / "dev", item, predictions[item.task.name])
+                write_dev_predictions(draft / "dev", item, files.predictions[item.task.name])
             if weights:
-                bundle.write_model(
-                    draft / "model", *weights, self._inputs.encoders[record.config["encoder"]].vocabulary
-                )
+                encoder = self._inputs.encoders[record.config["encoder"]]
+                bundle.write_model(draft / "model", weights.description, weights.tensors, encoder.vocabulary)

@@ -36,7 +36,7 @@ class Finishing:
     refit: bool = False
 
     def __post_init__(self) -> None:
-        if self._thresholds > 1:
+        if self._threshold_count > 1:
             raise InputError("A model has one threshold. Give one of `precision`, `out_of_scope` and its texts.")
         for name, share in (("A precision", self.precision), ("The out-of-scope share", self.out_of_scope_share)):
             if share is not None and not 0 < share < 1:
@@ -45,13 +45,13 @@ class Finishing:
             raise InputError("The out-of-scope share goes with an out-of-scope class, or with a file of such texts.")
 
     @property
-    def _thresholds(self) -> int:
-        return sum(each is not None for each in (self.precision, self.out_of_scope, self.out_of_scope_texts))
+    def _threshold_count(self) -> int:
+        return sum(given is not None for given in (self.precision, self.out_of_scope, self.out_of_scope_texts))
 
     def thresholds_for(self, tasks: list[Task]) -> dict[str, float | str | Texts]:
         """By task, what to choose its threshold for: a precision, a class, or texts of no class."""
         fitting = [task for task in tasks if task.labels_are_names and not task.needs_support]
-        if self._thresholds and not fitting:
+        if self._threshold_count and not fitting:
             raise InputError("Only a classification task can abstain, and this search has none.")
         if self.out_of_scope is not None:
             return {**confidence.classes_called(str(self.out_of_scope), fitting)}
@@ -69,9 +69,14 @@ def with_confidence(
 ) -> Ensemble:
     """The ensemble with its `tuning` and `confidence`, and with the dev scores that its model will give."""
     tuning: dict[str, dict[str, object]] = {}
-    measured, rescored, scoped = {}, {}, {}
-    for stored in (each for each in ensemble.by_task if not each.task.needs_support):
-        name, labels = stored.task.name, stored.labels
+    measured = {}
+    rescored = {}
+    scoped = {}
+    for stored in ensemble.by_task:
+        if stored.task.needs_support:
+            continue
+        name = stored.task.name
+        labels = stored.labels
         plain = stored.tuned_task(ensemble.task_members[name])
         task = _calibrated(plain, stored, ensemble, predictor) if finishing.calibrate else plain
         dev = _dev_predictions(task, stored, ensemble, predictor, progress)
@@ -90,18 +95,21 @@ def with_confidence(
         before = Confidence.of(plain, stored.combined(ensemble.task_members[name], predictor.method), labels)
         if before and (after := Confidence.of(task, dev, labels)):
             measured[name] = {"uncalibrated": before, "dev": after}
-        tuning |= {name: task.tuning} if task.tuning else {}
-    ensemble = ensemble.with_predictions(rescored, progress) if rescored else ensemble
-    ensemble = _with_out_of_scope(ensemble, scoped, progress) if scoped else ensemble
+        if task.tuning:
+            tuning[name] = task.tuning
+    if rescored:
+        ensemble = ensemble.with_predictions(rescored, progress)
+    if scoped:
+        ensemble = _with_out_of_scope(ensemble, scoped, progress)
     return replace(ensemble, tuning=tuning, confidence=measured)
 
 
 def _with_out_of_scope(ensemble: Ensemble, predicted: dict[str, Combined], progress: Progress) -> Ensemble:
     """The threshold is no part of what combining gained, and it moves the expected score as it moves dev's."""
     after = ensemble.with_predictions(predicted, progress)
-    moves = {name: after.dev[name].value - each.value for name, each in ensemble.dev.items()}
+    moves = {name: after.dev[name].value - before.value for name, before in ensemble.dev.items()}
     corrected = {
-        name: Estimate(*(end + moves[name] for end in astuple(each))) for name, each in after.corrected.items()
+        name: Estimate(*(end + moves[name] for end in astuple(estimate))) for name, estimate in after.corrected.items()
     }
     return replace(after, gain=ensemble.gain, corrected=corrected)
 

@@ -12,9 +12,13 @@ from model.ensemble.candidates import TaskPredictions
 from model.tasks import Task
 from model.tasks.base import UNSEEN_NAME
 from model.tasks.predictions import Combined
+from search.utils.formatting import shortened
 
-_MATRIX_CLASSES, _MISTAKES, _CHARACTERS = 8, 10, 400
-_CONFUSIONS, _EXAMPLES = 5, 3
+_MATRIX_CLASSES = 8
+_MISTAKES = 10
+_CHARACTERS = 400
+_CONFUSIONS = 5
+_EXAMPLES = 3
 
 
 @dataclass(frozen=True)
@@ -99,7 +103,9 @@ class Analysis:
     @property
     def size_name(self) -> str:
         """What a mistake's `size` is."""
-        return "probability" if self.task.labels_are_names else "errors" if self.task.classes else "error"
+        if self.task.labels_are_names:
+            return "probability"
+        return "errors" if self.task.classes else "error"
 
 
 def analyse(
@@ -109,7 +115,9 @@ def analyse(
 
     A row on which it `abstains` is never shown as a mistake.
     """
-    task, labels, predicted = predictions.task, predictions.labels, combined.decisions
+    task = predictions.task
+    labels = predictions.labels
+    predicted = combined.decisions
     tallies = task.tallies(predicted, labels)
     worst = partial(_worst, predictions, predicted, examples, _sizes(task, combined, labels, tallies))
     answered = np.ones(len(labels), bool) if abstains is None else ~abstains
@@ -118,11 +126,12 @@ def analyse(
         return Analysis(task, labels, predicted, mistakes, _label_results(task, tallies.sum(axis=1)))
     if not task.classes:
         return Analysis(task, labels, predicted, mistakes)
-    names, wrong = [*task.classes, UNSEEN_NAME], labels != predicted
-    totals = np.stack(
-        [np.bincount(each % len(names), minlength=len(names)) for each in (labels[~wrong], predicted, labels)]
-    )
-    confusions, pairs = [], Counter(zip(labels[wrong & answered], predicted[wrong & answered], strict=True))
+    names = [*task.classes, UNSEEN_NAME]
+    wrong = labels != predicted
+    answers = labels[~wrong], predicted, labels  # the right, given and true answers
+    totals = np.stack([np.bincount(classes % len(names), minlength=len(names)) for classes in answers])  # -1 is unseen
+    confusions = []
+    pairs = Counter(zip(labels[wrong & answered], predicted[wrong & answered], strict=True))
     for (true, given), count in pairs.most_common(_CONFUSIONS):
         shown = worst(np.flatnonzero((labels == true) & (predicted == given) & answered), _EXAMPLES)
         confusions.append(Confusion(names[true], names[given], count, int(totals[2, true]), shown))
@@ -153,7 +162,7 @@ def _sizes(task: Task, combined: Combined, labels: np.ndarray, tallies: np.ndarr
         right, given, true = tallies.sum(axis=2)
         return given + true - 2 * right
     if task.classes:
-        return combined.decided_probabilities * (labels != combined.decisions)
+        return np.where(labels != combined.decisions, combined.decided_probabilities, 0)
     return np.abs(labels - combined.decisions)
 
 
@@ -172,7 +181,8 @@ def _worst(
         if len(mistakes) == most or not sizes[place] or not examples.texts[0]:  # MLflow may hold no texts
             break
         row = predictions.rows[place]
-        texts = [text[:_CHARACTERS] + "…" * (len(text) > _CHARACTERS) for text in examples.texts[row]]
-        true_label, given_label = (show(each[place], examples.texts[row]) for each in (predictions.labels, predicted))
+        texts = [shortened(text, _CHARACTERS) for text in examples.texts[row]]
+        true_label = show(predictions.labels[place], examples.texts[row])
+        given_label = show(predicted[place], examples.texts[row])
         mistakes.setdefault(row, Mistake(int(examples.rows[row]), texts, true_label, given_label, float(sizes[place])))
     return list(mistakes.values())

@@ -33,7 +33,8 @@ def write_package(folder: Path, tasks: list[Task], package: Path) -> None:
     probabilities = dict.fromkeys(name for task in tasks for name in task.probability_columns)
     outputs = [ColSpec(kinds.pop() if len(kinds) == 1 and not tagged else AnyType(), "prediction")]
     outputs += [ColSpec(AnyType(), name, required=False) for name in ("tokens", "tags") if tagged]
-    outputs += [ColSpec("boolean", "abstained", required=False)] * any(task.can_abstain for task in tasks)
+    if any(task.can_abstain for task in tasks):
+        outputs.append(ColSpec("boolean", "abstained", required=False))
     outputs += [ColSpec("double", name, required=len(tasks) == 1) for name in probabilities]
     task_name = ParamSpec("task", "string", tasks[0].name if len(tasks) == 1 else "")
     pyfunc.save_model(

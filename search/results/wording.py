@@ -10,7 +10,7 @@ from model.objectives.metrics import METRICS, with_means
 from model.predictor import Predictor
 from model.tasks import Task
 from model.tasks.classification import UNSEEN_CLASS
-from model.wording import as_markdown, markdown_table
+from model.wording import as_markdown, counted, markdown_table, plural
 from search.results.selection import Ensemble, Gain
 from search.storage.description import Description
 from search.trials.record import BASELINES, PROBE, TrialRecord
@@ -33,39 +33,51 @@ def score_rows(ensemble: Ensemble, is_built: bool = True) -> list[list[str]]:
         )
         return [f"{member.label}, dev", *cells]
 
+    rows = [["model", *names.values()]]
+    for member, estimates in zip(ensemble.members, ensemble.member_dev, strict=True):
+        rows.append(member_row(member, estimates))
+    if is_built:
+        rows += [row("ensemble, dev", ensemble.dev), row("ensemble, corrected", ensemble.corrected)]
+    else:
+        rows.append(row("corrected for choosing on dev", ensemble.corrected))
+    if ensemble.test:
+        rows.append(row("ensemble, test", ensemble.test))
+    for baseline, estimates in ensemble.baselines:
+        if baseline not in ensemble.members:
+            rows.append(row(f"{baseline.label}, dev", estimates))
     floor = with_means(ensemble.tasks, ensemble.description.baselines)
-    members = zip(ensemble.members, ensemble.member_dev, strict=True)
-    return [
-        ["model", *names.values()],
-        *(member_row(member, estimates) for member, estimates in members),
-        *[row("ensemble, dev", ensemble.dev)] * is_built,
-        row("ensemble, corrected" if is_built else "corrected for choosing on dev", ensemble.corrected),
-        *([row("ensemble, test", ensemble.test)] if ensemble.test else []),
-        *(row(f"{each.label}, dev", found) for each, found in ensemble.baselines if each not in ensemble.members),
-        ["no text, dev", *(f"{floor[name]:.4f}" for name in names)],
-    ]
+    return [*rows, ["no text, dev", *(f"{floor[name]:.4f}" for name in names)]]
 
 
 def make_up(ensemble: Ensemble) -> str:
     """A sentence that names the ensemble's method and its member trials."""
 
     def listed(task: str) -> str:
-        counts = Counter(ensemble.task_members[task])
-        shown = [(ensemble.members[index], f" (x{count})" * (count > 1)) for index, count in counts.items()]
-        trials = [each.label.removeprefix("trial ") + repeats for each, repeats in shown if each.number != PROBE]
-        probe = [f"the frozen probe{repeats}" for each, repeats in shown if each.number == PROBE]
-        return " and ".join([f"trial{'s' * (len(trials) > 1)} {', '.join(trials)}"] * bool(trials) + probe)
+        trials = []
+        parts = []
+        for index, count in Counter(ensemble.task_members[task]).items():
+            member = ensemble.members[index]
+            repeats = f" (x{count})" if count > 1 else ""
+            if member.number == PROBE:
+                parts.append(f"the frozen probe{repeats}")
+            else:
+                trials.append(member.label.removeprefix("trial ") + repeats)
+        if trials:
+            parts.insert(0, f"{plural('trial', len(trials))} {', '.join(trials)}")
+        return " and ".join(parts)
 
     tasks = list(ensemble.task_members)
-    task_members = (
-        "; ".join(f"{listed(task)} for {task}" for task in tasks) if ensemble.rule.per_task else listed(tasks[0])
-    )
+    if ensemble.rule.per_task:
+        task_members = "; ".join(f"{listed(task)} for {task}" for task in tasks)
+    else:
+        task_members = listed(tasks[0])
     return f"Method: {ensemble.rule.method}, with {task_members}."
 
 
 def verdict(ensemble: Ensemble) -> str:
     """A few sentences on whether the ensemble beats its best member on dev by more than noise."""
-    best, gain = _named(ensemble.members[0]), _in_own_units(ensemble.gain, ensemble.tasks)
+    best = _named(ensemble.members[0])
+    gain = _in_own_units(ensemble.gain, ensemble.tasks)
     for task, members in ensemble.task_members.items():
         if not all(ensemble.members[index].trains(task) for index in members):  # an earlier release built it
             return f"Some members for {task} were not trained on it. Run search.ensemble again."
@@ -80,21 +92,21 @@ def verdict(ensemble: Ensemble) -> str:
         f"That is {noise}: by a paired bootstrap, the difference lies between {gain.low:+.4f} and {gain.high:+.4f}."
     )
     if gain.value < 0:
-        advice = " Use --top 1 for that trial alone." * (gain.high < 0)
+        advice = " Use --top 1 for that trial alone." if gain.high < 0 else ""
         return f"The ensemble is worse than its best member, {best}, by {-gain.value:.4f} on dev. {judged}{advice}"
-    fitted = gain.low > 0 and (ensemble.rule.method == "greedy" or ensemble.rule.per_task)
-    caveat = " This rule is fitted to dev, so compare its corrected score with that of --top 1." * fitted
-    return f"The ensemble is {gain.value:.4f} ahead of its best member, {best}, on dev. {judged}{caveat}"
+    if gain.low > 0 and (ensemble.rule.method == "greedy" or ensemble.rule.per_task):
+        judged += " This rule is fitted to dev, so compare its corrected score with that of --top 1."
+    return f"The ensemble is {gain.value:.4f} ahead of its best member, {best}, on dev. {judged}"
 
 
 def _in_own_units(gain: Estimate, tasks: Sequence[Task]) -> Estimate:
     """A gain in mean score, in the units of a single task's metric. For an error, it is how much that fell."""
     is_error = len(tasks) == 1 and METRICS[tasks[0].metric_name].is_error
-    return Estimate(*(each * tasks[0].deviation for each in astuple(gain))) if is_error else gain
+    return Estimate(*(value * tasks[0].deviation for value in astuple(gain))) if is_error else gain
 
 
 def _named(record: TrialRecord) -> str:
-    return f"{'the ' * (record.number == PROBE)}{record.label}"
+    return f"the {record.label}" if record.number == PROBE else record.label
 
 
 def baseline_wins(
@@ -119,7 +131,9 @@ def baseline_beats(ensemble: Ensemble) -> str | None:
     """`baseline_wins` for an ensemble, which is not compared with its own members."""
     members = {member.number for member in ensemble.members}
     others = [record for record, _ in ensemble.baselines if record.number not in members]
-    return baseline_wins(ensemble.tasks, others, "this model", {key: each.value for key, each in ensemble.dev.items()})
+    return baseline_wins(
+        ensemble.tasks, others, "this model", {key: estimate.value for key, estimate in ensemble.dev.items()}
+    )
 
 
 def gain_sentences(gains: Sequence[Gain], about: Description) -> list[str]:
@@ -136,16 +150,22 @@ def gain_sentences(gains: Sequence[Gain], about: Description) -> list[str]:
 
 def _gain_sentence(gain: Gain, tasks: Sequence[Task]) -> str:
     """The difference of two dev scores that the tables show, and then what is left of it on new rows."""
-    best, over = gain.best, gain.over
+    best = gain.best
+    over = gain.over
     if over is best:
         return f"The search gained nothing over its first trial, {over.label}."
     key, metric = overall_score(tasks)
     rival = f"the best baseline, {_named(over)}" if over.number in BASELINES else f"the first, {over.label}"
-    ours, theirs = round(best.scores[key], 4), round(over.scores[key], 4)
+    ours = round(best.scores[key], 4)
+    theirs = round(over.scores[key], 4)
     side = "ahead of" if best.objective > over.objective else "behind"
     standing = "level with" if ours == theirs else f"{abs(ours - theirs):.4f} {side}"
     estimate = _in_own_units(gain.estimate, tasks)
-    judged = "a real gain" if estimate.low > 0 else "a real loss" if estimate.high < 0 else "within noise"
+    judged = "within noise"
+    if estimate.low > 0:
+        judged = "a real gain"
+    elif estimate.high < 0:
+        judged = "a real loss"
     return (
         f"In dev {metric}, the best trial is {standing} {rival} ({ours:.4f} against {theirs:.4f}). Allowing for its "
         f"having been chosen on dev, that is {judged} ({estimate.low:+.3f} to {estimate.high:+.3f})."
@@ -155,7 +175,8 @@ def _gain_sentence(gain: Gain, tasks: Sequence[Task]) -> str:
 def expectation(ensemble: Ensemble) -> str:
     """The score to expect on new data: the corrected one, and any test score."""
     key, metric = overall_score(ensemble.tasks)
-    expected, tested = ensemble.corrected[key], (ensemble.test or {}).get(key)
+    expected = ensemble.corrected[key]
+    tested = (ensemble.test or {}).get(key)
     text = f"On new data like this, expect {metric} of about {expected.value:.3f} "
     text += f"({expected.low:.3f} to {expected.high:.3f})."
     return text + (f" On the test rows it is {tested.value:.3f}." if tested else "")
@@ -174,10 +195,11 @@ def model_facts(ensemble: Ensemble) -> list[str]:
     if ensemble.is_refitted:
         facts.append("Its trials were refitted on train and dev. The dev and corrected scores are from before that.")
     for task, found in ensemble.confidence.items():
-        name, splits = f" of {task}" * (len(ensemble.tasks) > 1), [key for key in ("dev", "test") if key in found]
+        name = f" of {task}" if len(ensemble.tasks) > 1 else ""
+        splits = [key for key in ("dev", "test") if key in found]
         errors = " and ".join(f"{found[split].calibration_error:.3f} on {split}" for split in splits)
         before = found["uncalibrated"].calibration_error
-        change = f" Uncalibrated, it is {before:.3f} on dev." * (before != found["dev"].calibration_error)
+        change = f" Uncalibrated, it is {before:.3f} on dev." if before != found["dev"].calibration_error else ""
         facts.append(f"The calibration error{name} is {errors}.{change}")
         facts += [text for split in splits if (text := found[split].describe_threshold(f"On {split}{name}"))]
     return facts
@@ -191,11 +213,12 @@ def usage(task: Task, folder: str) -> str:
 
 def shot_rows(ensemble: Ensemble, task: str) -> list[list[str]]:
     """A few-shot task's table of accuracy by number of shots: a header, a row per model and split, then chance."""
-    by_model, shape = ensemble.by_shots[task], next(each.episodes for each in ensemble.tasks if each.name == task)
+    by_model = ensemble.by_shots[task]
+    shape = next(known.episodes for known in ensemble.tasks if known.name == task)
     assert shape
     counts = sorted({shots for found in by_model.values() for shots in found})
     return [
-        [f"{task}, {shape.ways}-way", *(f"{shots} shot{'s' * (shots > 1)}" for shots in counts)],
+        [f"{task}, {shape.ways}-way", *(counted(shots, "shot") for shots in counts)],
         *([name, *(str(found.get(shots, "")) for shots in counts)] for name, found in by_model.items()),
         ["chance", *[f"{1 / shape.ways:.4f}"] * len(counts)],
     ]
@@ -235,7 +258,7 @@ def unseen_label_notes(ensemble: Ensemble) -> list[str]:
         task.name: tested[task.name].labels for task in ensemble.tasks if task.labels_are_names and task.name in tested
     }
     return [
-        f"A label that training lacks is in {count:,} of the {len(each):,} test rows of {name}. They count as wrong."
-        for name, each in labels.items()
-        if (count := (each == UNSEEN_CLASS).sum())
+        f"A label that training lacks is in {count:,} of the {len(classes):,} test rows of {name}. They count as wrong."
+        for name, classes in labels.items()
+        if (count := (classes == UNSEEN_CLASS).sum())
     ]

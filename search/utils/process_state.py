@@ -30,7 +30,8 @@ def set_library_defaults() -> None:
 @contextmanager
 def library_settings() -> Iterator[None]:
     """Inside, `LIBRARY_DEFAULTS` hold. Afterwards the environment and the exception hook are as before."""
-    environment, exception_hook = dict(os.environ), sys.excepthook
+    environment = dict(os.environ)
+    exception_hook = sys.excepthook
     set_library_defaults()
     try:
         yield
@@ -70,7 +71,8 @@ class Forgiving:
     """A text stream that, after its first failed write, calls `on_loss` and discards all output."""
 
     def __init__(self, stream: TextIO, on_loss: Callable[[], None] = lambda: None) -> None:
-        self._stream, self._on_loss = stream, on_loss
+        self._stream = stream
+        self._on_loss = on_loss
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)

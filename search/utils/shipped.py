@@ -26,5 +26,6 @@ def in_this_installation(path: Path) -> Path:
     """A path into an earlier installation's `spaces/` means this installation's."""
     if path.exists() or "spaces" not in path.parts:
         return path
-    ours = shipped(Path(*path.parts[len(path.parts) - 1 - path.parts[::-1].index("spaces") :]))
+    last = max(index for index, part in enumerate(path.parts) if part == "spaces")
+    ours = shipped(Path(*path.parts[last:]))
     return ours if ours.exists() else path

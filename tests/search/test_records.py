@@ -87,6 +87,7 @@ def test_summary_and_report_mark_untrained_heads_and_see_no_layer_limit_as_a_val
     printed = capsys.readouterr().out
     assert re.search(r"0\.6000 untrained +0\.6000 +0\.6000", printed)
     assert "similarity.max_layers=no limit" in printed
+    assert "search.ensemble --top 2 --name toy" in printed
     driver.publish()
     call(report)
     page = (folder / "runs/toy/report.html").read_text()

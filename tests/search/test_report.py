@@ -11,7 +11,7 @@ from model.tasks import Classification
 from search import report
 from search.engine.messages import Report
 from search.results.mistakes import analyse
-from search.results.report.effects import effects, like_with_like
+from search.results.report.effects import at_equal_length, effects
 from search.results.report.summary import of_sampling
 from search.results.selection import Gain
 from search.results.wording import gain_sentences
@@ -91,7 +91,7 @@ def test_importance_finds_the_setting_that_matters():
         mean = (values["head"] == "b") + chance.random() / 10
         point = Point(step=1, time=0, scores={"mean": mean}, losses={}, lr=0, steps_per_second=0, failure_reason=None)
         records.append(TrialRecord(number=number, config={}, values=values, best=point))
-    first, *others = effects(like_with_like(records), ["mean"])
+    first, *others = effects(at_equal_length(records), ["mean"])
     assert (first.setting, first.best_value) == ("head", "b")
     assert first.importance > 0.7
     assert {each.setting: each.importance < 0.1 for each in others} == {"lr": True, "size": True}
@@ -106,7 +106,7 @@ def test_a_setting_gets_no_credit_for_its_trials_having_run_longer():
         status = "finished" if len(means) == 3 else "stopped early"
         return TrialRecord(number=number, config={}, values={"head": "ab"[number % 2]}, status=status, **progress)
 
-    compared = like_with_like([record(0, 0.5, 0.7, 0.9), record(1, 0.5), record(2, 0.6, 0.8, 0.9), record(3, 0.6)])
+    compared = at_equal_length([record(0, 0.5, 0.7, 0.9), record(1, 0.5), record(2, 0.6, 0.8, 0.9), record(3, 0.6)])
     [effect] = effects(compared, ["mean"])
     assert compared.share == 1 / 3
     assert [scores["mean"] for _, _, scores in effect.rows] == [0.55, 0.55]

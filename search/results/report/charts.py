@@ -22,8 +22,12 @@ from search.results.report.effects import Effect
 from search.trials.record import TrialRecord
 from search.utils.formatting import overall_score
 
-_BLUE, _ORANGE, _GREY = "#2563a8", "#d9730d", "#9aa3ad"
-_MOST_PANELS, _MOST_POINTS, _LONGEST_NAME = 12, 3000, 24
+_BLUE = "#2563a8"
+_ORANGE = "#d9730d"
+_GREY = "#9aa3ad"
+_MOST_PANELS = 12
+_MOST_POINTS = 3000
+_LONGEST_NAME = 24
 _NAME_ROOM = 0.06  # of a chart's width and height
 _STYLE = {
     "svg.fonttype": "none",
@@ -51,33 +55,37 @@ def styled() -> Iterator[None]:
 
 def progress(records: Sequence[TrialRecord], tasks: Sequence[Task]) -> Chart:
     """Every evaluation's dev score and the best so far, against summed worker time, which leaves out pauses."""
-    (key, metric), events = overall_score(tasks), []
+    key, metric = overall_score(tasks)
+    events = []
     for record in records:
         steps = np.diff([0, *(point.step for point in record.history)])
         for point, taken in zip(record.history, steps, strict=True):
-            scores = (
-                [math.nan] * 2 if point.failure_reason or not record.best else [point.scores[key], point.scores["mean"]]
+            score = mean = math.nan
+            if record.best and not point.failure_reason:
+                score = point.scores[key]
+                mean = math.nan if point.is_sampled else point.scores["mean"]  # a score on a sample sets no record
+            events.append(
+                (point.time, record.seconds * taken / max(record.step, point.step), score, mean, record.number)
             )
-            scores[1] = math.nan if point.is_sampled else scores[1]  # a score on a sample sets no record
-            events.append((point.time, record.seconds * taken / max(record.step, point.step), *scores, record.number))
-    _, seconds, scores, merits, numbers = np.array(sorted(events)).T
-    axes, minutes = _axes(), seconds.cumsum() / 60
-    is_record = merits > np.append(-np.inf, np.fmax.accumulate(np.nan_to_num(merits, nan=-np.inf))[:-1])
+    _, seconds, scores, means, numbers = np.array(sorted(events)).T
+    minutes = seconds.cumsum() / 60
+    best_so_far = np.fmax.accumulate(np.nan_to_num(means, nan=-np.inf))
+    is_record = means > np.append(-np.inf, best_so_far[:-1])
+    axes = _axes()
     axes.plot(minutes, scores, ".", color=_GREY, label="an evaluation", rasterized=len(scores) > _MOST_POINTS)
     best = [*minutes[is_record], minutes[-1]], [*scores[is_record], scores[is_record][-1]]
     axes.step(*best, where="post", color=_BLUE, label="best so far, by trial")
     axes.set(xlabel="minutes on workers, summed", ylabel=f"dev {metric}", xlim=(0, None))
     axes.legend()
-    latest = dict(
-        zip(numbers[is_record].astype(int), zip(minutes[is_record], scores[is_record], strict=True), strict=True)
-    )
+    latest = {int(numbers[index]): (minutes[index], scores[index]) for index in np.flatnonzero(is_record)}
     _name_points(axes, dict(reversed(latest.items())))
     return _chart(axes, "The best score against time")
 
 
 def importance(effects: Sequence[Effect]) -> Chart:
     """A bar for the importance of each of the first `effects`. Those within chance are grey."""
-    axes, top = _axes(), effects[:_MOST_PANELS][::-1]
+    axes = _axes()
+    top = effects[:_MOST_PANELS][::-1]
     colours = [_BLUE if effect.is_clear else _GREY for effect in top]
     axes.barh(range(len(top)), [100 * effect.importance for effect in top], color=colours)
     axes.set_yticks(range(len(top)), [_shortened(effect.setting) for effect in top])
@@ -89,9 +97,10 @@ def score_against_speed(records: Sequence[TrialRecord], tasks: Sequence[Task]) -
     """Each trial's dev score against its time for one row. `records` must be best first."""
     if not (timed := [record for record in records if record.cost]):
         return None
-    axes, (key, metric) = _axes(), overall_score(tasks)
+    axes = _axes()
+    key, metric = overall_score(tasks)
     x, y = np.array([(record.cost["latency_ms"], record.scores[key]) for record in timed]).T
-    _front(axes, timed, x, y, _unbeaten(-x, np.array([record.objective for record in timed])))
+    _draw_front(axes, timed, x, y, _pareto_front(-x, np.array([record.objective for record in timed])))
     axes.set(xlabel="milliseconds for one row", ylabel=f"dev {metric}", xlim=(0, 1.15 * x.max()))
     return _chart(axes, "Score against speed. Blue trials are unbeaten on both")
 
@@ -99,8 +108,9 @@ def score_against_speed(records: Sequence[TrialRecord], tasks: Sequence[Task]) -
 def trade_offs(scored: Sequence[TrialRecord], tasks: Sequence[Task]) -> Iterator[Chart]:
     """For each pair of tasks, the trials' scores and their Pareto front. `scored` must be best first."""
     for first, second in list(combinations(tasks, 2))[:_MOST_PANELS]:
-        axes, (x, y) = _axes(), (np.array([record.scores[task.name] for record in scored]) for task in (first, second))
-        _front(axes, scored, x, y, _unbeaten(normalised_score(first, x), normalised_score(second, y)))
+        axes = _axes()
+        x, y = np.array([(record.scores[first.name], record.scores[second.name]) for record in scored]).T
+        _draw_front(axes, scored, x, y, _pareto_front(normalised_score(first, x), normalised_score(second, y)))
         axes.set(xlabel=_score_name(first), ylabel=_score_name(second))
         yield _chart(axes, f"{second.name} against {first.name}. Blue trials are unbeaten on both")
 
@@ -108,7 +118,8 @@ def trade_offs(scored: Sequence[TrialRecord], tasks: Sequence[Task]) -> Iterator
 def learning_curves(best: Sequence[TrialRecord], tasks: Sequence[Task]) -> Iterator[Chart]:
     """Each task's dev score by step for the `best` trials. The first is highlighted, with its training score."""
     for task in tasks[:_MOST_PANELS]:
-        axes, curves = _axes(), [[(point.step, point.scores[task.name]) for point in each.history] for each in best]
+        axes = _axes()
+        curves = [[(point.step, point.scores[task.name]) for point in record.history] for record in best]
         for curve in curves[1:]:
             axes.plot(*zip(*curve, strict=True), ".-", color=_GREY, linewidth=0.8)
         steps, dev = zip(*curves[0], strict=True)
@@ -124,11 +135,16 @@ def learning_curves(best: Sequence[TrialRecord], tasks: Sequence[Task]) -> Itera
 
 def learning_rates(best: Sequence[TrialRecord]) -> Chart:
     """The learning rate by step for the `best` trials, with the first highlighted."""
-    axes, peaks = _axes(), {}
+    axes = _axes()
+    peaks = {}
     for record in best:
-        config, steps = record.config, np.linspace(0, record.step - 1, 300).astype(int)
+        config = record.config
+        steps = np.linspace(0, record.step - 1, 300).astype(int)
         rates = [config["lr"] * lr_factor(config["scheduler"], step, record.steps, config["warmup"]) for step in steps]
-        axes.plot(steps, rates, color=_BLUE if record is best[0] else _GREY, zorder=2 + (record is best[0]))
+        if record is best[0]:
+            axes.plot(steps, rates, color=_BLUE, zorder=3)
+        else:
+            axes.plot(steps, rates, color=_GREY)
         peaks[record.key] = steps[np.argmax(rates)], max(rates)
     axes.set(xlabel="step", ylabel="learning rate", ylim=(0, None))
     _name_points(axes, peaks)
@@ -137,7 +153,8 @@ def learning_rates(best: Sequence[TrialRecord]) -> Chart:
 
 def predicted_against_true(analysis: Analysis) -> list[Chart]:
     """For a regression task, a histogram of the labels and a scatter plot of predictions against them."""
-    balance, axes = _axes(), _axes()
+    balance = _axes()
+    axes = _axes()
     balance.hist(analysis.labels, bins=20, color=_GREY)
     balance.set(xlabel="label", ylabel="dev rows")
     stride = math.ceil(len(analysis.labels) / _MOST_POINTS)
@@ -148,13 +165,13 @@ def predicted_against_true(analysis: Analysis) -> list[Chart]:
     return [_chart(balance, "The labels' balance"), _chart(axes, "Predicted against true values")]
 
 
-def _unbeaten(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """The points on the Pareto front of two merits, in order along it."""
+def _pareto_front(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The points on the Pareto front of two scores for which higher is better, in order along it."""
     order = np.lexsort((-second, -first))
     return order[second[order] >= np.maximum.accumulate(second[order])]
 
 
-def _front(axes: Axes, records: Sequence[TrialRecord], x: np.ndarray, y: np.ndarray, unbeaten: np.ndarray) -> None:
+def _draw_front(axes: Axes, records: Sequence[TrialRecord], x: np.ndarray, y: np.ndarray, unbeaten: np.ndarray) -> None:
     axes.plot(x, y, ".", color=_GREY)
     axes.plot(x[unbeaten], y[unbeaten], "o-", color=_BLUE, markersize=4)
     axes.locator_params(nbins=5)

@@ -10,8 +10,10 @@ from search.trials.record import Point, TrialRecord
 from search.utils.formatting import shown_setting
 
 _NOT_SETTINGS = ["seed", "warmup_steps", "device", "training_path", "threads"]
-_BINS, _MOST_VALUES = 3, 5
-_LIKE_LENGTH, _CHANCE = 0.8, 0.05
+_BINS = 3
+_MOST_VALUES = 5
+_LIKE_LENGTH = 0.8
+_CHANCE = 0.05
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Comparison:
     """The share of their steps at which they are compared."""
 
 
-def like_with_like(scored: Sequence[TrialRecord]) -> Comparison:
+def at_equal_length(scored: Sequence[TrialRecord]) -> Comparison:
     """Compare trials where the first of them was stopped, since a longer run would score higher whatever its settings.
 
     Left out are those still under way, those that an error ended, and those that the time limit cut far shorter than
@@ -65,23 +67,25 @@ def like_with_like(scored: Sequence[TrialRecord]) -> Comparison:
     share = min((record.step / record.steps for record in alike if record.status == "stopped early"), default=1)
 
     def best_by_then(record: TrialRecord) -> Point | None:
-        reached = [
-            point for point in record.history if point.step <= share * record.steps + 1 and not point.failure_reason
-        ]
-        return record.best if share == 1 else max(reached, key=lambda point: point.rung_scores["mean"], default=None)
+        reached = [point for point in record.history if point.step <= share * record.steps + 1]
+        sound = [point for point in reached if not point.failure_reason]
+        return max(sound, key=lambda point: point.rung_scores["mean"], default=None)
 
-    found = [
-        (record, point.scores if share == 1 else point.rung_scores)
-        for record in alike
-        if (point := best_by_then(record))
-    ]
-    return Comparison([record for record, _ in found], [scores for _, scores in found], share)
+    trials = []
+    scores = []
+    for record in alike:
+        if point := record.best if share == 1 else best_by_then(record):
+            trials.append(record)
+            scores.append(point.scores if share == 1 else point.rung_scores)
+    return Comparison(trials, scores, share)
 
 
 def effects(compared: Comparison, names: Sequence[str]) -> list[Effect]:
     """The effect of each setting that varied, the most important first. `names` are the scores to average."""
     scores = pd.DataFrame(compared.scores, columns=list(dict.fromkeys([*names, "mean"])))
-    ranks, settings, found = scores["mean"].rank(), varied_settings(compared.trials), []
+    ranks = scores["mean"].rank()
+    settings = varied_settings(compared.trials)
+    found = []
     for setting, column in settings.items():
         groups = _groups(column.dropna())
         parts = [part for _, part in scores.groupby(groups)]
@@ -111,9 +115,12 @@ def _explained(ranks: pd.Series, groups: pd.Series, all_ranks: pd.Series) -> flo
     This is epsilon squared (Kelley, 1935) on ranks, with a floor of 0. `ranks` has only the trials that the setting
     applied to.
     """
-    count, kinds, total = len(ranks), groups.nunique(), ((all_ranks - all_ranks.mean()) ** 2).sum()
+    count = len(ranks)
+    kinds = groups.nunique()
+    total = ((all_ranks - all_ranks.mean()) ** 2).sum()
     if count <= kinds or not total:
         return 0.0
     means = ranks.groupby(groups).transform("mean")
-    between, within = ((means - ranks.mean()) ** 2).sum(), ((ranks - means) ** 2).sum()
+    between = ((means - ranks.mean()) ** 2).sum()
+    within = ((ranks - means) ** 2).sum()
     return max(0.0, float(between - (kinds - 1) * within / (count - kinds)) / total)

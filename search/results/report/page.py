@@ -14,7 +14,7 @@ from model.utils.yaml_file import dump_yaml
 from search.results import wording
 from search.results.mistakes import analyse
 from search.results.report import charts, summary
-from search.results.report.effects import effects, like_with_like, varied_settings
+from search.results.report.effects import at_equal_length, effects, varied_settings
 from search.results.selection import Ensemble, search_gains, select
 from search.storage.description import Description
 from search.storage.tracking import SearchResults
@@ -27,7 +27,9 @@ _CURVES = 5
 
 def render(search: SearchResults, progress: Progress = silent) -> str:
     """The whole report, as one self-contained HTML page."""
-    records, about, built = search.records(), search.description, _built(search)
+    records = search.records()
+    about = search.description
+    built = _built(search)
     ensemble = _ensemble(search, built, progress)
     with charts.styled():
         model = _model_sections(ensemble, built, records) if ensemble else None
@@ -52,10 +54,11 @@ def render(search: SearchResults, progress: Progress = silent) -> str:
 
 def _built(search: SearchResults) -> dict[str, Any] | None:
     """The summary of the ensemble that was built last, unless one of its members has since been lost or improved."""
-    last, records = search.last_ensemble(), [record for record, _ in search.task_bests] + search.scored_trials()
-    now = {each.checkpoint_id: each.objective for each in records + search.baselines}
+    last = search.last_ensemble()
+    records = [record for record, _ in search.task_bests] + search.scored_trials()
+    now = {record.checkpoint_id: record.objective for record in records + search.baselines}
     members = last["members"] if last else []
-    is_current = all(now.get(each.get("checkpoint", each["trial"])) == each["dev"]["mean"] for each in members)
+    is_current = all(now.get(member.get("checkpoint", member["trial"])) == member["dev"]["mean"] for member in members)
     return last if is_current else None
 
 
@@ -76,32 +79,41 @@ def _model_sections(ensemble: Ensemble, built: dict[str, Any] | None, records: l
         combined = ensemble.dev_predictions(stored)
         analyses.append(analyse(stored, combined, ensemble.description.rows["dev"][stored.task.name]))
     build = ["python", "-m", "search.ensemble", "--name", ensemble.search, "--top", "1"]
-    newer = built and [each for each in ranked(records)[:1] if (each.ended or 0) > built.get("time", math.inf)]
+    newer = None
+    if built and (best := ranked(records)) and (best[0].ended or 0) > built.get("time", math.inf):
+        newer = f"The best trial, {best[0].number}, came after it. To include it, run search.ensemble again."
+    notes = wording.model_facts(ensemble)
+    if built and len(ensemble.members) > 1:
+        notes.insert(0, wording.verdict(ensemble))
     return {
         "opening": summary.of_model(ensemble, built),
         "command": wording.usage(ensemble.tasks[0], built.get("folder", "MODEL_DIR")) if built else shlex.join(build),
-        "newer": newer
-        and f"The best trial, {newer[0].number}, came after it. To include it, run search.ensemble again.",
+        "newer": newer,
         "expectation": wording.expectation(ensemble),
         "mistakes": summary.of_mistakes(analyses),
         "scores": [
             wording.score_rows(ensemble, is_built=bool(built)),
             *(wording.shot_rows(ensemble, task) for task in ensemble.by_shots),
         ],
-        "notes": [
-            *([wording.verdict(ensemble)] if built and ensemble.members[1:] else []),
-            *wording.model_facts(ensemble),
+        "notes": notes,
+        "analyses": [
+            (analysis, [] if analysis.task.classes else charts.predicted_against_true(analysis))
+            for analysis in analyses
         ],
-        "analyses": [(each, [] if each.task.classes else charts.predicted_against_true(each)) for each in analyses],
     }
 
 
 def _trial_sections(records: list[TrialRecord], baselines: list[TrialRecord], about: Description) -> dict[str, Any]:
     """The template's values for the trials: charts, the effects of settings, and a space that reruns the winner."""
-    scored, standings, tasks = ranked(records), finalists.standings(records), about.tasks
-    compared = like_with_like(finalists.searched(scored) or scored)
-    found, winner = effects(compared, list(score_headers(tasks))), standings[0].source if standings else scored[0]
+    scored = ranked(records)
+    standings = finalists.standings(records)
+    tasks = about.tasks
+    compared = at_equal_length(finalists.searched(scored) or scored)
+    found = effects(compared, list(score_headers(tasks)))
+    winner = standings[0].source if standings else scored[0]
     overview = [charts.progress(records, tasks), charts.score_against_speed(ranked(scored + baselines), tasks)]
+    if found:
+        overview.append(charts.importance(found))
     return {
         "opening": summary.of_settings(found, compared),
         "compute": summary.of_compute(records),
@@ -109,7 +121,7 @@ def _trial_sections(records: list[TrialRecord], baselines: list[TrialRecord], ab
         "effects": found,
         "compared": compared,
         "finalists": standings,
-        "overview": [*filter(None, overview), *([charts.importance(found)] if found else [])],
+        "overview": [chart for chart in overview if chart],
         "trade_offs": list(charts.trade_offs(scored, tasks)),
         "curves": [*charts.learning_curves(scored[:_CURVES], tasks), charts.learning_rates(scored[:_CURVES])],
         "winner": winner,
@@ -123,7 +135,8 @@ def _rerun_space(record: TrialRecord, about: Description) -> str:
     trial: dict[str, Any] = {}
     for key, value in values_in_effect(TrialConfig.stored(record.config), about.tasks).items():
         task, _, name = key.rpartition(".")
-        (trial.setdefault("task", {}).setdefault(task, {}) if task else trial)[name] = value
+        block = trial.setdefault("task", {}).setdefault(task, {}) if task else trial
+        block[name] = value
     if (about.space.get("search") or {}).get("time"):  # which may have shortened it
         trial = {key: value for key, value in trial.items() if key != "epochs"} | {"steps": record.steps}
     if (folder := Path(str(about.paths["encoders"]), trial["encoder"])).is_dir():

@@ -53,7 +53,7 @@ def of_model(ensemble: Ensemble, built: Mapping[str, Any] | None) -> str:
     if built is None:
         best = " and ".join(member.label for member in ensemble.members)
         return f"No model has been built from these trials yet. This page describes the best, {best}. To build it:"
-    what = "an ensemble" if ensemble.members[1:] else "one model"
+    what = "an ensemble" if len(ensemble.members) > 1 else "one model"
     place = f"the model in {built['folder']}" if "folder" in built else "the model that search.ensemble wrote last"
     return f"Use {place}. It is {what}. {make_up(ensemble)}"
 
@@ -65,17 +65,16 @@ def of_settings(effects: Sequence[Effect], compared: Comparison) -> str:
         return ""
     if not clear:
         return f"Over {counted(len(compared.trials), 'comparable trial')}, no setting stands out from chance."
-    when = f" in the first {compared.share:.0%} of training" * (compared.share < 1)
-    return (
-        f"What mattered most{when}: {'; '.join(f'{effect.setting}, best at {effect.best_value}' for effect in clear)}."
-    )
+    when = f" in the first {compared.share:.0%} of training" if compared.share < 1 else ""
+    listed = "; ".join(f"{effect.setting}, best at {effect.best_value}" for effect in clear)
+    return f"What mattered most{when}: {listed}."
 
 
 def of_mistakes(analyses: Sequence[Analysis]) -> str:
     """A sentence per task, with its commonest confusion, its weakest label or its mean absolute error."""
     sentences = []
     for analysis in analyses:
-        opening = f"On {analysis.task.name}, the" if analyses[1:] else "The"
+        opening = f"On {analysis.task.name}, the" if len(analyses) > 1 else "The"
         if analysis.confusions:
             first = analysis.confusions[0]
             taken = f"“{first.label}” taken for “{first.predicted}”, in {first.count:,} of its {first.true:,} dev rows"
