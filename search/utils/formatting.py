@@ -3,15 +3,21 @@
 import math
 import re
 from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from model.errors import InputError
 
-if TYPE_CHECKING:
-    from model.tasks import Task
-
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _SIZES = {1e9: "GB", 1e6: "MB", 1e3: "kB"}
+
+
+class Scored(Protocol):
+    """What these functions need of a task."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def metric_name(self) -> str: ...
 
 
 def shown_scores(scores: Mapping[str, float], untrained: Collection[str] = ()) -> dict[str, str]:
@@ -22,19 +28,19 @@ def shown_scores(scores: Mapping[str, float], untrained: Collection[str] = ()) -
     return {name: f"{score:.4f} untrained" if name in untrained else f"{score:.4f}" for name, score in scores.items()}
 
 
-def score_headers(tasks: Sequence["Task"], separator: str = " ") -> dict[str, str]:
+def score_headers(tasks: Sequence[Scored], separator: str = " ") -> dict[str, str]:
     """The scores to show, by their key, with headers that name the metric. One task needs no mean."""
     if len(tasks) == 1:
         return {tasks[0].name: tasks[0].metric_name}
     return {task.name: f"{task.name}{separator}{task.metric_name}" for task in tasks} | {"mean": "mean"}
 
 
-def overall_score(tasks: Sequence["Task"]) -> tuple[str, str]:
+def overall_score(tasks: Sequence[Scored]) -> tuple[str, str]:
     """The key of the score that sums a model up, and what to call it."""
     return ("mean", "mean score") if len(tasks) > 1 else (tasks[0].name, tasks[0].metric_name)
 
 
-def listed_scores(tasks: Sequence["Task"], scores: Mapping[str, float], untrained: Collection[str] = ()) -> str:
+def listed_scores(tasks: Sequence[Scored], scores: Mapping[str, float], untrained: Collection[str] = ()) -> str:
     """Scores on one line. Several tasks go by their names alone, to keep it short."""
     shown = shown_scores(scores, untrained)
     headers = score_headers(tasks)
