@@ -32,28 +32,28 @@ def _has_features(values: Values) -> bool:
 
 def _has_choice_of_loss(values: Values) -> bool:
     is_graded = values["ordered"] and values["class_count"] > 2
-    return is_graded or (values["type"] == "classification" and any(key == "class_loss" for key, _ in REGISTERED))
+    has_users_loss = any(key == "class_loss" for key, _ in REGISTERED)
+    return "class_loss" in values["config_keys"] and (is_graded or has_users_loss)
 
 
 PAIRS = Applies("the task has two texts", lambda v: v["paired"])
 SYMMETRIC = Applies("the tasks file calls the task `symmetric`", lambda v: v["symmetric"])
-REGRESSION = Applies("the task is a regression", lambda v: v["type"] == "regression")
-CLASSES = Applies("the task is a classification without `episodes`", lambda v: v["type"] == "classification")
+REGRESSION = Applies("the task is a regression", lambda v: "regression_loss" in v["config_keys"])
 NAMED_LABELS = Applies(
-    "the task is neither a regression nor has `episodes`", lambda v: v["type"] not in ("regression", "few_shot")
+    "the task is neither a regression nor has `episodes`", lambda v: "class_balance" in v["config_keys"]
 )
 BUILT_IN_CLASS_LOSS = Applies(
     "the task is a classification without `episodes`, and `class_loss` is not one of your own",
-    lambda v: CLASSES.test(v) and ("class_loss", v.get("class_loss")) not in REGISTERED,
+    lambda v: "label_smoothing" in v["config_keys"] and ("class_loss", v.get("class_loss")) not in REGISTERED,
 )
-FEW_SHOT = Applies("the task has `episodes`", lambda v: v["type"] == "few_shot")
+FEW_SHOT = Applies("the task has `episodes`", lambda v: v["has_episodes"])
 CHOICE_OF_LOSS = Applies(
     "the task has three or more classes that are numbers or listed in `classes`, or you have registered a class loss",
     _has_choice_of_loss,
 )
 RANKABLE = Applies(
     "`pair` gives a vector per text, and the labels are numbers or listed in `classes`",
-    lambda v: v.get("pair") in pairs.TWO_VECTORS and (v["ordered"] or v["type"] == "regression"),
+    lambda v: v.get("pair") in pairs.TWO_VECTORS and "ranking_weight" in v["config_keys"] and v["ordered"],
 )
 SIMILAR_PAIRS = Applies(
     "`regression_loss` is `cosine_embedding`, or `ranking_weight` is above 0",
@@ -61,11 +61,11 @@ SIMILAR_PAIRS = Applies(
 )
 POOLS = Applies(
     "the task is not for tagging, and `head` neither ends in a CNN nor is one of your own",
-    lambda v: v["type"] != "tagging" and HEADS[v["head"]].uses_pooling,
+    lambda v: "pooling" in v["config_keys"] and HEADS[v["head"]].uses_pooling,
 )
 HAS_EXTRA = Applies("the tasks file gives the task `extra` sources", lambda v: v["has_extra"])
 USES_EXTRA = Applies(
-    "`extra_data` is on, and the task has no `episodes`", lambda v: v.get("extra_data") and v["type"] != "few_shot"
+    "`extra_data` is on, and the task has no `episodes`", lambda v: v.get("extra_data") and not v["has_episodes"]
 )
 TUNED = Applies("the encoder is not `frozen`", lambda v: not v["frozen"])
 DROPOUT = Applies("`dropout` is above 0", lambda v: v["dropout"])

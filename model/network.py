@@ -28,6 +28,7 @@ from model.heads.layers import HEADS
 from model.heads.output import Output, TaskHead
 from model.heads.pooling import POOLINGS, Pooling, every_token, first_token, token_mean
 from model.tasks import Task
+from model.tasks.capabilities import WordLevel
 
 # A CPU is fastest when a batch's states fit its cache; a GPU wants far more.
 _PREDICTION_TOKENS = {"cpu": 2048, "cuda": 32768}
@@ -65,8 +66,11 @@ class Network(nn.Module):
             for key, value in (shared | settings).items():
                 if reason := unsupported(key, value, shape):
                     raise InputError(f"`{key}: {value}` can't be used: the encoder {reason}.")
-        for task in (task for task in tasks if task.per_word and not HEADS[config.of(task).head].can_tag):
-            raise InputError(f"Task {task.name}: a head of your own gives one vector a text, so it can't tag words.")
+        for task in tasks:
+            if isinstance(task, WordLevel) and not HEADS[config.of(task).head].can_tag:
+                raise InputError(
+                    f"Task {task.name}: a head of your own gives one vector a text, so it can't tag words."
+                )
         # Lists in the tasks' order, since a ModuleDict refuses task names such as "type".
         self.heads = nn.ModuleList(TaskHead(task, self.settings[task.name], shape, config.dropout) for task in tasks)
         layers = encoder.stages()[1:]
@@ -173,7 +177,7 @@ class Network(nn.Module):
             vectors = pooling.reduce(states.float(), layout)
             return self.encoder.pool(vectors) if pooling.through_pooler else vectors
 
-        return head(states, layout, every_token if head.task.per_word else pool)
+        return head(states, layout, every_token if isinstance(head.task, WordLevel) else pool)
 
     def _pooling(self, task: str) -> Pooling:
         return POOLINGS[self.settings[task].get("pooling", "mean")]

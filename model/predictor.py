@@ -15,6 +15,7 @@ from model.bundle import Member
 from model.config import tokens_read
 from model.errors import InputError, suggest
 from model.tasks import Task
+from model.tasks.capabilities import WordLevel
 from model.tasks.predictions import Combined
 
 
@@ -96,8 +97,6 @@ class Predictor:
         complete = [row for row, example in enumerate(examples) if chosen.can_read(example)]
         combined = self.combined(chosen, [examples[row] for row in complete])
         columns: dict[str, Any] = chosen.answers(combined, [cells[row] for row in complete])
-        if chosen.labels_are_names and chosen.label_type != "text":  # pandas' own types have room for a missing value
-            columns["prediction"] = pd.array(chosen.in_users_type(combined.decisions))
         frame = pd.DataFrame(columns, index=complete).reindex(range(len(examples)))
         if (abstains := chosen.abstentions(combined)) is not None:
             frame.insert(1, "abstained", pd.Series(abstains, complete).reindex(frame.index, fill_value=False))
@@ -148,7 +147,7 @@ def load_predictor(folder: Path, device: str | None = None) -> Predictor:
 
 def refuse_few_shot(tasks: Iterable[Task]) -> None:
     for task in tasks:
-        if task.needs_support:
+        if task.episodes:
             raise InputError(
                 f"{task.name} is a few-shot task: it has no classes until you give examples. "
                 "Use `python -m search.fewshot`, or `model.few_shot` in Python."
@@ -189,7 +188,7 @@ def _as_cells(texts: Iterable[str] | Iterable[Sequence[str]], task: Task) -> lis
     for item in [texts] if isinstance(texts, str) else texts:
         if isinstance(item, Mapping):
             raise InputError("Give rows with named columns as a DataFrame: `predict(pandas.DataFrame(rows))`.")
-        cells = item if isinstance(item, tuple | list | np.ndarray) and not task.per_word else [item]
+        cells = item if isinstance(item, tuple | list | np.ndarray) and not isinstance(task, WordLevel) else [item]
         if len(cells) != len(task.text):
             form = {1: "texts", 2: "pairs of texts"}.get(len(task.text), f"rows of {len(task.text)} texts")
             raise InputError(f"The task {task.name} takes a list of {form}.")

@@ -24,9 +24,10 @@ from model.errors import InputError, suggest
 from model.heads.layers import HEADS, SEQUENCE_HEADS, Head, PoolingFunction
 from model.heads.output import Output
 from model.heads.pooling import POOLINGS, Pooling
-from model.objectives.losses import LOSSES, class_weights, standardised
+from model.objectives.losses import LOSSES, class_weights, loss_key, standardised
 from model.objectives.metrics import METRICS, Metric
 from model.tasks import TASK_TYPES, Task
+from model.tasks.capabilities import ClassProbabilities
 from model.tasks.predictions import Combined
 from model.utils.settings import Values
 from model.utils.user_code import REGISTERED, Component
@@ -49,11 +50,13 @@ def metric(
         probabilities: Give the function probabilities in place of predicted classes. They are shaped (rows, classes),
             in the order of the sorted labels. With two classes they are a vector: the probability of the later label.
     """
-    kind = _task_class(task_type)
-    if probabilities and kind.prediction_type != "string":
+    task_class = _task_class(task_type)
+    if probabilities and not issubclass(task_class, ClassProbabilities):
         raise InputError(f"The metric {name!r}: a {task_type} has no probabilities.")
-    options: dict[str, Any] = {"is_error": lower_is_better, "uses_probabilities": probabilities}
-    return _decorator("metric", name, partial(_UserMetric, _ABOUT, task_type, **options))
+    as_entry = partial(
+        _UserMetric, _ABOUT, is_error=lower_is_better, uses_probabilities=probabilities, task_type=task_type
+    )
+    return _decorator("metric", name, as_entry)
 
 
 def loss(name: str, task_type: str = "classification") -> Callable[[Decorated], Decorated]:
@@ -63,7 +66,7 @@ def loss(name: str, task_type: str = "classification") -> Callable[[Decorated], 
     both scaled so that the training labels have mean 0 and deviation 1. It returns a loss per example. Their mean
     will do, except with `class_balance`.
     """
-    if (key := _task_class(task_type).loss_key) is None:
+    if (key := loss_key(_task_class(task_type))) is None:
         raise InputError(f"The loss {name!r}: only a classification or a regression can have a loss of your own.")
     return _decorator(key, name, lambda function: partial(_LOSS_ADAPTERS[key], function))
 
@@ -94,14 +97,15 @@ def forget(key: str, name: str) -> None:
 
 def install(components: Iterable[Component]) -> None:
     """Add components to their tables. A search calls this on each worker, with those that the driver has."""
-    for each in components:
-        if (each.key, each.name) in REGISTERED:
-            forget(each.key, each.name)
-        if each.name in _TABLES[each.key]:
-            raise InputError(f"The {each.key} {each.name!r} is built in. Register yours under another name.")
-        REGISTERED[each.key, each.name], _TABLES[each.key][each.name] = each, each.entry
-        if each.key == "head":
-            SEQUENCE_HEADS.append(each.name)
+    for component in components:
+        if (component.key, component.name) in REGISTERED:
+            forget(component.key, component.name)
+        if component.name in _TABLES[component.key]:
+            raise InputError(f"The {component.key} {component.name!r} is built in. Register yours under another name.")
+        REGISTERED[component.key, component.name] = component
+        _TABLES[component.key][component.name] = component.entry
+        if component.key == "head":
+            SEQUENCE_HEADS.append(component.name)
 
 
 def _decorator(key: str, name: str, as_entry: Callable[[Any], Any]) -> Callable[[Decorated], Decorated]:
@@ -127,22 +131,21 @@ class _UserMetric(Metric):
     compute: Callable[[Any, Any], float]
 
     def score(self, task: Task, predicted: Combined, labels: np.ndarray) -> float:
-        given = (
-            _by_sorted_label(task, predicted) if self.uses_probabilities else task.in_users_type(predicted.decisions)
-        )
+        if self.uses_probabilities:
+            assert isinstance(task, ClassProbabilities)
+            assert predicted.probabilities is not None
+            given = task.in_label_order(predicted.probabilities)
+        else:
+            given = task.in_users_type(predicted.decisions)
         try:
-            true = task.in_users_type(labels)
-            return float(self.compute(list(true), list(given)) if task.per_word else self.compute(true, given))
+            return float(self.compute(_ragged_as_list(task.in_users_type(labels)), _ragged_as_list(given)))
         except Exception as error:  # the user's code may raise anything
             raise InputError(f"The metric {task.metric_name!r} failed: {type(error).__name__}: {error}") from error
 
 
-def _by_sorted_label(task: Task, predicted: Combined) -> np.ndarray:
-    assert predicted.probabilities is not None
-    if not task.labels_are_names:
-        return predicted.probabilities
-    order = np.argsort(task.in_users_type(np.arange(len(task.classes))))
-    return predicted.probabilities[:, order[1] if len(order) == 2 else order]
+def _ragged_as_list(rows: np.ndarray) -> np.ndarray | list[Any]:
+    """seqeval's metrics take lists, where scikit-learn's take arrays."""
+    return list(rows) if rows.dtype == object else rows
 
 
 def _class_loss(function: Callable[..., Tensor], output: Output, labels: Tensor, task: Task, own: Values) -> Tensor:
@@ -174,7 +177,9 @@ def _on_padded(function: Callable[[Tensor, Tensor], Tensor], states: Tensor, lay
 
 
 class _UserHead(Head):
-    reads_sequence, uses_pooling, can_tag = True, False, False
+    reads_sequence = True
+    uses_pooling = False
+    can_tag = False
     new_layers: ClassVar[Callable[[int, float], nn.Module]]
 
     def __init__(self, shape: BertShape, dropout: float) -> None:

@@ -68,7 +68,7 @@ def main(argv: list[str] | None = None) -> int:
 
     for item in data:
         task = item.task
-        spec, is_uneven = item.files.spec, task.suggested_metric != task.default_metric
+        spec, is_uneven = item.files.spec, task.suggested_metric != task.metric_names[0]
         lines = [
             f"Task {task.name}: {task.type} of {spec.label!r} ({task.describe_labels()}) from {' + '.join(task.text)}.",
             *(f"{split}: {', '.join(paths)}" for split in ("train", "dev", "test") if (paths := getattr(spec, split))),

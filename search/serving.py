@@ -12,6 +12,7 @@ from model.data.io.options import MAX_CELL
 from model.errors import InputError
 from model.predictor import Predictor, as_cell
 from model.tasks import Task
+from model.tasks.capabilities import WordLevel
 from model.utils.user_code import import_code
 from search.results.package import IMPORTS_VARIABLE
 
@@ -27,7 +28,7 @@ class _Served:
             frame = self._predictor.predict(model_input, task.name)
         except InputError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from error
-        if task.labels_are_names:  # as the signature has it, whatever the task's `label_type`
+        if task.column_types["prediction"] == "string":  # as the signature has it, whatever the task's `label_type`
             frame["prediction"] = frame["prediction"].astype("str")
         return frame.astype(object).where(frame.notna(), None)  # NaN is not JSON
 
@@ -36,9 +37,9 @@ def _check_texts(request: pd.DataFrame, task: Task) -> None:
     """MLflow lets any JSON value, of any length, through a string column."""
     for column in request.columns.intersection(task.text_columns(request.__contains__)):
         for row, cell in enumerate(request[column], 1):
-            is_tokens = task.per_word and is_list_like(cell) and not isinstance(cell, dict)
+            is_tokens = isinstance(task, WordLevel) and is_list_like(cell) and not isinstance(cell, dict)
             if any(map(is_list_like, cell if is_tokens else [cell])):
-                wanted = "a text or a list of tokens" if task.per_word else "a text"
+                wanted = "a text or a list of tokens" if isinstance(task, WordLevel) else "a text"
                 raise InputError(f"Row {row}: {column!r} must be {wanted}.")
             if len(as_cell(cell)) > MAX_CELL:
                 raise InputError(f"Row {row}: {column!r} is longer than {MAX_CELL:,} characters.")

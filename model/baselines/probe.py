@@ -90,7 +90,7 @@ def _fits(embedder: Network, item: TaskTokens, between_parts: Callable[[], None]
 
 def _vectors(embedder: Network, task: Task, examples: TokenTable, between_parts: Callable[[], None]) -> Tensor:
     """Shaped (texts per example, examples or words, width)."""
-    embed = partial(embedder.embed_words, task.name) if task.per_word else embedder.embed
+    embed = embedder.embed if examples.words is None else partial(embedder.embed_words, task.name)
     texts, parts = examples.apart(), []
     for start in range(0, len(texts), _TEXTS_AT_ONCE):
         between_parts()

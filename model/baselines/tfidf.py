@@ -19,6 +19,7 @@ from model.data.examples import Examples
 from model.data.ragged import cut, flat, sizes
 from model.objectives import metrics
 from model.tasks import Task
+from model.tasks.capabilities import WordLevel
 
 _STRENGTHS, _LOG_ODDS_PER_MARGIN = (0.1, 0.3, 1.0), 4
 _MOST_ROWS, _MOST_CHARACTERS, _MOST_PASSES = 100_000, 5_000, 50
@@ -48,11 +49,11 @@ def fit_tfidf(
         A function from examples to their probabilities or values.
     """
     terms = _MOST_WEIGHTS // max(len(task.classes), 1)
-    known, features = (_word_features if task.per_word else _text_features)(train, terms)
+    known, features = (_word_features if isinstance(task, WordLevel) else _text_features)(train, terms)
     fit = _labeller if train.labels.ndim > 1 else _classifier if task.classes else _regressor
 
     def by_row(outputs: np.ndarray, examples: Examples) -> np.ndarray:
-        return cut(outputs, sizes(examples.labels)) if task.per_word else outputs
+        return cut(outputs, sizes(examples.labels)) if isinstance(task, WordLevel) else outputs
 
     held_out, fits = features(dev), []
     for strength in _STRENGTHS:

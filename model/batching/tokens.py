@@ -12,6 +12,7 @@ from tokenizers import Encoding, Tokenizer
 
 from model.data.ragged import cut, ragged, sizes
 from model.tasks import Task
+from model.tasks.capabilities import WordLevel
 
 MAX_TOKENS = 512
 """How many tokens of a text are kept, unless a config reads more."""
@@ -93,7 +94,7 @@ class Vocabulary:
         return replace(self._table(np.concatenate(rows), sizes(ragged(rows))[:, None]), words=ragged(firsts))
 
     def encode_for(self, task: Task, examples: Sequence[tuple[str, ...]], most_tokens: int | None) -> "TokenTable":
-        return self.encode_words(examples) if task.per_word else self.encode(examples, most_tokens)
+        return self.encode_words(examples) if isinstance(task, WordLevel) else self.encode(examples, most_tokens)
 
     def _table(self, ids: np.ndarray, lengths: np.ndarray) -> "TokenTable":
         """`lengths` is shaped (examples, texts per example)."""

@@ -11,6 +11,7 @@ from model.ensemble.resampling import AT_ONCE, Resamples, Scorer, scorer
 from model.ensemble.top_classes import TopClasses, combine_top
 from model.objectives import metrics
 from model.tasks import Task
+from model.tasks.capabilities import LabelSet
 from model.tasks.predictions import Combined
 
 Outputs = np.ndarray | TopClasses
@@ -62,7 +63,7 @@ class TaskPredictions:
 
     def tuned_task(self, members: Members) -> Task:
         """The task with any thresholds tuned for this ensemble on these rows."""
-        return self.task.tuned(self.arrays(members), self.labels) if self.task.tuned_fields else self.task
+        return self.task.tuned(self.arrays(members), self.labels) if isinstance(self.task, LabelSet) else self.task
 
     def arrays(self, members: Members) -> list[np.ndarray]:
         return [np.asarray(self.outputs[each]) for each in members]

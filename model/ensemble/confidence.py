@@ -8,7 +8,7 @@ import numpy as np
 from model.data.labels import loose_key
 from model.errors import InputError, suggest
 from model.tasks import Task
-from model.tasks.calibration import calibration_error
+from model.tasks.calibration import Calibratable, calibration_error
 from model.tasks.predictions import Combined
 
 
@@ -26,9 +26,10 @@ class Confidence:
     @classmethod
     def of(cls, task: Task, combined: Combined, labels: np.ndarray) -> "Confidence | None":
         """None for a task that has no probabilities."""
-        if (judged := task.confidence(combined, labels)) is None:
+        if not isinstance(task, Calibratable):
             return None
-        error, is_right = calibration_error(*judged), judged[1]
+        confidence, is_right = task.confidence(combined, labels)
+        error = calibration_error(confidence, is_right)
         if (abstains := task.abstentions(combined)) is not None:
             return cls(error, float((~abstains).mean()), None if abstains.all() else float(is_right[~abstains].mean()))
         if (label := task.tuning.get("out_of_scope")) is None:

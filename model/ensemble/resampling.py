@@ -9,6 +9,7 @@ from scipy.sparse import csr_array
 
 from model.objectives import metrics
 from model.tasks import Task, thresholds
+from model.tasks.capabilities import LabelSet
 from model.tasks.predictions import Combined
 
 AT_ONCE = ("accuracy", "pearson", "auroc", "macro_f1", "micro_f1", "entity_f1")
@@ -73,7 +74,7 @@ def scorer(task: Task, predicted: Combined, labels: np.ndarray) -> Scorer:
 def _tallied_f1(
     metric: metrics.TalliedF1, task: Task, predicted: Combined, labels: np.ndarray, resamples: Resamples
 ) -> np.ndarray:
-    if resamples.tuning is not None and task.tuned_fields:
+    if resamples.tuning is not None and isinstance(task, LabelSet):
         assert predicted.probabilities is not None
         slots = thresholds.grid_slots(predicted.probabilities, labels)
         table = _one_hot(slots, 2 * labels.shape[1] * (len(thresholds.GRID) + 1))
@@ -147,7 +148,7 @@ def _row_by_row(task: Task, predicted: Combined, labels: np.ndarray, resamples: 
     def score(index: int) -> float:
         rows = rows_of(resamples.counts[index])
         sample = Combined(predicted.decisions[rows], None if probabilities is None else probabilities[rows])
-        if resamples.tuning is not None and task.tuned_fields and predicted.probabilities is not None:
+        if resamples.tuning is not None and isinstance(task, LabelSet) and predicted.probabilities is not None:
             tuning = rows_of(resamples.tuning[index])
             tuned = task.tuned([predicted.probabilities[tuning]], labels[tuning])
             sample = tuned.combine([predicted.probabilities[rows]])

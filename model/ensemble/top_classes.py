@@ -10,6 +10,7 @@ import numpy as np
 from model.objectives.metrics import METRICS
 from model.predictor import Predictor
 from model.tasks import Task
+from model.tasks.capabilities import SingleLabel
 from model.tasks.predictions import Combined, row_blocks
 
 TOP = 20
@@ -20,7 +21,10 @@ def is_large(task: Task, rows: int) -> bool:
     """Whether the task has too many probabilities to hold, and can be scored without them."""
     many = len(task.classes) > _MANY_CLASSES and rows * len(task.classes) > _MANY_PROBABILITIES
     return (
-        many and task.labels_are_names and not METRICS[task.metric_name].uses_probabilities and not task.needs_support
+        many
+        and isinstance(task, SingleLabel)
+        and not METRICS[task.metric_name].uses_probabilities
+        and not task.episodes
     )
 
 

@@ -10,6 +10,7 @@ from model.errors import InputError
 from model.export.standard_head import obstacle
 from model.predictor import Predictor
 from model.tasks import Task
+from model.tasks.capabilities import WordLevel
 
 Differences = Mapping[str, str]
 """From the name that `--accept` takes to a sentence on the difference."""
@@ -29,7 +30,7 @@ def pipeline_differences(predictor: Predictor, task: Task) -> Differences:
     found = {}
     if reason := why_distilled(predictor, task):
         found["distilled"] = f"The model {reason}, so a student takes its place, and answers some rows otherwise."
-    if task.per_word:
+    if isinstance(task, WordLevel):
         found["token-tags"] = "It tags each token alone, where the model chooses the likeliest valid tags of the words."
         found["long-texts"] = (
             f"It reads a text of over {networks[0].max_length} tokens in one piece, and cuts it at the encoder's "

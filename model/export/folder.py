@@ -16,7 +16,6 @@ from tokenizers import Tokenizer
 from model.bundle import TOKENIZER
 from model.data.examples import Examples
 from model.data.ragged import flat, ragged
-from model.data.words import WORD
 from model.export import onnx_predict
 from model.export.differences import probe_batches
 from model.export.graph import without_log_warnings, write_graph
@@ -25,6 +24,7 @@ from model.export.replacing import EXTERNAL_DATA, FORMAT, MANIFEST, RUNNER, Expo
 from model.objectives import metrics
 from model.predictor import Predictor
 from model.tasks import Task
+from model.tasks.capabilities import WordLevel
 from model.utils.files import atomic, write_json
 
 TOLERANCE = 1e-3
@@ -46,10 +46,7 @@ def export(predictor: Predictor, folder: Path, fuses_attention: bool = False) ->
             written = {
                 index: _write(predictor, index, task, draft, fuses_attention) for index in dict.fromkeys(indices)
             }
-            tasks[name] = {"type": task.type, "text": task.text, "classes": task.classes, **task.tuning}
-            if task.labels_are_names:
-                tasks[name]["labels"] = task.in_users_type(np.arange(len(task.classes))).tolist()
-            tasks[name] |= {"word": WORD} if task.per_word else {}
+            tasks[name] = task.export_entry()
             tasks[name] |= {"needs_every_text": not task.can_read(["a text", ""])}
             tasks[name]["members"] = [written[index] for index in indices]
         write_json(draft / MANIFEST, FORMAT, {"method": predictor.method, "tasks": tasks})
@@ -73,7 +70,7 @@ def _write(predictor: Predictor, index: int, task: Task, folder: Path, fuses_att
     reads = "pairs" if task.paired and not member.network.head(task.name).pair.apart else "texts"
     entry = {"graph": f"{place}{task.name}.onnx", "tokenizer": place + TOKENIZER, "reads": reads}
     entry |= {"orders": "both"} if member.network.reads_both_orders(task.name) else {}
-    way = "words" if task.per_word else member.network.config.long_text
+    way = "words" if isinstance(task, WordLevel) else member.network.config.long_text
     template = asdict(member.vocabulary.template)
     return entry | ({} if way == "start" else {"long_text": way, "template": template})
 
@@ -88,7 +85,7 @@ def _check(predictor: Predictor, task: Task, folder: Path) -> float:
             flat(each.network.predict(task.name, own, "fp32")) for each, own in zip(members, tokens, strict=True)
         ]
         try:
-            given = [text for (text,) in examples] if task.per_word else examples
+            given = [text for (text,) in examples] if isinstance(task, WordLevel) else examples
             difference = np.abs(exported.outputs(given, task.name) - expected).max() / task.deviation
         except Exception as error:  # onnxruntime's errors share no base class
             raise ExportFailed(f"onnxruntime can't run the task {task.name}: {str(error)[:300]}") from error
@@ -141,7 +138,7 @@ def _compare(predictor: Predictor, task: Task, dev: Examples | None, folders: li
     """The exports take turns, so that a busy machine slows both alike."""
     dev = dev and dev.at_most(MOST_ROWS)
     texts = dev.texts if dev else [each for batch in probe_batches(predictor.members[0], task) for each in batch[1:]]
-    rows = [[text.split(" ")] for text, *_ in texts] if task.per_word else texts
+    rows = [[text.split(" ")] for text, *_ in texts] if isinstance(task, WordLevel) else texts
     models, seconds = list(map(OnnxModel, folders)), np.zeros(len(folders))
     outputs: list[list[np.ndarray]] = [[] for _ in folders]
     for each in models:
@@ -153,7 +150,9 @@ def _compare(predictor: Predictor, task: Task, dev: Examples | None, folders: li
             seconds[index] += time.perf_counter() - started
 
     def score(by_row: list[np.ndarray]) -> float | None:
-        by_member = [ragged(own) if task.per_word else np.concatenate(own) for own in zip(*by_row, strict=True)]
+        by_member = [
+            ragged(own) if isinstance(task, WordLevel) else np.concatenate(own) for own in zip(*by_row, strict=True)
+        ]
         return metrics.score_or_zero(task, task.combine(by_member, predictor.method), dev.labels) if dev else None
 
     names = f"{task.name}.onnx", f"{task.name}.onnx{EXTERNAL_DATA}"

@@ -18,6 +18,7 @@ from model.batching.packing import Packed
 from model.encoder.attention import SelfAttention
 from model.heads.layers import LstmHead
 from model.network import Network
+from model.tasks.capabilities import WordLevel
 
 _INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 
@@ -125,7 +126,7 @@ def write_graph(network: Network, task: str, path: Path, fuses_attention: bool =
     mask = (torch.arange(5) < torch.tensor([[5], [3], [4], [2]])).long()
     inputs = dict(zip(_INPUTS, (mask.clone(), mask, torch.zeros_like(mask)), strict=True))
     axes = {name: {0: "sequences", 1: "length"} for name in inputs}
-    if network.config.long_text == "windows" and not head.task.per_word:
+    if network.config.long_text == "windows" and not isinstance(head.task, WordLevel):
         inputs["window_shares"] = torch.ones(3, len(mask) // (1 + (head.pair.apart and head.task.paired)))
         axes["window_shares"] = {0: "examples", 1: "windows"}
     # The exporter warns of its own workings, and `export` checks the result.

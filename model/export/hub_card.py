@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from model.bundle import Member
 from model.export.differences import Differences
 from model.tasks import Task
+from model.tasks.capabilities import LabelSet, WordLevel
 from model.wording import as_markdown, markdown_table
 
 _CLASSES_SHOWN = 12
@@ -19,14 +20,14 @@ def classifier_card(
     member: Member, task: Task, method: str, differences: Differences, scores: Mapping[str, float]
 ) -> str:
     """`method` and `scores` are as in `HubExport`."""
-    kind, example = "token-classification" if task.per_word else "text-classification", '"A text."'
-    options = ', aggregation_strategy="first"' if task.per_word else ", truncation=True"
+    kind, example = "token-classification" if isinstance(task, WordLevel) else "text-classification", '"A text."'
+    options = ', aggregation_strategy="first"' if isinstance(task, WordLevel) else ", truncation=True"
     example = '{"text": "A text.", "text_pair": "Another."}' if task.paired else example
     notes = _listed(differences)
-    if task.tuned_fields:
+    if isinstance(task, LabelSet):
         options += ", top_k=None"
         notes.append("Give a row each label that scores 0.5 or more. The scores rank rows, but are not calibrated.")
-    if task.per_word:
+    if isinstance(task, WordLevel):
         notes.append("The original never starts an entity with an I- tag. To come closest to it, drop such entities.")
     else:
         notes.append("The original gives no answer for an empty text. A pipeline does, so leave such rows out.")

@@ -25,6 +25,7 @@ from model.objectives import metrics
 from model.objectives.metrics import normalised_score, score_or_zero
 from model.predictor import Predictor
 from model.tasks import Task
+from model.tasks.capabilities import SingleLabel, WordLevel
 from model.tasks.predictions import Combined
 from model.tasks_file.task_data import TaskData
 from model.training.distillation import as_model
@@ -92,7 +93,9 @@ def _write(member: Member, task: Task, folder: Path) -> None:
     network, shape = member.network.cpu().eval(), member.network.encoder.shape
     standard = network.standard if isinstance(network, StandardNetwork) else converted(network, task)
     # We tag a long text in windows. A pipeline would cut it, so it is given all the room that the encoder has.
-    tokenizer = hub_tokenizer(member.vocabulary, shape, shape.max_tokens if task.per_word else network.max_length)
+    tokenizer = hub_tokenizer(
+        member.vocabulary, shape, shape.max_tokens if isinstance(task, WordLevel) else network.max_length
+    )
     _check(member, task, standard, tokenizer)
     put_in_users_terms(standard, task)
     standard.save_pretrained(folder)
@@ -116,7 +119,7 @@ def _check(member: Member, task: Task, standard: Any, tokenizer: Any) -> None:
 def pipeline_score(folder: Path, task: Task, rows: Examples) -> float:
     """Score an exported folder as its users will run it: through `transformers.pipeline`."""
     examples = rows.take(np.argsort([sum(map(len, texts)) for texts in rows.texts], kind="stable"))  # pads less
-    predict = _tag if task.per_word else _classify
+    predict = _tag if isinstance(task, WordLevel) else _classify
     return metrics.score(task, predict(folder, task, examples.texts), examples.labels)
 
 
@@ -128,7 +131,7 @@ def _classify(folder: Path, task: Task, texts: Sequence[tuple[str, ...]]) -> Com
     scores = np.array([[row[label] for label in task.classes or [task.name]] for row in by_label])
     if not task.classes:
         return Combined(scores[:, 0], None)
-    return Combined(scores.argmax(axis=1) if task.labels_are_names else scores >= 0.5, scores)
+    return Combined(scores.argmax(axis=1) if isinstance(task, SingleLabel) else scores >= 0.5, scores)
 
 
 def _tag(folder: Path, task: Task, texts: Sequence[tuple[str, ...]]) -> Combined:

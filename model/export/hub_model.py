@@ -15,12 +15,9 @@ from model.export.standard_head import Weights, with_standard_head
 from model.network import Network
 from model.tasks import Task
 from model.tasks.calibration import log_odds
+from model.tasks.capabilities import LabelSet, Numeric, SingleLabel, WordLevel
 
-_PROBLEMS = {
-    "classification": "single_label_classification",
-    "multilabel": "multi_label_classification",
-    "regression": "regression",
-}
+_PROBLEMS = {SingleLabel: "single_label_classification", LabelSet: "multi_label_classification", Numeric: "regression"}
 _SIZES = BertShape.model_fields.keys() - {"position_offset", "has_pooler", "transformers_config"}
 
 
@@ -56,10 +53,10 @@ def load_encoder(base_model: nn.Module, shape: BertShape, weights: Weights) -> N
 def new_classifier(shape: BertShape, weights: Weights, task: Task) -> Any:
     """The standard model for the task, on this encoder. Its head is untrained."""
     config = hub_config(shape)
-    names = getattr(task, "tags", None) or task.classes or [task.name]
+    names = task.tags if isinstance(task, WordLevel) else task.classes or [task.name]
     config.id2label, config.label2id = dict(enumerate(names)), {name: index for index, name in enumerate(names)}
-    config.problem_type = _PROBLEMS.get(task.type)
-    kind = "Token" if task.per_word else "Sequence"
+    config.problem_type = next((name for capability, name in _PROBLEMS.items() if isinstance(task, capability)), None)
+    kind = "Token" if isinstance(task, WordLevel) else "Sequence"
     standard = getattr(transformers, f"AutoModelFor{kind}Classification").from_config(config, dtype=torch.float32)
     load_encoder(standard.base_model, shape, weights)
     return standard
@@ -70,7 +67,7 @@ def converted(network: Network, task: Task) -> Any:
     shape, weights, (weight, bias) = with_standard_head(network, task)
     standard = new_classifier(shape, weights, task)
     last_layer(standard).load_state_dict({"weight": weight, "bias": bias})
-    if shape.position_offset and not task.per_word:  # RoBERTa has its pooler in its head
+    if shape.position_offset and not isinstance(task, WordLevel):  # RoBERTa has its pooler in its head
         standard.classifier.dense.load_state_dict({kind: weights[f"pooler.{kind}"] for kind in ("weight", "bias")})
     return standard.eval()
 

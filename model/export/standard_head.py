@@ -21,6 +21,7 @@ from torch import Tensor, nn
 from model.encoder.interface import BertShape
 from model.network import Network
 from model.tasks import Task
+from model.tasks.capabilities import WordLevel
 
 Weights = dict[str, Tensor]
 Affine = tuple[Tensor, Tensor]
@@ -84,7 +85,7 @@ def with_standard_head(network: Network, task: Task) -> tuple[BertShape, Weights
             shape = shape.model_copy(update={"num_hidden_layers": shape.num_hidden_layers + 1})
         picked = torch.eye(width, dtype=torch.float64)[_RESERVED - 1 : _RESERVED + len(last[1])]
         last = picked[1:] - picked[0], torch.zeros_like(last[1])
-    if pooling != "pooler" and not task.per_word:
+    if pooling != "pooler" and not isinstance(task, WordLevel):
         weights |= {"pooler.weight": _SMALL * torch.eye(width), "pooler.bias": torch.zeros(width)}
         last = last[0] / _SMALL, last[1]
     return shape, weights, last

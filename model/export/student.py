@@ -18,6 +18,7 @@ from model.heads.output import Output
 from model.network import Network
 from model.predictor import Predictor
 from model.tasks import Task
+from model.tasks.capabilities import WordLevel
 from model.tasks_file.task_data import TaskData
 from model.training.distillation import as_model, build_distiller
 from model.training.trainer import Evaluation
@@ -36,7 +37,7 @@ class StandardNetwork(Network):
 
     def read(self, task: str, tokens: Packed, shortcut: bool = True) -> Output:
         logits = self.standard(**cast(WrappedEncoder, self.encoder).padded(tokens)).logits.float()
-        return Output(tokens.layout.one_block.unpad([logits]) if self.tasks[0].per_word else logits, [])
+        return Output(tokens.layout.one_block.unpad([logits]) if isinstance(self.tasks[0], WordLevel) else logits, [])
 
 
 def distilled(

@@ -70,11 +70,11 @@ def open_embedder(source: str | Path, task: str | None = None, device: str | Non
             raise InputError(f"{source} is not a model folder, so it has no task {task!r}.")
         return untrained(source, device=device)
     predictor = load_predictor(Path(source), device)
-    few_shot = [each for each in predictor.tasks.values() if each.needs_support]
+    few_shot = [each for each in predictor.tasks.values() if each.episodes]
     if task is None and not few_shot:
         return Embedder(Predictor(list(map(_lent, predictor.members)), "mean"), _PLAIN_TASK)
     chosen = few_shot[0] if task is None and len(few_shot) == 1 else predictor.task(task)
-    if not chosen.needs_support:
+    if not chosen.episodes:
         raise InputError(f"{chosen.name} is not a few-shot task. Leave the task out, or name one that is.")
     return Embedder(predictor, chosen)
 

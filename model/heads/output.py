@@ -48,7 +48,7 @@ class TaskHead(nn.Module):
         # Without `features`, two vectors mean a loss on their cosine.
         self.combine = FEATURES[settings["features"]].combine if "features" in settings else cosine
         by_cosine = self.pair.vectors > 1 and self.combine is cosine
-        self.needs_training = not (by_cosine or task.needs_support)
+        self.needs_training = not (by_cosine or task.episodes)
         """Whether its answers are noise until it is trained. Distances between vectors mean something before that."""
         self.dropout = Dropout(0.0 if by_cosine else dropout)
         width = self._features([torch.zeros(1, shape.hidden_size)] * self.pair.vectors).shape[1]

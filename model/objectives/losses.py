@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from model.hardware.devices import to_device
 from model.heads.output import Output
-from model.tasks import MultiLabel, Tagging, Task
+from model.tasks import Task
 from model.utils.settings import Values
 
 Loss = Callable[[Output, Tensor, Task, Values], Tensor]
@@ -79,25 +79,6 @@ def ordinal(output: Output, labels: Tensor, task: Task, settings: Values) -> Ten
     return cross_entropy(output, labels, task, settings) + distances.mean()
 
 
-def binary_cross_entropy(output: Output, labels: Tensor, task: Task, settings: Values) -> Tensor:
-    """Summed over the labels. `class_balance` weights the rows that have a label against those that don't."""
-    assert isinstance(task, MultiLabel)
-    weights = _on_device(task.odds ** -settings["class_balance"], labels)
-    losses = functional.binary_cross_entropy_with_logits(output.scores, labels.float(), pos_weight=weights)
-    return losses * len(task.classes)
-
-
-def word_cross_entropy(output: Output, labels: Tensor, task: Task, settings: Values) -> Tensor:
-    """The mean over words of the negative log-probability of the true tag."""
-    assert isinstance(task, Tagging)
-    weights = _on_device(task.tag_weights(settings["class_balance"]), labels)
-    return functional.cross_entropy(output.scores, labels, weights, reduction="none").mean()
-
-
-def _on_device(values: np.ndarray, like: Tensor) -> Tensor:
-    return to_device(values.astype(np.float32), like.device)
-
-
 def ranking(output: Output, labels: Tensor, task: Task, settings: Values) -> Tensor:
     """The multiple-negatives ranking loss (Henderson et al., 2017).
 
@@ -124,18 +105,25 @@ REGRESSION_LOSSES: dict[str, Loss] = {
 NEEDS = {"cosine_embedding": {"pair": ["siamese", "separate"]}}
 CLASS_LOSSES: dict[str, Loss] = {"cross_entropy": cross_entropy, "ordinal": ordinal}
 LOSSES = {"regression_loss": REGRESSION_LOSSES, "class_loss": CLASS_LOSSES}
-"""The tables of losses, keyed by the `TaskConfig` key that chooses from each."""
-_ONLY_LOSSES: dict[str, Loss] = {each.__name__: each for each in (binary_cross_entropy, word_cross_entropy)}
+"""The tables of losses, keyed by the `TaskConfig` key that chooses from each. The first of each is its default."""
 LOSS_WEIGHTINGS = {
     "fixed": "Each task's `weight` alone.",
     "uncertainty": "Each task's loss is also divided by a variance that is learned in training.",
 }
 
 
+def loss_key(task_type: type[Task]) -> str | None:
+    """The key of `TaskConfig` that chooses the type's loss. None for a type that has a `loss` of its own."""
+    return next((key for key in LOSSES if key in task_type.config_keys), None)
+
+
 def task_loss(output: Output, labels: Tensor, task: Task, settings: Values) -> Tensor:
-    """The loss that the task's settings name, plus any ranking loss."""
-    key, name = task.loss_key, task.default_loss
-    loss = (LOSSES[key][settings.get(key, name)] if key else _ONLY_LOSSES[name])(output, labels, task, settings)
+    """The loss that the task's settings name, or its type's own, plus any ranking loss."""
+    if key := loss_key(type(task)):
+        default = next(iter(LOSSES[key]))
+        loss = LOSSES[key][settings.get(key, default)](output, labels, task, settings)
+    else:
+        loss = task.loss(output.scores, labels, settings)
     if weight := settings.get("ranking_weight"):
         loss = loss + weight * ranking(output, labels, task, settings)
     return loss

@@ -11,7 +11,7 @@ import numpy as np
 from model.data.ragged import flat
 from model.errors import InputError, suggest
 from model.tasks import Task
-from model.tasks.classification import UNSEEN_CLASS
+from model.tasks.capabilities import UNSEEN_CLASS
 from model.tasks.predictions import Combined
 from model.utils.user_code import HOW_TO_ADD
 
@@ -66,7 +66,8 @@ def _auroc(predicted: Combined, labels: np.ndarray) -> float:
     assert predicted.probabilities is not None
     areas = []
     for index, column in class_columns(predicted.probabilities, labels):
-        own, others = column[labels == index], np.sort(column[labels != index])
+        own = column[labels == index]
+        others = np.sort(column[labels != index])
         wins = (others.searchsorted(own, "left") + others.searchsorted(own, "right")).sum() / 2  # a tie is half
         areas.append(wins / (len(own) * len(others)) if len(others) else math.nan)
     return float(np.mean(areas)) if areas else 0.0
@@ -75,18 +76,16 @@ def _auroc(predicted: Combined, labels: np.ndarray) -> float:
 @dataclass(frozen=True)
 class Metric:
     about: str
-    type: str
     compute: Callable[[Combined, np.ndarray], float]
     is_correlation: bool = False
     is_error: bool = False
     """Lower is better."""
     uses_probabilities: bool = False
+    task_type: str | None = None
+    """The type that a user registered it for. A built-in metric is named in its types' `metric_names`."""
 
     def score(self, task: Task, predicted: Combined, labels: np.ndarray) -> float:
         return float(self.compute(predicted, labels))
-
-    def fits(self, task: Task) -> bool:
-        return task.type == self.type
 
 
 @dataclass(frozen=True)
@@ -94,7 +93,6 @@ class TalliedF1(Metric):
     """F1 from a task's `tallies`. `compute` is for a task that has none."""
 
     is_macro: bool = False
-    other_types: tuple[str, ...] = ()
 
     def score(self, task: Task, predicted: Combined, labels: np.ndarray) -> float:
         if (tallies := task.tallies(predicted.decisions, labels)) is None:
@@ -107,57 +105,40 @@ class TalliedF1(Metric):
         seen = (given + true > 0).sum(axis=-1)
         return (2 * right / (given + true).clip(1)).sum(axis=-1) / seen.clip(1)
 
-    def fits(self, task: Task) -> bool:
-        return task.type in (self.type, *self.other_types)
-
 
 def _accuracy(predicted: Combined, labels: np.ndarray) -> float:
     return (predicted.decisions == labels).mean()
 
 
 METRICS = {
-    "accuracy": Metric("The share of right answers.", "classification", _accuracy),
-    "f1": Metric("F1 of the higher of two ordered classes.", "classification", _f1),
-    "macro_f1": TalliedF1(
-        "The mean of the F1 of each class, label or entity type.",
-        "classification",
-        _macro_f1,
-        is_macro=True,
-        other_types=("multilabel", "tagging"),
-    ),
-    "micro_f1": TalliedF1("F1 over all the labels of all rows.", "multilabel", _accuracy),
-    "entity_f1": TalliedF1("F1 over entities, which must match in type and both ends.", "tagging", _accuracy),
-    "matthews": Metric("Matthews' correlation.", "classification", _matthews, is_correlation=True),
+    "accuracy": Metric("The share of right answers.", _accuracy),
+    "f1": Metric("F1 of the higher of two ordered classes.", _f1),
+    "macro_f1": TalliedF1("The mean of the F1 of each class, label or entity type.", _macro_f1, is_macro=True),
+    "micro_f1": TalliedF1("F1 over all the labels of all rows.", _accuracy),
+    "entity_f1": TalliedF1("F1 over entities, which must match in type and both ends.", _accuracy),
+    "matthews": Metric("Matthews' correlation.", _matthews, is_correlation=True),
     "auroc": Metric(
-        "The area under the ROC curve: the mean of each class against the rest.",
-        "classification",
-        _auroc,
-        uses_probabilities=True,
+        "The area under the ROC curve: the mean of each class against the rest.", _auroc, uses_probabilities=True
     ),
-    "pearson": Metric("Pearson's r.", "regression", lambda p, y: _correlation(p.decisions, y), is_correlation=True),
+    "pearson": Metric("Pearson's r.", lambda p, y: _correlation(p.decisions, y), is_correlation=True),
     "spearman": Metric(
-        "Spearman's rank correlation.",
-        "regression",
-        lambda p, y: _correlation(_ranks(p.decisions), _ranks(y)),
-        is_correlation=True,
+        "Spearman's rank correlation.", lambda p, y: _correlation(_ranks(p.decisions), _ranks(y)), is_correlation=True
     ),
     "rmse": Metric(
-        "The root mean squared error.",
-        "regression",
-        lambda p, y: np.square(p.decisions - y).mean() ** 0.5,
-        is_error=True,
+        "The root mean squared error.", lambda p, y: np.square(p.decisions - y).mean() ** 0.5, is_error=True
     ),
-    "mae": Metric("The mean absolute error.", "regression", lambda p, y: np.abs(p.decisions - y).mean(), is_error=True),
+    "mae": Metric("The mean absolute error.", lambda p, y: np.abs(p.decisions - y).mean(), is_error=True),
 }
 
 
 def metrics_for(task: Task) -> list[str]:
-    return [name for name, metric in METRICS.items() if metric.fits(task)]
+    return [name for name, metric in METRICS.items() if name in task.metric_names or metric.task_type == task.type]
 
 
 def problem_with(task: Task) -> str | None:
     """Why the task can't have its metric, if it can't."""
-    name, fitting = task.metric_name, metrics_for(task)
+    name = task.metric_name
+    fitting = metrics_for(task)
     if name not in fitting:
         return f"{name!r} is not a metric for a {task.type}. {suggest(name, fitting)} {HOW_TO_ADD}"
     if name == "f1" and not (task.ordered and len(task.classes) == 2):
@@ -196,8 +177,8 @@ def score_outputs(task: Task, outputs: np.ndarray, labels: np.ndarray) -> float:
 
 def baseline(task: Task, labels: np.ndarray) -> float:
     """The score of a model that ignores the text: always the commonest training class, or the training mean."""
-    if chance := task.chance_score():
-        return chance
+    if task.episodes:
+        return 1 / task.episodes.ways
     return float(np.nan_to_num(score_sample(task, task.constant_prediction(labels), labels)))
 
 
@@ -207,15 +188,15 @@ def normalised_score(task: Task, value: Value) -> Value:
 
 
 def overall(tasks: Sequence[Task], scores: Mapping[str, Value]) -> Value:
-    """The mean of the tasks' merits, weighted by importance."""
+    """The mean of the tasks' normalised scores, weighted by importance."""
     total = sum(task.importance for task in tasks)
     return sum(normalised_score(task, scores[task.name]) * task.importance for task in tasks) / total  # type: ignore[return-value]
 
 
 def with_means(tasks: Sequence[Task], scores: Mapping[str, float]) -> Scores:
-    """Add the mean of the tasks' merits, and the same with each correlation r first mapped to (r + 1) / 2."""
-    merits = np.array([normalised_score(task, scores[task.name]) for task in tasks])
-    rescaled = np.where([METRICS[task.metric_name].is_correlation for task in tasks], (merits + 1) / 2, merits)
+    """Add the mean of the normalised scores, and the same with each correlation r first mapped to (r + 1) / 2."""
+    normalised = np.array([normalised_score(task, scores[task.name]) for task in tasks])
+    rescaled = np.where([METRICS[task.metric_name].is_correlation for task in tasks], (normalised + 1) / 2, normalised)
     mean_rescaled = np.average(rescaled, weights=[task.importance for task in tasks])
     return {**scores, "mean": overall(tasks, scores), "mean_rescaled": float(mean_rescaled)}
 
@@ -227,11 +208,14 @@ def failure_reason(tasks: Sequence[Task], predictions: Mapping[str, np.ndarray])
             return f"its predictions for {task.name} are NaN"
     constant = [task for task in tasks if task.is_constant(predictions[task.name])]
     # One class for every row still has an accuracy, so it counts unless the model does nothing else.
-    if len(constant) == len(tasks) or not all(task.scores_constant_outputs for task in constant):
+    if len(constant) == len(tasks) or not all(task.classes for task in constant):
         return f"it predicts one value for every row of {' and '.join(task.name for task in constant)}"
     return None
 
 
 def undefined_score(scores: Mapping[str, float]) -> str | None:
     """The failure reason of a model whose score can't be compared, as when a user's metric divides 0 by 0."""
-    return next((f"its score for {name} is {each}" for name, each in scores.items() if not math.isfinite(each)), None)
+    for name, value in scores.items():
+        if not math.isfinite(value):
+            return f"its score for {name} is {value}"
+    return None

@@ -1,4 +1,4 @@
-"""One class per task type. Other code calls a task's methods, and never asks which type it is."""
+"""One class per task type. Other code calls a task's methods or asks for a capability, and never for its type."""
 
 from typing import Any
 

@@ -1,6 +1,7 @@
-"""What every task type provides."""
+"""What every task type provides, in a class for each kind of caller: labels, training, scoring and output."""
 
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -10,8 +11,9 @@ from pydantic import Field
 
 from model.data.episodes import EpisodeShape
 from model.data.examples import Examples, folded
+from model.data.label_marks import likely_marks
+from model.data.labels import loose_key
 from model.data.reading import FIRST_READING, SPLIT_BY_CONTENT
-from model.tasks.calibration import is_better_calibrated
 from model.tasks.predictions import Combined
 from model.utils.settings import Settings
 
@@ -25,18 +27,18 @@ ROUNDING = 1e-5
 UNSEEN_NAME = "(not in training)"
 """What a class or an entity type that the model lacks is shown as."""
 _CLASSES_SHOWN = 8
-_CALIBRATION_FOLDS = 5
+_UNSEEN_SHOWN = 5
 
 ColumnReader = Callable[[list[str]], np.ndarray]
 """From column names to their values, shaped (rows, columns)."""
 
 
-class Task(Settings):
+class TaskFields(Settings):
     """What a model must remember about a task to predict in the user's own terms.
 
-    Three words recur below. *Scores* are what a network's last layer gives. *Outputs* are those as class
+    Three words recur in this package. *Scores* are what a network's last layer gives. *Outputs* are those as class
     probabilities, or as values in the user's units. *Labels* are class indices or values, unless they are called
-    *spelled*, which means as a file writes them.
+    *raw*, which means as a file writes them.
 
     Model folders store every field below for every type, even where only one type uses it.
     """
@@ -72,27 +74,8 @@ class Task(Settings):
     temperature: float = Field(default=1.0, gt=0, exclude_if=lambda value: value == 1)
     """Calibrates the probabilities that `combine` gives, by dividing their logits."""
 
-    default_metric: ClassVar[str]
-    loss_key: ClassVar[str | None]
-    """The key of `TaskConfig` that names the task's loss, if there is a choice."""
-    default_loss: ClassVar[str]
-    """The loss where that key does not apply."""
-    labels_are_names: ClassVar[bool]
-    """Whether each label is one class's name, whatever its letter case or spacing."""
-    prediction_type: ClassVar[str]
-    """What a prediction is: `string`, `double` or `list`."""
-    scores_constant_outputs: ClassVar[bool]
-    """Whether a model that gives every row the same answer still has a score that means something."""
-    needs_support: ClassVar[bool] = False
-    """Whether a model can predict the task only from labelled examples that the user gives it."""
-    dev_may_add_classes: ClassVar[bool] = False
-    """Whether dev may have classes that training lacks."""
-    per_word: ClassVar[bool] = False
-    """Whether labels and outputs are ragged arrays, with an entry for each word of each row."""
-    tuned_fields: ClassVar[tuple[str, ...]] = ()
-    """The fields that `tuned` sets."""
-    confidence_fields: ClassVar[tuple[str, ...]] = ("temperature",)
-    """The fields that calibrate the probabilities, and that say when to abstain."""
+    metric_names: ClassVar[tuple[str, ...]]
+    """The built-in metrics that can score the type. The first is its default."""
 
     @property
     def paired(self) -> bool:
@@ -100,14 +83,7 @@ class Task(Settings):
 
     @property
     def metric_name(self) -> str:
-        return self.metric or self.default_metric
-
-    def facts(self) -> dict[str, Any]:
-        """The properties of the task that decide which keys of `TaskConfig` apply to it."""
-        shape = {"paired": self.paired, "ordered": self.ordered, "class_count": len(self.classes)}
-        return {"type": self.type, **shape, "has_extra": bool(self.extra), "symmetric": self.symmetric}
-
-    # Texts
+        return self.metric or self.metric_names[0]
 
     @staticmethod
     def texts_of(cells: Sequence[str]) -> tuple[str, ...]:
@@ -122,48 +98,35 @@ class Task(Settings):
         """The columns to predict from, in a table that has these."""
         return self.text
 
-    # Labels
+    @property
+    def tuning(self) -> dict[str, Any]:
+        """The fields that were fitted on dev after training."""
+        return {}
 
-    def with_label_set(self, spelled: np.ndarray, file: Path, column: str, listed: list[str] | None = None) -> Self:
-        """A copy that knows its classes, if it has any, and so can parse labels. `listed` is the user's order."""
+    def with_tuning(self, tuning: Mapping[str, Any]) -> Self:
+        return self.model_validate(self.model_dump() | dict(tuning)) if tuning else self
+
+
+class TaskLabels(TaskFields):
+    """What loading a task's files needs: to parse its labels, split by them and describe them."""
+
+    def with_classes(
+        self, train: np.ndarray, dev: np.ndarray, file: Path, column: str, listed: list[str] | None = None
+    ) -> Self:
+        """A copy that knows its classes, if it has any, from the raw labels. `listed` is the user's order."""
         return self
 
     @abstractmethod
-    def parse_labels(self, spelled: Examples, file: Path, decimal: str | None = None) -> Examples:
+    def parse_labels(self, raw: Examples, file: Path, decimal: str | None = None) -> Examples:
         """The examples with their labels parsed. An invalid label raises an `InputError` that names its row."""
 
-    def parse_test_labels(self, spelled: Examples, file: Path, decimal: str | None) -> tuple[Examples, list[str]]:
+    def parse_test_labels(self, raw: Examples, file: Path, decimal: str | None) -> tuple[Examples, list[str]]:
         """As `parse_labels`, for rows that may have labels which training lacks. Also returns warnings about those."""
-        return self.parse_labels(spelled, file, decimal), []
-
-    def in_pieces(self, examples: Examples) -> Examples:
-        """The training examples, with any that would overfill a batch cut into several."""
-        return examples
+        return self.parse_labels(raw, file, decimal), []
 
     @abstractmethod
     def with_statistics(self, labels: np.ndarray, place: str) -> Self:
         """A copy with the training labels' statistics, such as class counts. `place` names the task in an error."""
-
-    @abstractmethod
-    def format_labels(self, labels: np.ndarray) -> np.ndarray:
-        """Convert labels to the form that a predictions file has: class names, or numbers."""
-
-    def in_users_type(self, labels: np.ndarray) -> np.ndarray:
-        """Convert labels to the type that the user's DataFrame had, as given by `label_type`."""
-        return labels
-
-    @abstractmethod
-    def show_label(self, label: Any, texts: Sequence[str]) -> str:
-        """Format the label of a row with these texts for display."""
-
-    @property
-    def label_range(self) -> tuple[float, float]:
-        """The lowest label and the highest."""
-        return self.low, self.high
-
-    def can_score(self, labels: np.ndarray) -> bool:
-        """Whether rows with these labels can tell a good model from a bad one."""
-        return len(np.unique(labels, axis=0)) > 1
 
     def has_answers(self, labels: np.ndarray) -> bool:
         """False for the labels of a test file that only stand in for withheld ones."""
@@ -173,147 +136,11 @@ class Task(Settings):
         """One number to stand for each row's label in a split."""
         return labels
 
-    def tallies(self, decisions: np.ndarray, labels: np.ndarray) -> np.ndarray | None:
-        """For a type with any number of answers a row: how many were right, were given and are true.
-
-        It is shaped (3, rows, classes).
-        """
-        return None
-
-    def scored_rows(self, labels: np.ndarray) -> np.ndarray:
-        """For examples with these labels, the index of the example behind each prediction that is scored."""
-        return np.arange(len(labels))
-
-    def resampling_units(self, predictions: int) -> np.ndarray:
-        """A group id for each scored prediction. A bootstrap resamples whole groups."""
-        return np.arange(predictions)
-
-    # The network
-
-    @abstractmethod
-    def output_size(self, settings: Mapping[str, Any]) -> int:
-        """The width of the last layer, given the task's settings. 0 leaves that layer out."""
-
-    @abstractmethod
-    def outputs(self, scores: "Tensor") -> "Tensor":
-        """Convert scores shaped (examples, output size) to probabilities, or to values in the user's units."""
-
-    def cosine_line(self) -> tuple[np.ndarray, np.ndarray] | None:
-        """The last layer's weights and biases that map a cosine of 0 to the lowest label and 1 to the highest."""
-        return None
-
-    def initial_bias(self, settings: Mapping[str, Any]) -> np.ndarray | None:
-        """The last layer's biases, where some answers are so rare that a short run could not learn how rare."""
-        return None
-
-    def loss_scale(self, labels: np.ndarray) -> float:
-        """What a batch's mean loss is multiplied by, so that it is a mean over rows however the batch is split."""
-        return 1.0
-
-    @abstractmethod
-    def disagreement(self, first: "Tensor", second: "Tensor") -> "Tensor":
-        """The R-Drop penalty (Liang et al., 2021): how far the scores of two dropout passes over a batch differ."""
-
-    @abstractmethod
-    def imitation_loss(self, scores: "Tensor", teacher_outputs: "Tensor") -> "Tensor":
-        """The loss of a student in distillation (Hinton et al., 2015)."""
-
-    # Predictions
-
-    @abstractmethod
-    def combine(self, member_outputs: Sequence[np.ndarray], method: str = "vote") -> Combined:
-        """One prediction per row from the outputs of an ensemble's members."""
-
-    def tuned(self, member_outputs: Sequence[np.ndarray], labels: np.ndarray) -> Self:
-        """A copy whose `combine` decides as well as it can on these dev rows."""
-        return self
-
-    def calibrated(self, member_outputs: Sequence[np.ndarray], labels: np.ndarray, method: str = "mean") -> Self:
-        """A copy whose `combine` gives probabilities that fit these dev rows. It decides as before.
-
-        The task stays as it is unless the fit helps, both on these rows and in cross-validation over them.
-        """
-        plain = self.confidence(self.combine(member_outputs, method), labels)
-        if plain is None or len(labels) < _CALIBRATION_FOLDS:
-            return self
-
-        def fitted_on(rows: np.ndarray) -> Task:
-            return self.fit_calibration([outputs[rows] for outputs in member_outputs], labels[rows], method)
-
-        def judged_on(task: Task, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            judged = task.confidence(task.combine([outputs[rows] for outputs in member_outputs], method), labels[rows])
-            assert judged is not None
-            return judged
-
-        every_row = np.arange(len(labels))
-        folds = [every_row % _CALIBRATION_FOLDS == fold for fold in range(_CALIBRATION_FOLDS)]
-        held_out = np.hstack([judged_on(fitted_on(~fold), fold) for fold in folds])  # (2, answers)
-        if not is_better_calibrated((held_out[0], held_out[1]), plain):
-            return self
-        fitted = self.fit_calibration(member_outputs, labels, method)
-        return fitted if is_better_calibrated(judged_on(fitted, every_row), plain) else self
-
-    def fit_calibration(self, member_outputs: Sequence[np.ndarray], labels: np.ndarray, method: str) -> Self:
-        """A copy with the calibration under which these labels are likeliest, whether or not it holds on others."""
-        return self
-
-    def confidence(self, combined: Combined, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-        """Each answer's probability, and whether it is right. None for a type that has no probabilities."""
-        return None
-
-    def abstentions(self, combined: Combined) -> np.ndarray | None:
-        """Which rows get no answer. None for a task that always answers."""
-        return None
-
-    def always_answering(self) -> Self:
-        """A copy without any threshold for abstaining or for an out-of-scope class."""
-        return self
-
-    @property
-    def can_abstain(self) -> bool:
-        return False
-
-    @property
-    def tuning(self) -> dict[str, Any]:
-        """What was fitted on dev after training."""
-        return self.model_dump(include={*self.tuned_fields, *self.confidence_fields})
-
-    def with_tuning(self, tuning: Mapping[str, Any]) -> Self:
-        return self.model_validate(self.model_dump() | dict(tuning)) if tuning else self
-
-    @property
-    def probability_columns(self) -> list[str]:
-        return [f"probability_{label}" for label in self.classes]
-
-    def columns(self, combined: Combined) -> dict[str, np.ndarray]:
-        """The columns that store predictions: `prediction`, then any probabilities."""
-        columns = {"prediction": self.format_labels(combined.decisions)}
-        if names := self.probability_columns:
-            assert combined.probabilities is not None
-            columns |= zip(names, combined.probabilities.T, strict=True)  # (rows, classes) -> a column per class
-        return columns
-
-    def answers(self, combined: Combined, cells: Sequence[Sequence[str]]) -> dict[str, np.ndarray]:
-        """The columns that a user gets for rows with these text cells."""
-        return self.columns(combined)
-
-    def read_outputs(self, read: ColumnReader) -> np.ndarray:
-        """Read one network's outputs back from the columns that `columns` produced."""
-        return read(self.probability_columns)
-
-    @abstractmethod
-    def constant_prediction(self, labels: np.ndarray) -> Combined:
-        """The best prediction that ignores the text, in the shape of `labels`."""
-
-    def chance_score(self) -> float | None:
-        """The score of a model that ignores the text, or None if that depends on the labels."""
-        return None
-
-    @abstractmethod
-    def is_constant(self, outputs: np.ndarray) -> bool:
-        """Whether these outputs give every row the same answer, but for rounding."""
-
-    # Descriptions
+    def new_marks(self, raw: np.ndarray) -> list[str]:
+        """The likely marks for "no label" among a file's labels, less those that training had as real labels."""
+        known = set(map(loose_key, self.classes))
+        marks = likely_marks(dict.fromkeys(self.classes, 1) | Counter(raw))
+        return [mark for mark in marks if loose_key(mark) not in known]
 
     @abstractmethod
     def describe_labels(self, most_names: int = 0) -> str:
@@ -331,12 +158,168 @@ class Task(Settings):
     @property
     def suggested_metric(self) -> str:
         """The metric that suits the training labels' balance."""
-        return self.default_metric
+        return self.metric_names[0]
+
+
+class TaskTraining(TaskFields):
+    """What a network and a trainer need: the last layer, and the losses."""
+
+    config_keys: ClassVar[tuple[str, ...]] = ("pooling",)
+    """Which of these keys of `TaskConfig` the type takes: `pooling`, `regression_loss`, `class_loss`,
+    `label_smoothing`, `class_balance` and `ranking_weight`."""
+
+    def facts(self) -> dict[str, Any]:
+        """The properties of the task that decide which keys of `TaskConfig` apply to it."""
+        return {
+            "config_keys": self.config_keys,
+            "paired": self.paired,
+            "symmetric": self.symmetric,
+            "ordered": self.ordered,
+            "class_count": len(self.classes),
+            "has_extra": bool(self.extra),
+            "has_episodes": self.episodes is not None,
+        }
+
+    @abstractmethod
+    def output_size(self, settings: Mapping[str, Any]) -> int:
+        """The width of the last layer, given the task's settings. 0 leaves that layer out."""
+
+    @abstractmethod
+    def outputs(self, scores: "Tensor") -> "Tensor":
+        """Convert scores shaped (examples, output size) to probabilities, or to values in the user's units."""
+
+    def loss(self, scores: "Tensor", labels: "Tensor", settings: Mapping[str, Any]) -> "Tensor":
+        """A batch's mean loss, for a type that takes neither `regression_loss` nor `class_loss`."""
+        raise NotImplementedError(f"{type(self).__name__} needs a `loss`, or a choice of loss in `config_keys`.")
+
+    @abstractmethod
+    def disagreement(self, first: "Tensor", second: "Tensor") -> "Tensor":
+        """The R-Drop penalty (Liang et al., 2021): how far the scores of two dropout passes over a batch differ."""
+
+    @abstractmethod
+    def imitation_loss(self, scores: "Tensor", teacher_outputs: "Tensor") -> "Tensor":
+        """The loss of a student in distillation (Hinton et al., 2015)."""
+
+    def loss_scale(self, labels: np.ndarray) -> float:
+        """What a batch's mean loss is multiplied by, so that it is a mean over rows however the batch is split."""
+        return 1.0
+
+    def initial_bias(self, settings: Mapping[str, Any]) -> np.ndarray | None:
+        """The last layer's biases, where some answers are so rare that a short run could not learn how rare."""
+        return None
+
+    def cosine_line(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """The last layer's weights and biases that map a cosine of 0 to the lowest label and 1 to the highest."""
+        return None
+
+    @property
+    def label_range(self) -> tuple[float, float]:
+        """The lowest label and the highest."""
+        return self.low, self.high
+
+    def lengths_read(self, lengths: np.ndarray, max_length: int) -> np.ndarray:
+        """How many tokens the encoder reads of examples of these lengths."""
+        return np.minimum(lengths, max_length)
+
+    def in_pieces(self, examples: Examples) -> Examples:
+        """The training examples, with any that would overfill a batch cut into several."""
+        return examples
+
+
+class TaskScoring(TaskFields):
+    """What metrics and ensembles need: decisions from outputs, and which of them count."""
+
+    @abstractmethod
+    def combine(self, member_outputs: Sequence[np.ndarray], method: str = "vote") -> Combined:
+        """One prediction per row from the outputs of an ensemble's members."""
+
+    def tuned(self, member_outputs: Sequence[np.ndarray], labels: np.ndarray) -> Self:
+        """A copy whose `combine` decides as well as it can on these dev rows."""
+        return self
+
+    @abstractmethod
+    def constant_prediction(self, labels: np.ndarray) -> Combined:
+        """The best prediction that ignores the text, in the shape of `labels`."""
+
+    @abstractmethod
+    def is_constant(self, outputs: np.ndarray) -> bool:
+        """Whether these outputs give every row the same answer, but for rounding."""
+
+    def can_score(self, labels: np.ndarray) -> bool:
+        """Whether rows with these labels can tell a good model from a bad one."""
+        return len(np.unique(labels, axis=0)) > 1
+
+    def tallies(self, decisions: np.ndarray, labels: np.ndarray) -> np.ndarray | None:
+        """For a type with any number of answers a row: how many were right, were given and are true.
+
+        It is shaped (3, rows, classes).
+        """
+        return None
+
+    def scored_rows(self, labels: np.ndarray) -> np.ndarray:
+        """For examples with these labels, the index of the example behind each prediction that is scored."""
+        return np.arange(len(labels))
+
+    def resampling_units(self, predictions: int) -> np.ndarray:
+        """A group id for each scored prediction. A bootstrap resamples whole groups."""
+        return np.arange(predictions)
+
+
+class TaskOutput(TaskFields):
+    """What users and stored files get: predictions as columns, in the user's own terms."""
+
+    @abstractmethod
+    def format_labels(self, labels: np.ndarray) -> np.ndarray:
+        """Convert labels to the form that a predictions file has: class names, or numbers."""
+
+    def in_users_type(self, labels: np.ndarray) -> np.ndarray:
+        """Convert labels to the type that the user's DataFrame had, as given by `label_type`."""
+        return labels
+
+    @abstractmethod
+    def show_label(self, label: Any, texts: Sequence[str]) -> str:
+        """Format the label of a row with these texts for display."""
+
+    @property
+    @abstractmethod
+    def column_types(self) -> dict[str, str]:
+        """The columns that a user gets, each as `string`, `double`, `boolean` or `any`."""
+
+    def columns(self, combined: Combined) -> dict[str, np.ndarray]:
+        """The columns that store predictions: `prediction`, then any probabilities."""
+        return {"prediction": self.format_labels(combined.decisions)}
+
+    @abstractmethod
+    def read_outputs(self, read: ColumnReader) -> np.ndarray:
+        """Read one network's outputs back from the columns that `columns` produced."""
+
+    def answers(self, combined: Combined, cells: Sequence[Sequence[str]]) -> dict[str, Any]:
+        """The columns that a user gets for rows with these text cells."""
+        return self.columns(combined)
+
+    def abstentions(self, combined: Combined) -> np.ndarray | None:
+        """Which rows get no answer. None for a task that always answers."""
+        return None
+
+    def export_entry(self) -> dict[str, Any]:
+        """What an ONNX export's runner must know to turn outputs into answers."""
+        return {"type": self.type, "text": self.text, "classes": self.classes, **self.tuning}
+
+
+class Task(TaskLabels, TaskTraining, TaskScoring, TaskOutput):
+    """A task, in all four of its roles. A task type derives from it through a class of `capabilities.py`."""
+
+
+def on_device(values: np.ndarray, like: "Tensor") -> "Tensor":
+    from model.hardware.devices import to_device  # reading a search's record needs no PyTorch
+
+    return to_device(values.astype(np.float32), like.device)
 
 
 def symmetric_kl(first: "Tensor", second: "Tensor") -> "Tensor":
     """The mean of KL(p, q) and KL(q, p), for logits shaped (examples, classes)."""
-    p, q = first.log_softmax(dim=1), second.log_softmax(dim=1)
+    p = first.log_softmax(dim=1)
+    q = second.log_softmax(dim=1)
     return ((p.exp() - q.exp()) * (p - q)).sum(dim=1).mean() / 2
 
 
@@ -351,3 +334,11 @@ def describe_counts(names: Sequence[str], counts: Sequence[int], total: int, uni
     if more := len(names) - len(shown):
         text += f", and {more:,} more, the rarest with {min(counts):,} {unit}"
     return text
+
+
+def list_unseen(labels: Sequence[str]) -> str:
+    """The first few of a test file's labels that training lacks, for a warning."""
+    shown = [repr(label[:40]) for label in labels[:_UNSEEN_SHOWN]]
+    if len(labels) > _UNSEEN_SHOWN:
+        shown.append("...")
+    return ", ".join(shown)

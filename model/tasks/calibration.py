@@ -1,11 +1,61 @@
 """Rescales probabilities so that they match how often the answer is right (Platt, 1999; Guo et al., 2017)."""
 
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any, Self
+
 import numpy as np
 
-_SMALLEST, _BINS = 1e-30, 15
+from model.tasks.base import Task
+from model.tasks.predictions import Combined
+
+_SMALLEST = 1e-30
+_BINS = 15
+_FOLDS = 5
 _MOST_LOG_FACTOR = 2.5
 _PRIOR_ROWS = 1.0
 """Holds a fit near "no change". Without it, a small dev set with no mistake would make every answer certain."""
+
+
+class Calibratable(Task):
+    """The capability of a task whose answers have probabilities."""
+
+    @abstractmethod
+    def fit_calibration(self, member_outputs: Sequence[np.ndarray], labels: np.ndarray, method: str) -> Self:
+        """A copy with the calibration under which these labels are likeliest, whether or not it holds on others."""
+
+    @abstractmethod
+    def confidence(self, combined: Combined, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each answer's probability, and whether it is right."""
+
+    @property
+    def tuning(self) -> dict[str, Any]:
+        return self.model_dump(include={"temperature"})
+
+
+def calibrated(task: Task, member_outputs: Sequence[np.ndarray], labels: np.ndarray, method: str = "mean") -> Task:
+    """A copy of the task whose `combine` gives probabilities that fit these dev rows. It decides as before.
+
+    The task stays as it is unless the fit helps, both on these rows and in cross-validation over them.
+    """
+    if not isinstance(task, Calibratable) or len(labels) < _FOLDS:
+        return task
+
+    def confidence_on(rows: np.ndarray, fitted: Calibratable) -> tuple[np.ndarray, np.ndarray]:
+        return fitted.confidence(fitted.combine([outputs[rows] for outputs in member_outputs], method), labels[rows])
+
+    every_row = np.arange(len(labels))
+    by_fold = []
+    for fold in range(_FOLDS):
+        in_fold = every_row % _FOLDS == fold
+        fitted = task.fit_calibration([outputs[~in_fold] for outputs in member_outputs], labels[~in_fold], method)
+        by_fold.append(confidence_on(in_fold, fitted))
+    confidence, is_right = np.hstack(by_fold)  # (2, answers)
+    uncalibrated = task.confidence(task.combine(member_outputs, method), labels)
+    if not _is_better_calibrated((confidence, is_right), uncalibrated):
+        return task
+    fitted = task.fit_calibration(member_outputs, labels, method)
+    return fitted if _is_better_calibrated(confidence_on(every_row, fitted), uncalibrated) else task
 
 
 def tempered(probabilities: np.ndarray, temperature: float) -> np.ndarray:
@@ -48,7 +98,8 @@ def fit_platt(probabilities: np.ndarray, labels: np.ndarray) -> tuple[float, flo
     """The temperature and the shift under which the labels are likeliest. All labels share them."""
     from scipy.optimize import minimize
 
-    odds, signs = log_odds(probabilities.astype(float)), np.where(labels, -1, 1)
+    odds = log_odds(probabilities.astype(float))
+    signs = np.where(labels, -1, 1)
 
     def loss(point: np.ndarray) -> float:
         total = np.logaddexp(0, signs * (odds / np.exp(point[0]) + point[1])).sum()
@@ -68,7 +119,7 @@ def calibration_error(confidence: np.ndarray, is_right: np.ndarray) -> float:
     return float(np.abs(np.bincount(bins, confidence - is_right)).sum() / len(confidence))
 
 
-def is_better_calibrated(new: tuple[np.ndarray, np.ndarray], old: tuple[np.ndarray, np.ndarray]) -> bool:
+def _is_better_calibrated(new: tuple[np.ndarray, np.ndarray], old: tuple[np.ndarray, np.ndarray]) -> bool:
     """Whether `new` has both the lower calibration error and the lower Brier score.
 
     Each is the answers' probabilities, and whether they are right. On few rows the calibration error alone often falls

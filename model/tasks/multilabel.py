@@ -1,33 +1,29 @@
 """Multi-label classification: each row has any number of a fixed set of labels."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from pydantic import Field, model_validator
 
 from model.data.examples import Examples, list_rows
 from model.data.label_lists import SEPARATORS, label_set, separators_in
 from model.data.labels import loose_key
-from model.data.ragged import ragged
 from model.data.reading import CHECKS_LABELS
 from model.errors import InputError
-from model.tasks.base import ROUNDING, Task, describe_counts
-from model.tasks.calibration import fit_platt, platt_scaled
+from model.tasks.base import ROUNDING, describe_counts, list_unseen, on_device
+from model.tasks.capabilities import BETWEEN_LABELS, LabelSet
 from model.tasks.predictions import Combined
-from model.tasks.thresholds import tuned_thresholds
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 MAX_LABELS = 1_000
-BETWEEN_LABELS = ";"
 
 
-class MultiLabel(Task):
+class MultiLabel(LabelSet):
     """A multi-label task. Labels are booleans and outputs are probabilities, both shaped (rows, classes)."""
 
     type: str = "multilabel"
@@ -35,25 +31,14 @@ class MultiLabel(Task):
     """What stands between the labels in a cell of its files."""
     row_count: int = 0
     """The number of training rows."""
-    thresholds: list[float] = Field(default_factory=list)
-    """The uncalibrated probability from which each label is given. Until they are tuned, it is a half."""
-    shift: float = Field(default=0.0, exclude_if=lambda value: not value)
-    """With `temperature`, it calibrates the probabilities. It is added to their log-odds."""
 
-    default_metric, prediction_type = "macro_f1", "string"
-    loss_key, default_loss = None, "binary_cross_entropy"
-    labels_are_names = False
-    scores_constant_outputs = dev_may_add_classes = True
-    tuned_fields, confidence_fields = ("thresholds",), ("temperature", "shift")
+    metric_names = ("macro_f1", "micro_f1")
+    config_keys = ("pooling", "class_balance")
 
-    @model_validator(mode="after")
-    def _check_thresholds(self) -> Self:
-        if len(self.thresholds) not in (0, len(self.classes)):
-            raise ValueError(f"{self.name} needs a threshold for each of its {len(self.classes)} labels")
-        return self
-
-    def with_label_set(self, spelled: np.ndarray, file: Path, column: str, listed: list[str] | None = None) -> Self:
-        cells = Counter(spelled)
+    def with_classes(
+        self, train: np.ndarray, dev: np.ndarray, file: Path, column: str, listed: list[str] | None = None
+    ) -> Self:
+        cells = Counter(np.concatenate([train, dev]))
         found = [self.separator] if self.separator else separators_in(cells, any_sign=self.reading >= CHECKS_LABELS)
         separator, *others = found or SEPARATORS[:1]
         if others:
@@ -70,70 +55,46 @@ class MultiLabel(Task):
                 f"{file}: the column {column!r} has {len(usual):,} different labels, and a multi-label task takes 1 to "
                 f"{MAX_LABELS:,}. Check `label`, and that `label_separator` is what stands between them."
             )
-        classes = sorted(usual.values(), key=lambda label: (len(label) * label.isdecimal(), label.lower()))
+        classes = sorted(usual.values(), key=lambda label: (len(label) if label.isdecimal() else 0, label.lower()))
         return self.model_copy(update={"classes": classes, "separator": separator})
 
-    def parse_labels(self, spelled: Examples, file: Path, decimal: str | None = None) -> Examples:
-        examples, unseen = self._parsed(spelled)
-        for label, rows in unseen.items():
+    def parse_labels(self, raw: Examples, file: Path, decimal: str | None = None) -> Examples:
+        examples, unseen = self._parsed(raw)
+        if unseen:
+            label, rows = next(iter(unseen.items()))
             raise InputError(f"{file}, row {rows[0]}: the label {label[:80]!r} does not occur in the training file.")
         return examples
 
-    def parse_test_labels(self, spelled: Examples, file: Path, decimal: str | None) -> tuple[Examples, list[str]]:
-        examples, unseen = self._parsed(spelled)
+    def parse_test_labels(self, raw: Examples, file: Path, decimal: str | None) -> tuple[Examples, list[str]]:
+        examples, unseen = self._parsed(raw)
         if not (unseen and examples.labels.any()):
-            return self.parse_labels(spelled, file), []
-        shown = ", ".join(repr(label[:40]) for label in list(unseen)[:5]) + ", ..." * (len(unseen) > 5)
+            return self.parse_labels(raw, file), []
+        shown = list_unseen(list(unseen))
         rows = list_rows(sorted({row for rows in unseen.values() for row in rows}))
         return examples, [f"{file} has labels that training lacks ({shown}) in {rows}. The test score leaves them out."]
 
-    def _parsed(self, spelled: Examples) -> tuple[Examples, dict[str, list[int]]]:
+    def _parsed(self, raw: Examples) -> tuple[Examples, dict[str, list[int]]]:
         """The examples, and the rows of each label that is not one of `classes`."""
         places = {loose_key(label): index for index, label in enumerate(self.classes)}
         separator = self.separator or BETWEEN_LABELS
         found = {
             cell: {label: places.get(loose_key(label)) for label in label_set(cell, separator)}
-            for cell in set(spelled.labels)
+            for cell in set(raw.labels)
         }
-        labels = np.zeros((len(spelled), len(self.classes)), dtype=bool)
+        labels = np.zeros((len(raw), len(self.classes)), dtype=bool)
         unseen: dict[str, list[int]] = {}
-        for row, cell in enumerate(spelled.labels):
+        for row, cell in enumerate(raw.labels):
             for label, place in found[cell].items():
                 if place is None:
-                    unseen.setdefault(label, []).append(spelled.rows[row])
+                    unseen.setdefault(label, []).append(raw.rows[row])
                 else:
                     labels[row, place] = True
-        return replace(spelled, labels=labels), unseen
+        return replace(raw, labels=labels), unseen
 
     def with_statistics(self, labels: np.ndarray, place: str) -> Self:
         if not self.can_score(labels):
             raise InputError(f"{place}: every training row has the same labels, so there is nothing to learn.")
         return self.model_copy(update={"class_counts": labels.sum(axis=0).tolist(), "row_count": len(labels)})
-
-    def format_labels(self, labels: np.ndarray) -> np.ndarray:
-        names = np.array(self.classes, dtype=object)
-        return ragged(BETWEEN_LABELS.join(names[row]) for row in labels)
-
-    def in_users_type(self, labels: np.ndarray) -> np.ndarray:
-        """A matrix of 0 and 1, as scikit-learn's metrics take it."""
-        return labels.astype(int)
-
-    def show_label(self, label: Any, texts: Sequence[str]) -> str:
-        return ", ".join(self.classes[index] for index in np.flatnonzero(label)) or "none"
-
-    def can_score(self, labels: np.ndarray) -> bool:
-        return bool((labels != labels[:1]).any())
-
-    def has_answers(self, labels: np.ndarray) -> bool:
-        return bool(labels.any())
-
-    def strata(self, labels: np.ndarray) -> np.ndarray:
-        """Each row's rarest label, or -1."""
-        rarest_first = np.argsort(labels.sum(axis=0), kind="stable")
-        return np.where(labels.any(axis=1), rarest_first[labels[:, rarest_first].argmax(axis=1)], -1)
-
-    def tallies(self, decisions: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        return np.stack([decisions & labels, decisions, labels])
 
     @property
     def odds(self) -> np.ndarray:
@@ -151,6 +112,13 @@ class MultiLabel(Task):
         """The log-odds that minimise the loss without reading the text (Lin et al., 2017)."""
         return np.log(self.odds) * (1 - settings["class_balance"])
 
+    def loss(self, scores: "Tensor", labels: "Tensor", settings: Mapping[str, Any]) -> "Tensor":
+        """Binary cross-entropy, summed over the labels. `class_balance` weights the rows that have a label."""
+        from torch.nn.functional import binary_cross_entropy_with_logits
+
+        weights = on_device(self.odds ** -settings["class_balance"], labels)
+        return binary_cross_entropy_with_logits(scores, labels.float(), pos_weight=weights) * len(self.classes)
+
     def disagreement(self, first: "Tensor", second: "Tensor") -> "Tensor":
         """The symmetric KL divergence, summed over the labels."""
         return ((first.sigmoid() - second.sigmoid()) * (first - second)).sum(dim=1).mean() / 2
@@ -159,36 +127,13 @@ class MultiLabel(Task):
         """Binary cross-entropy against the teacher's probabilities, summed over the labels."""
         return (scores.logaddexp(scores.new_zeros(())) - teacher_outputs * scores).sum(dim=1).mean()
 
-    def combine(self, member_outputs: Sequence[np.ndarray], method: str = "vote") -> Combined:
-        """The labels whose mean probability reaches their threshold, whatever the `method`."""
-        means = np.mean(member_outputs, axis=0)
-        return Combined(means >= np.array(self.thresholds or 0.5), platt_scaled(means, self.temperature, self.shift))
-
-    def fit_calibration(self, member_outputs: Sequence[np.ndarray], labels: np.ndarray, method: str) -> Self:
-        temperature, shift = fit_platt(np.mean(member_outputs, axis=0), labels)
-        return self.with_tuning({"temperature": temperature, "shift": shift})
-
-    def confidence(self, combined: Combined, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Every label of every row counts, whether or not it was given."""
-        assert combined.probabilities is not None
-        return combined.probabilities.ravel(), labels.ravel()
-
-    def tuned(self, member_outputs: Sequence[np.ndarray], labels: np.ndarray) -> Self:
-        thresholds = tuned_thresholds(np.mean(member_outputs, axis=0), labels, self.shares_threshold)
-        return self.model_copy(update={"thresholds": thresholds})
-
-    @property
-    def shares_threshold(self) -> bool:
-        """Only macro F1 gains from a threshold for each label (Lipton, Elkan and Naryanaswamy, 2014)."""
-        return self.metric_name != "macro_f1"
-
     def constant_prediction(self, labels: np.ndarray) -> Combined:
         """Give every row the commonest labels: as many as make the best F1 on the training rows."""
         shares = np.array(self.class_counts) / self.row_count
         falling = np.sort(shares)[::-1]
         micro_f1 = 2 * falling.cumsum() / (np.arange(1, len(shares) + 1) + shares.sum())
         given = shares >= (falling[micro_f1.argmax()] if self.shares_threshold else 0)
-        return Combined(*(np.broadcast_to(each, labels.shape) for each in (given, shares)))
+        return Combined(np.broadcast_to(given, labels.shape), np.broadcast_to(shares, labels.shape))
 
     def is_constant(self, outputs: np.ndarray) -> bool:
         return bool((np.ptp(outputs, axis=0) <= ROUNDING * outputs.max(axis=0)).all())

@@ -1,7 +1,8 @@
 """Tagging: each row has entities, which are runs of its words with a type each."""
 
+import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, pairwise
 from pathlib import Path
@@ -17,18 +18,28 @@ from model.data.reading import CHECKS_LABELS
 from model.data.tags import BETWEEN_TAGS, OUTSIDE
 from model.data.words import Words
 from model.errors import InputError
-from model.tasks.base import UNSEEN_NAME, ColumnReader, Task, describe_counts, soft_cross_entropy, symmetric_kl
+from model.tasks.base import (
+    UNSEEN_NAME,
+    ColumnReader,
+    describe_counts,
+    on_device,
+    soft_cross_entropy,
+    symmetric_kl,
+)
 from model.tasks.bio import entity_bounds, entity_tallies, likeliest_tags
-from model.tasks.calibration import fit_temperature, tempered
+from model.tasks.calibration import Calibratable, fit_temperature, tempered
+from model.tasks.capabilities import WordLevel
 from model.tasks.predictions import Combined
+from model.wording import counted
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-MAX_TYPES, _PIECE_WORDS = 200, 256
+MAX_TYPES = 200
+_PIECE_WORDS = 256
 
 
-class Tagging(Task):
+class Tagging(WordLevel, Calibratable):
     """A tagging task, whose `classes` are the entity types.
 
     Labels and outputs are ragged arrays. A row's label has a BIO tag for each word, numbered as in `tags`, and its
@@ -41,25 +52,18 @@ class Tagging(Task):
     tag_counts: list[int] = Field(default_factory=list)
     """The number of training words with each tag."""
 
-    default_metric, prediction_type = "entity_f1", "list"
-    loss_key, default_loss = None, "word_cross_entropy"
-    labels_are_names = False
-    scores_constant_outputs = dev_may_add_classes = per_word = True
+    metric_names = ("entity_f1", "macro_f1")
+    config_keys = ("class_balance",)
 
     @property
     def tags(self) -> list[str]:
         return _tags_of(self.classes)
 
-    @staticmethod
-    def texts_of(cells: Sequence[str]) -> tuple[str, ...]:
-        return (Words.of(cells[0]).spaced,)
-
-    def text_columns(self, has_column: Callable[[str], object]) -> list[str]:
-        """A model that learned from tokens also reads raw text, and the other way round."""
-        return [next(filter(has_column, [*self.text, "tokens", "text"]), self.text[0])]
-
-    def with_label_set(self, spelled: np.ndarray, file: Path, column: str, listed: list[str] | None = None) -> Self:
-        usual = {self._key(kind): kind for kind, _ in reversed(_types_in(spelled).most_common())}
+    def with_classes(
+        self, train: np.ndarray, dev: np.ndarray, file: Path, column: str, listed: list[str] | None = None
+    ) -> Self:
+        counts = _types_in(np.concatenate([train, dev]))
+        usual = {self._key(kind): kind for kind, _ in reversed(counts.most_common())}
         types = sorted(usual.values(), key=lambda kind: (kind.lower(), kind))
         if not 1 <= len(types) <= MAX_TYPES:
             raise InputError(
@@ -72,41 +76,43 @@ class Tagging(Task):
         """What the spellings of one entity type share."""
         return loose_key(kind) if self.reading >= CHECKS_LABELS else kind
 
-    def parse_labels(self, spelled: Examples, file: Path, decimal: str | None = None) -> Examples:
-        examples, warnings = self.parse_test_labels(spelled, file, decimal)
+    def parse_labels(self, raw: Examples, file: Path, decimal: str | None = None) -> Examples:
+        examples, warnings = self.parse_test_labels(raw, file, decimal)
         if warnings:
-            raise InputError(f"{file} has entity types that training lacks: {self._unseen(spelled)}.")
+            raise InputError(f"{file} has entity types that training lacks: {self._unseen(raw)}.")
         return examples
 
-    def parse_test_labels(self, spelled: Examples, file: Path, decimal: str | None) -> tuple[Examples, list[str]]:
+    def parse_test_labels(self, raw: Examples, file: Path, decimal: str | None) -> tuple[Examples, list[str]]:
         places = {self._key(kind): place for place, kind in enumerate(self.classes)}
         numbers = {OUTSIDE: 0}
-        for kind in _types_in(spelled.labels):
+        for kind in _types_in(raw.labels):
             place = places.get(self._key(kind), len(places))
             numbers |= {f"B-{kind}": 2 * place + 1, f"I-{kind}": 2 * place + 2}
-        labels = ragged(np.array([numbers[tag] for tag in row.split(BETWEEN_TAGS)]) for row in spelled.labels)
+        labels = ragged(np.array([numbers[tag] for tag in row.split(BETWEEN_TAGS)]) for row in raw.labels)
         warnings = []
         if max(numbers.values()) >= len(self.tags):
             warnings.append(
-                f"{file} has entity types that training lacks ({self._unseen(spelled)}). They count as missed in the "
+                f"{file} has entity types that training lacks ({self._unseen(raw)}). They count as missed in the "
                 "test score."
             )
-        return replace(spelled, labels=labels), warnings
+        return replace(raw, labels=labels), warnings
 
-    def _unseen(self, spelled: Examples) -> str:
+    def _unseen(self, raw: Examples) -> str:
         known = set(map(self._key, self.classes))
-        unseen = [kind for kind in sorted(_types_in(spelled.labels), key=str.lower) if self._key(kind) not in known]
+        unseen = [kind for kind in sorted(_types_in(raw.labels), key=str.lower) if self._key(kind) not in known]
         return ", ".join(repr(kind[:40]) for kind in unseen[:5])
 
     def in_pieces(self, examples: Examples) -> Examples:
         """Cut long texts into even pieces, between entities."""
         texts: list[tuple[str, ...]] = []
-        sources, labels = [], []
+        sources = []
+        labels = []
         for index, ((text,), tags) in enumerate(zip(examples.texts, examples.labels, strict=True)):
-            words, starts = text.split(" "), [0]
+            words = text.split(" ")
+            starts = [0]
             if len(tags) > _PIECE_WORDS:
                 allowed = np.flatnonzero((tags == 0) | (tags % 2 == 1))
-                even = np.linspace(0, len(tags), -(-len(tags) // _PIECE_WORDS), endpoint=False)
+                even = np.linspace(0, len(tags), math.ceil(len(tags) / _PIECE_WORDS), endpoint=False)
                 starts = np.unique(allowed[allowed.searchsorted(even, "right") - 1]).tolist()
             for start, end in pairwise([*starts, len(tags)]):
                 sources.append(index)
@@ -129,14 +135,16 @@ class Tagging(Task):
         return ragged(names[row].tolist() for row in labels)
 
     def show_label(self, label: Any, texts: Sequence[str]) -> str:
-        words, entities = texts[0].split(" "), zip(*entity_bounds(label), strict=True)
+        words = texts[0].split(" ")
+        entities = zip(*entity_bounds(label), strict=True)
         types = [*self.classes, UNSEEN_NAME]
-        return "; ".join(f"{' '.join(words[a:b])} ({types[kind]})" for a, b, kind in entities) or "none"
+        return "; ".join(f"{' '.join(words[start:end])} ({types[kind]})" for start, end, kind in entities) or "none"
 
     def can_score(self, labels: np.ndarray) -> bool:
         return bool(flat(labels).any())
 
-    has_answers = can_score
+    def has_answers(self, labels: np.ndarray) -> bool:
+        return self.can_score(labels)
 
     def strata(self, labels: np.ndarray) -> np.ndarray:
         """Each row's rarest tag."""
@@ -163,6 +171,13 @@ class Tagging(Task):
         logits = np.log(np.array(self.tag_counts) + 1.0) * (1 - settings["class_balance"])
         return logits - logits.mean()
 
+    def loss(self, scores: "Tensor", labels: "Tensor", settings: Mapping[str, Any]) -> "Tensor":
+        """The mean over words of the negative log-probability of the true tag."""
+        from torch.nn.functional import cross_entropy
+
+        weights = on_device(self.tag_weights(settings["class_balance"]), labels)
+        return cross_entropy(scores, labels, weights, reduction="none").mean()
+
     def loss_scale(self, labels: np.ndarray) -> float:
         """Every word counts alike, so a batch of long rows counts for more."""
         return float(sizes(labels).mean() * self.row_count / sum(self.tag_counts))
@@ -177,11 +192,11 @@ class Tagging(Task):
         """The likeliest valid tags under each word's mean probabilities, whatever the `method`."""
         if not len(lengths := sizes(member_outputs[0])):
             return Combined(ragged([]), ragged([]))
-        means = np.mean([flat(each) for each in member_outputs], axis=0)
+        means = np.mean([flat(outputs) for outputs in member_outputs], axis=0)
         return Combined(cut(likeliest_tags(means, lengths), lengths), cut(tempered(means, self.temperature), lengths))
 
     def fit_calibration(self, member_outputs: Sequence[np.ndarray], labels: np.ndarray, method: str) -> Self:
-        means = np.mean([flat(each) for each in member_outputs], axis=0)
+        means = np.mean([flat(outputs) for outputs in member_outputs], axis=0)
         return self.with_tuning({"temperature": fit_temperature(means, flat(labels))})
 
     def confidence(self, combined: Combined, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -191,8 +206,8 @@ class Tagging(Task):
         return words.decided_probabilities, words.decisions == flat(labels)
 
     @property
-    def probability_columns(self) -> list[str]:
-        return []
+    def column_types(self) -> dict[str, str]:
+        return dict.fromkeys(["prediction", "tokens", "tags"], "any")
 
     def columns(self, combined: Combined) -> dict[str, np.ndarray]:
         assert combined.probabilities is not None
@@ -204,12 +219,13 @@ class Tagging(Task):
         words = [Words.of(cell) for (cell,) in cells]
         return {
             "prediction": ragged(map(self._spans, words, combined.decisions, combined.probabilities)),
-            "tokens": ragged(each.tokens for each in words),
+            "tokens": ragged(row.tokens for row in words),
             "tags": self.in_users_type(combined.decisions),
         }
 
     def _spans(self, words: Words, tags: np.ndarray, probabilities: np.ndarray) -> list[dict[str, Any]]:
-        spans, chosen = [], probabilities[np.arange(len(tags)), tags]
+        spans = []
+        chosen = probabilities[np.arange(len(tags)), tags]
         for first, stop, kind in zip(*entity_bounds(tags), strict=True):
             start, end = words.offsets[first][0], words.offsets[stop - 1][1]
             span = {"start": start, "end": end, "label": self.classes[kind], "text": words.text[start:end]}
@@ -222,14 +238,17 @@ class Tagging(Task):
     def constant_prediction(self, labels: np.ndarray) -> Combined:
         """Find no entity."""
         shares = np.array(self.tag_counts) / sum(self.tag_counts)
-        return Combined(labels * 0, ragged(np.broadcast_to(shares, (len(row), len(shares))) for row in labels))
+        return Combined(
+            ragged(map(np.zeros_like, labels)),
+            ragged(np.broadcast_to(shares, (len(row), len(shares))) for row in labels),
+        )
 
     def is_constant(self, outputs: np.ndarray) -> bool:
         return not flat(outputs).argmax(axis=1).any()
 
     def describe_labels(self, most_names: int = 0) -> str:
         count = len(self.classes)
-        return "spans of " + (", ".join(self.classes) if count <= most_names else f"{count} type{'s' * (count > 1)}")
+        return "spans of " + (", ".join(self.classes) if count <= most_names else counted(count, "type"))
 
     def describe_balance(self) -> str:
         total = sum(self.class_counts)
@@ -240,10 +259,10 @@ def _tags_of(types: Sequence[str]) -> list[str]:
     return [OUTSIDE, *(f"{prefix}-{kind}" for kind in types for prefix in "BI")]
 
 
-def _types_in(spelled: np.ndarray) -> Counter[str]:
+def _types_in(raw: np.ndarray) -> Counter[str]:
     """The number of words of each type."""
     types: Counter[str] = Counter()
-    for tag, count in Counter(chain.from_iterable(row.split(BETWEEN_TAGS) for row in spelled)).items():
+    for tag, count in Counter(chain.from_iterable(row.split(BETWEEN_TAGS) for row in raw)).items():
         if tag != OUTSIDE:
             types[tag[2:]] += count
     return types

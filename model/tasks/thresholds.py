@@ -32,11 +32,11 @@ def best_places(tallies: np.ndarray, shared: bool) -> np.ndarray:
     """
     right, given, true = tallies
     if shared:
-        merit = 2 * right.sum(axis=-2, keepdims=True) / (given + true).sum(axis=-2, keepdims=True).clip(1)
+        f1 = 2 * right.sum(axis=-2, keepdims=True) / (given + true).sum(axis=-2, keepdims=True).clip(1)
     else:
         own = 2 * right / (given + true).clip(1)
-        merit = (true * own + _PRIOR_ROWS * own.mean(axis=-2, keepdims=True)) / (true + _PRIOR_ROWS)
-    return np.broadcast_to((merit - _NEAR_HALF).argmax(axis=-1), right.shape[:-1])
+        f1 = (true * own + _PRIOR_ROWS * own.mean(axis=-2, keepdims=True)) / (true + _PRIOR_ROWS)
+    return np.broadcast_to((f1 - _NEAR_HALF).argmax(axis=-1), right.shape[:-1])
 
 
 def tuned_thresholds(probabilities: np.ndarray, labels: np.ndarray, shared: bool) -> list[float]:

@@ -14,11 +14,11 @@ from model.data.reader import ExampleReader, LabelSetReader
 from model.data.reading import LATEST_READING, WITHOUT_OVERLAP
 from model.data.tag_reader import TagReader
 from model.errors import InputError
-from model.tasks import TASK_TYPES
+from model.tasks.capabilities import LabelSet, WordLevel
 from model.tasks_file.spec import TaskSpec, read_tasks_file
 from model.utils import hub
 
-_READERS = {"multilabel": LabelSetReader, "tagging": TagReader}
+_READERS = {LabelSet: LabelSetReader, WordLevel: TagReader}
 
 
 @dataclass(frozen=True)
@@ -61,13 +61,14 @@ class TaskFiles:
         tables = self.tables("test")
         if self.reading < WITHOUT_OVERLAP:  # which took an unlabelled test file with other columns
             tables = [table for table in tables if all(map(table.find, self.spec.test_text))]
-        texts_of = TASK_TYPES[self.spec.type].texts_of
+        texts_of = self.spec.task_class.texts_of
         return [texts_of(row) for table in tables for chunk in table.rows(self.spec.test_text) for row in chunk]
 
     def reader(self, notes: list[str], warnings: list[str], skip_labels: list[str] | None = None) -> ExampleReader:
         """The reader for the task's type, which adds to these lists. `skip_labels` replaces the task's own."""
         marks = self.spec.skip_labels if skip_labels is None else skip_labels
-        reader = _READERS.get(self.spec.type, ExampleReader)
+        fitting = (reader for shape, reader in _READERS.items() if issubclass(self.spec.task_class, shape))
+        reader = next(fitting, ExampleReader)
         return reader_for_reading(reader(marks or (), self.spec.classes or (), notes, warnings), self.reading)
 
     def _matching(self, pattern: str, key: str) -> list[Path]:

@@ -14,6 +14,7 @@ from model.data.reading import SPLIT_BY_CONTENT, STRATIFIED
 from model.data.splits import hold_out, why_no_split
 from model.errors import InputError
 from model.tasks import Task
+from model.tasks.capabilities import SingleLabel
 from model.tasks_file.files import TaskFiles
 
 Row = tuple[str, int]
@@ -131,5 +132,5 @@ def _why_not(task: Task, examples: Examples, needs: SplitTask, group: str | None
             f"the column {group!r} has {len(firsts):,} different value{'s' * (len(firsts) > 1)}, too few to hold out "
             "dev rows with different labels. Check `group`, or add a `dev` file."
         )
-    classes = task.classes if task.labels_are_names else []
+    classes = task.classes if isinstance(task, SingleLabel) else []
     return why_no_split(examples, needs.strata[firsts], task.text, classes)

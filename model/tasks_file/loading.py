@@ -13,13 +13,13 @@ from model.data.examples import Examples, joined
 from model.data.io.tables import Table
 from model.data.label_lists import parts_of
 from model.data.label_marks import describe_marks, likely_marks
-from model.data.labels import as_numbers, loose_key
+from model.data.labels import loose_key
 from model.data.reader import ExampleReader, as_weights
 from model.data.reading import CHECKS_LABELS, LATEST_READING, WITHOUT_OVERLAP
 from model.errors import InputError
 from model.objectives import metrics
 from model.tasks import Task, new_task
-from model.tasks.regression import Regression
+from model.tasks.capabilities import SingleLabel, WordLevel
 from model.tasks_file import episodic
 from model.tasks_file.extra import with_extra
 from model.tasks_file.files import TaskFiles, task_files
@@ -138,7 +138,7 @@ def _training_warnings(task: Task, rows: int, dropped: int) -> Iterator[str]:
             f"{task.name} keeps only {rows:,} of its {rows + dropped:,} training rows, as dev or test has the texts of "
             "the others. Check that `text`, `dev` and `test` name the right columns and files."
         )
-    if not task.needs_support and (absent := _absent_classes(task)):
+    if not task.episodes and (absent := _absent_classes(task)):
         yield (
             f"{task.name} has {absent} only in its held-out rows, so the model can't learn that. Add such rows with "
             "other texts, or use `skip_labels`."
@@ -173,13 +173,15 @@ def _read(name: str, files: TaskFiles, reader: ExampleReader) -> tuple[Unsplit, 
     own_keys |= {"label": spec.label_columns}
     episodes = spec.episodes and spec.episodes.shape
     task = new_task(name=name, extra=list(spec.extra), episodes=episodes, reading=files.reading, **own_keys)
-    if task.labels_are_names:
+    if isinstance(task, SingleLabel):
         usual = reader.usual_spellings([labels_of(parts) for parts in (spelled, spelled_dev) if parts], name)
         spelled, spelled_dev = (
             {table: part.respelled(usual) for table, part in parts.items()} for parts in (spelled, spelled_dev)
         )
-    labels = labels_of(spelled, spelled_dev if task.dev_may_add_classes else {})
-    task = task.with_label_set(labels, next(iter(spelled)).path, ", ".join(spec.label_columns), spec.classes)
+    train_labels = labels_of(spelled)
+    dev_labels = labels_of(spelled_dev) if spelled_dev else train_labels[:0]
+    first_file = next(iter(spelled)).path
+    task = task.with_classes(train_labels, dev_labels, first_file, ", ".join(spec.label_columns), spec.classes)
     reader.warnings.extend(_label_warnings(task, spec, labels_of(spelled, spelled_dev)))
     if problem := metrics.problem_with(task):
         raise InputError(f"{files.place}.metric: {problem}")
@@ -213,11 +215,11 @@ def _completed(task: Task, files: TaskFiles, split: Split, reader: ExampleReader
 
 def _label_warnings(task: Task, spec: TaskSpec, labels: np.ndarray) -> Iterator[str]:
     """Labels that may not be what they seem. Marks for "no label" are refused until the user says what they mean."""
-    if spec.classes or task.per_word:
+    if spec.classes or isinstance(task, WordLevel):
         return
     counts = Counter(labels)
     yield from _mark_warnings(task, spec, task.name, labels, likely_marks(counts))
-    if task.labels_are_names and (parts := parts_of(counts)):
+    if isinstance(task, SingleLabel) and (parts := parts_of(counts)):
         yield (
             f"the {len(counts):,} classes of {task.name} are built from {len(parts.names):,} parts, with "
             f"{parts.sign!r} between. If each part is a label, set `type: multilabel` and `label_separator`."
@@ -236,17 +238,6 @@ def _mark_warnings(task: Task, spec: TaskSpec, place: object, labels: np.ndarray
         yield doubt
 
 
-def marks_new_to(task: Task, labels: np.ndarray) -> list[str]:
-    """The likely marks for "no label" among a file's labels, less those that the trained task has as real labels."""
-    if task.per_word:
-        return []
-    counts, known = Counter(labels), set(map(loose_key, task.classes))
-    marks = likely_marks(dict.fromkeys(task.classes, 1) | counts)
-    if isinstance(task, Regression):
-        return [mark for mark in marks if not task.low <= as_numbers(counts).get(mark, np.nan) <= task.high]
-    return [mark for mark in marks if loose_key(mark) not in known]
-
-
 def _load_test(task: Task, files: TaskFiles, reader: ExampleReader) -> Examples | None:
     """The rows of the task's test files that have labels, if any do."""
     spec, parts = files.spec, []
@@ -257,7 +248,7 @@ def _load_test(task: Task, files: TaskFiles, reader: ExampleReader) -> Examples 
         # One value in every row, such as GLUE's -1, stands for no label.
         if len(labels) > 1 and {loose_key(cell) for row in labels for cell in row} - no_label:
             spelled = reader.read(table, spec.text, spec.label)
-            marks = marks_new_to(task, spelled.labels)
+            marks = task.new_marks(spelled.labels)
             reader.warnings.extend(_mark_warnings(task, spec, table.path, spelled.labels, marks))
             examples, warnings = task.parse_test_labels(spelled, table.path, spec.decimal)
             parts += [examples] if task.has_answers(examples.labels) else []

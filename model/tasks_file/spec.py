@@ -9,8 +9,9 @@ from pydantic import BeforeValidator, Field
 from model.data.episodes import EpisodeShape
 from model.data.io.options import ReadOptions
 from model.errors import InputError
-from model.tasks import TASK_TYPES
+from model.tasks import TASK_TYPES, Task
 from model.tasks.base import OVERALL_SCORES
+from model.tasks.capabilities import LabelSet, Numeric, WordLevel
 from model.utils.settings import OneOf
 from model.utils.yaml_file import read_yaml
 
@@ -70,11 +71,13 @@ class ExtraSpec(SourceOptions):
         """Why this source can't be used with the task, or None if it can."""
         if (1 if self.format == "trees" else len(self.text or task.text)) != len(task.text):
             return "the source and the task must have the same number of texts a row."
-        if isinstance(self.label, list) and task.type != "multilabel":
+        if isinstance(self.label, list) and not issubclass(task.task_class, LabelSet):
             return "only a multi-label task has several label columns."
-        if self.format == "trees" and task.type == "tagging":
+        if self.format == "trees" and issubclass(task.task_class, WordLevel):
             return "a treebank has no tags."
-        if self.label_range and (task.type != "regression" or self.label_range[0] >= self.label_range[1]):
+        if self.label_range and (
+            not issubclass(task.task_class, Numeric) or self.label_range[0] >= self.label_range[1]
+        ):
             return "`label_range` is for a regression, and goes from low to high."
         return None
 
@@ -94,10 +97,13 @@ class EpisodeSpec(EpisodeShape):
         return EpisodeShape(**self.model_dump(include=set(EpisodeShape.model_fields)))
 
 
+_TaskClass = type[Task]  # inside `TaskSpec`, `type` is a field
+
+
 class TaskSpec(SourceOptions):
     """One entry of a tasks file."""
 
-    type: Annotated[str, OneOf(tuple(TASK_TYPES))]
+    type: Annotated[str, OneOf(TASK_TYPES.keys())]
     """`classification`, `regression`, `multilabel` or `tagging`."""
     text: TextColumns
     """The text column, or a list of them. Two or more make a pair: the first, and all the others."""
@@ -136,16 +142,20 @@ class TaskSpec(SourceOptions):
     def label_columns(self) -> list[str]:
         return _as_list(self.label)
 
+    @property
+    def task_class(self) -> _TaskClass:
+        return TASK_TYPES[self.type]
+
     def problem(self) -> str | None:
         """Which key does not go with the others and why, or None if they all do."""
         if shared := set(self.label_columns) & set(self.text):
             return f"label: the column {shared.pop()!r} is also the task's text."
-        if self.type != "multilabel" and (isinstance(self.label, list) or self.label_separator):
+        if not issubclass(self.task_class, LabelSet) and (isinstance(self.label, list) or self.label_separator):
             key = "label_separator" if self.label_separator else "label"
             return f"{key}: only a task of `type: multilabel` has several labels a row."
-        if self.type == "multilabel" and self.classes:
+        if issubclass(self.task_class, LabelSet) and self.classes:
             return "classes: a multi-label task's labels have no order. Remove this key."
-        if self.type == "tagging" and len(self.text) > 1:
+        if issubclass(self.task_class, WordLevel) and len(self.text) > 1:
             return "text: a tagging task reads one column."
         if self.symmetric and len(self.text) != 2:
             return "symmetric: only a task with two text columns has a pair to swap."

@@ -78,7 +78,7 @@ def token_shares(data: TaskData, vocabulary: Vocabulary, max_length: int) -> tup
     """Estimate from a sample the share of training rows that are truncated, and of tokens that are unknown."""
     table = vocabulary.encode(sampled_texts(data), max(max_length, MAX_TOKENS))
     unknown = np.isin(table.ids, vocabulary.unknown_ids).sum() / max(len(table.ids), 1)
-    is_cut = (table.sequence_lengths > max_length) & (not data.task.per_word)  # tagging reads every word
+    is_cut = data.task.lengths_read(table.sequence_lengths, max_length) < table.sequence_lengths
     return float(is_cut.mean()), float(unknown)
 
 

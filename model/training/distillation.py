@@ -19,6 +19,7 @@ from model.hardware.devices import load_onto, to_device
 from model.network import Network
 from model.predictor import Predictor
 from model.tasks import Task
+from model.tasks.calibration import calibrated
 from model.tasks_file.task_data import TaskData, tokenise
 from model.training.scoring import evaluate
 from model.training.supervised import count_steps
@@ -100,18 +101,23 @@ def as_model(student: Member, teacher: Predictor, data: Sequence[TaskData]) -> P
     alone, tasks = Predictor([student]), {task.name: task for task in student.network.tasks}
     for item in data:
         name, original = item.task.name, teacher.task(item.task.name)
-        task = tasks[name].always_answering()
+        task = _always_answering(tasks[name])
         if teacher.about.get("refitted"):
             tasks[name] = task.with_tuning(original.tuning)
             continue
         if original.temperature != 1:
-            task = task.calibrated(alone.outputs(task, item.dev.texts), item.dev.labels)
+            task = calibrated(task, alone.outputs(task, item.dev.texts), item.dev.labels)
         if "least_confidence" in original.tuning:
             task = _with_threshold(task, alone, teacher, item.dev.texts)
         tasks[name] = task
     student.network.tasks = list(tasks.values())
     about = {key: value for key, value in teacher.about.items() if key in ("name", "search_id", "refitted")}
     return Predictor([student], about=about)
+
+
+def _always_answering(task: Task) -> Task:
+    """A copy without any threshold for abstaining or for an out-of-scope class."""
+    return task.model_validate(task.model_dump(exclude={"least_confidence", "out_of_scope"}))
 
 
 def _with_threshold(task: Task, student: Predictor, teacher: Predictor, texts: Texts) -> Task:
@@ -124,7 +130,7 @@ def _with_threshold(task: Task, student: Predictor, teacher: Predictor, texts: T
         found = predictor.combined(answering, texts)
         return found.lead_over(task.classes.index(out_of_scope)) if out_of_scope else found.decided_probabilities
 
-    unsure = (confidence(teacher, original.always_answering()) < threshold).sum()
+    unsure = (confidence(teacher, _always_answering(original)) < threshold).sum()
     below, above = np.concatenate([[0], np.sort(confidence(student, task)), [1]])[unsure : unsure + 2]
     if threshold and not below < threshold <= above:
         threshold = float(below + above) / 2

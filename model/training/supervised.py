@@ -120,7 +120,7 @@ def _outputs(network: Network, batch: Batch, examples: TokenTable) -> Output:
 
 def with_dev_rows(data: TaskData) -> TaskData:
     """The task with its dev rows among its training rows. A few-shot task's are of other classes, and stay out."""
-    if data.task.needs_support:
+    if data.task.episodes:
         return data
     return replace(data, train=joined([data.train, data.task.in_pieces(data.dev)]), dev=data.dev.at_most(_ROWS_CHECKED))
 

@@ -42,7 +42,7 @@ def print_evaluations(evaluations: Sequence[Evaluation], file: Path) -> None:
         if len(evaluations) > 1:
             console.print(f"\n{evaluation.folder}")
         if evaluation.confidence and (effect := evaluation.confidence.describe_threshold("With its threshold")):
-            if evaluation.analysis.task.can_abstain:
+            if evaluation.confidence.answered is not None:
                 effect += " The scores count its likeliest class for every row."
             console.print(f"\n{effect}", soft_wrap=True)
         for title, table in _details(evaluation.analysis):

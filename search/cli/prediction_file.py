@@ -67,7 +67,7 @@ def _write(predictor: Predictor, task: Task, table: Table, columns: list[str], o
 
     def predicted(rows: list[tuple[str, ...]]) -> pd.DataFrame:
         frame = predictor.predict(pd.DataFrame([row[: len(columns)] for row in rows], columns=task.text), task.name)
-        if task.prediction_type == "string":
+        if task.column_types["prediction"] == "string":
             frame["prediction"] = frame["prediction"].astype("str")
         if id_columns:
             frame.insert(0, id_columns[0], pd.array([row[-1].strip() for row in rows], "str"))

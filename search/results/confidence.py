@@ -16,6 +16,8 @@ from model.errors import InputError
 from model.objectives.metrics import METRICS
 from model.predictor import Predictor
 from model.tasks import Task
+from model.tasks.calibration import calibrated
+from model.tasks.capabilities import SingleLabel
 from model.tasks.predictions import Combined
 from search.results.model_data import texts_for
 from search.results.selection import Ensemble
@@ -50,7 +52,7 @@ class Finishing:
 
     def thresholds_for(self, tasks: list[Task]) -> dict[str, float | str | Texts]:
         """By task, what to choose its threshold for: a precision, a class, or texts of no class."""
-        fitting = [task for task in tasks if task.labels_are_names and not task.needs_support]
+        fitting: list[Task] = [task for task in tasks if isinstance(task, SingleLabel) and not task.episodes]
         if self._threshold_count and not fitting:
             raise InputError("Only a classification task can abstain, and this search has none.")
         if self.out_of_scope is not None:
@@ -73,7 +75,7 @@ def with_confidence(
     rescored = {}
     scoped = {}
     for stored in ensemble.by_task:
-        if stored.task.needs_support:
+        if stored.task.episodes:
             continue
         name = stored.task.name
         labels = stored.labels
@@ -116,9 +118,9 @@ def _with_out_of_scope(ensemble: Ensemble, predicted: dict[str, Combined], progr
 
 def _calibrated(task: Task, stored: TaskPredictions, ensemble: Ensemble, predictor: Predictor) -> Task:
     if not isinstance(stored.outputs[0], TopClasses):
-        return task.calibrated(_outputs(stored, ensemble), stored.labels, predictor.method)
+        return calibrated(task, _outputs(stored, ensemble), stored.labels, predictor.method)
     sample = ensemble.description.rows["dev"][task.name].sample(_MOST_PROBABILITIES // len(task.classes))
-    return task.calibrated(predictor.outputs(task, sample.texts), sample.labels, predictor.method)
+    return calibrated(task, predictor.outputs(task, sample.texts), sample.labels, predictor.method)
 
 
 def _dev_predictions(

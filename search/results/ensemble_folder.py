@@ -48,7 +48,7 @@ def write_ensemble(
     `score_test`, test scores. Raises `Unreadable`, and writes nothing, if a member's weights are damaged.
     """
     if not ensemble.description.has_texts:
-        if any(stored.task.needs_support or isinstance(stored.outputs[0], TopClasses) for stored in ensemble.by_task):
+        if any(stored.task.episodes or isinstance(stored.outputs[0], TopClasses) for stored in ensemble.by_task):
             raise InputError(f"A few-shot task, or one with very many classes, predicts dev again. {MISSING_TEXTS}")
         if score_test and ensemble.description.rows.get("test"):
             logger.warning(f"The test rows are not scored. {MISSING_TEXTS}")
@@ -70,7 +70,7 @@ def write_ensemble(
                     refit_member(refit_on, member, draft / name, progress)
             ensemble = replace(ensemble, is_refitted=True)
         predictor, splits = loaded(), ["dev", "test"] if score_test else ["dev"]
-        few_shot = [task for task in ensemble.tasks if task.needs_support]
+        few_shot = [task for task in ensemble.tasks if task.episodes]
         by_shots = {task.name: _by_shots(predictor, ensemble, task, splits) for task in few_shot}
         ensemble = replace(ensemble, by_shots=by_shots)
         if score_test:
@@ -105,7 +105,7 @@ def damage_in(folder: Path) -> Exception | None:
 def _with_test_scores(ensemble: Ensemble, predictor: Predictor, progress: Progress) -> Ensemble:
     """A copy with the scores of the tasks that have labelled test rows."""
     labelled, confidence = ensemble.description.rows.get("test", {}), dict(ensemble.confidence)
-    tasks = [task for task in predictor.tasks.values() if task.name in labelled and not task.needs_support]
+    tasks = [task for task in predictor.tasks.values() if task.name in labelled and not task.episodes]
     by_task = []
     for task in tasks:
         rows = labelled[task.name]

@@ -23,9 +23,8 @@ from model.errors import InputError
 from model.objectives import metrics
 from model.predictor import Predictor, refuse_few_shot
 from model.tasks import Task
-from model.tasks.classification import UNSEEN_CLASS
+from model.tasks.capabilities import UNSEEN_CLASS, LabelSet
 from model.tasks_file.files import TaskFiles
-from model.tasks_file.loading import marks_new_to
 from model.tasks_file.overlap import are_among
 from model.tasks_file.spec import parse_tasks
 from search.results.mistakes import Analysis, analyse
@@ -84,7 +83,7 @@ def evaluated_tasks(predictors: Sequence[Predictor], name: str | None, metric: s
     refuse_few_shot(tasks)
     if len({(task.type, len(task.text)) for task in tasks}) > 1:
         raise InputError("The two models can't be compared: their tasks differ in type, or in their number of texts.")
-    if first.tuned_fields and len({frozenset(map(loose_key, task.classes)) for task in tasks}) > 1:
+    if isinstance(first, LabelSet) and len({frozenset(map(loose_key, task.classes)) for task in tasks}) > 1:
         raise InputError("The two models have different labels, and each is scored on its own. Evaluate them apart.")
     tasks = [task.model_copy(update={"metric": metric or first.metric_name}) for task in tasks]
     for problem in filter(None, map(metrics.problem_with, tasks)):
@@ -111,7 +110,7 @@ def read_labelled(file: Path, task: Task, options: ReadOptions, keys: Mapping[st
     notes = [f"{file}: reading the labels from the column {entry['label'][0]!r}. --label names another."] * is_guess
     reader = TaskFiles(spec, Path(), str(file), LATEST_READING).reader(notes, notes)
     spelled = reader.read(table, spec.text, spec.label)
-    if spec.skip_labels != [] and (marks := marks_new_to(task, spelled.labels)):
+    if spec.skip_labels != [] and (marks := task.new_marks(spelled.labels)):
         doubt = (
             f"{file} has {describe_marks(marks, spelled.labels)}. Give --skip-labels with the marks to skip those "
             "rows, or with nothing if every label is real."

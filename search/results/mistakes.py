@@ -11,6 +11,7 @@ from model.data.examples import Examples, folded
 from model.ensemble.candidates import TaskPredictions
 from model.tasks import Task
 from model.tasks.base import UNSEEN_NAME
+from model.tasks.capabilities import SingleLabel
 from model.tasks.predictions import Combined
 from search.utils.formatting import shortened
 
@@ -103,7 +104,7 @@ class Analysis:
     @property
     def size_name(self) -> str:
         """What a mistake's `size` is."""
-        if self.task.labels_are_names:
+        if isinstance(self.task, SingleLabel):
             return "probability"
         return "errors" if self.task.classes else "error"
 

@@ -10,6 +10,7 @@ from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import AnyType
 
 from model.tasks import Task
+from model.tasks.capabilities import WordLevel
 from search.utils.shipped import CODE_FOLDERS
 
 IMPORTS_VARIABLE = "MINBERT_IMPORTS"
@@ -20,29 +21,34 @@ _REQUIREMENTS = (
 )
 
 
+def _output_columns(tasks: list[Task]) -> list[ColSpec]:
+    """The columns of every task: the prediction first, and the probabilities last."""
+    types = {name: kind for task in tasks for name, kind in task.column_types.items()}
+    if len({task.column_types["prediction"] for task in tasks}) > 1:
+        types["prediction"] = "any"
+    columns = []
+    for name in sorted(types, key=lambda name: (name != "prediction", types[name])):
+        required = name == "prediction" or (types[name] == "double" and len(tasks) == 1)
+        columns.append(ColSpec(AnyType() if types[name] == "any" else types[name], name, required=required))
+    return columns
+
+
 def write_package(folder: Path, tasks: list[Task], package: Path) -> None:
     columns = dict.fromkeys(column for task in tasks for column in task.text)
     # A tagging task reads either name. MLflow lets a list of tokens through a string column, and reads no CSV for a
     # model that has a column of any other type.
-    tagged = [name for task in tasks if task.per_word for name in (*task.text, "tokens", "text")]
+    tagged = [name for task in tasks if isinstance(task, WordLevel) for name in task.text_aliases]
     inputs = [
         ColSpec("string", name, required=not tagged and all(task.text == [name] for task in tasks))
         for name in dict.fromkeys([*columns, *tagged])
     ]
-    kinds = {task.prediction_type for task in tasks}
-    probabilities = dict.fromkeys(name for task in tasks for name in task.probability_columns)
-    outputs = [ColSpec(kinds.pop() if len(kinds) == 1 and not tagged else AnyType(), "prediction")]
-    outputs += [ColSpec(AnyType(), name, required=False) for name in ("tokens", "tags") if tagged]
-    if any(task.can_abstain for task in tasks):
-        outputs.append(ColSpec("boolean", "abstained", required=False))
-    outputs += [ColSpec("double", name, required=len(tasks) == 1) for name in probabilities]
     task_name = ParamSpec("task", "string", tasks[0].name if len(tasks) == 1 else "")
     pyfunc.save_model(
         package,
         loader_module="search.serving",
         data_path=str(folder),
         code_paths=list(CODE_FOLDERS),
-        signature=ModelSignature(Schema([*inputs]), Schema([*outputs]), ParamSchema([task_name])),
+        signature=ModelSignature(Schema([*inputs]), Schema([*_output_columns(tasks)]), ParamSchema([task_name])),
         input_example=(pd.DataFrame({name: ["An example text."] for name in tasks[0].text}), {"task": tasks[0].name}),
         pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in _REQUIREMENTS],
     )

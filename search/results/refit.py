@@ -35,7 +35,7 @@ def inputs_to_refit(folder: SearchFolder, tracking_uri: str | None) -> Inputs:
 def _without_test_rows(data: list[TaskData]) -> list[TaskData]:
     """A refit trains on dev and is scored on test, so the dev rows that any task's test has must go."""
     in_test = HeldOut({item.task.name: item.test_texts for item in data})
-    kept = [item if item.task.needs_support else replace(item, dev=in_test.without(item.dev)[0]) for item in data]
+    kept = [item if item.task.episodes else replace(item, dev=in_test.without(item.dev)[0]) for item in data]
     for item in kept:
         if not (item.dev and item.task.can_score(item.dev.labels)):
             raise InputError(

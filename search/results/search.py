@@ -169,7 +169,7 @@ class Search:
             results = stored.with_texts(own_folder.artifacts)
             rule = rule or named_rule(results.description.space) or Rule()
             rule = replace(rule, max_latency=max_latency, max_size=max_size)
-            if register and all(task.needs_support for task in results.description.tasks):
+            if register and all(task.episodes for task in results.description.tasks):
                 raise InputError(
                     "--register: a few-shot model has no classes to serve. Use it with `python -m search.fewshot`."
                 )
@@ -196,7 +196,7 @@ class Search:
             from search.results.package import write_package  # MLflow's pyfunc takes a second to import
 
             tasks = (task.with_tuning(ensemble.tuning.get(task.name, {})) for task in ensemble.tasks)
-            servable = [task for task in tasks if not task.needs_support]
+            servable = [task for task in tasks if not task.episodes]
             written = {"folder": _shown(folder), "time": time.time()}
             package = Path(scratch, "package") if servable else None
             if package:

@@ -9,7 +9,7 @@ from model.ensemble.estimates import Estimate, Estimates
 from model.objectives.metrics import METRICS, with_means
 from model.predictor import Predictor
 from model.tasks import Task
-from model.tasks.classification import UNSEEN_CLASS
+from model.tasks.capabilities import UNSEEN_CLASS, SingleLabel
 from model.wording import as_markdown, counted, markdown_table, plural
 from search.results.selection import Ensemble, Gain
 from search.storage.description import Description
@@ -207,7 +207,7 @@ def model_facts(ensemble: Ensemble) -> list[str]:
 
 def usage(task: Task, folder: str) -> str:
     """An example command that predicts `task` with the model in `folder`."""
-    command = ["search.fewshot", folder, "--support", "EXAMPLES"] if task.needs_support else ["search.predict", folder]
+    command = ["search.fewshot", folder, "--support", "EXAMPLES"] if task.episodes else ["search.predict", folder]
     return f"python -m {shlex.join([*command, 'FILE', '--task', task.name, '--out', 'predictions.csv'])}"
 
 
@@ -255,7 +255,9 @@ def unseen_label_notes(ensemble: Ensemble) -> list[str]:
     """A sentence for each task whose scored test rows have labels that its training rows lack."""
     tested = ensemble.description.rows.get("test", {}) if ensemble.test else {}
     labels = {
-        task.name: tested[task.name].labels for task in ensemble.tasks if task.labels_are_names and task.name in tested
+        task.name: tested[task.name].labels
+        for task in ensemble.tasks
+        if isinstance(task, SingleLabel) and task.name in tested
     }
     return [
         f"A label that training lacks is in {count:,} of the {len(classes):,} test rows of {name}. They count as wrong."

@@ -12,7 +12,7 @@ import pandas as pd
 
 from model.errors import InputError, suggest
 from model.predictor import as_cell
-from model.tasks import TASK_TYPES
+from model.tasks.capabilities import SingleLabel
 from model.tasks_file.spec import TaskSpec, parse_tasks
 from model.utils.files import atomic
 from model.utils.yaml_file import dump_yaml
@@ -60,7 +60,7 @@ def store_tasks(tasks: Mapping[str, Any], folder: Path, data_dir: Path) -> Path:
         content = _as_parquet(table[list(dict.fromkeys(wanted))])
         file = _write(folder, f"{sharing[0]}-{split}", ".parquet", content)
         entries[name][split] = os.path.relpath(file.resolve(), data_dir.resolve())
-        if split == "train" and TASK_TYPES[spec.type].labels_are_names:
+        if split == "train" and issubclass(spec.task_class, SingleLabel):
             entries[name].setdefault("label_type", _label_type(table[spec.label]))
     return _write(folder, "tasks", ".yaml", dump_yaml(entries).encode())
 

@@ -67,9 +67,7 @@ def size_search(data: Sequence[TaskData], names: Sequence[str], seconds: float |
     max_length = min(
         _max_length(lengths, rows, first, operations), *(each.shape.max_tokens for each in encoders.values())
     )
-    read = [
-        each if item.task.per_word else np.minimum(each, max_length) for item, each in zip(data, lengths, strict=True)
-    ]
+    read = [item.task.lengths_read(own, max_length) for item, own in zip(data, lengths, strict=True)]
     tokens = np.average([each.mean() for each in read], weights=rows)
     batch_size = _BATCH_SIZE if tokens < 64 else _BATCH_SIZE // 2
     steps = max(_FEWEST_STEPS, int(round(_EPOCHS * sum(rows) / batch_size, -1)))
@@ -109,7 +107,7 @@ def space_text(encoders: Sequence[str], sizing: Sizing, tasks: Sequence[Task]) -
     has_rare = any(task.suggested_metric.endswith("f1") for task in tasks)
     balance = balance or "\n    class_balance: {uniform: [0, 0.6]} # how much more rare labels weigh" * has_rare
     first_balance = ", class_balance: 0.3" * ("uniform" in balance)
-    pooling = "\n    pooling: {choice: [mean, cls]}" * any(not task.per_word for task in tasks)
+    pooling = "\n    pooling: {choice: [mean, cls]}" * any("pooling" in task.config_keys for task in tasks)
     long_text = "\n  long_text: {choice: [start, ends]} # or windows, which reads it all" * sizing.cuts_many
     named = f"{{choice: {quoted(list(encoders))}}}" if encoders[1:] else quoted(encoders[0]) if encoders else AUTO
     here = "" if encoders else f"here, {' and '.join(sizing.encoders)}; or "

@@ -13,6 +13,7 @@ from model.encoder.pretrained import Pretrained
 from model.errors import InputError
 from model.hardware import usable_cores
 from model.hardware.devices import core_flops
+from model.tasks.capabilities import WordLevel
 from model.tasks_file.task_data import TaskData, sampled_texts
 from search.space.distributions import Block, Choice, Range, constant
 from search.space.file import AUTO, Space, check_within
@@ -95,7 +96,7 @@ def _enough_examples(data: TaskData) -> int:
     """About how many examples a larger encoder must see before it overtakes a sentence encoder."""
     enough = max(_ENOUGH_EXAMPLES, _EXAMPLES_PER_CLASS * len(data.task.classes))
     # In tagging every word is a lesson, and a sentence encoder was never trained to tell its words apart.
-    return min(enough // 2 if data.task.per_word else enough, _ENOUGH_EPOCHS * len(data.train))
+    return min(enough // 2 if isinstance(data.task, WordLevel) else enough, _ENOUGH_EPOCHS * len(data.train))
 
 
 def _mean_tokens(examples: Sequence[tuple[str, ...]], max_length: int) -> float:

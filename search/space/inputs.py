@@ -57,7 +57,7 @@ class Inputs:
     @property
     def has_baselines(self) -> bool:
         """A few-shot task has no fixed classes to learn, and very many would take a baseline as long as a trial."""
-        unsuited = any(task.needs_support or len(task.classes) > _MOST_BASELINE_CLASSES for task in self.tasks)
+        unsuited = any(task.episodes or len(task.classes) > _MOST_BASELINE_CLASSES for task in self.tasks)
         return self.space.search.baselines and not unsuited
 
     @property

@@ -10,7 +10,7 @@ from model.errors import InputError
 from model.export import onnx_predict
 from model.predictor import Predictor
 from model.tasks import Classification, MultiLabel
-from model.tasks.calibration import tempered
+from model.tasks.calibration import calibrated, tempered
 
 TASK = Classification(name="t", text=["text"], classes=["a", "b", "other"])
 
@@ -23,7 +23,7 @@ def test_an_overconfident_model_gets_its_true_probabilities_back_and_decides_as_
     random = np.random.default_rng(0)
     true = random.dirichlet([0.7] * 3, 8000)
     labels, outputs = (true.cumsum(axis=1) < random.random((8000, 1))).sum(axis=1), [tempered(true, 1 / 3)]
-    task = TASK.calibrated([outputs[0][:4000]], labels[:4000])
+    task = calibrated(TASK, [outputs[0][:4000]], labels[:4000])
     before, after = (each.combine([outputs[0][4000:]]) for each in (TASK, task))
     assert task.temperature == pytest.approx(3, rel=0.1)
     assert (before.decisions == after.decisions).all()
@@ -33,7 +33,7 @@ def test_an_overconfident_model_gets_its_true_probabilities_back_and_decides_as_
 
 def test_a_few_rows_with_no_mistake_do_not_make_it_certain():
     outputs = sure_of_a(*[0.8] * 10)
-    assert TASK.calibrated(outputs, np.zeros(10, int)).combine(outputs).probabilities.max() < 0.99
+    assert calibrated(TASK, outputs, np.zeros(10, int)).combine(outputs).probabilities.max() < 0.99
 
 
 def test_inflated_label_probabilities_are_brought_down_and_the_same_labels_are_given():
@@ -43,7 +43,7 @@ def test_inflated_label_probabilities_are_brought_down_and_the_same_labels_are_g
     )
     true = random.beta(1, 4, (4000, 2))
     labels, outputs = random.random(true.shape) < true, [5 * true / (1 + 4 * true)]
-    combined = plain.calibrated(outputs, labels).combine(outputs)
+    combined = calibrated(plain, outputs, labels).combine(outputs)
     assert combined.probabilities == pytest.approx(true, abs=0.04)
     assert (combined.decisions == plain.combine(outputs).decisions).all()
 
@@ -100,7 +100,7 @@ def test_calibration_seldom_touches_a_model_that_needs_none_and_never_raises_its
     for _ in range(40):
         true = random.dirichlet([0.7] * 3, 60)
         labels = (true.cumsum(axis=1) < random.random((60, 1))).sum(axis=1)
-        task = TASK.calibrated([true], labels)
+        task = calibrated(TASK, [true], labels)
         before, after = (Confidence.of(version, version.combine([true]), labels) for version in (TASK, task))
         assert after.calibration_error <= before.calibration_error
         changed += task.temperature != 1

@@ -8,7 +8,7 @@ import pytest
 
 from model.data.reading import CHECKS_LABELS, FIRST_READING, LATEST_READING
 from model.errors import InputError
-from model.tasks.classification import UNSEEN_CLASS
+from model.tasks.capabilities import UNSEEN_CLASS
 from model.tasks_file.loading import load_tasks
 from tests.toys import write_yaml
 

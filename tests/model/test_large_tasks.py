@@ -18,7 +18,7 @@ from search.cli import log
 from search.storage.dev_predictions import read_dev_predictions, write_dev_predictions
 
 VALUES = Regression(name="v", text=["t"], mean=2, deviation=1.5)
-CLASS_METRICS = [name for name, metric in metrics.METRICS.items() if metric.type == "classification"]
+CLASS_METRICS = list(Classification.metric_names)
 
 
 def classes(count, metric=None):

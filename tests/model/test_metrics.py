@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from sklearn import metrics as reference
 
-from model.objectives.metrics import METRICS, baseline, failure_reason, metrics_for, problem_with, score, with_means
+from model.objectives.metrics import baseline, failure_reason, metrics_for, problem_with, score, with_means
 from model.tasks import Classification, Regression
 
 CLASSES = Classification(name="c", text=["t"], classes=["x", "y"], class_counts=[1, 2])
@@ -34,7 +34,7 @@ def with_metric(task, metric, **changes):
 def test_metrics_match_scikit_learn_and_scipy(name, seed, classes):
     random, classes = np.random.default_rng(seed), 2 if name == "f1" else classes
     labels = random.permutation(np.arange(40) % classes)
-    if METRICS[name].type == "regression":
+    if name in VALUES.metric_names:
         task, predictions = with_metric(VALUES, name), random.integers(0, 9, 40) / 2  # with ties
     else:
         task = with_metric(CLASSES, name, classes=list("abcde")[:classes])

@@ -20,6 +20,7 @@ from model.data.io.options import MAX_CELL
 from model.encoder.pretrained import load_pretrained
 from model.export.onnx_predict import OnnxModel
 from model.predictor import Predictor
+from model.tasks.capabilities import WordLevel
 from model.tasks_file.task_data import tokenise
 from model.training.distillation import as_model, build_distiller, new_student
 from model.training.supervised import build_trainer
@@ -45,7 +46,7 @@ def frames(data):
     found = {}
     for item in data:
         odd = [("a man is running", text)[-len(item.task.text) :] for text in ODD_TEXTS]
-        odd = [("['the' 'dog..' 'is']",), *odd] if item.task.per_word else odd
+        odd = [("['the' 'dog..' 'is']",), *odd] if isinstance(item.task, WordLevel) else odd
         found[item.task.name] = pd.DataFrame([*item.dev.texts, *odd], columns=item.task.text)
     return found
 
