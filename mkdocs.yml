@@ -2,6 +2,7 @@
 site_name: minbert-search
 use_directory_urls: false # so that the pages also open from a folder
 theme: {name: readthedocs, highlightjs: false} # highlight.js would come from a CDN
+extra_css: [site.css]
 hooks: [docs/site_hooks.py]
 exclude_docs: |
   *.py
@@ -16,7 +17,6 @@ plugins:
           options:
             heading_level: 3
             show_root_heading: true
-            show_root_full_path: false
             show_source: false
             docstring_section_style: list
 
