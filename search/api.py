@@ -77,8 +77,10 @@ def tune(
         SearchError: Every trial failed, or the disk or Ray did.
 
     Example:
+        ```python
         found = search.tune({"intent": {"type": "classification", "text": "text", "label": "label", "train": frame}})
         found.ensemble(top=3).predict(other_frame)
+        ```
     """
     started = monotonic()
     seconds = parse_duration(time) if isinstance(time, str) else time
