@@ -44,7 +44,8 @@ def draw_episodes(classes: Sequence[np.ndarray], shape: EpisodeShape, random: np
 
     If the smallest class has too few rows, every class gets fewer queries, down to one, and then fewer shots.
     """
-    ways, size = min(shape.ways, len(classes)), min(shape.shots + shape.queries, *map(len, classes))
+    ways = min(shape.ways, len(classes))
+    size = min(shape.shots + shape.queries, *map(len, classes))
     rows = np.array(
         [
             [random.choice(classes[index], size, replace=False) for index in random.choice(len(classes), ways, False)]

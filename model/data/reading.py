@@ -4,7 +4,8 @@ No version is added any more: a search stores its rows and tokenizers, so a bett
 that an earlier release stored has only its version, and is read by that one, so that its trials stay comparable.
 """
 
-FIRST_READING, LATEST_READING = 1, 4
+FIRST_READING = 1
+LATEST_READING = 4
 SPLIT_BY_CONTENT = KEEPS_PARTLY_EMPTY = 3
 """From this version on, a row's content decides its side of a split, and one text of several may be empty."""
 KEEPS_CASE = 4

@@ -56,10 +56,11 @@ def teachers_data(
                 found = Tracking(tracking_uri, create=False).find_search(about["name"]).description
         except (InputError, SearchError) as error:
             raise InputError(f"The teacher's training data can't be found. {error}\n{GIVE_TASKS}") from error
-        tasks_file, stored_dir = Path(str(found.paths["tasks"])), found.paths["data_dir"]
+        tasks_file = Path(str(found.paths["tasks"]))
         if not tasks_file.is_file():
             raise InputError(f"The search read {tasks_file}, which is not there. {GIVE_TASKS}")
-        data_dir = data_dir or (Path(stored_dir) if stored_dir else None)
+        if not data_dir and found.paths["data_dir"]:
+            data_dir = Path(found.paths["data_dir"])
         max_dev_rows = found.max_dev_rows
     seen = warm_start_rows(runs_dir, teacher.about.get("search_id"))
     return load_for(teacher, tasks_file, data_dir, max_dev_rows, seen)
@@ -90,7 +91,9 @@ def read_unlabelled(
 
 def measure_on_dev(predictor: Predictor, data: Sequence[TaskData]) -> DevMeasurement:
     """Predict each task's dev rows, timing that, and score both the whole model and its members."""
-    scores, members, seconds = {}, {}, 0.0
+    scores = {}
+    members = {}
+    seconds = 0.0
     for item in data:
         task = predictor.tasks.get(item.task.name, item.task)  # one member may not have been trained on it
         labels = item.dev.labels
@@ -99,9 +102,10 @@ def measure_on_dev(predictor: Predictor, data: Sequence[TaskData]) -> DevMeasure
         seconds += time.perf_counter() - started
         scores[task.name] = metrics.score_or_zero(task, task.combine(outputs, predictor.method), labels)
         members[task.name] = statistics.fmean(
-            metrics.score_or_zero(task, task.tuned([each], labels).combine([each], "mean"), labels) for each in outputs
+            metrics.score_or_zero(task, task.tuned([own], labels).combine([own], "mean"), labels) for own in outputs
         )
-    tasks, rows = [item.task for item in data], sum(len(item.dev) for item in data)
+    tasks = [item.task for item in data]
+    rows = sum(len(item.dev) for item in data)
     untrained = set(predictor.untrained_tasks)
     return DevMeasurement(
         metrics.with_means(tasks, scores), metrics.with_means(tasks, members), rows / seconds, untrained

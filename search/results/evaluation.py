@@ -13,7 +13,6 @@ from model.data.io.tables import Table
 from model.data.label_marks import describe_marks
 from model.data.labels import loose_key
 from model.data.overlap import hashes_of
-from model.data.reading import LATEST_READING
 from model.ensemble.candidates import TaskPredictions
 from model.ensemble.confidence import Confidence
 from model.ensemble.estimates import Estimate, Progress, resample_count, score_with_interval, with_interval
@@ -27,6 +26,7 @@ from model.tasks.capabilities import UNSEEN_CLASS, LabelSet
 from model.tasks_file.files import TaskFiles
 from model.tasks_file.overlap import are_among
 from model.tasks_file.spec import parse_tasks
+from model.wording import counted
 from search.results.mistakes import Analysis, analyse
 from search.space.seen_rows import find_seen_rows
 
@@ -56,13 +56,14 @@ class Evaluation:
 
     def summary(self) -> dict[str, Any]:
         """As plain data, for `evaluate --json`."""
-        analysis, score = self.analysis, self.score
+        analysis = self.analysis
+        score = self.score
         per_class = {
-            each.label: {"rows": each.true, "precision": each.precision, "recall": each.recall, "f1": each.f1}
-            for each in analysis.label_results
+            result.label: {"rows": result.true, "precision": result.precision, "recall": result.recall, "f1": result.f1}
+            for result in analysis.label_results
         }
         confusions = [
-            {key: getattr(each, key) for key in ("label", "predicted", "count")} for each in analysis.confusions
+            {"label": pair.label, "predicted": pair.predicted, "count": pair.count} for pair in analysis.confusions
         ]
         return {
             "model": str(self.folder),
@@ -79,15 +80,16 @@ class Evaluation:
 def evaluated_tasks(predictors: Sequence[Predictor], name: str | None, metric: str | None) -> list[Task]:
     """Each model's task, with one metric for all. A second model with a single task may call it otherwise."""
     first = predictors[0].task(name)
-    tasks = [first, *(each.task(first.name if len(each.tasks) > 1 else None) for each in predictors[1:])]
+    tasks = [first, *(other.task(first.name if len(other.tasks) > 1 else None) for other in predictors[1:])]
     refuse_few_shot(tasks)
     if len({(task.type, len(task.text)) for task in tasks}) > 1:
         raise InputError("The two models can't be compared: their tasks differ in type, or in their number of texts.")
     if isinstance(first, LabelSet) and len({frozenset(map(loose_key, task.classes)) for task in tasks}) > 1:
         raise InputError("The two models have different labels, and each is scored on its own. Evaluate them apart.")
     tasks = [task.model_copy(update={"metric": metric or first.metric_name}) for task in tasks]
-    for problem in filter(None, map(metrics.problem_with, tasks)):
-        raise InputError(f"--metric: {problem}")
+    for task in tasks:
+        if problem := metrics.problem_with(task):
+            raise InputError(f"--metric: {problem}")
     return tasks
 
 
@@ -99,16 +101,17 @@ def read_labelled(file: Path, task: Task, options: ReadOptions, keys: Mapping[st
     table = Table(file, options)
     text = keys.get("text") or task.text_columns(table.find)
     if len(text) != len(task.text):
-        raise InputError(f"--text: the task {task.name} reads {len(task.text)} column{'s' * task.paired}.")
+        raise InputError(f"--text: the task {task.name} reads {counted(len(task.text), 'column')}.")
     try:
         entry = {"text": list(map(table.require, text))}
     except InputError as error:
         raise InputError(f"{error} To read other columns, give --text.") from error
     entry |= {"label": keys.get("label") or _label_columns(table, task, entry["text"]), "train": ["FILE"]}
     [spec] = parse_tasks({task.name: {**keys, **entry, "type": task.type}}, str(file)).values()
-    is_guess = not keys.get("label") and entry["label"] != task.label
-    notes = [f"{file}: reading the labels from the column {entry['label'][0]!r}. --label names another."] * is_guess
-    reader = TaskFiles(spec, Path(), str(file), LATEST_READING).reader(notes, notes)
+    notes = []
+    if not keys.get("label") and entry["label"] != task.label:
+        notes.append(f"{file}: reading the labels from the column {entry['label'][0]!r}. --label names another.")
+    reader = TaskFiles(spec, Path(), str(file)).reader(notes, notes)
     spelled = reader.read(table, spec.text, spec.label)
     if spec.skip_labels != [] and (marks := task.new_marks(spelled.labels)):
         doubt = (
@@ -147,16 +150,20 @@ def evaluate(
     """Each model's results on the rows that none of them trained on, and warnings."""
     parsed = [task.parse_test_labels(spelled, file, decimal)[0] for _, _, task in models]
     seen = [_seen(task, rows, folder, runs_dir) for (folder, _, task), rows in zip(models, parsed, strict=True)]
-    is_new = ~np.any([np.zeros(len(spelled), bool), *(own["train"] for own in seen if own)], axis=0)
+    is_new = np.ones(len(spelled), bool)
+    for own in filter(None, seen):
+        is_new &= ~own["train"]
     # With no other rows, it can only be the score on the training rows that is wanted.
-    leaves_out = is_new.any() and models[0][2].can_score(parsed[0].labels[is_new])
+    _, _, first_task = models[0]
+    leaves_out = is_new.any() and first_task.can_score(parsed[0].labels[is_new])
     scored = spelled.take(np.flatnonzero(is_new)) if leaves_out else spelled
     resamples = Resamples(bootstrap(np.arange(len(scored)), resample_count(len(scored)), np.random.default_rng(0)))
     found: list[Evaluation] = []
     warnings: list[str] = []
     for (folder, predictor, task), own in zip(models, seen, strict=True):
         examples, unseen = task.parse_test_labels(scored, file, decimal)
-        combined, labels = predict_rows(predictor, task, examples.texts, progress), examples.labels
+        combined = predict_rows(predictor, task, examples.texts, progress)
+        labels = examples.labels
         if not np.isfinite(score := metrics.score(task, combined, labels)):
             cause = "It needs labels that differ."
             if metrics.says_nothing(task, combined) and np.ptp(labels):
@@ -168,7 +175,7 @@ def evaluate(
         analysis = analyse(TaskPredictions.of(task, examples, []), combined, examples, abstains)
         found.append(Evaluation(folder, scores, analysis, Confidence.of(task, combined, labels), counts))
         warnings += _seen_warnings(folder, counts, f"of the {len(spelled):,} rows of {file}", leaves_out)
-        warnings += [f"For {folder}: " * (len(models) > 1) + text for text in unseen]
+        warnings += [f"For {folder}: {text}" if len(models) > 1 else text for text in unseen]
         if abstains is not None and (is_unknown := labels == UNSEEN_CLASS).any():
             warnings.append(f"{folder} abstains on {abstains[is_unknown].sum():,} of those {is_unknown.sum():,} rows.")
     return found, list(dict.fromkeys(warnings))

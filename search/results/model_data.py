@@ -70,8 +70,10 @@ def load_for(
 ) -> list[TaskData]:
     """The model's tasks in `tasks_file`, read by the rules that it was trained under. `seen` is `load_tasks`'s."""
     # An earlier model folder does not say by which rules its data was read, but its labels tell them apart.
-    errors, stated = [], max(task.reading for task in predictor.tasks.values())
-    for reading in [stated] if stated > FIRST_READING else range(SPLIT_BY_CONTENT - 1, FIRST_READING - 1, -1):
+    stated = max(task.reading for task in predictor.tasks.values())
+    readings = [stated] if stated > FIRST_READING else reversed(range(FIRST_READING, SPLIT_BY_CONTENT))
+    errors = []
+    for reading in readings:
         try:
             loaded = load_tasks(tasks_file, data_dir, max_dev_rows, reading=reading, seen=seen)
             return _matched(loaded, predictor, tasks_file)
@@ -91,6 +93,8 @@ def _matched(loaded: Sequence[TaskData], predictor: Predictor, tasks_file: Path)
 
 def texts_for(task: Task, table: Table) -> list[tuple[str, ...]]:
     """The rows of the table that the task can read. There are none if it lacks the task's text columns."""
-    if not all(map(table.find, columns := task.text_columns(table.find))):
+    columns = task.text_columns(table.find)
+    if not all(map(table.find, columns)):
         return []
-    return list(filter(task.can_read, (task.texts_of(row) for chunk in table.rows(columns) for row in chunk)))
+    texts = (task.texts_of(row) for chunk in table.rows(columns) for row in chunk)
+    return list(filter(task.can_read, texts))

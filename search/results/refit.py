@@ -25,7 +25,8 @@ def inputs_to_refit(folder: SearchFolder, tracking_uri: str | None) -> Inputs:
     if not folder.study.exists():
         raise InputError(f"--refit finds the training data through {folder.path}, which is not there. Give --runs-dir.")
     inputs = stored_inputs(folder, *load_stored_space(folder, tracking_uri, [], None, None))
-    before, now = folder.manifest["fingerprint"], inputs.fingerprint()
+    before = folder.manifest["fingerprint"]
+    now = inputs.fingerprint()
     if changed := [key for key in before if before[key] != now.get(key)]:
         raise InputError(f"--refit needs the search's own data and encoders, and {changed[0]} changed since it ran.")
     data = [replace(item, dev=item.whole_dev or item.dev) for item in inputs.data]
@@ -49,7 +50,8 @@ def refit_member(inputs: Inputs, trial: TrialRecord, folder: Path, progress: Pro
     """Train the trial again in this process, and write it over its model `folder`."""
     assert trial.best
     config = TrialConfig(**trial.config)
-    pretrained, on_step = inputs.encoders[config.encoder], partial(progress, f"Refitting {trial.label}, steps")
+    pretrained = inputs.encoders[config.encoder]
+    on_step = partial(progress, f"Refitting {trial.label}, steps")
     try:
         network = refit(config, pretrained, inputs.data, trial.steps, trial.best.step, on_step, inputs.scoring)
     except TrainingFailed as error:

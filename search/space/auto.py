@@ -40,12 +40,17 @@ MULTILINGUAL = [
 LAST_RESORTS = ["google-bert/bert-base-uncased", "google/bert_uncased_L-2_H-128_A-2"]
 """Earlier releases' defaults, which a machine with no network may have in its cache."""
 
-_GPU_FLOPS, _SHARE_OF_PEAK = 2e13, 0.6  # the first is an estimate, for a mid-range card
-_TOKENS_PER_WORD, _CHARACTERS_PER_TOKEN = 1.3, 6
-_ENOUGH_EXAMPLES, _EXAMPLES_PER_CLASS, _ENOUGH_EPOCHS = 6000, 200, 2
+_GPU_FLOPS = 2e13  # an estimate, for a mid-range card
+_SHARE_OF_PEAK = 0.6
+_TOKENS_PER_WORD = 1.3
+_CHARACTERS_PER_TOKEN = 6
+_ENOUGH_EXAMPLES = 6000
+_EXAMPLES_PER_CLASS = 200
+_ENOUGH_EPOCHS = 2
 _LARGE_NEEDS_TRIALS = 8
 _UNTIMED_SECONDS = 3600
-_LR_REACH, _LAYERS_PER_FROZEN = 2.5, 6
+_LR_REACH = 2.5
+_LAYERS_PER_FROZEN = 6
 _ENGLISH_SHARE = 0.12
 _ENGLISH_WORDS = frozenset(
     "the and you that with this have what are was how not it my your from they she but can who which would there "  # noqa: SIM905
@@ -65,7 +70,9 @@ def is_english(texts: Iterable[str]) -> bool:
 
 def machine_flops(gpus: float | None = None) -> float:
     """The operations a second that training gets from this machine. `gpus` is `resources.gpus_per_trial`."""
-    count = 0 if gpus == 0 else max(torch.cuda.device_count(), bool(gpus))
+    count = 0 if gpus == 0 else torch.cuda.device_count()
+    if gpus and not count:  # they are on other nodes
+        count = 1
     return count * _GPU_FLOPS if count else _SHARE_OF_PEAK * core_flops() * usable_cores()
 
 
@@ -77,7 +84,8 @@ def suitable_encoders(data: Sequence[TaskData], operations: float, max_length: i
     """
     samples = [sampled_texts(item) for item in data]
     english = all(is_english(text for texts in sample for text in texts) for sample in samples)
-    (smallest, *larger), others = (ENGLISH, MULTILINGUAL) if english else (MULTILINGUAL, ENGLISH)
+    smallest, *larger = ENGLISH if english else MULTILINGUAL
+    other_language = MULTILINGUAL[0] if english else ENGLISH[0]
     tokens = sum(
         _enough_examples(item) * _mean_tokens(sample, max_length) for item, sample in zip(data, samples, strict=True)
     )
@@ -87,7 +95,7 @@ def suitable_encoders(data: Sequence[TaskData], operations: float, max_length: i
         trials = _LARGE_NEEDS_TRIALS if rung is larger[-1] else 1
         return 6 * tokens * (smallest.layer_parameters + trials * rung.layer_parameters) <= operations
 
-    first = [smallest.name, *(rung.name for rung in larger), others[0].name, *reversed(LAST_RESORTS)]
+    first = [smallest.name, *(rung.name for rung in larger), other_language.name, *reversed(LAST_RESORTS)]
     second = [rung.name for rung in reversed(larger) if fits(rung)]
     return [first, second] if second else [first]
 
@@ -127,7 +135,8 @@ def choose_encoders(
                 errors.append(error)
         if not found:
             raise errors[0]
-        notes += [f"{names[0]} suits this search, but could not be downloaded and is not in the cache."] * bool(errors)
+        if errors:
+            notes.append(f"{names[0]} suits this search, but could not be downloaded and is not in the cache.")
     return found, notes
 
 
@@ -135,8 +144,9 @@ def encoders_for(
     space: Space, data: Sequence[TaskData], load: Callable[[str], Pretrained]
 ) -> tuple[dict[str, Pretrained], list[str]]:
     """`choose_encoders` for the space's time and hardware."""
-    operations = machine_flops(space.resources.gpus_per_trial) * (space.search.seconds or _UNTIMED_SECONDS)
-    return choose_encoders(data, operations, max(space.trial.offers("max_length") or [TrialConfig().max_length]), load)
+    seconds = space.search.seconds or _UNTIMED_SECONDS
+    max_length = max(space.trial.offers("max_length"), default=TrialConfig().max_length)
+    return choose_encoders(data, seconds * machine_flops(space.resources.gpus_per_trial), max_length, load)
 
 
 def with_encoders(space: Space, encoders: dict[str, Pretrained]) -> Space:

@@ -14,8 +14,11 @@ from search.space.inputs import Inputs
 _SAMPLED_ROWS = 200
 _SHARE_OF_PEAK = 0.7
 _SMALL_SEARCH = 1e13  # operations; not worth timing the CPU for
-_PROBE_SHARE, _PROBE_ROWS, _PROBE_ROWS_PER_CLASS = 0.1, 5000, 100
-_FEWEST_PROBE_ROWS, _FEWEST_PER_CLASS = 256, 5
+_PROBE_SHARE = 0.1
+_PROBE_ROWS = 5000
+_PROBE_ROWS_PER_CLASS = 100
+_FEWEST_PROBE_ROWS = 256
+_FEWEST_PER_CLASS = 5
 
 
 class Work(NamedTuple):
@@ -43,9 +46,9 @@ def trial_work(inputs: Inputs) -> list[Work]:
 
 def probe_rows(inputs: Inputs) -> dict[str, int]:
     """How many training rows of each task the frozen probe gets. Encoding them costs at most a tenth of the search."""
-    encoder, seconds = next(iter(inputs.encoders.values())), inputs.space.search.seconds
+    encoder = next(iter(inputs.encoders.values()))
     operations = inputs.plan.total * sum(_average(_work_of(inputs, inputs.example_configs)))
-    if seconds:
+    if seconds := inputs.space.search.seconds:
         operations = min(operations, seconds * machine_flops(0 if inputs.space.resources.gpus_per_trial == 0 else None))
     longest = max(config.max_length for config in inputs.example_configs)
     rows = {}
@@ -64,7 +67,7 @@ def _average(works: list[Work]) -> Work:
 
 def _work_of(inputs: Inputs, configs: list[TrialConfig]) -> list[Work]:
     lengths = _sampled_lengths(inputs)
-    return [_work(inputs, each, lengths) for each in configs]
+    return [_work(inputs, config, lengths) for config in configs]
 
 
 def _sampled_lengths(inputs: Inputs) -> list[np.ndarray]:
@@ -79,26 +82,43 @@ def _work(inputs: Inputs, config: TrialConfig, lengths: list[np.ndarray]) -> Wor
     It counts 2 operations per weight and token in the forward pass, and 4 more in the layers that the backward pass
     goes through.
     """
-    encoder, tasks = inputs.encoders[config.encoder], [config.of(item.task) for item in inputs.data]
+    encoder = inputs.encoders[config.encoder]
     depth = encoder.shape.num_hidden_layers
-    run = np.minimum([each.max_layers or depth for each in tasks], depth)
-    frozen = 0 if config.adapter == "task_pal" else depth if config.frozen else config.freeze_layers
-    learning = np.clip(run - frozen, [each.top_layers for each in tasks], run)
-    most = config.max_length * (MOST_WINDOWS if config.long_text == "windows" else 1)
-    tokens = np.array([np.minimum(each, most).mean() for each in lengths])
-    rows = np.array([_training_rows(item, own) for item, own in zip(inputs.data, tasks, strict=True)])
+    tasks = [config.of(item.task) for item in inputs.data]
+
+    # Each array below has an entry for each task.
+    forward_layers = np.minimum([task.max_layers or depth for task in tasks], depth)
+    top_layers = [task.top_layers for task in tasks]
+    backward_layers = np.clip(forward_layers - _frozen_layers(config, depth), top_layers, forward_layers)
+    most_tokens = config.max_length * (MOST_WINDOWS if config.long_text == "windows" else 1)
+    tokens = np.array([np.minimum(counts, most_tokens).mean() for counts in lengths])
+    rows = np.array([_training_rows(item, task) for item, task in zip(inputs.data, tasks, strict=True)])
+    dev_rows = [_scored_rows(item, task) for item, task in zip(inputs.data, tasks, strict=True)]
+
     tasks_per_step = np.count_nonzero(rows) if config.sampling == "all" else 1
     examples = config.steps * config.batch_size * tasks_per_step if config.steps else config.epochs * rows.sum()
-    trained = examples * np.average(tokens * (2 * run + 4 * learning), weights=rows)
-    read = [
-        len(item.dev) * (1 + (own.pair_order == "both" and item.task.symmetric)) * bool(own.weight)
-        for item, own in zip(inputs.data, tasks, strict=True)
-    ]
-    evaluated = config.evaluations * ((2 * run * tokens) @ read)
+    trained = examples * np.average(tokens * (2 * forward_layers + 4 * backward_layers), weights=rows)
+    evaluated = config.evaluations * ((2 * forward_layers * tokens) @ dev_rows)
     per_layer = encoder.layer_parameters / depth
     return Work(float(per_layer * trained), float(per_layer * evaluated))
 
 
+def _frozen_layers(config: TrialConfig, depth: int) -> int:
+    """How many of the lowest layers the backward pass leaves out."""
+    if config.adapter == "task_pal":
+        return 0
+    return depth if config.frozen else config.freeze_layers
+
+
+def _scored_rows(data: TaskData, config: TaskConfig) -> int:
+    """The number of rows that one evaluation reads."""
+    if not config.weight:
+        return 0
+    return 2 * len(data.dev) if config.pair_order == "both" and data.task.symmetric else len(data.dev)
+
+
 def _training_rows(data: TaskData, config: TaskConfig) -> int:
     """The number of rows that the task trains on. It is 0 for a task of weight 0."""
-    return len(data.train) + (len(data.extra) if data.extra and config.extra_data else 0) if config.weight else 0
+    if not config.weight:
+        return 0
+    return len(data.train) + (len(data.extra) if data.extra and config.extra_data else 0)

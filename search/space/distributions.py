@@ -47,10 +47,11 @@ class Choice:
         return value in self.options
 
     def __str__(self) -> str:
-        return " | ".join(
-            f"{'rarely ' * (option in self.rare)}{option}{f' ({describe(own)})' if own else ''}"
-            for option, own in self.options.items()
-        )
+        shown = []
+        for option, own in self.options.items():
+            name = f"rarely {option}" if option in self.rare else str(option)
+            shown.append(f"{name} ({describe(own)})" if own else name)
+        return " | ".join(shown)
 
     def tier(self, rare: bool) -> "Choice":
         """Only the rare options, or only the usual ones. If there are none of that kind, all the options."""
@@ -89,10 +90,10 @@ def extremes(distribution: Distribution) -> list[Any]:
 
 def union(distributions: list[Distribution]) -> Distribution:
     """One distribution that covers all of these. If any is a range, so is the result, which then leaves out None."""
-    values = [value for each in distributions for value in extremes(each)]
-    if ranges := [each for each in distributions if isinstance(each, Range)]:
+    values = [value for span in distributions for value in extremes(span)]
+    if ranges := [span for span in distributions if isinstance(span, Range)]:
         numbers = [value for value in values if value is not None]
-        return Range(min(numbers), max(numbers), log=min(numbers) > 0 and all(each.log for each in ranges))
+        return Range(min(numbers), max(numbers), log=min(numbers) > 0 and all(span.log for span in ranges))
     return Choice({value: {} for value in values})
 
 
@@ -116,8 +117,8 @@ def _parse(settings: type[Settings], key: str, content: Any, place: str) -> Dist
         return constant(settings.check(key, content, place))
     if isinstance(content, dict) and content.keys() == {"choice", "rarely"}:
         usual, rare = (_parse_choice(settings, key, content[part], place).options for part in ("choice", "rarely"))
-        for option in usual.keys() & rare.keys():
-            raise InputError(f"{place}: the option {option!r} is listed twice.")
+        if repeated := usual.keys() & rare.keys():
+            raise InputError(f"{place}: the option {repeated.pop()!r} is listed twice.")
         return Choice(usual | rare, frozenset(rare))
     if isinstance(content, list) or len(content) != 1:
         raise InputError(
@@ -128,10 +129,8 @@ def _parse(settings: type[Settings], key: str, content: Any, place: str) -> Dist
         return _parse_choice(settings, key, arguments, place)
     if kind in KINDS:
         return _parse_range(settings, key, arguments, kind == "log", place)
-    named = settings.marker(key, OneOf)
-    if named and isinstance(
-        arguments, dict | None
-    ):  # a constant option with nested keys, as in `adapter: {pal: {...}}`
+    # A constant option with nested keys, as in `adapter: {pal: {...}}`.
+    if settings.marker(key, OneOf) and isinstance(arguments, dict | None):
         return _parse_choice(settings, key, content, place)
     raise InputError(f"{place}: {kind!r} is not a distribution. {suggest(kind, KINDS)}")
 

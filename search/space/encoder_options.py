@@ -29,7 +29,7 @@ def narrowed_by_encoder(part: TrialSpace, shapes: Mapping[str, BertShape]) -> Tr
         options = {
             option: own
             for option, own in span.options.items()
-            if not unsupported(key, option, shape) or all(unsupported(key, option, each) for each in shapes.values())
+            if not unsupported(key, option, shape) or all(unsupported(key, option, other) for other in shapes.values())
         }
         return Choice(options, span.rare.intersection(options)) if options else span
 

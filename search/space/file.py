@@ -69,8 +69,9 @@ def parse_space(
     count = [] if trials is None else [f"search.trials={trials}"]
     changed = [_apply(content, change) for change in [*changes, *count]]
     place = f"{path} with --set" if changes else str(path)
-    for key in content.keys() - set(KEYS):
-        raise InputError(f"{place}: {key}: unknown key. {suggest(key, KEYS)}")
+    for key in content:
+        if key not in KEYS:
+            raise InputError(f"{place}: {key}: unknown key. {suggest(key, KEYS)}")
 
     def base(key: str) -> Path:
         return Path() if key in changed else stored_base or path.parent
@@ -82,7 +83,7 @@ def parse_space(
     first_trials = _first_trials(content.get("first_trials") or [], f"{place}: first_trials")
     if not stored_base and not any(key.startswith("trial") for key in changed):  # --set may narrow the space past them
         for first in first_trials:
-            check_within(first, trial, but={key for key in ("encoder", "lr") if keys.get(key) == AUTO})
+            check_within(first, trial, unchecked={key for key in ("encoder", "lr") if keys.get(key) == AUTO})
     search = SearchSettings.parse(mapping(content.get("search"), f"{place}: search"), f"{place}: search")
     resources = Resources.parse(mapping(content.get("resources"), f"{place}: resources"), f"{place}: resources")
     named_rule(content, place)  # checked before any training
@@ -146,7 +147,8 @@ def _apply(content: dict[str, Any], change: str) -> str:
         raise InputError(f"--set {change}: write KEY=VALUE, such as trial.lr=1e-4.")
     *parents, last = key.split(".")
     for parent in parents:
-        content[parent] = content = mapping(content.get(parent), f"--set {key}: {parent}")
+        content[parent] = mapping(content.get(parent), f"--set {key}: {parent}")
+        content = content[parent]
     content[last] = parse_yaml(text, f"--set {key}")
     if last in _OTHER_LENGTH:
         content.pop(_OTHER_LENGTH[last], None)
@@ -165,14 +167,14 @@ def _first_trials(content: object, place: str) -> list[TrialSpace]:
     return trials
 
 
-def check_within(first: TrialSpace, space: TrialSpace, but: Collection[str] = ()) -> None:
-    """Raise `InputError` if the space doesn't offer one of a first trial's values. Keys in `but` are not checked."""
+def check_within(first: TrialSpace, space: TrialSpace, unchecked: Collection[str] = ()) -> None:
+    """Raise `InputError` if the space doesn't offer one of a first trial's values."""
     for path, block in first.blocks().items():
         sources = [space.each_task, *space.task.values()] if path else [space.shared]
         for key, pinned in walk(block):
             offered = [distribution for source in sources for name, distribution in walk(source) if name == key]
             [value] = extremes(pinned)
-            if key not in but and not any(value in distribution for distribution in offered):
+            if key not in unchecked and not any(value in distribution for distribution in offered):
                 has = f"has {offered[0]}" if offered else "does not search this key"
                 raise InputError(
                     f"{first.place}.{path}{key}: {value} is outside the space, which {has}. Change either."

@@ -33,7 +33,8 @@ from search.space.seen_rows import WARM_START, find_seen_rows
 from search.space.stored_rows import Origin, StoredRows
 from search.space.trial_space import TrialSpace
 
-_EXAMPLE_CONFIGS, _MOST_BASELINE_CLASSES = 64, 1000
+_EXAMPLE_CONFIGS = 64
+_MOST_BASELINE_CLASSES = 1000
 _MAY_CHANGE = {"trials", "checkpoint_seconds", "hang_seconds", "finalists", "finalist_seeds", "time", "baselines"}
 _MAY_CHANGE |= {"keep", "keep_per_task", "keep_probe", "upload_texts"}
 
@@ -113,24 +114,25 @@ class Inputs:
         """Training rows include those of extra sources, and those that an encoder from a model folder trained on."""
         seen = {WARM_START: self.warm_start_rows}
         for item in self.data:
-            trained = text_hashes(
-                item.train.texts
-                + (item.extra.texts if item.extra else [])
-                + (item.task.in_pieces(item.dev).texts if trains_on_dev else [])
-            )
-            seen[f"train/{item.task.name}"] = np.union1d(trained, self.warm_start_rows)
+            texts = list(item.train.texts)
+            if item.extra:
+                texts += item.extra.texts
+            if trains_on_dev:
+                texts += item.task.in_pieces(item.dev).texts
+            seen[f"train/{item.task.name}"] = np.union1d(text_hashes(texts), self.warm_start_rows)
             seen[f"dev/{item.task.name}"] = np.unique(text_hashes(item.dev.texts))
         return seen
 
     def fingerprint(self) -> dict[str, str]:
         """What must stay the same for a search's trials to be comparable. It holds no path that a move would change."""
         space = self.space
-        may_change = _MAY_CHANGE | ({"seeds"} if space.sampler == "grid" else set())
+        may_change = _MAY_CHANGE | {"seeds"} if space.sampler == "grid" else _MAY_CHANGE
         settings = space.search.model_dump(exclude=may_change, exclude_defaults=True)
         facts = {f"search.{key}": str(value) for key, value in settings.items()}
+        if space.rows:
+            facts["the rows"] = ", ".join(space.rows)
         parts = {"trial": space.trial} | {f"first_trials[{n}]": first for n, first in enumerate(space.first_trials)}
         parts |= {f"rows.{name}": row for name, row in space.rows.items()}
-        facts |= {"the rows": ", ".join(space.rows)} if space.rows else {}
         for name, part in parts.items():
             for path, block in part.blocks().items():
                 facts |= {f"{name}.{path}{key}": str(distribution) for key, distribution in block.items()}

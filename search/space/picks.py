@@ -27,7 +27,8 @@ def following(entry: Entry, otherwise: Pick) -> Pick:
     """A `Pick` that takes the entry's value where the space allows it, and asks `otherwise` elsewhere."""
 
     def pick(dimension: Dimension) -> Any:
-        span, value = dimension.distribution, entry.get(dimension.key)
+        span = dimension.distribution
+        value = entry.get(dimension.key)
         if dimension.key == "lr" and value is not None:
             return span.at(value) if isinstance(span, Range) else otherwise(dimension)
         return value if dimension.key in entry and value in span else otherwise(dimension)
@@ -51,6 +52,11 @@ def like(earlier: WarmStart, otherwise: Pick) -> Pick:
         return value if value is not None and value in span else otherwise(dimension)
 
     return pick
+
+
+def at_defaults(seed: int) -> Pick:
+    """A `Pick` that takes each key's default, or a random value where the space does not allow that."""
+    return pinned(TrialSpace(""), random_pick(seed))
 
 
 def random_pick(seed: int) -> Pick:
@@ -77,7 +83,9 @@ def pinned(values: TrialSpace, otherwise: Pick, or_default: bool = True) -> Pick
 
     def pick(dimension: Dimension) -> Any:
         given = [extremes(value)[0] for key, value in walk(values.block(dimension.task)) if key == dimension.key]
-        allowed = [value for value in given + [dimension.default] * or_default if value in dimension.distribution]
+        if or_default:
+            given.append(dimension.default)
+        allowed = [value for value in given if value in dimension.distribution]
         return allowed[0] if allowed else otherwise(dimension)
 
     return pick

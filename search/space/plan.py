@@ -9,7 +9,7 @@ from model.errors import InputError
 from model.tasks import Task
 from search.space.distributions import Choice
 from search.space.file import Space
-from search.space.picks import PORTFOLIO, Entry, WarmStart, following, like, pinned, random_pick
+from search.space.picks import PORTFOLIO, Entry, WarmStart, at_defaults, following, like, pinned, random_pick
 from search.space.sections import LEARNING_SAMPLERS
 from search.space.trial_space import Dimension, Pick, TrialSpace
 
@@ -48,7 +48,10 @@ class Plan:
         warm_starts: Sequence[WarmStart] = (),
     ) -> None:
         """`warm_starts` come before all other trials."""
-        self._space, self._tasks, self._portfolio, self.warm_starts = space, tasks, portfolio, warm_starts
+        self._space = space
+        self._tasks = tasks
+        self._portfolio = portfolio
+        self.warm_starts = warm_starts
         for part in (space.trial, *space.first_trials, *space.rows.values()):
             part.check_task_names(tasks)
         search = space.search
@@ -82,11 +85,10 @@ class Plan:
             repeat, index = divmod(number, len(self._grid))
             point = self._grid[index]
             return Proposal(point.space, first_seed + repeat, point.pick, point.name)
-        seed, after_warm = first_seed + number, number - len(self.warm_starts)
+        seed = first_seed + number
+        after_warm = number - len(self.warm_starts)
         if after_warm < 0:
-            return Proposal(
-                space.trial, seed, like(self.warm_starts[number], pinned(TrialSpace(""), random_pick(seed)))
-            )
+            return Proposal(space.trial, seed, like(self.warm_starts[number], at_defaults(seed)))
         if space.sampler == "local":
             return Proposal(space.trial, seed, self._opening(after_warm, seed, best_encoder))
         draw = after_warm // space.search.seeds
@@ -106,7 +108,7 @@ class Plan:
         screened = len(self._encoders) if self.screens_encoders else 1
         index = max(number - screened + 1, 0)
         encoder = self._encoders[number] if self.screens_encoders and number < screened else best_encoder
-        usual = following({"lr": 0.5, "encoder": encoder}, pinned(TrialSpace(""), random_pick(seed)))
+        usual = following({"lr": 0.5, "encoder": encoder}, at_defaults(seed))
         if index < len(first_trials):
             return pinned(first_trials[index], usual, or_default=False)
         entries = self._portfolio[index - len(first_trials) :]
@@ -115,7 +117,10 @@ class Plan:
     def examples(self, count: int) -> list[TrialConfig]:
         """Sample configs for checks and cost estimates: `count` draws for each seed, or every point of a grid."""
         proposals = [self.proposal(number) for number in range(len(self._grid) or count * self._space.search.seeds)]
-        return [each.space.draw(self._tasks, each.pick or random_pick(each.seed), each.seed) for each in proposals]
+        return [
+            proposal.space.draw(self._tasks, proposal.pick or random_pick(proposal.seed), proposal.seed)
+            for proposal in proposals
+        ]
 
 
 @dataclass(frozen=True)
@@ -170,6 +175,7 @@ def _combinations(space: TrialSpace, tasks: list[Task], room: int) -> Iterator[l
         if len(branches) > room:
             raise InputError(f"{space.place}: the grid has over {MAX_POINTS:,} points. Use `sampler: random`.")
         room -= 1
-        branch, picks = branches.pop(), []
+        branch = branches.pop()
+        picks = []
         space.draw(tasks, pick, seed=0)
         yield picks

@@ -91,7 +91,8 @@ class TrialSpace:
     def parse(cls, content: object, place: str) -> "TrialSpace":
         shared = mapping(content, place)
         each_task, task = (mapping(shared.pop(section, None), f"{place}.{section}") for section in SECTIONS)
-        for key in shared.keys() - TrialConfig.model_fields.keys():
+        if unknown := shared.keys() - TrialConfig.model_fields.keys():
+            key = min(unknown, key=str)
             if key in TaskConfig.model_fields:
                 raise InputError(f"{place}.{key}: this key is set per task. Put it under `each_task`.")
             raise InputError(f"{place}.{key}: unknown key. {suggest(key, [*TrialConfig.model_fields, 'each_task'])}")
@@ -145,8 +146,9 @@ class TrialSpace:
     def check_task_names(self, tasks: list[Task]) -> None:
         """Raise `InputError` if the space overrides a task that is not among `tasks`."""
         names = [task.name for task in tasks]
-        for name in self.task.keys() - set(names):
-            raise InputError(f"{self.place}.task.{name}: the tasks file has no such task. {suggest(name, names)}")
+        for name in self.task:
+            if name not in names:
+                raise InputError(f"{self.place}.task.{name}: the tasks file has no such task. {suggest(name, names)}")
 
     def draw(self, tasks: list[Task], pick: Pick, seed: int) -> TrialConfig:
         """Draw one trial's config, calling `pick` for each key that has more than one possible value.
@@ -163,7 +165,7 @@ class TrialSpace:
                 any(extremes(self.block(later.name).get("weight", constant(1)))) for later in tasks[index + 1 :]
             )
             if not others_train and isinstance(weights := block.get("weight"), Choice):
-                block["weight"] = Choice({weight: own for weight, own in weights.options.items() if weight})
+                block["weight"] = Choice({weight: nested for weight, nested in weights.options.items() if weight})
                 if not extremes(block["weight"]):
                     raise InputError(f"{self.place}: every task has weight 0, so there is nothing to train on.")
             values = _draw(TaskConfig, block, shared | task.facts(), pick, task.name, self.place)
@@ -219,7 +221,7 @@ def _unavoidable_conflict(
         return None
     if not keys:
         return settings.conflict(values)
-    key, rest = keys[0], keys[1:]
+    key, *rest = keys
     if not settings.applies(key, values):
         return _unavoidable_conflict(settings, rest, block, values)
     distribution = _distribution(settings, key, block)
