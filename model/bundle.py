@@ -60,7 +60,9 @@ def describe(network: Network) -> dict[str, Any]:
     description = {"kind": "model", "config": config, "shape": network.encoder.shape.model_dump(), "tasks": tasks}
     # Predicting needs no loss and no metric.
     code = requirements((key, own.get(key)) for own in network.settings.values() for key in ("head", "pooling"))
-    return description | ({"code": code} if code else {})
+    if code:
+        description["code"] = code
+    return description
 
 
 def weights_of(network: Network) -> dict[str, np.ndarray]:
@@ -86,10 +88,12 @@ def write_contents(folder: Path, contents: Contents) -> None:
     first, *others = contents.members
     check_replaceable(folder)
     if not (others or "members" in contents.about or contents.tuning):
-        description = describe(first.network) | ({"about": contents.about} if contents.about else {})
+        description = describe(first.network)
+        if contents.about:
+            description["about"] = contents.about
         write_model(folder, description, weights_of(first.network), first.vocabulary)
         return
-    trials = [f"trial-{member_id(each)}" for each in contents.about.get("members", ())]
+    trials = [f"trial-{member_id(member)}" for member in contents.about.get("members", ())]
     names = [f"members/{name}" for name in trials or range(len(contents.members))]
     with atomic(folder) as draft:
         for name, member in zip(names, contents.members, strict=True):
@@ -109,7 +113,9 @@ def write_ensemble_manifest(
 ) -> None:
     """`members` are model folders inside `folder`. The other arguments are as in `Contents`."""
     content = {"kind": "ensemble", "method": method, "members": members, "teams": task_members, "about": about}
-    write_json(folder / MANIFEST, FORMAT, content | ({"tuning": tuning} if tuning else {}))
+    if tuning:
+        content["tuning"] = tuning
+    write_json(folder / MANIFEST, FORMAT, content)
 
 
 def read_about(folder: Path) -> dict[str, Any]:
@@ -138,22 +144,23 @@ def _written_files(folder: Path) -> set[Path]:
 
 def read_contents(folder: Path, device: str | None = None) -> Contents:
     """Read a model folder onto a device. Nothing in it is unpickled, imported or run."""
-    manifest, target = _read_manifest(folder), choose_device(device)
+    manifest = _read_manifest(folder)
+    target = choose_device(device)
     try:
         about = manifest.get("about", {})
         if manifest["kind"] == "model":
             return Contents([_read_member(folder, target)], about=about)
         if manifest["method"] not in METHODS or not manifest["members"]:
             raise ValueError("no members, or an unknown method")
-        members = [_read_member(each, target) for each in member_folders(folder, manifest)]
+        members = [_read_member(inner, target) for inner in member_folders(folder, manifest)]
         task_members = manifest.get("teams")
-        for indices in (task_members[task.name] for task in members[0].network.tasks) if task_members else ():
-            if not indices or not set(indices) <= set(range(len(members))):
-                raise ValueError("a task has no members, or unknown ones")
-        card = (folder / CARD).read_text(encoding="utf-8", errors="replace") if (folder / CARD).is_file() else None
         tuning = manifest.get("tuning", {})
         for task in members[0].network.tasks:
+            indices = task_members[task.name] if task_members else [0]
+            if not indices or not set(indices) <= set(range(len(members))):
+                raise ValueError("a task has no members, or unknown ones")
             task.with_tuning(tuning.get(task.name, {}))  # raises ValueError if it does not fit
+        card = (folder / CARD).read_text(encoding="utf-8", errors="replace") if (folder / CARD).is_file() else None
         return Contents(members, manifest["method"], task_members, about, card, tuning)
     except InputError:
         raise

@@ -17,6 +17,7 @@ from model.errors import InputError, suggest
 from model.tasks import Task
 from model.tasks.capabilities import WordLevel
 from model.tasks.predictions import Combined
+from model.wording import counted
 
 
 class Predictor:
@@ -40,7 +41,10 @@ class Predictor:
         tuning: Mapping[str, Mapping[str, Any]] | None = None,
     ) -> None:
         """The arguments are those of `bundle.Contents`."""
-        self.members, self.method, self.about, self.card = members, method, dict(about or {}), card
+        self.members = members
+        self.method = method
+        self.about = dict(about or {})
+        self.card = card
         self.tuning = dict(tuning or {})
         stored = members[0].network.tasks
         everyone = range(len(members))
@@ -48,13 +52,12 @@ class Predictor:
         self.tasks = {
             task.name: task.with_tuning(self.tuning.get(task.name, {}))
             for task in stored
-            if any(members[index].network.config.of(task).weight for index in self.task_members[task.name])
+            if any(member.network.config.of(task).weight for member in self.members_of(task))
         }
         self.untrained_tasks = [task.name for task in stored if task.name not in self.tasks]
 
     def __repr__(self) -> str:
-        count = len(self.members)
-        return f"<{type(self).__name__} of {', '.join(self.tasks)}, with {count} member{'s' * (count > 1)}>"
+        return f"<{type(self).__name__} of {', '.join(self.tasks)}, with {counted(len(self.members), 'member')}>"
 
     def task(self, name: str | None = None) -> Task:
         """The task called `name`, which may be left out if there is only one."""
@@ -69,6 +72,10 @@ class Predictor:
         if name not in self.tasks:
             raise InputError(f"This model has no task {name!r}. {suggest(name, self.tasks)}")
         return self.tasks[name]
+
+    def members_of(self, task: Task) -> list[Member]:
+        """The members that predict the task, with any repeats."""
+        return [self.members[index] for index in self.task_members[task.name]]
 
     def only(self, task: str) -> Self:
         """A copy that offers just this task."""
@@ -90,7 +97,8 @@ class Predictor:
             and `tags` beside it. A row with no text keeps its place and has no prediction. Nor has a row on
             which the model abstains, which the column `abstained` marks. A DataFrame's or Series' index is kept.
         """
-        chosen, given = self.task(task), _as_frame_if_table(texts)
+        chosen = self.task(task)
+        given = _as_frame_if_table(texts)
         refuse_few_shot([chosen])
         cells = _as_cells(given, chosen)
         examples = list(map(chosen.texts_of, cells))
@@ -110,9 +118,11 @@ class Predictor:
         its best member, since the members' vectors don't lie in one space.
         """
         given = [texts] if isinstance(texts, str) else _as_frame_if_table(texts)
-        if isinstance(given, pd.DataFrame) or any(map(pd.api.types.is_list_like, cells := list(given))):
+        cells = list(given)
+        if isinstance(given, pd.DataFrame) or any(map(pd.api.types.is_list_like, cells)):
             raise InputError("`embed` takes a list of single texts, such as one column of a DataFrame.")
-        best, cleaned = self.members[0], list(map(cell_text, cells))
+        best = self.members[0]
+        cleaned = list(map(cell_text, cells))
         vectors = np.full((len(cleaned), best.network.encoder.shape.hidden_size), np.nan, np.float32)
         if complete := [row for row, text in enumerate(cleaned) if text]:
             vectors[complete] = best.network.embed(best.vocabulary.encode([(cleaned[row],) for row in complete]))
@@ -137,7 +147,9 @@ class Predictor:
         vocabularies = {member.vocabulary for member in distinct.values()}
         most_tokens = tokens_read(member.network.config for member in distinct.values())
         tokens = {vocabulary: vocabulary.encode_for(task, examples, most_tokens) for vocabulary in vocabularies}
-        given = {index: each.network.predict(task.name, tokens[each.vocabulary]) for index, each in distinct.items()}
+        given = {
+            index: member.network.predict(task.name, tokens[member.vocabulary]) for index, member in distinct.items()
+        }
         return [given[index] for index in self.task_members[task.name]]
 
 

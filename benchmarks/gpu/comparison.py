@@ -42,9 +42,9 @@ class Run:
 
     def check_path(self) -> None:
         """A run that has fallen back on the plain path says nothing of the one that was asked for."""
-        if self.trainer.path_problem:
-            raise Failed(f"the {self.path} path was given up: {self.trainer.path_problem}")
-        if self.trainer.path != self.path:
+        if self.trainer.path.problem:
+            raise Failed(f"the {self.path} path was given up: {self.trainer.path.problem}")
+        if self.trainer.path.name != self.path:
             raise Skipped("this GPU has no FlashAttention")
 
     def finish(self, may_fall_back: bool = False) -> dict[str, np.ndarray]:

@@ -21,7 +21,7 @@ def check_replayed_dropout(device: str) -> str:
     run.trainer.advance()
     run.check_path()
     network = run.trainer.network
-    replayed = run.trainer.replayed
+    replayed = run.trainer.path.replayed
     assert replayed
     tokens = pack(data[0].train.tokens, network.max_length, network.device)
 

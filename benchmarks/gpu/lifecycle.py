@@ -59,7 +59,7 @@ def check_out_of_memory_while_recording(device: str) -> str:
     short.trainer.use_path("replayed")
     with _memory_limit(device, room // 2):
         given = short.finish(may_fall_back=True)
-    if not short.trainer.path_problem:
+    if not short.trainer.path.problem:
         raise Failed(f"a batch of {rows} did not run out of memory")
     wanted = new_run(device, settings | {"accumulation": short.trainer.micro_batches}, data=data).finish()
     return agreement(given, wanted, "fp16")

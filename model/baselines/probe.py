@@ -27,7 +27,8 @@ from model.tasks_file.task_data import TaskTokens
 
 _PAIR_FEATURES = ("uv_diff", "product", "cosine")
 _PENALTIES = (3.0, 0.3, 0.03, 3e-3, 3e-4)
-_ITERATIONS, _TEXTS_AT_ONCE = 30, 256
+_ITERATIONS = 30
+_TEXTS_AT_ONCE = 256
 
 
 @dataclass(frozen=True)
@@ -56,10 +57,11 @@ def fit_probe(
     Returns:
         The network, and its dev outputs by task.
     """
-    tasks, frozen = [item.task for item in data], pretrained.build()
+    tasks = [item.task for item in data]
+    frozen = pretrained.build()
 
     def network(features: dict[str, str]) -> Network:
-        own = {name: TaskConfig(head="linear", pair="siamese", features=each) for name, each in features.items()}
+        own = {name: TaskConfig(head="linear", pair="siamese", features=kind) for name, kind in features.items()}
         config = TrialConfig(encoder=encoder, frozen=True, dropout=0, max_length=max_length, task=own)
         return Network(frozen, tasks, config).to(choose_device(device))
 
@@ -73,11 +75,12 @@ def fit_probe(
 
 
 def _fits(embedder: Network, item: TaskTokens, between_parts: Callable[[], None]) -> Iterator[_Fit]:
-    task, settings = item.task, embedder.settings[item.task.name]
-    sides = [_vectors(embedder, task, rows.tokens, between_parts) for rows in (item.train, item.dev)]
+    task = item.task
+    settings = embedder.settings[item.task.name]
+    vectors = [_vectors(embedder, task, rows.tokens, between_parts) for rows in (item.train, item.dev)]
     labels = torch.tensor(flat(item.train.labels), device=embedder.device)
     for features in _PAIR_FEATURES if task.paired else _PAIR_FEATURES[:1]:
-        train, dev = (FEATURES[features].combine(*each) if task.paired else each[0] for each in sides)
+        train, dev = (FEATURES[features].combine(*texts) if task.paired else texts[0] for texts in vectors)
         best = -math.inf
         for weight, bias in _penalised_fits(train, labels, task, settings, between_parts):
             outputs = item.dev.tokens.by_example(task.outputs(dev @ weight.T + bias).cpu().numpy())
@@ -91,19 +94,22 @@ def _fits(embedder: Network, item: TaskTokens, between_parts: Callable[[], None]
 def _vectors(embedder: Network, task: Task, examples: TokenTable, between_parts: Callable[[], None]) -> Tensor:
     """Shaped (texts per example, examples or words, width)."""
     embed = embedder.embed if examples.words is None else partial(embedder.embed_words, task.name)
-    texts, parts = examples.apart(), []
+    texts = examples.apart()
+    parts = []
     for start in range(0, len(texts), _TEXTS_AT_ONCE):
         between_parts()
         parts.append(torch.from_numpy(embed(texts.take(slice(start, start + _TEXTS_AT_ONCE)))))
-    return torch.cat(parts).unflatten(0, (1 + task.paired, -1)).to(embedder.device)
+    return torch.cat(parts).unflatten(0, (2 if task.paired else 1, -1)).to(embedder.device)
 
 
 def _penalised_fits(
     features: Tensor, labels: Tensor, task: Task, settings: dict[str, object], between_parts: Callable[[], None]
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """Yield a weight and a bias for each penalty, from the strongest. Each fit starts from the last."""
-    mean, deviation = features.mean(dim=0), features.std(dim=0).clamp(min=1e-6)
-    standardised, size = (features - mean) / deviation, task.output_size(settings)
+    mean = features.mean(dim=0)
+    deviation = features.std(dim=0).clamp(min=1e-6)
+    standardised = (features - mean) / deviation
+    size = task.output_size(settings)
     start = task.initial_bias(settings)
     weight = features.new_zeros((size, len(mean)), requires_grad=True)
     bias = features.new_tensor(np.zeros(size) if start is None else start, requires_grad=True)

@@ -21,11 +21,16 @@ from model.objectives import metrics
 from model.tasks import Task
 from model.tasks.capabilities import WordLevel
 
-_STRENGTHS, _LOG_ODDS_PER_MARGIN = (0.1, 0.3, 1.0), 4
-_MOST_ROWS, _MOST_CHARACTERS, _MOST_PASSES = 100_000, 5_000, 50
-_FEWEST_ROWS, _CHARACTERS_PER_SECOND = 2_000, 500_000
+_STRENGTHS = (0.1, 0.3, 1.0)
+_LOG_ODDS_PER_MARGIN = 4
+_MOST_ROWS = 100_000
+_MOST_CHARACTERS = 5_000
+_MOST_PASSES = 50
+_FEWEST_ROWS = 2_000
+_CHARACTERS_PER_SECOND = 500_000
 # A model per class is fitted, so time grows with rows times classes, and memory with terms times classes.
-_MOST_ROW_CLASSES, _MOST_WEIGHTS = 5_000_000, 10_000_000
+_MOST_ROW_CLASSES = 5_000_000
+_MOST_WEIGHTS = 10_000_000
 _UNSPACED = r"\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, Japanese and Chinese count by the character
 _TOKEN = rf"[^\W{_UNSPACED}]+|\S"
 Features = Callable[[Examples], sparse.spmatrix]
@@ -50,12 +55,18 @@ def fit_tfidf(
     """
     terms = _MOST_WEIGHTS // max(len(task.classes), 1)
     known, features = (_word_features if isinstance(task, WordLevel) else _text_features)(train, terms)
-    fit = _labeller if train.labels.ndim > 1 else _classifier if task.classes else _regressor
+    if train.labels.ndim > 1:
+        fit = _labeller
+    elif task.classes:
+        fit = _classifier
+    else:
+        fit = _regressor
 
     def by_row(outputs: np.ndarray, examples: Examples) -> np.ndarray:
         return cut(outputs, sizes(examples.labels)) if isinstance(task, WordLevel) else outputs
 
-    held_out, fits = features(dev), []
+    held_out = features(dev)
+    fits = []
     for strength in _STRENGTHS:
         between_parts()
         predict = fit(task, known, flat(train.labels), strength)
@@ -74,9 +85,11 @@ def _text_features(train: Examples, terms: int) -> tuple[sparse.spmatrix, Featur
         sublinear_tf=True,
         max_features=terms,
     )
-    stacked = vectoriser.fit_transform(text for side in zip(*train.texts, strict=True) for text in side)
+    stacked = vectoriser.fit_transform(text for column in zip(*train.texts, strict=True) for text in column)
     known = _joined([stacked[start : start + len(train)] for start in range(0, stacked.shape[0], len(train))])
-    return known, lambda examples: _joined([vectoriser.transform(side) for side in zip(*examples.texts, strict=True)])
+    return known, lambda examples: _joined(
+        [vectoriser.transform(column) for column in zip(*examples.texts, strict=True)]
+    )
 
 
 def _word_features(train: Examples, terms: int) -> tuple[sparse.spmatrix, Features]:
@@ -94,11 +107,11 @@ def _word_terms(examples: Examples) -> Iterator[list[str]]:
             yield [f"{kind} {term}" for kind, term in enumerate(near)]
 
 
-def _joined(sides: list[sparse.spmatrix]) -> sparse.spmatrix:
+def _joined(columns: list[sparse.spmatrix]) -> sparse.spmatrix:
     """A pair has each text's terms, their difference, those in common, and the cosine."""
-    if len(sides) == 1:
-        return sides[0]
-    u, v = sides
+    if len(columns) == 1:
+        return columns[0]
+    u, v = columns
     return sparse.hstack([u, v, abs(u - v), u.multiply(v), np.asarray(u.multiply(v).sum(axis=1))], "csr")
 
 

@@ -1,5 +1,6 @@
 """Tracks where each sequence lies among packed tokens. All arithmetic on sequence lengths is done here."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -15,7 +16,8 @@ Stream = tuple[Tensor, "Layout"]
 # On a CPU, one more attention call costs about as much as this many padded tokens.
 _GROUP_COST = 96
 
-_TOKEN_STEP, _SEQUENCE_STEP = 128, 8
+_TOKEN_STEP = 128
+_SEQUENCE_STEP = 8
 _SIZES_PER_DOUBLING = 8
 
 
@@ -58,7 +60,8 @@ class Layout:
 
     def __init__(self, lengths: np.ndarray, device: torch.device, may_pad: bool = True) -> None:
         """Unless it `may_pad`, a CPU's attention gives a sequence the same bits whatever else is in its batch."""
-        self.lengths, self.may_pad = lengths, may_pad
+        self.lengths = lengths
+        self.may_pad = may_pad
         self.starts = lengths.cumsum() - lengths
         self.device = device
 
@@ -103,14 +106,15 @@ class Layout:
 
     def halves(self, states: Tensor) -> list[Stream]:
         """Split a batch of separately encoded pairs into two streams: the first texts and the second texts."""
-        sides = self.lengths.reshape(2, -1)  # (2, pairs)
+        by_half = self.lengths.reshape(2, -1)  # (2, pairs)
         # (first texts' tokens, width) and (second texts' tokens, width)
-        parts = states.split(sides.sum(axis=1).tolist())
-        return [(part, Layout(lengths, self.device)) for part, lengths in zip(parts, sides, strict=True)]
+        parts = states.split(by_half.sum(axis=1).tolist())
+        return [(part, Layout(lengths, self.device)) for part, lengths in zip(parts, by_half, strict=True)]
 
     def halves_joined(self, states: Tensor) -> Stream:
         """One sequence per pair: the first text's states, followed by the second's."""
-        starts, lengths = self.starts.reshape(2, -1).T, self.lengths.reshape(2, -1).T  # each (pairs, 2)
+        starts = self.starts.reshape(2, -1).T
+        lengths = self.lengths.reshape(2, -1).T  # (pairs, 2)
         order = self.tensor(spans(starts.ravel(), lengths.ravel()))
         return states.index_select(0, order), Layout(lengths.sum(axis=1), self.device)
 
@@ -127,12 +131,14 @@ class Layout:
         lengths = self.lengths[rows]
         saved = np.arange(1, len(rows) + 1) * (lengths[-1] - lengths)
         cut = int(saved.argmax()) + 1
-        if saved[cut - 1] <= _GROUP_COST * self.may_pad:
+        if saved[cut - 1] <= (_GROUP_COST if self.may_pad else 0):
             return [rows]
         return self._group(rows[:cut]) + self._group(rows[cut:])
 
     def _padding(self, groups: list[np.ndarray]) -> Padding:
-        first_slots, masks, used = np.empty_like(self.lengths), [], 0
+        first_slots = np.empty_like(self.lengths)
+        masks = []
+        used = 0
         for rows in groups:
             width = self.lengths[rows].max()
             first_slots[rows] = used + np.arange(len(rows)) * width
@@ -163,7 +169,7 @@ def rounded_lengths(lengths: np.ndarray, longest: int) -> np.ndarray:
     [30, 20, 32, 32, 14, 0, 0, 0]
     """
     tokens = _round_up(int(lengths.sum()), _TOKEN_STEP)
-    most_dummies = -(-_step(tokens, _TOKEN_STEP) // longest)
+    most_dummies = math.ceil(_step(tokens, _TOKEN_STEP) / longest)
     dummies = _round_up(len(lengths) + most_dummies, _SEQUENCE_STEP) - len(lengths)
     missing = tokens - lengths.sum()
     return np.append(lengths, (missing - longest * np.arange(dummies)).clip(0, longest))

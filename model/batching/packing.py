@@ -39,22 +39,26 @@ def pack(table: TokenTable, max_length: int, device: torch.device, keep_ends: bo
 
     With `keep_ends`, a text loses its middle: a quarter of what is kept is its start, as in Sun et al. (2019).
     """
-    count, sides = table.lengths.shape
+    count, texts_per_example = table.lengths.shape
     room = max_length - sum(map(len, table.specials))
     lengths = np.minimum(table.lengths, room)
-    if sides == 2:
-        half = (room + (table.lengths[:, 0] > table.lengths[:, 1])) // 2  # as a tokenizer's `longest_first` has it
+    if texts_per_example == 2:
+        # The longer text gets any odd token, as a tokenizer's `longest_first` has it.
+        half = np.where(table.lengths[:, 0] > table.lengths[:, 1], room + 1, room) // 2
         lengths[:, 0] = np.minimum(lengths[:, 0], np.maximum(room - lengths[:, 1], half))
         lengths[:, 1] = np.minimum(lengths[:, 1], room - lengths[:, 0])
 
     # An example's pieces are special tokens, a text, special tokens and so on.
-    pieces = np.empty((count, 1 + 2 * sides), dtype=np.int64)
-    pieces[:, ::2], pieces[:, 1::2] = [len(run) for run in table.specials], lengths
-    piece = np.repeat(np.tile(np.arange(1 + 2 * sides), count), pieces.ravel())
+    pieces = np.empty((count, 1 + 2 * texts_per_example), dtype=np.int64)
+    pieces[:, ::2] = [len(run) for run in table.specials]
+    pieces[:, 1::2] = lengths
+    piece = np.repeat(np.tile(np.arange(pieces.shape[1]), count), pieces.ravel())  # each token's
     ids = np.empty(len(piece), dtype=np.int64)
     ids[piece % 2 == 0] = np.tile([token for run in table.specials for token in run], count)
-    heads = lengths // 4 if keep_ends else lengths
-    starts = np.stack([table.starts, table.starts + table.lengths - (lengths - heads)], axis=2)
-    ids[piece % 2 == 1] = table.ids[spans(starts.ravel(), np.stack([heads, lengths - heads], axis=2).ravel())]
+    from_start = lengths // 4 if keep_ends else lengths
+    from_end = lengths - from_start
+    starts = np.stack([table.starts, table.starts + table.lengths - from_end], axis=2)
+    ids[piece % 2 == 1] = table.ids[spans(starts.ravel(), np.stack([from_start, from_end], axis=2).ravel())]
+    segments = np.where(piece > 2, table.template.second_segment, 0)
     layout = Layout(pieces.sum(axis=1), device)
-    return Packed(layout.tensor(ids), layout.tensor((piece > 2) * table.template.second_segment), layout)
+    return Packed(layout.tensor(ids), layout.tensor(segments), layout)

@@ -3,6 +3,7 @@
 `annealed` is the annealed sampling of Stickland and Murray (2019).
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -114,7 +115,8 @@ class Source:
 
     def _order(self, *seed: int) -> np.ndarray:
         if seed not in self._last_order:
-            rows, weights = len(self.examples.labels), self.examples.weights
+            rows = len(self.examples.labels)
+            weights = self.examples.weights
             self._last_order = {seed: epoch_order(rows, weights, np.random.default_rng(seed))}
         return self._last_order[seed]
 
@@ -123,7 +125,9 @@ class TaskMixer:
     """The training batches of all tasks. `mixer[step]` has one batch for each task that the step trains on."""
 
     def __init__(self, sources: Sequence[Source], sampling: str, steps: int, batch_size: int, seed: int) -> None:
-        self._sources, self._batch_size, self._seed = sources, batch_size, seed
+        self._sources = sources
+        self._batch_size = batch_size
+        self._seed = seed
         sizes = [source.size for source in sources]
         self._choose = partial(SAMPLINGS[sampling], np.array(sizes, dtype=np.float64))
         self._draws = _draws(steps, seed)
@@ -141,9 +145,14 @@ class TaskMixer:
         return [self._batch(step, index) for index in np.flatnonzero(chosen).tolist()]
 
     def _batch(self, step: int, index: int) -> Batch:
-        source, number = self._sources[index], self.taken[step, index]
-        if source.later and step >= (first := round(source.later[0] * self.ends_at)):
-            source, number = source.later[1], number - self.taken[first, index]
+        source = self._sources[index]
+        number = self.taken[step, index]
+        if source.later:
+            share, successor = source.later
+            first_step = round(share * self.ends_at)
+            if step >= first_step:
+                source = successor
+                number -= self.taken[first_step, index]
         return source.batch(number, self._batch_size, (self._seed, index + 1))
 
 
@@ -170,17 +179,19 @@ class EpisodeSource(Source):
     def _sources(self) -> list[list[np.ndarray]]:
         """For each data source, the row indices of each of its classes."""
         labels = self.examples.labels
-        return [[rows[each] for each in rows_by_class(labels[rows])] for rows in rows_by_class(labels // SOURCE_STRIDE)]
+        by_source = rows_by_class(labels // SOURCE_STRIDE)
+        return [[rows[places] for places in rows_by_class(labels[rows])] for rows in by_source]
 
     def batch(self, number: int, size: int, seed: Sequence[int]) -> Batch:
         """Episode `number`, with `size` queries, rounded up to the same count for each class."""
         random = np.random.RandomState(np.random.SeedSequence([*seed, number]).generate_state(4))
         classes = self._sources[random.randint(len(self._sources))]
         ways = min(self.ways, len(classes))
-        shape = EpisodeShape.model_construct(ways=ways, shots=self.shots, queries=-(-size // ways), count=1)
+        shape = EpisodeShape.model_construct(ways=ways, shots=self.shots, queries=math.ceil(size / ways), count=1)
         episode = draw_episodes(classes, shape, random)
-        # (ways, shots) and (ways, queries per class)
-        [support], [queries], tokens = episode.support, episode.queries, self.examples.tokens
+        [support] = episode.support  # (ways, shots)
+        [queries] = episode.queries  # (ways, queries per class)
+        tokens = self.examples.tokens
         places = np.arange(ways).repeat(queries.shape[1])
         return EpisodeBatch(
             self.task, tokens.take(queries.ravel()), places, self.weight, tokens.take(support.ravel()), ways

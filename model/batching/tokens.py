@@ -26,6 +26,11 @@ def whole_characters(text: str) -> str:
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
+def word_starts(text: str) -> np.ndarray:
+    """Where each word starts, in a text whose words have one space between."""
+    return np.cumsum([0, *(len(word) + 1 for word in text.split(" ")[:-1])])
+
+
 @dataclass(frozen=True)
 class Template:
     """The runs of special tokens before, between and after the texts. For a BERT pair: `[CLS]`, `[SEP]`, `[SEP]`."""
@@ -55,8 +60,8 @@ class Vocabulary:
 
         def special_runs(encoding: Encoding) -> tuple[tuple[int, ...], ...]:
             runs: list[list[int]] = [[]]
-            for side, group in groupby(zip(encoding.sequence_ids, encoding.ids, strict=True), key=itemgetter(0)):
-                if side is None:
+            for text, group in groupby(zip(encoding.sequence_ids, encoding.ids, strict=True), key=itemgetter(0)):
+                if text is None:
                     runs[-1] += [token for _, token in group]
                 else:
                     runs.append([])
@@ -82,14 +87,14 @@ class Vocabulary:
 
     def encode_words(self, examples: Sequence[tuple[str, ...]]) -> "TokenTable":
         """Tokenise whole texts whose words have one space between, and find the first token of each word."""
-        rows, firsts = [], []
+        rows = []
+        firsts = []
         for start in range(0, len(examples), _CHUNK_TEXTS):
             texts = [whole_characters(text) for (text,) in examples[start : start + _CHUNK_TEXTS]]
             for text, found in zip(texts, self.tokenizer.encode_batch(texts, add_special_tokens=False), strict=True):
-                starts = np.cumsum([0, *(len(word) + 1 for word in text.split(" ")[:-1])])
                 ends = np.array([end for _, end in found.offsets])
                 # A word that the tokenizer drops, such as a zero-width space, takes its neighbour's token.
-                firsts.append(ends.searchsorted(starts, "right").clip(max=max(len(ends) - 1, 0)))
+                firsts.append(ends.searchsorted(word_starts(text), "right").clip(max=max(len(ends) - 1, 0)))
                 rows.append(np.array(found.ids, dtype=np.int32))
         return replace(self._table(np.concatenate(rows), sizes(ragged(rows))[:, None]), words=ragged(firsts))
 
@@ -151,7 +156,8 @@ class TokenTable:
     def swapped(self, rows: np.ndarray | bool = True) -> "TokenTable":
         """The pairs with their two texts exchanged: all of them, or those where `rows` is true."""
         swap = np.reshape(rows, (-1, 1))
-        starts, lengths = (np.where(swap, each[:, ::-1], each) for each in (self.starts, self.lengths))
+        starts = np.where(swap, self.starts[:, ::-1], self.starts)
+        lengths = np.where(swap, self.lengths[:, ::-1], self.lengths)
         return replace(self, starts=starts, lengths=lengths)
 
     def apart(self) -> "TokenTable":

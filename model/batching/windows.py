@@ -30,11 +30,14 @@ class Windows:
 def text_windows(table: TokenTable, max_length: int) -> Windows:
     """Windows over each example's longer text. The other text of a pair is in them all, cut to half of the room."""
     room = max_length - sum(map(len, table.specials))
-    rows, longer = np.arange(len(table)), table.lengths.argmax(axis=1)
-    whole, lengths = table.lengths[rows, longer], np.minimum(table.lengths, room // 2)
+    rows = np.arange(len(table))
+    longer = table.lengths.argmax(axis=1)
+    whole = table.lengths[rows, longer]
+    lengths = np.minimum(table.lengths, room // 2)
     lengths[rows, longer] = 0
     lengths[rows, longer] = size = np.minimum(whole, room - lengths.sum(axis=1))
-    return _spread(table, longer, lengths, (-(-whole // size.clip(1))).clip(1, MOST_WINDOWS))
+    counts = np.ceil(whole / size.clip(1)).astype(int).clip(1, MOST_WINDOWS)
+    return _spread(table, longer, lengths, counts)
 
 
 def word_windows(table: TokenTable, max_length: int) -> tuple[Windows, np.ndarray]:
@@ -45,10 +48,12 @@ def word_windows(table: TokenTable, max_length: int) -> tuple[Windows, np.ndarra
     """
     assert table.words is not None
     room = max_length - sum(map(len, table.specials))
-    whole, size = table.lengths[:, 0], np.minimum(table.lengths[:, 0], room)
-    counts = 1 - (size - whole) // max(int(_STRIDE * room), 1)
+    whole = table.lengths[:, 0]
+    size = np.minimum(table.lengths[:, 0], room)
+    counts = 1 + np.ceil((whole - size) / max(int(_STRIDE * room), 1)).astype(int)
     windows = _spread(table, np.zeros_like(size), size[:, None], counts)
-    owners, places = np.repeat(np.arange(len(table)), sizes(table.words)), flat(table.words)
+    owners = np.repeat(np.arange(len(table)), sizes(table.words))
+    places = flat(table.words)
     stride = (whole - size).clip(1) / (counts - 1).clip(1)
     nearest = np.rint((places - (size[owners] - 1) / 2) / stride[owners]).astype(int).clip(0, counts[owners] - 1)
     window = (counts.cumsum() - counts)[owners] + nearest
@@ -57,10 +62,12 @@ def word_windows(table: TokenTable, max_length: int) -> tuple[Windows, np.ndarra
     return windows, (packed.cumsum() - packed)[window] + len(table.specials[0]) + within
 
 
-def _spread(table: TokenTable, side: np.ndarray, lengths: np.ndarray, counts: np.ndarray) -> Windows:
-    """`counts` windows of each example, with these `lengths`, evenly spaced from one end of a `side` to the other."""
-    owners, places = np.repeat(np.arange(len(table)), counts), spans(np.zeros_like(counts), counts)
-    spare = (table.lengths - lengths)[owners, side[owners]]
-    offsets, starts = places * spare // (counts[owners] - 1).clip(1), table.starts[owners]
-    starts[np.arange(len(owners)), side[owners]] += offsets
+def _spread(table: TokenTable, longer: np.ndarray, lengths: np.ndarray, counts: np.ndarray) -> Windows:
+    """`counts` windows of each example, with these `lengths`, evenly spaced over its `longer` text."""
+    owners = np.repeat(np.arange(len(table)), counts)
+    places = spans(np.zeros_like(counts), counts)
+    spare = (table.lengths - lengths)[owners, longer[owners]]
+    offsets = places * spare // (counts[owners] - 1).clip(1)
+    starts = table.starts[owners]
+    starts[np.arange(len(owners)), longer[owners]] += offsets
     return Windows(replace(table, starts=starts, lengths=lengths[owners], words=None), counts, offsets)

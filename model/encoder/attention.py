@@ -23,7 +23,9 @@ class SelfAttention(nn.Module):
 
     def __init__(self, width: int, heads: int, dropout_rate: float) -> None:
         super().__init__()
-        self.heads, self.head_width, self.dropout_rate = heads, width // heads, dropout_rate
+        self.heads = heads
+        self.head_width = width // heads
+        self.dropout_rate = dropout_rate
         self._rate_on_host = torch.tensor(float(dropout_rate), device="cpu")
         self.qkv = nn.Linear(width, 3 * width)
 
@@ -43,8 +45,10 @@ class SelfAttention(nn.Module):
         states themselves, and the values' weights are applied once, to the mix of states.
         """
         # Queries', keys' and values' weights, each (heads, head width, width), and biases, each (heads, head width)
-        weights, biases = (each.unflatten(0, (3, self.heads, -1)).unbind() for each in (self.qkv.weight, self.qkv.bias))
-        [block], [mask] = layout.one_block.pad(states.float()), layout.one_block.masks  # (sequences, length, width)
+        weights = self.qkv.weight.unflatten(0, (3, self.heads, -1)).unbind()
+        biases = self.qkv.bias.unflatten(0, (3, self.heads, -1)).unbind()
+        [block] = layout.one_block.pad(states.float())  # (sequences, length, width)
+        [mask] = layout.one_block.masks
         with torch.autocast(states.device.type, enabled=False):  # little work, and scores need the precision
             first = states.index_select(0, layout.first_tokens).float()
             query = functional.linear(first, weights[0].flatten(0, 1), biases[0].flatten()) * self.head_width**-0.5
@@ -69,12 +73,14 @@ class SelfAttention(nn.Module):
         on_cpu = block.device.type == "cpu"
         parts = block.unflatten(2, (3, self.heads, -1))  # (sequences, length, 3, heads, head width)
         # Zero-padding the head width leaves query-key products unchanged. The scale must use the true width.
-        zeros, scale = -self.head_width % _HEAD_WIDTH_MULTIPLE.get(block.device.type, 1), self.head_width**-0.5
-        # (3, sequences, heads, length, head width)
-        parts = (functional.pad(parts, (0, zeros)) if zeros else parts).permute(2, 0, 3, 1, 4)
-        query, key, value = (
-            parts.to(torch.float32, memory_format=torch.contiguous_format) if on_cpu else parts
-        ).unbind()  # each (sequences, heads, length, head width)
+        zeros = -self.head_width % _HEAD_WIDTH_MULTIPLE.get(block.device.type, 1)
+        scale = self.head_width**-0.5
+        if zeros:
+            parts = functional.pad(parts, (0, zeros))
+        parts = parts.permute(2, 0, 3, 1, 4)  # (3, sequences, heads, length, head width)
+        if on_cpu:
+            parts = parts.to(torch.float32, memory_format=torch.contiguous_format)
+        query, key, value = parts.unbind()
         mask = mask[:, None, None, :]  # (sequences, 1, 1, length)
         rate = self.dropout_rate if self.training else 0.0
         if rate and on_cpu:  # the fused CPU kernel has no dropout

@@ -26,7 +26,8 @@ class Dropout(nn.Module):
 
     def __init__(self, rate: float) -> None:
         super().__init__()
-        self.rate, self._drops = rate, rate > 0
+        self.rate = rate
+        self._drops = rate > 0
         # The compiler would fix a number in its code, and compile again for each trial's rate.
         self._traced_rate = nn.Buffer(torch.tensor(float(rate), device="cpu"), persistent=False)
 
@@ -35,5 +36,6 @@ class Dropout(nn.Module):
             return states
         if torch.compiler.is_compiling():
             share = 1 - self._traced_rate
-            return states * (torch.rand(states.shape, device=states.device) < share) / share
+            mask = torch.rand(states.shape, device=states.device) < share
+            return states * mask / share
         return dropout(states, self.rate)

@@ -14,7 +14,8 @@ import torch
 from torch import Tensor
 
 HEAD_WIDTH_MULTIPLE = 8
-_WIDEST_HEAD, _OLDEST_GPU = 192, (8, 0)
+_WIDEST_HEAD = 192
+_OLDEST_GPU = (8, 0)
 
 
 def can_run(device: torch.device, precision: str, head_width: int) -> bool:
@@ -61,7 +62,8 @@ def _gradients(
     random_state: Tensor,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The gradients of the queries, the keys and the values."""
-    sequences, unused = (offsets, offsets, longest, longest), random_state.new_empty(0)
+    sequences = (offsets, offsets, longest, longest)
+    unused = random_state.new_empty(0)
     return torch.ops.aten._flash_attention_backward(
         upstream, *qkv.unbind(1), mixed, log_sums, *sequences, float(rate), False, random_state, unused, scale=scale
     )

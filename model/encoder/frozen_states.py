@@ -9,7 +9,8 @@ from torch import Tensor
 from model.batching.layout import Layout, spans
 from model.batching.packing import Packed
 
-_FEWEST_BYTES, _MOST_BYTES = 1e8, 1e9
+_FEWEST_BYTES = 1e8
+_MOST_BYTES = 1e9
 _BYTES_SAVED = 20  # by freezing a weight: its gradient, its two moments and their copies in a checkpoint
 
 
@@ -30,11 +31,13 @@ class FrozenStates:
 
     def give_up(self) -> None:
         """Free the memory, and remember nothing more."""
-        self._known, self._room = {}, 0
+        self._known = {}
+        self._room = 0
 
     def of(self, tokens: Packed, depth: int, compute: Callable[[Packed], Tensor]) -> Tensor:
         """The states above `depth` layers, shaped (tokens, width). `compute` runs those on the sequences not known."""
-        layout, content = tokens.layout, (2 * tokens.ids + tokens.segments).int().numpy()
+        layout = tokens.layout
+        content = (2 * tokens.ids + tokens.segments).int().numpy()
         precision = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
         keys = [(depth, precision, part.tobytes()) for part in np.split(content, layout.starts[1:])]
         found = {row: self._known[key] for row, key in enumerate(keys) if key in self._known}

@@ -1,6 +1,7 @@
 """BERT (Devlin et al., 2019) on packed tokens."""
 
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import torch
@@ -81,6 +82,25 @@ class Layer(nn.Module):
         return self.output_norm(summed if beside is None else summed + beside)
 
 
+def layer_outputs(
+    layers: Sequence[nn.Module],
+    states: Tensor,
+    layout: Layout,
+    pal: Pal | None,
+    start: int = 0,
+    first_only: bool = False,
+    run: Callable[..., Tensor] = operator.call,
+) -> Iterator[Tensor]:
+    """Pass `states` through `layers[start:]`, with any PAL beside them, and yield each layer's output.
+
+    `first_only` applies to the last layer. `run` is given a layer and the arguments of `Layer.forward`.
+    """
+    for index in range(start, len(layers)):
+        beside = pal(states, layout, index) if pal else None
+        states = run(layers[index], states, layout, beside, first_only and index == len(layers) - 1)
+        yield states
+
+
 class MinBert(nn.Module):
     """The `Encoder` for the families in `FAMILIES`. It pads only inside attention."""
 
@@ -102,16 +122,20 @@ class MinBert(nn.Module):
         above: tuple[int, Tensor] | None = None,
     ) -> list[Tensor]:
         """See `Encoder.__call__`."""
-        filled, layers = tokens.filled(), list(self.layers)[:depth]
-        done, states = above or (0, self.embeddings(filled))
-        if above:  # the dummy sequence needs states too
-            states = functional.pad(states, (0, 0, 0, len(filled.ids) - len(states)))
-        layout, outputs = filled.layout, []
-        for index, layer in enumerate([*layers[done : len(layers) - len(top)], *top], done):
-            narrow = first_only and index == len(layers) - 1
-            states = layer(states, layout, pal(states, layout, index) if pal else None, narrow)
-            outputs.append(states[: len(tokens.layout) if narrow else tokens.ids.shape[0]])
-        return outputs
+        filled = tokens.filled()
+        shared = list(self.layers)[:depth]
+        layers = [*shared[: len(shared) - len(top)], *top]
+        if above:
+            start, states = above
+            states = functional.pad(states, (0, 0, 0, len(filled.ids) - len(states)))  # for the dummy sequence
+        else:
+            start = 0
+            states = self.embeddings(filled)
+        real_rows = [tokens.ids.shape[0]] * len(layers)
+        if first_only:
+            real_rows[-1] = len(tokens.layout)
+        outputs = layer_outputs(layers, states, filled.layout, pal, start, first_only)
+        return [output[:rows] for output, rows in zip(outputs, real_rows[start:], strict=True)]
 
     def stages(self) -> list[nn.Module]:
         return [self.embeddings, *self.layers]

@@ -103,11 +103,12 @@ def load_pretrained(
 
 def load_weights(folder: Path) -> tuple[BertShape, dict[str, np.ndarray]]:
     """A checkpoint's sizes and fp32 weights. Missing, left-over or misshapen weights raise an `InputError`."""
-    packed = _read_config(folder)
-    if packed is None:
+    found = _read_config(folder)
+    if found is None:
         return load_wrapped(folder)
-    family, config = packed
-    stored, hub_names = _read_tensors(folder, family), family.hub_names
+    family, config = found
+    stored = _read_tensors(folder, family)
+    hub_names = family.hub_names
     # A masked-language checkpoint has no pooler at all. Half of one is still an error.
     shape = config.model_copy(update={"has_pooler": any(name.startswith("pooler.") for name in stored)})
     wanted = empty_encoder(shape).state_dict()
@@ -144,8 +145,10 @@ def _read_config(folder: Path) -> tuple[Family, BertShape] | None:
             raise InputError(f"{path}: only absolute position embeddings are supported in this family.")
         keys = {key: family.config_keys.get(key, key) for key in BertShape.model_fields}
         sizes = {key: config[name] for key, name in keys.items() if name in config}
-        sizes |= {} if family.has_segments else {"type_vocab_size": 0}
-        sizes |= {"position_offset": config.get("pad_token_id", 1) + 1} if family.positions_follow_padding else {}
+        if not family.has_segments:
+            sizes["type_vocab_size"] = 0
+        if family.positions_follow_padding:
+            sizes["position_offset"] = config.get("pad_token_id", 1) + 1
         shape = BertShape(**sizes)
     except (OSError, json.JSONDecodeError, ValidationError) as error:
         raise InputError(f"{path} is missing, or is not an encoder's config: {str(error).splitlines()[0]}") from error
@@ -180,8 +183,9 @@ def read_fine_tuned(folder: Path) -> tuple[BertShape, dict[str, np.ndarray], Voc
     try:
         best = folder if manifest["kind"] == "model" else member_folders(folder, manifest)[0]
         shape = BertShape(**json.loads((best / MANIFEST).read_bytes())["shape"])
-        stored, prefix = load_arrays(best / WEIGHTS), "encoder."
-        weights = {name.removeprefix(prefix): each for name, each in stored.items() if name.startswith(prefix)}
+        stored = load_arrays(best / WEIGHTS)
+        prefix = "encoder."
+        weights = {name.removeprefix(prefix): array for name, array in stored.items() if name.startswith(prefix)}
         vocabulary = Vocabulary((best / TOKENIZER).read_text(encoding="utf-8"))
     except (OSError, ValueError, LookupError, TypeError, SafetensorError) as error:
         raise InputError(f"The model in {folder} is damaged or incomplete: {error}. Copy or write it again.") from error

@@ -5,6 +5,7 @@ So the encoder's forward and backward passes are recorded once for each size of 
 leaves them free to have any shape, and to be a user's own code.
 """
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -17,7 +18,7 @@ from torch import Tensor, nn
 from model.batching.layout import Layout, RoundedLayout, positions_and_offsets, rounded_lengths
 from model.batching.packing import Packed
 from model.encoder.attention import Pal
-from model.encoder.minbert import Layer
+from model.encoder.minbert import Layer, layer_outputs
 from model.hardware.cuda_graphs import Recorder
 from model.hardware.devices import autocast, pinned
 
@@ -46,15 +47,9 @@ class Route:
 
     def states(self, tokens: Packed, compiles: bool = False) -> Tensor:
         """Shaped (tokens, width)."""
-        states, outputs = self.embeddings(tokens), []
-        for index, layer in enumerate(self.layers):
-            beside = self.pal(states, tokens.layout, index) if self.pal else None
-            if compiles and layer.training:  # a frozen layer would need code of its own, and gain little
-                states = _run_compiled(layer, states, cast(RoundedLayout, tokens.layout), beside)
-            else:
-                states = layer(states, tokens.layout, beside)
-            outputs.append(states)
-        return torch.stack(outputs).mean(dim=0) if self.averages_layers else states
+        run = _run_compiled if compiles else operator.call
+        outputs = list(layer_outputs(self.layers, self.embeddings(tokens), tokens.layout, self.pal, run=run))
+        return torch.stack(outputs).mean(dim=0) if self.averages_layers else outputs[-1]
 
 
 @cache
@@ -63,7 +58,11 @@ def _compiled_layer() -> Callable[..., Tensor]:
     return torch.compile(Layer.forward, fullgraph=True)
 
 
-def _run_compiled(layer: nn.Module, states: Tensor, layout: RoundedLayout, beside: Tensor | None) -> Tensor:
+def _run_compiled(
+    layer: nn.Module, states: Tensor, layout: RoundedLayout, beside: Tensor | None, first_only: bool
+) -> Tensor:
+    if first_only or not layer.training:  # such a layer would need code of its own, and gain little
+        return layer(states, layout, beside, first_only)
     states.requires_grad_()  # or the layer above frozen ones would be compiled again
     for tensor in (states, layout.offsets, beside):
         if tensor is not None:
@@ -76,7 +75,8 @@ class _Passes:
     """The forward and the backward pass of one route at one size. They read and write only the tensors kept here."""
 
     def __init__(self, route: Route, lengths: np.ndarray, longest: int, device: torch.device) -> None:
-        self.route, self.parameters = route, route.trained_parameters()
+        self.route = route
+        self.parameters = route.trained_parameters()
         self.ids, self.segments, positions = torch.zeros(3, int(lengths.sum()), dtype=torch.int64, device=device)
         offsets = torch.zeros(len(lengths) + 1, dtype=torch.int32, device=device)
         self.layout = RoundedLayout(positions, offsets, longest)
@@ -121,8 +121,11 @@ class ReplayedEncoder:
         self, routes: dict[str, Route], device: torch.device, precision: str, longest: int, compiles: bool
     ) -> None:
         """`routes` has each task's, and `longest` is the most tokens that a sequence may have."""
-        self._routes, self._device, self._longest = routes, device, longest
-        self._precision, self.compiles = precision, compiles
+        self._routes = routes
+        self._device = device
+        self._longest = longest
+        self._precision = precision
+        self.compiles = compiles
         self._recorder = Recorder(device)
         self.recorded: dict[tuple[str, int, int], _Passes] = {}
         """By task, number of tokens and number of sequences."""
@@ -152,7 +155,8 @@ class ReplayedEncoder:
         """Carry the gradient that the loss left on the last `encode`'s states on to the encoder's parameters."""
         if self._waiting is None:
             return
-        (passes, states), self._waiting = self._waiting, None
+        passes, states = self._waiting
+        self._waiting = None
         if states.grad is None:
             return
         passes.upstream[: len(states)] = states.grad
@@ -174,7 +178,8 @@ class ReplayedEncoder:
         """Make each parameter's `grad` the tensor that recorded passes add to, with its gradient so far."""
         stale = []
         for parameter in parameters:
-            gradient, total = parameter.grad, self._gradient_sums[parameter]
+            gradient = parameter.grad
+            total = self._gradient_sums[parameter]
             if gradient is None:
                 stale.append(total)
             elif gradient is not total:

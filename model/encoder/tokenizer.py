@@ -73,7 +73,8 @@ def _latest_reading(folder: Path, **settings: bool) -> str:
 
 def _is_bare_bert(folder: Path) -> bool:
     """Whether the tokenizer is a `vocab.txt` with no settings, as in Google's own checkpoints."""
-    config, vocab = _settings(folder / "config.json"), folder / "vocab.txt"
+    config = _settings(folder / "config.json")
+    vocab = folder / "vocab.txt"
     if config.get("model_type", "bert") != "bert" or "tokenizer_class" in config or any(folder.glob("*token*.json")):
         return False
     return vocab.is_file() and set(vocab.read_text(encoding="utf-8").split("\n")) >= _BERT_ROLE_TOKENS

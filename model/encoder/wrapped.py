@@ -22,8 +22,10 @@ _IN_A_LAYER = re.compile(r"\.\d+(\.|$)")
 
 def out_of_reach(key: str, value: object, shape: BertShape) -> bool:
     """Whether the setting needs more access to the layers than a `WrappedEncoder` of this shape gives."""
-    if value == _PLAIN_VALUES.get(key, value):
-        return (key, value) == ("adapter", "task_pal")
+    if key == "adapter":
+        return value == "task_pal"
+    if key not in _PLAIN_VALUES or value == _PLAIN_VALUES[key]:
+        return False
     if key in ("freeze_layers", "layer_decay"):
         with torch.device("meta"):
             return not WrappedEncoder(shape).stages()
@@ -73,12 +75,14 @@ class WrappedEncoder(nn.Module):
         # (tokens,) -> (sequences, length)
         ids, segments = (padding.pad(column[:, None])[0][..., 0] for column in (tokens.ids, tokens.segments))
         inputs = {"input_ids": ids.masked_fill(~mask, self.shape.pad_token_id or 0), "attention_mask": mask.long()}
-        return inputs | ({"token_type_ids": segments} if self.shape.type_vocab_size > 1 else {})
+        if self.shape.type_vocab_size > 1:
+            inputs["token_type_ids"] = segments
+        return inputs
 
     def stages(self) -> list[nn.Module]:
         """Empty for a model whose layers share their weights, as ALBERT's do."""
         lists = (module for module in self.model.modules() if isinstance(module, nn.ModuleList))
-        layers = next((each for each in lists if len(each) == self.shape.num_hidden_layers), None)
+        layers = next((found for found in lists if len(found) == self.shape.num_hidden_layers), None)
         if layers is None:
             return []
         below = [module for name, module in self.model.named_children() if "embedding" in name]
@@ -145,9 +149,9 @@ def load_wrapped(folder: Path) -> tuple[BertShape, dict[str, np.ndarray]]:
         transformers_config=settings,
         final_norm=final_norm,
     )
-    weights = {f"model.{name}": tensor for name, tensor in model.state_dict().items()}
-    # A pooler that the checkpoint lacks is random and unused. Zeros keep the search's fingerprint the same.
-    return shape, {
-        name: (tensor * 0 if name.startswith("model.pooler.") else tensor).numpy() + 0
-        for name, tensor in weights.items()
-    }
+    weights = {}
+    for name, tensor in model.state_dict().items():
+        # A pooler that the checkpoint lacks is random and unused. Zeros keep the search's fingerprint the same.
+        kept = torch.zeros_like(tensor) if name.startswith("pooler.") else tensor
+        weights[f"model.{name}"] = kept.numpy() + 0  # a copy, with -0.0 as 0.0, as stored fingerprints have it
+    return shape, weights

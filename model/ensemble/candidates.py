@@ -35,8 +35,8 @@ class TaskPredictions:
     def of(cls, task: Task, examples: Examples, outputs: Sequence[Outputs]) -> "TaskPredictions":
         """Pair the candidates' outputs with the labels of the examples that the task is scored on."""
         rows = task.scored_rows(examples.labels)
-        if any(isinstance(each, TopClasses) for each in outputs):  # a search that was extended may have both forms
-            outputs = [each if isinstance(each, TopClasses) else TopClasses.of(each) for each in outputs]
+        if any(isinstance(own, TopClasses) for own in outputs):  # a search that was extended may have both forms
+            outputs = [own if isinstance(own, TopClasses) else TopClasses.of(own) for own in outputs]
         return cls(task, examples.labels[rows], outputs, rows)
 
     @property
@@ -57,16 +57,16 @@ class TaskPredictions:
         """The predictions of the ensemble of `members`, combined by `method`."""
         if members in self.known:
             return self.known[members]
-        if tops := [each for each in self.outputs if isinstance(each, TopClasses)]:
+        if tops := [own for own in self.outputs if isinstance(own, TopClasses)]:
             return combine_top(tops, members, method if len(set(members)) > 1 else "vote")
-        return self.tuned_task(members).combine(self.arrays(members), method if members[1:] else "mean")
+        return self.tuned_task(members).combine(self.arrays(members), method if len(members) > 1 else "mean")
 
     def tuned_task(self, members: Members) -> Task:
         """The task with any thresholds tuned for this ensemble on these rows."""
         return self.task.tuned(self.arrays(members), self.labels) if isinstance(self.task, LabelSet) else self.task
 
     def arrays(self, members: Members) -> list[np.ndarray]:
-        return [np.asarray(self.outputs[each]) for each in members]
+        return [np.asarray(self.outputs[index]) for index in members]
 
     def score(self, members: Members, method: str) -> float:
         return metrics.score_or_zero(self.task, self.combined(members, method), self.labels)

@@ -70,37 +70,31 @@ def choose(
     trained on a task, unless none was.
     """
 
-    def quality(group: Sequence[Task]) -> Callable[[Members], float]:
-        def of(members: Members) -> float:
-            value = overall(group, {task.name: score_members(task, members) for task in group})
-            return -math.inf if math.isnan(value) else value
+    def quality(group: Sequence[Task], members: Members) -> float:
+        value = overall(group, {task.name: score_members(task, members) for task in group})
+        return -math.inf if math.isnan(value) else value
 
-        return of
-
-    def alone(group: Sequence[Task]) -> Callable[[int], float]:
-        return lambda index: quality(group)((index,))
-
-    def affordable(group: Sequence[Task], members: Members) -> bool:
+    def is_affordable(group: Sequence[Task], members: Members) -> bool:
         return fits is None or fits(task_members | {task.name: members for task in group})
 
-    shortlist = best_first(range(candidates), alone(tasks), reruns)[:kept]
-    task_members: dict[str, Members] = {}
-    groups = [[task] for task in tasks] if rule.per_task else [list(tasks)]
-
     def ranking(group: Sequence[Task]) -> list[int]:
-        order = best_first(shortlist, alone(group), None if rule.per_task else reruns)
-        order = [index for index in order if affordable(group, (index,))]
+        order = best_first(shortlist, lambda index: quality(group, (index,)), None if rule.per_task else reruns)
+        order = [index for index in order if is_affordable(group, (index,))]
         trained = [index for index in order if trains(index, group[0])] if rule.per_task and trains else []
         return trained or order
 
-    for group in groups if fits else ():  # each gets one member before any spends the budget on more
-        task_members |= {task.name: tuple(ranking(group)[:1]) for task in group}
+    shortlist = best_first(range(candidates), lambda index: quality(tasks, (index,)), reruns)[:kept]
+    groups = [[task] for task in tasks] if rule.per_task else [list(tasks)]
+    task_members: dict[str, Members] = {}
+    if fits:  # each group gets one member before any spends the budget on more
+        for group in groups:
+            task_members |= {task.name: tuple(ranking(group)[:1]) for task in group}
     for group in groups:
-        order, is_affordable = ranking(group), partial(affordable, group)
+        order = ranking(group)
         if rule.method == "greedy":
-            members = _greedy(order, rule.top or len(order), quality(group), is_affordable)
+            members = _greedy(order, rule.top or len(order), partial(quality, group), partial(is_affordable, group))
         else:
-            members = _top(order, rule.top or DEFAULT_TOP, is_affordable)
+            members = _top(order, rule.top or DEFAULT_TOP, partial(is_affordable, group))
         task_members |= {task.name: members for task in group}
     return task_members
 
@@ -134,6 +128,7 @@ def _greedy(
     rounds: list[Members] = [(order[0],)]
     while len(rounds) < GREEDY_ROUNDS:
         grown = (tuple(sorted((*rounds[-1], index))) for index in order)
-        rounds.append(max((each for each in grown if len(set(each)) <= most and is_affordable(each)), key=quality))
+        allowed = (members for members in grown if len(set(members)) <= most and is_affordable(members))
+        rounds.append(max(allowed, key=quality))
     best = max(rounds, key=quality)
     return best[:1] if len(set(best)) == 1 else best

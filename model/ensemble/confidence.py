@@ -34,7 +34,8 @@ class Confidence:
             return cls(error, float((~abstains).mean()), None if abstains.all() else float(is_right[~abstains].mean()))
         if (label := task.tuning.get("out_of_scope")) is None:
             return cls(error)
-        given, true = (each == task.classes.index(label) for each in (combined.decisions, labels))
+        given = combined.decisions == task.classes.index(label)
+        true = labels == task.classes.index(label)
         return cls(error, out_of_scope_f1=float(2 * (given & true).sum() / max(given.sum() + true.sum(), 1)))
 
     def describe_threshold(self, place: str) -> str | None:
@@ -53,7 +54,8 @@ def for_precision(task: Task, dev: Combined, labels: np.ndarray, precision: floa
     One more answer is counted as wrong, so that a few lucky rows promise nothing.
     """
     order, cuts, thresholds = _cuts(dev.decided_probabilities)
-    right = np.append((dev.decisions == labels)[order][::-1].cumsum()[::-1], 0)[cuts]
+    is_right = (dev.decisions == labels)[order]
+    right = is_right.sum() - np.append(0, is_right.cumsum())[cuts]  # among the rows above each cut
     reached = right / (len(labels) - cuts + 1)
     if reached.max() < precision:
         raise InputError(
@@ -86,10 +88,10 @@ def for_texts(task: Task, dev: Combined, unrelated: Combined, share: float | Non
 
 def classes_called(label: str, tasks: Sequence[Task]) -> dict[str, str]:
     """By task, its spelling of a class that the user named. Tasks that lack it are left out, but one must have it."""
-    found = {task.name: each for task in tasks for each in task.classes if loose_key(each) == loose_key(label)}
+    found = {task.name: name for task in tasks for name in task.classes if loose_key(name) == loose_key(label)}
     found |= {task.name: label for task in tasks if label in task.classes}
     if not found:
-        known = [each for task in tasks for each in task.classes[:50]]
+        known = [name for task in tasks for name in task.classes[:50]]
         raise InputError(f"No task has the class {label!r}. {suggest(label, known)}")
     return found
 
@@ -103,7 +105,9 @@ def _cuts(confidence: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[float]]:
 
 
 def _best_for_f1(confidence: np.ndarray, is_out: np.ndarray, share: float | None) -> float:
-    (order, cuts, thresholds), own_share = _cuts(confidence), is_out.mean()
+    order, cuts, thresholds = _cuts(confidence)
+    own_share = is_out.mean()
     caught = np.append(0, is_out[order].cumsum())[cuts]
     weight = 1 if share is None else (own_share / (1 - own_share)) / (share / (1 - share))  # of a row that is in scope
-    return thresholds[int((caught / (caught + weight * (cuts - caught) + is_out.sum())).argmax())]
+    f1 = 2 * caught / (caught + weight * (cuts - caught) + is_out.sum())
+    return thresholds[int(f1.argmax())]

@@ -12,7 +12,8 @@ from model.ensemble.resampling import Resamples, Scorer, bootstrap
 from model.objectives.metrics import overall
 from model.tasks import Task
 
-RESAMPLES, REPEATED_CHOICES = 1000, 100
+RESAMPLES = 1000
+REPEATED_CHOICES = 100
 _MOST_COUNTS = 50_000_000  # a very large dev set gets fewer resamples, to bound memory
 _Z_95 = 1.96
 _SCORERS_HELD = 32
@@ -54,7 +55,8 @@ class Bootstrap:
 
     def __init__(self, by_task: Sequence[TaskPredictions], by_text: bool = False, progress: Progress = silent) -> None:
         self._progress = progress
-        self._predictions, random = by_task, np.random.default_rng(0)
+        self._predictions = by_task
+        random = np.random.default_rng(0)
         count = resample_count(sum(len(predictions.labels) for predictions in by_task))
         self._resamples = [
             Resamples(bootstrap(predictions.rows if by_text else predictions.units, count, random))
@@ -69,10 +71,8 @@ class Bootstrap:
 
     def gain(self, task_members: Mapping[str, Members], method: str, over: int) -> Estimate:
         """The ensemble's `mean` minus that of the single candidate `over`, with a paired interval."""
-        return with_interval(
-            self._scores(task_members, method)["mean"]
-            - self._scores(dict.fromkeys(task_members, (over,)), method)["mean"]
-        )
+        alone = dict.fromkeys(task_members, (over,))
+        return with_interval(self._scores(task_members, method)["mean"] - self._scores(alone, method)["mean"])
 
     def _scores(self, task_members: Mapping[str, Members], method: str) -> dict[str, np.ndarray]:
         """The score on all rows, followed by that on each resample."""
@@ -100,7 +100,8 @@ def corrected(
     This is the bootstrap bias correction of Tsamardinos, Greasidou and Borboudakis (2018). `by_task` must hold every
     trial: those that kept their weights were already chosen on these rows. Thresholds are tuned on each sample too.
     """
-    tasks, random = [predictions.task for predictions in by_task], np.random.default_rng(1)
+    tasks = [predictions.task for predictions in by_task]
+    random = np.random.default_rng(1)
     splits = {}
     for predictions in by_task:
         drawn = bootstrap(predictions.rows, REPEATED_CHOICES, random)
@@ -146,10 +147,13 @@ def corrected_gains(by_task: Sequence[TaskPredictions], candidates: int) -> list
 
     As in `corrected`, the choice is made on each bootstrap sample, and the gain is measured on the rows left out.
     """
-    tasks, random = [predictions.task for predictions in by_task], np.random.default_rng(1)
-    chosen_on, scored_on = {}, {}
+    tasks = [predictions.task for predictions in by_task]
+    random = np.random.default_rng(1)
+    chosen_on = {}
+    scored_on = {}
     for predictions in by_task:
-        drawn, name = bootstrap(predictions.rows, REPEATED_CHOICES, random), predictions.task.name
+        drawn = bootstrap(predictions.rows, REPEATED_CHOICES, random)
+        name = predictions.task.name
         both = Resamples(np.concatenate([drawn, drawn == 0]).astype(np.float32), tuning=np.tile(drawn, (2, 1)))
         scores = [predictions.resampled_scores((index,), "mean", both) for index in range(len(predictions.outputs))]
         chosen_on[name], scored_on[name] = np.split(np.array(scores), 2, axis=1)  # each (outputs, repeats)
@@ -178,7 +182,8 @@ def _allowing_for_unseen(
     by_task: Sequence[TaskPredictions], scores: Mapping[str, np.ndarray], share_of_rows: float = 1.0
 ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
     """`_with_unseen_answer` for each task and for `mean`, given scores that are each on this share of the rows."""
-    tasks, random = [predictions.task for predictions in by_task], np.random.default_rng(2)
+    tasks = [predictions.task for predictions in by_task]
+    random = np.random.default_rng(2)
     lows, highs = {}, {}
     for task, predictions in zip(tasks, by_task, strict=True):
         answers = share_of_rows * _answers(task, predictions.labels)
@@ -223,8 +228,10 @@ def _normal(scores: np.ndarray, scale: float = 1.0) -> Estimate:
     The interval is clipped to the values' range, which keeps it within the metric's bounds.
     """
     values = _defined(scores)
-    middle, reach = values.mean(), _Z_95 * scale * values.std()
-    return Estimate(float(middle), *map(float, np.clip([middle - reach, middle + reach], values.min(), values.max())))
+    middle = values.mean()
+    reach = _Z_95 * scale * values.std()
+    low, high = np.clip([middle - reach, middle + reach], values.min(), values.max())
+    return Estimate(float(middle), float(low), float(high))
 
 
 def _defined(scores: np.ndarray) -> np.ndarray:

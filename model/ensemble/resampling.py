@@ -47,7 +47,8 @@ Scorer = Callable[[Resamples], np.ndarray]
 def bootstrap(units: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
     """Counts for `Resamples`. Rows with the same unit are drawn together."""
     distinct, owners = np.unique(units, return_inverse=True)
-    size, counts = len(distinct), np.empty((count, len(units)), np.float32)
+    size = len(distinct)
+    counts = np.empty((count, len(units)), np.float32)
     for resample in counts:
         resample[:] = np.bincount(random.integers(size, size=size), minlength=size)[owners]
     return counts
@@ -55,7 +56,8 @@ def bootstrap(units: np.ndarray, count: int, random: np.random.Generator) -> np.
 
 def scorer(task: Task, predicted: Combined, labels: np.ndarray) -> Scorer:
     """A function from resamples to the score of these predictions on each."""
-    name, decisions = task.metric_name, predicted.decisions
+    name = task.metric_name
+    decisions = predicted.decisions
     if name == "accuracy":
         return lambda resamples: resamples.means(decisions == labels)[0]
     if name == "pearson":
@@ -121,7 +123,9 @@ def _spearman(first: np.ndarray, second: np.ndarray, resamples: Resamples) -> np
 
 def _auroc(probabilities: np.ndarray, labels: np.ndarray, resamples: Resamples) -> np.ndarray:
     """A class's area is 1 less the share of its pairs in which another class's row outranks its own."""
-    counts, areas, present = resamples.by_row, np.zeros(len(resamples.sizes)), np.zeros(len(resamples.sizes))
+    counts = resamples.by_row
+    areas = np.zeros(len(resamples.sizes))
+    present = np.zeros(len(resamples.sizes))
     for index, column in metrics.class_columns(probabilities, labels):
         own = np.flatnonzero(labels == index)
         own = own[column[own].argsort()]
@@ -131,7 +135,8 @@ def _auroc(probabilities: np.ndarray, labels: np.ndarray, resamples: Resamples) 
         halves = np.full(len(places), 0.5, np.float32)
         at_place = csr_array((halves, (places, np.tile(rivals, 2))), (len(own) + 1, len(labels))) @ counts
         up_to = counts[own].cumsum(axis=0, dtype=float)
-        lost, size = (at_place[1:] * up_to).sum(axis=0), up_to[-1]
+        lost = (at_place[1:] * up_to).sum(axis=0)
+        size = up_to[-1]
         with np.errstate(invalid="ignore"):
             areas += np.where(size > 0, 1 - lost / (size * (resamples.sizes - size)), 0)
         present += size > 0

@@ -14,7 +14,8 @@ from model.tasks.capabilities import SingleLabel
 from model.tasks.predictions import Combined, row_blocks
 
 TOP = 20
-_MANY_CLASSES, _MANY_PROBABILITIES = 200, 2_000_000
+_MANY_CLASSES = 200
+_MANY_PROBABILITIES = 2_000_000
 
 
 def is_large(task: Task, rows: int) -> bool:
@@ -65,8 +66,10 @@ def combine_top(tops: Sequence[TopClasses], members: Sequence[int], method: str)
     Vote counts are exact.
     """
     shares = [(tops[index], count / len(members)) for index, count in Counter(members).items()]
-    rows, count = len(tops[0]), tops[0].class_count
-    decisions, confidence = np.empty(rows, np.intp), np.empty(rows, np.float32)
+    rows = len(tops[0])
+    count = tops[0].class_count
+    decisions = np.empty(rows, np.intp)
+    confidence = np.empty(rows, np.float32)
     blocks = row_blocks(rows, count)
     totals = np.zeros(blocks[0].stop * count, np.float32)  # (block rows, classes), flattened
     for block in blocks:
@@ -77,7 +80,8 @@ def combine_top(tops: Sequence[TopClasses], members: Sequence[int], method: str)
         if method == "vote":
             ballots = starts + np.stack([tops[index].classes[block, 0] for index in members], axis=1)
             votes = (ballots[:, :, None] == ballots[:, None, :]).sum(axis=2)
-            candidates, means = ballots, np.where(votes == votes.max(axis=1, keepdims=True), totals[ballots], -1)
+            candidates = ballots
+            means = np.where(votes == votes.max(axis=1, keepdims=True), totals[ballots], -1)
         else:
             candidates = np.concatenate(listed, axis=1)
             means = totals[candidates]
@@ -102,10 +106,12 @@ def predict_rows(
     """The model's predictions. With very many classes, it works in blocks and keeps one probability a row."""
     if not is_large(task, len(texts)):
         return predictor.combined(task, texts)
-    decisions, confidence = np.empty(len(texts), np.intp), np.empty(len(texts), np.float32)
+    decisions = np.empty(len(texts), np.intp)
+    confidence = np.empty(len(texts), np.float32)
     for block in row_blocks(len(texts), len(task.classes)):
         if progress:
             progress(f"Predicting {task.name}, rows", block.start, len(texts))
         combined = predictor.combined(task, texts[block])
-        decisions[block], confidence[block] = combined.decisions, combined.decided_probabilities
+        decisions[block] = combined.decisions
+        confidence[block] = combined.decided_probabilities
     return Combined(decisions, None, confidence)

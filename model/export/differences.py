@@ -79,11 +79,12 @@ def _only_the_start(max_length: int) -> str:
 
 def probe_batches(member: Member, task: Task) -> Iterator[list[tuple[str, ...]]]:
     """Test batches whose shapes differ from the traced batch's, including one text past the length limit."""
-    words, chance = sorted(filter(str.isalpha, member.vocabulary.tokenizer.get_vocab())), Random(0)
+    words = sorted(filter(str.isalpha, member.vocabulary.tokenizer.get_vocab()))
+    random = Random(0)
 
     def example(*lengths: int) -> tuple[str, ...]:
-        return tuple(" ".join(chance.choices(words, k=length)) for length in np.resize(lengths, len(task.text)))
+        return tuple(" ".join(random.choices(words, k=length)) for length in np.resize(lengths, len(task.text)))
 
     yield [example(1, 1)]
-    yield [example(chance.randint(1, 24), chance.randint(1, 24)) for _ in range(7)]
+    yield [example(random.randint(1, 24), random.randint(1, 24)) for _ in range(7)]
     yield [example(min(member.network.max_length, _LONGEST_PROBE), 9), example(2, 12)]

@@ -29,7 +29,8 @@ from model.utils.files import atomic, write_json
 
 TOLERANCE = 1e-3
 
-MOST_ROWS, _ROWS_IN_TURN = 5_000, 50
+MOST_ROWS = 5_000
+_ROWS_IN_TURN = 50
 
 
 def export(predictor: Predictor, folder: Path, fuses_attention: bool = False) -> dict[str, float]:
@@ -47,7 +48,7 @@ def export(predictor: Predictor, folder: Path, fuses_attention: bool = False) ->
                 index: _write(predictor, index, task, draft, fuses_attention) for index in dict.fromkeys(indices)
             }
             tasks[name] = task.export_entry()
-            tasks[name] |= {"needs_every_text": not task.can_read(["a text", ""])}
+            tasks[name]["needs_every_text"] = not task.can_read(["a text", ""])
             tasks[name]["members"] = [written[index] for index in indices]
         write_json(draft / MANIFEST, FORMAT, {"method": predictor.method, "tasks": tasks})
         shutil.copy(onnx_predict.__file__, draft / RUNNER)
@@ -68,22 +69,26 @@ def _write(predictor: Predictor, index: int, task: Task, folder: Path, fuses_att
     except (RuntimeError, AttributeError, TypeError, IndexError) as error:
         raise ExportFailed(f"The task {task.name} can't be traced: {' '.join(str(error).split())[:300]}") from error
     reads = "pairs" if task.paired and not member.network.head(task.name).pair.apart else "texts"
-    entry = {"graph": f"{place}{task.name}.onnx", "tokenizer": place + TOKENIZER, "reads": reads}
-    entry |= {"orders": "both"} if member.network.reads_both_orders(task.name) else {}
-    way = "words" if isinstance(task, WordLevel) else member.network.config.long_text
-    template = asdict(member.vocabulary.template)
-    return entry | ({} if way == "start" else {"long_text": way, "template": template})
+    entry: dict[str, Any] = {"graph": f"{place}{task.name}.onnx", "tokenizer": place + TOKENIZER, "reads": reads}
+    if member.network.reads_both_orders(task.name):
+        entry["orders"] = "both"
+    long_text = "words" if isinstance(task, WordLevel) else member.network.config.long_text
+    if long_text != "start":
+        entry |= {"long_text": long_text, "template": asdict(member.vocabulary.template)}
+    return entry
 
 
 def _check(predictor: Predictor, task: Task, folder: Path) -> float:
     """The largest difference between ONNX and PyTorch on test batches. Raises `ExportFailed` above `TOLERANCE`."""
-    exported, worst = onnx_predict.OnnxModel(folder), 0.0
-    members = [predictor.members[index] for index in predictor.task_members[task.name]]
+    exported = OnnxModel(folder)
+    worst = 0.0
+    members = predictor.members_of(task)
     for examples in probe_batches(members[0], task):
-        tokens = (each.vocabulary.encode_for(task, list(map(task.texts_of, examples)), None) for each in members)
-        expected = [
-            flat(each.network.predict(task.name, own, "fp32")) for each, own in zip(members, tokens, strict=True)
-        ]
+        texts = list(map(task.texts_of, examples))
+        expected = []
+        for member in members:
+            tokens = member.vocabulary.encode_for(task, texts, None)
+            expected.append(flat(member.network.predict(task.name, tokens, "fp32")))
         try:
             given = [text for (text,) in examples] if isinstance(task, WordLevel) else examples
             difference = np.abs(exported.outputs(given, task.name) - expected).max() / task.deviation
@@ -111,7 +116,8 @@ def export_int8(predictor: Predictor, folder: Path, dev: Mapping[str, Examples])
     """As `export`, with 8-bit weights. Returns the fp32 and then the int8 results of each task, on its `dev` rows."""
     check_exportable(folder)
     with atomic(folder) as draft, tempfile.TemporaryDirectory(dir=draft.parent) as scratch:
-        original, fused = Path(scratch, "fp32"), Path(scratch, "fused")
+        original = Path(scratch, "fp32")
+        fused = Path(scratch, "fused")
         export(predictor, original)
         export(predictor, fused, fuses_attention=True)  # once the products are quick, small operators count
         fp32_weights = shutil.ignore_patterns(f"*.onnx{EXTERNAL_DATA}")
@@ -137,16 +143,19 @@ def _copy_quantised(source: str, target: str) -> None:
 def _compare(predictor: Predictor, task: Task, dev: Examples | None, folders: list[Path]) -> list[Measured]:
     """The exports take turns, so that a busy machine slows both alike."""
     dev = dev and dev.at_most(MOST_ROWS)
-    texts = dev.texts if dev else [each for batch in probe_batches(predictor.members[0], task) for each in batch[1:]]
+    texts = dev.texts if dev else [row for batch in probe_batches(predictor.members[0], task) for row in batch[1:]]
     rows = [[text.split(" ")] for text, *_ in texts] if isinstance(task, WordLevel) else texts
-    models, seconds = list(map(OnnxModel, folders)), np.zeros(len(folders))
+    models = list(map(OnnxModel, folders))
+    seconds = np.zeros(len(folders))
     outputs: list[list[np.ndarray]] = [[] for _ in folders]
-    for each in models:
-        each.outputs_of_cells(rows[:1], task.name)  # loads the graphs
+    for exported in models:
+        exported.outputs_of_cells(rows[:1], task.name)  # loads the graphs
     for start in range(0, len(rows), _ROWS_IN_TURN):
-        for index, each in enumerate(models):
+        for index, exported in enumerate(models):
             started = time.perf_counter()
-            outputs[index] += [each.outputs_of_cells([row], task.name) for row in rows[start : start + _ROWS_IN_TURN]]
+            outputs[index] += [
+                exported.outputs_of_cells([row], task.name) for row in rows[start : start + _ROWS_IN_TURN]
+            ]
             seconds[index] += time.perf_counter() - started
 
     def score(by_row: list[np.ndarray]) -> float | None:

@@ -63,11 +63,12 @@ class _Grid:
         return (self.first_tokens[:, None] + within).flatten()  # (sequences * length,)
 
     def halves(self, states: Tensor) -> list[Stream]:
-        return [_stream(block, mask) for block, mask in self._sides(states)]
+        return [_stream(block, mask) for block, mask in self._half_blocks(states)]
 
     def halves_joined(self, states: Tensor) -> Stream:
-        (first, first_mask), (second, second_mask) = self._sides(states)
-        width, gap = self.mask.shape[1], (~first_mask).sum(dim=1, keepdim=True)
+        (first, first_mask), (second, second_mask) = self._half_blocks(states)
+        width = self.mask.shape[1]
+        gap = (~first_mask).sum(dim=1, keepdim=True)
         places = torch.arange(2 * width)[None]
         sources = torch.where(places < width - gap, places, places + gap)
         # (pairs, 2 * length, state width)
@@ -76,11 +77,12 @@ class _Grid:
         return _stream(torch.cat([first, second], dim=1).gather(1, order), places < lengths)
 
     def halves_subtracted(self, states: Tensor) -> Stream:
-        (first, first_mask), (second, second_mask) = self._sides(states)
+        (first, first_mask), (second, second_mask) = self._half_blocks(states)
         return _stream(first - second, first_mask | second_mask)
 
-    def _sides(self, states: Tensor) -> list[tuple[Tensor, Tensor]]:
-        [block], half = self.pad(states), self.mask.shape[0] // 2
+    def _half_blocks(self, states: Tensor) -> list[tuple[Tensor, Tensor]]:
+        [block] = self.pad(states)
+        half = self.mask.shape[0] // 2
         return [(block[:half], self.mask[:half]), (block[half:], self.mask[half:])]
 
     @property
@@ -104,7 +106,8 @@ class _TaskGraph(nn.Module):
 
     def __init__(self, network: Network, task: str) -> None:
         super().__init__()
-        self.network, self.task = network, task
+        self.network = network
+        self.task = task
 
     def forward(
         self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor, window_shares: Tensor | None = None
@@ -127,7 +130,8 @@ def write_graph(network: Network, task: str, path: Path, fuses_attention: bool =
     inputs = dict(zip(_INPUTS, (mask.clone(), mask, torch.zeros_like(mask)), strict=True))
     axes = {name: {0: "sequences", 1: "length"} for name in inputs}
     if network.config.long_text == "windows" and not isinstance(head.task, WordLevel):
-        inputs["window_shares"] = torch.ones(3, len(mask) // (1 + (head.pair.apart and head.task.paired)))
+        sequences_per_window = 2 if head.pair.apart and head.task.paired else 1
+        inputs["window_shares"] = torch.ones(3, len(mask) // sequences_per_window)
         axes["window_shares"] = {0: "examples", 1: "windows"}
     # The exporter warns of its own workings, and `export` checks the result.
     with warnings.catch_warnings(action="ignore"), without_log_warnings(), torch.no_grad():
@@ -157,7 +161,8 @@ class _OnnxLstm(nn.Module):
 
     def __init__(self, lstm: nn.LSTM) -> None:
         super().__init__()
-        self.size, weights = lstm.hidden_size, lstm.state_dict()
+        self.size = lstm.hidden_size
+        weights = lstm.state_dict()
 
         def gates(name: str) -> Tensor:
             # PyTorch's order is input, forget, cell, output. ONNX's is input, output, forget, cell.
@@ -168,7 +173,8 @@ class _OnnxLstm(nn.Module):
 
     def forward(self, block: Tensor) -> tuple[Tensor, None]:
         sequences, length, _ = block.shape
-        inputs, shape = (block.transpose(0, 1), *self.weights), (length, 1, sequences, self.size)
+        inputs = (block.transpose(0, 1), *self.weights)
+        shape = (length, 1, sequences, self.size)
         states = torch.onnx.ops.symbolic("LSTM", inputs, {"hidden_size": self.size}, dtype=block.dtype, shape=shape)
         return states[:, 0].transpose(0, 1), None  # (sequences, length, size)
 
@@ -178,14 +184,16 @@ class _FusedAttention(nn.Module):
 
     def __init__(self, attention: SelfAttention) -> None:
         super().__init__()
-        self.heads, self.bias = attention.heads, attention.qkv.bias
-        self.weights = nn.ParameterList(each.clone() for each in attention.qkv.weight.chunk(3))
+        self.heads = attention.heads
+        self.bias = attention.qkv.bias
+        self.weights = nn.ParameterList(part.clone() for part in attention.qkv.weight.chunk(3))
 
     def forward(self, states: Tensor, layout: Layout) -> Tensor:
         [mask] = layout.blocks.masks
         # Three products, each (sequences, length, width), since splitting one would copy it.
         parts = [(states @ weight.T).reshape(*mask.shape, -1) for weight in self.weights]
-        inputs, output = (*parts, self.bias, mask.int()), {"dtype": states.dtype, "shape": parts[0].shape, "version": 1}
+        inputs = (*parts, self.bias, mask.int())
+        output = {"dtype": states.dtype, "shape": parts[0].shape, "version": 1}
         mixed = torch.onnx.ops.symbolic(
             "com.microsoft::MultiHeadAttention", inputs, {"num_heads": self.heads}, **output
         )
@@ -194,7 +202,7 @@ class _FusedAttention(nn.Module):
 
 def with_onnx_operators(network: Network, fuses_attention: bool) -> Network:
     """A copy for the exporter, which shares the network's weights."""
-    copied = deepcopy(network, {id(each): each for each in network.parameters()})
+    copied = deepcopy(network, {id(weight): weight for weight in network.parameters()})
     for name, module in list(copied.named_modules()):
         if isinstance(module, nn.LSTM) and isinstance(copied.get_submodule(name.rpartition(".")[0]), LstmHead):
             copied.set_submodule(name, _OnnxLstm(module))

@@ -20,9 +20,9 @@ def classifier_card(
     member: Member, task: Task, method: str, differences: Differences, scores: Mapping[str, float]
 ) -> str:
     """`method` and `scores` are as in `HubExport`."""
-    kind, example = "token-classification" if isinstance(task, WordLevel) else "text-classification", '"A text."'
+    kind = "token-classification" if isinstance(task, WordLevel) else "text-classification"
+    example = '{"text": "A text.", "text_pair": "Another."}' if task.paired else '"A text."'
     options = ', aggregation_strategy="first"' if isinstance(task, WordLevel) else ", truncation=True"
-    example = '{"text": "A text.", "text_pair": "Another."}' if task.paired else example
     notes = _listed(differences)
     if isinstance(task, LabelSet):
         options += ", top_k=None"
@@ -41,10 +41,11 @@ def classifier_card(
         notes.append(f"The original {action} less than {least:.3f}. Apply that threshold yourself.")
     notes.append("To train it further, start from the original model folder: these weights are scaled for inference.")
     code = f'from transformers import pipeline\n\npipeline("{kind}", "FOLDER")({example}{options})'
-    rows = [[_SCORED[name], f"{score:.4f}"] for name, score in scores.items()]
-    table = [markdown_table(["dev score of", task.metric_name], rows)] * bool(rows)
+    if scores:
+        rows = [[_SCORED[name], f"{score:.4f}"] for name, score in scores.items()]
+        notes.insert(0, markdown_table(["dev score of", task.metric_name], rows))
     about = f"It predicts {task.describe_labels(_CLASSES_SHOWN)} from {' + '.join(task.text)}. {method}"
-    return _card(member, task, {"library_name": "transformers", "pipeline_tag": kind}, about, code, [*table, *notes])
+    return _card(member, task, {"library_name": "transformers", "pipeline_tag": kind}, about, code, notes)
 
 
 def embedder_card(member: Member, task: Task, differences: Differences) -> str:

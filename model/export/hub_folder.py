@@ -10,6 +10,7 @@ import torch
 import transformers
 
 from model.batching.packing import pack
+from model.batching.tokens import word_starts
 from model.bundle import Member
 from model.data.examples import Examples
 from model.data.ragged import ragged
@@ -62,19 +63,26 @@ def export_transformers(
     check_exportable(folder)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    member, own, method = predictor.members[predictor.task_members[task.name][0]], task, "It was converted directly."
+    member = predictor.members_of(task)[0]
+    own = task
+    method = "It was converted directly."
     scores = {"model": _dev_score(predictor, data)} if data else {}
     if reason := why_distilled(predictor, task):
         if data is None:
             raise InputError(f"The model {reason}, so it must be distilled, which needs its training data.")
-        chosen, outcome = distilled(predictor, data, steps, watch), "it was distilled"
+        chosen = distilled(predictor, data, steps, watch)
+        outcome = "it was distilled"
         if len(set(predictor.task_members[task.name])) > 1:
             best = as_model(member, predictor, [data])
-            scores["best member"], rival = _dev_score(best, data), _dev_score(chosen, data)
+            scores["best member"] = _dev_score(best, data)
+            rival = _dev_score(chosen, data)
             is_better = normalised_score(task, scores["best member"]) > normalised_score(task, rival)
             if is_better and not obstacle(member.network, task):
-                chosen, outcome = best, "its best member was converted, as that beat a distilled student"
-        member, own, method = chosen.members[0], chosen.task(task.name), f"The model {reason}, so {outcome}."
+                chosen = best
+                outcome = "its best member was converted, as that beat a distilled student"
+        member = chosen.members[0]
+        own = chosen.task(task.name)
+        method = f"The model {reason}, so {outcome}."
     with listed_export(folder, "transformers") as draft:
         _write(member, own, draft)
         if data:
@@ -90,7 +98,8 @@ def _dev_score(predictor: Predictor, data: TaskData) -> float:
 
 
 def _write(member: Member, task: Task, folder: Path) -> None:
-    network, shape = member.network.cpu().eval(), member.network.encoder.shape
+    network = member.network.cpu().eval()
+    shape = member.network.encoder.shape
     standard = network.standard if isinstance(network, StandardNetwork) else converted(network, task)
     # We tag a long text in windows. A pipeline would cut it, so it is given all the room that the encoder has.
     tokenizer = hub_tokenizer(
@@ -105,7 +114,7 @@ def _write(member: Member, task: Task, folder: Path) -> None:
 @torch.no_grad()
 def _check(member: Member, task: Task, standard: Any, tokenizer: Any) -> None:
     network = member.network
-    for texts in (task.texts_of(each) for batch in probe_batches(member, task) for each in batch):
+    for texts in (task.texts_of(row) for batch in probe_batches(member, task) for row in batch):
         ours = network.read(task.name, pack(member.vocabulary.encode([texts]), network.max_length, network.device))
         theirs = standard(**tokenizer(*texts, truncation=True, max_length=network.max_length, return_tensors="pt"))
         logits = theirs.logits.reshape(-1, ours.scores.shape[1])
@@ -125,9 +134,9 @@ def pipeline_score(folder: Path, task: Task, rows: Examples) -> float:
 
 def _classify(folder: Path, task: Task, texts: Sequence[tuple[str, ...]]) -> Combined:
     classify: Any = transformers.pipeline("text-classification", str(folder), device="cpu")
-    inputs = [dict(zip(("text", "text_pair"), each, strict=False)) for each in texts]
+    inputs = [dict(zip(("text", "text_pair"), row, strict=False)) for row in texts]
     answers = classify(inputs, top_k=None, truncation=True, batch_size=_BATCH_SIZE)
-    by_label = ({each["label"]: each["score"] for each in answer} for answer in answers)
+    by_label = ({entry["label"]: entry["score"] for entry in answer} for answer in answers)
     scores = np.array([[row[label] for label in task.classes or [task.name]] for row in by_label])
     if not task.classes:
         return Combined(scores[:, 0], None)
@@ -137,11 +146,12 @@ def _classify(folder: Path, task: Task, texts: Sequence[tuple[str, ...]]) -> Com
 def _tag(folder: Path, task: Task, texts: Sequence[tuple[str, ...]]) -> Combined:
     """A word has the tag of its first token. An inner tag that follows no part of its entity begins one."""
     tag: Any = transformers.pipeline("token-classification", str(folder), device="cpu", ignore_labels=[])
-    numbers, rows = tag.model.config.label2id, []
+    numbers = tag.model.config.label2id
+    rows = []
     for (text,), tokens in zip(texts, tag([text for (text,) in texts], batch_size=_BATCH_SIZE), strict=True):
-        starts = np.cumsum([0, *(len(word) + 1 for word in text.split(" ")[:-1])])
-        firsts = np.searchsorted([token["end"] for token in tokens], starts, "right")
+        firsts = np.searchsorted([token["end"] for token in tokens], word_starts(text), "right")
         tags = np.array([*(numbers[token["entity"]] for token in tokens), 0])[firsts]  # a word that was cut is outside
         before = np.append(0, tags[:-1])
-        rows.append(tags - ((tags > 0) & (tags % 2 == 0) & (before != tags) & (before != tags - 1)))
+        is_stray = (tags > 0) & (tags % 2 == 0) & (before != tags) & (before != tags - 1)
+        rows.append(np.where(is_stray, tags - 1, tags))
     return Combined(ragged(rows), None)

@@ -36,15 +36,14 @@ def load_encoder(base_model: nn.Module, shape: BertShape, weights: Weights) -> N
     """Copy our encoder's weights into transformers' model of `hub_config(shape)`. A pooler may be on one side only."""
     wanted = base_model.state_dict()
     if shape.transformers_config:
-        named = {name.removeprefix("model."): each for name, each in weights.items()}
+        named = {name.removeprefix("model."): tensor for name, tensor in weights.items()}
     else:
         segments = weights.get("embeddings.segments.weight", torch.zeros(1, shape.hidden_size))
         rows = torch.arange(len(wanted["embeddings.token_type_embeddings.weight"])).clamp(max=len(segments) - 1)
-        parts = (
-            (FAMILIES["bert"].hub_names(name), each)
-            for name, each in (weights | {"embeddings.segments.weight": segments[rows]}).items()
-        )
-        named = {name: part for names, each in parts for name, part in zip(names, each.chunk(len(names)), strict=True)}
+        named = {}
+        for name, tensor in (weights | {"embeddings.segments.weight": segments[rows]}).items():
+            hub_names = FAMILIES["bert"].hub_names(name)
+            named.update(zip(hub_names, tensor.chunk(len(hub_names)), strict=True))
     base_model.load_state_dict(
         {name: named.get(name, own) if "pooler" in name else named[name] for name, own in wanted.items()}
     )
@@ -54,7 +53,8 @@ def new_classifier(shape: BertShape, weights: Weights, task: Task) -> Any:
     """The standard model for the task, on this encoder. Its head is untrained."""
     config = hub_config(shape)
     names = task.tags if isinstance(task, WordLevel) else task.classes or [task.name]
-    config.id2label, config.label2id = dict(enumerate(names)), {name: index for index, name in enumerate(names)}
+    config.id2label = dict(enumerate(names))
+    config.label2id = {name: index for index, name in enumerate(names)}
     config.problem_type = next((name for capability, name in _PROBLEMS.items() if isinstance(task, capability)), None)
     kind = "Token" if isinstance(task, WordLevel) else "Sequence"
     standard = getattr(transformers, f"AutoModelFor{kind}Classification").from_config(config, dtype=torch.float32)
@@ -79,7 +79,8 @@ def last_layer(standard: nn.Module) -> nn.Linear:
 @torch.no_grad()
 def put_in_users_terms(standard: nn.Module, task: Task) -> None:
     """Make its scores calibrated logits, or values in the user's units. A label's own threshold moves to a half."""
-    layer, thresholds = last_layer(standard), task.tuning.get("thresholds")
+    layer = last_layer(standard)
+    thresholds = task.tuning.get("thresholds")
     shift: Tensor | float = -torch.tensor(log_odds(np.array(thresholds))) if thresholds else 0.0
     scale = task.deviation / task.temperature
     layer.weight *= scale
@@ -87,16 +88,22 @@ def put_in_users_terms(standard: nn.Module, task: Task) -> None:
 
 
 def hub_tokenizer(vocabulary: Vocabulary, shape: BertShape, max_length: int) -> Any:
-    tokenizer, ([first, *_], [last, *_]) = Tokenizer.from_str(vocabulary.json), vocabulary.template.single
+    tokenizer = Tokenizer.from_str(vocabulary.json)
+    before, after = vocabulary.template.single
     tokenizer.no_padding()
     tokenizer.no_truncation()
     tokenizer.normalizer = normalizers.Sequence([normalizers.Strip(), *filter(None, [tokenizer.normalizer])])
-    roles = {"cls": first, "sep": last, "pad": shape.pad_token_id or 0, "unk": next(iter(vocabulary.unknown_ids), None)}
-    has_segments = shape.type_vocab_size > 1
+    roles = {
+        "cls": before[0],
+        "sep": after[0],
+        "pad": shape.pad_token_id or 0,
+        "unk": next(iter(vocabulary.unknown_ids), None),
+    }
+    segments = ["token_type_ids"] if shape.type_vocab_size > 1 else []
     return transformers.PreTrainedTokenizerFast(
         tokenizer_object=tokenizer,
         model_max_length=max_length,
-        model_input_names=["input_ids", *["token_type_ids"] * has_segments, "attention_mask"],
+        model_input_names=["input_ids", *segments, "attention_mask"],
         split_special_tokens=True,  # a "[SEP]" typed by a user is text
         **{f"{role}_token": tokenizer.id_to_token(index) for role, index in roles.items() if index is not None},
     )

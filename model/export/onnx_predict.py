@@ -7,6 +7,7 @@ OnnxModel("this folder").predict(["A text."], "a task")  # for a pair task, [("A
 
 import ast
 import json
+import math
 import re
 import sys
 from collections.abc import Iterable, Sequence
@@ -18,7 +19,8 @@ import numpy as np
 from onnxruntime import InferenceSession
 from tokenizers import Regex, Tokenizer, pre_tokenizers
 
-BATCH_SIZE, MOST_WINDOWS = 64, 16
+BATCH_SIZE = 64
+MOST_WINDOWS = 16
 _TOKEN_LIST = re.compile(r"""\s*\[\s*['"].*['"]\s*\]\s*|\[\]""", re.DOTALL)
 _QUOTED = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\"""")
 Ids = list[list[int]]
@@ -56,9 +58,11 @@ def _tempered(probabilities: np.ndarray, temperature: float) -> np.ndarray:
 
 def _spans(probabilities: np.ndarray, about: dict[str, Any], text: str, words: list[tuple[int, int]]) -> list[Any]:
     """The entities of the likeliest valid tags. Tag 0 is outside, and type t begins at 2t + 1 and goes on at 2t + 2."""
-    tags, scores = np.arange(probabilities.shape[1]), np.log(probabilities.clip(1e-30))
+    tags = np.arange(probabilities.shape[1])
+    scores = np.log(probabilities.clip(1e-30))
     follows = (tags % 2 == 1) | (tags == 0) | (tags[:, None] == tags) | (tags[:, None] == tags - 1)  # (from, to)
-    totals, steps = np.where(follows[0], scores[0], -np.inf), []
+    totals = np.where(follows[0], scores[0], -np.inf)
+    steps = []
     for word in scores[1:]:
         options = np.where(follows, totals[:, None], -np.inf)
         totals = options.max(axis=0) + word
@@ -82,7 +86,8 @@ def _spans(probabilities: np.ndarray, about: dict[str, Any], text: str, words: l
 
 def _vote(outputs: np.ndarray) -> np.ndarray:
     """The members' mean probabilities, or those of the winning voters where they overrule it. The mean breaks ties."""
-    ballots, mean = outputs.argmax(axis=2), outputs.mean(axis=0)
+    ballots = outputs.argmax(axis=2)
+    mean = outputs.mean(axis=0)
     votes = (ballots[..., None] == np.arange(outputs.shape[2])).sum(axis=0)
     winners = np.where(votes == votes.max(axis=1, keepdims=True), mean, -1).argmax(axis=1)
     is_counted = (ballots == winners) | (winners == mean.argmax(axis=1))  # (members, rows)
@@ -93,7 +98,8 @@ def _ends(texts: Ids, room: int) -> Ids:
     """Shorten the texts to fit, the longer first. Each keeps a quarter from its start, and the rest from its end."""
     sizes = [min(len(text), room) for text in texts]
     if len(texts) == 2:
-        sizes[0] = min(sizes[0], max(room - sizes[1], (room + (len(texts[0]) > len(texts[1]))) // 2))
+        half = (room + 1) // 2 if len(texts[0]) > len(texts[1]) else room // 2
+        sizes[0] = min(sizes[0], max(room - sizes[1], half))
         sizes[1] = min(sizes[1], room - sizes[0])
     pairs = zip(texts, sizes, strict=True)
     return [text[: size // 4] + text[len(text) - size + size // 4 :] for text, size in pairs]
@@ -101,10 +107,11 @@ def _ends(texts: Ids, room: int) -> Ids:
 
 def _windows(texts: Ids, room: int) -> list[Ids]:
     """Evenly spaced windows over the longer text. The other text is in them all, cut to half of the room."""
-    longer = max(range(len(texts)), key=lambda side: len(texts[side]))
-    whole, others = texts[longer], [text[: room // 2] for side, text in enumerate(texts) if side != longer]
+    longer = max(range(len(texts)), key=lambda index: len(texts[index]))
+    whole = texts[longer]
+    others = [text[: room // 2] for index, text in enumerate(texts) if index != longer]
     size = min(len(whole), room - sum(map(len, others)))
-    count = min(max(-(-len(whole) // max(size, 1)), 1), MOST_WINDOWS)
+    count = min(max(math.ceil(len(whole) / max(size, 1)), 1), MOST_WINDOWS)
     starts = (place * (len(whole) - size) // max(count - 1, 1) for place in range(count))
     return [[*others[:longer], whole[start : start + size], *others[longer:]] for start in starts]
 
@@ -125,7 +132,8 @@ class OnnxModel:
         """
         if isinstance(examples, str):
             raise TypeError("Give a list of examples, not one string.")
-        about, cells = self._manifest["tasks"][task], self._cells(examples, task)
+        about = self._manifest["tasks"][task]
+        cells = self._cells(examples, task)
         has_text = all if about.get("needs_every_text", True) else any
         complete = [index for index, row in enumerate(cells) if has_text(self._texts(row, task))]
         decided: dict[int, Any] = {}
@@ -134,7 +142,8 @@ class OnnxModel:
         for start in range(0, len(complete), size):
             batch = complete[start : start + size]
             decided.update(zip(batch, self._decide([cells[index] for index in batch], task), strict=True))
-        answers, pandas = [decided.get(index) for index in range(len(cells))], _pandas()
+        answers = [decided.get(index) for index in range(len(cells))]
+        pandas = _pandas()
         if pandas and isinstance(examples, (pandas.Series, pandas.DataFrame)):
             return pandas.Series(answers, examples.index, name="prediction")
         return answers
@@ -158,7 +167,8 @@ class OnnxModel:
         forms = () if "word" in about else (tuple, list, np.ndarray)  # for tagging, a list is one text's tokens
         rows = [example if isinstance(example, forms) else [example] for example in examples]
         if any(len(row) != len(columns) for row in rows):
-            raise ValueError(f"An example of {task} has {len(columns)} text{'s' * (len(columns) > 1)}.")
+            noun = "text" if len(columns) == 1 else "texts"
+            raise ValueError(f"An example of {task} has {len(columns)} {noun}.")
         return rows
 
     def _texts(self, cells: Sequence[Any], task: str) -> list[str]:
@@ -170,8 +180,10 @@ class OnnxModel:
         return [first, " | ".join(others) if any(others) else ""] if others else [first]
 
     def _decide(self, rows: Sequence[Any], task: str) -> list[Any]:
-        about, outputs = self._manifest["tasks"][task], self.outputs_of_cells(rows, task)
-        mean, classes = outputs.mean(axis=0), about["classes"]
+        about = self._manifest["tasks"][task]
+        outputs = self.outputs_of_cells(rows, task)
+        mean = outputs.mean(axis=0)
+        classes = about["classes"]
         if not classes:
             return mean.tolist()
         if "thresholds" in about:
@@ -191,7 +203,8 @@ class OnnxModel:
 
     def outputs_of_cells(self, cells: Sequence[Any], task: str) -> np.ndarray:
         """As `outputs`, for rows that are each a list of their text cells. It checks nothing."""
-        rows, members = [self._texts(row, task) for row in cells], self._manifest["tasks"][task]["members"]
+        rows = [self._texts(row, task) for row in cells]
+        members = self._manifest["tasks"][task]["members"]
         for member in members:
             if member["graph"] not in self._loaded:
                 self._loaded[member["graph"]] = _Member(self._folder, member)
@@ -203,12 +216,14 @@ class _Member:
     """One graph with its tokenizer."""
 
     def __init__(self, folder: Path, about: dict[str, Any]) -> None:
-        self._about, self._session = about, InferenceSession(folder / about["graph"])
+        self._about = about
+        self._session = InferenceSession(folder / about["graph"])
         self._tokenizer = Tokenizer.from_file(str(folder / about["tokenizer"]))
         self._tokenizer.encode_special_tokens = True  # a "[SEP]" typed by a user is text
         if "long_text" in about:  # which the tokenizer can't cut by itself
             settings: Any = (self._tokenizer.truncation or {}) | (self._tokenizer.padding or {})
-            self._max_length, self._pad = settings["max_length"], settings["pad_id"]
+            self._max_length = settings["max_length"]
+            self._pad = settings["pad_id"]
             self._tokenizer.no_truncation()
             self._tokenizer.no_padding()
 
@@ -218,36 +233,41 @@ class _Member:
         return self._in_order(rows)
 
     def _in_order(self, rows: list[list[str]]) -> np.ndarray:
-        way, is_joint = self._about.get("long_text"), self._about["reads"] == "pairs"
-        if way == "words":
+        long_text = self._about.get("long_text")
+        is_joint = self._about["reads"] == "pairs"
+        if long_text == "words":
             return np.concatenate([self._tag(text) for (text,) in rows])
-        if way is None:
+        if long_text is None:
             # Unless they are read jointly: all the first texts, then any second ones.
-            apart = [text for side in zip(*rows, strict=True) for text in side]
+            apart = [text for column in zip(*rows, strict=True) for text in column]
             encodings = self._tokenizer.encode_batch([tuple(row) for row in rows] if is_joint else apart)
             fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
-            return self._run({name: [getattr(each, field) for each in encodings] for name, field in fields.items()})
-        examples, extra = [[self._tokenizer.encode(t, add_special_tokens=False).ids for t in row] for row in rows], {}
-        if way == "windows":
+            return self._run(
+                {name: [getattr(encoding, field) for encoding in encodings] for name, field in fields.items()}
+            )
+        examples = [[self._tokenizer.encode(text, add_special_tokens=False).ids for text in row] for row in rows]
+        extra = {}
+        if long_text == "windows":
             windows = [_windows(texts, self._room(len(texts))) for texts in examples]
             counts = np.array(list(map(len, windows)))
             extra["window_shares"] = np.repeat(np.diag(1 / counts), counts, axis=1).astype(np.float32)
-            examples = [window for each in windows for window in each]
+            examples = [window for own in windows for window in own]
         if not is_joint:
-            examples = [[text] for side in zip(*examples, strict=True) for text in side]
+            examples = [[text] for column in zip(*examples, strict=True) for text in column]
         return self._run(self._inputs([_ends(texts, self._room(len(texts))) for texts in examples]), extra)
 
     def _tag(self, text: str) -> np.ndarray:
         """Each word's probabilities, from its first token in the window where that is nearest the middle."""
-        encoding, room = self._tokenizer.encode(text, add_special_tokens=False), self._room(1)
-        ids, starts = encoding.ids, np.cumsum([0, *(len(word) + 1 for word in text.split(" ")[:-1])])
+        encoding = self._tokenizer.encode(text, add_special_tokens=False)
+        room = self._room(1)
+        ids = encoding.ids
+        starts = np.cumsum([0, *(len(word) + 1 for word in text.split(" ")[:-1])])
         places = np.searchsorted([end for _, end in encoding.offsets], starts, "right").clip(max=max(len(ids) - 1, 0))
         size = min(len(ids), room)
-        gaps = -((size - len(ids)) // max(int(0.75 * room), 1))
+        gaps = math.ceil((len(ids) - size) / max(int(0.75 * room), 1))
         offsets = np.arange(gaps + 1) * (len(ids) - size) // max(gaps, 1)
-        nearest = (
-            np.rint((places - (size - 1) / 2) / (max(len(ids) - size, 1) / max(gaps, 1))).astype(int).clip(0, gaps)
-        )
+        stride = max(len(ids) - size, 1) / max(gaps, 1)
+        nearest = np.rint((places - (size - 1) / 2) / stride).astype(int).clip(0, gaps)
         parts = np.split(offsets, range(BATCH_SIZE, len(offsets), BATCH_SIZE))
         found = np.concatenate([self._run(self._inputs([[ids[at : at + size]] for at in part])) for part in parts])
         within = len(self._specials(1)[0]) + (places - offsets[nearest]).clip(0, room - 1)
@@ -261,7 +281,8 @@ class _Member:
 
     def _inputs(self, examples: list[Ids]) -> dict[str, Any]:
         """Add the special tokens and the padding."""
-        rows, firsts = [], []
+        rows = []
+        firsts = []
         for texts in examples:
             before, between, *after = self._specials(len(texts))
             first = before + texts[0] + between
@@ -269,10 +290,11 @@ class _Member:
             firsts.append(len(first))
         width = max(map(len, rows))
         mask = np.arange(width) < np.array(list(map(len, rows)))[:, None]
-        segments = (mask & (np.arange(width) >= np.array(firsts)[:, None])) * self._about["template"]["second_segment"]
+        in_second_text = mask & (np.arange(width) >= np.array(firsts)[:, None])
+        segments = np.where(in_second_text, self._about["template"]["second_segment"], 0)
         ids = [row + [self._pad] * (width - len(row)) for row in rows]
         return {"input_ids": ids, "attention_mask": mask, "token_type_ids": segments}
 
     def _run(self, tokens: dict[str, Any], extra: dict[str, np.ndarray] | None = None) -> np.ndarray:
         inputs = {name: np.array(values, dtype=np.int64) for name, values in tokens.items()} | (extra or {})
-        return self._session.run(None, {each.name: inputs[each.name] for each in self._session.get_inputs()})[0]
+        return self._session.run(None, {node.name: inputs[node.name] for node in self._session.get_inputs()})[0]

@@ -7,7 +7,8 @@ from pathlib import Path
 from model.utils.files import atomic, check_holds_only, read_json, write_json
 
 FORMAT = 1
-MANIFEST, RUNNER = "export.json", "onnx_predict.py"
+MANIFEST = "export.json"
+RUNNER = "onnx_predict.py"
 EXTERNAL_DATA = ".data"
 """Above 1.5 GB, PyTorch writes a graph's weights to a second file, whose name is the graph's with this added."""
 

@@ -28,8 +28,7 @@ _PAIRS_AT_ONCE = 32
 
 def siamese_member(predictor: Predictor, task: Task) -> Member:
     """The task's best member that sentence-transformers can hold. Raises `InputError` if it has none."""
-    members = [predictor.members[index] for index in predictor.task_members[task.name]]
-    for member in members:
+    for member in predictor.members_of(task):
         if member.network.config.of(task).weight and _is_plain_siamese(member.network, task):
             return member
     raise InputError(
@@ -43,8 +42,10 @@ def export_sentence_transformer(predictor: Predictor, task: Task, folder: Path, 
     member = siamese_member(predictor, task)
     differences = embedder_differences(predictor, task, member)
     require_accepted(differences, accepted)
-    network, (shape, weights) = member.network, task_encoder(member.network, task)
-    settings, width = network.settings[task.name], shape.hidden_size
+    network = member.network
+    shape, weights = task_encoder(member.network, task)
+    settings = network.settings[task.name]
+    width = shape.hidden_size
     transformers.logging.disable_progress_bar()
     encoder = transformers.AutoModel.from_config(hub_config(shape), dtype=torch.float32)
     load_encoder(encoder, shape, weights)
@@ -61,16 +62,20 @@ def export_sentence_transformer(predictor: Predictor, task: Task, folder: Path, 
         {"idx": index, "name": str(index), "path": path, "type": f"sentence_transformers.models.{kind}"}
         for index, (kind, path) in enumerate(paths.items())
     ]
-    files = {"modules.json": listing, "sentence_bert_config.json": {"max_seq_length": network.max_length}}
+    files: dict[str, Any] = {
+        "modules.json": listing,
+        "sentence_bert_config.json": {"max_seq_length": network.max_length},
+    }
+    files |= {f"{paths[kind]}/config.json": config for kind, config in modules.items()}
     with listed_export(folder, "sentence-transformers") as draft:
         encoder.save_pretrained(draft)
         hub_tokenizer(member.vocabulary, shape, network.max_length).save_pretrained(draft)
-        for name, content in (files | {f"{paths[kind]}/config.json": each for kind, each in modules.items()}).items():
+        for name, content in files.items():
             (draft / name).parent.mkdir(exist_ok=True)
             (draft / name).write_text(json.dumps(content, indent=2), encoding="utf-8")
         if "Dense" in modules:
             dense = network.head(task.name).pair.readers[0].state_dict()
-            arrays = {name.replace("dense.", "linear."): each.cpu().numpy() for name, each in dense.items()}
+            arrays = {name.replace("dense.", "linear."): tensor.cpu().numpy() for name, tensor in dense.items()}
             write_tensors(draft / paths["Dense"] / "model.safetensors", arrays)
         (draft / "README.md").write_text(embedder_card(member, task, differences), encoding="utf-8")
 
@@ -78,7 +83,8 @@ def export_sentence_transformer(predictor: Predictor, task: Task, folder: Path, 
 @torch.no_grad()
 def pair_cosines(member: Member, task: Task, rows: Examples) -> np.ndarray:
     """The cosine of each pair's vectors, which is the similarity that the exported folder gives."""
-    network, tokens = member.network.eval(), member.vocabulary.encode(rows.texts, member.network.config.tokens_read)
+    network = member.network.eval()
+    tokens = member.vocabulary.encode(rows.texts, member.network.config.tokens_read)
     batches = (tokens.take(slice(start, start + _PAIRS_AT_ONCE)) for start in range(0, len(rows), _PAIRS_AT_ONCE))
     return torch.cat([cosine(*network(task.name, batch).vectors) for batch in batches])[:, 0].cpu().numpy()
 

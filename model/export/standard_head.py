@@ -27,8 +27,11 @@ Weights = dict[str, Tensor]
 Affine = tuple[Tensor, Tensor]
 """A weight shaped (outputs, inputs), and a bias."""
 
-_SMALL, _GAIN, _LARGE = 1e-3, 5.0, 1e4
-_STEEP, _OVERSHOOT = 1e3, 0.2  # a GELU lies at most 0.17 below a ReLU
+_SMALL = 1e-3
+_GAIN = 5.0
+_LARGE = 1e4
+_STEEP = 1e3
+_OVERSHOOT = 0.2  # a GELU lies at most 0.17 below a ReLU
 _RESERVED = 3
 """The coordinates that carry no value: the two constants, and a zero that tells what a layer norm subtracted."""
 _NARROWEST = 64  # a dense head on the mean loses its two weakest directions, which only a wide one can spare
@@ -36,8 +39,11 @@ _NARROWEST = 64  # a dense head on the mean loses its two weakest directions, wh
 
 def obstacle(network: Network, task: Task) -> str | None:
     """What keeps the task from being converted, to follow "it", or None if nothing does."""
-    settings, shape = network.settings[task.name], network.encoder.shape
-    head, pooling, size = settings["head"], settings.get("pooling"), task.output_size(settings)
+    settings = network.settings[task.name]
+    shape = network.encoder.shape
+    head = settings["head"]
+    pooling = settings.get("pooling")
+    size = task.output_size(settings)
     if shape.transformers_config:
         return "has an encoder that is not BERT, RoBERTa or DistilBERT"
     if network.config.adapter != "none":
@@ -60,22 +66,24 @@ def obstacle(network: Network, task: Task) -> str | None:
 
 def task_encoder(network: Network, task: Task) -> tuple[BertShape, Weights]:
     """The encoder as one task runs it: without the layers that it skips, and with its own copies of the top ones."""
-    shape, weights = network.encoder.shape, network.encoder.state_dict()
+    shape = network.encoder.shape
+    weights = network.encoder.state_dict()
     if shape.transformers_config:
         return shape, weights
-    own = list(network.top_layers[network.index(task.name)].children())
-    shared = network.encoder.stages()[1:][: network.settings[task.name]["max_layers"]]
-    layers = nn.ModuleList([*shared[: len(shared) - len(own)], *own])
-    weights = {name: each for name, each in weights.items() if not name.startswith("layers.")}
+    layers = nn.ModuleList(network.route(task.name).layers)
+    weights = {name: tensor for name, tensor in weights.items() if not name.startswith("layers.")}
     return shape.model_copy(update={"num_hidden_layers": len(layers)}), weights | layers.state_dict(prefix="layers.")
 
 
 def with_standard_head(network: Network, task: Task) -> tuple[BertShape, Weights, Affine]:
     """An encoder, and the last layer above its pooler or, for tagging, its states. `obstacle` must be None."""
     shape, weights = task_encoder(network, task)
-    weights, width = {name: each.double() for name, each in weights.items()}, shape.hidden_size
-    head, settings = network.head(task.name), network.settings[task.name]
-    last, pooling = _affine(head.output), settings.get("pooling")
+    weights = {name: tensor.double() for name, tensor in weights.items()}
+    width = shape.hidden_size
+    head = network.head(task.name)
+    settings = network.settings[task.name]
+    last = _affine(head.output)
+    pooling = settings.get("pooling")
     if _needs_layer(task, settings["head"], pooling):
         dense = _affine(head.pair.readers[0].dense) if settings["head"] == "dense" else None
         weights |= _head_layer(shape, weights, pooling == "mean", dense, last)
@@ -102,35 +110,48 @@ def _affine(module: object) -> Affine:
 
 def _head_layer(shape: BertShape, encoder: Weights, takes_mean: bool, dense: Affine | None, output: Affine) -> Weights:
     """A new top layer that leaves the scores after the reserved coordinates, and a new last norm for the one below."""
-    width, top = shape.hidden_size, shape.num_hidden_layers
-    below, eye = f"layers.{top - 1}.", torch.eye(width, dtype=torch.float64)
-    layer = {name.removeprefix(below): each * 0 for name, each in encoder.items() if name.startswith(below)}
+    width = shape.hidden_size
+    top = shape.num_hidden_layers
+    below = f"layers.{top - 1}."
+    eye = torch.eye(width, dtype=torch.float64)
+    layer = {
+        name.removeprefix(below): torch.zeros_like(tensor) for name, tensor in encoder.items() if name.startswith(below)
+    }
     if dense is None:
         both_signs = torch.kron(eye.new_tensor([[1], [-1]]), torch.eye(len(output[1]), dtype=torch.float64))
-        dense, output = (both_signs @ output[0], both_signs @ output[1]), (both_signs.T, output[1] * 0)
+        dense = (both_signs @ output[0], both_signs @ output[1])
+        output = (both_signs.T, torch.zeros_like(output[1]))
     # The norm below now gives plain standardised states, and its gain and bias move into the first linear map.
-    gain, bias = encoder[below + "output_norm.weight"], encoder[below + "output_norm.bias"]
-    expand, constants = dense[0] * gain, _LARGE * (eye[0] - eye[1])
-    undoing = _LARGE * (2 / width) ** 0.5 / _GAIN * (constants == 0)  # a norm's gain that undoes its division
+    gain = encoder[below + "output_norm.weight"]
+    bias = encoder[below + "output_norm.bias"]
+    expand = dense[0] * gain
+    constants = _LARGE * (eye[0] - eye[1])
+    # The gain with which a norm undoes its own division.
+    undoing = torch.where(constants == 0, _LARGE * (2 / width) ** 0.5 / _GAIN, 0)
     layer["attention_norm.weight"] += _SMALL * (undoing if takes_mean else 1)
     if takes_mean:
         rotation = _rotation_clear_of_constants(expand)
         layer["attention.qkv.weight"][2 * width :] = eye / _SMALL
-        layer["attention_output.weight"], layer["attention_output.bias"] = _GAIN * rotation, constants
+        layer["attention_output.weight"] = _GAIN * rotation
+        layer["attention_output.bias"] = constants
         expand = expand @ rotation.T
-    units, scores = len(expand), slice(_RESERVED, _RESERVED + len(output[1]))
-    layer["expand.weight"][:units], layer["expand.bias"][:units] = expand / _SMALL, dense[1] + dense[0] @ bias
-    layer["contract.weight"][scores, :units], layer["contract.bias"][scores] = _GAIN * output[0], _GAIN * output[1]
+    units = len(expand)
+    scores = slice(_RESERVED, _RESERVED + len(output[1]))
+    layer["expand.weight"][:units] = expand / _SMALL
+    layer["expand.bias"][:units] = dense[1] + dense[0] @ bias
+    layer["contract.weight"][scores, :units] = _GAIN * output[0]
+    layer["contract.bias"][scores] = _GAIN * output[1]
     layer["contract.bias"] += constants
     layer["output_norm.weight"] += undoing
-    norm = {"weight": torch.full_like(gain, _SMALL if takes_mean else 1), "bias": bias * 0}
-    changed = {f"{below}output_norm.{kind}": each for kind, each in norm.items()}
-    return changed | {f"layers.{top}.{name}": each for name, each in layer.items()}
+    norm = {"weight": torch.full_like(gain, _SMALL if takes_mean else 1), "bias": torch.zeros_like(bias)}
+    changed = {f"{below}output_norm.{kind}": tensor for kind, tensor in norm.items()}
+    return changed | {f"layers.{top}.{name}": tensor for name, tensor in layer.items()}
 
 
 def _clamping_layer(shape: BertShape, encoder: Weights, task: Task) -> Weights:
     """A new top layer that keeps the one score of `_head_layer` within the range of the training labels."""
-    width, top = shape.hidden_size, shape.num_hidden_layers
+    width = shape.hidden_size
+    top = shape.num_hidden_layers
     below = f"layers.{top - 1}."
     layer = {name.removeprefix(below): torch.zeros_like(own) for name, own in encoder.items() if name.startswith(below)}
     eye = torch.eye(width, dtype=torch.float64)

@@ -23,7 +23,9 @@ from model.tasks_file.task_data import TaskData
 from model.training.distillation import as_model, build_distiller
 from model.training.trainer import Evaluation
 
-_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 2, 200, 1000
+_EPOCHS = 2
+_FEWEST_STEPS = 200
+_MOST_STEPS = 1000
 _NEW_HEAD_LR_FACTOR = 10
 
 
@@ -31,7 +33,8 @@ class StandardNetwork(Network):
     """A network of one task that is transformers' own classifier, for an encoder whose layers are out of our reach."""
 
     def __init__(self, pretrained: Pretrained, task: Task, config: TrialConfig) -> None:
-        super().__init__(encoder := cast(WrappedEncoder, pretrained.build()), [task], config)
+        encoder = cast(WrappedEncoder, pretrained.build())
+        super().__init__(encoder, [task], config)
         self.standard: Any = new_classifier(encoder.shape, encoder.state_dict(), task)
         encoder.model = self.standard.base_model
 
@@ -44,7 +47,7 @@ def distilled(
     teacher: Predictor, data: TaskData, steps: int | None, watch: Callable[[Evaluation, int], None]
 ) -> Predictor:
     """A student of the task, which goes on from its best member. `watch` gets each evaluation, and the steps in all."""
-    best = teacher.members[teacher.task_members[data.task.name][0]]
+    best = teacher.members_of(data.task)[0]
     usual = math.ceil(_EPOCHS * len(data.train) / best.network.config.batch_size)
     network = _new_network(best, data.task, steps or min(max(usual, _FEWEST_STEPS), _MOST_STEPS))
     student = Member(load_onto(network, best.network.device), best.vocabulary)
@@ -57,8 +60,9 @@ def distilled(
 def _new_network(best: Member, task: Task, steps: int) -> Network:
     """It keeps the member's head if that can be converted. Otherwise it has a new one that can."""
     shape, weights = task_encoder(best.network, task)
-    pretrained = Pretrained(shape, {name: each.cpu().numpy() for name, each in weights.items()}, best.vocabulary)
-    keeps_head, own = not obstacle(best.network, task), best.network.config
+    pretrained = Pretrained(shape, {name: tensor.cpu().numpy() for name, tensor in weights.items()}, best.vocabulary)
+    keeps_head = not obstacle(best.network, task)
+    own = best.network.config
 
     def config(head: str, pooling: str) -> TrialConfig:
         return TrialConfig(

@@ -24,11 +24,15 @@ class FewShotClassifier(Predictor):
     def __init__(self, embedder: Embedder, support: tuple[Task, Examples]) -> None:
         """`support` comes from `checked_support`."""
         super().__init__(embedder.members, embedder.method)
-        own, examples = support
-        self.tasks, self._embedder, self._labels = {own.name: own}, embedder, examples.labels
+        task, examples = support
+        self.tasks = {task.name: task}
+        self._embedder = embedder
+        self._labels = examples.labels
         self._vectors = [torch.from_numpy(vectors) for vectors in embedder.vectors(examples.texts)]
         self._classes = rows_by_class(examples.labels)
-        self._prototypes = [torch.stack([each[rows].mean(dim=0) for rows in self._classes]) for each in self._vectors]
+        self._prototypes = [
+            torch.stack([vectors[rows].mean(dim=0) for rows in self._classes]) for vectors in self._vectors
+        ]
 
     def outputs(self, task: Task, examples: Sequence[tuple[str, ...]]) -> list[np.ndarray]:
         members = zip(self._embedder.vectors(examples), self._prototypes, self._embedder.settings, strict=True)
@@ -54,7 +58,9 @@ class FewShotClassifier(Predictor):
 
     def _without(self, row: int, member: int) -> np.ndarray:
         """One member's class probabilities for a support row, with that row left out of its prototype."""
-        label, vector, prototypes = self._labels[row], self._vectors[member][row], self._prototypes[member].clone()
+        label = self._labels[row]
+        vector = self._vectors[member][row]
+        prototypes = self._prototypes[member].clone()
         count = len(self._classes[label])
         prototypes[label] = (prototypes[label] * count - vector) / (count - 1)
         return class_logits(vector[None], prototypes, self._embedder.settings[member])[0].softmax(dim=0).numpy()
@@ -74,7 +80,6 @@ def checked_support(
     if len(names := {label for _, label in rows}) < 2:
         found = f"only the class {names.pop()!r}" if names else "no rows"
         raise InputError(f"{source} has {found}. Give examples of at least two classes.")
-    spelled = np.array([label for _, label in rows], dtype=object)
-    return Classification.from_examples(
-        Examples([(text,) for text, _ in rows], spelled, np.arange(len(rows))), Path(source), "label"
-    )
+    as_written = np.array([label for _, label in rows], dtype=object)
+    examples = Examples([(text,) for text, _ in rows], as_written, np.arange(len(rows)))
+    return Classification.from_examples(examples, Path(source), "label")

@@ -44,7 +44,7 @@ class Embedder:
 
     @property
     def members(self) -> list[Member]:
-        return [self.predictor.members[index] for index in self.predictor.task_members[self.task.name]]
+        return self.predictor.members_of(self.task)
 
     @property
     def settings(self) -> list[Values]:
@@ -57,7 +57,8 @@ class Embedder:
 
 def untrained(name: str | Path, max_length: int = TrialConfig().max_length, device: str | None = None) -> Embedder:
     """An embedder that needs no training: a pretrained encoder with mean pooling and cosine distance."""
-    target, pretrained = choose_device(device), load_pretrained(name)
+    target = choose_device(device)
+    pretrained = load_pretrained(name)
     member = _plain(pretrained.build(), pretrained.vocabulary, max_length)
     load_onto(member.network, target)
     return Embedder(Predictor([member]), _PLAIN_TASK)
@@ -70,16 +71,16 @@ def open_embedder(source: str | Path, task: str | None = None, device: str | Non
             raise InputError(f"{source} is not a model folder, so it has no task {task!r}.")
         return untrained(source, device=device)
     predictor = load_predictor(Path(source), device)
-    few_shot = [each for each in predictor.tasks.values() if each.episodes]
+    few_shot = [own for own in predictor.tasks.values() if own.episodes]
     if task is None and not few_shot:
-        return Embedder(Predictor(list(map(_lent, predictor.members)), "mean"), _PLAIN_TASK)
+        return Embedder(Predictor(list(map(_mean_pooled, predictor.members)), "mean"), _PLAIN_TASK)
     chosen = few_shot[0] if task is None and len(few_shot) == 1 else predictor.task(task)
     if not chosen.episodes:
         raise InputError(f"{chosen.name} is not a few-shot task. Leave the task out, or name one that is.")
     return Embedder(predictor, chosen)
 
 
-def _lent(member: Member) -> Member:
+def _mean_pooled(member: Member) -> Member:
     """A mean-pooling member that reuses this member's encoder, up to the highest layer that a trained task runs."""
     network = member.network
     max_layers = network.depth if network.depth < network.encoder.shape.num_hidden_layers else None
@@ -95,17 +96,17 @@ def _plain(encoder: Encoder, vocabulary: Vocabulary, max_length: int, max_layers
 def accuracy_by_shots(embedder: Embedder, task: Task, rows: Examples) -> dict[int, Estimate]:
     """Accuracy by number of shots: the task's own, and each of `USUAL_SHOTS` that every class has enough rows for."""
     assert task.episodes
-    vectors, smallest = embedder.vectors(rows.texts), min(map(len, rows_by_class(rows.labels)))
+    vectors = embedder.vectors(rows.texts)
+    smallest = min(map(len, rows_by_class(rows.labels)))
     found = {}
     for shots in sorted({task.episodes.shots, *(shots for shots in USUAL_SHOTS if shots < smallest)}):
         shape = task.episodes.model_copy(update={"shots": shots})
         episodes = fixed_episodes(rows.labels, shape)
         outputs = [
-            query_probabilities(each, rows.labels, episodes, settings, int(np.max(rows.labels)) + 1)
-            for each, settings in zip(vectors, embedder.settings, strict=True)
+            query_probabilities(own, rows.labels, episodes, settings, int(np.max(rows.labels)) + 1)
+            for own, settings in zip(vectors, embedder.settings, strict=True)
         ]
         predictions = TaskPredictions.of(task.model_copy(update={"episodes": shape}), rows, outputs)
-        found[shots] = Bootstrap([predictions]).estimates({task.name: tuple(range(len(outputs)))}, embedder.method)[
-            task.name
-        ]
+        everyone = {task.name: tuple(range(len(outputs)))}
+        found[shots] = Bootstrap([predictions]).estimates(everyone, embedder.method)[task.name]
     return found

@@ -17,7 +17,8 @@ class Recorder:
     def __init__(self, device: torch.device) -> None:
         self._device = device
         if device.type == "cuda":
-            self._stream, self._pool = torch.cuda.Stream(device), torch.cuda.graph_pool_handle()
+            self._stream = torch.cuda.Stream(device)
+            self._pool = torch.cuda.graph_pool_handle()
 
     def record(self, stages: Sequence[Work]) -> list[Work]:
         """For each stage, a function that repeats its kernels on the same tensors. Without CUDA, that is the stage.
@@ -36,7 +37,8 @@ class Recorder:
             return [self._capture(stage) for stage in stages]
 
     def _capture(self, stage: Work) -> Work:
-        graph, was_collecting = torch.cuda.CUDAGraph(), gc.isenabled()
+        graph = torch.cuda.CUDAGraph()
+        was_collecting = gc.isenabled()
         gc.disable()  # freeing an earlier trial's graph would spoil this one
         try:
             with torch.cuda.graph(graph, self._pool, self._stream):

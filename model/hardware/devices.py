@@ -19,7 +19,8 @@ Module = TypeVar("Module", bound=torch.nn.Module)
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 PRECISIONS = ("auto", *DTYPES)
 _FIRST_GPU_WITH_BF16 = 8, 0
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_M_TRIM_THRESHOLD = -1  # glibc's numbers for these settings
+_M_MMAP_MAX = -4
 
 # Only PyTorch's own GPU allocator has an error class. The CPU's, the driver and each library raise a RuntimeError.
 _OUT_OF_MEMORY = re.compile(
@@ -142,7 +143,8 @@ def gpu_problem() -> str | None:
         if is_out_of_memory(error):
             return None
         if "no kernel image" in str(error):
-            card, (major, minor) = torch.cuda.get_device_name(), torch.cuda.get_device_capability()
+            card = torch.cuda.get_device_name()
+            major, minor = torch.cuda.get_device_capability()
             built_for = ", ".join(torch.cuda.get_arch_list())
             return f"{build} has no kernels for the {card} (sm_{major}{minor}), only for {built_for}."
         failure = "failed to run a kernel on the GPU" if available else "can't start CUDA"

@@ -34,7 +34,8 @@ def new_student(teacher: Predictor, pretrained: Pretrained | None, changes: Mapp
 
     `changes` overrides keys of the student's `TrialConfig`.
     """
-    best, tasks = teacher.members[0], list(teacher.tasks.values())
+    best = teacher.members[0]
+    tasks = list(teacher.tasks.values())
     config = best.network.config
     settings = {"scheduler": "linear", "dropout": 0.0, "averaging": 0.0, "evaluations": 4, **changes}
     torch.manual_seed(config.seed)
@@ -44,7 +45,8 @@ def new_student(teacher: Predictor, pretrained: Pretrained | None, changes: Mapp
         network = Network(pretrained.build(), tasks, TrialConfig(**kept | settings, task=heads))
         return Member(load_onto(network, best.network.device), pretrained.vocabulary)
     settings["task"] = {
-        name: _taken_up(own) if name in teacher.tasks and not own.weight else own for name, own in config.task.items()
+        name: _made_trainable(own) if name in teacher.tasks and not own.weight else own
+        for name, own in config.task.items()
     }
     tasks = [teacher.tasks.get(task.name, task) for task in best.network.tasks]  # the weights have a head for each
     network = Network(
@@ -55,12 +57,13 @@ def new_student(teacher: Predictor, pretrained: Pretrained | None, changes: Mapp
     return Member(load_onto(network, best.network.device), best.vocabulary)
 
 
-def _taken_up(untrained: TaskConfig) -> TaskConfig:
+def _made_trainable(untrained: TaskConfig) -> TaskConfig:
     """Settings that let the student train a task which had weight 0 in the member that it copies.
 
     `max_layers` is dropped, as it may have been set only to save time, unless `top_layers` ties the task to that depth.
     """
-    return untrained.model_copy(update={"weight": 1.0} | ({} if untrained.top_layers else {"max_layers": None}))
+    max_layers = untrained.max_layers if untrained.top_layers else None
+    return untrained.model_copy(update={"weight": 1.0, "max_layers": max_layers})
 
 
 def examples_shown(config: TrialConfig, data: Sequence[TaskData], unlabelled: Mapping[str, Texts]) -> dict[str, int]:
@@ -78,9 +81,11 @@ def build_distiller(
     teacher: Predictor, student: Member, data: Sequence[TaskData], unlabelled: Mapping[str, Texts]
 ) -> Trainer:
     """A trainer that fits the student to the teacher's mean outputs on unlabelled and training texts."""
-    config, sizes = student.network.config, _sizes(data, unlabelled)
+    config = student.network.config
+    sizes = _sizes(data, unlabelled)
     counts = examples_shown(config, data, unlabelled)
-    random, sources = np.random.default_rng(config.seed), []
+    random = np.random.default_rng(config.seed)
+    sources = []
     for item, size in zip(data, sizes, strict=True):
         shown = _transfer_set(unlabelled.get(item.task.name, []), item.train.texts, counts[item.task.name], random)
         targets = np.mean(teacher.outputs(item.task, shown), axis=0)
@@ -98,9 +103,11 @@ def as_model(student: Member, teacher: Predictor, data: Sequence[TaskData]) -> P
     If the teacher was calibrated or has a threshold for unsure rows, this gets its own, fitted on dev. A refitted
     teacher has learned dev, so its own fit is kept.
     """
-    alone, tasks = Predictor([student]), {task.name: task for task in student.network.tasks}
+    alone = Predictor([student])
+    tasks = {task.name: task for task in student.network.tasks}
     for item in data:
-        name, original = item.task.name, teacher.task(item.task.name)
+        name = item.task.name
+        original = teacher.task(item.task.name)
         task = _always_answering(tasks[name])
         if teacher.about.get("refitted"):
             tasks[name] = task.with_tuning(original.tuning)
@@ -149,7 +156,8 @@ def _transfer_set(new: Texts, known: Texts, count: int, random: np.random.Genera
         return " ".join(word for word, keep in zip(words, kept, strict=True) if keep) or text
 
     texts = [*new, *known]
-    order = np.resize(np.append(random.permutation(len(new)), len(new) + random.permutation(len(known))), count)
+    one_pass = np.append(random.permutation(len(new)), len(new) + random.permutation(len(known)))
+    order = np.resize(one_pass, count)
     return [texts[row] if place < len(texts) else tuple(map(thinned, texts[row])) for place, row in enumerate(order)]
 
 

@@ -1,6 +1,8 @@
 """Chooses how a trainer runs its encoder, and checks the fast path against the plain one before trusting it."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 import numpy as np
@@ -23,14 +25,65 @@ PATHS = {
     "replayed": "The encoder has FlashAttention, and its kernels are replayed from CUDA graphs.",
     "compiled": "As `replayed`, and `torch.compile` fuses each layer's kernels.",
 }
-STEPS_TO_REPLAY, STEPS_TO_COMPILE = 200, 10_000
-"""Estimates of the steps after which each path has saved the time that it took to start."""
+# Estimates of the steps after which each path has saved the time that it took to start.
+STEPS_TO_REPLAY = 200
+STEPS_TO_COMPILE = 10_000
 _PLAIN_STEP_SECONDS = 0.02
 
 OUT_OF_MEMORY = "the fast path ran out of memory"
 _TOLERANCES = {"fp32": 0.001, "bf16": 0.08, "fp16": 0.02}
-_ROWS, _LONGEST_ROW, _WORDS = 32, 64, 64
+_ROWS = 32
+_LONGEST_ROW = 64
+_WORDS = 64
 _NO_DROPOUT = 1e-9  # it compiles to the same code as any rate, but lets two paths be compared
+
+
+class TrainingPath:
+    """The one of `PATHS` that a run is on, with its recordings."""
+
+    def __init__(self, network: Network, precision: str) -> None:
+        self._network = network
+        self._precision = precision
+        self.name = "auto"
+        """A key of `PATHS`. `start` resolves `auto`."""
+        self.problem: str | None = None
+        """Why the fast path was given up for the plain one, if it was."""
+        self.replayed: ReplayedEncoder | None = None
+
+    def start(self, asked: str, steps: int, runs: float, seconds: float) -> None:
+        """Take this path, if it passes its check. The arguments are those of `choose_path`."""
+        network = self._network
+        self.name = choose_path(asked, network, self._precision, steps, runs, seconds)
+        self.replayed = None
+        if self.name == "plain":
+            return
+        compiles = self.name == "compiled"
+        if problem := find_problem(network, self._precision, compiles):
+            self.fall_back(problem)
+            return
+        routes = {task.name: network.route(task.name) for task in network.tasks}
+        self.replayed = ReplayedEncoder(routes, network.device, self._precision, network.max_length, compiles)
+
+    def fall_back(self, problem: str) -> None:
+        """Go on with the plain path, and drop the recordings."""
+        self.name = "plain"
+        self.problem = problem
+        self.replayed = None
+
+    @contextmanager
+    def forward_pass(self) -> Iterator[None]:
+        """Within this, the network runs its encoder on this path. Call `finish_backward` after the loss's own pass."""
+        self._network.replayed = self.replayed
+        try:
+            with autocast(self._precision, self._network.device):
+                yield
+        finally:
+            self._network.replayed = None
+
+    def finish_backward(self) -> None:
+        """Carry the loss's gradient on through a replayed encoder, where autograd stops."""
+        if self.replayed:
+            self.replayed.backward()
 
 
 def choose_path(
@@ -43,20 +96,19 @@ def choose_path(
         runs: How many such runs this process will make. They share its compiled code.
         seconds: The time within which they must end.
     """
-    shape, device = network.encoder.shape, network.device
-    if shape.transformers_config or not flash.can_run(
-        device, precision, shape.hidden_size // shape.num_attention_heads
-    ):
+    shape = network.encoder.shape
+    head_width = shape.hidden_size // shape.num_attention_heads
+    if shape.transformers_config or not flash.can_run(network.device, precision, head_width):
         return "plain"
     if asked != "auto":
         return asked
     affordable = seconds / _PLAIN_STEP_SECONDS
-    if device.type == "cpu" or min(steps, affordable) < STEPS_TO_REPLAY:
+    if network.device.type == "cpu" or min(steps, affordable) < STEPS_TO_REPLAY:
         return "plain"
     return "compiled" if min(steps * runs, affordable) >= STEPS_TO_COMPILE else "replayed"
 
 
-def problem(network: Network, precision: str, compiles: bool) -> str | None:
+def find_problem(network: Network, precision: str, compiles: bool) -> str | None:
     """Why the fast path can't be trusted with this network's encoder on its device. A process checks each kind once."""
     small = network.encoder.shape.model_copy(update={"num_hidden_layers": 2, "vocab_size": _WORDS})
     try:

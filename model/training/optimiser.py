@@ -43,7 +43,7 @@ class AdamW:
     def __init__(self, groups: list[dict[str, Any]]) -> None:
         """Each group has `params`, a `weight_decay` and, by the first step, an `lr`."""
         self.param_groups = groups
-        self.parameters: list[nn.Parameter] = [each for group in groups for each in group["params"]]
+        self.parameters: list[nn.Parameter] = [weight for group in groups for weight in group["params"]]
         self.state: dict[nn.Parameter, dict[str, Tensor]] = {}
         self._dense_gradients: dict[nn.Parameter, Tensor] = {}
         self._kernel_loaded = False
@@ -66,10 +66,9 @@ class AdamW:
         with self._dense() as gradients:
             try:
                 for group in self.param_groups:
-                    members = [each for each in group["params"] if each in gradients]
-                    self._update(
-                        group, members, [gradients[each] for each in members], [self.state[each] for each in members]
-                    )
+                    weights = [weight for weight in group["params"] if weight in gradients]
+                    states = [self.state[weight] for weight in weights]
+                    self._update(group, weights, [gradients[weight] for weight in weights], states)
             except (RuntimeError, MemoryError) as error:
                 if is_out_of_memory(error):
                     raise UpdateInterrupted("memory ran out in the middle of a weight update") from error
@@ -87,15 +86,14 @@ class AdamW:
     @contextmanager
     def _dense(self) -> Iterator[dict[nn.Parameter, Tensor]]:
         """Each gradient as a dense tensor. A sparse one is written into a table of zeros that is kept between steps."""
-        gradients = {each: each.grad for each in self.parameters if each.grad is not None}
-        sparse = {each: gradient.coalesce() for each, gradient in gradients.items() if gradient.is_sparse}
+        gradients = {weight: weight.grad for weight in self.parameters if weight.grad is not None}
+        sparse = {weight: gradient.coalesce() for weight, gradient in gradients.items() if gradient.is_sparse}
         for parameter in sparse.keys() - self._dense_gradients.keys():
             self._dense_gradients[parameter] = torch.zeros_like(parameter)
         try:
             for parameter, gradient in sparse.items():
-                gradients[parameter] = self._dense_gradients[parameter].index_copy_(
-                    0, gradient.indices()[0], gradient.values()
-                )
+                table = self._dense_gradients[parameter]
+                gradients[parameter] = table.index_copy_(0, gradient.indices()[0], gradient.values())
             yield gradients
         finally:
             for parameter, gradient in sparse.items():
@@ -169,15 +167,17 @@ def build_optimiser(network: Network) -> AdamW:
 
 
 class WeightAverage:
-    """Holds averaged weights in `network`, a copy of the source.
+    """Holds averaged weights (Polyak and Juditsky, 1992) in `network`, a copy of the source.
 
     It is a plain mean for the first `horizon` steps, and then an exponential average with rate `1 / horizon`.
     """
 
     def __init__(self, source: Network, horizon: float) -> None:
         # `to` lays a copied LSTM's weights out in one block, which cuDNN would otherwise do on every call.
-        self.network, self.horizon = deepcopy(source).to(source.device), horizon
-        self._averages, self._current = _trained_parameters(self.network), _trained_parameters(source)
+        self.network = deepcopy(source).to(source.device)
+        self.horizon = horizon
+        self._averages = _trained_parameters(self.network)
+        self._current = _trained_parameters(source)
 
     @torch.no_grad()
     def update(self, steps_done: int) -> None:

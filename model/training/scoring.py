@@ -16,7 +16,8 @@ from model.tasks import Task
 from model.tasks_file.task_data import TaskTokens
 from model.training.trainer import DevResult
 
-_TRAIN_ROWS_SCORED, _TRAIN_EPISODES_SCORED = 256, 4
+_TRAIN_ROWS_SCORED = 256
+_TRAIN_EPISODES_SCORED = 4
 
 
 @dataclass(frozen=True)
@@ -47,9 +48,9 @@ def evaluate(
 ) -> DevResult:
     """Score the network on dev. Its `tasks` get any thresholds that were tuned there, and are stored with those."""
     found = {item.task.name: _evaluate_task(network, item, sample_rows, only_samples) for item in data}
-    predictions = {name: each.outputs for name, each in found.items()}
-    scores = {name: each.on_dev for name, each in found.items()}
-    on_sample = {name: each.on_sample for name, each in found.items() if each.on_sample is not None}
+    predictions = {name: result.outputs for name, result in found.items()}
+    scores = {name: result.on_dev for name, result in found.items()}
+    on_sample = {name: result.on_sample for name, result in found.items() if result.on_sample is not None}
     network.tasks = [found[task.name].task if task.name in found else task for task in network.tasks]
     tasks = [task for task in network.tasks if task.name in found]
     judged = [task for task in tasks if not _is_skipped(network, task)]
@@ -58,14 +59,15 @@ def evaluate(
         metrics.with_means(tasks, scores),
         predictions,
         metrics.failure_reason(judged, predictions) or metrics.undefined_score(scores),
-        metrics.with_means(tasks, {name: each.on_train for name, each in found.items()}),
+        metrics.with_means(tasks, {name: result.on_train for name, result in found.items()}),
         metrics.with_means(tasks, scores | on_sample) if has_samples else {},
         frozenset(on_sample if only_samples else ()),
     )
 
 
 def _evaluate_task(network: Network, item: TaskTokens, sample_rows: int, only_sample: bool) -> _TaskResult:
-    name, dev = item.task.name, item.dev
+    name = item.task.name
+    dev = item.dev
     if shape := item.task.episodes:
         few = shape.model_copy(update={"count": _TRAIN_EPISODES_SCORED})
         outputs, on_dev = score_episodes(network, item.task, dev, shape)
@@ -87,7 +89,8 @@ def _evaluate_task(network: Network, item: TaskTokens, sample_rows: int, only_sa
     if not has_sample:
         return _TaskResult(task, outputs, on_dev, on_train)
     # The sample has thresholds of its own, so that its score compares with those of evaluations that read no more.
-    part, labels = outputs[sample], dev.labels[sample]
+    part = outputs[sample]
+    labels = dev.labels[sample]
     return _TaskResult(task, outputs, on_dev, on_train, _score_part(item.task.tuned([part], labels), part, labels))
 
 

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import compress
 
 import numpy as np
 import torch
@@ -42,8 +41,9 @@ def build_trainer(
     batches = TaskMixer(sources, config.sampling, steps, config.batch_size, config.seed)
     torch.manual_seed(config.seed)
     network = Network(pretrained.build(config.dropout), [item.task for item in data], config)
-    for head in (network.head(item.task.name) for item in data if not config.of(item.task).weight):
-        if scoring.skips_untrained and head.needs_training:
+    for item in data:
+        head = network.head(item.task.name)
+        if scoring.skips_untrained and head.needs_training and not config.of(item.task).weight:
             head.ignore_text()
     score = partial(evaluate, data=data, sample_rows=scoring.sample_rows)
     preview = partial(score, only_samples=True) if scoring.sample_rows else None
@@ -58,7 +58,8 @@ def training_sources(config: TrialConfig, data: Sequence[TaskTokens]) -> list[So
 
 
 def _source(item: TaskTokens, own: TaskConfig) -> Source:
-    name, rows = item.task.name, item.rows if own.extra_data else item.train
+    name = item.task.name
+    rows = item.rows if own.extra_data else item.train
     if shape := item.task.episodes:
         return EpisodeSource(name, rows, own.weight, len(rows.labels), shape.ways, own.shots)
     shuffles_pairs = item.task.symmetric and own.pair_order != "given"
@@ -82,7 +83,8 @@ def batch_loss(network: Network, batch: Batch) -> Tensor:
 def episode_loss(network: Network, batch: EpisodeBatch) -> Tensor:
     """The prototypical-network loss (Snell et al., 2017) of one episode, from one pass over support and queries."""
     parts = batch.support, batch.tokens
-    starts, lengths = np.concatenate([part.starts for part in parts]), np.concatenate([part.lengths for part in parts])
+    starts = np.concatenate([part.starts for part in parts])
+    lengths = np.concatenate([part.lengths for part in parts])
     vectors = network(batch.task, replace(batch.tokens, starts=starts, lengths=lengths)).scores
     support, queries = vectors.split(list(map(len, parts)))  # (ways * shots, width) and (queries, width)
     classes = to_device(batch.labels, network.device)
@@ -92,7 +94,9 @@ def episode_loss(network: Network, batch: EpisodeBatch) -> Tensor:
 
 def _labelled_loss(network: Network, batch: Batch) -> Tensor:
     labels = to_device(flat(batch.labels), network.device)
-    task, settings, config = network.head(batch.task).task, network.settings[batch.task], network.config
+    task = network.head(batch.task).task
+    settings = network.settings[batch.task]
+    config = network.config
     if config.rdrop and config.dropout:
         # One pass over two copies of each row, which get different dropout.
         both = _outputs(network, batch, batch.tokens.take(np.tile(np.arange(len(batch.tokens)), 2)))
@@ -139,9 +143,13 @@ def refit(
     No rows are left to choose a checkpoint by. So both numbers grow with the rows, and the run ends at the same point
     of the schedule, after as many epochs. `on_step` is given the steps done and the steps in all.
     """
-    larger, trained = list(map(with_dev_rows, data)), [bool(config.of(item.task).weight) for item in data]
-    after, before = (sum(len(item.train) for item in compress(each, trained)) for each in (larger, data))
-    config = config.model_copy(update={"steps": math.ceil(steps * after / before), "evaluations": 1})
+
+    def trained_rows(tasks: Sequence[TaskData]) -> int:
+        return sum(len(item.train) for item in tasks if config.of(item.task).weight)
+
+    larger = [with_dev_rows(item) for item in data]
+    more_steps = math.ceil(steps * trained_rows(larger) / trained_rows(data))
+    config = config.model_copy(update={"steps": more_steps, "evaluations": 1})
     tokens = tokenise(larger, pretrained.vocabulary, config.tokens_read)
     trainer = build_trainer(config, pretrained, tokens, scoring=scoring)
     last = math.ceil(trainer.steps * kept_step / steps)

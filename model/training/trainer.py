@@ -15,13 +15,13 @@ from torch import Tensor
 
 from model.batching.sampling import Batch
 from model.encoder.frozen_states import FrozenStates, room_for
-from model.encoder.replay import RecordingFailed, ReplayedEncoder
-from model.hardware.devices import autocast, choose_precision
+from model.encoder.replay import RecordingFailed
+from model.hardware.devices import choose_precision
 from model.hardware.memory import release_memory, within_memory
 from model.network import Network
 from model.objectives.metrics import Scores
 from model.objectives.schedules import lr_factor
-from model.training import fast_path
+from model.training.fast_path import OUT_OF_MEMORY, TrainingPath, describe_failure
 from model.training.optimiser import WeightAverage, build_optimiser
 
 _SECONDS_BETWEEN_CHECKS = 3.0
@@ -31,8 +31,11 @@ class Pace:
     """Measures how long steps and evaluations take, and says how many more steps the time allows."""
 
     def __init__(self, seconds: float, clock: Callable[[], float] = time.monotonic) -> None:
-        self._clock, self._seconds, self._end = clock, seconds, clock() + seconds
-        self._steps_begun, self._timed_from = 0, 0.0
+        self._clock = clock
+        self._seconds = seconds
+        self._end = clock() + seconds
+        self._steps_begun = 0
+        self._timed_from = 0.0
         self._evaluations: list[float] = []
 
     @property
@@ -45,7 +48,8 @@ class Pace:
 
     def affordable_steps(self, evaluations_left: int) -> int | None:
         """Call this as each step begins. The count includes that step, and is None until the pace is known."""
-        now, timed_steps = self._clock(), self._steps_begun - 1
+        now = self._clock()
+        timed_steps = self._steps_begun - 1
         self._steps_begun += 1
         if timed_steps <= 0:  # the first step also allocates memory and loads kernels
             self._timed_from = now
@@ -116,30 +120,31 @@ class Trainer:
         evaluate: Callable[[Network], DevResult],
         preview: Callable[[Network], DevResult] | None = None,
     ) -> None:
-        """With `preview`, `advance` calls it for `evaluate` before the last step, and `completed` does the rest."""
-        self.network, self.config = network, network.config
-        self._batches, self._loss, self._evaluate = batches, loss, evaluate
+        """`preview` scores only a sample of dev. It stands in for `evaluate` before the last step: see `completed`."""
+        self.network = network
+        self.config = network.config
+        self._batches = batches
+        self._loss = loss
+        self._evaluate = evaluate
         self._preview = preview
-        frozen = sum(each.numel() for each in network.parameters() if not each.requires_grad)
+        frozen = sum(weight.numel() for weight in network.parameters() if not weight.requires_grad)
         self.frozen_states = FrozenStates(room_for(frozen)) if network.device.type == "cpu" else None
         """A GPU would take longer to fetch the states than to compute them."""
-        self.step, self.steps = 0, len(batches)
+        self.step = 0
+        self.steps = len(batches)
         self.micro_batches = self.config.accumulation
         self.precision = choose_precision(self.config.precision, network.device)
         self.optimiser = build_optimiser(network)
         self._scaler = self._new_scaler()
         self._average = WeightAverage(network, self.config.averaging * self.steps) if self.config.averaging else None
         self.scored = self._average.network if self._average else network
-        self._most_steps, self._evaluations_passed = self.steps, 0
+        self._most_steps = self.steps
+        self._evaluations_passed = 0
         self._pace: Pace | None = None
         self._task_index = {task.name: index for index, task in enumerate(network.tasks)}
         self._loss_totals = torch.zeros(len(network.tasks), 2, device=network.device)  # sum and weight
         self._timed_from: tuple[int, float] | None = None
-        self.path = "auto"
-        """How the encoder is run: a key of `fast_path.PATHS`. `use_path` or else the first step resolves `auto`."""
-        self.path_problem: str | None = None
-        """Why the fast path was given up for the plain one, if it was."""
-        self.replayed: ReplayedEncoder | None = None
+        self.path = TrainingPath(network, self.precision)
 
     @property
     def done(self) -> bool:
@@ -151,25 +156,15 @@ class Trainer:
 
     def use_path(self, asked: str, runs: float = 1) -> None:
         """Train on this one of `fast_path.PATHS`, if it passes its check. `runs` like this will share compiled code."""
-        network = self.network
         seconds = self._pace.seconds_left if self._pace else math.inf
-        self.path = fast_path.choose_path(asked, network, self.precision, self.steps - self.step, runs, seconds)
-        self.replayed = None
-        if self.path == "plain":
-            return
-        compiles = self.path == "compiled"
-        if problem := fast_path.problem(network, self.precision, compiles):
-            self._leave_fast_path(problem)
-            return
-        routes = {task.name: network.route(task.name) for task in network.tasks}
-        self.replayed = ReplayedEncoder(routes, network.device, self.precision, network.max_length, compiles)
+        self.path.start(asked, self.steps - self.step, runs, seconds)
 
     def __iter__(self) -> Iterator[Evaluation]:
         problem = None
         while not self.done:
             evaluation = self.train_for(_SECONDS_BETWEEN_CHECKS)
-            if self.path_problem != problem:
-                problem = self.path_problem
+            if self.path.problem != problem:
+                problem = self.path.problem
                 warnings.warn(
                     f"Training is on the plain path, which is slower: {problem}.", RuntimeWarning, stacklevel=2
                 )
@@ -178,11 +173,12 @@ class Trainer:
 
     def fit(self, watch: Callable[[Evaluation], object] = lambda evaluation: None) -> Evaluation:
         """Train to the end. The network is left with the weights of the best evaluation, which is returned."""
-        best, weights, tasks = None, {}, self.network.tasks
+        best = None
         for evaluation in self:
             watch(evaluation)
             if best is None or evaluation.objective > best.objective:
-                best, tasks = evaluation, self.scored.tasks
+                best = evaluation
+                tasks = self.scored.tasks
                 weights = {name: tensor.to("cpu", copy=True) for name, tensor in self.scored.state_dict().items()}
         if best is None or best.dev.failure_reason:
             raise TrainingFailed(best.dev.failure_reason if best else "there were no steps left to train")
@@ -202,14 +198,22 @@ class Trainer:
     def advance(self) -> Evaluation | None:
         """Take one optimiser step, and evaluate if that is due. A GPU may still be at work when a step returns."""
         with self._reusing_frozen_states():
-            return self._advance()
+            self._take_step()
+            is_due = self._evaluations_due > self._evaluations_passed and not self._skips_evaluations
+            self._evaluations_passed = max(self._evaluations_due, self._evaluations_passed)
+            if not (is_due or self.done):
+                return None
+            losses = self._checked_losses()
+            with self._pace.evaluating() if self._pace else nullcontext():
+                return self._evaluation(losses)
 
     def completed(self, evaluation: Evaluation) -> Evaluation:
         """The evaluation that `advance` has just returned, on every dev row."""
         if not evaluation.dev.sampled:
             return evaluation
         with self._reusing_frozen_states():
-            started, dev = time.monotonic(), self._evaluate(self.scored)
+            started = time.monotonic()
+            dev = self._evaluate(self.scored)
         return replace(evaluation, dev=dev, seconds=evaluation.seconds + time.monotonic() - started)
 
     @contextmanager
@@ -221,8 +225,8 @@ class Trainer:
         finally:
             self.network.frozen_states = self.scored.frozen_states = None
 
-    def _advance(self) -> Evaluation | None:
-        if self.path == "auto":
+    def _take_step(self) -> None:
+        if self.path.name == "auto":
             self.use_path("auto")
         self._timed_from = self._timed_from or (self.step, time.monotonic())
         if self._pace:
@@ -236,13 +240,6 @@ class Trainer:
         self.step += 1
         if self._average:
             within_memory(partial(self._average.update, self.step))
-        due = self.done or (self._evaluations_due > self._evaluations_passed and not self._skips_evaluations)
-        self._evaluations_passed = max(self._evaluations_due, self._evaluations_passed)
-        if not due:
-            return None
-        losses = self._checked_losses()
-        with self._pace.evaluating() if self._pace else nullcontext():
-            return self._evaluation(losses)
 
     def _checked_losses(self) -> dict[str, float]:
         """Each task's mean loss since the last evaluation. Reading them waits for the device."""
@@ -251,9 +248,6 @@ class Trainer:
             raise TrainingFailed(f"the loss became NaN or infinite by step {self.step}; try a lower lr")
         by_task = zip(self._task_index, totals.tolist(), strict=True)
         return {task: total / weight for task, (total, weight) in by_task if weight}
-
-    def _leave_fast_path(self, problem: str) -> None:
-        self.path, self.path_problem, self.replayed = "plain", problem, None
 
     @property
     def _evaluations_due(self) -> int:
@@ -277,7 +271,7 @@ class Trainer:
         try:
             totals = self._gradients(batches)
         except RecordingFailed as error:
-            self._leave_fast_path(fast_path.describe_failure(error))
+            self.path.fall_back(describe_failure(error))
             totals = None
         if totals is None:  # outside the handler, because the error's traceback holds the recordings' memory
             release_memory()
@@ -291,8 +285,8 @@ class Trainer:
         scale = self._scaler.state_dict()
         self._scaler = self._new_scaler()
         self._scaler.load_state_dict(scale)
-        if self.replayed:  # its recordings hold memory, and without them the batch may fit whole
-            self._leave_fast_path(fast_path.OUT_OF_MEMORY)
+        if self.path.replayed:  # its recordings hold memory, and without them the batch may fit whole
+            self.path.fall_back(OUT_OF_MEMORY)
             return True
         if self.micro_batches >= self.config.batch_size:
             return False
@@ -310,24 +304,20 @@ class Trainer:
         self._clear_gradients()
         self._seed_step()
         totals = torch.zeros_like(self._loss_totals)
-        for batch in (part for whole in batches for part in whole.split(self.micro_batches)):
-            total, weight = totals[self._task_index[batch.task]]
-            total += self._backward(batch)
-            weight += batch.weight
+        for batch in batches:
+            for part in batch.split(self.micro_batches):
+                total, weight = totals[self._task_index[part.task]]
+                total += self._backward(part)
+                weight += part.weight
         return totals
 
     def _backward(self, batch: Batch) -> Tensor:
         """Add the batch's gradients to the parameters', and return its weighted loss."""
-        self.network.replayed = self.replayed
-        try:
-            with autocast(self.precision, self.network.device):
-                loss = self._loss(self.network, batch) * batch.weight
-        finally:
-            self.network.replayed = None
+        with self.path.forward_pass():
+            loss = self._loss(self.network, batch) * batch.weight
         if loss.requires_grad:  # a cosine of a frozen encoder's vectors has nothing to train
             self._scaler.scale(loss).backward()
-        if self.replayed:
-            self.replayed.backward()
+        self.path.finish_backward()
         return loss.detach()
 
     def _clear_gradients(self) -> None:
@@ -335,7 +325,7 @@ class Trainer:
         self.optimiser.zero_grad()
         if words is not None and words.weight.requires_grad and self.network.device.type == "cpu":
             # A batch has few of the table's rows, and only those need be summed and clipped.
-            words.sparse = not self.replayed
+            words.sparse = not self.path.replayed
 
     def _seed_step(self) -> None:
         """Dropout follows from the seed and the step, so a checkpoint needs no random state."""
@@ -348,7 +338,7 @@ class Trainer:
         factor = lr_factor(self.config.scheduler, self.step, self.steps, self.config.warmup)
         for group in self.optimiser.param_groups:
             group["lr"] = group["peak_lr"] * factor
-        if all(each.grad is None for each in self.optimiser.parameters):
+        if all(parameter.grad is None for parameter in self.optimiser.parameters):
             return False
         optimiser = cast(torch.optim.Optimizer, self.optimiser)  # it has all that a scaler uses
         self._scaler.unscale_(optimiser)
@@ -359,14 +349,16 @@ class Trainer:
 
     def _evaluation(self, losses: dict[str, float]) -> Evaluation:
         assert self._timed_from
-        speed = (self.step - self._timed_from[0]) / (time.monotonic() - self._timed_from[1])
+        first_step, since = self._timed_from
+        speed = (self.step - first_step) / (time.monotonic() - since)
         self._timed_from = None
         self.optimiser.zero_grad()
         self._loss_totals.zero_()
         lr = self.config.lr * lr_factor(self.config.scheduler, self.step - 1, self.steps, self.config.warmup)
         # A pace must see how long a whole evaluation takes, to leave time for the last.
         evaluate = self._evaluate if self.done or self._pace or not self._preview else self._preview
-        started, dev = time.monotonic(), evaluate(self.scored)
+        started = time.monotonic()
+        dev = evaluate(self.scored)
         return Evaluation(self.step, dev, losses, lr, speed, time.monotonic() - started)
 
     def state_dict(self) -> dict[str, Tensor]:
@@ -378,9 +370,12 @@ class Trainer:
         state |= {f"scaler.{name}": torch.tensor(value) for name, value in self._scaler.state_dict().items()}
         # Under a time limit, each step's task depended on the length that was expected then.
         state["taken"] = torch.from_numpy(self._batches.taken[: self.step + 1])
-        counters = {"step": self.step, "micro_batches": self.micro_batches}
-        counters |= {"steps": self.steps} if self.steps < len(self._batches) else {}
-        return state | {name: torch.tensor(value) for name, value in counters.items()} | {"losses": self._loss_totals}
+        state["step"] = torch.tensor(self.step)
+        state["micro_batches"] = torch.tensor(self.micro_batches)
+        if self.steps < len(self._batches):
+            state["steps"] = torch.tensor(self.steps)
+        state["losses"] = self._loss_totals
+        return state
 
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
         def section(prefix: str) -> dict[str, Tensor]:
@@ -392,7 +387,8 @@ class Trainer:
         self.optimiser.load_flat_state(section("optimiser."))
         if scaler := section("scaler."):
             self._scaler.load_state_dict({name: tensor.item() for name, tensor in scaler.items()})
-        self.step, self.micro_batches = int(state["step"]), int(state["micro_batches"])
+        self.step = int(state["step"])
+        self.micro_batches = int(state["micro_batches"])
         self.steps = self._most_steps = int(state.get("steps", len(self._batches)))
         if (taken := state.get("taken")) is not None:
             self._batches.taken[: len(taken)] = taken.numpy()

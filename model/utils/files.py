@@ -16,7 +16,8 @@ from model.version import __version__
 if TYPE_CHECKING:
     import numpy as np
 
-_INNER_DRAFT, _INNER_PREVIOUS = ".minbert.draft", ".minbert.previous"
+_INNER_DRAFT = ".minbert.draft"
+_INNER_PREVIOUS = ".minbert.previous"
 _NOT_CONTENT = {_INNER_DRAFT, _INNER_PREVIOUS, "lost+found"}  # a new disk has lost+found
 
 
@@ -93,7 +94,8 @@ def _refilled(folder: Path) -> Iterator[Path]:
 
     All old entries are moved out before any new one is moved in, so a crash can't mix the two.
     """
-    draft, previous = folder / _INNER_DRAFT, folder / _INNER_PREVIOUS
+    draft = folder / _INNER_DRAFT
+    previous = folder / _INNER_PREVIOUS
     remove(draft)
     try:
         yield draft
@@ -133,7 +135,8 @@ def check_holds_only(folder: Path, ours: Collection[Path], kind: str) -> None:
                 f"{folder} holds {name!r}, which is no part of {kind} that minbert-search wrote. "
                 "Move that away, or choose a new folder."
             )
-        entries += sorted(entry.iterdir()) if entry.is_dir() else []
+        if entry.is_dir():
+            entries += sorted(entry.iterdir())
 
 
 def write_tensors(path: Path, tensors: Mapping[str, "np.ndarray"]) -> None:

@@ -29,7 +29,9 @@ def dataset_files(path: str) -> list[Path]:
     parts = _DATASET_PATH.fullmatch(path)
     if not parts:
         raise InputError(f"{path}: write a Hub file as hf://datasets/OWNER/NAME/FILE.")
-    repo, name, revision = parts["repo"], parts["file"], parts["revision"] and unquote(parts["revision"])
+    repo = parts["repo"]
+    name = parts["file"]
+    revision = parts["revision"] and unquote(parts["revision"])
     try:
         if not {"*", "?"} & set(name):
             return [Path(hf_hub_download(repo, name, repo_type="dataset", revision=revision))]
@@ -40,7 +42,7 @@ def dataset_files(path: str) -> list[Path]:
             f"{path} could not be downloaded: {_first_line(error)}\n"
             "Check the path and the connection, or use local files with --tasks and --data-dir."
         ) from error
-    found = sorted(folder / each for each in glob.glob(name, root_dir=folder, recursive=True))  # noqa: PTH207
+    found = sorted(folder / match for match in glob.glob(name, root_dir=folder, recursive=True))  # noqa: PTH207
     if files := [file for file in found if file.is_file()]:
         return files
     raise InputError(f"{path}: no file in {repo} matches {name}. Check the data set's list of files on the Hub.")

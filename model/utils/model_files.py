@@ -5,7 +5,10 @@ from pathlib import Path, PurePath
 from typing import Any
 
 FORMAT = 2
-MANIFEST, WEIGHTS, TOKENIZER, CARD = "model.json", "weights.safetensors", "tokenizer.json", "MODEL_CARD.md"
+MANIFEST = "model.json"
+WEIGHTS = "weights.safetensors"
+TOKENIZER = "tokenizer.json"
+CARD = "MODEL_CARD.md"
 SEEN_ROWS = "seen_rows.hashes"  # only in folders that earlier releases wrote
 
 

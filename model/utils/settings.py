@@ -30,7 +30,7 @@ class OneOf:
 
     def _check(self, value: object, info: core_schema.ValidationInfo) -> object:
         if not isinstance(value, str) or not (value in self.table or (self.extensible and info.context == _STORED)):
-            advice = f" {HOW_TO_ADD}" * self.extensible
+            advice = f" {HOW_TO_ADD}" if self.extensible else ""
             raise ValueError(f"{value!r} is not an option. {suggest(value, self.table)}{advice}")
         return value
 

@@ -33,17 +33,18 @@ REGISTERED: dict[tuple[str, str], Component] = {}
 def requirements(choices: Iterable[tuple[str, object]]) -> list[Requirement]:
     """The user's components among these keys and values, in a form to store."""
     found = (REGISTERED.get((key, value)) for key, value in choices if isinstance(value, str))
-    distinct = {(each.key, each.name): each.module for each in found if each}
+    distinct = {(component.key, component.name): component.module for component in found if component}
     return [{"key": key, "name": name, "module": module} for (key, name), module in distinct.items()]
 
 
 def require(needed: Iterable[Requirement], user: str) -> None:
     """Refuse to go on unless each component is registered. It imports nothing. `user` is as "The model in x"."""
-    for each in needed:
-        if (each["key"], each["name"]) not in REGISTERED:
-            origin = "a script or a notebook" if each["module"] == "__main__" else f"the module {each['module']}"
+    for requirement in needed:
+        key, name, module = (requirement[field] for field in ("key", "name", "module"))
+        if (key, name) not in REGISTERED:
+            origin = "a script or a notebook" if module == "__main__" else f"the module {module}"
             raise InputError(
-                f"{user} needs the {each['key']} {each['name']!r}, which {origin} registered. Run that code first: "
+                f"{user} needs the {key} {name!r}, which {origin} registered. Run that code first: "
                 "import it in Python, or give a command `--import FILE.py`."
             )
 

@@ -40,7 +40,8 @@ def parse_yaml(text: str | bytes, place: str) -> Any:
 
 
 def dump_yaml(content: Any) -> str:
-    writer, text = YAML(typ="safe", pure=True), io.StringIO()
+    writer = YAML(typ="safe", pure=True)
+    text = io.StringIO()
     writer.representer.sort_base_mapping_type_on_output = False
     writer.dump(content, text)
     return text.getvalue()

@@ -106,7 +106,7 @@ class TrialWorker(tune.Trainable):
             report.evaluation = trainer.completed(self._evaluation)
         else:
             report.evaluation = trainer.train_for(SLICE_SECONDS)
-        report.path_problem = trainer.path_problem
+        report.path_problem = trainer.path.problem
         self._evaluation = report.evaluation
         self._must_complete = False
         if report.evaluation and not self._is_cost_known:
@@ -191,7 +191,7 @@ def _values_used(trainer: Trainer) -> dict[str, Any]:
         "max_length": trainer.network.max_length,
         "precision": trainer.precision,
         "device": trainer.network.device.type,
-        "training_path": trainer.path,
+        "training_path": trainer.path.name,
         "threads": torch.get_num_threads(),
     }
 

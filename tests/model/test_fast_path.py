@@ -39,7 +39,7 @@ def on_path(path, trainer):
 def losses(trainer):
     """Those of each evaluation, shaped (evaluations, tasks)."""
     found = [[evaluation.losses.get(task.name, 0) for task in trainer.network.tasks] for evaluation in trainer]
-    assert trainer.path_problem is None
+    assert trainer.path.problem is None
     return np.array(found)
 
 
@@ -103,7 +103,7 @@ def test_replayed_steps_give_the_plain_gradients(changes, new_trainer, monkeypat
     plain, fast = (on_path(path, new_trainer(dropout=NO_DROPOUT, **changes)) for path in ("plain", "replayed"))
     np.testing.assert_allclose(losses(fast), losses(plain), rtol=1e-3)
     wanted, found = plain.optimiser.flat_state(), fast.optimiser.flat_state()
-    assert fast.replayed.recorded
+    assert fast.path.replayed.recorded
     torch.testing.assert_close(found, wanted, rtol=1e-2, atol=1e-4)
 
 
@@ -151,8 +151,8 @@ def test_a_fault_in_attentions_backward_pass_alone_is_caught(fault, new_trainer,
 
     monkeypatch.setattr(flash, "_gradients", faulty)
     trainer = on_path("replayed", new_trainer(precision="bf16"))
-    assert trainer.path == "plain"
-    assert {"keys": "gradients of", "dropout": "drops other scores"}[fault] in trainer.path_problem
+    assert trainer.path.name == "plain"
+    assert {"keys": "gradients of", "dropout": "drops other scores"}[fault] in trainer.path.problem
 
 
 def test_a_compiler_that_fails_leaves_the_plain_path_and_is_not_tried_again(new_trainer, monkeypatch):

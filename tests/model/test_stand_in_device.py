@@ -65,7 +65,7 @@ def data(tokens):
 
 @pytest.fixture
 def device(monkeypatch):
-    monkeypatch.setattr(fast_path, "problem", lambda *arguments: None)  # it compares values
+    monkeypatch.setattr(fast_path, "find_problem", lambda *arguments: None)  # it compares values
     with stand_in_device() as device:
         yield device
 
@@ -93,7 +93,7 @@ def test_a_step_never_waits_and_a_trial_is_scored_saved_and_resumed(config, path
 
     trainer = new_trainer()
     assert train_on(device, trainer) == []
-    assert trainer.path == path, trainer.path_problem
+    assert trainer.path.name == path, trainer.path.problem
 
     checkpoint = {name: tensor.cpu() for name, tensor in trainer.state_dict().items()}
     resumed = new_trainer()
