@@ -29,6 +29,7 @@ from model.heads.output import Output, TaskHead
 from model.heads.pooling import POOLINGS, Pooling, every_token, first_token, token_mean
 from model.tasks import Task
 from model.tasks.capabilities import WordLevel
+from model.utils.settings import Values
 
 # A CPU is fastest when a batch's states fit its cache; a GPU wants far more.
 _PREDICTION_TOKENS = {"cpu": 2048, "cuda": 32768}
@@ -51,7 +52,9 @@ class Network(nn.Module):
 
     def __init__(self, encoder: Encoder, tasks: list[Task], config: TrialConfig) -> None:
         super().__init__()
-        self.config, self.tasks, self.encoder = config, tasks, encoder
+        self.config = config
+        self.tasks = tasks
+        self.encoder = encoder
         self.frozen_states: FrozenStates | None = None
         """Set by a trainer while it runs."""
         self.replayed: ReplayedEncoder | None = None
@@ -60,17 +63,7 @@ class Network(nn.Module):
         self.max_length = min(config.max_length, shape.max_tokens)
         shared = config.in_effect(trial_facts(tasks))
         self.settings = {task.name: config.of(task).in_effect(shared | task.facts()) for task in tasks}
-        for name, settings in self.settings.items():
-            if conflict := TaskConfig.conflict(settings):
-                raise InputError(f"Task {name}: {conflict}.")
-            for key, value in (shared | settings).items():
-                if reason := unsupported(key, value, shape):
-                    raise InputError(f"`{key}: {value}` can't be used: the encoder {reason}.")
-        for task in tasks:
-            if isinstance(task, WordLevel) and not HEADS[config.of(task).head].can_tag:
-                raise InputError(
-                    f"Task {task.name}: a head of your own gives one vector a text, so it can't tag words."
-                )
+        self._check_settings(shared)
         # Lists in the tasks' order, since a ModuleDict refuses task names such as "type".
         self.heads = nn.ModuleList(TaskHead(task, self.settings[task.name], shape, config.dropout) for task in tasks)
         layers = encoder.stages()[1:]
@@ -87,6 +80,19 @@ class Network(nn.Module):
         self.log_variances = nn.ParameterList(torch.zeros(1) for _ in tasks if learns_weights)
         for module in self._frozen_modules():
             module.requires_grad_(False).eval()
+
+    def _check_settings(self, shared: Values) -> None:
+        for name, settings in self.settings.items():
+            if conflict := TaskConfig.conflict(settings):
+                raise InputError(f"Task {name}: {conflict}.")
+            for key, value in (shared | settings).items():
+                if reason := unsupported(key, value, self.encoder.shape):
+                    raise InputError(f"`{key}: {value}` can't be used: the encoder {reason}.")
+        for task in self.tasks:
+            if isinstance(task, WordLevel) and not HEADS[self.config.of(task).head].can_tag:
+                raise InputError(
+                    f"Task {task.name}: a head of your own gives one vector a text, so it can't tag words."
+                )
 
     def _frozen_modules(self) -> list[nn.Module]:
         if self.config.frozen:
@@ -136,7 +142,7 @@ class Network(nn.Module):
         if examples.words is not None:
             windows, places = word_windows(examples, self.max_length)
             firsts = to_device(places, self.device)
-            return self._read_windows(task, windows.table).map(lambda each: each.index_select(0, firsts))
+            return self._read_windows(task, windows.table).map(lambda tokens: tokens.index_select(0, firsts))
         if self.config.long_text != "windows":
             return self._read_sequences(task, examples)
         windows = text_windows(examples, self.max_length)
@@ -161,11 +167,13 @@ class Network(nn.Module):
 
         With `shortcut`, the last layer is computed only at each first token if the head reads no other.
         """
-        head, pooling = self.head(task), self._pooling(task)
+        head = self.head(task)
+        pooling = self._pooling(task)
         reads_tokens = HEADS[self.settings[task]["head"]].reads_sequence or self.shared_pal or pooling.all_layers
         first_only = shortcut and pooling.reduce is first_token and not reads_tokens
         if self.replayed and self.replayed.is_free:
-            states, layout = self.replayed.encode(task, tokens), tokens.layout
+            states = self.replayed.encode(task, tokens)
+            layout = tokens.layout
         else:
             layers = self._encode(task, tokens, first_only)
             layout = Layout(np.ones_like(tokens.layout.lengths), self.device) if first_only else tokens.layout
@@ -193,23 +201,29 @@ class Network(nn.Module):
 
     def _encode(self, task: str, tokens: Packed, first_only: bool) -> list[Tensor]:
         """The outputs of the task's layers, less those of any that `frozen_states` spares it."""
-        index, depth, above = self.index(task), self.settings[task]["max_layers"], None
+        index = self.index(task)
         own_depth = self._depth_of(self.tasks[index])
-        if self.frozen_states and (frozen := min(self.fixed_layers(task), own_depth - first_only)):
+        # With `first_only`, the last layer runs on first tokens alone, so its states are never stored.
+        storable = own_depth - 1 if first_only else own_depth
+        above = None
+        if self.frozen_states and (frozen := min(self.fixed_layers(task), storable)):
             states = self.frozen_states.of(tokens, frozen, lambda new: self.encoder(new, depth=frozen)[-1])
             if frozen == own_depth:
                 return [states]
             above = frozen, states
         pal = cast(Pal, self.task_pals[index]) if self.task_pals else None
-        return self.encoder(tokens, list(self.top_layers[index].children()), pal, first_only, depth, above)
+        own_layers = list(self.top_layers[index].children())
+        return self.encoder(tokens, own_layers, pal, first_only, self.settings[task]["max_layers"], above)
 
     def fixed_layers(self, task: str) -> int:
         """How many of the task's lowest layers can be skipped for a known text, as training never changes them."""
-        own, depth = self.settings[task], self._depth_of(self.tasks[self.index(task)])
         # An encoder that runs through transformers can't start from a middle layer.
         if self.task_pals or self._pooling(task).all_layers or self.encoder.shape.transformers_config:
             return 0
-        return max(min(depth if self.config.frozen else self.config.freeze_layers, depth - own["top_layers"]), 0)
+        depth = self._depth_of(self.tasks[self.index(task)])
+        frozen = depth if self.config.frozen else self.config.freeze_layers
+        shared = max(depth - self.settings[task]["top_layers"], 0)
+        return min(frozen, shared)
 
     def predict(self, task: str, examples: TokenTable, precision: str | None = None) -> np.ndarray:
         """The task's outputs, with an entry per example."""
@@ -218,7 +232,7 @@ class Network(nn.Module):
             count = len(examples if examples.words is None else flat(examples.words))
             return examples.by_example(head.task.outputs(constant.cpu().repeat(count, 1)).numpy())
         orders = [examples, examples.swapped()] if self.reads_both_orders(task) else [examples]
-        scores = (self._for_each(each, lambda batch: self(task, batch).scores, precision) for each in orders)
+        scores = (self._in_batches(order, lambda batch: self(task, batch).scores, precision) for order in orders)
         return examples.by_example(torch.stack(list(map(head.task.outputs, scores))).mean(dim=0).numpy())
 
     def reads_both_orders(self, task: str) -> bool:
@@ -227,7 +241,7 @@ class Network(nn.Module):
 
     def embed_words(self, task: str, texts: TokenTable) -> np.ndarray:
         """What a tagging task's output layer reads, shaped (words, width)."""
-        return self._for_each(texts, lambda batch: self(task, batch).vectors[0]).numpy()
+        return self._in_batches(texts, lambda batch: self(task, batch).vectors[0]).numpy()
 
     def embed(self, texts: TokenTable) -> np.ndarray:
         """The mean of each text's token states in the highest trained layer, shaped (texts, width)."""
@@ -238,15 +252,15 @@ class Network(nn.Module):
             with without_cudnn_attention():
                 return token_mean(self.encoder(tokens, depth=depth)[-1].float(), tokens.layout)
 
-        return self._for_each(texts, mean_states).numpy()
+        return self._in_batches(texts, mean_states).numpy()
 
     @torch.no_grad()  # under inference_mode, autocast would cast every weight again for each batch
-    def _for_each(
+    def _in_batches(
         self, examples: TokenTable, compute: Callable[[TokenTable], Tensor], precision: str | None = None
     ) -> Tensor:
         """Run `compute` on length-sorted batches that fit in memory. Results are on the CPU, in the input order."""
         self.eval()
-        most = self.max_length * (MOST_WINDOWS if self.config.long_text == "windows" else 1)
+        most = self.max_length * MOST_WINDOWS if self.config.long_text == "windows" else self.max_length
         lengths = np.minimum(examples.sequence_lengths, most) if examples.words is None else examples.sequence_lengths
         order = np.argsort(-lengths, kind="stable")  # rows of like length need no padding
         budget = _PREDICTION_TOKENS.get(self.device.type, _PREDICTION_TOKENS["cuda"])
@@ -259,4 +273,7 @@ class Network(nn.Module):
             parts = list(in_parts(compute_part, len(order), budget, cost=lambda start: lengths[order[start]]))
         # Joined on the host, so that no step from here on needs the device's memory.
         results = torch.cat([part.cpu() for part in parts])
-        return results[flat(examples.take(order).by_example(np.arange(len(results)))[np.argsort(order)])]
+        # An example has one row of `results`, or one for each of its words.
+        rows_by_sorted_example = examples.take(order).by_example(np.arange(len(results)))  # (examples,)
+        rows_by_example = rows_by_sorted_example[np.argsort(order)]  # (examples,)
+        return results[flat(rows_by_example)]

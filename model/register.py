@@ -27,6 +27,7 @@ from model.heads.pooling import POOLINGS, Pooling
 from model.objectives.losses import LOSSES, class_weights, loss_key, standardised
 from model.objectives.metrics import METRICS, Metric
 from model.tasks import TASK_TYPES, Task
+from model.tasks.base import TaskTraining
 from model.tasks.capabilities import ClassProbabilities
 from model.tasks.predictions import Combined
 from model.utils.settings import Values
@@ -148,17 +149,21 @@ def _ragged_as_list(rows: np.ndarray) -> np.ndarray | list[Any]:
     return list(rows) if rows.dtype == object else rows
 
 
-def _class_loss(function: Callable[..., Tensor], output: Output, labels: Tensor, task: Task, own: Values) -> Tensor:
+def _class_loss(
+    function: Callable[..., Tensor], output: Output, labels: Tensor, task: TaskTraining, settings: Values
+) -> Tensor:
     losses = function(output.scores, labels)
-    if own["class_balance"] and not losses.ndim:
+    if settings["class_balance"] and not losses.ndim:
         raise InputError(
-            f"`class_balance` needs a loss per example, and {own['class_loss']!r} returned one number. "
+            f"`class_balance` needs a loss per example, and {settings['class_loss']!r} returned one number. "
             'With PyTorch\'s losses, give `reduction="none"`.'
         )
-    return (losses * class_weights(labels, task, own)).mean()
+    return (losses * class_weights(labels, task, settings)).mean()
 
 
-def _value_loss(function: Callable[..., Tensor], output: Output, labels: Tensor, task: Task, own: Values) -> Tensor:
+def _value_loss(
+    function: Callable[..., Tensor], output: Output, labels: Tensor, task: TaskTraining, settings: Values
+) -> Tensor:
     return function(output.scores[:, 0], standardised(labels, task)[:, 0]).mean()
 
 
@@ -166,7 +171,8 @@ _LOSS_ADAPTERS = {"class_loss": _class_loss, "regression_loss": _value_loss}
 
 
 def _on_padded(function: Callable[[Tensor, Tensor], Tensor], states: Tensor, layout: Layout) -> Tensor:
-    [block], [mask] = layout.one_block.pad(states), layout.one_block.masks  # (sequences, tokens, width)
+    [block] = layout.one_block.pad(states)  # (sequences, tokens, width)
+    [mask] = layout.one_block.masks
     vectors = function(block, mask)
     if vectors.shape[1:] != block.shape[2:]:
         raise InputError(

@@ -85,7 +85,8 @@ class LstmHead(Head):
 class CnnHead(Head):
     """A convolution of width 3, ReLU, then the maximum over tokens."""
 
-    reads_sequence, uses_pooling = True, False
+    reads_sequence = True
+    uses_pooling = False
 
     def __init__(self, shape: BertShape, dropout: float) -> None:
         super().__init__(shape, dropout)

@@ -60,7 +60,8 @@ class Separate(Joint):
     """Each text is encoded alone, and has a head of its own."""
 
     apart = True
-    vectors = heads_needed = 2
+    vectors = 2
+    heads_needed = 2
 
     def streams(self, states: Tensor, layout: Layout) -> list[Stream]:
         return layout.halves(states)
@@ -69,7 +70,8 @@ class Separate(Joint):
 class ThreeStreams(Separate):
     """As `separate`, with a third head over the token-wise u - v. The shorter text is padded with zeros."""
 
-    vectors = heads_needed = 3
+    vectors = 3
+    heads_needed = 3
 
     def streams(self, states: Tensor, layout: Layout) -> list[Stream]:
         return [*layout.halves(states), layout.halves_subtracted(states)]

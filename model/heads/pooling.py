@@ -18,8 +18,8 @@ def every_token(states: Tensor, layout: Layout) -> Tensor:
 
 
 def token_mean(states: Tensor, layout: Layout) -> Tensor:
-    # (sequences, length, width) and (sequences, length)
-    [block], [mask] = layout.one_block.pad(states), layout.one_block.masks
+    [block] = layout.one_block.pad(states)  # (sequences, length, width)
+    [mask] = layout.one_block.masks  # (sequences, length)
     return block.sum(dim=1) / mask.sum(dim=1, keepdim=True)
 
 

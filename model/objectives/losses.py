@@ -14,25 +14,25 @@ from torch.nn import functional
 
 from model.hardware.devices import to_device
 from model.heads.output import Output
-from model.tasks import Task
+from model.tasks.base import TaskTraining
 from model.utils.settings import Values
 
-Loss = Callable[[Output, Tensor, Task, Values], Tensor]
+Loss = Callable[[Output, Tensor, TaskTraining, Values], Tensor]
 _RANKING_SCALE = 20.0
 
 
-def standardised(labels: Tensor, task: Task) -> Tensor:
+def standardised(labels: Tensor, task: TaskTraining) -> Tensor:
     """Regression labels as z-scores under the training mean and deviation, shaped (examples, 1)."""
     return ((labels - task.mean) / task.deviation).float()[:, None]
 
 
-def _similar(labels: Tensor, task: Task, settings: Values) -> Tensor:
+def _similar(labels: Tensor, task: TaskTraining, settings: Values) -> Tensor:
     """Whether each pair counts as similar: its label is at least `threshold` of the way up the label range."""
     low, high = task.label_range
     return (labels - low) / (high - low) >= settings["threshold"]
 
 
-def class_weights(labels: Tensor, task: Task, settings: Values) -> Tensor | float:
+def class_weights(labels: Tensor, task: TaskTraining, settings: Values) -> Tensor | float:
     """Each example's loss weight under `class_balance`, scaled to average 1 over the training rows."""
     if not settings["class_balance"]:
         return 1.0
@@ -41,28 +41,28 @@ def class_weights(labels: Tensor, task: Task, settings: Values) -> Tensor | floa
     return (weights * counts.sum() / (weights * counts).sum())[labels]
 
 
-def mse(output: Output, labels: Tensor, task: Task, settings: Values) -> Tensor:
+def mse(output: Output, labels: Tensor, task: TaskTraining, settings: Values) -> Tensor:
     """The squared error."""
     return functional.mse_loss(output.scores, standardised(labels, task))
 
 
-def l1(output: Output, labels: Tensor, task: Task, settings: Values) -> Tensor:
+def l1(output: Output, labels: Tensor, task: TaskTraining, settings: Values) -> Tensor:
     """The absolute error."""
     return functional.l1_loss(output.scores, standardised(labels, task))
 
 
-def smooth_l1(output: Output, labels: Tensor, task: Task, settings: Values) -> Tensor:
+def smooth_l1(output: Output, labels: Tensor, task: TaskTraining, settings: Values) -> Tensor:
     """Squared below an error of one deviation, absolute above it."""
     return functional.smooth_l1_loss(output.scores, standardised(labels, task))
 
 
-def cosine_embedding(output: Output, labels: Tensor, task: Task, settings: Values) -> Tensor:
+def cosine_embedding(output: Output, labels: Tensor, task: TaskTraining, settings: Values) -> Tensor:
     """Draws the cosine of u and v to 1 for similar pairs and to 0 for the rest. The cosine is the prediction."""
     u, v = output.vectors
     return functional.cosine_embedding_loss(u, v, torch.where(_similar(labels, task, settings), 1.0, -1.0))
 
 
-def cross_entropy(output: Output, labels: Tensor, task: Task, settings: Values) -> Tensor:
+def cross_entropy(output: Output, labels: Tensor, task: TaskTraining, settings: Values) -> Tensor:
     """The negative log-probability of the true class."""
     losses = functional.cross_entropy(
         output.scores, labels, label_smoothing=settings["label_smoothing"], reduction="none"
@@ -70,7 +70,7 @@ def cross_entropy(output: Output, labels: Tensor, task: Task, settings: Values) 
     return (losses * class_weights(labels, task, settings)).mean()
 
 
-def ordinal(output: Output, labels: Tensor, task: Task, settings: Values) -> Tensor:
+def ordinal(output: Output, labels: Tensor, task: TaskTraining, settings: Values) -> Tensor:
     """Cross-entropy plus the squared distance between cumulative distributions, so a far miss costs more."""
     if not task.ordered or len(task.classes) < 3:
         return cross_entropy(output, labels, task, settings)
@@ -79,7 +79,7 @@ def ordinal(output: Output, labels: Tensor, task: Task, settings: Values) -> Ten
     return cross_entropy(output, labels, task, settings) + distances.mean()
 
 
-def ranking(output: Output, labels: Tensor, task: Task, settings: Values) -> Tensor:
+def ranking(output: Output, labels: Tensor, task: TaskTraining, settings: Values) -> Tensor:
     """The multiple-negatives ranking loss (Henderson et al., 2017).
 
     In each similar pair, u should be nearer its own v than any other v in the batch.
@@ -88,7 +88,7 @@ def ranking(output: Output, labels: Tensor, task: Task, settings: Values) -> Ten
         u, v = (functional.normalize(vectors) for vectors in output.vectors[:2])
         own = (_RANKING_SCALE * u @ v.T).log_softmax(dim=1).diagonal()  # (pairs, pairs) -> (pairs,)
     similar = _similar(labels, task, settings)
-    return -(own * similar).sum() / similar.sum().clamp(min=1)
+    return -torch.where(similar, own, 0).sum() / similar.sum().clamp(min=1)
 
 
 def by_uncertainty(loss: Tensor, log_variance: Tensor) -> Tensor:
@@ -112,12 +112,12 @@ LOSS_WEIGHTINGS = {
 }
 
 
-def loss_key(task_type: type[Task]) -> str | None:
+def loss_key(task_type: type[TaskTraining]) -> str | None:
     """The key of `TaskConfig` that chooses the type's loss. None for a type that has a `loss` of its own."""
     return next((key for key in LOSSES if key in task_type.config_keys), None)
 
 
-def task_loss(output: Output, labels: Tensor, task: Task, settings: Values) -> Tensor:
+def task_loss(output: Output, labels: Tensor, task: TaskTraining, settings: Values) -> Tensor:
     """The loss that the task's settings name, or its type's own, plus any ranking loss."""
     if key := loss_key(type(task)):
         default = next(iter(LOSSES[key]))

@@ -20,7 +20,8 @@ _EPISODES_AT_ONCE = 50
 def squared_euclidean(queries: Tensor, prototypes: Tensor) -> Tensor:
     """The sum of squared differences."""
     centre = prototypes.mean(dim=-2, keepdim=True).detach()  # centring avoids cancellation error below
-    queries, prototypes = queries - centre, prototypes - centre
+    queries = queries - centre
+    prototypes = prototypes - centre
     # (..., queries, 1) + (..., 1, classes)
     squares = queries.square().sum(dim=-1, keepdim=True) + prototypes.square().sum(dim=-1).unsqueeze(-2)
     return squares - 2 * queries @ prototypes.mT  # (..., queries, classes)
@@ -66,7 +67,8 @@ def query_probabilities(
     table = torch.from_numpy(vectors)
 
     def classify(chosen: slice) -> torch.Tensor:
-        support, queries = episodes.support[chosen], episodes.queries[chosen]
+        support = episodes.support[chosen]
+        queries = episodes.queries[chosen]
         # (episodes, ways * queries, width) against (episodes, ways, width) -> (episodes, ways * queries, ways)
         logits = class_logits(table[queries].flatten(1, 2), table[support].mean(dim=2), settings)
         # (episodes, 1, ways) -> (episodes, ways * queries, ways)

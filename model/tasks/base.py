@@ -165,8 +165,10 @@ class TaskTraining(TaskFields):
     """What a network and a trainer need: the last layer, and the losses."""
 
     config_keys: ClassVar[tuple[str, ...]] = ("pooling",)
-    """Which of these keys of `TaskConfig` the type takes: `pooling`, `regression_loss`, `class_loss`,
-    `label_smoothing`, `class_balance` and `ranking_weight`."""
+    """The keys of `TaskConfig` that this type takes and others may not.
+
+    They are among `pooling`, `regression_loss`, `class_loss`, `label_smoothing`, `class_balance` and `ranking_weight`.
+    """
 
     def facts(self) -> dict[str, Any]:
         """The properties of the task that decide which keys of `TaskConfig` apply to it."""
