@@ -42,7 +42,7 @@ def measure(by_set: Sequence[Sequence[Curve]], trials: int, settings: SearchSett
         asha.should_stop,
         grace=settings.grace,
         reduction=settings.reduction,
-        spares_hopefuls=settings.sampler == "local",
+        is_patient=settings.sampler == "local",
     )
     random = np.random.default_rng(0)
     lost = []

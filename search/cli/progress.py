@@ -22,6 +22,7 @@ from search.engine.pause import Deadline
 from search.engine.resources import TrialResources
 from search.space.cost import trial_work
 from search.space.inputs import Inputs
+from search.trials.candidates import Baseline, ranked_baselines
 from search.trials.finalists import total_trials
 from search.trials.record import TrialRecord, ranked
 from search.utils.formatting import format_duration, listed_scores, shown_scores
@@ -43,7 +44,7 @@ class Progress(Listener):
         self._deadline = deadline
         self._budget = budget
         self._tasks = inputs.tasks
-        self._fitted: dict[int, TrialRecord] = {}
+        self._fitted: dict[str, Baseline] = {}
         self._baselines = inputs.baselines
         self._works = trial_work(inputs)
         self._console = new_console(sys.stderr)
@@ -127,10 +128,10 @@ class Progress(Listener):
             sampled = " (on a sample of dev)" if report.evaluation.dev.sampled else ""
             logger.info(f"trial {record.number} step {record.step}/{record.steps}: {scores}{sampled}")
 
-    def on_baseline(self, record: TrialRecord) -> None:
-        self._fitted = self._fitted | {record.number: record}
+    def on_baseline(self, baseline: Baseline) -> None:
+        self._fitted = self._fitted | {baseline.name: baseline}
         if self._live is None:
-            logger.info(f"Baseline, {record.label}: {listed_scores(self._tasks, record.scores)}")
+            logger.info(f"Baseline, {baseline.label}: {listed_scores(self._tasks, baseline.scores)}")
 
     def on_end(self, record: TrialRecord) -> None:
         if record.best is None:
@@ -212,10 +213,8 @@ class Progress(Listener):
             steps = f"{record.step}/{record.steps}" if record.steps else ""
             scores = shown_scores(record.best.scores, record.untrained) if record.best else {}
             rows.append(([str(record.number), state, steps], scores))
-        rows += [
-            ([baseline.label, "baseline", ""], shown_scores(baseline.scores))
-            for baseline in ranked(self._fitted.values())
-        ]
+        for baseline in ranked_baselines(self._fitted.values()):
+            rows.append(([baseline.label, "baseline", ""], shown_scores(baseline.scores)))
         return Group(
             f"{self._name}: {headline}",
             "",

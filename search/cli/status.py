@@ -7,7 +7,7 @@ from rich.console import Group
 
 from search.cli.tables import new_table
 from search.storage.overview import Overview
-from search.trials.record import ranked
+from search.trials.record import Trained, ranked
 from search.utils.formatting import format_size, overall_score, score_headers, shown_scores
 
 _BEST_SHOWN = 10
@@ -15,8 +15,8 @@ _BEST_SHOWN = 10
 
 def list_searches(searches: Sequence[Overview]) -> Group:
     rows = [
-        [each.folder.name, each.state, _progress(each), _best_score(each), format_size(each.disk_bytes)]
-        for each in searches
+        [search.folder.name, search.state, _progress(search), _best_score(search), format_size(search.disk_bytes)]
+        for search in searches
     ]
     return Group(new_table(["search", "state", "trials done", "best dev score", "disk"], rows))
 
@@ -32,17 +32,24 @@ def show_search(search: Overview) -> Group:
     shown = ranked(search.records)[:_BEST_SHOWN]
     shown += [record for record in search.records if not record.is_over and record not in shown]
     failed = [record for record in search.records if record.status == "failed"][-_BEST_SHOWN:]
-    headers, rows = score_headers(search.tasks), []
-    for record in shown + search.baselines:
-        scores = shown_scores(record.scores, record.untrained)
-        own = [str(record.number), search.state_of(record), f"{record.step}/{record.steps}" * bool(record.steps)]
-        cells = own if record.number >= 0 else [record.label, "baseline", ""]
-        rows.append([*cells, *(scores.get(key, "") for key in headers)])
+    headers = score_headers(search.tasks)
+
+    def score_cells(trained: Trained) -> list[str]:
+        scores = shown_scores(trained.scores, trained.untrained)
+        return [scores.get(key, "") for key in headers]
+
+    rows = []
+    for record in shown:
+        steps = f"{record.step}/{record.steps}" if record.steps else ""
+        rows.append([str(record.number), search.state_of(record), steps, *score_cells(record)])
+    rows += [[baseline.label, "baseline", "", *score_cells(baseline)] for baseline in search.baselines]
     table = new_table(["trial", "state", "last scored step", *headers.values()], rows, numeric_from=3)
     notes = [f"Trial {record.number} failed: {record.error}" for record in failed]
     if search.state in ("paused", "interrupted"):
         notes.append(f"`python -m search.run --name {shlex.quote(name)}` resumes it.")
-    return Group(headline, "", table, *["", *notes] * bool(notes))
+    if notes:
+        return Group(headline, "", table, "", *notes)
+    return Group(headline, "", table)
 
 
 def _progress(search: Overview) -> str:

@@ -17,6 +17,7 @@ from search.results.wording import baseline_wins
 from search.space.file import named_rule
 from search.space.inputs import Inputs
 from search.storage.tracking import check_address, is_server, without_password
+from search.trials.candidates import Baseline
 from search.trials.finalists import standings, total_trials
 from search.trials.record import TrialRecord, ranked
 from search.utils.formatting import listed_scores, score_headers, shown_scores, shown_setting
@@ -31,7 +32,7 @@ def print_summary(
     tracking_uri: str | None,
     runs_dir: Path,
     imports: Sequence[str] = (),
-    baselines: Sequence[TrialRecord] = (),
+    baselines: Sequence[Baseline] = (),
     gains: Sequence[str] = (),
     time_is_up: bool = False,
     runs_page: str | None = None,

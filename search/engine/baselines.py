@@ -1,5 +1,6 @@
 """Fits a search's baselines on the driver, in a thread, before the trials or beside them."""
 
+import json
 import logging
 import math
 import threading
@@ -21,12 +22,12 @@ from model.hardware.devices import first_sentence
 from model.objectives import metrics
 from model.tasks_file.task_data import tokenise
 from model.training.prediction_cost import prediction_cost
-from model.utils.files import remove
+from model.utils.files import atomic, remove
 from search.space.cost import probe_rows
 from search.space.inputs import Inputs
-from search.storage.baselines import read_baselines, write_baseline
-from search.storage.folder import SearchFolder
-from search.trials.record import BASELINES, PROBE, TFIDF, Point, TrialRecord
+from search.storage.dev_predictions import write_dev_predictions
+from search.storage.folder import RECORD, SearchFolder
+from search.trials.candidates import BASELINE_LABELS, Baseline, BaselineName
 
 _POLL_SECONDS = 0.1
 _STOPPING_SECONDS = 10.0
@@ -43,7 +44,7 @@ class Baselines:
     """Fits the baselines that the search's folder lacks. One that fails costs a warning, and the search goes on.
 
     Attributes:
-        records: The baselines that are stored, by number. It grows as they are fitted.
+        stored: The baselines that are stored, by name. It grows as they are fitted.
     """
 
     def __init__(self, inputs: Inputs, folder: SearchFolder, is_new: bool) -> None:
@@ -51,8 +52,8 @@ class Baselines:
         self._folder = folder
         if is_new:  # a search that never got to its first trial may have had other data
             remove(folder.baselines)
-        self.records = read_baselines(folder)
-        self._on_stored: Callable[[TrialRecord], None] = lambda record: None
+        self.stored = folder.read_baselines()
+        self._on_stored: Callable[[Baseline], None] = lambda baseline: None
         self._may_begin: Callable[[], bool] = lambda: False
         self._given_up = threading.Event()
         self._thread = threading.Thread(target=self._fit_all, daemon=True)
@@ -60,15 +61,15 @@ class Baselines:
     @property
     def is_incomplete(self) -> bool:
         """Whether a search with no trials left should still fit some. One from before there were baselines need not."""
-        was_begun = self._folder.baselines.is_dir() and len(self.records) < len(BASELINES)
+        was_begun = self._folder.baselines.is_dir() and len(self.stored) < len(BASELINE_LABELS)
         return self._inputs.has_baselines and (was_begun or self._lacks_kept_probe)
 
     @property
     def _lacks_kept_probe(self) -> bool:
-        has_weights = PROBE in self.records and self.records[PROBE].has_weights
+        has_weights = "probe" in self.stored and self.stored["probe"].has_weights
         return self._inputs.space.search.keep_probe and not has_weights
 
-    def start(self, on_stored: Callable[[TrialRecord], None]) -> None:
+    def start(self, on_stored: Callable[[Baseline], None]) -> None:
         """Start the thread, which calls `on_stored`, once the search's folder is set up.
 
         It fits nothing until `begin_when` or `wait` lets it.
@@ -96,18 +97,19 @@ class Baselines:
     def _fit_all(self) -> None:
         while not (self._may_begin() or self._given_up.wait(_POLL_SECONDS)):
             pass
-        for number, fit in ((TFIDF, self._tfidf), (PROBE, self._probe)):
-            if number not in self.records or (number == PROBE and self._lacks_kept_probe):
-                self._attempt(number, fit)
+        if "tfidf" not in self.stored:
+            self._attempt("tfidf", self._tfidf)
+        if "probe" not in self.stored or self._lacks_kept_probe:
+            self._attempt("probe", self._probe)
 
-    def _attempt(self, number: int, work: Callable[[], None]) -> None:
+    def _attempt(self, name: BaselineName, work: Callable[[], None]) -> None:
         try:
             self._check_wanted()
             work()
         except _GivenUp:
             pass
         except Exception as error:  # the user's metric may raise anything, and the trials matter more
-            logger.warning(f"The baseline {BASELINES[number].label} is left out: {first_sentence(error)}.")
+            logger.warning(f"The baseline {BASELINE_LABELS[name]} is left out: {first_sentence(error)}.")
 
     def _check_wanted(self) -> None:
         if self._given_up.is_set():
@@ -125,7 +127,7 @@ class Baselines:
             train = item.train.sample(tfidf_rows(item.task, item.train, seconds))
             predictions[name] = fit_tfidf(item.task, train, item.dev, self._check_wanted)(item.dev)
             values[f"{name}.train_rows"] = len(train)
-        self._store(self._record(TFIDF, started, predictions, {}, values), predictions)
+        self._store(self._scored("tfidf", started, predictions, {}, values), predictions)
 
     def _probe(self) -> None:
         inputs = self._inputs
@@ -139,22 +141,22 @@ class Baselines:
         network, predictions = fit_probe(encoder, name, tokens, max_length, device, self._check_wanted)
         values = {key: value for key, value in values_in_effect(network.config, inputs.tasks).items() if _shown(key)}
         values |= {f"{task}.train_rows": count for task, count in rows.items()}
-        record = self._record(PROBE, started, predictions, network.config.model_dump(), values)
-        record = record.changed(**prediction_cost(network, tokens)._asdict())
+        probe = self._scored("probe", started, predictions, network.config.model_dump(), values)
+        probe = probe.changed(**prediction_cost(network, tokens)._asdict())
         network.cpu()
         torch.cuda.empty_cache()  # trials share the driver's GPU
         is_kept = inputs.space.search.keep_probe
         write_model = partial(bundle.save_model, network=network, vocabulary=encoder.vocabulary) if is_kept else None
-        self._store(record.changed(has_weights=is_kept), predictions, write_model)
+        self._store(probe.changed(has_weights=is_kept), predictions, write_model)
 
-    def _record(
+    def _scored(
         self,
-        number: int,
+        name: BaselineName,
         started: float,
         predictions: dict[str, np.ndarray],
         config: dict[str, Any],
         values: dict[str, Any],
-    ) -> TrialRecord:
+    ) -> Baseline:
         now = time.time()
         data = self._inputs.data
         scores = {
@@ -164,17 +166,20 @@ class Baselines:
         if problem := metrics.undefined_score(scores):
             raise ValueError(problem)
         scores = metrics.with_means(self._inputs.tasks, scores)
-        best = Point(step=0, time=now, scores=scores, losses={}, lr=0, steps_per_second=0, failure_reason=None)
-        timing = {"started": started, "ended": now, "seconds": now - started}
-        return TrialRecord(number=number, config=config, values=values, status="finished", best=best).changed(**timing)
+        return Baseline(name=name, config=config, values=values, dev_scores=scores, started=started, ended=now)
 
     def _store(
-        self, record: TrialRecord, predictions: dict[str, np.ndarray], write_model: Callable[[Path], None] | None = None
+        self, baseline: Baseline, predictions: dict[str, np.ndarray], write_model: Callable[[Path], None] | None = None
     ) -> None:
         self._check_wanted()
-        write_baseline(self._folder, record, self._inputs.data, predictions, write_model)
-        self.records[record.number] = record
-        self._on_stored(record)
+        with atomic(self._folder.baselines / baseline.name) as draft:
+            for item in self._inputs.data:
+                write_dev_predictions(draft / "dev", item, predictions[item.task.name])
+            if write_model:
+                write_model(draft / "model")
+            (draft / RECORD).write_text(json.dumps(baseline.to_stored()), encoding="utf-8")
+        self.stored[baseline.name] = baseline
+        self._on_stored(baseline)
 
 
 def _shown(key: str) -> bool:

@@ -12,6 +12,7 @@ from search.engine.writer import Scored, Write, Writer
 from search.space.inputs import Inputs
 from search.storage.folder import SearchFolder
 from search.trials import asha, finalists, retention
+from search.trials.candidates import CandidateId, checkpoints_of, without_weights
 from search.trials.finalists import total_trials
 from search.trials.record import Point, Status, TrialRecord, ranked
 from search.trials.sampler import Sampler
@@ -101,12 +102,12 @@ class Ledger:
             return normalised_score(tasks[name], score) if name in tasks else score
 
         def is_ahead(name: str) -> bool:
-            rivals = list(record.checkpoints)
+            rivals = checkpoints_of(record)
             if name in to_beat:
                 rivals.append(to_beat[name])
-            return all(rung_score(point, name) > rung_score(rival.best, name) for rival in rivals if rival.best)
+            return all(rung_score(point, name) > rung_score(rival.point, name) for rival in rivals)
 
-        return any(map(is_ahead, [retention.OVERALL, *point.merits]))
+        return any(map(is_ahead, [retention.OVERALL, *point.normalised_scores]))
 
     def take_report(self, number: int, report: Report, snapshots: Snapshots, checkpoint: bool = False) -> TrialRecord:
         """Apply a worker's report to the trial's record, and return the new record, which may have ended.
@@ -168,21 +169,20 @@ class Ledger:
         self.records[number] = record.changed(hangs=record.hangs + 1)
         return self.take_death(number, out_of_memory=False)
 
-    def forget_weights(self, gone: Collection[int | str]) -> None:
+    def forget_weights(self, gone: Collection[CandidateId]) -> None:
         """Note that ended trials' checkpoints of these ids have lost their weights.
 
         Only memory changes: Optuna lets no ended trial be edited.
         """
         for number, record in list(self.stored.items()):
-            ids = [checkpoint.checkpoint_id for checkpoint in record.checkpoints]
-            if lost := [checkpoint_id for checkpoint_id in ids if checkpoint_id in gone]:
-                self.records[number] = self.stored[number] = record.without_weights(lost)
+            if lost := [checkpoint.id for checkpoint in checkpoints_of(record) if checkpoint.id in gone]:
+                self.records[number] = self.stored[number] = without_weights(record, lost)
 
     def forget_tasks(self) -> None:
         """Let no ended trial keep weights for the sake of one task."""
         for number, record in list(self.stored.items()):
             if record.is_over and record.best:
-                best = record.best.model_copy(update={"merits": {}})
+                best = record.best.model_copy(update={"normalised_scores": {}})
                 self.records[number] = self.stored[number] = record.changed(best=best, task_bests=[])
 
     def forgive_deaths(self, number: int) -> None:
@@ -222,7 +222,7 @@ class Ledger:
             seconds=evaluation.seconds,
             sample_scores=dev.sample_scores,
             is_sampled=bool(dev.sampled),
-            merits={task.name: normalised_score(task, dev.scores[task.name]) for task in tasks},
+            normalised_scores={task.name: normalised_score(task, dev.scores[task.name]) for task in tasks},
         )
 
     def _with_evaluation(self, record: TrialRecord, evaluation: Evaluation, snapshots: Snapshots) -> Write:
@@ -239,8 +239,8 @@ class Ledger:
         record = retention.with_evaluation(record, point, is_replay, self._contenders(), self.keep)
         saved = [
             Scored(point, evaluation.dev.predictions, snapshots.weights() if checkpoint.has_weights else None)
-            for checkpoint in record.checkpoints
-            if checkpoint.best is point
+            for checkpoint in checkpoints_of(record)
+            if checkpoint.point is point
         ]
         return Write(record, scored=saved)
 

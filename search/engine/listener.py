@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from search.engine.messages import Report
 from search.engine.resources import TrialResources
+from search.trials.candidates import Baseline
 from search.trials.record import TrialRecord
 
 
@@ -31,7 +32,7 @@ class Listener:
     def on_report(self, record: TrialRecord, report: Report, earlier_parts: int) -> None:
         """A trial has trained for a few more seconds. `earlier_parts` is its `micro_batches` before this report."""
 
-    def on_baseline(self, record: TrialRecord) -> None:
+    def on_baseline(self, baseline: Baseline) -> None:
         """A baseline has its scores. It may come from another thread."""
 
     def on_end(self, record: TrialRecord) -> None:

@@ -10,12 +10,12 @@ from model.errors import InputError
 from model.utils.files import atomic
 from search.engine.ledger import Ledger
 from search.space.sections import SearchSettings
-from search.storage.baselines import RECORD
 from search.storage.description import Description
-from search.storage.folder import SearchFolder
+from search.storage.folder import RECORD, SearchFolder
 from search.storage.stored_space import first_release_copy
 from search.storage.tracking import TrackedSearch, is_damaged
 from search.storage.tracking.runs import artifact_of
+from search.trials.candidates import checkpoints_of
 from search.trials.record import TrialRecord
 from search.utils.errors import SearchError
 
@@ -41,8 +41,7 @@ def check_against(tracked: TrackedSearch, ledger: Ledger, folder: SearchFolder, 
     }
     left_out |= {number for number in tracked.numbers if tracked.is_gone(number)}  # paused ones too
     # A task's damaged checkpoint keeps its place, or the publisher would delete files that may yet be restored.
-    checkpoints = [checkpoint for record in sent for checkpoint in record.checkpoints]
-    gone = [checkpoint.checkpoint_id for checkpoint in checkpoints if not tracked.holds(checkpoint)]
+    gone = [checkpoint.id for record in sent for checkpoint in checkpoints_of(record) if not tracked.holds(checkpoint)]
     folder.remember(left_out=sorted(left_out), without_weights=gone)  # the server may be down next time
 
 
@@ -76,8 +75,8 @@ def stage_artifacts(folder: SearchFolder, records: Mapping[int, TrialRecord], st
             record = records.get(old.number)
             is_current = record and record.best and old.best and old.best.time == record.best.time
             if record and is_current and (path.parent / "dev").is_dir() and not folder.best(record).exists():
-                for checkpoint in reversed(record.checkpoints):  # the trial's own best is last: it marks this as done
+                for checkpoint in reversed(checkpoints_of(record)):  # the best last, since it marks this as done
                     if (source := path.parent / artifact_of(checkpoint)).is_dir():
-                        with atomic(folder.best(checkpoint)) as draft:
+                        with atomic(folder.evaluation(record.number, checkpoint.point)) as draft:
                             shutil.copytree(source, draft, ignore=shutil.ignore_patterns("steps"))
     return sum(bool(record.best) and folder.best(record).is_dir() for record in records.values())

@@ -36,7 +36,7 @@ from search.storage.publisher import Publisher
 from search.storage.stored_space import store_space
 from search.storage.tracking import Tracking
 from search.storage.tracking.store import Unreachable, check_storage
-from search.trials.record import TrialRecord, ranked
+from search.trials.candidates import Baseline, ranked_baselines
 from search.utils.errors import SearchError
 
 _HEAD_START_SECONDS = 60.0
@@ -269,18 +269,18 @@ class Session:
             self._ledger = Ledger(inputs, self._folder)
         ledger = self._ledger
         self._publisher = Publisher(
-            connect, ledger.stored, self._folder, ledger.keep, ledger.left_out, self._baselines.records
+            connect, ledger.stored, self._folder, ledger.keep, ledger.left_out, self._baselines.stored
         )
         self._publisher.start()
-        for record in self._baselines.records.values():
-            self._listener.on_baseline(record)
+        for baseline in self._baselines.stored.values():
+            self._listener.on_baseline(baseline)
         if self._has_work() or self._baselines.is_incomplete:
             self._baselines.start(self._take_baseline)
 
-    def _take_baseline(self, record: TrialRecord) -> None:
+    def _take_baseline(self, baseline: Baseline) -> None:
         assert self._publisher
         self._publisher.wake()
-        self._listener.on_baseline(record)
+        self._listener.on_baseline(baseline)
 
     def _parent_status(self) -> str:
         """The parent run's status."""
@@ -310,7 +310,7 @@ class Session:
             is_complete=is_complete,
             timed_out=bool(coordinator and coordinator.timed_out),
             unsent=self._publisher.problem,
-            baselines=ranked(self._baselines.records.values()),
+            baselines=ranked_baselines(self._baselines.stored.values()),
             time_is_up=is_complete and self._time_is_up,
         )
 

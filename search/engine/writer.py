@@ -12,6 +12,7 @@ from search.engine.messages import SnapshotLost, Tensors, Weights
 from search.space.inputs import Inputs
 from search.storage.dev_predictions import write_dev_predictions
 from search.storage.folder import SearchFolder
+from search.trials.candidates import CandidateId, checkpoints_of, without_weights
 from search.trials.record import Point, TrialRecord
 from search.trials.study import Drawn, StoredStudy
 
@@ -33,7 +34,7 @@ class Write:
     drawn: Drawn | None = None
     """Set only for a trial that is not in the study yet."""
     scored: Sequence[Scored] = ()
-    """Those of the record's `checkpoints` that are new."""
+    """Those of the record's checkpoints that are new."""
     checkpoint: Callable[[], Tensors] | None = None
     checkpoint_bytes: int = 0
 
@@ -49,8 +50,8 @@ class Write:
         scored = [
             files if checkpoint.has_weights else replace(files, weights=None)
             for files in self.scored
-            for checkpoint in record.checkpoints
-            if checkpoint.best == files.point
+            for checkpoint in checkpoints_of(record)
+            if checkpoint.point == files.point
         ]
         return replace(self, record=record, scored=scored)
 
@@ -97,14 +98,14 @@ class Writer:
             if not is_running:
                 threading.Thread(target=self._write_all, daemon=True).start()
 
-    def drop_weights(self, kept: Collection[int | str]) -> None:
+    def drop_weights(self, kept: Collection[CandidateId]) -> None:
         """Take the weights of checkpoints that are not in `kept` out of waiting writes: better ones displaced them."""
         with self._changed:
             for number, write in self._waiting.items():
                 points = [files.point for files in write.scored if files.weights]
-                new = {checkpoint.checkpoint_id for checkpoint in write.record.checkpoints if checkpoint.best in points}
+                new = {checkpoint.id for checkpoint in checkpoints_of(write.record) if checkpoint.point in points}
                 if displaced := new.difference(kept):
-                    self._waiting[number] = write.for_record(write.record.without_weights(displaced))
+                    self._waiting[number] = write.for_record(without_weights(write.record, displaced))
 
     def unwritten(self) -> list[Write]:
         """The write under way, if any, and those that are waiting."""
@@ -155,7 +156,7 @@ class Writer:
         if write.drawn:
             self._study.add(write.drawn)
         for files in write.scored:  # before the record that names them
-            self._write_best(record.changed(best=files.point), files)
+            self._write_best(record, files)
         if record.revision:
             self._study.save(record)
             self._folder.tidy(record)
@@ -168,7 +169,7 @@ class Writer:
 
     def _write_best(self, record: TrialRecord, files: Scored) -> None:
         weights = files.weights() if files.weights else None
-        with atomic(self._folder.best(record)) as draft:
+        with atomic(self._folder.evaluation(record.number, files.point)) as draft:
             for item in self._inputs.data:
                 write_dev_predictions(draft / "dev", item, files.predictions[item.task.name])
             if weights:

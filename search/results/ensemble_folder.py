@@ -23,7 +23,7 @@ from search.results.selection import Ensemble
 from search.results.wording import model_card, unseen_label_notes
 from search.space.inputs import Inputs
 from search.storage.tracking import SearchResults
-from search.trials.record import PROBE
+from search.trials.candidates import Checkpoint
 
 MISSING_TEXTS = (
     "MLflow was not sent the dev and test texts, and the search's folder is not under --runs-dir. "
@@ -53,7 +53,7 @@ def write_ensemble(
         if score_test and ensemble.description.rows.get("test"):
             logger.warning(f"The test rows are not scored. {MISSING_TEXTS}")
         score_test = False
-    names = [f"members/{member.name}" for member in ensemble.members]
+    names = [f"members/trial-{member.key}" for member in ensemble.members]
     thresholds = finishing.thresholds_for(ensemble.tasks)
     with atomic(folder) as draft:
 
@@ -66,7 +66,7 @@ def write_ensemble(
         ensemble = with_confidence(ensemble, loaded(), finishing, thresholds, progress)
         if refit_on:
             for member, name in zip(ensemble.members, names, strict=True):
-                if member.number != PROBE:  # which needs dev rows to choose its penalty
+                if isinstance(member, Checkpoint):  # the probe needs dev rows to choose its penalty
                     refit_member(refit_on, member, draft / name, progress)
             ensemble = replace(ensemble, is_refitted=True)
         predictor, splits = loaded(), ["dev", "test"] if score_test else ["dev"]

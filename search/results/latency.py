@@ -11,7 +11,7 @@ from model.errors import InputError
 from model.training.prediction_cost import row_milliseconds
 from search.results.ensemble_folder import MISSING_TEXTS, damage_in
 from search.storage.tracking import SearchResults
-from search.trials.record import TrialRecord
+from search.trials.candidates import Candidate
 
 _SHARED_KEYS = "encoder", "adapter", "adapter_size", "max_length", "long_text", "precision"
 _TASK_KEYS = "pair", "pair_order", "head", "features", "pooling", "projection_size", "max_layers"
@@ -22,46 +22,52 @@ Architecture = tuple[object, ...]
 
 
 def timed_here(
-    trials: Sequence[TrialRecord], search: SearchResults, device: str | None, progress: Progress
-) -> list[TrialRecord]:
-    """The trials with their `milliseconds` on this machine, where each task's architecture is timed once.
+    candidates: Sequence[Candidate], search: SearchResults, device: str | None, progress: Progress
+) -> list[Candidate]:
+    """The candidates with their `milliseconds` on this machine, where each task's architecture is timed once.
 
     An architecture with no weights can't be chosen, and is only estimated, from how the others' figures changed.
     """
     if not search.description.has_texts:
         raise InputError(f"A latency budget times the models on dev rows. {MISSING_TEXTS}")
-    kept = [trial for trial in trials if trial.has_weights and trial.cost]
+    kept = [candidate for candidate in candidates if candidate.has_weights and candidate.cost]
     if not kept:
-        return list(trials)
+        return list(candidates)
     times: dict[Architecture, float] = {}
-    for done, trial in enumerate(kept):
+    for done, candidate in enumerate(kept):
         progress("Timing models", done, len(kept))
-        if untimed := [task for task in trial.milliseconds if _architecture(trial, task) not in times]:
-            times |= _time(trial, untimed, search, device)
+        if untimed := [task for task in candidate.milliseconds if _architecture(candidate, task) not in times]:
+            times |= _time(candidate, untimed, search, device)
     ratio = statistics.median(
-        times[_architecture(trial, task)] / before for trial in kept for task, before in trial.milliseconds.items()
+        times[_architecture(candidate, task)] / before
+        for candidate in kept
+        for task, before in candidate.milliseconds.items()
     )
 
-    def milliseconds(trial: TrialRecord) -> dict[str, float]:
-        return {task: times.get(_architecture(trial, task), ratio * own) for task, own in trial.milliseconds.items()}
+    def milliseconds(candidate: Candidate) -> dict[str, float]:
+        return {
+            task: times.get(_architecture(candidate, task), ratio * own) for task, own in candidate.milliseconds.items()
+        }
 
-    return [trial.changed(milliseconds=milliseconds(trial)) for trial in trials]
+    return [candidate.changed(milliseconds=milliseconds(candidate)) for candidate in candidates]
 
 
-def _architecture(trial: TrialRecord, task: str) -> Architecture:
-    """All that decides how long the trial's model takes for a row of the task."""
+def _architecture(candidate: Candidate, task: str) -> Architecture:
+    """All that decides how long the candidate takes for a row of the task."""
     keys = [*_SHARED_KEYS, *(f"{task}.{key}" for key in _TASK_KEYS)]
-    return task, trial.trains(task), *map(trial.values.get, keys)
+    return task, candidate.trains(task), *map(candidate.values.get, keys)
 
 
-def _time(trial: TrialRecord, tasks: list[str], search: SearchResults, device: str | None) -> dict[Architecture, float]:
+def _time(
+    candidate: Candidate, tasks: list[str], search: SearchResults, device: str | None
+) -> dict[Architecture, float]:
     times = {}
     with tempfile.TemporaryDirectory() as scratch:
-        search.download_model(trial, Path(scratch, "model"), damage_in)
+        search.download_model(candidate, Path(scratch, "model"), damage_in)
         [member] = bundle.read_contents(Path(scratch, "model"), device).members
         network = member.network
         for task in tasks:
             texts = search.description.rows["dev"][task].sample(_MOST_ROWS).texts
             rows = member.vocabulary.encode_for(network.head(task).task, texts, network.config.tokens_read)
-            times[_architecture(trial, task)] = row_milliseconds(network, task, rows, _SECONDS_A_TASK)
+            times[_architecture(candidate, task)] = row_milliseconds(network, task, rows, _SECONDS_A_TASK)
     return times

@@ -16,7 +16,7 @@ from model.training.trainer import TrainingFailed
 from search.space.inputs import Inputs
 from search.storage.folder import SearchFolder
 from search.storage.stored_space import load_stored_space, stored_inputs
-from search.trials.record import TrialRecord
+from search.trials.candidates import Checkpoint
 from search.utils.errors import SearchError
 
 
@@ -46,14 +46,13 @@ def _without_test_rows(data: list[TaskData]) -> list[TaskData]:
     return kept
 
 
-def refit_member(inputs: Inputs, trial: TrialRecord, folder: Path, progress: Progress) -> None:
-    """Train the trial again in this process, and write it over its model `folder`."""
-    assert trial.best
-    config = TrialConfig(**trial.config)
+def refit_member(inputs: Inputs, member: Checkpoint, folder: Path, progress: Progress) -> None:
+    """Train the member's trial again in this process, and write it over its model `folder`."""
+    config = TrialConfig(**member.config)
     pretrained = inputs.encoders[config.encoder]
-    on_step = partial(progress, f"Refitting {trial.label}, steps")
+    on_step = partial(progress, f"Refitting {member.label}, steps")
     try:
-        network = refit(config, pretrained, inputs.data, trial.steps, trial.best.step, on_step, inputs.scoring)
+        network = refit(config, pretrained, inputs.data, member.trial.steps, member.point.step, on_step, inputs.scoring)
     except TrainingFailed as error:
-        raise SearchError(f"Refitting {trial.label} failed: {error}. Nothing was written.") from error
+        raise SearchError(f"Refitting {member.label} failed: {error}. Nothing was written.") from error
     bundle.save_model(folder, network, pretrained.vocabulary)

@@ -31,7 +31,7 @@ from search.space.seen_rows import store_seen_rows
 from search.storage.folder import SearchFolder
 from search.storage.overview import Outcome
 from search.storage.tracking import SearchResults, Tracking, Unreadable, check_registry_name, mlflow_settings
-from search.trials.record import TrialRecord, ranked
+from search.trials.record import Trained, TrialRecord, ranked
 from search.utils.errors import SearchError
 
 logger = logging.getLogger(__name__)
@@ -73,7 +73,7 @@ class Search:
         ordered = ranked(records) + [record for record in records if not record.best]
         first = ["trial", "status", *(f"dev/{name}" for name in names), "best_step", "seconds"]
         settings = dict.fromkeys(key for record in ordered for key in record.values)
-        rows = [_row(record) | {"status": results.status(record.number)} for record in ordered]
+        rows = [_trial_row(record) | {"status": results.status(record.number)} for record in ordered]
         return pd.DataFrame(rows, columns=[*first, *settings, "latency_ms", "size_mb", "error", "run_id"])
 
     @property
@@ -81,7 +81,10 @@ class Search:
         """A row each for TF-IDF and the frozen probe, best first, with `baseline`, `dev/mean` and `dev/<task>`."""
         with self._results() as results:
             names = ["mean", *(task.name for task in results.description.tasks)]
-            rows = [_row(record) | {"baseline": record.key} for record in results.baselines]
+            rows = [
+                _row(baseline) | {"baseline": baseline.name, "seconds": baseline.seconds}
+                for baseline in results.baselines()
+            ]
         return pd.DataFrame(rows, columns=["baseline", *(f"dev/{name}" for name in names), "seconds", "run_id"])
 
     @property
@@ -253,11 +256,19 @@ def _shown(folder: Path) -> str:
     return str(whole.relative_to(Path.cwd()) if whole.is_relative_to(Path.cwd()) else whole)
 
 
-def _row(record: TrialRecord) -> dict[str, object]:
-    scores = {f"dev/{name}": score for name, score in record.scores.items()}
-    facts = record.model_dump(include={"seconds", "error"})
-    named = {"trial": record.number, "best_step": record.best and record.best.step, "run_id": record.run_id}
-    return record.values | scores | facts | record.cost | named
+def _row(trained: Trained) -> dict[str, object]:
+    scores = {f"dev/{name}": score for name, score in trained.scores.items()}
+    return trained.values | scores | trained.cost | {"run_id": trained.run_id}
+
+
+def _trial_row(record: TrialRecord) -> dict[str, object]:
+    best_step = record.best.step if record.best else None
+    return _row(record) | {
+        "trial": record.number,
+        "best_step": best_step,
+        "seconds": record.seconds,
+        "error": record.error,
+    }
 
 
 def default_out(runs_dir: Path, search: str, name: str) -> Path:

@@ -13,7 +13,7 @@ from model.tasks.capabilities import UNSEEN_CLASS, SingleLabel
 from model.wording import as_markdown, counted, markdown_table, plural
 from search.results.selection import Ensemble, Gain
 from search.storage.description import Description
-from search.trials.record import BASELINES, PROBE, TrialRecord
+from search.trials.candidates import Baseline, Candidate
 from search.utils.formatting import overall_score, score_headers
 
 _FEW_DEV_ROWS = 100
@@ -27,7 +27,7 @@ def score_rows(ensemble: Ensemble, is_built: bool = True) -> list[list[str]]:
     def row(label: str, estimates: Estimates) -> list[str]:
         return [label, *(str(estimates.get(name, "")) for name in names)]
 
-    def member_row(member: TrialRecord, estimates: Estimates) -> list[str]:
+    def member_row(member: Candidate, estimates: Estimates) -> list[str]:
         cells = (
             str(estimates[key]) if member.trains(key) else f"{estimates[key].value:.4f} untrained" for key in names
         )
@@ -58,7 +58,7 @@ def make_up(ensemble: Ensemble) -> str:
         for index, count in Counter(ensemble.task_members[task]).items():
             member = ensemble.members[index]
             repeats = f" (x{count})" if count > 1 else ""
-            if member.number == PROBE:
+            if isinstance(member, Baseline):
                 parts.append(f"the frozen probe{repeats}")
             else:
                 trials.append(member.label.removeprefix("trial ") + repeats)
@@ -105,18 +105,18 @@ def _in_own_units(gain: Estimate, tasks: Sequence[Task]) -> Estimate:
     return Estimate(*(value * tasks[0].deviation for value in astuple(gain))) if is_error else gain
 
 
-def _named(record: TrialRecord) -> str:
-    return f"the {record.label}" if record.number == PROBE else record.label
+def _named(candidate: Candidate) -> str:
+    return f"the {candidate.label}" if candidate.source == "probe" else candidate.label
 
 
 def baseline_wins(
-    tasks: Sequence[Task], baselines: Sequence[TrialRecord], rival: str, scores: Mapping[str, float]
+    tasks: Sequence[Task], baselines: Sequence[Baseline], rival: str, scores: Mapping[str, float]
 ) -> str | None:
     """What to say first if the best of `baselines`, which come best first, beats `rival`'s dev `scores`."""
     if not baselines or baselines[0].objective <= scores["mean"]:
         return None
     best = baselines[0]
-    if best.number != PROBE:
+    if best.name != "probe":
         advice = "A larger encoder, a higher `max_length` or more time may change that."
     elif best.has_weights:
         advice = "It is kept, so `search.ensemble` can choose it."
@@ -129,8 +129,8 @@ def baseline_wins(
 
 def baseline_beats(ensemble: Ensemble) -> str | None:
     """`baseline_wins` for an ensemble, which is not compared with its own members."""
-    members = {member.number for member in ensemble.members}
-    others = [record for record, _ in ensemble.baselines if record.number not in members]
+    members = {member.source for member in ensemble.members}
+    others = [baseline for baseline, _ in ensemble.baselines if baseline.name not in members]
     return baseline_wins(
         ensemble.tasks, others, "this model", {key: estimate.value for key, estimate in ensemble.dev.items()}
     )
@@ -155,7 +155,7 @@ def _gain_sentence(gain: Gain, tasks: Sequence[Task]) -> str:
     if over is best:
         return f"The search gained nothing over its first trial, {over.label}."
     key, metric = overall_score(tasks)
-    rival = f"the best baseline, {_named(over)}" if over.number in BASELINES else f"the first, {over.label}"
+    rival = f"the best baseline, {_named(over)}" if isinstance(over, Baseline) else f"the first, {over.label}"
     ours = round(best.scores[key], 4)
     theirs = round(over.scores[key], 4)
     side = "ahead of" if best.objective > over.objective else "behind"

@@ -1,6 +1,7 @@
 """A search's folder, `runs/NAME`. docs/storage.md describes its layout."""
 
 import fcntl
+import json
 import os
 import re
 import shlex
@@ -16,10 +17,13 @@ from filelock import FileLock, Timeout
 from model.data.reading import FIRST_READING, LATEST_READING
 from model.errors import InputError
 from model.utils.files import atomic, read_json, remove, write_json, write_tensors
-from search.trials.record import BASELINES, TrialRecord
+from search.trials.candidates import BASELINE_LABELS, Baseline, BaselineName, checkpoints_of
+from search.trials.record import Point, TrialRecord
 from search.utils.shipped import in_this_installation
 
 FORMAT = 2
+RECORD = "record.json"
+"""The file with a trial's or a baseline's record."""
 _GLANCE_SECONDS = 0.5  # `is_running` takes the lock for an instant
 _NAME = re.compile(r"\w([\w\-.+ ]{0,98}[\w\-+])?")
 
@@ -44,9 +48,11 @@ class SearchFolder:
         self.ray_log = self.path / "ray.log"
         self.published = self.path / "published"
         """A marker file, which exists once MLflow has the search's experiment."""
-        self.space, self.tasks = self.path / "space.yaml", self.path / "tasks.yaml"
+        self.space = self.path / "space.yaml"
+        self.tasks = self.path / "tasks.yaml"
         self._manifest = self.path / "search.json"
-        self._trials, self._lock = self.path / "trials", self.path / "lock"
+        self._trials = self.path / "trials"
+        self._lock = self.path / "lock"
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -146,13 +152,22 @@ class SearchFolder:
         """Add or replace these keys in the manifest."""
         write_json(self._manifest, FORMAT, self.manifest | facts | {"format": FORMAT})
 
-    def best(self, record: TrialRecord) -> Path:
-        """Where the best evaluation's `dev` and `model` folders wait to be sent to MLflow."""
-        assert record.best
-        return self._trial(record.number) / f"best-{record.best.step}-{record.best.time:.3f}"
+    def evaluation(self, number: int, point: Point) -> Path:
+        """Where the `dev` and `model` folders of one of a trial's evaluations wait to be sent to MLflow."""
+        return self._trial(number) / f"best-{point.step}-{point.time:.3f}"
 
-    def baseline(self, number: int) -> Path:
-        return self.baselines / BASELINES[number].name
+    def best(self, record: TrialRecord) -> Path:
+        """That place for the trial's best evaluation."""
+        assert record.best
+        return self.evaluation(record.number, record.best)
+
+    def read_baselines(self) -> dict[BaselineName, Baseline]:
+        """The stored baselines. One that is missing or damaged is left out, to be fitted again."""
+        baselines = {}
+        for name in BASELINE_LABELS:
+            with suppress(FileNotFoundError, ValueError):
+                baselines[name] = Baseline.from_stored(name, json.loads((self.baselines / name / RECORD).read_bytes()))
+        return baselines
 
     def checkpoint(self, number: int) -> Path:
         """The file with the training state that the trial resumes from. It may not exist."""
@@ -164,8 +179,9 @@ class SearchFolder:
 
     def tidy(self, record: TrialRecord) -> None:
         """Delete the trial's files that `record` no longer needs: older bests, and the checkpoint once it has ended."""
-        needed = [self.best(each) for each in record.checkpoints]
-        needed += [] if record.is_over else [self.checkpoint(record.number)]
+        needed = [self.evaluation(record.number, checkpoint.point) for checkpoint in checkpoints_of(record)]
+        if not record.is_over:
+            needed.append(self.checkpoint(record.number))
         for path in self._trial(record.number).glob("*"):
             if path not in needed:
                 with suppress(FileNotFoundError):  # the publisher may be clearing the same trial

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from model.errors import InputError, suggest
-from search.storage.baselines import read_baselines
 from search.storage.folder import SearchFolder
+from search.trials.candidates import Baseline, ranked_baselines
 from search.trials.record import TrialRecord, ranked
 from search.trials.study import DamagedStudy, read_records
 
@@ -35,7 +35,7 @@ class Overview:
     disk_bytes: int
     tasks: list[ScoredTask] = field(default_factory=list)
     records: list[TrialRecord] = field(default_factory=list)
-    baselines: list[TrialRecord] = field(default_factory=list)
+    baselines: list[Baseline] = field(default_factory=list)
     planned: int | None = None
     """The most trials that it will have. Earlier releases did not store it."""
 
@@ -95,7 +95,7 @@ def read_overview(folder: SearchFolder) -> Overview:
     guess = "finished" if records and all(record.is_over for record in records) else "paused"
     state = "running" if folder.is_running else manifest.get("state", guess)
     return Overview(
-        folder, state, size, tasks, records, ranked(read_baselines(folder).values()), manifest.get("trials")
+        folder, state, size, tasks, records, ranked_baselines(folder.read_baselines().values()), manifest.get("trials")
     )
 
 
@@ -121,7 +121,7 @@ class Outcome:
     """Whether the time limit is what paused it."""
     unsent: str | None
     """The error that kept some records from reaching MLflow, if any. They are safe in the search's folder."""
-    baselines: Sequence[TrialRecord] = ()
+    baselines: Sequence[Baseline] = ()
     """TF-IDF and the frozen probe, best first."""
     time_is_up: bool = False
     """Whether it is complete because `search.time` ran out, and not because it has all its trials."""

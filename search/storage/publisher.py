@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from model.utils.files import remove
 from search.storage.folder import SearchFolder
 from search.storage.tracking import TrackedSearch, brief
+from search.trials.candidates import Baseline, BaselineName, checkpoints_of, task_bests_of
 from search.trials.record import TrialRecord
 from search.trials.retention import kept_checkpoints
 
@@ -29,7 +30,7 @@ class Publisher:
         folder: SearchFolder,
         keep: int,
         left_out: Collection[int] = (),
-        baselines: Mapping[int, TrialRecord] | None = None,
+        baselines: Mapping[BaselineName, Baseline] | None = None,
     ) -> None:
         """Set up the publisher. Nothing is sent until `start`.
 
@@ -38,16 +39,18 @@ class Publisher:
             records: The stored records by trial number. The caller keeps this mapping up to date.
             keep: How many of the best trials keep their weights.
             left_out: The numbers of trials whose runs must not be touched.
-            baselines: As `records`, for the baselines.
+            baselines: The stored baselines, which the caller also keeps up to date.
         """
-        self._left_out, self._baselines = left_out, {} if baselines is None else baselines
         self._connect = connect
         self._records = records
         self._folder = folder
         self._keep = keep
+        self._left_out = left_out
+        self._baselines = {} if baselines is None else baselines
         self._search: TrackedSearch | None = None
         self._cleared: set[int] = set()
-        self._wake, self._closing = threading.Event(), threading.Event()
+        self._wake = threading.Event()
+        self._closing = threading.Event()
         self._thread = threading.Thread(target=self._loop, daemon=True)
         self.problem: str | None = None
         """The error that ended the last pass, or None if that pass succeeded."""
@@ -100,9 +103,10 @@ class Publisher:
         records = [record for record in dict(self._records).values() if record.number not in self._left_out]
         kept = kept_checkpoints(records, self._keep)
         for record in records:
-            for each in record.checkpoints if record.is_over and record.number not in self._cleared else ():
-                if each.checkpoint_id not in kept:
-                    remove(self._folder.best(each) / "model")
+            if record.is_over and record.number not in self._cleared:
+                for checkpoint in checkpoints_of(record):
+                    if checkpoint.id not in kept:
+                        remove(self._folder.evaluation(record.number, checkpoint.point) / "model")
         self._search = self._search or self._connect()
         self._folder.published.touch()
         # New winners arrive before the weights that they displace are deleted.
@@ -110,14 +114,17 @@ class Publisher:
             if record.started is None:
                 continue
             files = self._folder.best(record) if record.best else None
-            others = [each for each in record.checkpoints[1:] if each.checkpoint_id in kept]
-            task_bests = {each.best.step: self._folder.best(each) for each in others if each.best}
-            self._search.publish(record, files, record.number in kept, outcome is None, task_bests)
+            task_bests = {
+                checkpoint.point.step: self._folder.evaluation(record.number, checkpoint.point)
+                for checkpoint in task_bests_of(record)
+                if checkpoint.id in kept
+            }
+            self._search.publish(record, files, keep=record.number in kept, live=outcome is None, task_bests=task_bests)
             if record.is_over and record.number not in self._cleared:
                 self._folder.remove_trial(record.number)
                 self._cleared.add(record.number)
         baselines = list(self._baselines.values())
-        for record in baselines:
-            self._search.publish_baseline(record, self._folder.baseline(record.number))
+        for baseline in baselines:
+            self._search.publish_baseline(baseline, self._folder.baselines / baseline.name)
         if outcome:
             self._search.finish(records, baselines, outcome)

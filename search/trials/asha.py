@@ -25,11 +25,11 @@ def rungs(grace: float, reduction: float) -> list[float]:
 
 
 def should_stop(
-    trial: TrialRecord, records: Iterable[TrialRecord], grace: float, reduction: float, spares_hopefuls: bool = False
+    trial: TrialRecord, records: Iterable[TrialRecord], grace: float, reduction: float, is_patient: bool = False
 ) -> bool:
     """Whether `trial`'s latest evaluation reached a new rung, and is outside the top 1/`reduction` of trials there.
 
-    With `spares_hopefuls`, it also goes on if it could still win by gaining twice as much as any finished trial did.
+    If `is_patient`, the trial also goes on while it could still win by gaining twice as much as any finished trial did.
     """
     before, now = ([0.0] + [point.step / trial.steps for point in trial.history])[-2:]
     reached = [rung for rung in rungs(grace, reduction) if before < rung <= now]
@@ -41,7 +41,7 @@ def should_stop(
     assert own is not None
     better = sum(score > own for score in rivals)
     is_weak = len(rivals) >= FEWEST_RIVALS and better >= math.ceil((len(rivals) + 1) / reduction)
-    return is_weak and not (spares_hopefuls and _could_win(own, reached[-1], others))
+    return is_weak and not (is_patient and _could_win(own, reached[-1], others))
 
 
 def _could_win(score: float, rung: float, others: list[TrialRecord]) -> bool:
@@ -55,7 +55,8 @@ def _score_at(record: TrialRecord, rung: float) -> float | None:
     """The trial's best score up to its first evaluation at or after the rung. None if it has not got that far."""
     best = -math.inf
     for point in record.history:
-        best = best if point.failure_reason else max(best, point.rung_scores["mean"])
+        if not point.failure_reason:
+            best = max(best, point.rung_scores["mean"])
         if point.step / record.steps >= rung:
             return best
     return None

@@ -2,38 +2,43 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
+from search.trials.candidates import CandidateId, Checkpoint, checkpoints_of
 from search.trials.finalists import searched
 from search.trials.record import Point, TrialRecord, ranked
 
 OVERALL = "mean"
 
 
-def winners(records: Collection[TrialRecord], keep: int) -> dict[str, list[TrialRecord]]:
+def winners(records: Collection[TrialRecord], keep: int) -> dict[str, list[Checkpoint]]:
     """The best checkpoints with weights, best first, under `OVERALL` and each task's name. No trial is twice in one."""
     # An unfinished trial may yet fail, so it displaces no other.
     ended = [record for record in searched(records) if record.is_over]
     by_task = defaultdict(list)
-    for record in ended:
-        saved = [each for each in record.checkpoints if each.has_weights]
-        for task in record.merits if saved else ():
-            by_task[task].append(max(saved, key=lambda each: each.merit(task)))
-    return {OVERALL: ranked(record for record in ended if record.has_weights)[:keep]} | {
-        task: sorted(found, key=lambda each: (-each.merit(task), each.number))[:keep] for task, found in by_task.items()
-    }
+    for record in sorted(ended, key=lambda record: record.number):  # the earlier trial wins a tie
+        if record.best and (saved := _saved(record)):
+            for task in record.best.normalised_scores:
+                by_task[task].append(max(saved, key=_score_on(task)))
+    best = ranked(record for record in ended if record.has_weights)[:keep]
+    found = {OVERALL: [checkpoints_of(record)[0] for record in best]}
+    for task, checkpoints in by_task.items():
+        found[task] = sorted(checkpoints, key=_score_on(task), reverse=True)[:keep]
+    return found
 
 
-def last_winners(records: Collection[TrialRecord], keep: int) -> dict[str, TrialRecord]:
+def last_winners(records: Collection[TrialRecord], keep: int) -> dict[str, Checkpoint]:
     """The checkpoint to beat, for each list of `winners` that is full."""
     return {name: found[-1] for name, found in winners(records, keep).items() if len(found) == keep}
 
 
-def kept_checkpoints(records: Collection[TrialRecord], keep: int) -> set[int | str]:
-    """The `checkpoint_id` of each whose weights are kept: the winners, unfinished trials' and finalists' reruns."""
-    exempt = [record for record in records if not record.is_over or record.finalist_of is not None]
-    kept = [each for record in exempt for each in record.checkpoints if each.has_weights]
-    return {each.checkpoint_id for found in (kept, *winners(records, keep).values()) for each in found}
+def kept_checkpoints(records: Collection[TrialRecord], keep: int) -> set[CandidateId]:
+    """The ids of the checkpoints whose weights are kept: the winners, unfinished trials' and finalists' reruns."""
+    kept = {checkpoint.id for found in winners(records, keep).values() for checkpoint in found}
+    for record in records:
+        if not record.is_over or record.finalist_of is not None:
+            kept.update(checkpoint.id for checkpoint in _saved(record))
+    return kept
 
 
 def with_evaluation(
@@ -44,19 +49,30 @@ def with_evaluation(
     Weights are worth saving if they beat the last of some list of `winners`, or if that list has room. A step that is
     replayed after a crash may become the best, but not a task's best, so that a step names one set of weights.
     """
-    full = last_winners(records, keep)
+    to_beat = last_winners(records, keep)
     is_best = point.scores["mean"] > record.objective
     best = point if is_best else record.best
     assert best
-    saved = [each.best for each in record.checkpoints if each.has_weights and each.best] + [point] * (not is_replay)
-    others = [each for each in saved if each.step != best.step]
-    leaders = (max([best, *others], key=lambda each: each.merit(task)) for task in point.merits)
-    worthy = [
-        leader
-        for task, leader in zip(point.merits, leaders, strict=True)
-        if leader.merit(task) > (full[task].merit(task) if task in full else -math.inf)
-    ]
+    saved = [checkpoint.point for checkpoint in _saved(record)]
+    if not is_replay:
+        saved.append(point)
+    others = [other for other in saved if other.step != best.step]
+    task_winners = []
+    for task in point.normalised_scores:
+        leader = max([best, *others], key=_score_on(task))
+        threshold = to_beat[task].normalised_score(task) if task in to_beat else -math.inf
+        if leader.normalised_score(task) > threshold:
+            task_winners.append(leader)
     if is_best:
-        is_in_top = OVERALL not in full or point.scores["mean"] > full[OVERALL].objective
-        record = record.changed(best=point, has_weights=is_in_top or point in worthy or record.finalist_of is not None)
-    return record.changed(task_bests=[each for each in others if each in worthy])
+        is_winner = OVERALL not in to_beat or point.scores["mean"] > to_beat[OVERALL].objective
+        has_weights = is_winner or point in task_winners or record.finalist_of is not None
+        record = record.changed(best=point, has_weights=has_weights)
+    return record.changed(task_bests=[other for other in others if other in task_winners])
+
+
+def _saved(record: TrialRecord) -> list[Checkpoint]:
+    return [checkpoint for checkpoint in checkpoints_of(record) if checkpoint.has_weights]
+
+
+def _score_on(task: str) -> Callable[[Point | Checkpoint], float]:
+    return lambda scored: scored.normalised_score(task)

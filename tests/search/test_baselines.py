@@ -81,7 +81,7 @@ def test_a_damaged_baseline_is_left_out_with_a_warning(searched, inside, caplog)
     place = inside / "runs/toy/artifacts" / baseline_runs(inside)["tfidf"].info.run_id
     shutil.rmtree(place / "artifacts/dev")
     results = Tracking(None, create=False).find_search("toy")
-    assert [each.key for each in results.baselines] == ["probe"]
+    assert [baseline.name for baseline in results.baselines()] == ["probe"]
     assert caplog.messages[0].startswith("The baseline TF-IDF is left out.")
 
 

@@ -74,7 +74,7 @@ def test_a_store_that_lacks_a_file_loses_a_trial_and_one_that_is_down_is_an_erro
     shutil.rmtree(stored(driver, folder, 2)[0] / "dev")
     monkeypatch.setattr(artifacts, "local_folder", lambda uri: None)  # download, as from a server
     search, later = (Tracking(None, create=False).find_search("toy") for _ in range(2))
-    assert [trial.number for trial in search.scored_trials()] == [1]
+    assert [checkpoint.trial.number for checkpoint in search.best_checkpoints()] == [1]
     about = later.description
 
     def down(*arguments):
@@ -85,7 +85,7 @@ def test_a_store_that_lacks_a_file_loses_a_trial_and_one_that_is_down_is_an_erro
         with pytest.raises(SearchError, match="no answer"):
             is_damaged(trial_runs(folder)[1], about)
     with pytest.raises(SearchError, match="no answer"):
-        later.scored_trials()
+        later.best_checkpoints()
     assert not later.left_out
 
 
@@ -112,7 +112,7 @@ def test_a_read_only_search_is_written_elsewhere(driver, folder, call, monkeypat
 def test_a_moved_search_is_read_at_its_new_place_and_writes_nothing_at_the_old(driver, folder, call, monkeypatch):
     stored(driver, folder, 2)
     old, new, client = folder / "runs", (folder / "runs").rename(folder / "moved"), client_of(folder)
-    search = SearchResults(client, client.get_experiment_by_name("toy"), (old.as_uri(), new.as_uri()), print)
+    search = SearchResults(client, client.get_experiment_by_name("toy"), (old.as_uri(), new.as_uri()))
     monkeypatch.setattr(Tracking, "find_search", lambda *arguments: search)
     assert members(call(ensemble, "--json", "--out", "model")) == [0, 1]
     assert search.last_ensemble()["name"] == "toy"

@@ -18,7 +18,8 @@ from search.results.wording import gain_sentences
 from search.space.file import load_space
 from search.space.inputs import load_inputs
 from search.storage.description import Description
-from search.trials.record import TFIDF, Point, TrialRecord
+from search.trials.candidates import Baseline, checkpoints_of
+from search.trials.record import Point, TrialRecord
 from tests.commands import client_of, trial_runs, write_space
 from tests.search.driver import Driver
 
@@ -78,7 +79,9 @@ def test_a_loss_is_called_one_and_an_early_sample_is_named():
 
     dev = Examples([("x",)] * 100, np.zeros(100), np.arange(100))
     about = Description(tasks=[Classification(name="t", text=["x"])], rows={"dev": {"t": dev}})
-    [said] = gain_sentences([Gain(record(4, 0.6), record(TFIDF, 0.635), Estimate(-0.041, -0.06, -0.02))], about)
+    [best] = checkpoints_of(record(4, 0.6))
+    tfidf = Baseline(name="tfidf", config={}, values={}, dev_scores={"t": 0.635, "mean": 0.635}, started=0, ended=1)
+    [said] = gain_sentences([Gain(best, tfidf, Estimate(-0.041, -0.06, -0.02))], about)
     assert "0.0350 behind the best baseline, TF-IDF (0.6000 against 0.6350)" in said
     assert said.endswith("that is a real loss (-0.060 to -0.020).")
     assert "a large dev set was sampled" in of_sampling([record(4, 0.6)], about)[0]

@@ -19,7 +19,7 @@ from model.objectives.schedules import lr_factor
 from model.tasks import Task
 from search.results.mistakes import Analysis
 from search.results.report.effects import Effect
-from search.trials.record import TrialRecord
+from search.trials.record import Trained, TrialRecord
 from search.utils.formatting import overall_score
 
 _BLUE = "#2563a8"
@@ -93,7 +93,7 @@ def importance(effects: Sequence[Effect]) -> Chart:
     return _chart(axes, "Each setting's importance. Grey is within chance")
 
 
-def score_against_speed(records: Sequence[TrialRecord], tasks: Sequence[Task]) -> Chart | None:
+def score_against_speed(records: Sequence[Trained], tasks: Sequence[Task]) -> Chart | None:
     """Each trial's dev score against its time for one row. `records` must be best first."""
     if not (timed := [record for record in records if record.cost]):
         return None
@@ -171,7 +171,7 @@ def _pareto_front(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return order[second[order] >= np.maximum.accumulate(second[order])]
 
 
-def _draw_front(axes: Axes, records: Sequence[TrialRecord], x: np.ndarray, y: np.ndarray, unbeaten: np.ndarray) -> None:
+def _draw_front(axes: Axes, records: Sequence[Trained], x: np.ndarray, y: np.ndarray, unbeaten: np.ndarray) -> None:
     axes.plot(x, y, ".", color=_GREY)
     axes.plot(x[unbeaten], y[unbeaten], "o-", color=_BLUE, markersize=4)
     axes.locator_params(nbins=5)

@@ -19,6 +19,7 @@ from search.results.selection import Ensemble, search_gains, select
 from search.storage.description import Description
 from search.storage.tracking import SearchResults
 from search.trials import finalists
+from search.trials.candidates import Baseline
 from search.trials.record import TrialRecord, ranked
 from search.utils.formatting import score_headers, shown_scores, shown_setting
 
@@ -33,13 +34,13 @@ def render(search: SearchResults, progress: Progress = silent) -> str:
     ensemble = _ensemble(search, built, progress)
     with charts.styled():
         model = _model_sections(ensemble, built, records) if ensemble else None
-        trials = _trial_sections(records, search.baselines, about) if ranked(records) else None
+        trials = _trial_sections(records, search.baselines(), about) if ranked(records) else None
     templates = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
     templates.filters |= {"shown": shown_setting, "shown_scores": shown_scores}
     return templates.get_template("page.html").render(
         name=search.name,
         state=summary.of_trials(records, search.is_finished),
-        left_out=[note for _, note in sorted(search.left_out.items())],
+        left_out=search.left_out,
         sampling=summary.of_sampling(records, about),
         upset=wording.baseline_beats(ensemble) if ensemble else None,
         gains=wording.gain_sentences(search_gains(search), about),
@@ -47,7 +48,7 @@ def render(search: SearchResults, progress: Progress = silent) -> str:
         model=model,
         trials=trials,
         records=ranked(records) + [record for record in records if not record.best],
-        baselines=search.baselines,
+        baselines=search.baselines(),
         settings=list(varied_settings(records).columns),
     )
 
@@ -55,8 +56,8 @@ def render(search: SearchResults, progress: Progress = silent) -> str:
 def _built(search: SearchResults) -> dict[str, Any] | None:
     """The summary of the ensemble that was built last, unless one of its members has since been lost or improved."""
     last = search.last_ensemble()
-    records = [record for record, _ in search.task_bests] + search.scored_trials()
-    now = {record.checkpoint_id: record.objective for record in records + search.baselines}
+    candidates = [*search.task_bests(), *search.best_checkpoints(), *search.baselines()]
+    now = {candidate.id: candidate.objective for candidate in candidates}
     members = last["members"] if last else []
     is_current = all(now.get(member.get("checkpoint", member["trial"])) == member["dev"]["mean"] for member in members)
     return last if is_current else None
@@ -68,7 +69,7 @@ def _ensemble(search: SearchResults, built: dict[str, Any] | None, progress: Pro
         rule = Rule(built["method"], built["top"], built["per_task"])
         members = built.get("checkpoints_by_task", built["trials_by_task"])
         return select(search, rule, progress, members).with_scores_of(built)
-    has_weights = any(trial.has_weights for trial in search.scored_trials())
+    has_weights = any(checkpoint.has_weights for checkpoint in search.best_checkpoints())
     return select(search, Rule(top=1), progress) if has_weights else None
 
 
@@ -103,7 +104,7 @@ def _model_sections(ensemble: Ensemble, built: dict[str, Any] | None, records: l
     }
 
 
-def _trial_sections(records: list[TrialRecord], baselines: list[TrialRecord], about: Description) -> dict[str, Any]:
+def _trial_sections(records: list[TrialRecord], baselines: list[Baseline], about: Description) -> dict[str, Any]:
     """The template's values for the trials: charts, the effects of settings, and a space that reruns the winner."""
     scored = ranked(records)
     standings = finalists.standings(records)
@@ -111,7 +112,8 @@ def _trial_sections(records: list[TrialRecord], baselines: list[TrialRecord], ab
     compared = at_equal_length(finalists.searched(scored) or scored)
     found = effects(compared, list(score_headers(tasks)))
     winner = standings[0].source if standings else scored[0]
-    overview = [charts.progress(records, tasks), charts.score_against_speed(ranked(scored + baselines), tasks)]
+    models = sorted([*baselines, *scored], key=lambda model: -model.objective)
+    overview = [charts.progress(records, tasks), charts.score_against_speed(models, tasks)]
     if found:
         overview.append(charts.importance(found))
     return {

@@ -4,7 +4,7 @@ import json
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from mlflow.entities import Run
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
@@ -12,12 +12,13 @@ from safetensors import safe_open
 
 from model.ensemble.candidates import Outputs
 from model.utils import model_files
-from search.storage.baselines import RECORD
 from search.storage.description import Description
 from search.storage.dev_predictions import read_dev_predictions
+from search.storage.folder import RECORD
 from search.storage.tracking import models
 from search.storage.tracking.address import brief
 from search.storage.tracking.runs import artifact_of, has_weights, local_folder
+from search.trials.candidates import Baseline, BaselineName, Checkpoint
 from search.trials.record import TrialRecord
 from search.utils.errors import SearchError
 
@@ -92,6 +93,12 @@ def read_record(run: Run, moved: Moved) -> TrialRecord:
     return record.changed(run_id=run.info.run_id)
 
 
+def read_baseline(run: Run, moved: Moved) -> Baseline:
+    name = cast(BaselineName, run.data.tags["baseline"])
+    baseline = read_artifact(run, moved, RECORD, lambda file: Baseline.from_stored(name, json.loads(file.read_bytes())))
+    return baseline.changed(run_id=run.info.run_id)
+
+
 def read_dev(run: Run, moved: Moved, about: Description, artifact: str = "dev") -> dict[str, Outputs]:
     """The stored dev outputs, by task."""
     counts = about.dev_prediction_counts
@@ -102,7 +109,7 @@ def read_dev(run: Run, moved: Moved, about: Description, artifact: str = "dev") 
     return read_artifact(run, moved, artifact, read)
 
 
-def read_task_best(run: Run, moved: Moved, about: Description, checkpoint: TrialRecord) -> dict[str, Outputs]:
+def read_task_best(run: Run, moved: Moved, about: Description, checkpoint: Checkpoint) -> dict[str, Outputs]:
     """The dev outputs of a checkpoint that is kept for one task's sake, once its model has been checked."""
     check_model(run, moved, artifact_of(checkpoint, "model"))
     return read_dev(run, moved, about, artifact_of(checkpoint, "dev"))

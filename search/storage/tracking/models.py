@@ -1,6 +1,5 @@
 """Logs a packaged ensemble as an MLflow model, and registers it."""
 
-import math
 import re
 import time
 from collections.abc import Iterator, Mapping
@@ -10,15 +9,15 @@ from typing import Any
 
 import mlflow
 from mlflow import MlflowClient
-from mlflow.entities import LoggedModelOutput, Metric, Run
+from mlflow.entities import LoggedModelOutput, Run
 from mlflow.exceptions import MlflowException
 
 from model.errors import InputError
 from model.utils.model_files import member_id
 from search.storage.tracking.address import brief
+from search.storage.tracking.runs import replacing_metrics
 from search.utils.errors import SearchError
 
-_NAME, _SCORES = "ensemble", ("dev", "corrected", "test")
 NO_COPY = "MLflow could not take a copy"
 
 
@@ -46,18 +45,15 @@ def log_model(
 
     Returns its id and its `models:/` address.
     """
-    experiment, run_id = parent.info.experiment_id, parent.info.run_id
+    run_id = parent.info.run_id
     with explaining(NO_COPY), keeping_default_store():
         mlflow.set_tracking_uri(client.tracking_uri)  # the registry looks a model up there, whichever client asks
-        logged = client.create_logged_model(experiment, _NAME, run_id, params=_params(summary))
+        logged = client.create_logged_model(parent.info.experiment_id, "ensemble", run_id, params=_params(summary))
         client.log_model_artifacts(logged.model_id, str(package))
         client.finalize_logged_model(logged.model_id, "READY")
         client.log_outputs(run_id, [LoggedModelOutput(logged.model_id, 0)])
-        now = int(1000 * time.time())
-        scores = [Metric(key, value, now, 0, model_id=logged.model_id) for key, value in _scores(summary).items()]
-        # A metric can't be deleted, so an earlier ensemble's test score would pass for this one's.
-        stale = {key for key in parent.data.metrics if key.startswith("ensemble/")} - {each.key for each in scores}
-        client.log_batch(run_id, [*scores, *(Metric(key, math.nan, now, 0) for key in stale)])
+        # Under `ensemble/`, since they are also the parent run's, which must not sort among the trials.
+        client.log_batch(run_id, replacing_metrics(parent, "ensemble/", _scores(summary), time.time(), logged.model_id))
         if register_as is None:
             return logged.model_id, str(logged.model_uri)
         try:
@@ -76,10 +72,10 @@ def _params(summary: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _scores(summary: Mapping[str, Any]) -> dict[str, float]:
-    """Under `ensemble/`, since they are also the parent run's, which must not sort among the trials."""
-    scores = {f"{kind}/{name}": each for kind in _SCORES for name, each in summary.get(kind, {}).items()}
-    scores |= {key: summary[key] for key in ("latency_ms", "size_mb") if key in summary}
-    return {f"ensemble/{key}": value for key, value in scores.items() if math.isfinite(value)}
+    scores = {key: summary[key] for key in ("latency_ms", "size_mb") if key in summary}
+    for kind in ("dev", "corrected", "test"):
+        scores |= {f"{kind}/{name}": score for name, score in summary.get(kind, {}).items()}
+    return scores
 
 
 @contextmanager

@@ -8,10 +8,14 @@ from mlflow import MlflowClient
 
 from model.tasks import Task
 from model.wording import as_markdown
-from search.trials.record import BASELINES, TrialRecord
+from search.trials.candidates import Baseline
+from search.trials.record import Trained, TrialRecord
 from search.utils.formatting import listed_scores
 
-_NOTE, _SUMMARY, _ENSEMBLE, _REPORT = "mlflow.note.content", "search.summary", "search.ensemble", "search.report"
+_NOTE = "mlflow.note.content"
+_SUMMARY = "search.summary"
+_ENSEMBLE = "search.ensemble"
+_REPORT = "search.report"
 _VIEW_NAME = "trials"
 _VIEW = f"mlflow.sharedViewState.{_VIEW_NAME}"
 _ORDER = "metrics.`best/mean`"
@@ -30,13 +34,19 @@ def runs_link(experiment_id: str, tags: Mapping[str, str]) -> str:
 
 
 def describe_search(
-    client: MlflowClient, experiment_id: str, tasks: Sequence[Task], best: Sequence[TrialRecord] = ()
+    client: MlflowClient,
+    experiment_id: str,
+    tasks: Sequence[Task],
+    trial: TrialRecord | None = None,
+    baseline: Baseline | None = None,
 ) -> None:
-    """Describe the search, and save a view of its scores. `best` has its trials and baselines, best first."""
-    names = ["mean", *(task.name for task in tasks[:_MOST_TASK_COLUMNS] if tasks[1:])]
+    """Describe the search, and save a view of its scores. `trial` and `baseline` are its best of each."""
+    names = ["mean"]
+    if len(tasks) > 1:
+        names += [task.name for task in tasks[:_MOST_TASK_COLUMNS]]
     columns = [f"metrics.`best/{name}`" for name in names]
     view = {"orderByKey": _ORDER, "orderByAsc": False, "selectedColumns": columns, "columnOrder": columns}
-    _describe(client, experiment_id, {_SUMMARY: _summary(tasks, best), _VIEW: json.dumps(view)})
+    _describe(client, experiment_id, {_SUMMARY: _summary(tasks, trial, baseline), _VIEW: json.dumps(view)})
 
 
 def link_ensemble(client: MlflowClient, experiment_id: str, model_id: str) -> None:
@@ -47,19 +57,21 @@ def link_report(client: MlflowClient, experiment_id: str, run_id: str) -> None:
     _describe(client, experiment_id, {_REPORT: run_id})
 
 
-def _summary(tasks: Sequence[Task], best: Sequence[TrialRecord]) -> str:
+def _summary(tasks: Sequence[Task], trial: TrialRecord | None, baseline: Baseline | None) -> str:
     """The winner and the metric to sort by, in Markdown."""
 
-    def scored(record: TrialRecord) -> str:
-        name = f"the {record.label} baseline" if record.number in BASELINES else record.name
-        return f"{name}, with {as_markdown(listed_scores(tasks, record.scores))} on dev"
+    def with_scores(trained: Trained) -> str:
+        return f"with {as_markdown(listed_scores(tasks, trained.scores))} on dev"
 
-    sentences = [f"The best is {scored(best[0])}."] if best else []
-    trials = [record for record in best if record.number not in BASELINES]
-    if trials and trials[0] is not best[0]:
-        sentences.append(f"The best trial is {scored(trials[0])}.")
+    sentences = []
+    baseline_wins = baseline and (trial is None or baseline.objective >= trial.objective)
+    if baseline and baseline_wins:
+        sentences.append(f"The best is the {baseline.label} baseline, {with_scores(baseline)}.")
+    if trial:
+        subject = "The best trial" if baseline_wins else "The best"
+        sentences.append(f"{subject} is trial-{trial.number}, {with_scores(trial)}.")
     metrics = as_markdown(", ".join(f"{task.metric_name} on {task.name}" for task in tasks))
-    sentences.append(f"Sort by `best/mean`, which {'averages' if tasks[1:] else 'follows'} {metrics}.")
+    sentences.append(f"Sort by `best/mean`, which {'averages' if len(tasks) > 1 else 'follows'} {metrics}.")
     return " ".join(sentences)[:_LONGEST_SUMMARY]
 
 
@@ -69,12 +81,14 @@ def _describe(client: MlflowClient, experiment_id: str, tags: dict[str, str]) ->
     after = before | tags
     if before.get(_NOTE) in (None, _note(experiment_id, before)):
         after[_NOTE] = _note(experiment_id, after)
-    for key in (key for key in after if after[key] != before.get(key)):
-        client.set_experiment_tag(experiment_id, key, after[key])
+    for key, value in after.items():
+        if value != before.get(key):
+            client.set_experiment_tag(experiment_id, key, value)
 
 
 def _note(experiment_id: str, tags: Mapping[str, str]) -> str:
-    home, view = f"#/experiments/{experiment_id}", urlencode(_TRAINING_VIEW)
+    home = f"#/experiments/{experiment_id}"
+    view = urlencode(_TRAINING_VIEW)
     parts = [f"[Open the trials, best first]({runs_link(experiment_id, tags)})."]
     if _REPORT in tags:
         parts.append(f"[Open the report]({home}/runs/{tags[_REPORT]}/artifacts/{REPORT_FILE}?{view}).")

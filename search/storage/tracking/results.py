@@ -29,6 +29,7 @@ from search.storage.tracking.artifacts import (
     download_artifact,
     is_stored,
     read_artifact,
+    read_baseline,
     read_dev,
     read_record,
     read_task_best,
@@ -44,7 +45,17 @@ from search.storage.tracking.runs import (
     has_weights,
     kept_steps,
 )
-from search.trials.record import BASELINES, TrialRecord, ranked
+from search.trials.candidates import (
+    BASELINE_LABELS,
+    Baseline,
+    Candidate,
+    CandidateId,
+    Checkpoint,
+    Source,
+    ranked_baselines,
+    task_bests_of,
+)
+from search.trials.record import TrialRecord
 from search.utils.errors import SearchError
 
 _ENSEMBLE = "ensemble.json"
@@ -63,8 +74,7 @@ class SearchResults:
     def __init__(self, client: MlflowClient, experiment: Experiment, moved: Moved) -> None:
         self._client = client
         self._moved = moved
-        self.left_out: dict[int, str] = {}
-        """Why each left-out trial is left out, by its number."""
+        self._left_out: dict[Source, str] = {}
         self.name: str = experiment.name
         self.search_id: str = experiment.tags["search.id"]
         parent, trials, baselines = find_runs(client, experiment)
@@ -75,10 +85,12 @@ class SearchResults:
         self._parent = parent
         self._trials = {number: run for number, run in sorted(trials.items()) if run.info.lifecycle_stage == "active"}
         self._baselines = {
-            number: run
-            for number, run in baselines.items()
+            name: run
+            for name, run in sorted(baselines.items())
             if run.info.lifecycle_stage == "active" and run.data.tags.get(FITTED, "changing") != "changing"
         }
+        self._runs: dict[Source, Run] = dict([*self._baselines.items(), *self._trials.items()])
+        self._sources = {run.info.run_id: source for source, run in self._runs.items()}
 
     @property
     def is_finished(self) -> bool:
@@ -107,96 +119,96 @@ class SearchResults:
         """Call `read` on a local folder with the description's files, and return its result."""
         return read_artifact(self._parent, self._moved, FOLDER, read)
 
-    def scored_trials(self) -> list[TrialRecord]:
-        """The trials whose dev predictions are stored, best first.
+    @property
+    def left_out(self) -> list[str]:
+        """A sentence on each baseline and trial that has been left out so far."""
+        return [self._left_out[source] for source in self._runs if source in self._left_out]
 
-        Each one's `best` has the step and scores of those predictions, and `has_weights` says whether MLflow has its
-        weights now.
-        """
-        readable = self.dev_predictions
-        return ranked(_as_stored(each, self._trials[each.number]) for each in self.records() if each.number in readable)
+    def leave_out(self, damage: Unreadable) -> None:
+        """Leave the trial or baseline that has this damage out of all later results, and tell the user."""
+        source = self._sources[damage.run.info.run_id]
+        name = f"Trial {source}" if isinstance(source, int) else f"The baseline {BASELINE_LABELS[source]}"
+        self._left_out[source] = f"{name} is left out. {damage}"
+        logger.warning(self._left_out[source])
 
     def records(self) -> list[TrialRecord]:
         """The record of every trial that has started and is not left out, in order of number."""
-        records, _ = self._contents
-        return [record for number, record in records.items() if number not in self.left_out]
+        records, _ = self._trial_files
+        return [record for number, record in records.items() if number not in self._left_out]
 
     def status(self, number: int) -> str:
         """The trial's status as MLflow shows it, which tells a `running` trial from a `paused` one."""
         return str(self._trials[number].data.tags["trial.status"])
 
-    @property
-    def dev_predictions(self) -> dict[int, dict[str, Outputs]]:
-        """The stored dev predictions, by trial number and then by task."""
-        _, predictions = self._contents
-        return {number: each for number, each in predictions.items() if number not in self.left_out}
+    def best_checkpoints(self) -> list[Checkpoint]:
+        """The best checkpoint of each trial whose dev predictions are stored, best first."""
+        _, predictions = self._trial_files
+        scored = [record for record in self.records() if record.best and record.number in predictions]
+        checkpoints = [_stored_best(record, self._trials[record.number]) for record in scored]
+        return sorted(checkpoints, key=lambda checkpoint: -checkpoint.objective)
 
-    @property
-    def task_bests(self) -> list[tuple[TrialRecord, dict[str, Outputs]]]:
-        """The checkpoints that are kept for one task's sake, each with its dev predictions of every task."""
-        return [each for each in self._task_bests if each[0].number not in self.left_out]
+    def task_bests(self) -> list[Checkpoint]:
+        """The checkpoints that are kept for one task's sake."""
+        checkpoints = [checkpoint for record in self.records() for checkpoint in task_bests_of(record)]
+        return [checkpoint for checkpoint in checkpoints if checkpoint.id in self._task_best_predictions]
+
+    def baselines(self) -> list[Baseline]:
+        """TF-IDF and the frozen probe, best first. A search may have neither."""
+        stored = [baseline for baseline, _ in self._baseline_files.values()]
+        return ranked_baselines(baseline for baseline in stored if baseline.name not in self._left_out)
+
+    def dev_predictions(self, candidate: Candidate) -> dict[str, Outputs]:
+        """The stored dev predictions of one of `best_checkpoints`, `task_bests` or `baselines`, by task."""
+        if not isinstance(candidate, Checkpoint):
+            _, predictions = self._baseline_files[candidate.source]
+            return predictions
+        if candidate.is_task_best:
+            return self._task_best_predictions[candidate.id]
+        _, by_trial = self._trial_files
+        return by_trial[candidate.source]
 
     @cached_property
-    def _task_bests(self) -> list[tuple[TrialRecord, dict[str, Outputs]]]:
-        about, found = self.description, []
-        for each in (each for record in self.records() for each in record.checkpoints[1:]):
-            run = self._trials[each.number]
-            try:
-                if each.best and each.best.step in kept_steps(run):
-                    found.append((each, read_task_best(run, self._moved, about, each)))
-            except Unreadable as damage:
-                logger.warning(f"The checkpoint of {each.label} is left out. {damage}")
+    def _trial_files(self) -> tuple[dict[Source, TrialRecord], dict[Source, dict[str, Outputs]]]:
+        """Records and dev predictions are read together, so that every command leaves out the same trials."""
+        about = self.description
+        started = [run for run in self._trials.values() if "trial.status" in run.data.tags]
+        scored = self._scored_runs()
+        records = self._read_all(started, lambda run: read_record(run, self._moved))
+        self._read_all(filter(has_weights, scored), lambda run: check_model(run, self._moved))
+        return records, self._read_all(scored, lambda run: read_dev(run, self._moved, about))
+
+    @cached_property
+    def _task_best_predictions(self) -> dict[CandidateId, dict[str, Outputs]]:
+        found = {}
+        for record in self.records():
+            run = self._trials[record.number]
+            for checkpoint in task_bests_of(record):
+                try:
+                    if checkpoint.point.step in kept_steps(run):
+                        found[checkpoint.id] = read_task_best(run, self._moved, self.description, checkpoint)
+                except Unreadable as damage:
+                    logger.warning(f"The checkpoint of {checkpoint.label} is left out. {damage}")
         return found
 
-    @property
-    def baselines(self) -> list[TrialRecord]:
-        """TF-IDF and the frozen probe, best first. A search may have neither."""
-        return ranked(record for number, (record, _) in self._fitted.items() if number not in self.left_out)
-
-    @property
-    def baseline_predictions(self) -> dict[int, dict[str, Outputs]]:
-        """As `dev_predictions`, for the baselines."""
-        return {number: predictions for number, (_, predictions) in self._fitted.items()}
-
     @cached_property
-    def _fitted(self) -> dict[int, tuple[TrialRecord, dict[str, Outputs]]]:
-        about, moved = self.description, self._moved
-        return self._of_each(
-            self._baselines.values(), lambda run: (read_record(run, moved), read_dev(run, moved, about))
+    def _baseline_files(self) -> dict[Source, tuple[Baseline, dict[str, Outputs]]]:
+        about = self.description
+        return self._read_all(
+            self._baselines.values(), lambda run: (read_baseline(run, self._moved), read_dev(run, self._moved, about))
         )
 
-    def _number_of(self, run: Run) -> int:
-        baseline = next((number for number, each in self._baselines.items() if each is run), None)
-        return baseline or int(run.data.tags["trial.number"])
-
-    def leave_out(self, damage: Unreadable) -> None:
-        """Leave the trial that has this damage out of all later results, and tell the user."""
-        number = self._number_of(damage.run)
-        name = f"The baseline {BASELINES[number].label}" if number in BASELINES else f"Trial {number}"
-        self.left_out[number] = f"{name} is left out. {damage}"
-        logger.warning(self.left_out[number])
-
-    @cached_property
-    def _contents(self) -> tuple[dict[int, TrialRecord], dict[int, dict[str, Outputs]]]:
-        """Records and dev predictions are read together, so that every command leaves out the same trials."""
-        about, scored = self.description, self._scored_runs()
-        started = (run for run in self._trials.values() if "trial.status" in run.data.tags)
-        records = self._of_each(started, lambda run: read_record(run, self._moved))
-        self._of_each(filter(has_weights, scored), lambda run: check_model(run, self._moved))
-        return records, self._of_each(scored, lambda run: read_dev(run, self._moved, about))
-
-    def _of_each(self, runs: Iterable[Run], read: Callable[[Run], Result]) -> dict[int, Result]:
-        """Call `read` on each run, in threads, and return the results by trial number. Damaged trials are left out."""
-        numbered = {self._number_of(run): run for run in runs}
+    def _read_all(self, runs: Iterable[Run], read: Callable[[Run], Result]) -> dict[Source, Result]:
+        """Call `read` on each run, in threads, and return the results by source. Damaged runs are left out."""
+        by_source = {self._sources[run.info.run_id]: run for run in runs}
         found = {}
         with ThreadPoolExecutor(_FETCHES_AT_ONCE) as threads:
-            reads = {
-                number: threads.submit(read, run) for number, run in numbered.items() if number not in self.left_out
+            futures = {
+                source: threads.submit(read, run) for source, run in by_source.items() if source not in self._left_out
             }
             try:
-                for number, future in reads.items():
+                for source, future in futures.items():
                     try:
-                        found[number] = future.result()
+                        found[source] = future.result()
                     except Unreadable as damage:
                         self.leave_out(damage)
             finally:
@@ -208,12 +220,13 @@ class SearchResults:
         stored = (run for run in self._trials.values() if run.data.tags.get(WEIGHTS) in ("kept", "dropped"))
         return [run for run in stored if math.isfinite(best_scores(run).get("mean", math.nan))]
 
-    def download_model(self, trial: TrialRecord, target: Path, check: Callable[[Path], Exception | None]) -> None:
-        """Copy the trial's model folder to `target`.
+    def download_model(self, candidate: Candidate, target: Path, check: Callable[[Path], Exception | None]) -> None:
+        """Copy the candidate's model folder to `target`.
 
         `check` is called on the copy, and returns the damage that it finds, if any. That is raised as `Unreadable`.
         """
-        run, artifact = (self._trials | self._baselines)[trial.number], artifact_of(trial, "model")
+        run = self._runs[candidate.source]
+        artifact = artifact_of(candidate, "model")
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
             download_artifact(run, self._moved, artifact, scratch).rename(target)
@@ -246,21 +259,22 @@ class SearchResults:
     def log_ensemble(self, summary: dict[str, Any], package: Path | None, register_as: str | None) -> str | None:
         """Log an ensemble's summary and any MLflow model `package`. Returns the address to serve that from, or None."""
         self.log_text(json.dumps(summary, indent=2), _ENSEMBLE)
-        if package and self._moved:  # MLflow would write to the old place, among the original's files
-            raise SearchError(f"{models.NO_COPY}: it keeps this search's models where the search first ran.")
         if not package:
             return None
+        if self._moved:  # MLflow would write to the old place, among the original's files
+            raise SearchError(f"{models.NO_COPY}: it keeps this search's models where the search first ran.")
         model_id, address = models.log_model(self._client, self._parent, package, summary, register_as)
         with models.explaining(models.NO_COPY):
             link_ensemble(self._client, self._parent.info.experiment_id, model_id)
         return address
 
 
-def _as_stored(record: TrialRecord, run: Run) -> TrialRecord:
-    """The record, with the best step, scores and `has_weights` that match the run's artifacts.
+def _stored_best(record: TrialRecord, run: Run) -> Checkpoint:
+    """The trial's best checkpoint, with the step, scores and `has_weights` that match the run's artifacts.
 
     A resumed trial's record can be ahead of its artifacts, which date from its pause until it ends.
     """
+    assert record.best
     step = int(run.data.tags["trial.best_step"])
-    best = record.best and record.best.model_copy(update={"scores": best_scores(run), "step": step})
-    return record.changed(best=best, has_weights=has_weights(run))
+    point = record.best.model_copy(update={"scores": best_scores(run), "step": step})
+    return Checkpoint.of(record, point).changed(has_weights=has_weights(run))

@@ -5,7 +5,7 @@ import json
 import math
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
@@ -17,13 +17,18 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 from model.tasks import Task
 from model.utils.files import atomic, flush
 from search.storage import description
-from search.storage.baselines import RECORD
+from search.storage.folder import RECORD
 from search.storage.tracking.pages import describe_search
-from search.trials.record import BASELINES, Point, TrialRecord, ranked
+from search.trials.candidates import BASELINE_LABELS, Baseline, BaselineName, Candidate, Checkpoint, ranked_baselines
+from search.trials.record import Point, Trained, TrialRecord, ranked
 
 _MLFLOW_STATUS = {"finished": "FINISHED", "stopped early": "FINISHED", "failed": "FAILED", "paused": "KILLED"}
-_STATE, WEIGHTS, DESCRIBED = "trial.revision", "trial.weights", "search.described"
-BASELINE, FITTED = "baseline", "baseline.fitted"
+
+# Tags. One that vouches for files is `changing` while they are written.
+_STATE = "trial.revision"
+WEIGHTS = "trial.weights"
+DESCRIBED = "search.described"
+FITTED = "baseline.fitted"
 _KEPT_STEPS = "trial.kept_steps"
 
 
@@ -31,10 +36,13 @@ class TrackedSearch:
     """The writing side of one search's experiment, with a cache of its runs. `SearchResults` is the reading side."""
 
     def __init__(self, client: MlflowClient, experiment: Experiment) -> None:
-        self._client, self._experiment = client, experiment.experiment_id
+        self._client = client
+        self._experiment = experiment.experiment_id
         self.name: str = experiment.name
         self._parent, self._trials, self._baselines = find_runs(client, experiment)
         self._tasks: list[Task] = []
+        self._points_sent: dict[int, int] = {}
+        """By trial, how many points of its history this object has logged."""
 
     @property
     def _parent_id(self) -> str:
@@ -57,13 +65,12 @@ class TrackedSearch:
     def has_weights(self, number: int) -> bool:
         return not self.is_gone(number) and has_weights(self._trials[number])
 
-    def holds(self, checkpoint: TrialRecord) -> bool:
-        """Whether MLflow has the weights of this one of a trial's `checkpoints`."""
-        if not (checkpoint.is_task_best and checkpoint.best):
-            return self.has_weights(checkpoint.number)
-        return not self.is_gone(checkpoint.number) and checkpoint.best.step in kept_steps(
-            self.run_of(checkpoint.number)
-        )
+    def holds(self, checkpoint: Checkpoint) -> bool:
+        """Whether MLflow has the checkpoint's weights."""
+        number = checkpoint.trial.number
+        if checkpoint.is_task_best:
+            return not self.is_gone(number) and checkpoint.point.step in kept_steps(self._trials[number])
+        return self.has_weights(number)
 
     def run_of(self, number: int) -> Run:
         return self._trials[number]
@@ -82,7 +89,8 @@ class TrackedSearch:
 
         With a `texts_folder`, the whole description is written there, and the one that is uploaded has no texts.
         """
-        parent, self._tasks = self.start_parent(), about.tasks
+        parent = self.start_parent()
+        self._tasks = about.tasks
         describe_search(self._client, self._experiment, self._tasks)
         files = about.files()
         digest = hashlib.sha256(b"".join(files.values())).hexdigest()[:12]
@@ -101,17 +109,16 @@ class TrackedSearch:
         with tempfile.TemporaryDirectory() as scratch:
             _write_files(Path(scratch), files)
             artifacts.log_artifacts(scratch, description.FOLDER)
-        floors = _metrics("no_text/", about.baselines, time.time(), 0)
+        floors = as_metrics("no_text/", about.baselines, time.time())
         self._client.log_batch(self._parent_id, floors, tags=[RunTag(DESCRIBED, digest)])
 
-    def finish(self, records: Sequence[TrialRecord], baselines: Sequence[TrialRecord], status: str) -> None:
+    def finish(self, records: Sequence[TrialRecord], baselines: Sequence[Baseline], status: str) -> None:
         """Log the best trial's scores on the parent run, and end that run with MLflow's `status`."""
-        if best := ranked(records)[:1]:
-            assert best[0].best
-            # Not `best/`, so that sorting the table by that column puts a trial first.
-            scores = _metrics("winner/", best[0].best.scores, time.time(), 0)
-            self._client.log_batch(self._parent_id, scores)
-        describe_search(self._client, self._experiment, self._tasks, ranked([*records, *baselines]))
+        trial = next(iter(ranked(records)), None)
+        baseline = next(iter(ranked_baselines(baselines)), None)
+        if trial:  # not under `best/`, so that sorting the table by that column puts a trial first
+            self._client.log_batch(self._parent_id, as_metrics("winner/", trial.scores, time.time()))
+        describe_search(self._client, self._experiment, self._tasks, trial, baseline)
         self._client.set_terminated(self._parent_id, status)
 
     def publish(
@@ -132,67 +139,72 @@ class TrackedSearch:
         """
         if record.number not in self._trials and record.is_over and files and not files.is_dir():
             return  # it was sent before, and has since been deleted for good
-        status = record.status if record.is_over else "running" if live else "paused"
-        task_bests = task_bests if task_bests and status != "running" else {}
-        state = f"{record.revision} {status}{' kept' * (keep and status != 'running')}"
+        if record.is_over:
+            status: str = record.status
+        else:
+            status = "running" if live else "paused"
+        if status == "running":  # its files are sent once it ends or is paused
+            keep = False
+            task_bests = None
+        task_bests = task_bests or {}
+        state = f"{record.revision} {status} kept" if keep else f"{record.revision} {status}"
         state += "".join(f" {step}" for step in sorted(task_bests))
         run = self._trials.get(record.number) or self._create(record)
         if run.data.tags.get(_STATE) == state or run.info.lifecycle_stage != "active":
             return
         run_id = run.info.run_id
+        ended = record.ended or time.time()
         tags = {"trial.status": status, "trial.micro_batches": str(record.micro_batches)}
-        params = [Param(key, str(value)) for key, value in record.values.items() if key not in run.data.params]
-        metrics = [metric for point in record.history for metric in _curve(point)]
+        new_points = record.history[self._points_sent.get(record.number, 0) :]
+        metrics = [metric for point in new_points for metric in _curve(point)]
         if status != "running":
             tags[WEIGHTS] = self._store_files(run, files, keep)
             self._store_task_bests(run, task_bests)
-            tags |= {"trial.error": record.error} if record.error else {}
-            metrics += _metrics("", {"seconds": record.seconds} | record.cost, record.ended or time.time(), 0)
+            metrics += _results(run, record, record.seconds, ended)
             if record.best:
                 tags["trial.best_step"] = str(record.best.step)
-                metrics += _metrics("best/", record.best.scores, record.best.time, 0)
-            else:  # it may have had a score when it was paused, and a metric can't be deleted
-                metrics += [
-                    Metric(f"best/{name}", math.nan, _milliseconds(time.time()), 0) for name in best_scores(run)
-                ]
+            if record.error:
+                tags["trial.error"] = record.error
             if record.traceback:
                 self._client.log_text(run_id, record.traceback, "traceback.txt")
         self._client.log_text(run_id, json.dumps(record.model_dump()), RECORD)
-        self._client.log_batch(run_id, metrics, params, [RunTag(key, value) for key, value in tags.items()])
+        self._client.log_batch(run_id, metrics, _new_params(run, record), [RunTag(*tag) for tag in tags.items()])
+        self._points_sent[record.number] = len(record.history)
         if status != "running":
-            self._client.set_terminated(run_id, _MLFLOW_STATUS[status], _milliseconds(record.ended or time.time()))
+            self._client.set_terminated(run_id, _MLFLOW_STATUS[status], _milliseconds(ended))
         elif run.info.status != "RUNNING":
             self._client.update_run(run_id, "RUNNING")
         self._client.set_tag(run_id, _STATE, state)  # last, so that an interrupted update is made again
         self._trials[record.number] = self._client.get_run(run_id)
 
-    def publish_baseline(self, record: TrialRecord, files: Path) -> None:
+    def publish_baseline(self, baseline: Baseline, files: Path) -> None:
         """Give a baseline a child run with these files. Its `best/` scores sort it among the trials."""
-        assert record.best and record.started
-        run, name, fitted = self._baselines.get(record.number), str(record.key), str(record.ended)
-        is_current = run and run.data.tags.get(FITTED) == fitted and best_scores(run)
-        if is_current or (run and run.info.lifecycle_stage != "active"):
+        run = self._baselines.get(baseline.name)
+        if run is None:
+            tags = {"baseline": baseline.name, "mlflow.parentRunId": self._parent_id}
+            started = _milliseconds(baseline.started)
+            run = self._client.create_run(self._experiment, started, tags, f"baseline-{baseline.name}")
+        is_current = run.data.tags.get(FITTED) == str(baseline.ended) and best_scores(run)
+        if is_current or run.info.lifecycle_stage != "active":
             return
-        tags = {BASELINE: name, "mlflow.parentRunId": self._parent_id}
-        run = run or self._client.create_run(self._experiment, _milliseconds(record.started), tags, f"baseline-{name}")
         run_id = run.info.run_id
         self._client.set_tag(run_id, FITTED, "changing")
         get_artifact_repository(run.info.artifact_uri).log_artifacts(str(files))
-        params = [Param(key, str(value)) for key, value in record.values.items() if key not in run.data.params]
-        series = {"dev/": record.scores, "best/": record.scores, "": {"seconds": record.seconds} | record.cost}
-        when = record.best.time
-        metrics = [metric for prefix, values in series.items() for metric in _metrics(prefix, values, when, 0)]
-        self._client.log_batch(run_id, metrics, params)
-        self._client.set_terminated(run_id, "FINISHED", _milliseconds(record.best.time))
-        self._client.set_tag(run_id, FITTED, fitted)  # last, so that an interrupted update is made again
-        self._baselines[record.number] = self._client.get_run(run_id)
+        metrics = as_metrics("dev/", baseline.scores, baseline.ended)
+        metrics += _results(run, baseline, baseline.seconds, baseline.ended)
+        self._client.log_batch(run_id, metrics, _new_params(run, baseline))
+        self._client.set_terminated(run_id, "FINISHED", _milliseconds(baseline.ended))
+        self._client.set_tag(run_id, FITTED, str(baseline.ended))  # last, so that an interrupted update is made again
+        self._baselines[baseline.name] = self._client.get_run(run_id)
 
     def _create(self, record: TrialRecord) -> Run:
         tags = {"trial.number": str(record.number), "mlflow.parentRunId": self._parent_id}
-        tags |= {"trial.row": record.row} if record.row else {}
-        tags |= {} if record.finalist_of is None else {"trial.finalist_of": str(record.finalist_of)}
+        if record.row:
+            tags["trial.row"] = record.row
+        if record.finalist_of is not None:
+            tags["trial.finalist_of"] = str(record.finalist_of)
         started = _milliseconds(record.started or time.time())
-        self._trials[record.number] = self._client.create_run(self._experiment, started, tags, record.name)
+        self._trials[record.number] = self._client.create_run(self._experiment, started, tags, f"trial-{record.number}")
         return self._trials[record.number]
 
     def _store_files(self, run: Run, files: Path | None, keep: bool) -> str:
@@ -222,7 +234,8 @@ class TrackedSearch:
         """Upload these checkpoints, and delete any others. The tag names a step only while its files are whole."""
         if not wanted and _KEPT_STEPS not in run.data.tags:
             return
-        artifacts, held = get_artifact_repository(run.info.artifact_uri), kept_steps(run) & wanted.keys()
+        artifacts = get_artifact_repository(run.info.artifact_uri)
+        held = kept_steps(run) & wanted.keys()
 
         def tag() -> None:
             self._client.set_tag(run.info.run_id, _KEPT_STEPS, " ".join(map(str, sorted(held))))
@@ -235,7 +248,7 @@ class TrackedSearch:
         if folder := local_folder(run.info.artifact_uri):
             flush(folder)  # the other copies are about to be deleted
         tag()
-        for path in {each.path for each in artifacts.list_artifacts("steps")} - set(map(step_folder, held)):
+        for path in {entry.path for entry in artifacts.list_artifacts("steps")} - set(map(step_folder, held)):
             artifacts.delete_artifacts(path)
 
 
@@ -249,9 +262,11 @@ def kept_steps(run: Run) -> set[int]:
     return set(map(int, run.data.tags.get(_KEPT_STEPS, "").split()))
 
 
-def artifact_of(checkpoint: TrialRecord, name: str = "") -> str:
-    """The path of a checkpoint's artifact `name` within its run."""
-    return f"{step_folder(checkpoint.best.step)}/{name}" if checkpoint.is_task_best and checkpoint.best else name
+def artifact_of(candidate: Candidate, name: str = "") -> str:
+    """The path of a candidate's artifact `name` within its run."""
+    if isinstance(candidate, Checkpoint) and candidate.is_task_best:
+        return f"{step_folder(candidate.point.step)}/{name}"
+    return name
 
 
 def step_folder(step: int) -> str:
@@ -259,25 +274,22 @@ def step_folder(step: int) -> str:
     return f"steps/{step}"
 
 
-def find_runs(client: MlflowClient, experiment: Experiment) -> tuple[Run | None, dict[int, Run], dict[int, Run]]:
-    """The parent run, then the trials' and the baselines' runs by number.
+def find_runs(
+    client: MlflowClient, experiment: Experiment
+) -> tuple[Run | None, dict[int, Run], dict[BaselineName, Run]]:
+    """The parent run, the trials' runs by number, and the baselines' by name.
 
     Deleted runs are included, so that none is created again.
     """
-
-    def pages() -> Iterator[Run]:
-        token = None
-        while True:
-            page = client.search_runs([experiment.experiment_id], run_view_type=ViewType.ALL, page_token=token)
-            yield from page
-            if not (token := page.token):
-                return
-
-    runs = list(pages())
+    page = client.search_runs([experiment.experiment_id], run_view_type=ViewType.ALL)
+    runs = list(page)
+    while page.token:
+        page = client.search_runs([experiment.experiment_id], run_view_type=ViewType.ALL, page_token=page.token)
+        runs += page
     parent = next((run for run in runs if "search.parent" in run.data.tags), None)
     trials = {int(run.data.tags["trial.number"]): run for run in runs if "trial.number" in run.data.tags}
-    named = {run.data.tags.get(BASELINE): run for run in runs}
-    return parent, trials, {number: named[each.name] for number, each in BASELINES.items() if each.name in named}
+    baselines = {name: run for run in runs for name in BASELINE_LABELS if run.data.tags.get("baseline") == name}
+    return parent, trials, baselines
 
 
 def local_folder(uri: str) -> Path | None:
@@ -290,6 +302,26 @@ def best_scores(run: Run) -> dict[str, float]:
     return {key.removeprefix("best/"): value for key, value in run.data.metrics.items() if key.startswith("best/")}
 
 
+def as_metrics(
+    prefix: str, values: Mapping[str, float], when: float, step: int = 0, model_id: str | None = None
+) -> list[Metric]:
+    """The finite `values` as metrics. Sending them twice is safe: MLflow drops a repeat of value, time and step."""
+    return [
+        Metric(prefix + name, value, _milliseconds(when), step, model_id=model_id)
+        for name, value in values.items()
+        if math.isfinite(value)
+    ]
+
+
+def replacing_metrics(
+    run: Run, prefix: str, values: Mapping[str, float], when: float, model_id: str | None = None
+) -> list[Metric]:
+    """`as_metrics`, with NaN for any other metric that the run has under `prefix`, since none can be deleted."""
+    metrics = as_metrics(prefix, values, when, model_id=model_id)
+    stale = {key for key in run.data.metrics if key.startswith(prefix)} - {metric.key for metric in metrics}
+    return metrics + [Metric(key, math.nan, _milliseconds(when), 0) for key in stale]
+
+
 def _curve(point: Point) -> list[Metric]:
     """The metrics that one evaluation adds to the run's curves."""
     series = {
@@ -298,13 +330,20 @@ def _curve(point: Point) -> list[Metric]:
         "loss/": point.losses,
         "": {"lr": point.lr, "steps_per_second": point.steps_per_second},
     }
-    return [metric for prefix, values in series.items() for metric in _metrics(prefix, values, point.time, point.step)]
+    return [
+        metric for prefix, values in series.items() for metric in as_metrics(prefix, values, point.time, point.step)
+    ]
 
 
-def _metrics(prefix: str, values: dict[str, float], when: float, step: int) -> list[Metric]:
-    """The finite `values` as metrics. Sending them twice is safe: MLflow drops a repeat of value, time and step."""
-    finite = {name: value for name, value in values.items() if math.isfinite(value)}
-    return [Metric(prefix + name, value, _milliseconds(when), step) for name, value in finite.items()]
+def _results(run: Run, trained: Trained, seconds: float, when: float) -> list[Metric]:
+    """The final metrics of a trial or a baseline. They replace any scores that a trial had when it was paused."""
+    costs = as_metrics("", {"seconds": seconds} | trained.cost, when)
+    return costs + replacing_metrics(run, "best/", trained.scores, when)
+
+
+def _new_params(run: Run, trained: Trained) -> list[Param]:
+    """The settings that the run lacks. MLflow lets none be changed."""
+    return [Param(key, str(value)) for key, value in trained.values.items() if key not in run.data.params]
 
 
 def _milliseconds(seconds: float) -> int:
