@@ -4,11 +4,15 @@ import argparse
 import os
 import shlex
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from model.errors import InputError
 from model.wording import printable
 from search import cli
 from search.utils.formatting import as_duration
+
+if TYPE_CHECKING:
+    from model.tasks_file.task_data import TaskData
 
 _TYPES = ["classification", "regression", "multilabel", "tagging"]
 _FLAG_KEYS = {key: key for key in ("decimal", "skip_labels", "group", "sample_weight", "label_separator", "classes")}
@@ -38,7 +42,8 @@ def arguments() -> argparse.ArgumentParser:
 
 def main(argv: list[str] | None = None) -> int:
     args = arguments().parse_args(argv)
-    tasks_file, space_file = args.out / "tasks.yaml", args.out / "space.yaml"
+    tasks_file = args.out / "tasks.yaml"
+    space_file = args.out / "space.yaml"
     for path in (tasks_file, space_file):
         if path.exists():
             raise InputError(f"{path} exists, and init overwrites nothing. Give --out another folder.")
@@ -67,17 +72,7 @@ def main(argv: list[str] | None = None) -> int:
     space_file.write_text(space_text(encoders, sizing, tasks), encoding="utf-8")
 
     for item in data:
-        task = item.task
-        spec, is_uneven = item.files.spec, task.suggested_metric != task.metric_names[0]
-        lines = [
-            f"Task {task.name}: {task.type} of {spec.label!r} ({task.describe_labels()}) from {' + '.join(task.text)}.",
-            *(f"{split}: {', '.join(paths)}" for split in ("train", "dev", "test") if (paths := getattr(spec, split))),
-            f"{len(item.train):,} training rows and {len(item.dev):,} dev rows.",
-            *([f"Some labels are rare, so the metric is {task.suggested_metric}."] if is_uneven else []),
-            *item.notes,
-            *(f"Warning: {warning}" for warning in item.warnings),
-        ]
-        print(printable("\n  ".join(lines)), end="\n\n")
+        print(printable(_describe(item)), end="\n\n")
     command = f"python -m search.run {shlex.quote(str(space_file))} --name {shlex.quote(search_name(files))}"
     size = f"up to {sizing.trials} trials of {' and '.join(encoders or sizing.encoders)}"
     print(f"Search: {size}, within {as_duration(args.time)} on {sizing.hardware}.")
@@ -86,6 +81,21 @@ def main(argv: list[str] | None = None) -> int:
     print(f"Wrote {tasks_file} and {space_file}. Edit them if a choice is wrong.\n")
     print(f"Next:\n  {command} --check\n  {command}")
     return cli.DONE
+
+
+def _describe(data: "TaskData") -> str:
+    task = data.task
+    spec = data.files.spec
+    lines = [
+        f"Task {task.name}: {task.type} of {spec.label!r} ({task.describe_labels()}) from {' + '.join(task.text)}."
+    ]
+    lines += [f"{split}: {', '.join(paths)}" for split in ("train", "dev", "test") if (paths := getattr(spec, split))]
+    lines.append(f"{len(data.train):,} training rows and {len(data.dev):,} dev rows.")
+    if task.suggested_metric != task.metric_names[0]:
+        lines.append(f"Some labels are rare, so the metric is {task.suggested_metric}.")
+    lines += data.notes
+    lines += [f"Warning: {warning}" for warning in data.warnings]
+    return "\n  ".join(lines)
 
 
 def _as_seen_from(folder: Path, encoder: str) -> str:

@@ -6,12 +6,14 @@ A *unit* is a set of rows that must stay on one side: the repeats of a text, or 
 import hashlib
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from scipy.cluster.hierarchy import DisjointSet
 
 from model.data.label_marks import MARKS
 from model.data.labels import as_number
@@ -44,48 +46,42 @@ class SplitTask:
     """Whether the rows that a mask selects can give a score."""
 
 
-def linked_units(keys: Sequence[Iterable[str]]) -> tuple[np.ndarray, np.ndarray]:
+def linked_units(keys: Sequence[Sequence[str]]) -> tuple[np.ndarray, np.ndarray]:
     """Join rows that share any of their `keys`.
 
     Returns:
-        Each row's unit, and each unit's lot: a number from 0 to 1 that depends only on the unit's least key.
+        Each row's unit, and each unit's hash: a number from 0 to 1 that depends only on the unit's least key.
 
     >>> linked_units([["b"], ["c"], ["a", "b"]])[0].tolist()
     [0, 1, 0]
     """
-    least: dict[str, str] = {}
-
-    def root(key: str) -> str:
-        while (above := least.setdefault(key, key)) != key:
-            least[key] = least[above]  # halves the path
-            key = least[key]
-        return key
-
-    rows = [list(own) for own in keys]
-    for own in rows:
-        if len(own) > 1:
-            roots = set(map(root, own))
-            least |= dict.fromkeys(roots, min(roots))
-    numbers: dict[str, int] = {}
-    units = np.array([numbers.setdefault(root(own[0]), len(numbers)) for own in rows])
+    linked = DisjointSet(chain.from_iterable(keys))
+    for first, *others in keys:
+        for key in others:
+            linked.merge(first, key)
+    unit_of_root: dict[str, int] = {}
+    units = [unit_of_root.setdefault(linked[own[0]], len(unit_of_root)) for own in keys]
     # Hashes, unlike NumPy's generators, are the same in every release.
-    return units, np.array([int.from_bytes(hashlib.sha256(key.encode()).digest()[:6]) / 2**48 for key in numbers])
+    digests = (hashlib.sha256(min(linked.subset(root)).encode()).digest() for root in unit_of_root)
+    return np.array(units), np.array([int.from_bytes(digest[:6]) / 2**48 for digest in digests])
 
 
-def stratified_split(lots: np.ndarray, tasks: Sequence[SplitTask]) -> np.ndarray:
+def stratified_split(hashes: np.ndarray, tasks: Sequence[SplitTask]) -> np.ndarray:
     """Whether each unit is held out: a tenth of the rows, and of each stratum, as nearly as the units allow.
 
-    Units are taken in the order of their lots, so few change sides when rows are added. scikit-learn's splitters
+    Units are taken in the order of their hashes, so few change sides when rows are added. scikit-learn's splitters
     would draw a new split, of rows that last month's model trained on.
     """
-    tables = [_rows_by_stratum(task, len(lots)) for task in tasks]
+    tables = [_rows_by_stratum(task, len(hashes)) for task in tasks]
     rows = sparse.hstack(tables, format="csr")  # (units, every task's strata)
-    sizes, totals = rows.sum(axis=1), rows.sum(axis=0)
+    sizes = rows.sum(axis=1)  # (units,)
+    totals = rows.sum(axis=0)  # (strata,)
     is_class = np.repeat([task.are_classes for task in tasks], [table.shape[1] for table in tables])
     quotas = np.concatenate(
         [_quotas(table.sum(axis=0), task.are_classes) for table, task in zip(tables, tasks, strict=True)]
     )
-    held, taken = np.zeros(len(lots), bool), np.zeros_like(quotas)
+    held = np.zeros(len(hashes), bool)
+    taken = np.zeros_like(quotas)  # the rows held out of each stratum
     size = int(quotas.sum())
 
     def take(unit: int, most: float, excess: float = 1.0) -> bool:
@@ -106,20 +102,21 @@ def stratified_split(lots: np.ndarray, tasks: Sequence[SplitTask]) -> np.ndarray
         return True
 
     # First a unit of each class, from the rarest up, and a small one if there is a choice.
-    columns, classes = rows.tocsc(), np.flatnonzero(is_class & (quotas > 0))
+    columns = rows.tocsc()
+    classes = np.flatnonzero(is_class & (quotas > 0))
     for stratum in classes[np.argsort(totals[classes], kind="stable")]:
         units = columns.indices[columns.indptr[stratum] : columns.indptr[stratum + 1]]
-        for unit in units[np.lexsort((lots[units], np.maximum(sizes[units], size / len(classes))))]:
+        for unit in units[np.lexsort((hashes[units], np.maximum(sizes[units], size / len(classes))))]:
             if taken[stratum] or take(unit, MOST_HELD_OUT * totals.sum()):
                 break
     for excess in (0.0, 0.25, 0.5, 1.0):
-        for unit in np.argsort(lots):
+        for unit in np.argsort(hashes):
             if taken.sum() >= size:
                 break
             take(unit, size, excess)
     # No unit fits any more, but going over with the smallest may come closer.
-    take(int(np.lexsort((lots, sizes, held))[0]), 2 * size - taken.sum() - 1)
-    return _made_scorable(held, lots, tasks)
+    take(int(np.lexsort((hashes, sizes, held))[0]), 2 * size - taken.sum() - 1)
+    return made_scorable(held, hashes, tasks)
 
 
 def _rows_by_stratum(task: SplitTask, units: int) -> sparse.csr_array:
@@ -154,28 +151,19 @@ def _quotas(counts: np.ndarray, are_classes: bool) -> np.ndarray:
     return quotas
 
 
-def random_split(lots: np.ndarray, tasks: Sequence[SplitTask]) -> np.ndarray:
-    """Whether each unit is held out, in a search from before `STRATIFIED`. Each has a chance of a tenth."""
-    held = lots < HELD_OUT_SHARE
-    for task in tasks:
-        # One author called "anonymous" may have written most of the file.
-        held &= np.bincount(task.units, minlength=len(lots)) <= max(HELD_OUT_SHARE * len(task.units), 1)
-        for stratum in np.setdiff1d(task.strata, task.strata[~held[task.units]]) if task.are_classes else ():
-            own = task.units[task.strata == stratum]
-            held[own[lots[own].argmax()]] = False
-    return _made_scorable(held, lots, tasks)
-
-
-def _made_scorable(held: np.ndarray, lots: np.ndarray, tasks: Sequence[SplitTask]) -> np.ndarray:
+def made_scorable(held: np.ndarray, hashes: np.ndarray, tasks: Sequence[SplitTask]) -> np.ndarray:
     """Hold out more units for any task whose dev rows would give no score."""
     for task in tasks:
         is_large = np.bincount(task.units)[task.units] > len(task.units) / 2
-        for row in np.lexsort((lots[task.units], is_large)):
+        for row in np.lexsort((hashes[task.units], is_large)):
             if task.can_score(in_dev := held[task.units]):
                 break
             alike = task.strata == task.strata[row]
-            others = ~in_dev & (task.units != task.units[row]) & (alike if task.are_classes else True)
-            held[task.units[row]] |= others.any() and not (alike & in_dev).any()
+            left_to_train = ~in_dev & (task.units != task.units[row])
+            if task.are_classes:
+                left_to_train &= alike
+            if left_to_train.any() and not (alike & in_dev).any():
+                held[task.units[row]] = True
     return held
 
 
@@ -204,14 +192,15 @@ def _dates(cells: list[str], place: str) -> np.ndarray:
     """Every cell is read by one format. Guessing cell by cell would mix days with months."""
     odd = cells[0]
     for forms in (["ISO8601"], _OTHER_FORMATS):
-        readings = []
+        parsed = []
         for form in forms:
             if not pd.isna(pd.to_datetime(cells[0], format=form, utc=True, errors="coerce")):
                 dates = pd.to_datetime(cells, format=form, utc=True, errors="coerce")
                 odd = cells[int(dates.isna().argmax())]
-                readings += [] if dates.hasnans else [dates.as_unit("us").astype("int64").to_numpy(float)]
-        if len({np.argsort(each, kind="stable").tobytes() for each in readings}) > 1:
+                if not dates.hasnans:
+                    parsed.append(dates.as_unit("us").astype("int64").to_numpy(float))
+        if len({np.argsort(times, kind="stable").tobytes() for times in parsed}) > 1:
             raise InputError(f"{place}: in dates such as {odd[:40]!r}, day or month may come first. {_ADVICE}")
-        if readings:
-            return readings[0]
+        if parsed:
+            return parsed[0]
     raise InputError(f"{place}: {odd[:40]!r} is not a date in a known form, or not like the others. {_ADVICE}")

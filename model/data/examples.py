@@ -10,6 +10,7 @@ import numpy as np
 
 from model.data.ragged import flat
 from model.errors import InputError
+from model.wording import plural
 
 BETWEEN_COLUMNS = " | "
 
@@ -65,14 +66,16 @@ class Examples:
         """The row count and a hash of the texts and labels, for detecting that the data has changed."""
         content = hashlib.sha256("\0".join(map("\0".join, self.texts)).encode())
         content.update(flat(self.labels).tobytes())
-        content.update(b"" if self.weights is None else self.weights.tobytes())
+        if self.weights is not None:
+            content.update(self.weights.tobytes())
         return f"{len(self)} rows, sha256 {content.hexdigest()[:12]}"
 
 
 def joined(parts: Sequence[Examples]) -> Examples:
     """The parts' rows in turn. If some parts have weights, the rows of the others get the mean of those."""
     texts = [texts for part in parts for texts in part.texts]
-    labels, rows = np.concatenate([part.labels for part in parts]), np.concatenate([part.rows for part in parts])
+    labels = np.concatenate([part.labels for part in parts])
+    rows = np.concatenate([part.rows for part in parts])
     if not (given := [part.weights for part in parts if part.weights is not None]):
         return Examples(texts, labels, rows)
     usual = np.concatenate(given).mean()
@@ -101,7 +104,7 @@ def list_rows(rows: Sequence[int]) -> str:
     ('row 4', 'rows 1, 2, 3, 4, 5 and 3 more')
     """
     more = f" and {len(rows) - 5:,} more" if len(rows) > 5 else ""
-    return f"row{'s' * (len(rows) > 1)} {', '.join(map(str, rows[:5]))}{more}"
+    return f"{plural('row', len(rows))} {', '.join(map(str, rows[:5]))}{more}"
 
 
 def folded(cells: Sequence[str]) -> tuple[str, ...]:
@@ -111,4 +114,6 @@ def folded(cells: Sequence[str]) -> tuple[str, ...]:
     (('title', ' | body | tags'), ('title', ''))
     """
     first, *others = cells
-    return (first, BETWEEN_COLUMNS.join(others) if any(others) else "") if others else (first,)
+    if not others:
+        return (first,)
+    return first, BETWEEN_COLUMNS.join(others) if any(others) else ""

@@ -18,7 +18,9 @@ _VECTOR = re.compile(r"\[\s*[-\d.e]+([,\s]+[-\d.e]+)+\s*\]|[01]( [01])+|[01](, ?
 _ITEM = re.compile(r"""(?P<quoted>'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")|[^,\s][^,]*""")
 _LABELS_SHOWN = 10
 _BETWEEN_WORDS = re.compile(r"(?<=[^\W_])[\W_]+(?=[^\W_])")
-_SIGNS_TRIED, _MANY_COMBINATIONS, _LONGEST_PART = 5, 1.5, 40
+_SIGNS_TRIED = 5
+_MANY_COMBINATIONS = 1.5  # different cells for each part
+_LONGEST_PART = 40
 _IN_ONE_NAME = {" ", "-", "_", ">", "->", "=>", "\N{RIGHTWARDS ARROW}"}
 SEPARATORS = (";", "|", ",")
 
@@ -96,22 +98,28 @@ def parts_of(cells: Collection[str]) -> Parts | None:
     if len(as_numbers(cells)) > len(cells) / 2 and not any(cell.count(",") > 1 for cell in cells):
         return None
     signs = Counter(run.strip() or run[0] for cell in cells for run in set(_BETWEEN_WORDS.findall(cell)))
-    found = []
-    for sign, _ in signs.most_common(_SIGNS_TRIED):
-        lists = [[part.strip() for part in cell.split(sign) if part.strip()] for cell in cells]
-        names = {part for parts in lists for part in parts}
-        several = [parts for parts in lists if parts[1:]]
-        # A date or a time may repeat a part, and a set never does.
-        if any(len(set(parts)) < len(parts) for parts in several) or max(map(len, names)) > _LONGEST_PART:
-            continue
-        all_alone = bool(several) and names == {parts[0] for parts in lists if len(parts) == 1}
-        if all_alone or len(cells) >= _MANY_COMBINATIONS * len(names):
-            moving = {parts[0] for parts in several} & {part for parts in several for part in parts[1:]}
-            # As sets, `en-de` and `de-en` would be one label.
-            has_order = sign in _IN_ONE_NAME and len(set(map(frozenset, several))) < len(several)
-            is_directed = has_order and moving.isdisjoint(cells)
-            found.append(Parts(sign, names, all_alone or (len(moving) > len(names) / 3 and not is_directed)))
-    return min(found, key=lambda parts: len(parts.names), default=None)
+    found = (_parts_between(sign, cells) for sign, _ in signs.most_common(_SIGNS_TRIED))
+    return min(filter(None, found), key=lambda parts: len(parts.names), default=None)
+
+
+def _parts_between(sign: str, cells: Collection[str]) -> Parts | None:
+    """The parts that `sign` divides the cells into, if they are few."""
+    lists = [[part.strip() for part in cell.split(sign) if part.strip()] for cell in cells]
+    names = {part for parts in lists for part in parts}
+    several = [parts for parts in lists if len(parts) > 1]
+    # A date or a time may repeat a part, and a set never does.
+    if any(len(set(parts)) < len(parts) for parts in several) or max(map(len, names)) > _LONGEST_PART:
+        return None
+    alone = {parts[0] for parts in lists if len(parts) == 1}
+    if several and alone == names:
+        return Parts(sign, names, are_free=True)
+    if len(cells) < _MANY_COMBINATIONS * len(names):
+        return None
+    first_and_later = {parts[0] for parts in several} & {part for parts in several for part in parts[1:]}
+    # As sets, `en-de` and `de-en` would be one label.
+    has_order = sign in _IN_ONE_NAME and len(set(map(frozenset, several))) < len(several)
+    is_directed = has_order and first_and_later.isdisjoint(cells)
+    return Parts(sign, names, are_free=len(first_and_later) > len(names) / 3 and not is_directed)
 
 
 def label_set(cell: str, separator: str) -> list[str]:
@@ -131,7 +139,8 @@ def single_labels(cells: Collection[str], file: Path, column: str) -> dict[str, 
     if several := next((cell for cell, items in lists.items() if len(set(items)) > 1), None):
         labels = sorted({item for items in lists.values() for item in items})
         shown = ", ".join(label[:40] for label in labels[:_LABELS_SHOWN])
-        shown += ", ..." if len(labels) > _LABELS_SHOWN else ""
+        if len(labels) > _LABELS_SHOWN:
+            shown += ", ..."
         raise InputError(
             f"{file}: the column {column!r} is multi-label, with {len(labels):,} labels ({shown}): a row may have "
             f"several, as in {several[:80]}. Give the task `type: multilabel`."

@@ -13,12 +13,14 @@ MARKS |= {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#error!"}
 _MARKS_OR_CLASSES = {"none", "unknown", "missing", "-", "--", "."}
 _NUMBER_MARKS = {-1, -9, -99, -100, -999, -9999}
 _NINES = re.compile(r"-?(9+[789]|77+|88+)")
-_FAR, _FEW = 5, 0.2  # a number is far beyond this many times the others' range
+_FAR = 5  # a number is far beyond this many times the others' range
+_FEW = 0.2  # of the rows
 _RARE = 0.25  # a label is rare below this share of the other labels' median count
 _TOTAL_WORD = "(grand |sub)?(totals?|sum|count|average|avg|mean|median|summe|gesamt|moyenne|合計|合计)"
 _TOTAL = re.compile(rf"{_TOTAL_WORD}\W*", re.I)
 _MAY_BE_TOTAL = re.compile(rf"(\w+ )?{_TOTAL_WORD}(\W+\w+){{0,3}}\W*", re.I)  # "Total score", but also "Total waste"
-_LAST_ROWS, _SUM_EXCEEDS = 4, 1.5
+_LAST_ROWS = 4
+_SUM_EXCEEDS = 1.5  # times the largest of the numbers that it adds up
 
 
 def likely_marks(counts: Mapping[str, int]) -> list[str]:
@@ -47,14 +49,15 @@ def likely_marks(counts: Mapping[str, int]) -> list[str]:
         far = 1 if value in nines and value < 0 else _FAR
         return len(rest) > 1 and max(rest[0] - value, value - rest[-1]) > far * (rest[-1] - rest[0])
 
+    def is_stray_negative(label: str) -> bool:
+        if numbers[label] not in _NUMBER_MARKS or negatives - {numbers[label]}:
+            return False
+        is_scale = set(numbers.values()) <= {-1, 0, 1} and len(numbers) == len(counts)
+        return is_rare(label) or not is_scale
+
     def is_mark(label: str) -> bool:
         if label in numbers:
-            if is_far_code(label):
-                return True
-            if numbers[label] not in _NUMBER_MARKS or negatives - {numbers[label]}:
-                return False
-            is_scale = set(numbers.values()) <= {-1, 0, 1} and len(numbers) == len(counts)
-            return is_rare(label) or not is_scale
+            return is_far_code(label) or is_stray_negative(label)
         key = loose_key(label)
         return key in MARKS or (key in _MARKS_OR_CLASSES and (is_rare(label) or len(numbers) == len(counts) - 1))
 
@@ -88,7 +91,7 @@ def total_rows(texts: Sequence[tuple[str, ...]], labels: Sequence[str]) -> list[
     totals = {row for row in named if abs(values[row]) > _SUM_EXCEEDS * highest}
     plainly_named = {row for row in named if _TOTAL.fullmatch(texts[row][0]) and labels[row] in numbers}
     ordinary[list(totals | plainly_named)] = 0
-    for row in range(len(labels) - 1, max(len(labels) - 1 - _LAST_ROWS, 1), -1):
+    for row in reversed(range(2, len(labels))[-_LAST_ROWS:]):
         above = ordinary[:row]  # they may have been rounded after they were added up
         is_sum = np.isclose(values[row], above.sum(), rtol=0.01) and abs(values[row]) > _SUM_EXCEEDS * abs(above).max()
         is_mean = row in named and np.isclose(values[row], above.mean(), rtol=0.02) and values[row] not in above

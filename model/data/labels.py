@@ -7,14 +7,12 @@ from collections.abc import Collection, Iterable
 
 _WHOLE_NUMBER = re.compile(r"([+-]?\d+)[.,]0{0,2}|([+-]?\d+)\.0*")
 _MARKED = re.compile(r"[+-]?\d+([.,]\d+)+")
+_ROUND_THOUSANDS = re.compile(r"[1-9]\d*\.\d\d0")
 _CURRENCIES = "$€£¥₹ \u00a0"
 _SIGNS = {code + 0xFEE0: chr(code) for code in range(ord("!"), ord("~"))}  # the full-width forms
 _SIGNS |= dict.fromkeys(map(ord, "\u2212\u2010\u2011\u2012\u2013\u2014\ufe63"), "-")
-_SIGNS |= dict.fromkeys(map(ord, "\u00a0\u2009\u202f\u3000'\u2019\uff07\u066c_"), " ") | {
-    0x066B: ".",
-    0x200E: "",
-    0x200F: "",
-}
+_SIGNS |= dict.fromkeys(map(ord, "\u00a0\u2009\u202f\u3000'\u2019\uff07\u066c_"), " ")
+_SIGNS |= {0x066B: ".", 0x200E: "", 0x200F: ""}  # the Arabic decimal mark, and the marks of direction
 _DIGITS = r"(?!0)\d{1,3}(?P<group>[., ])\d{3}(?:(?P=group)\d{3})*(?:(?!(?P=group))[.,]\d*)?|\d+(?:[.,]\d*)?|[.,]\d+"
 _NUMBER = re.compile(rf"(?P<before>\D*?)(?P<digits>{_DIGITS})(?P<power>[eE][+-]?\d+)?(?P<after>\D*)")
 _CURRENCY_NAME = re.compile(
@@ -26,8 +24,9 @@ TRUTHS = ({"false", "true"}, {"no", "yes"})  # each in alphabetical order
 
 def class_key(label: str) -> str:
     """A key that equivalent labels share: `1` and `1.0` are one class, and so are `True` and `true`."""
-    whole = _WHOLE_NUMBER.fullmatch(label)
-    return (whole[1] or whole[2]) if whole else label.lower() if label.lower() in TRUTHS[0] else label
+    if whole := _WHOLE_NUMBER.fullmatch(label):
+        return whole[1] or whole[2]
+    return label.lower() if label.lower() in TRUTHS[0] else label
 
 
 def loose_key(label: str) -> str:
@@ -102,19 +101,11 @@ def decimal_mark(labels: Collection[str]) -> str | None:
     [',', ',', '.', None, None]
     """
     numbers = [label.strip(_CURRENCIES) for label in labels]
-    marks = [
-        mark
-        for mark in ".,"
-        if all(math.isfinite(as_number(each, mark)) for each in numbers if _MARKED.fullmatch(each))
-    ]
-    if marks == [","]:
-        return ","
-    if len(marks) == 2 and any("," in each for each in numbers if _MARKED.fullmatch(each)):
-        return None
+    marked = list(filter(_MARKED.fullmatch, numbers))
+    possible = [mark for mark in ".," if all(math.isfinite(as_number(number, mark)) for number in marked)]
+    if len(possible) < 2:
+        return possible[0] if possible else "."
+    has_commas = any("," in number for number in marked)
     # No program writes 990 beside 1.250 if the dot is a decimal point.
-    grouped = (
-        len(marks) == 2
-        and any(map(str.isdecimal, numbers))
-        and any(re.fullmatch(r"[1-9]\d*\.\d\d0", each) for each in numbers)
-    )
-    return None if grouped else "."
+    may_be_grouped = any(map(str.isdecimal, numbers)) and any(map(_ROUND_THOUSANDS.fullmatch, marked))
+    return None if has_commas or may_be_grouped else "."

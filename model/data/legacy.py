@@ -6,13 +6,14 @@ already accepted, so it checks nothing.
 
 import gzip
 import shutil
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from model.data.dev_split import SplitTask, made_scorable
 from model.data.examples import Examples
 from model.data.io.binary import SHEET_SUFFIXES, connect, explaining_errors, literal, query_source, sheet_frame
 from model.data.io.conll import CONLL_SUFFIXES, ConllFile, Sentence, is_free_comment
@@ -22,6 +23,7 @@ from model.data.io.tables import Table
 from model.data.reader import ExampleReader, LabelSetReader
 from model.data.reading import CHECKS_LABELS, FIRST_READING, KEEPS_PARTLY_EMPTY
 from model.data.spans import Counting, Span, listed_spans
+from model.data.splits import HELD_OUT_SHARE
 from model.data.tag_reader import Rows, TagReader
 from model.data.tags import TAG
 
@@ -42,6 +44,19 @@ def reader_for_reading(reader: ExampleReader, reading: int) -> ExampleReader:
         return reader
     earlier = {ExampleReader: _EarlierReader, LabelSetReader: _EarlierLabelSetReader, TagReader: _EarlierTagReader}
     return earlier[type(reader)](**vars(reader), reading=reading)
+
+
+def random_split(hashes: np.ndarray, tasks: Sequence[SplitTask]) -> np.ndarray:
+    """Whether each unit is held out, in a search from before `STRATIFIED`. Each has a chance of a tenth."""
+    held = hashes < HELD_OUT_SHARE
+    for task in tasks:
+        # One author called "anonymous" may have written most of the file.
+        held &= np.bincount(task.units, minlength=len(hashes)) <= max(HELD_OUT_SHARE * len(task.units), 1)
+        if task.are_classes:
+            for stratum in np.setdiff1d(task.strata, task.strata[~held[task.units]]):
+                own = task.units[task.strata == stratum]
+                held[own[hashes[own].argmax()]] = False
+    return made_scorable(held, hashes, tasks)
 
 
 @dataclass(frozen=True)

@@ -81,8 +81,10 @@ def likeliest_counting(rows: Iterable[Sequence[str]]) -> Counting:
         if text.isascii() and "\n" not in text:  # every counting agrees
             continue
         with suppress(ValueError):  # it is reported later, with its row
-            spans, words = listed_spans(cell), Words.of(text)
-            starts, ends = ({offsets[side] for offsets in words.offsets} for side in (0, 1))
+            spans = listed_spans(cell)
+            words = Words.of(text)
+            starts = {start for start, _ in words.offsets}
+            ends = {end for _, end in words.offsets}
             for counting in misses:
                 misses[counting] += sum(
                     span.start not in starts or span.end not in ends or not _has_its_quote(span, words.text)
@@ -107,15 +109,17 @@ def on_words(spans: Sequence[Span], words: Words) -> tuple[list[Entity], int, in
     """
     for span in spans:
         _check(span, words.text)
-    starts, ends = ([offsets[side] for offsets in words.offsets] for side in (0, 1))
+    starts = [start for start, _ in words.offsets]
+    ends = [end for _, end in words.offsets]
     distinct = {Entity(span.start, span.end, span.type) for span in spans}
     kept: list[Entity] = []
     taken: set[int] = set()
     widened = 0
-    for start, end, kind in sorted(distinct, key=lambda span: (span.start - span.end, span)):
+    for start, end, kind in sorted(distinct, key=lambda span: (span.start - span.end, span)):  # the longest first
         covered = range(bisect_right(ends, start), bisect_left(starts, end))
         if covered and taken.isdisjoint(covered):
-            widened += starts[covered[0]] < start or ends[covered[-1]] > end
+            if starts[covered[0]] < start or ends[covered[-1]] > end:
+                widened += 1
             kept.append(Entity(covered.start, covered.stop, kind))
             taken.update(covered)
     return kept, widened, len(distinct) - len(kept)
@@ -154,9 +158,11 @@ def _as_span(span: Any, strict: bool) -> Span:
         span = [next(span[key] for key in keys if key in span) for keys in _SPAN_KEYS]
     start, end, label, *_ = span
     first, *others = label if isinstance(label, list) else [label]
-    are_whole = all(float(str(offset)).is_integer() for offset in (start, end)) if strict else True
-    is_odd = not are_whole or others or type(first) not in (str, int) or isinstance(span, str)
     kind = " ".join(str(first).split())
-    if not kind or (strict and is_odd):
-        raise ValueError("not a span")
+    if not kind:
+        raise ValueError("no label")
+    if strict:
+        are_whole = all(float(str(offset)).is_integer() for offset in (start, end))
+        if not are_whole or others or type(first) not in (str, int) or isinstance(span, str):
+            raise ValueError("not two offsets and one label")
     return Span(int(start), int(end), kind, quoted if isinstance(quoted, str) else None)

@@ -7,17 +7,19 @@ from typing import NamedTuple
 
 from model.data.label_lists import list_items
 
-OUTSIDE, BETWEEN_TAGS = "O", "\t"
+OUTSIDE = "O"
+BETWEEN_TAGS = "\t"
 _PREFIXED_TAG = re.compile(r"([BIESLU])[-_](\S.*)")
 TAG = re.compile(f"{OUTSIDE}|{_PREFIXED_TAG.pattern}")
 _NO_TAG = {OUTSIDE, "o", "_", "-", ""}
 _PLACES = dict(zip("BIMELSUW", "BIIEESSS", strict=True))
 """The letters by which schemes say where in an entity a word is, each with its letter in BIOES."""
-_PLACE, _TYPE = f"(?P<place>[{''.join(_PLACES)}])", r"(?P<type>\w(?:(?![|,;+/] ?[BI]-).)*)"  # no second tag in a type
+_PLACE = f"(?P<place>[{''.join(_PLACES)}])"
+_TYPE = r"(?P<type>\w(?:(?![|,;+/] ?[BI]-).)*)"  # no second tag in a type
 _SCHEMES = [re.compile(form, re.IGNORECASE) for form in (_PLACE, f"{_PLACE}[-_:./]{_TYPE}", f"{_TYPE}[-_]{_PLACE}")]
 _ANY_SCHEME = re.compile(rf"{OUTSIDE}|{_PLACE}|[A-Za-z][-_:./]\w.*|\w.*[-_][A-Z]")
 _ONLY_TYPE = "entity"
-_SHARED = 0.8
+_FEW_ENDINGS = 0.8  # different endings for each tag
 _PLAIN_LIST = re.compile(r'\["[\w-]+"(?:, ?"[\w-]+")*+\]')
 
 
@@ -52,12 +54,8 @@ def in_bioes(tags: Collection[str]) -> dict[str, str]:
         return {
             tag: f"{_PLACES[parts['place'].upper()]}-{parts.get('type', _ONLY_TYPE)}" for tag, parts in fits.items()
         }
-    # Bare types may have a dash too, but where many share an ending, beside `O`, they begin with places in an entity.
-    endings = [re.split("[-_]", tag, maxsplit=1)[1:] for tag in named]
-    has_places = OUTSIDE in tags and all(endings) and len({ending[0] for ending in endings}) <= _SHARED * len(named)
-    has_places |= OUTSIDE in tags and any(tag[0] == "B" and f"I{tag[1:]}" in tags for tag in named)
     begins = any(parts["place"] in "BI" and ("type" in parts or OUTSIDE in tags) for parts in fits.values())
-    if begins or has_places or "*" in tags or any(tag[:2] in ("B-", "I-") for tag in named):
+    if begins or _mark_places(named, tags):
         odd = next(tag for tag in named if tag not in fits)
         raise ValueError(
             f"the tag {odd[:40]!r} fits no known scheme, or not that of the other tags. Write them as BIO, BIOES, "
@@ -66,10 +64,22 @@ def in_bioes(tags: Collection[str]) -> dict[str, str]:
     return {tag: f"I-{tag}" for tag in named}
 
 
+def _mark_places(named: list[str], tags: Collection[str]) -> bool:
+    """Whether the tags say where in an entity a word is, in a scheme that we don't know, and are not bare types."""
+    if "*" in tags or any(tag.startswith(("B-", "I-")) for tag in named):
+        return True
+    if OUTSIDE not in tags:
+        return False
+    # Bare types may have a dash too, but few of them share an ending.
+    endings = [re.split("[-_]", tag, maxsplit=1)[1:] for tag in named]
+    share_endings = all(endings) and len({ending[0] for ending in endings}) <= _FEW_ENDINGS * len(named)
+    return share_endings or any(tag[0] == "B" and f"I{tag[1:]}" in tags for tag in named)
+
+
 def entities_of(tags: Sequence[str]) -> list[Entity]:
     """The entities that BIO, IOB1, BIOES or BILOU tags mark, by the rules of conlleval. A bare type counts as `I-`.
 
-    >>> [tuple(each) for each in entities_of(["I-PER", "I-PER", "B-PER", "O", "S-LOC", "LOC"])]
+    >>> [tuple(entity) for entity in entities_of(["I-PER", "I-PER", "B-PER", "O", "S-LOC", "LOC"])]
     [(0, 2, 'PER'), (2, 3, 'PER'), (4, 5, 'LOC'), (5, 6, 'LOC')]
     """
     entities: list[Entity] = []

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -36,9 +36,10 @@ class Words:
         return cls(cell, [offsets for _, offsets in _splitter().pre_tokenize_str(cell)])
 
     @classmethod
-    def from_tokens(cls, tokens: Iterable[str]) -> "Words":
+    def from_tokens(cls, tokens: Sequence[str]) -> "Words":
         """The text is the tokens with a space between."""
-        tokens, offsets, start = list(tokens), [], 0
+        offsets = []
+        start = 0
         for token in tokens:
             offsets.append((start, start + len(token)))
             start += len(token) + 1

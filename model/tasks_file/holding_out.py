@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from model.data.dev_split import SplitTask, as_times, linked_units, random_split, split_by_time, stratified_split
+from model.data.dev_split import SplitTask, as_times, linked_units, split_by_time, stratified_split
 from model.data.examples import Examples, joined
 from model.data.io.tables import Table
 from model.data.labels import loose_key
+from model.data.legacy import random_split
 from model.data.overlap import text_keys
 from model.data.reading import SPLIT_BY_CONTENT, STRATIFIED
 from model.data.splits import hold_out, why_no_split
@@ -73,7 +74,7 @@ def _split_together(tasks: Sequence[Unsplit]) -> dict[str, Split]:
         keys = {row: [f"group {loose_key(groups[row])}"] if groups.get(row) else own for row, own in keys.items()}
     if time:
         keys = {row: own if groups.get(row) else [str(row)] for row, own in keys.items()}
-    units, lots = linked_units(list(keys.values()))
+    units, hashes = linked_units(list(keys.values()))
     unit_of = dict(zip(keys, units.tolist(), strict=True))
     needs = [
         _needs(each.task, found.labels, np.array([unit_of[row] for row in rows]))
@@ -83,9 +84,9 @@ def _split_together(tasks: Sequence[Unsplit]) -> dict[str, Split]:
         place = f"{tasks[0].files.place}.time: the column {time!r}"
         held = split_by_time(units, as_times([times.get(row, "") for row in keys], place))
     elif tasks[0].files.reading >= STRATIFIED:
-        held = stratified_split(lots, needs)
+        held = stratified_split(hashes, needs)
     else:
-        held = random_split(lots, needs)
+        held = random_split(hashes, needs)
     rule = f", the latest by {time!r}" * bool(time) + f", with each {group!r} on one side" * bool(group)
     splits = {}
     for each, found, own in zip(tasks, examples, needs, strict=True):

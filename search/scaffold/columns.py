@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 from model.data.io.json_rows import NOT_ANNOTATED, VERDICT, VERDICTS
@@ -26,10 +26,14 @@ _DATE = re.compile(
 )
 _LABEL_NAMES = ("label", "labels", "target", "class", "y")
 _CLASS_NAME = re.compile(r"label|class|categor|intent|topic", re.IGNORECASE)
-_MOST_WHOLE_NUMBER_CLASSES, _MOST_LABELS = 20, 2
+_MOST_WHOLE_NUMBER_CLASSES = 20
+_MOST_LABELS = 2
 _MOSTLY_FILLED = 0.5
-_MANY_IDS, _TITLE_ROWS = 5_000, 10
-_SAMPLED_ROWS, _MOST_ROWS = 500, 0.9
+_MANY_IDS = 5_000
+_TITLE_ROWS = 10
+_SAMPLED_ROWS = 20_000
+_SAMPLED_TAGGED_ROWS = 500
+_MOST_ROWS = 0.9
 _TOKEN_NAMES = ("tokens", "words", "sentence", "text")
 _ENTITY_NAMES = ("ner_tags", "ner", "tags", "labels", "label", "entities", "ents", "spans")
 
@@ -71,7 +75,9 @@ class Column:
     @property
     def is_indicator(self) -> bool:
         """Whether it says yes for some rows and no for the others."""
-        answers = {INDICATORS.get(loose_key(cell)) for cell in self.distinct} | ({False} if self.filled < 1 else set())
+        answers = {INDICATORS.get(loose_key(cell)) for cell in self.distinct}
+        if self.filled < 1:  # an empty cell says no
+            answers.add(False)
         return answers == {True, False} and not self.has_lists
 
     @cached_property
@@ -143,15 +149,18 @@ def _separated_labels(name: str, cells: list[str]) -> list[list[str]]:
     is_named = name.lower() in _LABEL_NAMES or bool(_CLASS_NAME.search(name)) or "tag" in name.lower()
     is_short = sum(len(cell.split()) for cell in cells) < 2.5 * len(cells)
     any_sign = (is_named or is_short) and not all(map(_DATE.fullmatch, cells[:20]))
-    for separator in separators_in(distinct, any_sign)[:1]:
-        sets = {cell: label_set(cell, separator) for cell in distinct}
-        labels = {label for each in sets.values() for label in each}
-        also_alone = any(len(each) > 1 and distinct.issuperset(each) for each in sets.values())
-        # Dates and places have commas too, but the same number in every cell.
-        are_free = len(set(map(len, sets.values()))) > 1 or bool((parts := parts_of(distinct)) and parts.are_free)
-        may_be_sets = are_free and all(len(label) < 80 for label in labels)
-        if (len(labels) < len(distinct) or also_alone) and may_be_sets and not (separator == "," and is_numeric):
-            return [sets[cell] for cell in cells] if len(labels) <= 0.5 * len(cells) else []
+    separators = separators_in(distinct, any_sign)
+    if not separators or (separators[0] == "," and is_numeric):
+        return []
+    sets = {cell: label_set(cell, separators[0]) for cell in distinct}
+    labels = set(chain(*sets.values()))
+    if len(labels) > 0.5 * len(cells) or any(len(label) >= 80 for label in labels):
+        return []
+    also_alone = any(len(items) > 1 and distinct.issuperset(items) for items in sets.values())
+    # Dates and places have commas too, but the same number in every cell.
+    are_free = len(set(map(len, sets.values()))) > 1 or bool((parts := parts_of(distinct)) and parts.are_free)
+    if are_free and (len(labels) < len(distinct) or also_alone):
+        return [sets[cell] for cell in cells]
     return []
 
 
@@ -176,7 +185,7 @@ def choose_columns(
     """
     table = tables[0]
     table.require_two_columns()
-    rows = [row for each in tables for row in next(each.rows(table.columns, 20_000 // len(tables) + 1), [])]
+    rows = [row for part in tables for row in next(part.rows(table.columns, _SAMPLED_ROWS // len(tables) + 1), [])]
     if not any(map(any, rows)):
         raise InputError(f"{table.path} has no rows.")
     _refuse_title(table, rows)
@@ -184,65 +193,101 @@ def choose_columns(
     text = [table.require(name) for name in text] if text else None
     others = set(map(table.require, unused)) - {*(text or ()), *(labels or ())}
     cells = {name: [row[place] for row in rows] for place, name in enumerate(table.columns) if name not in others}
-    if kind in (None, "tagging") and (tagged := tagging_columns(cells, text, labels, bool(kind))):
+    if kind in (None, "tagging") and (tagged := _tagging_columns(cells, text, labels, bool(kind))):
         return tagged[0], [Proposal("tagging", [name]) for name in tagged[1]]
-    columns = {name: Column.of(name, each) for name, each in cells.items()}
-    listed = ", ".join(name[:40] for name in columns)
-    # A mostly empty column is never a guess.
-    least = _MOSTLY_FILLED * sum(map(any, rows)) / len(rows)
-    filled = [
-        column
-        for column in columns.values()
-        if column.cells and (column.filled >= least or column.name.lower() in _LABEL_NAMES)
-    ]
-    if sparse := [name[:40] for name, column in columns.items() if column.cells and column not in filled]:
-        listed += f". Mostly empty: {', '.join(sparse)}"
-    if text is None:
-        not_text = labels or [name for name in columns if name.lower() in ("label", "labels", "class")]
-        words = {column.name: column.words for column in filled if column.name not in not_text}
-        # Two words may be a query or a customer's name, so only the user can tell.
-        doubtful = [name for name, count in words.items() if count >= 1.5]
-        text = [name for name, count in words.items() if count >= 2.5]
-        if not text or len(text) > 2 or len(text) == 1 < len(doubtful):
-            found = f"{', '.join(doubtful)} could be the text" if doubtful else "no column looks like text"
-            raise InputError(f"{table.path}: {found}. Give --text one or more of: {listed}.")
-    if labels:
-        chosen = [columns[name] for name in labels]
-    else:
-        candidates = [column for column in filled if column.name not in text and column.may_be_label]
-        if len(candidates) > 1:  # an annotator's verdict on a label is no second label
-            candidates = [column for column in candidates if column.name != VERDICT or column.distinct - VERDICTS]
-        named = [column for column in candidates if column.name.lower() in _LABEL_NAMES][:1]
-        flags = [name for name, column in columns.items() if name not in text and column.is_indicator]
-        are_all_flags = all(column.name in flags for column in candidates) and len(flags) > _MOST_LABELS
-        if not named and (len(flags) > 1 if kind == "multilabel" else are_all_flags and not kind):
-            return text, [Proposal("multilabel", flags)]
-        chosen = named or candidates
-        if not 1 <= len(chosen) <= _MOST_LABELS:
-            found = f"{', '.join(each.name for each in chosen)} could each be" if chosen else "no column looks like"
-            raise InputError(f"{table.path}: {found} the label. Give --label one or more of: {listed}.")
+    columns = {name: Column.of(name, column) for name, column in cells.items()}
+    sample = _Sample(table, columns, filled_rows=sum(map(any, rows)) / len(rows))
+    text = text or sample.guess_text(labels)
+    if not labels and (indicators := sample.guess_indicators(text, kind)):
+        return text, [Proposal("multilabel", indicators)]
+    chosen = [columns[name] for name in labels] if labels else sample.guess_labels(text)
     for column in chosen:
-        if (
-            table.has_header
-            and not labels
-            and (column.name in column.distinct or math.isfinite(as_number(column.name)))
-        ):
+        name_is_data = column.name in column.distinct or math.isfinite(as_number(column.name))
+        if table.has_header and not labels and name_is_data:
             raise InputError(f"{table.path}: its first row looks like data. If it has no header, give --header false.")
-        if not kind and not column.has_lists and column.may_be_id_lists:
-            example = next(cell for cell in column.cells if "," in cell)
-            raise InputError(
-                f"{table.path}: in the column {column.name!r}, {example} may be several labels or one number. Give "
-                "--type multilabel or --type regression."
-            )
-        if not kind and not column.has_lists and _are_word_tags(column):
-            raise InputError(
-                f"{table.path} seems to have a word in each row, with its tag in {column.name!r}. For tagging, save it "
-                "as a .conll file: a word and its tag on each line, and a blank line after each sentence. To classify "
-                "lone words, give --type classification."
-            )
+        if not kind and not column.has_lists:
+            _refuse_doubtful_type(table, column)
     if kind == "multilabel" and len(chosen) > 1 and not any(column.has_lists for column in chosen):
         return text, [Proposal(kind, [column.name for column in chosen])]
     return text, [Proposal(kind or column.task_type, [column.name]) for column in chosen]
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """The first rows of a table, from which its texts and labels are guessed."""
+
+    table: Table
+    columns: dict[str, Column]
+    filled_rows: float
+    """The share of rows that are not blank."""
+
+    def guess_text(self, labels: list[str] | None) -> list[str]:
+        not_text = labels or [name for name in self.columns if name.lower() in ("label", "labels", "class")]
+        words = {name: column.words for name, column in self._filled.items() if name not in not_text}
+        # Two words may be a query or a customer's name, so only the user can tell.
+        doubtful = [name for name, count in words.items() if count >= 1.5]
+        text = [name for name, count in words.items() if count >= 2.5]
+        if len(text) == 2 or len(text) == len(doubtful) == 1:
+            return text
+        found = f"{', '.join(doubtful)} could be the text" if doubtful else "no column looks like text"
+        raise self._ask_for("--text", found)
+
+    def guess_indicators(self, text: list[str], kind: str | None) -> list[str]:
+        """The columns of 0 and 1, if they are the labels of one multi-label task."""
+        candidates = self._label_candidates(text)
+        if any(name.lower() in _LABEL_NAMES for name in candidates):
+            return []
+        indicators = [name for name, column in self.columns.items() if name not in text and column.is_indicator]
+        if kind == "multilabel" and len(indicators) > 1:
+            return indicators
+        if not kind and len(indicators) > _MOST_LABELS and set(candidates) <= set(indicators):
+            return indicators
+        return []
+
+    def guess_labels(self, text: list[str]) -> list[Column]:
+        candidates = self._label_candidates(text)
+        chosen = [name for name in candidates if name.lower() in _LABEL_NAMES][:1] or candidates
+        if not 1 <= len(chosen) <= _MOST_LABELS:
+            found = f"{', '.join(chosen)} could each be" if chosen else "no column looks like"
+            raise self._ask_for("--label", f"{found} the label")
+        return [self.columns[name] for name in chosen]
+
+    @cached_property
+    def _filled(self) -> dict[str, Column]:
+        """A mostly empty column is never a guess."""
+        least = _MOSTLY_FILLED * self.filled_rows
+        return {
+            name: column
+            for name, column in self.columns.items()
+            if column.cells and (column.filled >= least or name.lower() in _LABEL_NAMES)
+        }
+
+    def _label_candidates(self, text: list[str]) -> list[str]:
+        names = [name for name, column in self._filled.items() if name not in text and column.may_be_label]
+        if len(names) > 1 and VERDICT in names and self.columns[VERDICT].distinct <= VERDICTS:
+            names.remove(VERDICT)  # an annotator's verdict on a label is no second label
+        return names
+
+    def _ask_for(self, flag: str, problem: str) -> InputError:
+        listed = ", ".join(name[:40] for name in self.columns)
+        if sparse := [name[:40] for name, column in self.columns.items() if column.cells and name not in self._filled]:
+            listed += f". Mostly empty: {', '.join(sparse)}"
+        return InputError(f"{self.table.path}: {problem}. Give {flag} one or more of: {listed}.")
+
+
+def _refuse_doubtful_type(table: Table, column: Column) -> None:
+    if column.may_be_id_lists:
+        example = next(cell for cell in column.cells if "," in cell)
+        raise InputError(
+            f"{table.path}: in the column {column.name!r}, {example} may be several labels or one number. Give "
+            "--type multilabel or --type regression."
+        )
+    if _are_word_tags(column):
+        raise InputError(
+            f"{table.path} seems to have a word in each row, with its tag in {column.name!r}. For tagging, save it "
+            "as a .conll file: a word and its tag on each line, and a blank line after each sentence. To classify "
+            "lone words, give --type classification."
+        )
 
 
 def _are_word_tags(column: Column) -> bool:
@@ -268,7 +313,7 @@ def _refuse_title(table: Table, rows: list[tuple[str, ...]]) -> None:
             )
 
 
-def tagging_columns(
+def _tagging_columns(
     cells: Mapping[str, list[str]], text: list[str] | None, labels: list[str] | None, is_sure: bool
 ) -> tuple[list[str], list[str]] | None:
     """The text column and the label columns, or None if the table does not look like one for tagging.
@@ -278,7 +323,7 @@ def tagging_columns(
     """
     if is_sure and text and labels:
         return text, labels
-    sample = {name: column[:_SAMPLED_ROWS] for name, column in cells.items()}
+    sample = {name: column[:_SAMPLED_TAGGED_ROWS] for name, column in cells.items()}
     texts = text or sorted(sample, key=lambda name: (name.lower() not in _TOKEN_NAMES, -len("".join(sample[name]))))
     for words in texts:
         is_named = is_sure or bool(text) or words.lower() in _TOKEN_NAMES
@@ -307,7 +352,8 @@ def _are_tags(texts: list[str], cells: list[str], is_named: bool) -> bool:
     """Whether most rows have a tag for each token. Unless the texts' column `is_named`, the tags must look like BIO."""
 
     def fits(text: str, cell: str) -> bool:
-        tokens, tags = listed_tokens(text), listed_tags(cell)
+        tokens = listed_tokens(text)
+        tags = listed_tags(cell)
         if holds_spans(cell) or not tags or len(tags) != len(tokens or text.split()):
             return False
         if tokens is None:

@@ -30,7 +30,7 @@ def as_plain_data(content: Any, place: str) -> Any:
             return dict(value)
         if isinstance(value, np.generic | np.ndarray):
             return value.tolist()
-        advice = " Register it with `model.register`, and give its name." * callable(value)
+        advice = " Register it with `model.register`, and give its name." if callable(value) else ""
         raise InputError(f"{place} holds a {type(value).__name__}, where text, a number or a list belongs.{advice}")
 
     return json.loads(json.dumps(content, default=plain))
@@ -53,15 +53,15 @@ def store_tasks(tasks: Mapping[str, Any], folder: Path, data_dir: Path) -> Path:
         entries[name] = as_plain_data({**entry, **{split: "a table" for _, split in own}}, f"tasks: {name}")
     specs = parse_tasks(entries, "tasks")
     for (name, split), table in tables.items():
-        spec, table = specs[name], table.rename(columns=str)
+        table = table.rename(columns=str)
         # Tasks that were given one DataFrame get one file, and so share its split.
         sharing = [other for other, kind in tables if kind == split and tasks[other][kind] is tasks[name][split]]
         wanted = (column for other in sharing for column in _columns(table, specs[other], split, other))
         content = _as_parquet(table[list(dict.fromkeys(wanted))])
         file = _write(folder, f"{sharing[0]}-{split}", ".parquet", content)
         entries[name][split] = os.path.relpath(file.resolve(), data_dir.resolve())
-        if split == "train" and issubclass(spec.task_class, SingleLabel):
-            entries[name].setdefault("label_type", _label_type(table[spec.label]))
+        if split == "train" and issubclass(specs[name].task_class, SingleLabel):
+            entries[name].setdefault("label_type", _label_type(table[specs[name].label]))
     return _write(folder, "tasks", ".yaml", dump_yaml(entries).encode())
 
 

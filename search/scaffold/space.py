@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import jinja2
 import numpy as np
 import torch
 
@@ -19,10 +20,65 @@ from search.space.file import AUTO
 from search.utils.formatting import as_duration
 
 DEFAULT_SECONDS = 600
-_BATCH_SIZE, _EPOCHS, _FEWEST_STEPS = 32, 4, 100
-_FEWEST_TRIALS, _MOST_TRIALS, _DEV_ROWS_PER_TRIAL = 4, 64, 10
+_BATCH_SIZE = 32
+_EPOCHS = 4
+_FEWEST_STEPS = 100
+_FEWEST_TRIALS = 4
+_MOST_TRIALS = 64
+_DEV_ROWS_PER_TRIAL = 10
 _FEW_DEV_ROWS = 200
-_SHORT_TEXT, _MANY_CUT = 128, 0.25
+_SHORT_TEXT = 128  # tokens
+_MANY_CUT = 0.25
+_SPACE = """\
+{{ schema }}
+# What to try. Sized for {{ sizing.hardware }}.
+tasks: tasks.yaml
+search:
+  time: {{ time }} # by the wall clock; each run of the command takes this long
+{% if sizing.is_limited_by_dev %}
+  trials: {{ sizing.trials }} # dev has too few rows to choose among more
+{% else %}
+  trials: {{ sizing.trials }} # the time may end it sooner
+{% endif %}
+  sampler: local
+  keep: 4 # the best trials keep their weights
+  keep_probe: true # so does the frozen probe, which may join the ensemble
+ensemble: {method: {{ sizing.ensemble_method }}, top: 3}
+trial:
+{% if encoders %}
+  encoder: {{ encoders }} # any Hub name or folder
+{% else %}
+  encoder: auto # here, {{ sizing.encoders | join(" and ") }}; or any Hub name or folder
+{% endif %}
+  lr: auto # a range for each encoder; or a number, or a range such as {log: [2e-5, 1e-4]}
+  steps: {{ sizing.steps }} # the most; a trial is shortened to end in time
+  evaluations: {{ sizing.evaluations }}
+  batch_size: {{ sizing.batch_size }}
+  max_length: {{ sizing.max_length }} # tokens; longer texts are cut
+{% if sizing.cuts_many %}
+  long_text: {choice: [start, ends]} # or windows, which reads it all
+{% endif %}
+  head_lr_factor: {log: [1, 30]}
+  warmup: {uniform: [0.03, 0.15]}
+  dropout: {choice: [0, 0.1]}
+  scheduler: {choice: [linear, cosine]}
+{% if is_multi_task %}
+  sampling: {choice: [round_robin, proportional]}
+{% endif %}
+  each_task: # drawn for each task separately
+    head: {choice: [linear, dense]}
+{% if has_pooling %}
+    pooling: {choice: [mean, cls]}
+{% endif %}
+{% if is_lopsided %}
+    class_balance: 1 # rare classes weigh as much as common ones
+{% elif searches_balance %}
+    class_balance: {uniform: [0, 0.6]} # how much more rare labels weigh
+{% endif %}
+first_trials: # a sound start, which is tried with each encoder
+  - {head_lr_factor: 10, dropout: 0{{ ", sampling: round_robin" if is_multi_task }}, \
+each_task: {head: linear{{ ", class_balance: 0.3" if searches_balance }}}}
+"""
 
 
 @dataclass(frozen=True)
@@ -57,26 +113,25 @@ def size_search(data: Sequence[TaskData], names: Sequence[str], seconds: float |
 
     With no `seconds`, nothing will shorten a trial, so a few of them are made to fit `DEFAULT_SECONDS`.
     """
-    gpus, cores = torch.cuda.device_count(), usable_cores()
+    gpus = torch.cuda.device_count()
     operations = machine_flops() * (DEFAULT_SECONDS / _FEWEST_TRIALS if seconds is None else seconds)
     encoders = {name: load_pretrained(name) for name in names}
     encoders = encoders or choose_encoders(data, operations, _SHORT_TEXT, load_pretrained)[0]
     first = next(iter(encoders.values()))
     lengths = [first.vocabulary.encode(sampled_texts(item), first.shape.max_tokens).sequence_lengths for item in data]
     rows = [len(item.train) for item in data]
-    max_length = min(
-        _max_length(lengths, rows, first, operations), *(each.shape.max_tokens for each in encoders.values())
-    )
-    read = [item.task.lengths_read(own, max_length) for item, own in zip(data, lengths, strict=True)]
-    tokens = np.average([each.mean() for each in read], weights=rows)
+    most_tokens = min(encoder.shape.max_tokens for encoder in encoders.values())
+    max_length = min(_max_length(lengths, rows, first, operations), most_tokens)
+    read = [item.task.lengths_read(whole, max_length) for item, whole in zip(data, lengths, strict=True)]
+    tokens = np.average([kept.mean() for kept in read], weights=rows)
     batch_size = _BATCH_SIZE if tokens < 64 else _BATCH_SIZE // 2
     steps = max(_FEWEST_STEPS, int(round(_EPOCHS * sum(rows) / batch_size, -1)))
-    largest = max(each.layer_parameters for each in encoders.values())
+    largest = max(encoder.layer_parameters for encoder in encoders.values())
     affordable = int(operations / (6 * largest * tokens * batch_size))  # steps, over all trials
     dev_rows = min(len(item.dev) for item in data)
     trials = min(max(dev_rows // _DEV_ROWS_PER_TRIAL, _FEWEST_TRIALS), _MOST_TRIALS)
     return Sizing(
-        hardware=counted(gpus, "GPU") if gpus else counted(cores, "CPU core"),
+        hardware=counted(gpus, "GPU") if gpus else counted(usable_cores(), "CPU core"),
         seconds=seconds,
         encoders=list(encoders),
         trials=trials,
@@ -93,51 +148,24 @@ def size_search(data: Sequence[TaskData], names: Sequence[str], seconds: float |
 
 def _max_length(lengths: list[np.ndarray], rows: list[int], encoder: Pretrained, operations: float) -> int:
     """Enough for 95% of the rows, unless shorter texts would let a trial see each row twice."""
-    wanted = max(64, 32 * math.ceil(max(np.percentile(each, 95) for each in lengths) / 32))
+    wanted = max(64, 32 * math.ceil(max(np.percentile(of_task, 95) for of_task in lengths) / 32))
     affordable = operations / (2 * sum(rows) * 6 * encoder.layer_parameters)
     return min(wanted, max(_SHORT_TEXT, 32 * int(affordable / 32)))
 
 
 def space_text(encoders: Sequence[str], sizing: Sizing, tasks: Sequence[Task]) -> str:
     """The text of a first space, which reads its tasks from `tasks.yaml` beside it. No `encoders` means `auto`."""
+    choice = f"{{choice: {quoted(list(encoders))}}}" if len(encoders) > 1 else "".join(map(quoted, encoders))
     # Without balancing, a model of a lopsided task learns to predict the commonest class every time.
-    balance = "\n    class_balance: 1 # rare classes weigh as much as common ones" * any(
-        task.is_lopsided for task in tasks
+    is_lopsided = any(task.is_lopsided for task in tasks)
+    has_rare_labels = any(task.suggested_metric.endswith("f1") for task in tasks)
+    return jinja2.Template(_SPACE, trim_blocks=True, keep_trailing_newline=True).render(
+        schema=schema_line("space.json"),
+        sizing=sizing,
+        time="null" if sizing.seconds is None else as_duration(sizing.seconds),
+        encoders=choice,
+        is_multi_task=len(tasks) > 1,
+        has_pooling=any("pooling" in task.config_keys for task in tasks),
+        is_lopsided=is_lopsided,
+        searches_balance=has_rare_labels and not is_lopsided,
     )
-    has_rare = any(task.suggested_metric.endswith("f1") for task in tasks)
-    balance = balance or "\n    class_balance: {uniform: [0, 0.6]} # how much more rare labels weigh" * has_rare
-    first_balance = ", class_balance: 0.3" * ("uniform" in balance)
-    pooling = "\n    pooling: {choice: [mean, cls]}" * any("pooling" in task.config_keys for task in tasks)
-    long_text = "\n  long_text: {choice: [start, ends]} # or windows, which reads it all" * sizing.cuts_many
-    named = f"{{choice: {quoted(list(encoders))}}}" if encoders[1:] else quoted(encoders[0]) if encoders else AUTO
-    here = "" if encoders else f"here, {' and '.join(sizing.encoders)}; or "
-    why_few = "dev has too few rows to choose among more" if sizing.is_limited_by_dev else "the time may end it sooner"
-    time = "null" if sizing.seconds is None else as_duration(sizing.seconds)
-    sampling = "\n  sampling: {choice: [round_robin, proportional]}" * (len(tasks) > 1)
-    first_sampling = ", sampling: round_robin" * (len(tasks) > 1)
-    return f"""{schema_line("space.json")}
-# What to try. Sized for {sizing.hardware}.
-tasks: tasks.yaml
-search:
-  time: {time} # by the wall clock; each run of the command takes this long
-  trials: {sizing.trials} # {why_few}
-  sampler: local
-  keep: 4 # the best trials keep their weights
-  keep_probe: true # so does the frozen probe, which may join the ensemble
-ensemble: {{method: {sizing.ensemble_method}, top: 3}}
-trial:
-  encoder: {named} # {here}any Hub name or folder
-  lr: auto # a range for each encoder; or a number, or a range such as {{log: [2e-5, 1e-4]}}
-  steps: {sizing.steps} # the most; a trial is shortened to end in time
-  evaluations: {sizing.evaluations}
-  batch_size: {sizing.batch_size}
-  max_length: {sizing.max_length} # tokens; longer texts are cut{long_text}
-  head_lr_factor: {{log: [1, 30]}}
-  warmup: {{uniform: [0.03, 0.15]}}
-  dropout: {{choice: [0, 0.1]}}
-  scheduler: {{choice: [linear, cosine]}}{sampling}
-  each_task: # drawn for each task separately
-    head: {{choice: [linear, dense]}}{pooling}{balance}
-first_trials: # a sound start, which is tried with each encoder
-  - {{head_lr_factor: 10, dropout: 0{first_sampling}, each_task: {{head: linear{first_balance}}}}}
-"""

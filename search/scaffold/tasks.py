@@ -75,12 +75,12 @@ def propose_tasks(
     tasks: dict[str, dict[str, Any]] = {}
     for splits, texts, proposals in sets:
         paths = {
-            split: _one_or_list([os.path.relpath(each.path, folder) for each in splits[split]])
+            split: _one_or_list([os.path.relpath(table.path, folder) for table in splits[split]])
             for split in ("train", "dev", "test")
             if split in splits
         }
         for task_type, label in proposals:
-            name = _task_name("labels" if label[1:] else label[0], splits["train"][0].path, set(tasks))
+            name = _task_name("labels" if len(label) > 1 else label[0], splits["train"][0].path, set(tasks))
             tasks[name] = {"type": task_type, "text": _one_or_list(texts), "label": _one_or_list(label)}
             tasks[name] |= paths | options.model_dump(exclude_defaults=True)
     return tasks
@@ -105,10 +105,12 @@ def search_name(files: list[Path]) -> str:
     >>> search_name([Path("data/Tickets_train.csv")]), search_name([Path("news/dev.csv"), Path("news/train.csv.gz")])
     ('tickets', 'news')
     """
-    file = next((each for each in files if _split_of(each) == "train"), files[0])
-    names = (re.findall(r"[^\W_]+", place.name.lower().partition(".")[0]) for place in (file, *file.parents))
-    words = ([word for word in each if word not in _SPLIT_WORDS["train"]] for each in names)
-    return "-".join(next(filter(None, words), ["search"]))[:60]
+    file = next((path for path in files if _split_of(path) == "train"), files[0])
+    for path in (file, *file.parents):
+        words = re.findall(r"[^\W_]+", path.name.lower().partition(".")[0])
+        if words := [word for word in words if word not in _SPLIT_WORDS["train"]]:
+            return "-".join(words)[:60]
+    return "search"
 
 
 def tasks_text(entries: dict[str, dict[str, Any]], tasks: Sequence[Task]) -> str:

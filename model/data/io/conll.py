@@ -23,7 +23,8 @@ _HASH_TOKEN = re.compile(r"#\s(-X- .*|([^a-z\s]+\s)*([A-Z]-\S.*|[BI]))")
 _SPACED_TAG = re.compile(r"[A-Z]-\S+( (?!O\b|[A-Z]-)\S+)+")
 _NO_WORD = re.compile(r"\d+[-.]\d+")  # in CoNLL-U, a contraction above its words, or an empty node
 _TREEBANK_FIELDS = 10
-_FORM, _UPOS = 1, 3  # their places among those
+_FORM = 1  # its place among those
+_UPOS = 3
 _SAMPLED_SENTENCES = 200
 _SAMPLED_LINES = 1000
 _as_json = json.JSONEncoder(ensure_ascii=False).encode
