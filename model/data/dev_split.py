@@ -17,9 +17,9 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from model.data.label_marks import MARKS
 from model.data.labels import as_number
-from model.data.splits import HELD_OUT_SHARE
 from model.errors import InputError
 
+HELD_OUT_SHARE = 0.1
 MOST_HELD_OUT = 0.25
 _VALUE_BINS = 10
 _DAYS = [sign.join([*order, year]) for sign in "/.-" for order in (("%m", "%d"), ("%d", "%m")) for year in ("%Y", "%y")]

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from model.data.dev_split import SplitTask, made_scorable
+from model.data.dev_split import HELD_OUT_SHARE, SplitTask, made_scorable
 from model.data.examples import Examples
 from model.data.io.binary import SHEET_SUFFIXES, connect, explaining_errors, literal, query_source, sheet_frame
 from model.data.io.conll import CONLL_SUFFIXES, ConllFile, Sentence, is_free_comment
@@ -23,7 +23,6 @@ from model.data.io.tables import Table
 from model.data.reader import ExampleReader, LabelSetReader
 from model.data.reading import CHECKS_LABELS, FIRST_READING, KEEPS_PARTLY_EMPTY
 from model.data.spans import Counting, Span, listed_spans
-from model.data.splits import HELD_OUT_SHARE
 from model.data.tag_reader import Rows, TagReader
 from model.data.tags import TAG
 
@@ -47,7 +46,7 @@ def reader_for_reading(reader: ExampleReader, reading: int) -> ExampleReader:
 
 
 def random_split(hashes: np.ndarray, tasks: Sequence[SplitTask]) -> np.ndarray:
-    """Whether each unit is held out, in a search from before `STRATIFIED`. Each has a chance of a tenth."""
+    """Whether each unit is held out, in a search from before `WITHOUT_OVERLAP`. Each has a chance of a tenth."""
     held = hashes < HELD_OUT_SHARE
     for task in tasks:
         # One author called "anonymous" may have written most of the file.

@@ -10,7 +10,7 @@ SPLIT_BY_CONTENT = KEEPS_PARTLY_EMPTY = 3
 """From this version on, a row's content decides its side of a split, and one text of several may be empty."""
 KEEPS_CASE = 4
 """From this version on, a cased vocabulary's text is lower-cased only if its `do_lower_case` says so."""
-STRATIFIED = WITHOUT_OVERLAP = 4
+WITHOUT_OVERLAP = 4
 """From this version on, a split is stratified, and no row is both trained on and scored."""
 CHECKS_LABELS = 4
 """From this version on, more ways to write numbers, tags and offsets are read, and labels in doubt are refused."""

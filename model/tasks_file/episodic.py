@@ -47,7 +47,8 @@ def check_episodes(classes: Sequence[str], labels: np.ndarray, shape: EpisodeSha
 
 def load_meta_test(files: TaskFiles, reader: ExampleReader) -> Examples | None:
     """A few-shot task's test rows, numbered by their own classes, which may be new. None if it has no test file."""
-    spec, tables = files.spec, files.tables("test")
+    spec = files.spec
+    tables = files.tables("test")
     if not (spec.episodes and tables):
         return None
     column = spec.episodes.test_label or spec.label_columns[0]

@@ -10,7 +10,6 @@ from model.data.examples import Examples, joined
 from model.data.io.trees import read_phrases
 from model.data.legacy import table_for_reading
 from model.data.reader import ExampleReader
-from model.data.reading import WITHOUT_OVERLAP
 from model.errors import InputError
 from model.tasks import Classification, Task
 from model.tasks_file import episodic
@@ -19,9 +18,17 @@ from model.tasks_file.spec import ExtraSpec, TaskSpec
 from model.tasks_file.task_data import TaskData
 
 
-def with_extra(data: TaskData, held_out: HeldOut) -> TaskData:
-    """`data` with its extra sources read, less the rows that overlap `held_out`."""
-    spec, notes, warnings, parts = data.files.spec, list(data.notes), list(data.warnings), []
+def with_extra(data: list[TaskData]) -> list[TaskData]:
+    """The tasks with their extra sources read, less the rows that any task's dev or test has."""
+    held_out = HeldOut({item.task.name: item.dev.texts + item.test_texts for item in data})
+    return [_with_sources(item, held_out) if item.task.extra else item for item in data]
+
+
+def _with_sources(data: TaskData, held_out: HeldOut) -> TaskData:
+    spec = data.files.spec
+    notes = list(data.notes)
+    warnings = list(data.warnings)
+    parts = []
     sources = [
         (source, file)
         for name, source in spec.extra.items()
@@ -37,15 +44,14 @@ def with_extra(data: TaskData, held_out: HeldOut) -> TaskData:
             examples = data.task.parse_labels(examples, file, source.decimal)
         if source.label_range:
             examples = _rescaled(examples, source.label_range, data.task, file)
-        # An earlier search may read a shipped tasks file that has gained `overlap` since.
-        kept, dropped = held_out.without(examples, source.overlap if data.files.reading >= WITHOUT_OVERLAP else "row")
+        kept, dropped = held_out.without(examples, source.overlap)
         notes.append(f"{file}: {len(kept):,} extra rows, after dropping {dropped.total():,} found in dev or test.")
         if spec.episodes:
             kept = episodic.without_repeats(kept)
             episodic.check_class_sizes(own.classes, kept.labels, spec.episodes.shots, 1, file)
             kept = replace(kept, labels=kept.labels + number * SOURCE_STRIDE)
         parts.append(kept)
-    return replace(data, notes=notes, warnings=warnings, extra=joined(parts)) if parts else data
+    return replace(data, notes=notes, warnings=warnings, extra=joined(parts))
 
 
 def _read(file: Path, source: ExtraSpec, spec: TaskSpec, reader: ExampleReader, reading: int) -> Examples:
@@ -64,6 +70,7 @@ def _rescaled(examples: Examples, ends: list[float], task: Task, file: Path) -> 
     """Map labels linearly from the source's range, `ends`, to the range of the task's training labels."""
     low, high = ends
     if len(outside := np.flatnonzero((examples.labels < low) | (examples.labels > high))):
-        row, label = examples.rows[outside[0]], examples.labels[outside[0]]
+        row = examples.rows[outside[0]]
+        label = examples.labels[outside[0]]
         raise InputError(f"{file}, row {row}: the label {label:g} is outside `label_range`, {low:g} to {high:g}.")
     return replace(examples, labels=np.interp(examples.labels, ends, [task.low, task.high]))

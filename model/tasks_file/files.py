@@ -11,7 +11,7 @@ from pathlib import Path
 from model.data.io.tables import Table
 from model.data.legacy import reader_for_reading, table_for_reading
 from model.data.reader import ExampleReader, LabelSetReader
-from model.data.reading import LATEST_READING, WITHOUT_OVERLAP
+from model.data.reading import LATEST_READING
 from model.data.tag_reader import TagReader
 from model.errors import InputError
 from model.tasks.capabilities import LabelSet, WordLevel
@@ -56,13 +56,10 @@ class TaskFiles:
         files = self.locate(getattr(self.spec, split) or [], split)
         return [table_for_reading(file, self.spec, self.reading) for file in files]
 
-    def test_texts(self) -> list[tuple[str, ...]]:
-        """The texts of every test row, labelled or not, as the task's examples have them."""
-        tables = self.tables("test")
-        if self.reading < WITHOUT_OVERLAP:  # which took an unlabelled test file with other columns
-            tables = [table for table in tables if all(map(table.find, self.spec.test_text))]
+    def test_texts(self, table: Table) -> list[tuple[str, ...]]:
+        """The texts of every row of a test file, labelled or not, as the task's examples have them."""
         texts_of = self.spec.task_class.texts_of
-        return [texts_of(row) for table in tables for chunk in table.rows(self.spec.test_text) for row in chunk]
+        return [texts_of(row) for chunk in table.rows(self.spec.test_text) for row in chunk]
 
     def reader(self, notes: list[str], warnings: list[str], skip_labels: list[str] | None = None) -> ExampleReader:
         """The reader for the task's type, which adds to these lists. `skip_labels` replaces the task's own."""

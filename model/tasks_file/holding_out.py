@@ -1,25 +1,27 @@
 """Holds dev rows out of the tasks that have no dev file. Tasks that read the same file share one split."""
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from model.data.dev_split import SplitTask, as_times, linked_units, split_by_time, stratified_split
+from model.data.dev_split import HELD_OUT_SHARE, SplitTask, as_times, linked_units, split_by_time, stratified_split
 from model.data.examples import Examples, joined
 from model.data.io.tables import Table
 from model.data.labels import loose_key
-from model.data.legacy import random_split
 from model.data.overlap import text_keys
-from model.data.reading import SPLIT_BY_CONTENT, STRATIFIED
-from model.data.splits import hold_out, why_no_split
+from model.data.reader import ExampleReader
 from model.errors import InputError
 from model.tasks import Task
 from model.tasks.capabilities import SingleLabel
 from model.tasks_file.files import TaskFiles
+from model.wording import plural
 
 Row = tuple[str, int]
 """A table's `identity`, and a row's number in it."""
+Splitter = Callable[[np.ndarray, Sequence[SplitTask]], np.ndarray]
+"""From each unit's hash and the tasks' needs to whether each unit is held out."""
 
 
 @dataclass(frozen=True)
@@ -28,72 +30,116 @@ class Unsplit:
 
     task: Task
     files: TaskFiles
+    reader: ExampleReader
+    """It has the notes and warnings so far."""
     parts: dict[Table, Examples]
+    dev: Examples | None
+    """The rows of its dev files, if it has any."""
+
+    @property
+    def examples(self) -> Examples:
+        return joined(list(self.parts.values()))
 
     @property
     def rows(self) -> list[Row]:
-        paths = {table: table.identity for table in self.parts}
-        return [(paths[table], row) for table, part in self.parts.items() for row in part.rows.tolist()]
+        identities = {table: table.identity for table in self.parts}
+        return [(identities[table], row) for table, part in self.parts.items() for row in part.rows.tolist()]
 
 
 @dataclass(frozen=True)
 class Split:
     train: Examples
     dev: Examples
-    rule: str
+    rule: str = ""
     """The end of a sentence that says which rows are held out."""
 
+    @classmethod
+    def by_mask(cls, examples: Examples, in_dev: np.ndarray, rule: str = "") -> "Split":
+        return cls(examples.take(np.flatnonzero(~in_dev)), examples.take(np.flatnonzero(in_dev)), rule)
 
-def split_all(tasks: Sequence[Unsplit]) -> dict[str, Split]:
+
+def split_all(unsplits: Sequence[Unsplit], splitter: Splitter = stratified_split) -> dict[str, Split]:
     """Each task's split, by its name."""
-    splits, by_content = {}, []
-    for each in tasks:
-        task, spec, is_new = each.task, each.files.spec, each.files.reading >= SPLIT_BY_CONTENT
-        # Episodes need a tenth of every class, whatever the other tasks of the file need.
-        if spec.group or spec.time or (is_new and not spec.episodes):
-            by_content.append(each)
+    splits = {}
+    sharing = []
+    for unsplit in unsplits:
+        spec = unsplit.files.spec
+        if unsplit.dev is not None:
+            splits[unsplit.task.name] = Split(unsplit.examples, unsplit.dev)
+        elif spec.episodes and not (spec.group or spec.time):
+            # Episodes need a tenth of every class, whatever the other tasks of the file need.
+            splits[unsplit.task.name] = split_each_label(unsplit)
         else:
-            examples = joined(list(each.parts.values()))
-            splits[task.name] = Split(*hold_out(examples, task.text, task.classes, each.files.place, is_new), "")
-    sets, _ = linked_units([[table.identity for table in each.parts] for each in by_content])
-    for number in np.unique(sets):
-        splits |= _split_together([by_content[index] for index in np.flatnonzero(sets == number)])
+            sharing.append(unsplit)
+    # Tasks that are linked by the files that they read get one number.
+    numbers, _ = linked_units([[table.identity for table in unsplit.parts] for unsplit in sharing])
+    for number in np.unique(numbers):
+        splits |= _split_together([sharing[index] for index in np.flatnonzero(numbers == number)], splitter)
     return splits
 
 
-def _split_together(tasks: Sequence[Unsplit]) -> dict[str, Split]:
-    examples, own_rows = [joined(list(each.parts.values())) for each in tasks], [each.rows for each in tasks]
+def split_each_label(unsplit: Unsplit, shuffle_key: Callable[[int, str], str] = lambda row, text: text) -> Split:
+    """Hold out a tenth of each label's texts, with all the repeats of a text on the same side."""
+    examples = unsplit.examples
+    labels = examples.labels
+    first_rows: dict[str, int] = {}
+    units = np.array([first_rows.setdefault(text, row) for row, text in enumerate(text_keys(examples.texts))])
+    # Hashes, unlike NumPy's generators, give the same order in every release.
+    hashes = {row: hashlib.sha256(shuffle_key(row, text).encode()).digest() for text, row in first_rows.items()}
+    ordered = np.array(sorted(hashes, key=lambda row: (labels[row], hashes[row])))
+    stride = round(1 / HELD_OUT_SHARE)
+    in_dev = np.isin(units, ordered[stride // 2 :: stride])
+    if len(dev_labels := np.unique(labels[in_dev])) < 2:
+        # The stride stepped over the rare labels. Hold out one text of each that has at least two.
+        found, firsts, counts = np.unique(labels[ordered], return_index=True, return_counts=True)
+        in_dev |= np.isin(units, ordered[firsts[(counts > 1) & ~np.isin(found, dev_labels)]])
+    if len(np.unique(labels[in_dev])) < 2:
+        reason = _why_no_split(examples, labels[ordered], unsplit.task.text, unsplit.task.classes)
+        raise InputError(f"{unsplit.files.place}: {reason}")
+    return Split.by_mask(examples, in_dev)
+
+
+def _split_together(unsplits: Sequence[Unsplit], splitter: Splitter) -> dict[str, Split]:
+    examples = [unsplit.examples for unsplit in unsplits]
+    task_rows = [unsplit.rows for unsplit in unsplits]
+    group, groups = _column(unsplits, "group")
+    time, times = _column(unsplits, "time")
+
+    # Rows that share a key stay on one side.
     keys: dict[Row, list[str]] = {}
-    for rows, found in zip(own_rows, examples, strict=True):
+    for rows, found in zip(task_rows, examples, strict=True):
         for row, key in zip(rows, text_keys(found.texts), strict=True):
             keys.setdefault(row, []).append(key)
-    (group, groups), (time, times) = _column(tasks, "group"), _column(tasks, "time")
     # A text that many people send, such as "thanks", would tie all their rows together. So under `group` or `time`
     # it may fall on both sides, and is then dropped from training.
-    if group:
-        keys = {row: [f"group {loose_key(groups[row])}"] if groups.get(row) else own for row, own in keys.items()}
-    if time:
-        keys = {row: own if groups.get(row) else [str(row)] for row, own in keys.items()}
+    for row in keys:
+        if groups.get(row):
+            keys[row] = [f"group {loose_key(groups[row])}"]
+        elif time:
+            keys[row] = [str(row)]
     units, hashes = linked_units(list(keys.values()))
     unit_of = dict(zip(keys, units.tolist(), strict=True))
     needs = [
-        _needs(each.task, found.labels, np.array([unit_of[row] for row in rows]))
-        for each, found, rows in zip(tasks, examples, own_rows, strict=True)
+        _needs(unsplit.task, found.labels, np.array([unit_of[row] for row in rows]))
+        for unsplit, found, rows in zip(unsplits, examples, task_rows, strict=True)
     ]
+
+    rule = ""
     if time:
-        place = f"{tasks[0].files.place}.time: the column {time!r}"
+        place = f"{unsplits[0].files.place}.time: the column {time!r}"
         held = split_by_time(units, as_times([times.get(row, "") for row in keys], place))
-    elif tasks[0].files.reading >= STRATIFIED:
-        held = stratified_split(hashes, needs)
+        rule += f", the latest by {time!r}"
     else:
-        held = random_split(hashes, needs)
-    rule = f", the latest by {time!r}" * bool(time) + f", with each {group!r} on one side" * bool(group)
+        held = splitter(hashes, needs)
+    if group:
+        rule += f", with each {group!r} on one side"
+
     splits = {}
-    for each, found, own in zip(tasks, examples, needs, strict=True):
-        in_dev = held[own.units]
-        if in_dev.all() or not own.can_score(in_dev):
-            raise InputError(f"{each.files.place}: {_why_not(each.task, found, own, group, time)}")
-        splits[each.task.name] = Split(found.take(np.flatnonzero(~in_dev)), found.take(np.flatnonzero(in_dev)), rule)
+    for unsplit, found, need in zip(unsplits, examples, needs, strict=True):
+        in_dev = held[need.units]
+        if in_dev.all() or not need.can_score(in_dev):
+            raise InputError(f"{unsplit.files.place}: {_why_not(unsplit.task, found, need, group, time)}")
+        splits[unsplit.task.name] = Split.by_mask(found, in_dev, rule)
     return splits
 
 
@@ -101,24 +147,23 @@ def _needs(task: Task, labels: np.ndarray, units: np.ndarray) -> SplitTask:
     return SplitTask(units, task.strata(labels), bool(task.classes), lambda mask: task.can_score(labels[mask]))
 
 
-def _column(tasks: Sequence[Unsplit], key: str) -> tuple[str | None, dict[Row, str]]:
+def _column(unsplits: Sequence[Unsplit], key: str) -> tuple[str | None, dict[Row, str]]:
     """The column that any of the tasks names as its `group` or `time`, and that column's cells."""
-    naming = {each.task.name: name for each in tasks if (name := getattr(each.files.spec, key))}
-    if len(set(map(loose_key, naming.values()))) > 1:
+    columns = {}  # by task
+    tables = {}  # by identity, so that each is read once
+    for unsplit in unsplits:
+        if column := getattr(unsplit.files.spec, key):
+            columns[unsplit.task.name] = column
+            tables |= {table.identity: (table, column) for table in unsplit.parts}
+    if len(set(map(loose_key, columns.values()))) > 1:
         raise InputError(
-            f"{tasks[0].files.place}.{key}: {' and '.join(naming)} read the same file, and so share one split. "
+            f"{unsplits[0].files.place}.{key}: {' and '.join(columns)} read the same file, and so share one split. "
             f"Give them the same `{key}`."
         )
-    tables = {
-        table.identity: (table, naming[each.task.name])
-        for each in tasks
-        for table in each.parts
-        if each.task.name in naming
-    }
-    cells = {
-        (path, row): cell for path, (table, name) in tables.items() for row, cell in enumerate(table.column(name), 1)
-    }
-    return next(iter(naming.values()), None), cells
+    cells = {}
+    for identity, (table, column) in tables.items():
+        cells |= {(identity, row): cell for row, cell in enumerate(table.column(column), 1)}
+    return next(iter(columns.values()), None), cells
 
 
 def _why_not(task: Task, examples: Examples, needs: SplitTask, group: str | None, time: str | None) -> str:
@@ -130,8 +175,31 @@ def _why_not(task: Task, examples: Examples, needs: SplitTask, group: str | None
     _, firsts = np.unique(needs.units, return_index=True)
     if group:
         return (
-            f"the column {group!r} has {len(firsts):,} different value{'s' * (len(firsts) > 1)}, too few to hold out "
-            "dev rows with different labels. Check `group`, or add a `dev` file."
+            f"the column {group!r} has {len(firsts):,} different {plural('value', len(firsts))}, too few to hold "
+            "out dev rows with different labels. Check `group`, or add a `dev` file."
         )
     classes = task.classes if isinstance(task, SingleLabel) else []
-    return why_no_split(examples, needs.strata[firsts], task.text, classes)
+    return _why_no_split(examples, needs.strata[firsts], task.text, classes)
+
+
+def _why_no_split(examples: Examples, labels: np.ndarray, text_columns: list[str], classes: list[str]) -> str:
+    """`labels` has one for each different text."""
+    rows = len(examples)
+    columns = " and ".join(map(repr, text_columns))
+    if len(labels) == 1:
+        return (
+            f"all {rows:,} rows have the same text in {columns}, {examples.texts[0][0][:60]!r}, so there is nothing to "
+            "learn from. Check that `text` names the right column."
+        )
+    if len(labels) <= rows / 2:
+        return (
+            f"the {rows:,} rows have only {len(labels):,} different texts in {columns}, too few to hold out dev rows "
+            "with different labels. Check that `text` names the right column, or add other texts."
+        )
+    if classes:
+        rarest = classes[np.bincount(labels, minlength=len(classes)).argmin()]
+        return (
+            f"the label {rarest[:60]!r} has fewer than two texts of its own, and training and dev need one each. "
+            "Add rows with that label."
+        )
+    return f"a tenth of the {rows:,} rows is too few for a dev split with different labels. Add rows, or a `dev` file."

@@ -73,7 +73,8 @@ def are_among(task: Task, examples: Examples, hashes: np.ndarray) -> np.ndarray:
 
 def without_seen(data: TaskData, seen: np.ndarray) -> TaskData:
     """`data` less the dev and test rows that a warm start's encoder trained on. `seen` has their hashes."""
-    task, notes = data.task, list(data.notes)
+    task = data.task
+    notes = list(data.notes)
 
     def unseen(examples: Examples, split: str) -> Examples:
         kept = examples.take(np.flatnonzero(~are_among(task, examples, seen)))
@@ -87,7 +88,8 @@ def without_seen(data: TaskData, seen: np.ndarray) -> TaskData:
     def can_score(examples: Examples) -> bool:
         return len(examples) > 0 and task.can_score(examples.labels)
 
-    dev, test = unseen(data.dev, "dev"), data.test and unseen(data.test, "test")
+    dev = unseen(data.dev, "dev")
+    test = unseen(data.test, "test") if data.test else None
     if len(dev) < len(data.dev) and not can_score(dev):
         raise InputError(
             f"{data.files.place}: the encoder trained on {len(data.dev) - len(dev):,} of the {len(data.dev):,} dev "

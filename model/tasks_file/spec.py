@@ -29,11 +29,9 @@ Files = Annotated[list[str], BeforeValidator(_as_list), Field(min_length=1)]
 
 
 def _as_labels(value: Any) -> Any:
-    return (
-        [str(label).lower() if isinstance(label, bool) else str(label) for label in value]
-        if isinstance(value, list)
-        else value
-    )
+    if not isinstance(value, list):
+        return value
+    return [str(label).lower() if isinstance(label, bool) else str(label) for label in value]
 
 
 def _as_marks(value: Any) -> Any:
@@ -165,10 +163,13 @@ class TaskSpec(SourceOptions):
             return "episodes: a few-shot task classifies one text, and is scored by accuracy."
         if self.episodes and self.sample_weight:
             return "sample_weight: an episode takes its rows evenly, so a few-shot task has no weights."
-        if self.dev and (key := "group" if self.group else "time" if self.time else ""):
+        if self.dev and (self.group or self.time):
+            key = "group" if self.group else "time"
             return f"{key}: this key says how dev rows are held out of `train`. Remove it, or remove `dev`."
-        problems = ((name, source.problem_with(self)) for name, source in self.extra.items())
-        return next((f"extra.{name}: {problem}" for name, problem in problems if problem), None)
+        for name, source in self.extra.items():
+            if problem := source.problem_with(self):
+                return f"extra.{name}: {problem}"
+        return None
 
     @property
     def test_text(self) -> list[str]:

@@ -1,5 +1,6 @@
 """One task with its examples, as texts and as tokens, and the measures of them that `--check` reports."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -71,7 +72,7 @@ def tokenise(data: Sequence[TaskData], vocabulary: Vocabulary, most_tokens: int 
 
 def sampled_texts(data: TaskData) -> list[tuple[str, ...]]:
     """The texts of at most 1,000 training rows, taken at even intervals."""
-    return data.train.texts[:: -(-len(data.train) // _SAMPLED_ROWS)]
+    return data.train.texts[:: math.ceil(len(data.train) / _SAMPLED_ROWS)]
 
 
 def token_shares(data: TaskData, vocabulary: Vocabulary, max_length: int) -> tuple[float, float]:
