@@ -1,9 +1,14 @@
-"""Each task's metric, and the overall scores."""
+"""Each task's metric, and the overall scores.
+
+The common metrics are defined on rows that may count any number of times. That scores many bootstrap resamples without
+copying or sorting their rows, and the ordinary score is the case where each row counts once.
+"""
 
 import math
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
@@ -20,14 +25,101 @@ Scores = dict[str, float]
 """Each task's score by name, with `mean` and `mean_rescaled`."""
 
 
-def _ranks(values: np.ndarray) -> np.ndarray:
-    """From 1. Equal values share their mean rank."""
-    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return (counts.cumsum() - (counts - 1) / 2)[places]
+@dataclass(frozen=True)
+class Samples:
+    """Samples of the same rows."""
+
+    counts: np.ndarray
+    """Shaped (samples, rows): how often each sample holds each row."""
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        return self.counts.sum(axis=1, dtype=np.float64)
+
+    @cached_property
+    def by_row(self) -> np.ndarray:
+        return np.ascontiguousarray(self.counts.T)
+
+    def means(self, *terms: np.ndarray) -> np.ndarray:
+        """Shaped (terms, samples), from terms that have a value per row."""
+        with np.errstate(invalid="ignore"):
+            return (self.counts @ np.stack(terms, axis=1).astype(self.counts.dtype)).T / self.sizes
 
 
-def _correlation(first: np.ndarray, second: np.ndarray) -> float:
-    return float(np.corrcoef(first, second)[0, 1]) if np.ptp(first) and np.ptp(second) else math.nan
+SampleScorer = Callable[[Samples], np.ndarray]
+"""Gives the score of fixed predictions on each sample."""
+
+
+def _accuracy(predicted: Combined, labels: np.ndarray) -> SampleScorer:
+    return lambda samples: samples.means(predicted.decisions == labels)[0]
+
+
+def _pearson(predicted: Combined, labels: np.ndarray) -> SampleScorer:
+    both = predicted.decisions.astype(float), labels.astype(float)
+    x, y = ((values - values.mean()) / (values.std() or 1) for values in both)
+
+    def correlations(samples: Samples) -> np.ndarray:
+        mean_x, mean_y, xx, yy, xy = samples.means(x, y, x * x, y * y, x * y)
+        variances = (xx - mean_x**2) * (yy - mean_y**2)
+        return ((xy - mean_x * mean_y) / np.sqrt(np.where(variances > 1e-5, variances, np.nan))).clip(-1, 1)
+
+    return correlations
+
+
+def _spearman(predicted: Combined, labels: np.ndarray) -> SampleScorer:
+    """Given each row's place among the distinct values, a running count ranks a sample. Ties share their mean rank."""
+    x_places, y_places = (np.unique(values, return_inverse=True)[1] for values in (predicted.decisions, labels))
+
+    def centred_ranks(places: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, float]:
+        """Each row's, and their sum of squares."""
+        equal = np.bincount(places, counts)
+        up_to = equal.cumsum()
+        ranks = up_to - (equal + up_to[-1]) / 2
+        return ranks[places], np.einsum("i,i,i", equal, ranks, ranks)
+
+    def correlation(counts: np.ndarray) -> float:
+        x, xx = centred_ranks(x_places, counts)
+        y, yy = centred_ranks(y_places, counts)
+        return np.einsum("i,i,i", counts, x, y) / np.sqrt(xx * yy) if xx and yy else np.nan
+
+    return lambda samples: np.array([correlation(counts.astype(float)) for counts in samples.counts])
+
+
+def _auroc(predicted: Combined, labels: np.ndarray) -> SampleScorer:
+    """A class's area is 1 less the share of its pairs in which another class's row outranks its own."""
+    from scipy.sparse import csr_array  # here, so that loading a model doesn't wait for it
+
+    unknown = labels == UNSEEN_CLASS
+    if unknown.all():
+        return lambda samples: np.zeros(len(samples.counts))
+
+    @np.errstate(invalid="ignore")
+    def mean_areas(samples: Samples) -> np.ndarray:
+        assert predicted.probabilities is not None
+        areas = np.zeros(len(samples.counts))
+        classes_present = np.zeros(len(samples.counts))
+        for index in np.unique(labels[~unknown]):
+            column = np.where(unknown, np.inf, predicted.probabilities[:, index])  # an unknown class outranks all
+            own = np.flatnonzero(labels == index)
+            own = own[column[own].argsort()]
+            rivals = np.flatnonzero((column >= column[own[0]]) & (labels != index))
+            rivals = rivals[column[rivals].argsort()]
+            up_to = samples.by_row[own].cumsum(axis=0, dtype=float)
+            lost = np.zeros(len(samples.counts))
+            for side in ("left", "right"):  # a tie is lost on one side alone, so it counts half
+                # The rivals between two neighbours in `own` beat the lower one, and all below it.
+                bounds = np.append(column[rivals].searchsorted(column[own], side), len(rivals))
+                above = rivals[bounds[0] :]
+                between = csr_array(
+                    (np.ones(len(above), np.float32), above, bounds - bounds[0]), (len(own), len(labels))
+                )
+                lost += (between @ samples.by_row * up_to).sum(axis=0) / 2
+            size = up_to[-1]
+            areas += np.where(size > 0, 1 - lost / (size * (samples.sizes - size)), 0)
+            classes_present += size > 0
+        return areas / classes_present
+
+    return mean_areas
 
 
 def _counts(predicted: Combined, labels: np.ndarray) -> list[np.ndarray]:
@@ -43,40 +135,19 @@ def _f1(predicted: Combined, labels: np.ndarray) -> float:
     return 2 * found / max(2 * found + (~right).sum(), 1)
 
 
-def _macro_f1(predicted: Combined, labels: np.ndarray) -> float:
-    right, given, true = _counts(predicted, labels)
-    seen = given + true > 0
-    return (2 * right[seen] / (given + true)[seen]).mean()
-
-
 def _matthews(predicted: Combined, labels: np.ndarray) -> float:
     right, given, true = _counts(predicted, labels)
     scale = math.sqrt((len(labels) ** 2 - given @ given) * (len(labels) ** 2 - true @ true))
     return (right.sum() * len(labels) - given @ true) / scale if scale else 0.0
 
 
-def class_columns(probabilities: np.ndarray, labels: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-    """Each class that has rows, with every row's probability of it. Rows of an unknown class outrank all others."""
-    unknown = labels == UNSEEN_CLASS
-    for index in np.unique(labels[~unknown]):
-        yield index, np.where(unknown, np.inf, probabilities[:, index])
-
-
-def _auroc(predicted: Combined, labels: np.ndarray) -> float:
-    assert predicted.probabilities is not None
-    areas = []
-    for index, column in class_columns(predicted.probabilities, labels):
-        own = column[labels == index]
-        others = np.sort(column[labels != index])
-        wins = (others.searchsorted(own, "left") + others.searchsorted(own, "right")).sum() / 2  # a tie is half
-        areas.append(wins / (len(own) * len(others)) if len(others) else math.nan)
-    return float(np.mean(areas)) if areas else 0.0
-
-
 @dataclass(frozen=True)
 class Metric:
+    """Scores predictions against labels, by either `compute` or `scorer`."""
+
     about: str
-    compute: Callable[[Combined, np.ndarray], float]
+    compute: Callable[[Combined, np.ndarray], float] | None = None
+    scorer: Callable[[Combined, np.ndarray], SampleScorer] | None = None
     is_correlation: bool = False
     is_error: bool = False
     """Lower is better."""
@@ -85,19 +156,21 @@ class Metric:
     """The type that a user registered it for. A built-in metric is named in its types' `metric_names`."""
 
     def score(self, task: Task, predicted: Combined, labels: np.ndarray) -> float:
-        return float(self.compute(predicted, labels))
+        if self.compute:
+            return float(self.compute(predicted, labels))
+        assert self.scorer
+        return float(self.scorer(predicted, labels)(Samples(np.ones((1, len(labels)))))[0])
 
 
 @dataclass(frozen=True)
 class TalliedF1(Metric):
-    """F1 from a task's `tallies`. `compute` is for a task that has none."""
+    """F1 from a task's `tallies` or, if it has none, from the counts of its classes."""
 
     is_macro: bool = False
 
     def score(self, task: Task, predicted: Combined, labels: np.ndarray) -> float:
-        if (tallies := task.tallies(predicted.decisions, labels)) is None:
-            return super().score(task, predicted, labels)
-        return float(self.of_totals(tallies.sum(axis=1)))
+        tallies = task.tallies(predicted.decisions, labels)
+        return float(self.of_totals(np.array(_counts(predicted, labels)) if tallies is None else tallies.sum(axis=1)))
 
     def of_totals(self, totals: np.ndarray) -> np.ndarray:
         """From right, given and true answers shaped (3, ..., classes). Macro F1 skips classes with none of them."""
@@ -106,24 +179,18 @@ class TalliedF1(Metric):
         return (2 * right / (given + true).clip(1)).sum(axis=-1) / seen.clip(1)
 
 
-def _accuracy(predicted: Combined, labels: np.ndarray) -> float:
-    return (predicted.decisions == labels).mean()
-
-
 METRICS = {
-    "accuracy": Metric("The share of right answers.", _accuracy),
+    "accuracy": Metric("The share of right answers.", scorer=_accuracy),
     "f1": Metric("F1 of the higher of two ordered classes.", _f1),
-    "macro_f1": TalliedF1("The mean of the F1 of each class, label or entity type.", _macro_f1, is_macro=True),
-    "micro_f1": TalliedF1("F1 over all the labels of all rows.", _accuracy),
-    "entity_f1": TalliedF1("F1 over entities, which must match in type and both ends.", _accuracy),
+    "macro_f1": TalliedF1("The mean of the F1 of each class, label or entity type.", is_macro=True),
+    "micro_f1": TalliedF1("F1 over all the labels of all rows."),
+    "entity_f1": TalliedF1("F1 over entities, which must match in type and both ends."),
     "matthews": Metric("Matthews' correlation.", _matthews, is_correlation=True),
     "auroc": Metric(
-        "The area under the ROC curve: the mean of each class against the rest.", _auroc, uses_probabilities=True
+        "The area under the ROC curve: the mean of each class against the rest.", scorer=_auroc, uses_probabilities=True
     ),
-    "pearson": Metric("Pearson's r.", lambda p, y: _correlation(p.decisions, y), is_correlation=True),
-    "spearman": Metric(
-        "Spearman's rank correlation.", lambda p, y: _correlation(_ranks(p.decisions), _ranks(y)), is_correlation=True
-    ),
+    "pearson": Metric("Pearson's r.", scorer=_pearson, is_correlation=True),
+    "spearman": Metric("Spearman's rank correlation.", scorer=_spearman, is_correlation=True),
     "rmse": Metric(
         "The root mean squared error.", lambda p, y: np.square(p.decisions - y).mean() ** 0.5, is_error=True
     ),

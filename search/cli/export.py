@@ -75,6 +75,6 @@ def to_sentence_transformers(
         print(f"The model's dev {task.metric_name} is {own:.4f}.")
     if data and (task.ordered or not task.classes):
         cosines = Combined(pair_cosines(member, task, data.dev), None)
-        pearson, spearman = (metrics.METRICS[name].compute(cosines, data.dev.labels) for name in _CORRELATIONS)
+        pearson, spearman = (metrics.METRICS[name].score(task, cosines, data.dev.labels) for name in _CORRELATIONS)
         print(f"On dev, the exported vectors' cosine has a pearson of {pearson:.4f} and a spearman of {spearman:.4f}.")
     print(f"Wrote {out}. It gives each text's vector, and leaves out the layer that turns two into a prediction.")

@@ -243,6 +243,10 @@ def test_a_full_length_average_is_the_mean_of_every_step(new_trainer):
     torch.testing.assert_close(trainer.scored.encoder.layers[0].expand.weight, torch.stack(seen).mean(dim=0))
 
 
-def test_a_task_with_nothing_to_train_is_still_scored(new_trainer):
+def test_a_task_with_nothing_to_train_is_scored_by_the_frozen_encoders_cosine(new_trainer, tokens):
     settings = SIAMESE | {"head": "linear", "regression_loss": "cosine_embedding"}
-    assert new_trainer(frozen=True, precision="fp16", each_task=settings).fit().dev.scores["similarity"] > 0
+    trainer = new_trainer(frozen=True, precision="fp16", each_task=settings)
+    dev = tokens[2].dev
+    first, second = torch.from_numpy(trainer.network.embed(dev.tokens.apart())).chunk(2)
+    expected = np.corrcoef(torch.cosine_similarity(first, second), dev.labels)[0, 1]
+    assert trainer.fit().dev.scores["similarity"] == pytest.approx(expected, abs=1e-3)

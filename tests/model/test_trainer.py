@@ -3,6 +3,7 @@ import time
 import pytest
 import torch
 
+from model.objectives.metrics import baseline
 from model.training.prediction_cost import prediction_cost
 from model.training.trainer import DevResult, TrainingFailed
 from tests.toys import same_weights
@@ -101,8 +102,12 @@ def test_biases_and_norms_are_not_decayed(new_trainer):
         assert decay[id(parameter)] == (0 if "bias" in name or "norm" in name else 0.5), name
 
 
-def test_training_learns_the_sample(new_trainer):
-    assert new_trainer(steps=300, batch_size=16, lr=1e-2, sampling="annealed").fit().dev.scores["mean"] > 0.45
+def test_training_learns_every_task_of_the_sample(new_trainer, examples):
+    dev = new_trainer(steps=300, batch_size=16, lr=1e-2, sampling="annealed").fit().dev
+    assert dev.train_scores["mean"] > 0.75
+    assert dev.scores["mean"] > 0.5
+    for item in examples:
+        assert dev.scores[item.task.name] > baseline(item.task, item.dev.labels) + 0.1, item.task.name
 
 
 @pytest.mark.parametrize("clip", [0, 0.05])
