@@ -112,7 +112,13 @@ def write_ensemble_manifest(
     tuning: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> None:
     """`members` are model folders inside `folder`. The other arguments are as in `Contents`."""
-    content = {"kind": "ensemble", "method": method, "members": members, "teams": task_members, "about": about}
+    content: dict[str, Any] = {
+        "kind": "ensemble",
+        "method": method,
+        "members": members,
+        "teams": task_members,
+        "about": about,
+    }
     if tuning:
         content["tuning"] = tuning
     write_json(folder / MANIFEST, FORMAT, content)

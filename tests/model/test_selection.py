@@ -57,7 +57,7 @@ def test_the_corrected_score_passes_over_untrained_candidates_as_the_choice_does
 @pytest.mark.parametrize("name", metrics.metrics_for(BINARY) + metrics.metrics_for(VALUES))
 def test_a_resample_scores_as_its_rows_do(name):
     random = np.random.default_rng(0)
-    task = (BINARY if metrics.METRICS[name].type == "classification" else VALUES).model_copy(update={"metric": name})
+    task = (BINARY if name in BINARY.metric_names else VALUES).model_copy(update={"metric": name})
     labels = random.integers(2, size=50) if task.classes else random.normal(1e4, size=50)
     outputs = random.dirichlet([1, 1], 50) if task.classes else labels + random.normal(size=50)
     counts = bootstrap(np.arange(50), 3, random)
