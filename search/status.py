@@ -34,28 +34,37 @@ def main(argv: list[str] | None = None) -> int:
     if args.delete and args.name is None:
         raise InputError("--delete needs the --name of the search.")
 
+    from rich.console import Group
     from rich.live import Live
 
     from search.cli.status import list_searches, show_search
     from search.cli.tables import new_console
     from search.storage.overview import find_folder, read_overview, search_folders
 
-    folders = search_folders(args.runs_dir).values() if args.name is None else [find_folder(args.runs_dir, args.name)]
+    if args.name is None:
+        folders = list(search_folders(args.runs_dir).values())
+    else:
+        folders = [find_folder(args.runs_dir, args.name)]
     if args.delete:
-        return _delete(next(iter(folders)), args)
-    searches = list(map(read_overview, folders))
-    show = list_searches if args.name is None else lambda found: show_search(found[0])
-    if args.json:
-        print(json.dumps([each.summary() for each in searches] if args.name is None else searches[0].summary(True)))
+        return _delete(folders[0], args)
+    searches = [read_overview(folder) for folder in folders]
+
+    def display() -> Group:
+        return list_searches(searches) if args.name is None else show_search(searches[0])
+
+    if args.json and args.name is None:
+        print(json.dumps([search.summary() for search in searches]))
+    elif args.json:
+        print(json.dumps(searches[0].summary(with_trials=True)))
     elif not searches:
         print(f"There is no search in {args.runs_dir}. `python -m search.init FILE` sets one up.")
     else:
         with Live(console=new_console(), auto_refresh=False, transient=True) as live:
-            while args.watch and any(each.state == "running" for each in searches):
-                live.update(show(searches), refresh=True)
+            while args.watch and any(search.state == "running" for search in searches):
+                live.update(display(), refresh=True)
                 time.sleep(_WATCH_SECONDS)
-                searches = list(map(read_overview, folders))
-        new_console().print(show(searches))
+                searches = [read_overview(folder) for folder in folders]
+        new_console().print(display())
     if searches:
         _follow_moves(args.tracking_uri)
     return cli.DONE

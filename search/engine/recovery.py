@@ -12,7 +12,7 @@ from search.engine.ledger import Ledger
 from search.space.sections import SearchSettings
 from search.storage.description import Description
 from search.storage.folder import RECORD, SearchFolder
-from search.storage.stored_space import first_release_copy
+from search.storage.legacy import first_release_copy
 from search.storage.tracking import TrackedSearch, is_damaged
 from search.storage.tracking.runs import artifact_of
 from search.trials.candidates import checkpoints_of

@@ -69,7 +69,8 @@ def write_ensemble(
                 if isinstance(member, Checkpoint):  # the probe needs dev rows to choose its penalty
                     refit_member(refit_on, member, draft / name, progress)
             ensemble = replace(ensemble, is_refitted=True)
-        predictor, splits = loaded(), ["dev", "test"] if score_test else ["dev"]
+        predictor = loaded()
+        splits = ["dev", "test"] if score_test else ["dev"]
         few_shot = [task for task in ensemble.tasks if task.episodes]
         by_shots = {task.name: _by_shots(predictor, ensemble, task, splits) for task in few_shot}
         ensemble = replace(ensemble, by_shots=by_shots)
@@ -104,7 +105,8 @@ def damage_in(folder: Path) -> Exception | None:
 
 def _with_test_scores(ensemble: Ensemble, predictor: Predictor, progress: Progress) -> Ensemble:
     """A copy with the scores of the tasks that have labelled test rows."""
-    labelled, confidence = ensemble.description.rows.get("test", {}), dict(ensemble.confidence)
+    labelled = ensemble.description.rows.get("test", {})
+    confidence = dict(ensemble.confidence)
     tasks = [task for task in predictor.tasks.values() if task.name in labelled and not task.episodes]
     by_task = []
     for task in tasks:
@@ -126,7 +128,8 @@ def _by_shots(
     predictor: Predictor, ensemble: Ensemble, task: Task, splits: list[str]
 ) -> dict[str, dict[int, Estimate]]:
     """A few-shot task's accuracy by number of shots, on each split, for the ensemble and its untrained encoder."""
-    about, embedders = ensemble.description, {"ensemble": Embedder(predictor, task)}
+    about = ensemble.description
+    embedders = {"ensemble": Embedder(predictor, task)}
     try:
         encoder = find_encoder(ensemble.members[0].config["encoder"], Path(str(about.paths["encoders"])))
         embedders["untrained"] = untrained(encoder, predictor.members[0].network.max_length)

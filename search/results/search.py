@@ -54,8 +54,10 @@ class Search:
         outcome: Outcome | None = None,
     ) -> None:
         """`progress` is told of slow work."""
-        self.name, self.outcome = name, outcome
-        self._runs_dir, self._tracking_uri = runs_dir.absolute(), tracking_uri  # a notebook may change its folder
+        self.name = name
+        self.outcome = outcome
+        self._runs_dir = runs_dir.absolute()  # a notebook may change its folder
+        self._tracking_uri = tracking_uri
         self._progress = progress
 
     def __repr__(self) -> str:
@@ -69,7 +71,8 @@ class Search:
         that had an effect, as `lr` or `<task>.pooling`; then `latency_ms`, `size_mb`, `error` and MLflow's `run_id`.
         """
         with self._results() as results:
-            records, names = results.records(), ["mean", *(task.name for task in results.description.tasks)]
+            records = results.records()
+            names = ["mean", *(task.name for task in results.description.tasks)]
         ordered = ranked(records) + [record for record in records if not record.best]
         first = ["trial", "status", *(f"dev/{name}" for name in names), "best_step", "seconds"]
         settings = dict.fromkeys(key for record in ordered for key in record.values)
@@ -164,7 +167,8 @@ class Search:
         if register is not None:
             check_registry_name(register)
         check_replaceable(folder)
-        finishing, own_folder = finishing or Finishing(), SearchFolder(self._runs_dir, self.name)
+        finishing = finishing or Finishing()
+        own_folder = SearchFolder(self._runs_dir, self.name)
         if max_latency and own_folder.is_running:
             raise InputError("A latency budget can't be timed while the search is running. Pause it, or let it end.")
         refit_on = inputs_to_refit(own_folder, self._tracking_uri) if finishing.refit else None
@@ -238,7 +242,8 @@ class Search:
         with mlflow_settings():
             results = Tracking(self._tracking_uri, create=False).find_search(self.name)
             if needs_code:
-                needed = [each for each in results.description.code if each["key"] not in LOSSES]  # nothing is trained
+                # Nothing is trained, so the user's losses are not needed.
+                needed = [component for component in results.description.code if component["key"] not in LOSSES]
                 require(needed, f"The search {self.name!r}")
             yield results
 

@@ -75,15 +75,17 @@ class Description:
         """A hash of the test texts and labels, which shows whether stored test scores still apply."""
         if self.withheld_test_digest:
             return self.withheld_test_digest
-        rows = {task: [each.texts, each.labels.tolist()] for task, each in self.rows.get("test", {}).items()}
+        rows = {task: [test.texts, test.labels.tolist()] for task, test in self.rows.get("test", {}).items()}
         return hashlib.sha256(json.dumps(rows, sort_keys=True, default=np.ndarray.tolist).encode()).hexdigest()
 
     def files(self) -> dict[str, bytes]:
         """The content of each artifact, by its path under `FOLDER`. `from_files` reads them back."""
         tasks = [task.model_dump() for task in self.tasks]
-        facts = {"space": self.space, "tasks": tasks, "baselines": self.baselines, "paths": self.paths}
-        facts |= {"code": self.code} if self.code else {}
-        facts |= {"withheld_test_digest": self.withheld_test_digest} if self.withheld_test_digest else {}
+        facts: dict[str, Any] = {"space": self.space, "tasks": tasks, "baselines": self.baselines, "paths": self.paths}
+        if self.code:
+            facts["code"] = self.code
+        if self.withheld_test_digest:
+            facts["withheld_test_digest"] = self.withheld_test_digest
         files = {"search.json": json.dumps(facts, indent=2).encode(), "space.yaml": dump_yaml(self.space).encode()}
         for split, by_task in self.rows.items():
             files |= {f"{split}/{task}.parquet": _as_parquet(rows) for task, rows in by_task.items()}
@@ -96,9 +98,15 @@ class Description:
         for path in map(Path, files):
             if path.suffix == ".parquet":
                 rows.setdefault(path.parent.as_posix(), {})[path.stem] = _from_parquet(files[path.as_posix()])
-        tasks = [new_task(**task) for task in facts["tasks"]]
-        about = cls(facts["space"], tasks, facts["baselines"], facts["paths"], rows, facts.get("code", []))
-        return replace(about, withheld_test_digest=facts.get("withheld_test_digest"))
+        return cls(
+            space=facts["space"],
+            tasks=[new_task(**task) for task in facts["tasks"]],
+            baselines=facts["baselines"],
+            paths=facts["paths"],
+            rows=rows,
+            code=facts.get("code", []),
+            withheld_test_digest=facts.get("withheld_test_digest"),
+        )
 
     @classmethod
     def from_folder(cls, folder: Path) -> "Description":

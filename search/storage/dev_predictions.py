@@ -21,7 +21,8 @@ def write_dev_predictions(folder: Path, data: TaskData, predictions: np.ndarray)
 
     A task with very many classes stores only each row's likeliest ones.
     """
-    task, dev = data.task, data.dev.take(data.task.scored_rows(data.dev.labels))
+    task = data.task
+    dev = data.dev.take(task.scored_rows(data.dev.labels))
     if is_large(task, len(predictions)):
         top = TopClasses.of(predictions)
         columns = {"prediction": task.format_labels(top.classes[:, 0])}
@@ -42,7 +43,8 @@ def read_dev_predictions(folder: Path, task: Task, rows: int) -> Outputs:
         parquet = ParquetFile(file)
 
         def read(names: list[str]) -> np.ndarray:
-            values = np.stack([each.to_numpy() for each in parquet.read(names, use_threads=False).columns], axis=1)
+            columns = parquet.read(names, use_threads=False).columns
+            values = np.stack([column.to_numpy() for column in columns], axis=1)
             if values.shape != (rows, len(names)) or not np.isfinite(flat(values.ravel())).all():
                 raise ValueError(f"{task.name}.parquet does not hold predictions for {rows:,} rows")
             return values

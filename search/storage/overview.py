@@ -1,7 +1,6 @@
 """The state of a search: read from its folder without disturbing it, or as a run of it ended."""
 
 import os
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from model.errors import InputError, suggest
+from search.storage import legacy
 from search.storage.folder import SearchFolder
 from search.trials.candidates import Baseline, ranked_baselines
 from search.trials.record import TrialRecord, ranked
@@ -16,8 +16,6 @@ from search.trials.study import DamagedStudy, read_records
 
 if TYPE_CHECKING:
     from search.space.inputs import Inputs
-
-_TASK = re.compile(r"(?:^|, )([^,(]+) \((.+?) x [^ ]+\)")  # in the fingerprint, which every format has
 
 
 class ScoredTask(NamedTuple):
@@ -48,7 +46,9 @@ class Overview:
         return next(iter(ranked(self.records)), None)
 
     def state_of(self, record: TrialRecord) -> str:
-        return record.status if record.is_over else "running" if self.state == "running" else "paused"
+        if record.is_over:
+            return record.status
+        return "running" if self.state == "running" else "paused"
 
     def summary(self, with_trials: bool = False) -> dict[str, Any]:
         """As plain data, for `status --json`."""
@@ -57,16 +57,38 @@ class Overview:
             progress = {"state": self.state_of(record), "step": record.step, "steps": record.steps}
             return {"trial": record.number, **progress, "dev": record.scores}
 
-        return {
+        summary: dict[str, Any] = {
             "name": self.folder.name,
             "state": self.state,
             "trials_done": self.done,
             "trials_planned": self.planned,
             "metrics": dict(self.tasks),
-            "best": self.best and of_trial(self.best),
+            "best": of_trial(self.best) if self.best else None,
             "disk_bytes": self.disk_bytes,
             "folder": str(self.folder.path),
-        } | ({"trials": list(map(of_trial, self.records))} if with_trials else {})
+        }
+        if with_trials:
+            summary["trials"] = [of_trial(record) for record in self.records]
+        return summary
+
+
+@dataclass(frozen=True, repr=False)
+class Outcome:
+    """The state in which one call of the engine left a search, whether complete or paused."""
+
+    inputs: "Inputs"
+    records: list[TrialRecord]
+    """Every stored trial. `best` is None for one whose MLflow run was deleted or is damaged."""
+    is_complete: bool
+    """False if the search was paused, with trials still to run."""
+    timed_out: bool
+    """Whether the time limit is what paused it."""
+    unsent: str | None
+    """The error that kept some records from reaching MLflow, if any. They are safe in the search's folder."""
+    baselines: Sequence[Baseline] = ()
+    """TF-IDF and the frozen probe, best first."""
+    time_is_up: bool = False
+    """Whether it is complete because `search.time` ran out, and not because it has all its trials."""
 
 
 def search_folders(runs_dir: Path) -> dict[str, SearchFolder]:
@@ -88,14 +110,20 @@ def find_folder(runs_dir: Path, name: str) -> SearchFolder:
 def read_overview(folder: SearchFolder) -> Overview:
     size = _disk_bytes(folder.path)
     try:
-        manifest, records = folder.manifest, read_records(folder.study) if folder.study.exists() else []
-        tasks = [ScoredTask(*each) for each in _TASK.findall(manifest["fingerprint"]["the tasks"])]
+        manifest = folder.manifest
+        records = read_records(folder.study) if folder.study.exists() else []
+        metrics = manifest.get("metrics") or legacy.metrics_of(manifest)
     except (InputError, DamagedStudy, KeyError):
         return Overview(folder, "damaged", size)
-    guess = "finished" if records and all(record.is_over for record in records) else "paused"
-    state = "running" if folder.is_running else manifest.get("state", guess)
+    state = manifest.get("state") or legacy.state_of(records)
     return Overview(
-        folder, state, size, tasks, records, ranked_baselines(folder.read_baselines().values()), manifest.get("trials")
+        folder,
+        state="running" if folder.is_running else state,
+        disk_bytes=size,
+        tasks=[ScoredTask(name, metric) for name, metric in metrics.items()],
+        records=records,
+        baselines=ranked_baselines(folder.read_baselines().values()),
+        planned=manifest.get("trials"),
     )
 
 
@@ -106,22 +134,3 @@ def _disk_bytes(folder: Path) -> int:
             with suppress(FileNotFoundError):  # a running search replaces its files
                 total += Path(parent, name).lstat().st_size
     return total
-
-
-@dataclass(frozen=True, repr=False)
-class Outcome:
-    """The state in which one call of the engine left a search, whether complete or paused."""
-
-    inputs: "Inputs"
-    records: list[TrialRecord]
-    """Every stored trial. `best` is None for one whose MLflow run was deleted or is damaged."""
-    is_complete: bool
-    """False if the search was paused, with trials still to run."""
-    timed_out: bool
-    """Whether the time limit is what paused it."""
-    unsent: str | None
-    """The error that kept some records from reaching MLflow, if any. They are safe in the search's folder."""
-    baselines: Sequence[Baseline] = ()
-    """TF-IDF and the frozen probe, best first."""
-    time_is_up: bool = False
-    """Whether it is complete because `search.time` ran out, and not because it has all its trials."""

@@ -27,7 +27,8 @@ def due(records: Collection[TrialRecord], settings: SearchSettings) -> list[Tria
 
 def total_trials(records: Collection[TrialRecord], inputs: Inputs) -> int:
     """The number of trials that the search will end with, finalists included, as far as can be told now."""
-    if (proposed := len(searched(records))) < inputs.plan.trials:
+    proposed = len(searched(records))
+    if proposed < inputs.plan.trials:
         return len(records) - proposed + inputs.plan.total
     return len(records) + len(due(records, inputs.space.search))
 

@@ -23,7 +23,8 @@ Values = dict[str, Any]
 """A configuration, by plain key names."""
 Spans = dict[str, BaseDistribution]
 
-_CANDIDATES, _MOST_CHANGES = 64, 4
+_CANDIDATES = 64
+_MOST_CHANGES = 4
 _PARENT_SHARES = (0.7, 0.2, 0.1)
 """How often a candidate starts from the best trial, the second and the third."""
 _STEP = 0.25
@@ -44,7 +45,8 @@ class LocalSampler(BaseSampler):
     """
 
     def __init__(self, seed: int, rare_options: Callable[[str], Collection[Any]] = lambda name: ()) -> None:
-        self._random, self._rare_options = np.random.default_rng(seed), rare_options
+        self._random = np.random.default_rng(seed)
+        self._rare_options = rare_options
         self._planned: dict[int, Values] = {}
         self._best: list[Values] = []
 
@@ -60,7 +62,8 @@ class LocalSampler(BaseSampler):
     ) -> Any:
         """The planned value where the distribution allows it, or else that of one of the best trials, or any."""
         if trial.number not in self._planned:
-            self._planned[trial.number] = self._plan([each for each in study.get_trials(deepcopy=False) if each.params])
+            drawn = [earlier for earlier in study.get_trials(deepcopy=False) if earlier.params]
+            self._planned[trial.number] = self._plan(drawn)
         name = plain_name(param_name)
         for values in (self._planned[trial.number], *self._best):
             if name in values and _allows(param_distribution, values[name]):
@@ -71,7 +74,7 @@ class LocalSampler(BaseSampler):
 
     def _plan(self, trials: list[FrozenTrial]) -> Values:
         """The most promising of some neighbours of the best trials. It is empty until there is one to start from."""
-        trials = sorted(trials, key=_merit, reverse=True)
+        trials = sorted(trials, key=_sort_key, reverse=True)
         tried = [{plain_name(name): value for name, value in trial.params.items()} for trial in trials]
         sound = [values for values, trial in zip(tried, trials, strict=True) if trial.state != TrialState.FAIL]
         self._best = sound[: len(_PARENT_SHARES)]
@@ -80,7 +83,7 @@ class LocalSampler(BaseSampler):
         spans = {plain_name(name): span for trial in reversed(trials) for name, span in trial.distributions.items()}
         parents = self._weighted(self._best, _PARENT_SHARES[: len(self._best)], _CANDIDATES, replace=True)
         candidates = [self._neighbour(parent, spans) for parent in parents]
-        candidates = [each for each in candidates if each not in tried] or candidates
+        candidates = [values for values in candidates if values not in tried] or candidates
         every = math.ceil(len(trials) / _MOST_FITTED)  # the cost of fitting grows with the cube of the trials
         similarity = _similarity(tried[::every] + candidates, spans)
         return candidates[int(_upper_bounds(similarity, _normal_scores(trials[::every])).argmax())]
@@ -96,10 +99,12 @@ class LocalSampler(BaseSampler):
             return _from_unit(span, 1 - abs(1 - abs(moved)))  # reflected at both ends of the range
         held_back = self._held_back(name)
         others = [option for option in span.choices if option != value and option not in held_back]
-        return self._option(name, [*(others or [value]), *(each for each in span.choices if each in held_back)])
+        rare = [option for option in span.choices if option in held_back]
+        return self._option(name, (others or [value]) + rare)
 
     def _option(self, name: str, options: Sequence[Any]) -> Any:
-        held_back, is_rare = self._held_back(name), self._random.random() < RARE_SHARE
+        held_back = self._held_back(name)
+        is_rare = self._random.random() < RARE_SHARE
         tier = [option for option in options if (option in held_back) == is_rare] or options
         return tier[int(self._random.integers(len(tier)))]
 
@@ -112,7 +117,7 @@ class LocalSampler(BaseSampler):
         return [items[index] for index in self._random.choice(len(items), count, replace=replace, p=shares)]
 
 
-def _merit(trial: FrozenTrial) -> tuple[int, float]:
+def _sort_key(trial: FrozenTrial) -> tuple[int, float]:
     """Sorts failed trials lowest, then those that are still running, then the others by score."""
     if trial.state == TrialState.FAIL:
         return 0, 0
@@ -133,11 +138,11 @@ def _similarity(configs: list[Values], spans: Spans) -> np.ndarray:
     for name, span in spans.items():
         if isinstance(span, CategoricalDistribution):
             codes: dict[Any, int] = {}
-            column = np.array([codes.setdefault(each.get(name), len(codes)) for each in configs])
+            column = np.array([codes.setdefault(config.get(name), len(codes)) for config in configs])
             apart = (column[:, None] != column).astype(float)
         else:
             column = np.array(
-                [_to_unit(span, each[name]) if _allows(span, each.get(name)) else 0.5 for each in configs]
+                [_to_unit(span, config[name]) if _allows(span, config.get(name)) else 0.5 for config in configs]
             )
             apart = (2 * (column[:, None] - column)) ** 2  # half of a range counts as one change of option
         distances += _IMPORTANCE.get(name, 1) * apart
@@ -162,7 +167,9 @@ def _allows(span: BaseDistribution, value: Any) -> bool:
 def _to_unit(span: BaseDistribution, value: float) -> float:
     """The value's place in the range, from 0 to 1."""
     assert isinstance(span, FloatDistribution | IntDistribution)
-    low, place, high = (math.log(each) if span.log else each for each in (span.low, max(value, span.low), span.high))
+    low, place, high = span.low, max(value, span.low), span.high
+    if span.log:
+        low, place, high = map(math.log, (low, place, high))
     return (place - low) / (high - low)
 
 

@@ -27,7 +27,8 @@ class Sampler:
     """
 
     def __init__(self, earlier: list[FrozenTrial], tasks: list[Task], planned_trials: int, kind: str = "tpe") -> None:
-        self._tasks, self._is_local = tasks, kind == "local"
+        self._tasks = tasks
+        self._is_local = kind == "local"
         self._random_trials = min(max(planned_trials // 4, 4), 10)
         self._storage = optuna.storages.InMemoryStorage()
         self._study = optuna.create_study(storage=self._storage, study_name=STUDY_NAME, direction="maximize")
@@ -38,7 +39,8 @@ class Sampler:
         # A seed per trial: one sampler seeded once would repeat its first draws after every resume.
         seed = int(np.random.SeedSequence(proposal.seed).generate_state(1)[0])
         self._study.sampler = LocalSampler(seed, proposal.space.rare_options) if self._is_local else self._tpe(seed)
-        trial, chance = self._study.ask(), Random(seed)
+        trial = self._study.ask()
+        chance = Random(seed)
 
         def pick(dimension: Dimension) -> Any:
             if proposal.pick is None:
@@ -80,7 +82,8 @@ class Sampler:
             )
 
     def _drawn(self, number: int, config: TrialConfig, row: str | None, finalist_of: int | None = None) -> Drawn:
-        values, trial = values_in_effect(config, self._tasks), self._trial(number)
+        values = values_in_effect(config, self._tasks)
+        trial = self._trial(number)
         record = TrialRecord(number=number, config=config.model_dump(), values=values, row=row, finalist_of=finalist_of)
         return Drawn(record, trial.params, trial.distributions)
 

@@ -1,6 +1,7 @@
 """The Optuna study: the record of what was tried. This is the only module that opens its storage."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from copy import copy
 from functools import cache
 from pathlib import Path
@@ -75,7 +76,8 @@ class StoredStudy:
             draws = trial.system_attrs[_DRAWS]
             trial.params = {name: value for name, (value, _) in draws.items()}
             trial.distributions = {name: json_to_distribution(span) for name, (_, span) in draws.items()}
-            trial.user_attrs, trial.system_attrs = {}, {}
+            trial.user_attrs = {}
+            trial.system_attrs = {}
         return trials
 
     def add(self, drawn: Drawn) -> None:
@@ -93,13 +95,11 @@ class StoredStudy:
         self.records[record.number] = record
 
     def _open(self, path: Path) -> list[FrozenTrial]:
-        try:
+        with _reporting_damage():
             self._storage = optuna.storages.RDBStorage(sqlite_uri(path))
             self._study = optuna.load_study(storage=self._storage, study_name=STUDY_NAME)
             trials = self._study.get_trials(deepcopy=False)
             self.records = {trial.number: TrialRecord(**trial.user_attrs["record"]) for trial in trials}
-        except Exception as error:  # SQLite, SQLAlchemy, Optuna and the records each fail in their own way
-            raise DamagedStudy(str(error.__cause__ or error).partition("\n")[0][:200]) from error
         return trials
 
     def _with_plain_names(self, drawn: FrozenTrial) -> FrozenTrial:
@@ -117,14 +117,20 @@ class StoredStudy:
 
 def read_records(path: Path) -> list[TrialRecord]:
     """The records in a study's file, which a driver may be writing. Nothing is changed."""
-    try:
+    with _reporting_damage():
         storage = optuna.storages.RDBStorage(sqlite_uri(path), skip_table_creation=True, skip_compatibility_check=True)
         try:
             trials = optuna.load_study(storage=storage, study_name=STUDY_NAME).get_trials(deepcopy=False)
             return [TrialRecord(**trial.user_attrs["record"]) for trial in trials]
         finally:
             storage.engine.dispose()
-    except Exception as error:  # as in `StoredStudy`
+
+
+@contextmanager
+def _reporting_damage() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # SQLite, SQLAlchemy, Optuna and the records each fail in their own way
         raise DamagedStudy(str(error.__cause__ or error).partition("\n")[0][:200]) from error
 
 

@@ -10,10 +10,12 @@ import optuna
 import pytest
 
 import model
+from search import status
 from search.__main__ import COMMANDS, main
 from search.space.seen_rows import find_seen_rows
 from search.storage.folder import SearchFolder
-from tests.commands import finish, run, start_faulty, starts, trial_runs
+from search.trials.record import TrialRecord
+from tests.commands import client_of, finish, run, start_faulty, starts, trial_runs
 from tests.released import names
 from tests.released.store import answers
 
@@ -64,6 +66,31 @@ def test_an_earlier_models_own_hashes_are_read_and_not_passed_on(tmp_path):
     assert len(find_seen_rows(folder, tmp_path / "runs")["train/sentiment"])
     model.load(folder).save(folder)
     assert not list(folder.rglob("*.hashes"))
+
+
+def test_status_reads_a_stored_search_and_mlflow_then_finds_its_moved_files(tmp_path, monkeypatch, capsys):
+    shutil.unpack_archive(Path(__file__).with_name("task-bests.zip"), tmp_path)
+    monkeypatch.chdir(tmp_path)
+    status.main(["--name", "stored", "--json"])
+    shown = json.loads(capsys.readouterr().out)
+    assert shown["metrics"] == {"sentiment": "accuracy", "paraphrase": "accuracy", "similarity": "pearson"}
+    client = client_of(tmp_path)
+    assert len(client.list_artifacts(trial_runs(tmp_path, "stored")[0].info.run_id, "dev")) == 3
+    assert client.get_experiment_by_name("stored").artifact_location == (tmp_path / "runs/stored/artifacts").as_uri()
+
+
+def test_records_of_trials_and_baselines_keep_every_stored_key_and_value(tmp_path):
+    shutil.unpack_archive(Path(__file__).with_name("local-sampler.zip"), tmp_path)
+    folder = SearchFolder(tmp_path / "runs", "stored")
+    baselines = folder.read_baselines()
+    assert baselines.keys() == {"tfidf", "probe"}
+    for name, baseline in baselines.items():
+        assert baseline.to_stored().items() >= json.loads((folder.baselines / name / "record.json").read_text()).items()
+    files = list(folder.artifacts.glob("*/artifacts/record.json"))
+    assert len(files) == 10
+    for file in files:
+        stored = json.loads(file.read_text())
+        assert TrialRecord(**stored).model_dump().items() >= stored.items()
 
 
 @pytest.mark.slow

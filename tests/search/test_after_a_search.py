@@ -349,6 +349,7 @@ def test_the_report_describes_only_a_model_that_was_built(folder, call):
 def test_status_lists_follows_a_copy_and_deletes_only_when_it_is_safe(folder, call, searched):
     [listed] = json.loads(call(status, "--json").out)
     assert (listed["name"], listed["state"], listed["trials_done"]) == ("toy", "finished", 4)
+    assert listed["metrics"] == SearchFolder(folder / "runs", "toy").manifest["metrics"]
     assert listed["best"]["dev"]["mean"] == max(each.data.metrics["best/mean"] for each in trial_runs(folder))
     assert listed["disk_bytes"] == sum(file.stat().st_size for file in folder.glob("runs/toy/**/*") if file.is_file())
     assert all(Path(urlsplit(each.info.artifact_uri).path).is_relative_to(folder) for each in trial_runs(folder))

@@ -4,7 +4,7 @@ import json
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import NamedTuple, TypeVar, cast
 
 from mlflow.entities import Run
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
@@ -23,8 +23,13 @@ from search.trials.record import TrialRecord
 from search.utils.errors import SearchError
 
 Result = TypeVar("Result")
-Moved = tuple[str, str] | None
-"""The recorded and the current prefix of the artifacts' addresses, if they have moved since they were recorded."""
+
+
+class Moved(NamedTuple):
+    """Where MLflow says that a search's artifacts are, and where they are now."""
+
+    recorded: str
+    current: str
 
 
 class Unreadable(SearchError):
@@ -36,13 +41,15 @@ class Unreadable(SearchError):
         self.run = run
 
 
-def artifacts_address(run: Run, moved: Moved) -> str:
+def artifacts_address(run: Run, moved: Moved | None) -> str:
     """Where the run's artifacts are now. Every artifact is reached through this."""
-    recorded: str = run.info.artifact_uri
-    return moved[1] + recorded.removeprefix(moved[0]) if moved and recorded.startswith(moved[0]) else recorded
+    address: str = run.info.artifact_uri
+    if moved and address.startswith(moved.recorded):
+        return moved.current + address.removeprefix(moved.recorded)
+    return address
 
 
-def read_artifact(run: Run, moved: Moved, artifact: str, read: Callable[[Path], Result]) -> Result:
+def read_artifact(run: Run, moved: Moved | None, artifact: str, read: Callable[[Path], Result]) -> Result:
     """Call `read` on a local path to the artifact, which is downloaded if need be, and return its result.
 
     Raises `Unreadable` if the artifact is missing or damaged, and `SearchError` for any other failure.
@@ -67,7 +74,7 @@ def read_artifact(run: Run, moved: Moved, artifact: str, read: Callable[[Path], 
             return parse(download_artifact(run, moved, artifact, scratch))
 
 
-def download_artifact(run: Run, moved: Moved, artifact: str, folder: str) -> Path:
+def download_artifact(run: Run, moved: Moved | None, artifact: str, folder: str) -> Path:
     with models.explaining(f"Could not fetch {artifact!r} of MLflow run {run.info.run_id}"):
         try:
             return Path(get_artifact_repository(artifacts_address(run, moved)).download_artifacts(artifact, folder))
@@ -77,29 +84,28 @@ def download_artifact(run: Run, moved: Moved, artifact: str, folder: str) -> Pat
             raise Unreadable(run, artifact) from error
 
 
-def is_stored(run: Run, moved: Moved, artifact: str) -> bool:
+def is_stored(run: Run, moved: Moved | None, artifact: str) -> bool:
     with models.explaining(f"Could not list the artifacts of MLflow run {run.info.run_id}"):
-        entries = get_artifact_repository(artifacts_address(run, moved)).list_artifacts(
-            artifact.rpartition("/")[0] or None
-        )
+        parent = artifact.rpartition("/")[0] or None
+        entries = get_artifact_repository(artifacts_address(run, moved)).list_artifacts(parent)
     return artifact in [entry.path for entry in entries]
 
 
 _MODEL_FILES = model_files.MANIFEST, model_files.TOKENIZER, model_files.WEIGHTS
 
 
-def read_record(run: Run, moved: Moved) -> TrialRecord:
+def read_record(run: Run, moved: Moved | None) -> TrialRecord:
     record = read_artifact(run, moved, RECORD, lambda file: TrialRecord(**json.loads(file.read_bytes())))
     return record.changed(run_id=run.info.run_id)
 
 
-def read_baseline(run: Run, moved: Moved) -> Baseline:
+def read_baseline(run: Run, moved: Moved | None) -> Baseline:
     name = cast(BaselineName, run.data.tags["baseline"])
     baseline = read_artifact(run, moved, RECORD, lambda file: Baseline.from_stored(name, json.loads(file.read_bytes())))
     return baseline.changed(run_id=run.info.run_id)
 
 
-def read_dev(run: Run, moved: Moved, about: Description, artifact: str = "dev") -> dict[str, Outputs]:
+def read_dev(run: Run, moved: Moved | None, about: Description, artifact: str = "dev") -> dict[str, Outputs]:
     """The stored dev outputs, by task."""
     counts = about.dev_prediction_counts
 
@@ -109,13 +115,13 @@ def read_dev(run: Run, moved: Moved, about: Description, artifact: str = "dev") 
     return read_artifact(run, moved, artifact, read)
 
 
-def read_task_best(run: Run, moved: Moved, about: Description, checkpoint: Checkpoint) -> dict[str, Outputs]:
+def read_task_best(run: Run, moved: Moved | None, about: Description, checkpoint: Checkpoint) -> dict[str, Outputs]:
     """The dev outputs of a checkpoint that is kept for one task's sake, once its model has been checked."""
     check_model(run, moved, artifact_of(checkpoint, "model"))
     return read_dev(run, moved, about, artifact_of(checkpoint, "dev"))
 
 
-def check_model(run: Run, moved: Moved, model: str = "model") -> None:
+def check_model(run: Run, moved: Moved | None, model: str = "model") -> None:
     """Raise `Unreadable` if a model file is missing or, in a local store, does not parse. Nothing is downloaded."""
     for name in _MODEL_FILES:
         if not is_stored(run, moved, f"{model}/{name}"):

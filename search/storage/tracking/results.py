@@ -71,7 +71,7 @@ class SearchResults:
     artifact is left out of everything, with a warning.
     """
 
-    def __init__(self, client: MlflowClient, experiment: Experiment, moved: Moved) -> None:
+    def __init__(self, client: MlflowClient, experiment: Experiment, moved: Moved | None) -> None:
         self._client = client
         self._moved = moved
         self._left_out: dict[Source, str] = {}

@@ -1,13 +1,12 @@
-"""Finds or creates a search in a tracking store."""
+"""Opens a tracking store, and finds or creates a search in it."""
 
 import os
 import shlex
-import sqlite3
 import tempfile
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import mlflow
@@ -16,6 +15,8 @@ from mlflow import MlflowClient
 from mlflow.entities import Experiment, RunInfo, RunTag
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+from mlflow.store.model_registry.dbmodels.models import SqlModelVersion
+from mlflow.store.tracking.dbmodels.models import SqlExperiment, SqlLoggedModel, SqlRun
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 from mlflow.utils.credentials import get_default_host_creds
 from mlflow.utils.rest_utils import http_request_safe
@@ -26,6 +27,7 @@ from model.errors import InputError, suggest
 from model.utils.files import atomic, check_version
 from search.storage.description import WITH_TEXTS, Description
 from search.storage.tracking.address import brief, check_address, is_server, without_password
+from search.storage.tracking.artifacts import Moved
 from search.storage.tracking.models import explaining, keeping_default_store
 from search.storage.tracking.pages import LOCAL_UI, runs_link
 from search.storage.tracking.results import SearchResults
@@ -43,8 +45,8 @@ _ACCESS_ADVICE = (
 )
 _WRITING_ADVICE = "Use an account that may create experiments and runs there, or give another --tracking-uri."
 _ARTIFACT_ADVICE = "Give this machine that access, or give --storage a folder or s3:// address that it can write to."
-_SERVER_ADVICE = " A server started with --artifacts-destination, not --default-artifact-root, stores the files itself."
-_SHARING_ADVICE = f"Mount that folder on both machines, or give --storage an s3:// address.{_SERVER_ADVICE}"
+_SERVER_ADVICE = "A server started with --artifacts-destination, not --default-artifact-root, stores the files itself."
+_SHARING_ADVICE = f"Mount that folder on both machines, or give --storage an s3:// address. {_SERVER_ADVICE}"
 _LIST_ARTIFACTS = "/api/2.0/mlflow/artifacts/list"
 
 
@@ -105,7 +107,7 @@ class Tracking:
                 "Put that folder back, or run the search again under another --name. "
                 "`mlflow ui` still shows its settings and scores."
             )
-        return SearchResults(self._client, experiment, (experiment.artifact_location, place) if place else None)
+        return SearchResults(self._client, experiment, Moved(experiment.artifact_location, place) if place else None)
 
     def runs_page(self, name: str) -> str:
         """The address of the search's table of trials: on the server, or else where `mlflow ui` listens by default."""
@@ -115,8 +117,9 @@ class Tracking:
 
     def follow_moves(self) -> None:
         """Bring every search's artifact paths up to date, in a database that was moved or copied with them."""
-        for experiment in self._experiments() if self._database else ():
-            self._followed(experiment)
+        if self._database:
+            for experiment in self._experiments():
+                self._followed(experiment)
 
     def delete_search(self, name: str, search_id: str, folder: Path) -> str | None:
         """Delete the experiment of the search in `folder`, and free its name.
@@ -134,10 +137,10 @@ class Tracking:
                 )
             experiment = self._checked(found)
             parent, _, _ = find_runs(self._client, experiment)
-            for version in self._client.search_model_versions(f"run_id = '{parent.info.run_id}'") if parent else ():
+            if parent and (versions := self._client.search_model_versions(f"run_id = '{parent.info.run_id}'")):
                 raise InputError(
-                    f"Version {version.version} of the registered model {version.name!r} is among the files of "
-                    f"{name!r}. Delete that version in MLflow first, or keep the search."
+                    f"Version {versions[0].version} of the registered model {versions[0].name!r} is among the "
+                    f"files of {name!r}. Delete that version in MLflow first, or keep the search."
                 )
             if experiment.lifecycle_stage != "active":  # a deleted one can't be renamed
                 self._client.restore_experiment(experiment.experiment_id)
@@ -151,7 +154,7 @@ class Tracking:
         if not searches:
             raise InputError(f"{self.shown} holds no search. Run `python -m search.run` first. {_rebuilding('NAME')}")
         if name is None:
-            name = max(searches, key=lambda each: float(searches[each].tags["search.last_run"]))
+            return max(searches.values(), key=lambda experiment: float(experiment.tags["search.last_run"]))
         if name not in searches:
             raise InputError(f"{self.shown} holds no search called {name!r}. {suggest(name, searches)}")
         return searches[name]
@@ -206,8 +209,10 @@ class Tracking:
         On success, the experiment and its parent run are left for `open_search`. After a refusal, an experiment with no
         trials is set aside, so that its name is free again.
         """
-        experiment, search = None, None
-        step, advice = f"create the experiment {name!r}", _WRITING_ADVICE
+        experiment = None
+        search = None
+        step = f"create the experiment {name!r}"
+        advice = _WRITING_ADVICE
         try:
             experiment = self._find_or_create(name, search_id, local_artifacts, storage)
             step = "record a run"
@@ -216,10 +221,11 @@ class Tracking:
             parent = search.start_parent().info
             self._client.log_batch(parent.run_id, tags=[RunTag("search.parent", "true")])
             step = f"write, list and delete files in {without_password(experiment.artifact_location)}"
-            advice = _ARTIFACT_ADVICE + _SERVER_ADVICE * self.is_server
+            advice = f"{_ARTIFACT_ADVICE} {_SERVER_ADVICE}" if self.is_server else _ARTIFACT_ADVICE
             _try_artifacts(parent.artifact_uri)
             if self.is_server and not storage and is_local_uri(parent.artifact_uri, is_tracking_or_registry_uri=False):
-                step, advice = f"see this machine's files in {experiment.artifact_location}", _SHARING_ADVICE
+                step = f"see this machine's files in {experiment.artifact_location}"
+                advice = _SHARING_ADVICE
                 self._check_shared(parent)
         except InputError:
             raise
@@ -299,7 +305,7 @@ class Tracking:
 
     def _followed(self, experiment: Experiment) -> Experiment:
         if self._database and os.access(self._database, os.W_OK) and (place := self._moved_to(experiment)):
-            move_artifacts(self._database, experiment, place)
+            _repoint_artifacts(self.uri, experiment.artifact_location, place)
             return self._client.get_experiment(experiment.experiment_id)
         return experiment
 
@@ -342,7 +348,8 @@ def _try_artifacts(location: str) -> None:
 @contextmanager
 def _probe(location: str) -> Iterator[str]:
     """The name of a folder at `location` that holds one file for the length of the block."""
-    artifacts, probe = get_artifact_repository(location), f"probe-{uuid.uuid4().hex}"
+    artifacts = get_artifact_repository(location)
+    probe = f"probe-{uuid.uuid4().hex}"
     with tempfile.NamedTemporaryFile() as file:
         artifacts.log_artifact(file.name, probe)
     try:
@@ -354,14 +361,6 @@ def _probe(location: str) -> Iterator[str]:
 def _location(storage: str, search_id: str) -> str:
     root = storage.rstrip("/") if "://" in storage else Path(storage).expanduser().resolve().as_uri()
     return f"{root}/{search_id}"
-
-
-_PATH_COLUMNS = {
-    "experiments": "artifact_location",
-    "runs": "artifact_uri",
-    "logged_models": "artifact_location",
-    "model_versions": "storage_location",
-}
 
 
 def file_of(uri: str) -> Path | None:
@@ -381,15 +380,20 @@ def create_database(path: Path) -> None:
                 SqlAlchemyStore(sqlite_uri(draft), str(path.absolute().parent / "mlruns")).engine.dispose()
 
 
-def move_artifacts(path: Path, experiment: Experiment, location: str) -> None:
-    """Rewrite the artifact paths of an experiment and its runs and models to start with `location`. No file moves.
+def _repoint_artifacts(uri: str, old: str, new: str) -> None:
+    """Make the artifact addresses that are at or under `old` start with `new`. No file moves.
 
-    MLflow stores absolute paths and has no call to change them, so a moved folder would otherwise lose its artifacts.
+    MLflow stores absolute paths and its client can't change them, so this goes through its store's own classes.
+    Otherwise `mlflow ui` and `models:/` addresses would lose the artifacts of a moved folder.
     """
-    with closing(sqlite3.connect(path, timeout=30)) as connection, connection:
-        for table, column in _PATH_COLUMNS.items():
-            connection.execute(
-                f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
-                f"WHERE instr({column} || '/', :old || '/') = 1",
-                {"old": experiment.artifact_location, "new": location},
-            )
+    columns = (
+        SqlExperiment.artifact_location,
+        SqlRun.artifact_uri,
+        SqlLoggedModel.artifact_location,
+        SqlModelVersion.storage_location,
+    )
+    with SqlAlchemyStore(uri, new).ManagedSessionMaker(read_only=False) as session:
+        for column in columns:
+            is_moved = (column == old) | column.startswith(f"{old}/", autoescape=True)
+            for row in session.query(column.class_).filter(is_moved):
+                setattr(row, column.key, new + getattr(row, column.key).removeprefix(old))
