@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
-from typing import Self, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -29,7 +29,6 @@ from model.heads.output import Output, TaskHead
 from model.heads.pooling import POOLINGS, Pooling, every_token, first_token, token_mean
 from model.tasks import Task
 from model.tasks.capabilities import WordLevel
-from model.utils.settings import Values
 
 # A CPU is fastest when a batch's states fit its cache; a GPU wants far more.
 _PREDICTION_TOKENS = {"cpu": 2048, "cuda": 32768}
@@ -81,7 +80,7 @@ class Network(nn.Module):
         for module in self._frozen_modules():
             module.requires_grad_(False).eval()
 
-    def _check_settings(self, shared: Values) -> None:
+    def _check_settings(self, shared: dict[str, Any]) -> None:
         for name, settings in self.settings.items():
             if conflict := TaskConfig.conflict(settings):
                 raise InputError(f"Task {name}: {conflict}.")
