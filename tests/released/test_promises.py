@@ -99,6 +99,7 @@ def test_a_stored_search_resumes_from_its_checkpoint_and_extends(stored):
     assert [each.data.tags["trial.status"] for each in before] == ["finished", "finished", "paused"]
     arguments = "--trials", 3, "--set", "search.finalists=1", "--set", "search.finalist_seeds=1"
     finish(start_faulty(stored / "stored.yaml", {}, *arguments))
+    assert (stored / "runs/stored/rows/rows.json").is_file()
     (stored / "stored.yaml").unlink()
     assert "4 finished" in run("run", "--name", "stored", cwd=stored).stdout
     after = trial_runs(stored, "stored")
