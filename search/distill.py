@@ -56,7 +56,7 @@ def main(argv: list[str] | None = None) -> int:
     if source.is_relative_to(target) or target.is_relative_to(source):
         raise InputError(f"--out {args.out} would replace the teacher, or part of it. Choose a new folder.")
     bundle.check_replaceable(args.out)
-    data = teachers_data(teacher, args.model, args.tasks, args.data_dir, args.tracking_uri, args.runs_dir, cli.note)
+    data = teachers_data(teacher, args.model, args.tasks, args.data_dir, args.tracking_uri, args.runs_dir)
     unlabelled = read_unlabelled(args.unlabelled, cli.reading_options(args), data)
     pretrained = load_pretrained(args.encoder) if args.encoder else None
     settings = {"encoder": args.encoder, "lr": pretrained.usual_lr} if pretrained else {}

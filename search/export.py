@@ -86,7 +86,7 @@ def _data(predictor: "Predictor", args: argparse.Namespace) -> "dict[str, TaskDa
     from search.results.model_data import own_data
 
     try:
-        data = own_data(predictor, args.tasks, args.data_dir, args.runs_dir, cli.note)
+        data = own_data(predictor, args.tasks, args.data_dir, args.runs_dir)
         return {item.task.name: item for item in data}
     except InputError as error:
         if args.tasks or args.data_dir:

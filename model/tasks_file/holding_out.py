@@ -150,7 +150,7 @@ def _needs(task: Task, labels: np.ndarray, units: np.ndarray) -> SplitTask:
 def _column(unsplits: Sequence[Unsplit], key: str) -> tuple[str | None, dict[Row, str]]:
     """The column that any of the tasks names as its `group` or `time`, and that column's cells."""
     columns = {}  # by task
-    tables = {}  # by identity, so that each is read once
+    tables: dict[str, tuple[Table, str]] = {}  # by identity, so that each is read once
     for unsplit in unsplits:
         if column := getattr(unsplit.files.spec, key):
             columns[unsplit.task.name] = column
@@ -160,7 +160,7 @@ def _column(unsplits: Sequence[Unsplit], key: str) -> tuple[str | None, dict[Row
             f"{unsplits[0].files.place}.{key}: {' and '.join(columns)} read the same file, and so share one split. "
             f"Give them the same `{key}`."
         )
-    cells = {}
+    cells: dict[Row, str] = {}
     for identity, (table, column) in tables.items():
         cells |= {(identity, row): cell for row, cell in enumerate(table.column(column), 1)}
     return next(iter(columns.values()), None), cells

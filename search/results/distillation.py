@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,13 +37,12 @@ def teachers_data(
     data_dir: Path | None,
     tracking_uri: str | None,
     runs_dir: Path,
-    note: Callable[[str], None],
 ) -> list[TaskData]:
     """Load the data of each of the teacher's tasks. `folder` is the teacher's model folder.
 
     Without a `tasks_file` or its search's stored rows, the paths are looked up in MLflow.
     """
-    if not (tasks_file or data_dir) and (stored := stored_data(teacher, runs_dir, note)):
+    if not (tasks_file or data_dir) and (stored := stored_data(teacher, runs_dir)):
         return stored
     max_dev_rows = None
     if tasks_file is None:

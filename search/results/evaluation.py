@@ -155,7 +155,7 @@ def evaluate(
         is_new &= ~own["train"]
     # With no other rows, it can only be the score on the training rows that is wanted.
     _, _, first_task = models[0]
-    leaves_out = is_new.any() and first_task.can_score(parsed[0].labels[is_new])
+    leaves_out = bool(is_new.any()) and first_task.can_score(parsed[0].labels[is_new])
     scored = spelled.take(np.flatnonzero(is_new)) if leaves_out else spelled
     resamples = Resamples(bootstrap(np.arange(len(scored)), resample_count(len(scored)), np.random.default_rng(0)))
     found: list[Evaluation] = []

@@ -1,6 +1,7 @@
 """Reads data for a model that is already trained. A model folder holds no paths, so its search says where."""
 
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -22,8 +23,10 @@ from search.storage.folder import SearchFolder
 
 GIVE_TASKS = "Give the tasks file with --tasks, and any --data-dir."
 
+logger = logging.getLogger(__name__)
 
-def stored_data(predictor: Predictor, runs_dir: Path, note: Callable[[str], None]) -> list[TaskData] | None:
+
+def stored_data(predictor: Predictor, runs_dir: Path) -> list[TaskData] | None:
     """The model's tasks with the rows that its search stored. None if no search under `runs_dir` has them."""
     if "name" not in predictor.about:
         return None
@@ -35,18 +38,16 @@ def stored_data(predictor: Predictor, runs_dir: Path, note: Callable[[str], None
     files = task_files(folder.tasks, folder.base_of("data_dir"))
     with suppress(InputError):  # the files are gone, and are not needed
         if files_digest(files, origin.with_extra) != origin.digest:
-            note(
+            logger.warning(
                 f"The data files have changed since the search {folder.name!r} ran, and the rows that it stored are "
                 "used. To read the files instead, give --tasks."
             )
     return [replace(item, extra=None) for item in _matched(rows.data(files), predictor, folder.tasks)]
 
 
-def own_data(
-    predictor: Predictor, tasks_file: Path | None, data_dir: Path | None, runs_dir: Path, note: Callable[[str], None]
-) -> list[TaskData]:
+def own_data(predictor: Predictor, tasks_file: Path | None, data_dir: Path | None, runs_dir: Path) -> list[TaskData]:
     """The data of the model's tasks: from `tasks_file`, or else as the folder of its search under `runs_dir` says."""
-    if not (tasks_file or data_dir) and (stored := stored_data(predictor, runs_dir, note)):
+    if not (tasks_file or data_dir) and (stored := stored_data(predictor, runs_dir)):
         return stored
     seen = warm_start_rows(runs_dir, predictor.about.get("search_id"))
     if tasks_file:

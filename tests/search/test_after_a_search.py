@@ -19,7 +19,7 @@ from model.data.reader import ExampleReader
 from model.encoder import pretrained
 from model.encoder.pretrained import load_pretrained
 from model.errors import InputError
-from search import ensemble, evaluate, export, predict, report, status
+from search import distill, ensemble, evaluate, export, predict, report, status
 from search import run as run_command
 from search.results import latency
 from search.results.distillation import teachers_data
@@ -150,7 +150,7 @@ def test_a_warm_start_is_scored_on_the_same_unseen_rows_once_the_earlier_search_
     shutil.rmtree("runs/toy")
     assert stored_inputs(stored, space, None).fingerprint() == began.fingerprint()
     trained = SimpleNamespace(tasks={"moods": began.tasks[0]}, about={"search_id": stored.manifest["id"]})
-    assert len(own_data(trained, folder / "later.yaml", None, Path("runs"), print)[0].dev) == 50
+    assert len(own_data(trained, folder / "later.yaml", None, Path("runs"))[0].dev) == 50
 
 
 def change_the_readers(monkeypatch):
@@ -173,8 +173,8 @@ def test_a_search_goes_on_with_its_own_rows_and_tokenizer_when_the_readers_chang
     for file in list(Path().glob("*.csv")):
         file.rename("moved" / file)
     for [data] in (
-        own_data(trained, None, None, Path("runs"), pytest.fail),
-        teachers_data(trained, Path("model"), None, None, None, Path("runs"), pytest.fail),
+        own_data(trained, None, None, Path("runs")),
+        teachers_data(trained, Path("model"), None, None, None, Path("runs")),
     ):
         assert data.train.texts == texts
     assert "4 finished" in call(run_command, "--name", "toy", "--data-dir", "moved").out
@@ -190,10 +190,8 @@ def test_a_changed_file_is_not_hidden_by_the_stored_rows(folder, call):
     call(run_command, "--name", "toy")
     rows[1:].to_csv("train.csv", index=False)
     assert "the training data of reviews: was 150 rows" in call(run_command, "--name", "toy", code=2).err
-    notes = []
-    [data] = own_data(model.load("model"), None, None, Path("runs"), notes.append)
-    assert len(data.train) == 150
-    assert "files have changed" in notes[0]
+    assert len(own_data(model.load("model"), None, None, Path("runs"))[0].train) == 150
+    assert "files have changed" in call(distill, "model", "--out", "student", "--steps", 20).err
 
 
 def test_a_search_without_stored_rows_reads_its_files_once(folder, call, monkeypatch):

@@ -170,7 +170,7 @@ def test_distillation_reads_the_data_as_its_teacher_did(space_for, folder, readi
     space_for(TRAIN.assign(label=labels * 50), DEV.assign(label=labels * 15))
     [then] = load_tasks("tasks.yaml", reading=reading)
     teacher = SimpleNamespace(tasks={"t": then.task}, about={})
-    [now] = teachers_data(teacher, folder, folder / "tasks.yaml", None, None, folder, print)
+    [now] = teachers_data(teacher, folder, folder / "tasks.yaml", None, None, folder)
     assert (now.train.digest(), now.dev.digest()) == (then.train.digest(), then.dev.digest())
 
 
