@@ -122,17 +122,18 @@ def test_check_ends_with_a_count_of_warnings_and_a_search_repeats_them(space_for
     assert said.startswith("Warning: ")
     assert warning in said
     assert last == "The search can run, with 4 trials over 1 dimension, but read the 1 warning above first."
-    assert said in check.data_notes(load_inputs(load_space(space), None))
+    assert said in check.data_warnings(load_inputs(load_space(space), None))
 
 
 def test_a_stored_search_that_trains_on_dev_rows_says_so(space_for):
     space = load_space(space_for(dev=pd.concat([DEV, TRAIN[:1]])))
-    [warning] = check.data_notes(load_inputs(space, None, beginning=Beginning(reading=3)))
+    [warning] = check.data_warnings(load_inputs(space, None, beginning=Beginning(reading=3)))
     assert "trains on 1 of the 61 dev rows of t" in warning
 
 
 def test_the_sample_has_no_note_or_warning(folder, encoder):
-    assert check.data_notes(load_inputs(load_space(write_space(folder, encoder)), None)) == []
+    inputs = load_inputs(load_space(write_space(folder, encoder)), None)
+    assert check.data_notes(inputs) == check.data_warnings(inputs) == []
 
 
 def test_escapes_in_labels_and_column_names_do_not_reach_the_terminal(propose, call):
