@@ -18,6 +18,7 @@ from model.wording import markdown_table
 from search import ensemble, init
 from search import run as run_command
 from search.cli import check
+from search.cli.progress import Progress
 from search.cli.tables import new_console, new_table, score_table
 from search.results.distillation import teachers_data
 from search.space.file import load_space
@@ -116,13 +117,14 @@ def test_sizing_and_the_estimate_count_the_cores_that_may_be_used(propose, call,
         ({"train": TRAIN.assign(text="the film")}, "repeat a few texts"),
     ],
 )
-def test_check_ends_with_a_count_of_warnings_and_a_search_repeats_them(space_for, call, splits, warning):
+def test_check_ends_with_a_count_of_warnings_and_a_search_repeats_them(space_for, call, caplog, splits, warning):
     space = space_for(**splits)
     *_, said, last = call(run_command, space, "--check").out.splitlines()
     assert said.startswith("Warning: ")
     assert warning in said
     assert last == "The search can run, with 4 trials over 1 dimension, but read the 1 warning above first."
-    assert said in check.data_warnings(load_inputs(load_space(space), None))
+    Progress(load_inputs(load_space(space), None), "toy", None).on_start()
+    assert said in caplog.messages
 
 
 def test_a_stored_search_that_trains_on_dev_rows_says_so(space_for):
@@ -133,7 +135,7 @@ def test_a_stored_search_that_trains_on_dev_rows_says_so(space_for):
 
 def test_the_sample_has_no_note_or_warning(folder, encoder):
     inputs = load_inputs(load_space(write_space(folder, encoder)), None)
-    assert check.data_notes(inputs) == check.data_warnings(inputs) == []
+    assert check.data_notes(inputs) + check.data_warnings(inputs) == []
 
 
 def test_escapes_in_labels_and_column_names_do_not_reach_the_terminal(propose, call):
