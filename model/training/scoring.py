@@ -56,12 +56,12 @@ def evaluate(
     judged = [task for task in tasks if not _is_skipped(network, task)]
     has_samples = on_sample and all(map(math.isfinite, (scores | on_sample).values()))
     return DevResult(
-        metrics.with_means(tasks, scores),
-        predictions,
-        metrics.failure_reason(judged, predictions) or metrics.undefined_score(scores),
-        metrics.with_means(tasks, {name: result.on_train for name, result in found.items()}),
-        metrics.with_means(tasks, scores | on_sample) if has_samples else {},
-        frozenset(on_sample if only_samples else ()),
+        scores=metrics.with_means(tasks, scores),
+        predictions=predictions,
+        failure_reason=metrics.failure_reason(judged, predictions) or metrics.undefined_score(scores),
+        train_scores=metrics.with_means(tasks, {name: result.on_train for name, result in found.items()}),
+        sample_scores=metrics.with_means(tasks, scores | on_sample) if has_samples else {},
+        sampled=frozenset(on_sample if only_samples else ()),
     )
 
 

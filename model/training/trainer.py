@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Protocol, cast
+from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from model.batching.sampling import Batch
+from model.batching.sampling import Batch, TaskMixer
 from model.encoder.frozen_states import FrozenStates, room_for
 from model.encoder.replay import RecordingFailed
 from model.hardware.devices import choose_precision
@@ -70,14 +70,6 @@ class TrainingFailed(RuntimeError):
     """The run gave no usable model."""
 
 
-class BatchSource(Protocol):
-    ends_at: int
-    taken: np.ndarray
-
-    def __len__(self) -> int: ...
-    def __getitem__(self, step: int) -> list[Batch]: ...
-
-
 @dataclass(frozen=True)
 class DevResult:
     scores: Scores
@@ -115,7 +107,7 @@ class Trainer:
     def __init__(
         self,
         network: Network,
-        batches: BatchSource,
+        batches: TaskMixer,
         loss: Callable[[Network, Batch], Tensor],
         evaluate: Callable[[Network], DevResult],
         preview: Callable[[Network], DevResult] | None = None,
