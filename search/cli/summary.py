@@ -74,7 +74,7 @@ def _say(text: str) -> None:
     new_console().print(text, soft_wrap=True)
 
 
-def _print_scores(inputs: Inputs, records: Sequence[TrialRecord], baselines: Sequence[TrialRecord]) -> None:
+def _print_scores(inputs: Inputs, records: Sequence[TrialRecord], baselines: Sequence[Baseline]) -> None:
     """The table of an ablation or of the best trials, and the winner's settings. Some trial must have a score."""
     best = ranked(records)[:_SHOWN]
     winner = best[0]

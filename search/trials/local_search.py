@@ -167,10 +167,8 @@ def _allows(span: BaseDistribution, value: Any) -> bool:
 def _to_unit(span: BaseDistribution, value: float) -> float:
     """The value's place in the range, from 0 to 1."""
     assert isinstance(span, FloatDistribution | IntDistribution)
-    low, place, high = span.low, max(value, span.low), span.high
-    if span.log:
-        low, place, high = map(math.log, (low, place, high))
-    return (place - low) / (high - low)
+    scale: Callable[[float], float] = math.log if span.log else float
+    return (scale(max(value, span.low)) - scale(span.low)) / (scale(span.high) - scale(span.low))
 
 
 def _from_unit(span: BaseDistribution, place: float) -> float:

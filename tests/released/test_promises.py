@@ -71,12 +71,18 @@ def test_an_earlier_models_own_hashes_are_read_and_not_passed_on(tmp_path):
 def test_status_reads_a_stored_search_and_mlflow_then_finds_its_moved_files(tmp_path, monkeypatch, capsys):
     shutil.unpack_archive(Path(__file__).with_name("task-bests.zip"), tmp_path)
     monkeypatch.chdir(tmp_path)
+    client = client_of(tmp_path)
+    logged = client.create_logged_model(client.get_experiment_by_name("stored").experiment_id)
+    client.create_registered_model("served")
+    client.create_model_version("served", logged.artifact_location)
     status.main(["--name", "stored", "--json"])
     shown = json.loads(capsys.readouterr().out)
     assert shown["metrics"] == {"sentiment": "accuracy", "paraphrase": "accuracy", "similarity": "pearson"}
-    client = client_of(tmp_path)
     assert len(client.list_artifacts(trial_runs(tmp_path, "stored")[0].info.run_id, "dev")) == 3
-    assert client.get_experiment_by_name("stored").artifact_location == (tmp_path / "runs/stored/artifacts").as_uri()
+    here = (tmp_path / "runs/stored/artifacts").as_uri()
+    assert client.get_experiment_by_name("stored").artifact_location == here
+    assert client.get_logged_model(logged.model_id).artifact_location.startswith(here)
+    assert client.get_model_version_download_uri("served", "1").startswith(here)
 
 
 def test_records_of_trials_and_baselines_keep_every_stored_key_and_value(tmp_path):

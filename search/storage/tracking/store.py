@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import mlflow
 from filelock import FileLock
@@ -386,7 +387,7 @@ def _repoint_artifacts(uri: str, old: str, new: str) -> None:
     MLflow stores absolute paths and its client can't change them, so this goes through its store's own classes.
     Otherwise `mlflow ui` and `models:/` addresses would lose the artifacts of a moved folder.
     """
-    columns = (
+    columns: tuple[Any, ...] = (
         SqlExperiment.artifact_location,
         SqlRun.artifact_uri,
         SqlLoggedModel.artifact_location,
