@@ -32,11 +32,11 @@ def rows(count, seed=0):
 
 
 def as_conll(records):
-    return "".join("".join(map("{}\t{}\n".format, each["tokens"], each["tags"])) + "\n" for each in records)
+    return "".join("".join(map("{}\t{}\n".format, record["tokens"], record["tags"])) + "\n" for record in records)
 
 
 def as_json_lines(records):
-    return "".join(json.dumps(each) + "\n" for each in records)
+    return "".join(json.dumps(record) + "\n" for record in records)
 
 
 def mixed_tasks(folder):

@@ -26,7 +26,7 @@ def test_a_saved_probe_predicts_what_was_scored_and_leaves_the_encoder_alone(pre
 
 
 def test_the_probe_is_as_good_as_logistic_regression_on_the_same_vectors(pretrained, tokens):
-    item = next(each for each in tokens if each.task.name == "sentiment")
+    item = next(data for data in tokens if data.task.name == "sentiment")
     network, outputs = fit_probe(pretrained, "toy", [item], 64, "cpu")
     train, dev = (network.embed(rows.tokens) for rows in (item.train, item.dev))
     theirs = LogisticRegression(max_iter=500).fit(train, item.train.labels).score(dev, item.dev.labels)

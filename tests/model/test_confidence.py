@@ -16,7 +16,7 @@ TASK = Classification(name="t", text=["text"], classes=["a", "b", "other"])
 
 
 def sure_of_a(*probabilities):
-    return [np.array([[each, (1 - each) / 2, (1 - each) / 2] for each in probabilities])]
+    return [np.array([[share, (1 - share) / 2, (1 - share) / 2] for share in probabilities])]
 
 
 def test_an_overconfident_model_gets_its_true_probabilities_back_and_decides_as_before():
@@ -24,7 +24,7 @@ def test_an_overconfident_model_gets_its_true_probabilities_back_and_decides_as_
     true = random.dirichlet([0.7] * 3, 8000)
     labels, outputs = (true.cumsum(axis=1) < random.random((8000, 1))).sum(axis=1), [tempered(true, 1 / 3)]
     task = calibrated(TASK, [outputs[0][:4000]], labels[:4000])
-    before, after = (each.combine([outputs[0][4000:]]) for each in (TASK, task))
+    before, after = (variant.combine([outputs[0][4000:]]) for variant in (TASK, task))
     assert task.temperature == pytest.approx(3, rel=0.1)
     assert (before.decisions == after.decisions).all()
     assert Confidence.of(task, after, labels[4000:]).calibration_error < 0.03
@@ -62,7 +62,7 @@ def test_thresholds_by_hand():
     assert for_texts(TASK, dev, TASK.combine(sure_of_a(0.35, 0.36))).least_confidence == pytest.approx(0.38)
     mixed_up = np.array([2, 0, 0, 0, 2, 0])
     rare, common = (for_class(TASK, dev, mixed_up, "other", share).combine(outputs) for share in (0.1, 0.9))
-    assert [(each.decisions == 2).sum() for each in (rare, common)] == [1, 5]
+    assert [(combined.decisions == 2).sum() for combined in (rare, common)] == [1, 5]
     with pytest.raises(InputError, match="No dev row"):
         for_class(TASK, dev, labels, "b")
 

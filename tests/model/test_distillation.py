@@ -20,7 +20,9 @@ def test_a_new_student_comes_close_to_its_teacher_in_every_task(teacher, pretrai
 
     def distances():
         pairs = {
-            item.task.name: [each.outputs(item.task, item.train.texts)[0] for each in (teacher, Predictor([student]))]
+            item.task.name: [
+                predictor.outputs(item.task, item.train.texts)[0] for predictor in (teacher, Predictor([student]))
+            ]
             for item in examples
         }
         return {name: np.abs(first - second).mean() for name, (first, second) in pairs.items()}

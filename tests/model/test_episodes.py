@@ -79,7 +79,7 @@ def test_a_training_episode_has_one_source_and_no_query_in_its_support(episodic)
     label_at = dict(zip(rows.tokens.starts[:, 0], rows.labels, strict=True))
     for number in range(20):
         batch = source.batch(number, 9, (0, 1))
-        support, queries = ([label_at[start] for start in each.starts[:, 0]] for each in (batch.support, batch.tokens))
+        support, queries = ([label_at[start] for start in side.starts[:, 0]] for side in (batch.support, batch.tokens))
         assert not set(batch.support.starts[:, 0]) & set(batch.tokens.starts[:, 0])
         assert queries == [support[2 * place] for place in batch.labels]
         [origin] = {label // SOURCE_STRIDE for label in support + queries}
@@ -158,7 +158,7 @@ def test_the_order_of_rows_and_the_names_of_labels_change_nothing(source, rows):
     texts = pd.read_csv(SAMPLE / "sentiment-dev.csv")["text"]
     names = {label: str(9 - index) for index, label in enumerate(sorted({label for _, label in rows}))}
     shuffled = [(text, names[label]) for text, label in random.Random(0).sample(rows, len(rows))]
-    first, second = (model.few_shot(source, *zip(*each, strict=True)).predict(texts) for each in (rows, shuffled))
+    first, second = (model.few_shot(source, *zip(*support, strict=True)).predict(texts) for support in (rows, shuffled))
     assert first["prediction"].nunique() > 1
     assert first["prediction"].map(names).tolist() == second["prediction"].tolist()
     for old, new in names.items():
@@ -171,7 +171,7 @@ def test_leave_one_out_is_what_leaving_each_row_out_gives(source, rows, monkeypa
     tried = [row for row in rows if sum(label == row[1] for _, label in rows) > 1]
 
     def classify(row):
-        others = [each for each in rows if each is not row]
+        others = [other for other in rows if other is not row]
         return model.few_shot(source, *zip(*others, strict=True)).predict([row[0]])["prediction"][0]
 
     right = sum(classify(row) == row[1] for row in tried)

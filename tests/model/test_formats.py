@@ -119,7 +119,9 @@ def test_a_stored_search_keeps_the_rules_that_it_began_with(tmp_path):
     (tmp_path / "more.jsonl").write_text('{"text": 1, "label": "a"}\n{"text": 2.5, "label": "b"}\n')
     extra = {"more": {"train": "more.jsonl"}}
     tasks = write_yaml(tmp_path / "tasks.yaml", {"t": TASK | {"train": "a.csv", "dev": "a.csv", "extra": extra}})
-    [first], [latest] = (load_overlapping(tasks, extra=True, reading=each) for each in (FIRST_READING, LATEST_READING))
+    [first], [latest] = (
+        load_overlapping(tasks, extra=True, reading=reading) for reading in (FIRST_READING, LATEST_READING)
+    )
     assert (first.train.texts, first.extra.texts) == ([("two\r\nlines",), ("text",), ("last",)], [("1.0",), ("2.5",)])
     assert (latest.train.texts, latest.extra.texts) == ([("two\nlines",), ("last",)], [("1",), ("2.5",)])
 

@@ -48,9 +48,11 @@ def trained(pretrained, item, steps=30, lr=2e-3, seed=0, **own):
 
 def pipeline_outputs(folder, item, **options):
     classify = transformers.pipeline("text-classification", str(folder), **options)
-    answers = classify([dict(zip(("text", "text_pair"), each, strict=False)) for each in item.dev.texts], top_k=None)
+    answers = classify([dict(zip(("text", "text_pair"), row, strict=False)) for row in item.dev.texts], top_k=None)
     labels = item.task.classes or [item.task.name]
-    return np.array([[{each["label"]: each["score"] for each in row}[label] for label in labels] for row in answers])
+    return np.array(
+        [[{answer["label"]: answer["score"] for answer in row}[label] for label in labels] for row in answers]
+    )
 
 
 HEADS = [

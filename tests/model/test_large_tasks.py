@@ -73,7 +73,10 @@ def test_top_classes_combine_as_if_the_other_classes_shared_the_rest(method):
     for top in tops:
         spread.append(np.repeat(top.rest[:, None], 1000, axis=1))
         np.put_along_axis(spread[-1], top.classes, top.probabilities, axis=1)
-    expected, found = classes(1000).combine([spread[each] for each in team], method), combine_top(tops, team, method)
+    expected, found = (
+        classes(1000).combine([spread[member] for member in team], method),
+        combine_top(tops, team, method),
+    )
     assert (found.decisions == expected.decisions).all()
     assert found.confidence == pytest.approx(expected.probabilities[np.arange(2100), expected.decisions], abs=1e-6)
 
@@ -86,7 +89,7 @@ def test_resamples_with_ties_absent_classes_and_unknown_ones_score_as_their_rows
     outputs = random.dirichlet(np.ones(count), 9)[random.integers(9, size=40)]
     outputs = outputs if task.classes else outputs[:, 0]
     counts = resampling.bootstrap(np.arange(40), 20, random)
-    samples = [np.repeat(np.arange(40), each.astype(int)) for each in counts]
+    samples = [np.repeat(np.arange(40), repeats.astype(int)) for repeats in counts]
     expected = [metrics.score_outputs(task, outputs[rows], labels[rows]) for rows in samples]
     if name in ("auroc", "spearman"):  # sorting each resample anew is what takes minutes
         monkeypatch.delattr(metrics, "score")

@@ -52,7 +52,7 @@ def test_what_is_read_of_a_text_past_512_tokens(tmp_path, settings, is_read):
     network = Network(pretrained.build(), [TASK], TrialConfig(precision="fp32", **settings))
     texts = ["the " * 1400, "the " * 700 + "dog " * 100 + "the " * 600, "the " * 1300 + "dog " * 100]
     plain, *changed = Predictor([Member(network, pretrained.vocabulary)]).predict(texts)["probability_a"]
-    assert tuple(abs(each - plain) > 1e-5 for each in changed) == is_read
+    assert tuple(abs(output - plain) > 1e-5 for output in changed) == is_read
 
 
 @pytest.mark.parametrize(("way", "pair"), [("ends", "joint"), ("windows", "joint"), ("windows", "siamese")])
@@ -78,7 +78,7 @@ def test_dropout_reaches_modernberts_attention(tmp_path):
 def test_layers_freeze_and_decay_through_transformers(family, tmp_path):
     pretrained = load_pretrained(write_toy_family(tmp_path, family))
     network = Network(pretrained.build(), [TASK], toy_config(freeze_layers=1))
-    trained = {name for name, each in network.encoder.named_parameters() if each.requires_grad}
+    trained = {name for name, parameter in network.encoder.named_parameters() if parameter.requires_grad}
     assert not any("embeddings" in name or ".0." in name for name in trained)
     assert any(".1." in name for name in trained)
     groups = build_optimiser(Network(pretrained.build(), [TASK], toy_config(layer_decay=0.5, lr=1))).param_groups

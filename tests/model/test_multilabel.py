@@ -30,7 +30,7 @@ def table(cell):
 
 
 def indicators(no, yes):
-    return pd.DataFrame({"text": TEXTS, **{name: [yes if name in each else no for each in SETS] for name in NAMES}})
+    return pd.DataFrame({"text": TEXTS, **{name: [yes if name in chosen else no for chosen in SETS] for name in NAMES}})
 
 
 FORMS = {
@@ -93,7 +93,7 @@ def test_a_separator_inside_plain_labels_is_not_taken_for_several(labels, kind, 
     [
         ({"label": ["a", "b"] * 12, "tags": list(map(";".join, SETS))}, "classification"),
         ({"label": ["a", "b"] * 12, "mentions": [[[0, 4, "USER"]]] + [[]] * 23, "urls": [[""]] * 24}, "classification"),
-        ({"labels": [[NAMES.index(name) for name in each] for each in SETS], "label_names": SETS}, "multilabel"),
+        ({"labels": [[NAMES.index(name) for name in chosen] for chosen in SETS], "label_names": SETS}, "multilabel"),
     ],
 )
 def test_lists_beside_the_label_do_not_displace_it(others, kind, tmp_path):

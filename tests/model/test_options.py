@@ -84,7 +84,7 @@ def data(examples, pretrained):
 
 def outcome(config, pretrained, data):
     evaluations = build_trainer(config, pretrained, data, "cpu")
-    return [[values.tolist() for values in each.dev.predictions.values()] for each in evaluations]
+    return [[values.tolist() for values in evaluation.dev.predictions.values()] for evaluation in evaluations]
 
 
 @pytest.mark.parametrize("key", sorted(TrialConfig.model_fields.keys() - {"task", "encoder"}))
@@ -220,7 +220,7 @@ def test_a_new_pal_leaves_the_encoder_as_it_is(adapter, new_trainer, tokens):
 
 def test_layer_decay_by_hand(new_trainer):
     trainer = new_trainer(lr=1.0, layer_decay=0.5, head_lr_factor=3, each_task={"top_layers": 2})
-    rates = {each: group["peak_lr"] for group in trainer.optimiser.param_groups for each in group["params"]}
+    rates = {parameter: group["peak_lr"] for group in trainer.optimiser.param_groups for parameter in group["params"]}
     network = trainer.network
     layers = [*network.encoder.layers, *network.top_layers[0]]
     modules = [network.encoder.embeddings.words, *(layer.expand for layer in layers), network.heads[0].output]
@@ -229,7 +229,7 @@ def test_layer_decay_by_hand(new_trainer):
 
 def test_layer_decay_counts_from_the_highest_layer_in_use(new_trainer):
     trainer = new_trainer(lr=1.0, layer_decay=0.5, each_task={"max_layers": 1, "top_layers": 1})
-    rates = {each: group["peak_lr"] for group in trainer.optimiser.param_groups for each in group["params"]}
+    rates = {parameter: group["peak_lr"] for group in trainer.optimiser.param_groups for parameter in group["params"]}
     encoder, [copy] = trainer.network.encoder, trainer.network.top_layers[0]
     modules = [encoder.embeddings.words, encoder.layers[0].expand, copy.expand]
     assert [rates[module.weight] for module in modules] == [0.5, 1, 1]

@@ -57,7 +57,7 @@ def state_after(trainer, steps=3):
 def test_a_failed_update_is_taken_once_with_smaller_batches(new_trainer, monkeypatch, place, precision):
     wanted = state_after(new_trainer(precision=precision, accumulation=2))
     trainer = new_trainer(precision=precision)
-    last = [each for each in trainer.network.heads[0].parameters() if each.ndim == 1][-1]
+    last = [parameter for parameter in trainer.network.heads[0].parameters() if parameter.ndim == 1][-1]
     real, refusals = torch.zeros_like, [torch.AcceleratorError(FULL)]
 
     def zeros_like(tensor, **options):

@@ -47,12 +47,14 @@ def test_it_follows_a_machine_that_slows_down(timed):
 def test_ample_time_changes_nothing(timed, new_trainer):
     trainer, _ = timed(1000, steps=12)
     free = new_trainer(steps=12, evaluations=4, sampling="round_robin")
-    assert [(each.step, each.losses) for each in trainer] == [(each.step, each.losses) for each in free]
+    assert [(evaluation.step, evaluation.losses) for evaluation in trainer] == [
+        (evaluation.step, evaluation.losses) for evaluation in free
+    ]
 
 
 def test_with_no_time_it_still_gives_an_evaluation(timed):
     trainer, _ = timed(-1)
-    assert [each.step for each in trainer] == [3]
+    assert [evaluation.step for evaluation in trainer] == [3]
 
 
 def test_a_resumed_run_keeps_its_shorter_length(timed):
@@ -61,7 +63,7 @@ def test_a_resumed_run_keeps_its_shorter_length(timed):
         first.advance()
     second, _ = timed(1000)
     second.load_state_dict(first.state_dict())
-    assert [each.step for each in second] == [30, 40]
+    assert [evaluation.step for evaluation in second] == [30, 40]
 
 
 def watch_batches(trainer):
@@ -105,4 +107,4 @@ def test_a_resumed_run_takes_the_batches_of_an_unbroken_one(timed, tokens, new_t
 
 def test_costly_evaluations_are_skipped_to_leave_time_for_training(timed):
     trainer, now = timed(24)
-    assert ([each.step for each in trainer], now[0]) == ([6, 14], 24)
+    assert ([evaluation.step for evaluation in trainer], now[0]) == ([6, 14], 24)

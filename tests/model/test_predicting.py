@@ -32,10 +32,10 @@ def test_the_index_is_kept(index, predictor, exported, encoder):
     texts = ["a good film", None, "the plot was dull"]
     frame = pd.DataFrame({"other": 1, "text": texts}, index=index)
     few_shot = model.few_shot(encoder, ["a good film", "a dull plot"], ["good", "dull"])
-    for each, task in ((predictor, "sentiment"), (few_shot, None)):
-        expected = each.predict(texts, task).set_axis(frame.index)
+    for answerer, task in ((predictor, "sentiment"), (few_shot, None)):
+        expected = answerer.predict(texts, task).set_axis(frame.index)
         for given in (frame, frame["text"]):
-            pd.testing.assert_frame_equal(each.predict(given, task), expected)
+            pd.testing.assert_frame_equal(answerer.predict(given, task), expected)
     for given in (frame, frame["text"]):
         expected = predictor.predict(texts, "sentiment")["prediction"].set_axis(frame.index)
         pd.testing.assert_series_equal(exported.predict(given, "sentiment"), expected)

@@ -38,7 +38,7 @@ def test_frozen_layers_run_once_for_each_text_and_give_the_same_model(new_traine
     cached, plain, later = (new_trainer(**changes) for _ in range(3))
     plain.frozen_states, later.frozen_states = None, cached.frozen_states
     calls = count_calls(later.network.encoder.layers[0])
-    given, wanted, again = (each.fit().dev.predictions for each in (cached, plain, later))
+    given, wanted, again = (trainer.fit().dev.predictions for trainer in (cached, plain, later))
     for task in wanted:
         np.testing.assert_allclose(given[task], wanted[task], atol=1e-4)
         np.testing.assert_array_equal(again[task], given[task])
@@ -98,7 +98,7 @@ def test_early_evaluations_read_a_sample_of_large_dev_sets_until_they_are_comple
     )
     early = next(filter(None, (trainer.advance() for _ in range(3))))
     assert early.dev.sampled == {"sentiment"}
-    assert [len(each) for each in early.dev.predictions.values()] == [8, 16, 16]
+    assert [len(predictions) for predictions in early.dev.predictions.values()] == [8, 16, 16]
     completed = trainer.completed(early).dev
     assert (completed.scores, completed.sample_scores) == (wanted.dev.scores, early.dev.scores)
     final = next(filter(None, (trainer.advance() for _ in range(3))))
@@ -109,7 +109,7 @@ def test_with_both_orders_a_pair_has_the_same_prediction_either_way(new_trainer,
     pairs = tokens[2].dev.tokens
     for order, is_symmetric in (("both", True), ("shuffled", False)):
         network = new_trainer(each_task={"pair_order": order}).network
-        forward, backward = (network.predict("similarity", each) for each in (pairs, pairs.swapped()))
+        forward, backward = (network.predict("similarity", ordered) for ordered in (pairs, pairs.swapped()))
         assert np.allclose(forward, backward, atol=1e-6) == is_symmetric
 
 

@@ -16,14 +16,14 @@ VALUES = Regression(name="b", text=["x"], metric="mae")
 
 
 def pool_of(task, labels, outputs):
-    return TaskPredictions(task, np.array(labels), [np.array(each) for each in outputs], np.arange(len(labels)))
+    return TaskPredictions(task, np.array(labels), [np.array(output) for output in outputs], np.arange(len(labels)))
 
 
 def guessers(accuracies, rows, seed):
     """Each is right on a row with its own probability, independently."""
     random = np.random.default_rng(seed)
     labels = random.integers(2, size=rows)
-    return pool_of(BINARY, labels, [np.eye(2)[labels ^ (random.random(rows) > each)] for each in accuracies])
+    return pool_of(BINARY, labels, [np.eye(2)[labels ^ (random.random(rows) > accuracy)] for accuracy in accuracies])
 
 
 def task_members(rule, pools):
@@ -61,7 +61,7 @@ def test_a_resample_scores_as_its_rows_do(name):
     labels = random.integers(2, size=50) if task.classes else random.normal(1e4, size=50)
     outputs = random.dirichlet([1, 1], 50) if task.classes else labels + random.normal(size=50)
     counts = bootstrap(np.arange(50), 3, random)
-    samples = [np.repeat(np.arange(50), each.astype(int)) for each in counts]
+    samples = [np.repeat(np.arange(50), count.astype(int)) for count in counts]
     expected = [metrics.score_outputs(task, outputs[rows], labels[rows]) for rows in samples]
     found = pool_of(task, labels, [outputs]).resampled_scores((0,), "mean", Resamples(counts))
     assert found == pytest.approx(expected, abs=1e-5)
@@ -112,8 +112,8 @@ def test_of_100_equally_good_trials_the_best_looks_too_good_and_the_corrected_es
     plain = [max(pool.score((index,), "mean") for index in range(100)) for pool in pools]
     estimates = [corrected([pool], Rule(top=1), kept=5)["a"] for pool in pools]
     assert min(plain) > 0.735
-    assert np.mean([each.value for each in estimates]) == pytest.approx(0.7, abs=0.01)
-    assert all(each.low < 0.7 < each.high for each in estimates)
+    assert np.mean([estimate.value for estimate in estimates]) == pytest.approx(0.7, abs=0.01)
+    assert all(estimate.low < 0.7 < estimate.high for estimate in estimates)
 
 
 def test_the_correction_leaves_a_clear_winner_its_score():

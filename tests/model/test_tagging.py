@@ -52,7 +52,7 @@ def with_spans(form):
 
 
 def label_studio(text, spans):
-    values = [each | {"labels": [each["label"]], "text": text[each["start"] : each["end"]]} for each in spans]
+    values = [span | {"labels": [span["label"]], "text": text[span["start"] : span["end"]]} for span in spans]
     results = [{"value": value, "type": "labels"} for value in values] + [{"type": "relation"}]
     return {
         "id": 1,
@@ -62,7 +62,7 @@ def label_studio(text, spans):
 
 
 def doccano(text, spans):
-    entities = [{"start_offset": each["start"], "end_offset": each["end"], "label": each["label"]} for each in spans]
+    entities = [{"start_offset": span["start"], "end_offset": span["end"], "label": span["label"]} for span in spans]
     return {"text": text, "entities": entities}
 
 
@@ -116,7 +116,7 @@ def test_every_form_is_recognised_and_gives_the_same_examples(name, tmp_path):
 
 def test_a_long_training_text_is_cut_between_its_entities(tmp_path):
     data = load(tmp_path, "a.jsonl", as_json_lines([{"text": ["w"] * 700, "label": ["B-X", *["I-X"] * 5, "O"] * 100}]))
-    assert [len(each) for each in data.train.labels] == [231, 231, 238]
+    assert [len(tags) for tags in data.train.labels] == [231, 231, 238]
     assert (data.task.class_counts, len(data.dev)) == ([100], 1)
 
 
@@ -164,8 +164,8 @@ SOME_TAGS = st.sampled_from(["O", "O", *map("-".join, product("BIES", ["a", "b",
 @given(st.lists(st.lists(st.tuples(SOME_TAGS, SOME_TAGS), min_size=1, max_size=6), min_size=1, max_size=8))
 @pytest.mark.filterwarnings("ignore")
 def test_entity_f1_equals_seqevals_whatever_the_scheme(sentences):
-    true = [[tag for tag, _ in each] for each in sentences]
-    predicted = [[tag.replace("unseen", "a") for _, tag in each] for each in sentences]
+    true = [[tag for tag, _ in sentence] for sentence in sentences]
+    predicted = [[tag.replace("unseen", "a") for _, tag in sentence] for sentence in sentences]
     task = Tagging(name="names", text=["text"], classes=["a", "b"])
 
     def parsed(rows):
@@ -200,8 +200,10 @@ def test_decoding_gives_the_likeliest_of_all_valid_sequences(lengths, seed):
 )
 def test_each_word_is_read_at_its_first_token_however_long_the_text(pretrained, sentences, max_length):
     vocabulary = pretrained.vocabulary
-    windows, places = word_windows(vocabulary.encode_words([(" ".join(each),) for each in sentences]), max_length)
-    firsts = [vocabulary.encode([(word,)]).ids[0] for each in sentences for word in each]
+    windows, places = word_windows(
+        vocabulary.encode_words([(" ".join(sentence),) for sentence in sentences]), max_length
+    )
+    firsts = [vocabulary.encode([(word,)]).ids[0] for sentence in sentences for word in sentence]
     assert windows.table.sequence_lengths.max() <= max_length
     assert pack(windows.table, max_length, torch.device("cpu")).ids[places].tolist() == firsts
 
@@ -223,7 +225,7 @@ def test_members_with_different_tokenizers_combine_by_word(mixed_member, mixed, 
     network = Network(other.build(), mixed_member.network.tasks, TrialConfig(precision="fp32", max_length=9))
     predictor = Predictor([mixed_member, mixed_member, Member(network, other.vocabulary)])
     outputs = predictor.outputs(mixed[2].task, [(" ".join(["the", "dog..", "was", "with", "a", "boy"] * 4),)])
-    assert [each[0].shape for each in outputs] == [(24, 5)] * 3
+    assert [output[0].shape for output in outputs] == [(24, 5)] * 3
 
 
 @pytest.mark.parametrize("head", HEADS)

@@ -42,7 +42,7 @@ def test_a_resumed_run_equals_an_unbroken_one(new_trainer, changes):
 def test_a_checkpoint_names_the_optimisers_live_tensors_by_parameter_index(new_trainer):
     trainer, resumed = new_trainer(), new_trainer()
     trainer.advance()
-    parameters = [each for group in trainer.optimiser.param_groups for each in group["params"]]
+    parameters = [parameter for group in trainer.optimiser.param_groups for parameter in group["params"]]
     live = {
         f"optimiser.{index}.{stored}": trainer.optimiser.state[parameter][name].data_ptr()
         for index, parameter in enumerate(parameters)
@@ -58,7 +58,7 @@ def test_a_checkpoint_names_the_optimisers_live_tensors_by_parameter_index(new_t
 def test_the_clip_limit_scales_with_the_tasks_weight(new_trainer):
     trainer = new_trainer(clip=0.01, precision="fp32", each_task={"weight": 3})
     trainer.advance()
-    gradients = [each.grad.to_dense() for each in trainer.network.parameters() if each.grad is not None]
+    gradients = [parameter.grad.to_dense() for parameter in trainer.network.parameters() if parameter.grad is not None]
     assert torch.nn.utils.get_total_norm(gradients).item() == pytest.approx(0.03, rel=1e-3)
 
 
@@ -97,7 +97,9 @@ def test_a_loss_that_is_not_a_number_fails_the_run(new_trainer):
 
 def test_biases_and_norms_are_not_decayed(new_trainer):
     trainer = new_trainer(weight_decay=0.5)
-    decay = {id(each): group["weight_decay"] for group in trainer.optimiser.param_groups for each in group["params"]}
+    decay = {
+        id(tensor): group["weight_decay"] for group in trainer.optimiser.param_groups for tensor in group["params"]
+    }
     for name, parameter in trainer.network.named_parameters():
         assert decay[id(parameter)] == (0 if "bias" in name or "norm" in name else 0.5), name
 

@@ -59,7 +59,7 @@ def test_the_users_copies_of_built_in_methods_train_the_same_network(new_trainer
     register.pooling("my_mean")(lambda states, mask: (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True))
     own = {"class_loss": "my_entropy", "regression_loss": "my_mse", "pooling": "my_mean"}
     built_in = {"regression_loss": "mse", "pooling": "mean"}
-    first, second = (new_trainer(each_task=each, dropout=0).fit().dev.predictions for each in (own, built_in))
+    first, second = (new_trainer(each_task=loss, dropout=0).fit().dev.predictions for loss in (own, built_in))
     for task in first:
         assert first[task] == pytest.approx(second[task], abs=1e-3)
 
@@ -102,7 +102,7 @@ def test_a_metric_sees_the_users_labels_and_its_failure_spoils_only_a_resample(e
         metrics.score(task, replace(predicted, decisions=predicted.decisions[2:]), labels[2:])
 
 
-@pytest.mark.parametrize("classes", [["ham", "Spam"], ["low", "mid", "high"], [str(each) for each in range(1, 11)]])
+@pytest.mark.parametrize("classes", [["ham", "Spam"], ["low", "mid", "high"], [str(number) for number in range(1, 11)]])
 def test_scikit_learns_metrics_read_the_probabilities_of_the_right_classes(examples, classes):
     register.metric("log_loss", probabilities=True)(log_loss)
     task = examples[0].task.model_copy(update={"metric": "log_loss", "classes": classes})

@@ -102,21 +102,21 @@ def test_records_of_trials_and_baselines_keep_every_stored_key_and_value(tmp_pat
 @pytest.mark.slow
 def test_a_stored_search_resumes_from_its_checkpoint_and_extends(stored):
     before = trial_runs(stored, "stored")
-    assert [each.data.tags["trial.status"] for each in before] == ["finished", "finished", "paused"]
+    assert [trial_run.data.tags["trial.status"] for trial_run in before] == ["finished", "finished", "paused"]
     arguments = "--trials", 3, "--set", "search.finalists=1", "--set", "search.finalist_seeds=1"
     finish(start_faulty(stored / "stored.yaml", {}, *arguments))
     assert (stored / "runs/stored/rows/rows.json").is_file()
     (stored / "stored.yaml").unlink()
     assert "4 finished" in run("run", "--name", "stored", cwd=stored).stdout
     after = trial_runs(stored, "stored")
-    assert [each.data.tags["trial.status"] for each in after] == ["finished"] * 4
-    assert [each.data.metrics for each in after[:2]] == [each.data.metrics for each in before[:2]]
+    assert [trial_run.data.tags["trial.status"] for trial_run in after] == ["finished"] * 4
+    assert [trial_run.data.metrics for trial_run in after[:2]] == [trial_run.data.metrics for trial_run in before[:2]]
     assert [(note["trial"], note["step"] > 0) for note in starts(stored)] == [(2, True), (3, False)]
     assert len(json.loads(run("ensemble", "--top", 4, "--json", cwd=stored).stdout)["members"]) == 4
     run("ensemble", "--per-task", cwd=stored)
     run("report", cwd=stored)
     study = optuna.load_study(study_name="search", storage=f"sqlite:///{stored}/runs/stored/study.db")
-    assert [each.params["lr"] for each in study.trials] == [float(each.data.params["lr"]) for each in after]
+    assert [trial.params["lr"] for trial in study.trials] == [float(trial_run.data.params["lr"]) for trial_run in after]
     assert {"adapter", "sentiment.head"} <= study.best_params.keys()
 
 

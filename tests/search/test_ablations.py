@@ -17,7 +17,7 @@ def trials(tmp_path, examples):
         plan = Plan(load_space(write_yaml(tmp_path / "space.yaml", text), tasks=SAMPLE_TASKS), tasks)
         assert not plan.early_stopping
         proposals = map(plan.proposal, range(plan.trials))
-        return [(each.row, each.space.draw(tasks, each.pick, each.seed)) for each in proposals]
+        return [(proposal.row, proposal.space.draw(tasks, proposal.pick, proposal.seed)) for proposal in proposals]
 
     return trials
 
@@ -74,9 +74,9 @@ def test_the_final_table_has_each_rows_mean_and_spread(folder, encoder):
     rows = {"tuned": {}, "frozen [b]": {"frozen": True}}
     printed = run("run", write_space(folder, encoder, {"lr": 1e-2}, top={"rows": rows}, trials=6, seeds=3), cwd=folder)
     runs = trial_runs(folder)
-    assert [each.data.tags["trial.status"] for each in runs] == ["finished"] * 6
+    assert [trial_run.data.tags["trial.status"] for trial_run in runs] == ["finished"] * 6
     for row in rows:
-        means = [each.data.metrics["best/mean"] for each in runs if each.data.tags["trial.row"] == row]
+        means = [trial_run.data.metrics["best/mean"] for trial_run in runs if trial_run.data.tags["trial.row"] == row]
         assert re.search(
             rf"{re.escape(row)} +3 .* {statistics.mean(means):.4f} ± {statistics.stdev(means):.4f}", printed.stdout
         )

@@ -77,9 +77,11 @@ def test_evaluate_agrees_with_scikit_learn_and_with_the_ensembles_test_score(fol
     assert found["score"] == pytest.approx(expected["accuracy"]) == summary["test"]["reviews"]
     assert found["interval"][0] < found["score"] < found["interval"][1]
     assert found["calibration_error"] == pytest.approx(summary["confidence"]["reviews"]["test"]["calibration_error"])
-    for name, each in found["classes"].items():
-        assert (each["f1"], each["rows"]) == pytest.approx((expected[name]["f1-score"], expected[name]["support"]))
-    assert all(rows["mood"][each["row"] - 1] == each["label"] != each["predicted"] for each in found["mistakes"])
+    for name, counts in found["classes"].items():
+        assert (counts["f1"], counts["rows"]) == pytest.approx((expected[name]["f1-score"], expected[name]["support"]))
+    assert all(
+        rows["mood"][mistake["row"] - 1] == mistake["label"] != mistake["predicted"] for mistake in found["mistakes"]
+    )
     assert "The worst mistakes" in call(evaluate, "model", "test.csv").out
     pd.concat([rows, rows[:3].assign(mood="-999")]).to_csv("marked.csv", index=False)
     assert "'-999' in 3 of its" in call(evaluate, "model", "marked.csv", code=2).err
@@ -273,7 +275,7 @@ def test_an_ensembles_address_still_serves_it_after_the_next(folder, call):
 
 def test_a_budget_limits_the_members_by_speed_and_size(folder, call):
     trials = search.load().trials
-    assert [each.data.metrics["latency_ms"] > 0 for each in trial_runs(folder)] == [True] * 4
+    assert [trial_run.data.metrics["latency_ms"] > 0 for trial_run in trial_runs(folder)] == [True] * 4
     size = trials["size_mb"].max()
     two = built(call, "--top", 3, "--max-size", 2.5 * size, "--out", "two")
     assert [member["trial"] for member in two["members"]] == trials["trial"][:2].tolist()
@@ -348,9 +350,11 @@ def test_status_lists_follows_a_copy_and_deletes_only_when_it_is_safe(folder, ca
     [listed] = json.loads(call(status, "--json").out)
     assert (listed["name"], listed["state"], listed["trials_done"]) == ("toy", "finished", 4)
     assert listed["metrics"] == SearchFolder(folder / "runs", "toy").manifest["metrics"]
-    assert listed["best"]["dev"]["mean"] == max(each.data.metrics["best/mean"] for each in trial_runs(folder))
+    assert listed["best"]["dev"]["mean"] == max(trial_run.data.metrics["best/mean"] for trial_run in trial_runs(folder))
     assert listed["disk_bytes"] == sum(file.stat().st_size for file in folder.glob("runs/toy/**/*") if file.is_file())
-    assert all(Path(urlsplit(each.info.artifact_uri).path).is_relative_to(folder) for each in trial_runs(folder))
+    assert all(
+        Path(urlsplit(trial_run.info.artifact_uri).path).is_relative_to(folder) for trial_run in trial_runs(folder)
+    )
     with SearchFolder(folder / "runs", "toy").locked():
         assert "Search toy: running" in call(status, "--name", "toy").out
         assert "is running" in call(status, "--name", "toy", "--delete", "--yes", code=2).err

@@ -54,7 +54,7 @@ def test_offline_it_takes_what_is_cached_and_says_what_it_lacks(examples, pretra
 def test_a_stored_search_keeps_its_encoders_on_a_machine_that_would_choose_others(folder, encoder, monkeypatch):
     def load(ladder):
         for name in ("ENGLISH", "MULTILINGUAL"):
-            monkeypatch.setattr(auto, name, [Rung(str(each), 1) for each in ladder])
+            monkeypatch.setattr(auto, name, [Rung(str(rung), 1) for rung in ladder])
         return Request(location=Location(name="toy", runs_dir=folder / "runs"), space=space).load()
 
     other = write_toy_family(folder / "other", "Roberta")

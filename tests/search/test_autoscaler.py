@@ -117,7 +117,7 @@ def test_full_yaml_scales_up_from_no_workers_loses_a_node_and_ensembles(site, fo
     assert f"Asking for {NODES} workers with 1 CPU and 0.25 GPU each. Waiting for the autoscaler" in progress
     assert f"{NODES} workers up.\n" in progress
     assert f"trial {lost['trial']} lost its worker" in progress
-    assert [each.info.status for each in trial_runs(folder, "full")] == ["FINISHED"] * 7
+    assert [run.info.status for run in trial_runs(folder, "full")] == ["FINISHED"] * 7
     assert len(json.loads(call(ensemble, "--top", 3, "--json").out)["members"]) == 3
     assert len(model.load("runs/full/ensemble").predict(["a fine film"], "sentiment")) == 1
 

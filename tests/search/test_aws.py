@@ -72,14 +72,16 @@ def launch(ec2, text):
 
 def inbound_rules(ec2, node):
     """Each as (port, source). No port means all of them, and `cluster` the node's own group."""
-    ids = [each["GroupId"] for each in node["SecurityGroups"]]
+    ids = [attached["GroupId"] for attached in node["SecurityGroups"]]
     [group] = ec2.describe_security_groups(GroupIds=ids)["SecurityGroups"]
     rules = set()
     for rule in group["IpPermissions"]:
         assert rule.get("FromPort") == rule.get("ToPort")
         port = None if rule["IpProtocol"] == "-1" else rule["FromPort"]
-        sources = [each["CidrIp"] for each in rule["IpRanges"]] + [each["CidrIpv6"] for each in rule["Ipv6Ranges"]]
-        sources += [each["GroupId"].replace(group["GroupId"], "cluster") for each in rule["UserIdGroupPairs"]]
+        sources = [allowed["CidrIp"] for allowed in rule["IpRanges"]] + [
+            allowed["CidrIpv6"] for allowed in rule["Ipv6Ranges"]
+        ]
+        sources += [pair["GroupId"].replace(group["GroupId"], "cluster") for pair in rule["UserIdGroupPairs"]]
         rules |= {(port, source) for source in sources}
     return rules
 
@@ -99,7 +101,7 @@ def test_the_cluster_launches_in_one_zone_and_opens_only_ssh_to_one_address(ec2)
     here = [{"Name": "location", "Values": [zone]}]
     offered = ec2.describe_instance_type_offerings(LocationType="availability-zone", Filters=here)
     assert {node["InstanceType"] for node in nodes} <= {
-        each["InstanceType"] for each in offered["InstanceTypeOfferings"]
+        offering["InstanceType"] for offering in offered["InstanceTypeOfferings"]
     }
 
     disks = [disk["Ebs"] for node in nodes for disk in node["BlockDeviceMappings"]]
@@ -122,7 +124,7 @@ def test_the_head_keeps_up_with_every_workers_checkpoints(ec2):
     config = prepared()
     head = config["available_node_types"]["head"]["node_config"]
     [machine] = ec2.describe_instance_types(InstanceTypes=[head["InstanceType"]])["InstanceTypes"]
-    [disk] = (each["Ebs"] for each in head["BlockDeviceMappings"])
+    [disk] = (mapping["Ebs"] for mapping in head["BlockDeviceMappings"])
     throughput = disk.get("Throughput", 125)
     # In 300 s a worker sends a checkpoint and two sets of weights. Each set is written twice.
     received = config["max_workers"] * (CHECKPOINT + 2 * WEIGHTS) / 300
@@ -198,7 +200,7 @@ def private_apt(tmp_path):
     ("lock", "step"), [("var/lib/apt/lists/lock", "update"), ("var/lib/dpkg/lock-frontend", "install")]
 )
 def test_apt_waits_for_a_lock_that_another_process_holds(private_apt, tmp_path, lock, step):
-    [command] = [each for each in prepared()["worker_setup_commands"] if "apt-get" in each]
+    [command] = [line for line in prepared()["worker_setup_commands"] if "apt-get" in line]
     calls = tmp_path / "calls"
     with (tmp_path / lock).open("w") as held:
         fcntl.lockf(held, fcntl.LOCK_EX)

@@ -37,13 +37,13 @@ def inside(searched, monkeypatch):
 def baseline_runs(folder):
     client = client_of(folder)
     runs = client.search_runs([client.get_experiment_by_name("toy").experiment_id])
-    return {each.data.tags["baseline"]: each for each in runs if "baseline" in each.data.tags}
+    return {trial_run.data.tags["baseline"]: trial_run for trial_run in runs if "baseline" in trial_run.data.tags}
 
 
 @pytest.mark.slow
 def test_a_baseline_that_wins_is_said_first_and_stands_beside_the_trials(searched, inside, call):
     printed, runs = searched[1].stdout, baseline_runs(inside)
-    best = max(each.data.metrics["dev/mean"] for each in runs.values())
+    best = max(trial_run.data.metrics["dev/mean"] for trial_run in runs.values())
     assert re.match(f"A baseline wins: .* has a dev mean score of {best:.4f}", printed)
     assert re.search(r"TF-IDF +baseline +0\.", printed) and re.search(r"frozen probe +baseline +0\.", printed)
     said = " ".join(printed.split())
@@ -64,7 +64,7 @@ def test_a_baseline_that_wins_is_said_first_and_stands_beside_the_trials(searche
 
 @pytest.mark.slow
 def test_a_probe_is_kept_on_request_and_ships_with_its_score(searched, inside, call):
-    assert not any("baseline" in each for each in json.loads(call(ensemble, "--json").out)["members"])
+    assert not any("baseline" in member for member in json.loads(call(ensemble, "--json").out)["members"])
     call(run_command, "toy.yaml", "--set", "search.keep_probe=true")
     assert len(trial_runs(inside)) == 2
     assert "Method: vote, with the frozen probe." in call(ensemble, "--top", 1, "--out", "probe").out
@@ -96,12 +96,12 @@ def test_a_timed_search_tries_each_encoder_ends_complete_and_goes_on_when_run_ag
         printed = run("run", "space.yaml", *endless, cwd=tmp_path).stdout
         assert "Its time is up." in printed and "paused" not in printed
         found.append(trial_runs(tmp_path, "space"))
-    assert sum("best/mean" in each.data.metrics for each in found[0]) == 1
+    assert sum("best/mean" in trial_run.data.metrics for trial_run in found[0]) == 1
     assert len(found[1]) == len(found[0]) + 1
-    assert [each.data.params["encoder"] for each in found[1][:2]] == [str(encoder), str(other)]
+    assert [trial_run.data.params["encoder"] for trial_run in found[1][:2]] == [str(encoder), str(other)]
     client = client_of(tmp_path)
     runs = client.search_runs([client.get_experiment_by_name("space").experiment_id])
-    assert [each.info.status for each in runs if "search.parent" in each.data.tags] == ["FINISHED"]
+    assert [trial_run.info.status for trial_run in runs if "search.parent" in trial_run.data.tags] == ["FINISHED"]
 
 
 def test_the_best_of_many_coin_flippers_has_gained_nothing_and_a_better_model_has():
@@ -109,10 +109,10 @@ def test_the_best_of_many_coin_flippers_has_gained_nothing_and_a_better_model_ha
     labels = random.integers(2, size=400)
 
     def gain(*accuracies):
-        outputs = [np.eye(2)[np.where(random.random(400) < each, labels, 1 - labels)] for each in accuracies]
+        outputs = [np.eye(2)[np.where(random.random(400) < accuracy, labels, 1 - labels)] for accuracy in accuracies]
         return corrected_gains([TaskPredictions(task, labels, outputs, np.arange(400))], len(outputs) - 1)[0]
 
     lucky, real = [gain(*[0.5] * 41) for _ in range(40)], gain(0.5, 0.8, 0.5, 0.5)
-    assert abs(np.mean([each.value for each in lucky])) < 0.02, "uncorrected, it would be 0.05"
-    assert sum(each.low < 0 < each.high for each in lucky) >= 35
+    assert abs(np.mean([estimate.value for estimate in lucky])) < 0.02, "uncorrected, it would be 0.05"
+    assert sum(estimate.low < 0 < estimate.high for estimate in lucky) >= 35
     assert 0 < real.low < 0.3 < real.high

@@ -25,9 +25,9 @@ from tests.toys import SAMPLE, SAMPLE_TASKS, TASK_NAMES
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")]
 MARKUP = "<img src=x onerror=document.title='ran'></td>{{ 7 * 7 }} $x^$"
 PATIENCE = 120_000
-OUTSIDE_THE_PAGE = """() => [...document.querySelectorAll("body, body *")].filter(each =>
-  each.getBoundingClientRect().right > innerWidth + 1 || /auto|scroll/.test(getComputedStyle(each).overflow)
-).map(each => each.outerHTML.slice(0, 80))"""
+OUTSIDE_THE_PAGE = """() => [...document.querySelectorAll("body, body *")].filter(element =>
+  element.getBoundingClientRect().right > innerWidth + 1 || /auto|scroll/.test(getComputedStyle(element).overflow)
+).map(element => element.outerHTML.slice(0, 80))"""
 
 BROKEN_WORDS = """() => [...document.querySelectorAll(".mistakes :is(th, td), .matrix :is(th, td)")].flatMap(cell =>
   [...cell.textContent.matchAll(/\\w+/g)].filter(word => {
@@ -79,7 +79,9 @@ def test_the_report_fits_any_screen_sorts_copies_and_keeps_text_as_text(searched
         page.emulate_media(color_scheme=scheme)
         backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
         assert page.evaluate(OUTSIDE_THE_PAGE) == []
-        assert page.evaluate("[...document.images].map(each => each.width / each.naturalWidth > 0.95)") == [True] * 12
+        assert (
+            page.evaluate("[...document.images].map(image => image.width / image.naturalWidth > 0.95)") == [True] * 12
+        )
         expect(page.get_by_text("a fault in")).to_be_visible()
     assert len(backgrounds) == 2
     assert page.evaluate(BROKEN_WORDS) == []

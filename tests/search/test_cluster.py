@@ -85,7 +85,7 @@ def test_a_search_with_the_users_own_loss_outlives_a_node_and_ensembles_from_ano
     first, second = (note["step"] for note in starts(site.root) if note["trial"] == trial)
     assert first == 0 < second
     runs = trial_runs(site.server)
-    assert [(each.info.status, each.data.params["similarity.regression_loss"]) for each in runs] == [
+    assert [(trial_run.info.status, trial_run.data.params["similarity.regression_loss"]) for trial_run in runs] == [
         ("FINISHED", "log_cosh")
     ] * 6
     laptop, prefix = ensemble_elsewhere(site, "toy")  # which has no `my_losses.py`
@@ -127,5 +127,5 @@ def test_a_submitted_job_finds_its_gpus_unusable_and_stores_its_weights_in_s3(si
     assert "Joining the Ray cluster" in job.stdout
     assert "no GPU can be used, so the search runs on CPUs" in job.stdout
     runs = trial_runs(site.server, "job")
-    assert [each.info.artifact_uri.startswith("s3://weights/searches/") for each in runs] == [True] * 5
+    assert [trial_run.info.artifact_uri.startswith("s3://weights/searches/") for trial_run in runs] == [True] * 5
     ensemble_elsewhere(site, "job")

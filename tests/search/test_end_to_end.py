@@ -48,37 +48,39 @@ def test_the_output_is_plain_and_ends_with_the_next_commands(searched):
 
 def test_every_trial_is_one_child_run_with_its_values_curve_and_predictions(folder):
     runs, client = trial_runs(folder), client_of(folder)
-    assert [int(each.data.tags["trial.number"]) for each in runs] == list(range(12))
-    assert {each.data.tags["trial.status"] for each in runs} == {"finished", "stopped early"}
-    for each in runs:
-        values = each.data.params
-        assert each.info.status == "FINISHED"
+    assert [int(trial_run.data.tags["trial.number"]) for trial_run in runs] == list(range(12))
+    assert {trial_run.data.tags["trial.status"] for trial_run in runs} == {"finished", "stopped early"}
+    for trial_run in runs:
+        values = trial_run.data.params
+        assert trial_run.info.status == "FINISHED"
         assert int(values["warmup_steps"]) >= float(values["warmup"]) * 48 > 0
         assert ("adapter_size" in values) == (values["adapter"] == "pal")
-        curve = [point.value for point in client.get_metric_history(each.info.run_id, "dev/mean")]
-        assert each.data.metrics["best/mean"] == max(curve)
-        assert len(client.list_artifacts(each.info.run_id, "dev")) == 3
+        curve = [point.value for point in client.get_metric_history(trial_run.info.run_id, "dev/mean")]
+        assert trial_run.data.metrics["best/mean"] == max(curve)
+        assert len(client.list_artifacts(trial_run.info.run_id, "dev")) == 3
 
 
 def _kept_steps(runs):
-    mains = [each for each in runs if each.data.tags["trial.weights"] == "kept"]
+    mains = [trial_run for trial_run in runs if trial_run.data.tags["trial.weights"] == "kept"]
     others = {
-        (each.info.run_id, int(step)) for each in runs for step in each.data.tags.get("trial.kept_steps", "").split()
+        (trial_run.info.run_id, int(step))
+        for trial_run in runs
+        for step in trial_run.data.tags.get("trial.kept_steps", "").split()
     }
-    return others | {(each.info.run_id, int(each.data.tags["trial.best_step"])) for each in mains}
+    return others | {(trial_run.info.run_id, int(trial_run.data.tags["trial.best_step"])) for trial_run in mains}
 
 
 def test_only_the_best_overall_and_for_each_task_keep_their_weights(folder):
-    runs = sorted(trial_runs(folder), key=lambda each: -each.data.metrics["best/mean"])
-    searched = [each for each in runs if "trial.finalist_of" not in each.data.tags]
-    wanted = {(each.info.run_id, int(each.data.tags["trial.best_step"])) for each in searched[:3]}
+    runs = sorted(trial_runs(folder), key=lambda trial_run: -trial_run.data.metrics["best/mean"])
+    searched = [trial_run for trial_run in runs if "trial.finalist_of" not in trial_run.data.tags]
+    wanted = {(trial_run.info.run_id, int(trial_run.data.tags["trial.best_step"])) for trial_run in searched[:3]}
     for task in ("sentiment", "paraphrase", "similarity"):
         peaks = []
-        for each in searched:
-            curve = client_of(folder).get_metric_history(each.info.run_id, f"dev/{task}")
-            main = int(each.data.tags["trial.best_step"])
+        for trial_run in searched:
+            curve = client_of(folder).get_metric_history(trial_run.info.run_id, f"dev/{task}")
+            main = int(trial_run.data.tags["trial.best_step"])
             peak = max(curve, key=lambda point: (point.value, point.step == main, -point.step))
-            peaks.append((peak.value, each.info.run_id, peak.step))
+            peaks.append((peak.value, trial_run.info.run_id, peak.step))
         kept = [(score, run_id, step) for score, run_id, step in peaks if (run_id, step) in _kept_steps(searched)]
         top = sorted(kept, reverse=True)[:3]
         assert [score for score, *_ in top] == sorted((score for score, *_ in peaks), reverse=True)[:3]
@@ -94,7 +96,7 @@ def test_only_the_best_overall_and_for_each_task_keep_their_weights(folder):
 )
 def test_predict_reproduces_the_printed_scores(folder, call, tmp_path, options):
     printed = json.loads(call(ensemble, *options, "--json", "--out", tmp_path / "model").out)
-    best = max(each.data.metrics["best/mean"] for each in trial_runs(folder))
+    best = max(trial_run.data.metrics["best/mean"] for trial_run in trial_runs(folder))
     assert printed["members"][0]["dev"]["mean"] == best or "--per-task" in options
     for task in TASK_NAMES:
         call(predict, tmp_path / "model", SAMPLE / f"{task}-dev.csv", "--task", task, "--out", tmp_path / "out.csv")

@@ -159,7 +159,9 @@ def through_student(source, frames, data, out, **_):
     unlabelled = {item.task.name: item.dev.texts * 40 for item in data}  # toy models don't generalise
     build_distiller(teacher, student, data, unlabelled).fit()
     as_model(student, teacher, data).save(out)
-    unsure = [each.predict(data[0].dev.texts, "about")["abstained"].sum() for each in (teacher, model.load(out))]
+    unsure = [
+        predictor.predict(data[0].dev.texts, "about")["abstained"].sum() for predictor in (teacher, model.load(out))
+    ]
     assert unsure[0] == unsure[1] > 0
     for name, frame in frames.items():
         yield name, answers(model.load(out).predict(frame, name))

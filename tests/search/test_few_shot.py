@@ -20,7 +20,7 @@ def test_a_search_resumes_and_its_ensemble_classifies_new_classes(folder, encode
     assert "0.5000" in run("run", space, cwd=folder).stdout
     runs = trial_runs(folder)
     assert len(runs) == 4
-    assert not [key for each in runs for key in each.data.metrics if "test" in key]
+    assert not [key for trial_run in runs for key in trial_run.data.metrics if "test" in key]
 
     printed = json.loads(call(ensemble, "--json", "--out", "model").out)
     by_shots = printed["by_shots"]["mood"]

@@ -27,7 +27,9 @@ def searched(folder, encoder, evaluations):
 
 def kept(folder):
     runs = trial_runs(folder)
-    return [int(each.data.tags["trial.number"]) for each in runs if each.data.tags["trial.weights"] == "kept"]
+    return [
+        int(trial_run.data.tags["trial.number"]) for trial_run in runs if trial_run.data.tags["trial.weights"] == "kept"
+    ]
 
 
 def members(call, *options):
@@ -100,7 +102,7 @@ def test_a_paused_trial_whose_run_was_deleted_displaces_no_winner(searched, fold
 
 
 def test_a_lost_store_is_rebuilt_from_the_searchs_folder(searched, folder, call, empty_database):
-    before = [each.data.metrics["best/mean"] for each in trial_runs(folder)]
+    before = [trial_run.data.metrics["best/mean"] for trial_run in trial_runs(folder)]
     moved = shutil.copytree(folder, folder.with_name("copy"), ignore=shutil.ignore_patterns("mlflow.db"))
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(moved)
@@ -108,7 +110,7 @@ def test_a_lost_store_is_rebuilt_from_the_searchs_folder(searched, folder, call,
         shutil.copy(empty_database, moved)
         assert "--name toy --rebuild-records" in call(run_command, "toy.yaml", code=2).err
         assert "with the files of 4 trials" in call(run_command, "--name", "toy", "--rebuild-records").err
-        assert [each.data.metrics["best/mean"] for each in trial_runs(moved)] == before
+        assert [trial_run.data.metrics["best/mean"] for trial_run in trial_runs(moved)] == before
         assert members(call) == [1, 3, 2]
 
 

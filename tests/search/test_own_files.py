@@ -138,7 +138,7 @@ def test_one_search_compares_encoder_families_and_their_ensemble_predicts(folder
     families = [str(encoder), *(write_toy_family(folder / name, name).name for name in ("Roberta", "Electra"))]
     trial = {"encoder": {"choice": families}, "lr": 3e-3, "steps": 160, "each_task": {"head": "linear"}}
     run("run", write_space(folder, encoder, trial, top={"tasks": "tasks.yaml"}, sampler="grid"), cwd=folder)
-    assert [each.data.params["encoder"] for each in trial_runs(folder)] == families
+    assert [trial_run.data.params["encoder"] for trial_run in trial_runs(folder)] == families
     assert len(json.loads(call(ensemble, "--json").out)["members"]) == 3
     call(predict, "runs/toy/ensemble", SAMPLE / "new.csv", "--out", "out.csv")
     assert set(pd.read_csv("out.csv")["prediction"]) <= set(REVIEWS["label"])

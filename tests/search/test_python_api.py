@@ -58,7 +58,7 @@ class TestAProgram:
         assert (seen["third"]["status"], seen["third"]["own task"]) == (["finished"], "ran")
 
     def test_the_process_is_left_as_it_was(self, seen):
-        assert {name: each["changes"] for name, each in seen.items()} == {"first": [], "second": [], "third": []}
+        assert {name: state["changes"] for name, state in seen.items()} == {"first": [], "second": [], "third": []}
 
     def test_another_process_reads_the_trials_and_is_told_which_code_it_lacks(self, seen, home, call, monkeypatch):
         monkeypatch.chdir(home)
@@ -86,7 +86,7 @@ def test_the_example_notebook_runs_in_a_kernel(folder, encoder, monkeypatch):
 
     client.process_message = note_updates
     client.execute()
-    assert any("0 trials done" in each for each in updates), "the table is drawn while the search runs"
+    assert any("0 trials done" in update for update in updates), "the table is drawn while the search runs"
     assert "4 trials done" in updates[-1]
     assert "1.2000" in updates[-1], "by the notebook's metric, the baseline costs 4/5 + 2/5"
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]

@@ -167,7 +167,7 @@ def test_the_disk_holds_only_the_kept_trials_weights(driver, folder):
         if number % 5 == 4:
             driver.publish()
             assert len(list(folder.rglob("*.safetensors"))) == 3
-    kept = [each.data.metrics["best/mean"] for each in trial_runs(folder) if each.data.tags["trial.weights"] == "kept"]
+    kept = [run.data.metrics["best/mean"] for run in trial_runs(folder) if run.data.tags["trial.weights"] == "kept"]
     assert sorted(kept) == [27 / 30, 28 / 30, 29 / 30]
 
 
@@ -232,17 +232,15 @@ def test_finalists_get_new_seeds_run_whole_and_decide_the_best_configuration(fol
     reruns = [driver.trial(0.1, 0.1, 0.1, mean) for mean in (0.5, 0.6)]
     driver.reopen()
     reruns += [driver.trial(0.1, 0.1, 0.1, mean) for mean in (0.75, 0.85)]
-    assert [(each.finalist_of, each.status) for each in reruns] == [(0, "finished")] * 2 + [(1, "finished")] * 2
+    assert [(record.finalist_of, record.status) for record in reruns] == [(0, "finished")] * 2 + [(1, "finished")] * 2
     assert not driver.ledger.lacks_trials
     assert reruns[0].config | {"seed": 0} == lucky.config | {"seed": 0, "steps": lucky.steps}
-    assert len({each.config["seed"] for each in [lucky, steady, *reruns]}) == 6
+    assert len({record.config["seed"] for record in [lucky, steady, *reruns]}) == 6
     best = standings(driver.ledger.records.values())[0]
     assert (best.source.number, best.scores["mean"]) == (steady.number, pytest.approx(0.8))
     driver.publish()
-    assert [each.data.tags["trial.weights"] == "kept" for each in trial_runs(folder)] == [True] * 3 + [False] + [
-        True
-    ] * 4
-    assert [each["trial"] for each in json.loads(call(ensemble, "--json").out)["members"]] == [7, steady.number, 6]
+    assert [run.data.tags["trial.weights"] == "kept" for run in trial_runs(folder)] == [True] * 3 + [False] + [True] * 4
+    assert [member["trial"] for member in json.loads(call(ensemble, "--json").out)["members"]] == [7, steady.number, 6]
 
     extended = Driver(write_space(folder, encoder, keep=3, trials=5, finalists=2), evaluations)
     assert [extended.trial(0.95).finalist_of for _ in range(3)] == [None, 8, 8]

@@ -38,7 +38,7 @@ def test_it_works_at_every_stage_is_logged_and_its_space_gives_the_best_config(d
     (folder / "again.yaml").write_text(re.search(r'<pre id="space">(.*)</pre>', page(), re.DOTALL)[1])
     assert load_inputs(load_space(folder / "again.yaml"), None).example_configs[0].model_dump() == best.config
     parent = trial_runs(folder)[0].data.tags["mlflow.parentRunId"]
-    assert "report.html" in [each.path for each in client_of(folder).list_artifacts(parent)]
+    assert "report.html" in [artifact.path for artifact in client_of(folder).list_artifacts(parent)]
     assert "ends in .html" in call(report, "--out", "mlflow.db", code=2).err
 
 
@@ -97,8 +97,8 @@ def test_importance_finds_the_setting_that_matters():
     first, *others = effects(at_equal_length(records), ["mean"])
     assert (first.setting, first.best_value) == ("head", "b")
     assert first.importance > 0.7
-    assert {each.setting: each.importance < 0.1 for each in others} == {"lr": True, "size": True}
-    assert [each.setting for each in (first, *others) if each.is_clear] == ["head"]
+    assert {effect.setting: effect.importance < 0.1 for effect in others} == {"lr": True, "size": True}
+    assert [effect.setting for effect in (first, *others) if effect.is_clear] == ["head"]
 
 
 def test_a_setting_gets_no_credit_for_its_trials_having_run_longer():
@@ -120,11 +120,14 @@ def test_the_error_analysis_by_hand():
     outputs = np.array([[0.8, 0.1, 0.1], [0.1, 0.6, 0.3], [0.05, 0.05, 0.9], [0.1, 0.2, 0.7]])
     dev = Examples([(text,) for text in "wxyz"], np.array([0, 0, 0, 2]), np.arange(1, 5))
     found = analyse(TaskPredictions.of(task, dev, [outputs]), task.combine([outputs]), dev)
-    assert [each.given for each in found.classes] == [[1, 1, 1], [0, 0, 0], [0, 0, 1]]
-    assert [each.accuracy for each in found.classes] == [1 / 3, None, 1]
+    assert [row.given for row in found.classes] == [[1, 1, 1], [0, 0, 0], [0, 0, 1]]
+    assert [row.accuracy for row in found.classes] == [1 / 3, None, 1]
     assert found.neighbouring == 0.5
-    assert [(each.label, each.predicted, each.examples[0].texts) for each in found.confusions] == [
+    assert [(confusion.label, confusion.predicted, confusion.examples[0].texts) for confusion in found.confusions] == [
         ("a", "b", ["x"]),
         ("a", "c", ["y"]),
     ]
-    assert [(each.row, each.texts, each.predicted) for each in found.mistakes] == [(3, ["y"], "c"), (2, ["x"], "b")]
+    assert [(mistake.row, mistake.texts, mistake.predicted) for mistake in found.mistakes] == [
+        (3, ["y"], "c"),
+        (2, ["x"], "b"),
+    ]

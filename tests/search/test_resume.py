@@ -46,7 +46,7 @@ def reach_slow_trial(space, number):
 
 
 def statuses(folder):
-    return [each.data.tags["trial.status"] for each in trial_runs(folder)]
+    return [run.data.tags["trial.status"] for run in trial_runs(folder)]
 
 
 def survivors(helpers):
@@ -170,16 +170,16 @@ def test_a_moved_search_resumes_and_extends_with_nothing_lost_or_doubled(
     space, after_full_disk, tmp_path, call, monkeypatch
 ):
     """Only this test uses the folder itself. Beside a copy, paths that still led to the old place would work."""
-    before = [each.info.run_id for each in trial_runs(space.parent)]
+    before = [run.info.run_id for run in trial_runs(space.parent)]
     folder = space.parent.rename(tmp_path / "moved & renamed")
     finish(start_faulty(folder / space.name, {}, "--trials", 8))
     runs = trial_runs(folder)
-    assert [each.info.status for each in runs] == ["FINISHED"] * 8
-    assert [each.info.run_id for each in runs][: len(before)] == before
-    assert len({each.data.params["lr"] for each in runs}) == 8
+    assert [run.info.status for run in runs] == ["FINISHED"] * 8
+    assert [run.info.run_id for run in runs][: len(before)] == before
+    assert len({run.data.params["lr"] for run in runs}) == 8
     assert [note["trial"] for note in starts(folder)] == [0, 1, 2, 2, 3, 3, 4, 4, 5, 5, 6, 7]
     study = optuna.load_study(study_name="search", storage=f"sqlite:///{folder}/runs/toy/study.db")
-    assert [trial.value for trial in study.trials] == [each.data.metrics["best/mean"] for each in runs]
+    assert [trial.value for trial in study.trials] == [run.data.metrics["best/mean"] for run in runs]
     assert len(list((folder / "runs" / "toy" / "artifacts").rglob("model/*.safetensors"))) == 3
 
     monkeypatch.chdir(folder.rename(folder.with_name("moved again")))
@@ -192,6 +192,6 @@ def test_a_time_limit_ends_the_search_with_usable_results(folder, encoder, call)
     driver = start_faulty(space, {}, "--time-limit", "1h", CLOCK_JUMP_SECONDS="3600")
     assert "The search is paused" in finish(driver, 0).stdout
     runs = trial_runs(folder)
-    assert "RUNNING" not in {each.info.status for each in runs}
-    assert any(each.data.tags.get("trial.weights") == "kept" for each in runs)
+    assert "RUNNING" not in {run.info.status for run in runs}
+    assert any(run.data.tags.get("trial.weights") == "kept" for run in runs)
     assert json.loads(call(ensemble, "--json").out)["members"]

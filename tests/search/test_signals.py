@@ -15,7 +15,7 @@ def assert_paused(driver, folder):
         assert driver.wait(600) == 130
     finally:
         driver.kill()
-    assert [each.data.tags["trial.status"] for each in trial_runs(folder)] == ["paused"]
+    assert [run.data.tags["trial.status"] for run in trial_runs(folder)] == ["paused"]
     assert (folder / "runs/toy/trials/0/checkpoint.safetensors").exists()
 
 

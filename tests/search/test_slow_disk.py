@@ -27,8 +27,8 @@ def test_training_goes_on_while_the_disk_stalls_and_a_pause_waits_for_six_checkp
     assert any(line.startswith("Pausing") for line in driver.stderr)
     (folder / "stalled").unlink()
     finish(driver, 130)
-    assert [each.data.tags["trial.status"] for each in trial_runs(folder)] == ["finished"] * 3 + ["paused"] * 6
-    assert [each.data.tags["trial.weights"] for each in trial_runs(folder)[:3]] == ["kept"] * 3
+    assert [run.data.tags["trial.status"] for run in trial_runs(folder)] == ["finished"] * 3 + ["paused"] * 6
+    assert [run.data.tags["trial.weights"] for run in trial_runs(folder)[:3]] == ["kept"] * 3
     for number in range(3, 9):
         assert load_file(folder / f"runs/toy/trials/{number}/checkpoint.safetensors")["step"] > 0
 
@@ -67,7 +67,7 @@ def test_snapshots_that_are_outdated_or_displaced_while_they_wait_are_never_fetc
         for step in (1, 2, 3):
             ledger.take_report(number, scored(dev, step, 3, trial / 20 + step / 100), source, checkpoint=True)
     assert (
-        sum(bool(each.weights) for write in ledger.writer.unwritten() for each in write.scored) <= 3 + 1
+        sum(bool(evaluation.weights) for write in ledger.writer.unwritten() for evaluation in write.scored) <= 3 + 1
     )  # keep, and the one under way
     source.gate.set()
     ledger.writer.wait()

@@ -70,7 +70,11 @@ def test_a_bad_space_is_refused_by_name(draw, text, message):
 def test_an_options_own_keys_are_drawn_only_when_it_is_chosen(draw, examples):
     configs = draw("trial: {adapter: {choice: {none: {}, pal: {size: {choice: [12, 24]}}}}}")
     used = [values_in_effect(config, [item.task for item in examples]) for config in configs]
-    assert {(each["adapter"], each.get("adapter_size")) for each in used} == {("none", None), ("pal", 12), ("pal", 24)}
+    assert {(config["adapter"], config.get("adapter_size")) for config in used} == {
+        ("none", None),
+        ("pal", 12),
+        ("pal", 24),
+    }
 
 
 def test_an_impossible_combination_is_never_drawn(draw):

@@ -31,7 +31,8 @@ def trial(driver, evaluations, *curve):
 
 def kept(folder):
     return [
-        (each.data.tags["trial.weights"], each.data.tags.get("trial.kept_steps", "")) for each in trial_runs(folder)
+        (trial_run.data.tags["trial.weights"], trial_run.data.tags.get("trial.kept_steps", ""))
+        for trial_run in trial_runs(folder)
     ]
 
 
@@ -64,7 +65,7 @@ def test_a_per_task_ensemble_has_each_tasks_best_checkpoint(driver, evaluations,
     assert (tmp_path / "copy/members/trial-1-step-1").is_dir()
     call(report)
     assert "trial 1 at step 1" in (folder / "runs/toy/report.html").read_text()
-    assert [each["trial"] for each in json.loads(call(ensemble, "--json").out)["members"]] == [0, 2]
+    assert [member["trial"] for member in json.loads(call(ensemble, "--json").out)["members"]] == [0, 2]
 
 
 def test_a_better_trial_displaces_a_tasks_checkpoint_after_a_resume(driver, evaluations, folder):
@@ -112,7 +113,9 @@ def test_for_an_error_metric_the_lowest_is_kept(folder, encoder, evaluations):
     driver.inputs.data[2] = replace(
         driver.inputs.data[2], task=driver.inputs.tasks[2].model_copy(update={"metric": "rmse"})
     )
-    assert [each.step for each in trial(driver, evaluations, (0, 0, 0.5), (0, 0, 0.2), (1, 1, 0.9)).task_bests] == [2]
+    assert [
+        checkpoint.step for checkpoint in trial(driver, evaluations, (0, 0, 0.5), (0, 0, 0.2), (1, 1, 0.9)).task_bests
+    ] == [2]
 
 
 def test_a_sample_is_completed_if_it_may_be_kept_or_its_trial_stops(folder, encoder, evaluations):

@@ -18,7 +18,7 @@ from tests.tagged import mixed_tasks, rows
 
 
 def conll_tags(path):
-    return [[line.split("\t")[1] for line in each.splitlines()] for each in path.read_text().strip().split("\n\n")]
+    return [[line.split("\t")[1] for line in block.splitlines()] for block in path.read_text().strip().split("\n\n")]
 
 
 @pytest.mark.slow
@@ -100,7 +100,7 @@ def test_init_proposes_each_type_with_a_metric_for_rare_labels(folder, encoder, 
         "two",
     )
     tasks = read_yaml(folder / "tags/tasks.yaml") | read_yaml(folder / "two/tasks.yaml")
-    assert [(each["type"], each["metric"], each.get("group")) for each in tasks.values()] == [
+    assert [(task["type"], task["metric"], task.get("group")) for task in tasks.values()] == [
         ("tagging", "entity_f1", None),
         ("multilabel", "macro_f1", "author"),
         ("classification", "macro_f1", "author"),

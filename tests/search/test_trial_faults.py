@@ -32,7 +32,7 @@ def searched(tmp_path_factory, encoder):
 
 def test_a_failed_trial_is_marked_with_its_cause_and_the_search_goes_on(searched):
     runs = trial_runs(searched)
-    assert [each.info.status == "FAILED" for each in runs] == [number in (1, 2, 3, 5) for number in range(20)]
+    assert [trial_run.info.status == "FAILED" for trial_run in runs] == [number in (1, 2, 3, 5) for number in range(20)]
     for number, cause in {1: "one value for every row", 2: "NaN", 3: "KeyError: 'a bug'", 5: "out of memory"}.items():
         assert cause in runs[number].data.tags["trial.error"]
         assert "best/mean" not in runs[number].data.metrics
@@ -53,7 +53,7 @@ def test_a_late_error_keeps_the_best_checkpoint_before_it(searched):
 
 
 def test_only_the_trial_that_ran_out_of_memory_splits_its_batches(searched):
-    parts = [each.data.tags["trial.micro_batches"] for each in trial_runs(searched)]
+    parts = [trial_run.data.tags["trial.micro_batches"] for trial_run in trial_runs(searched)]
     assert parts[4] == "4"
     assert set(parts[6:]) == {"1"}
 
@@ -85,7 +85,7 @@ def test_a_worker_that_ray_kills_for_memory_costs_only_a_split_batch(folder, enc
     limits = {"RAY_memory_usage_threshold": f"{threshold:.3f}", "HOG_BYTES": str(margin)}
     progress = finish(start_faulty(write_space(folder, encoder, trials=1), {0: "hog"}, **limits)).stderr
     assert "trial 0 ran out of memory, and goes on with each batch in 2 parts" in progress
-    assert [each.data.tags["trial.status"] for each in trial_runs(folder)] == ["finished"]
+    assert [trial_run.data.tags["trial.status"] for trial_run in trial_runs(folder)] == ["finished"]
 
 
 def test_a_search_whose_first_trials_all_fail_stops_and_says_why(folder, encoder):
@@ -93,7 +93,7 @@ def test_a_search_whose_first_trials_all_fail_stops_and_says_why(folder, encoder
     assert "Every trial so far has failed" in result.stderr
     assert "NaN" in result.stderr
     assert 5 <= len(trial_runs(folder)) < 10
-    assert "RUNNING" not in {each.info.status for each in trial_runs(folder)}
+    assert "RUNNING" not in {trial_run.info.status for trial_run in trial_runs(folder)}
 
 
 def test_a_request_that_no_node_can_meet_exits_2_and_stores_no_search(folder, encoder):
@@ -108,4 +108,4 @@ def test_a_ray_that_cannot_start_says_why_and_the_search_runs_afterwards(folder,
     printed = run("run", space, cwd=folder, code=1, RAY_TMPDIR=too_long_for_a_socket).stderr
     assert re.search("Ray did not start: .*path length", printed)
     run("run", space, cwd=folder)
-    assert [each.info.status for each in trial_runs(folder)] == ["FINISHED"]
+    assert [trial_run.info.status for trial_run in trial_runs(folder)] == ["FINISHED"]
