@@ -60,7 +60,8 @@ def _argument(action: argparse.Action) -> str:
 
 
 def _section(title: str, settings: type[Settings]) -> str:
-    lines, value_tables = [f"## {title}", "", "| Key | Default | Meaning |", "|---|---|---|"], []
+    lines = [f"## {title}", "", "| Key | Default | Meaning |", "|---|---|---|"]
+    value_tables = []
     for key, field in settings.model_fields.items():
         if key in SourceOptions.model_fields and settings is not SourceOptions:
             continue

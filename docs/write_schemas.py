@@ -59,7 +59,8 @@ def _searchable(settings: type[Settings]) -> dict[str, Schema]:
 
 
 def schemas() -> dict[str, str]:
-    column, files = {"type": ["string", "integer"]}, _one_or_more({"type": "string"})
+    column = {"type": ["string", "integer"]}
+    files = _one_or_more({"type": "string"})
     source = {
         "text": _one_or_more(column, maxItems=2),
         "label": column,

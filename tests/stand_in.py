@@ -33,7 +33,8 @@ class StandIn(TorchDispatchMode):
         options = options or {}
         tensors = [leaf for leaf in tree_leaves((arguments, options)) if isinstance(leaf, torch.Tensor)]
         if operation is aten._to_copy.default:
-            [source], target = arguments, options.get("device") or arguments[0].device
+            [source] = arguments
+            target = options.get("device") or arguments[0].device
             if source.is_meta and target.type == "cpu":
                 self.waits.append("a copy to the host")
                 return torch.rand(source.shape).add(0.5).to(options.get("dtype") or source.dtype)
@@ -58,7 +59,10 @@ class StandIn(TorchDispatchMode):
 @contextmanager
 def stand_in_device():
     """Yields the `StandIn`. What PyTorch offers on CUDA and not on `meta` is replaced by its nearest equivalent."""
-    mode, autocast, scaler, norm = StandIn(), torch.autocast, torch.amp.GradScaler, torch.nn.utils.get_total_norm
+    mode = StandIn()
+    autocast = torch.autocast
+    scaler = torch.amp.GradScaler
+    norm = torch.nn.utils.get_total_norm
     with (
         patch.object(torch.Tensor, "pin_memory", lambda tensor: mode.pin(tensor)),
         patch.object(torch, "autocast", lambda device, *rest, **options: autocast("cpu", *rest, **options)),

@@ -44,7 +44,8 @@ def write_toy_family(folder, family):
 
     words = ["<s>", "<pad>", "</s>", "<unk>", *sample_words()]
     tokenizer = Tokenizer(models.WordLevel({word: index for index, word in enumerate(words)}, "<unk>"))
-    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizers.Lowercase(), pre_tokenizers.Whitespace()
+    tokenizer.normalizer = normalizers.Lowercase()
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
     segments = family in ("Electra", "Albert")
     like_roberta = "Roberta" in family or family == "MPNet"
     tokenizer.post_processor = (processors.RobertaProcessing if like_roberta else processors.BertProcessing)(

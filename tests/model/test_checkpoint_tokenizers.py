@@ -122,7 +122,8 @@ def test_a_checkpoint_with_only_a_sentencepiece_file_loads(tmp_path):
 
 
 def test_a_sharded_checkpoint_comes_whole_from_the_hub(tmp_path, monkeypatch):
-    remote, cache = write_toy_family(tmp_path / "remote", "Electra"), tmp_path / "cache"
+    remote = write_toy_family(tmp_path / "remote", "Electra")
+    cache = tmp_path / "cache"
     whole = load_pretrained(remote)
     transformers.AutoModel.from_pretrained(remote).save_pretrained(tmp_path / "shards", max_shard_size="10KB")
     (remote / "model.safetensors").unlink()
@@ -141,8 +142,10 @@ def test_a_sharded_checkpoint_comes_whole_from_the_hub(tmp_path, monkeypatch):
 
 
 def test_text_far_past_the_limit_is_not_tokenised(pretrained):
-    vocabulary, seen = Vocabulary(pretrained.vocabulary.json), []
-    real, _ = vocabulary.tokenizer, vocabulary.template
+    vocabulary = Vocabulary(pretrained.vocabulary.json)
+    seen = []
+    real = vocabulary.tokenizer
+    _ = vocabulary.template
 
     def counted(texts, **options):
         seen.extend(map(len, texts))
@@ -154,7 +157,8 @@ def test_text_far_past_the_limit_is_not_tokenised(pretrained):
 
 
 def test_a_long_text_has_the_tokens_of_the_whole(marked):
-    vocabulary, words = load_pretrained(marked).vocabulary, sample_words()
+    vocabulary = load_pretrained(marked).vocabulary
+    words = sample_words()
     texts = [" ".join(Random(seed).choices(words, k=3_000)) for seed in range(3)]
     texts += [" " * 30_000 + "film", "x" * 30_000 + " film", "a film"]
     # The last token that is kept lies across the first cut.

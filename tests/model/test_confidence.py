@@ -22,7 +22,8 @@ def sure_of_a(*probabilities):
 def test_an_overconfident_model_gets_its_true_probabilities_back_and_decides_as_before():
     random = np.random.default_rng(0)
     true = random.dirichlet([0.7] * 3, 8000)
-    labels, outputs = (true.cumsum(axis=1) < random.random((8000, 1))).sum(axis=1), [tempered(true, 1 / 3)]
+    labels = (true.cumsum(axis=1) < random.random((8000, 1))).sum(axis=1)
+    outputs = [tempered(true, 1 / 3)]
     task = calibrated(TASK, [outputs[0][:4000]], labels[:4000])
     before, after = (variant.combine([outputs[0][4000:]]) for variant in (TASK, task))
     assert task.temperature == pytest.approx(3, rel=0.1)
@@ -37,19 +38,19 @@ def test_a_few_rows_with_no_mistake_do_not_make_it_certain():
 
 
 def test_inflated_label_probabilities_are_brought_down_and_the_same_labels_are_given():
-    random, plain = (
-        np.random.default_rng(0),
-        MultiLabel(name="t", text=["text"], classes=[*"ab"], thresholds=[0.6, 0.8]),
-    )
+    random = np.random.default_rng(0)
+    plain = MultiLabel(name="t", text=["text"], classes=[*"ab"], thresholds=[0.6, 0.8])
     true = random.beta(1, 4, (4000, 2))
-    labels, outputs = random.random(true.shape) < true, [5 * true / (1 + 4 * true)]
+    labels = random.random(true.shape) < true
+    outputs = [5 * true / (1 + 4 * true)]
     combined = calibrated(plain, outputs, labels).combine(outputs)
     assert combined.probabilities == pytest.approx(true, abs=0.04)
     assert (combined.decisions == plain.combine(outputs).decisions).all()
 
 
 def test_thresholds_by_hand():
-    outputs, labels = sure_of_a(0.4, 0.5, 0.6, 0.7, 0.8, 0.9), np.array([2, 2, 0, 0, 0, 0])
+    outputs = sure_of_a(0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
+    labels = np.array([2, 2, 0, 0, 0, 0])
     dev = TASK.combine(outputs)
     precise = for_precision(TASK, dev, labels, 0.8)  # four right, and one that is counted as wrong
     assert precise.abstentions(dev).tolist() == [True, True, False, False, False, False]
@@ -96,7 +97,8 @@ def test_a_votes_probabilities_are_those_that_decided_it_in_an_export_too():
 
 
 def test_calibration_seldom_touches_a_model_that_needs_none_and_never_raises_its_error():
-    random, changed = np.random.default_rng(0), 0
+    random = np.random.default_rng(0)
+    changed = 0
     for _ in range(40):
         true = random.dirichlet([0.7] * 3, 60)
         labels = (true.cumsum(axis=1) < random.random((60, 1))).sum(axis=1)

@@ -100,7 +100,8 @@ def test_tokens_match_the_checkpoints_own_tokenizer(encoder, pretrained, example
 
 @pytest.mark.parametrize("rate", [0, 1e-9])
 def test_the_last_layer_at_first_tokens_alone_gives_the_same_outputs_and_gradients(pretrained, rate):
-    tokens, results = pack(random_pairs(12), 64, CPU), []
+    tokens = pack(random_pairs(12), 64, CPU)
+    results = []
     for first_only in (True, False):
         encoder = pretrained.build(rate).train()
         states = encoder(tokens, first_only=first_only)[-1]

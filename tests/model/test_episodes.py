@@ -75,7 +75,9 @@ def test_no_query_is_in_its_own_support_set(sizes, shots, queries, ways):
 
 
 def test_a_training_episode_has_one_source_and_no_query_in_its_support(episodic):
-    [source], rows, seen = training_sources(config({"extra_data": True}), episodic), episodic[0].rows, set()
+    [source] = training_sources(config({"extra_data": True}), episodic)
+    rows = episodic[0].rows
+    seen = set()
     label_at = dict(zip(rows.tokens.starts[:, 0], rows.labels, strict=True))
     for number in range(20):
         batch = source.batch(number, 9, (0, 1))
@@ -99,7 +101,8 @@ def test_the_parts_of_an_episode_add_up_to_its_loss(episodic, pretrained):
 )
 def test_training_learns_the_episodes(episodic, pretrained, own):
     trainer = build_trainer(config(own, steps=120, dropout=0, batch_size=24), pretrained, episodic, "cpu")
-    task, rows = episodic[0].task, episodic[0].train
+    task = episodic[0].task
+    rows = episodic[0].train
     before = score_episodes(trainer.network, task, rows, task.episodes)[1]
     list(trainer)
     after = score_episodes(trainer.network, task, rows, task.episodes)[1]

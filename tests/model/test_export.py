@@ -55,7 +55,8 @@ def test_weights_too_large_for_one_file_are_counted_replaced_and_left_out_of_int
     pretrained, tokens, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("torch.onnx._internal.exporter._onnx_program._LARGE_MODEL_THRESHOLD", 0)
-    predictor, out = Predictor([trained(pretrained, tokens[:1])]), tmp_path / "onnx"
+    predictor = Predictor([trained(pretrained, tokens[:1])])
+    out = tmp_path / "onnx"
     exporting.export(predictor, out)
     fp32_bytes = sum((out / name).stat().st_size for name in ("sentiment.onnx", "sentiment.onnx.data"))
     before, after = export_int8(predictor, out, {})["sentiment"]

@@ -25,7 +25,8 @@ def checkpoint(request, tmp_path_factory):
 
 def test_tokens_and_states_match_transformers(checkpoint, examples):
     family, folder = checkpoint
-    pretrained, pairs = load_pretrained(folder), examples[1].dev.texts[:9]
+    pretrained = load_pretrained(folder)
+    pairs = examples[1].dev.texts[:9]
     inputs = transformers.AutoTokenizer.from_pretrained(folder)(
         *map(list, zip(*pairs, strict=True)), padding=True, return_tensors="pt"
     )
@@ -69,7 +70,8 @@ def test_layer_mean_normalises_a_pre_norm_encoder_but_an_earlier_folder_keeps_it
             weight *= 1000  # a trained encoder's states grow like this
     config = toy_config(each_task={"pooling": "layer_mean", "head": "linear"})
     data = tokenise(examples, pretrained.vocabulary)
-    network, rows = build_trainer(config, pretrained, data, "cpu").network.eval(), data[0].dev.tokens.take([0])
+    network = build_trainer(config, pretrained, data, "cpu").network.eval()
+    rows = data[0].dev.tokens.take([0])
     assert network("sentiment", rows).vectors[0].square().mean() <= 1
 
     save_model(tmp_path / "model", network, pretrained.vocabulary)

@@ -60,7 +60,8 @@ def test_a_thousand_batches_have_a_few_sizes():
 
 def test_unpadded_attention_is_pytorchs_on_each_sequence_and_has_its_gradient_with_dropout():
     torch.manual_seed(0)
-    offsets, qkv = torch.tensor([0, 3, 3, 8], dtype=torch.int32), torch.randn(8, 3, 2, 8, requires_grad=True)
+    offsets = torch.tensor([0, 3, 3, 8], dtype=torch.int32)
+    qkv = torch.randn(8, 3, 2, 8, requires_grad=True)
     by_head = [qkv[start:end].permute(1, 2, 0, 3) for start, end in pairwise(offsets)]
     wanted = torch.cat([torch.nn.functional.scaled_dot_product_attention(*parts, scale=0.3) for parts in by_head], 1)
     torch.testing.assert_close(flash.attend(qkv, offsets, 5, torch.tensor(0.0), 0.3)[0], wanted.transpose(0, 1))

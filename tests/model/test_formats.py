@@ -94,7 +94,8 @@ def test_a_list_cell_keeps_its_text_form(tmp_path, reading):
 
 @pytest.mark.parametrize(("count", "length"), [(2_000, 50_000), (40, 1_000_000)])
 def test_long_texts_within_the_limit_are_read(tmp_path, count, length):
-    text, path = "word," * (length // 5), tmp_path / "long.csv"
+    text = "word," * (length // 5)
+    path = tmp_path / "long.csv"
     with path.open("w") as file:
         file.writelines(["text,label\n", *[f'"{text}",a\n'] * count])
     assert sum(chunk.count((text, "a")) for chunk in Table(path).rows(["text", "label"], 10)) == count

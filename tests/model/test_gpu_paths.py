@@ -28,7 +28,8 @@ class Calls(TorchFunctionMode):
 @pytest.mark.parametrize(("width", "padded"), [(11, 16), (17, 24), (8, 8)])
 def test_padded_heads_give_the_same_outputs_and_gradients(width, padded, monkeypatch):
     torch.manual_seed(0)
-    layer, layout = attention.SelfAttention(3 * width, 3, 0.0), Layout(np.array([5, 2, 4]), torch.device("cpu"))
+    layer = attention.SelfAttention(3 * width, 3, 0.0)
+    layout = Layout(np.array([5, 2, 4]), torch.device("cpu"))
     states = torch.randn(11, 3 * width, requires_grad=True)
 
     def output_and_gradients():

@@ -125,7 +125,8 @@ def test_the_cards_own_example_runs_where_our_package_is_missing(mixed_member, d
 @pytest.mark.parametrize("kind", ["an ensemble", "lstm", "Electra"])
 def test_what_cannot_be_converted_is_distilled(kind, name, pretrained, data, tmp_path):
     encoder = load_pretrained(write_toy_family(tmp_path / "encoder", kind)) if kind == "Electra" else pretrained
-    own, seeds = {"head": "lstm" if kind == "lstm" else "linear"}, range(1 + (kind == "an ensemble"))
+    own = {"head": "lstm" if kind == "lstm" else "linear"}
+    seeds = range(1 + (kind == "an ensemble"))
     predictor = Predictor([trained(encoder, data[name], 100, 1e-2, seed, **own) for seed in seeds])
     accepted = ["distilled", *TAGGING]
     with pytest.raises(InputError, match="must be distilled"):

@@ -95,7 +95,8 @@ def test_a_mark_among_the_scored_values_is_refused_too(load, split):
 
 
 def test_marks_are_skipped_in_every_split_and_source(load, tmp_path):
-    labels, extra = [0, -1, 1], {"more": {"train": write_rows(tmp_path / "more.csv", ["1", "-1.0"])}}
+    labels = [0, -1, 1]
+    extra = {"more": {"train": write_rows(tmp_path / "more.csv", ["1", "-1.0"])}}
     data = load(labels, dev=labels, test=labels, extra=extra, skip_labels=-1)
     assert [rows.rows.tolist() for rows in (data.train, data.dev, data.test, data.extra)] == [[1, 3]] * 3 + [[1]]
 

@@ -36,7 +36,8 @@ def noisy(labels, count, seed):
 
 
 def test_a_large_task_stores_a_tenth_and_keeps_its_predictions(tmp_path):
-    task, labels = classes(1000), np.arange(2100) % 1000
+    task = classes(1000)
+    labels = np.arange(2100) % 1000
     outputs = noisy(labels, 1000, 0)
     outputs[0] = 1 / 1000  # of equals, `predict` gives the first
     write_dev_predictions(tmp_path, TaskData(task, None, examples(labels), None), outputs)
@@ -55,7 +56,8 @@ def test_a_small_task_and_auroc_store_every_probability(tmp_path, task, rows):
 
 
 def test_a_large_file_with_every_probability_is_read_whole_and_joins_top_classes(tmp_path):
-    task, labels = classes(1000), np.arange(2100) % 1000
+    task = classes(1000)
+    labels = np.arange(2100) % 1000
     old, new = noisy(labels, 1000, 0), noisy(labels, 1000, 1)
     pd.DataFrame(task.columns(task.combine([old]))).to_parquet(tmp_path / "c.parquet")
     read = read_dev_predictions(tmp_path, task, 2100)
@@ -68,22 +70,23 @@ def test_a_large_file_with_every_probability_is_read_whole_and_joins_top_classes
 
 @pytest.mark.parametrize("method", ["vote", "mean"])
 def test_top_classes_combine_as_if_the_other_classes_shared_the_rest(method):
-    labels, team = np.arange(2100) % 1000, (0, 1, 2, 2, 3)
-    tops, spread = [TopClasses.of(noisy(labels, 1000, seed)) for seed in range(4)], []
+    labels = np.arange(2100) % 1000
+    team = (0, 1, 2, 2, 3)
+    tops = [TopClasses.of(noisy(labels, 1000, seed)) for seed in range(4)]
+    spread = []
     for top in tops:
         spread.append(np.repeat(top.rest[:, None], 1000, axis=1))
         np.put_along_axis(spread[-1], top.classes, top.probabilities, axis=1)
-    expected, found = (
-        classes(1000).combine([spread[member] for member in team], method),
-        combine_top(tops, team, method),
-    )
+    expected = classes(1000).combine([spread[member] for member in team], method)
+    found = combine_top(tops, team, method)
     assert (found.decisions == expected.decisions).all()
     assert found.confidence == pytest.approx(expected.probabilities[np.arange(2100), expected.decisions], abs=1e-6)
 
 
 @pytest.mark.parametrize("name", ["spearman", *CLASS_METRICS])
 def test_resamples_with_ties_absent_classes_and_unknown_ones_score_as_their_rows_do(name, monkeypatch):
-    random, count = np.random.default_rng(0), 2 if name == "f1" else 12
+    random = np.random.default_rng(0)
+    count = 2 if name == "f1" else 12
     task = VALUES.model_copy(update={"metric": name}) if name == "spearman" else classes(count, name)
     labels = random.integers(-1, count, size=40)
     outputs = random.dirichlet(np.ones(count), 9)[random.integers(9, size=40)]

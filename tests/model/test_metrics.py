@@ -32,10 +32,12 @@ def with_metric(task, metric, **changes):
 @pytest.mark.parametrize("name", sorted({*metrics_for(CLASSES), *metrics_for(VALUES)}))
 @given(seed=st.integers(0, 999), classes=st.integers(2, 5))
 def test_metrics_match_scikit_learn_and_scipy(name, seed, classes):
-    random, classes = np.random.default_rng(seed), 2 if name == "f1" else classes
+    random = np.random.default_rng(seed)
+    classes = 2 if name == "f1" else classes
     labels = random.permutation(np.arange(40) % classes)
     if name in VALUES.metric_names:
-        task, predictions = with_metric(VALUES, name), random.integers(0, 9, 40) / 2  # with ties
+        task = with_metric(VALUES, name)
+        predictions = random.integers(0, 9, 40) / 2  # with ties
     else:
         task = with_metric(CLASSES, name, classes=list("abcde")[:classes])
         predictions = random.dirichlet(np.ones(classes), 12)[random.integers(0, 12, 40)]

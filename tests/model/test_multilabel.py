@@ -155,7 +155,8 @@ def test_the_corrected_score_allows_for_the_thresholds_even_with_one_candidate()
 
 
 def test_thresholds_are_stored_and_reproduce_the_dev_score(mixed_member, mixed, tmp_path):
-    item, texts = mixed[1], [text for (text,) in mixed[1].dev.texts]
+    item = mixed[1]
+    texts = [text for (text,) in mixed[1].dev.texts]
     Predictor([mixed_member]).save(tmp_path / "single")
     loaded = model.load(tmp_path / "single")
     [outputs] = loaded.outputs(item.task, item.dev.texts)

@@ -160,7 +160,8 @@ def test_an_example_gives_the_same_output_alone_and_in_a_batch(head, pair, new_t
         return
     trainer = new_trainer(**settings)
     list(trainer)
-    network, rows = trainer.network.eval(), tokens[1].dev.tokens.take(np.arange(12))
+    network = trainer.network.eval()
+    rows = tokens[1].dev.tokens.take(np.arange(12))
     assert len(set(rows.lengths.ravel())) > 3
     alone = [network("paraphrase", rows.take(np.array([row]))).scores for row in range(12)]
     torch.testing.assert_close(torch.cat(alone), network("paraphrase", rows).scores, atol=1e-5, rtol=0)
@@ -230,13 +231,15 @@ def test_layer_decay_by_hand(new_trainer):
 def test_layer_decay_counts_from_the_highest_layer_in_use(new_trainer):
     trainer = new_trainer(lr=1.0, layer_decay=0.5, each_task={"max_layers": 1, "top_layers": 1})
     rates = {parameter: group["peak_lr"] for group in trainer.optimiser.param_groups for parameter in group["params"]}
-    encoder, [copy] = trainer.network.encoder, trainer.network.top_layers[0]
+    encoder = trainer.network.encoder
+    [copy] = trainer.network.top_layers[0]
     modules = [encoder.embeddings.words, encoder.layers[0].expand, copy.expand]
     assert [rates[module.weight] for module in modules] == [0.5, 1, 1]
 
 
 def test_a_full_length_average_is_the_mean_of_every_step(new_trainer):
-    trainer, seen = new_trainer(averaging=1), []
+    trainer = new_trainer(averaging=1)
+    seen = []
     while not trainer.done:
         trainer.advance()
         seen.append(trainer.network.encoder.layers[0].expand.weight.detach().clone())

@@ -23,7 +23,8 @@ UPDATE_CALLS = {
 
 
 def fail_once(monkeypatch, owner, name, at_call=1):
-    real, calls = getattr(owner, name), count(1)
+    real = getattr(owner, name)
+    calls = count(1)
 
     def failing(*arguments, **options):
         if next(calls) == at_call:
@@ -58,7 +59,8 @@ def test_a_failed_update_is_taken_once_with_smaller_batches(new_trainer, monkeyp
     wanted = state_after(new_trainer(precision=precision, accumulation=2))
     trainer = new_trainer(precision=precision)
     last = [parameter for parameter in trainer.network.heads[0].parameters() if parameter.ndim == 1][-1]
-    real, refusals = torch.zeros_like, [torch.AcceleratorError(FULL)]
+    real = torch.zeros_like
+    refusals = [torch.AcceleratorError(FULL)]
 
     def zeros_like(tensor, **options):
         if tensor is last and refusals:
@@ -97,7 +99,8 @@ def test_an_example_that_never_fits_ends_the_run_with_the_weights_untouched(new_
 
 
 def test_a_failed_attempt_is_freed_before_the_cache_is_emptied(monkeypatch):
-    attempts, alive = [], []
+    attempts = []
+    alive = []
 
     def work():
         activations = torch.zeros(1)
@@ -111,14 +114,17 @@ def test_a_failed_attempt_is_freed_before_the_cache_is_emptied(monkeypatch):
 
 
 def test_prediction_halves_the_rows_that_failed(new_trainer, tokens):
-    network, rows = new_trainer().network, tokens[0].dev.tokens.take(np.zeros(12, dtype=int))
-    wanted, tried = network.predict("sentiment", rows), limit_rows(network, 4)
+    network = new_trainer().network
+    rows = tokens[0].dev.tokens.take(np.zeros(12, dtype=int))
+    wanted = network.predict("sentiment", rows)
+    tried = limit_rows(network, 4)
     np.testing.assert_allclose(network.predict("sentiment", rows), wanted, atol=1e-6)
     assert tried == [12, 6, 3, 3, 3, 3]
 
 
 def test_few_shot_scoring_takes_fewer_episodes_at_once(monkeypatch):
-    labels, vectors = np.arange(40) % 4, np.random.default_rng(0).normal(size=(40, 3)).astype(np.float32)
+    labels = np.arange(40) % 4
+    vectors = np.random.default_rng(0).normal(size=(40, 3)).astype(np.float32)
     episodes = fixed_episodes(labels, EpisodeShape(ways=2, shots=2, queries=2))
     arguments = vectors, labels, episodes, {"distance": "cosine", "temperature": 1.0}, 4
     wanted = prototypes.query_probabilities(*arguments)
@@ -155,7 +161,8 @@ def test_a_split_ranking_loss_has_the_gradients_of_its_own_dropout(new_trainer, 
 
 def test_a_split_ranking_loss_holds_no_activations_of_the_encoder(new_trainer):
     def bytes_held(passes):
-        trainer, sizes = new_trainer(each_task=RANKING, sampling="all"), []
+        trainer = new_trainer(each_task=RANKING, sampling="all")
+        sizes = []
         [batch] = trainer._batches[0][2].split(passes)
         with torch.autograd.graph.saved_tensors_hooks(lambda saved: sizes.append(saved.nbytes), lambda _: None):
             supervised.batch_loss(trainer.network, batch)

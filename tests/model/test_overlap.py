@@ -47,7 +47,8 @@ def test_dev_and_test_rows_leave_training_and_are_counted(load):
 
 
 def test_a_pair_gives_the_answer_away_in_either_order_but_one_of_its_texts_does_not(load):
-    swapped, half = rows(0, 2).rename(columns={"text": "more", "more": "text"}), rows(2, 4).assign(more="other")
+    swapped = rows(0, 2).rename(columns={"text": "more", "more": "text"})
+    half = rows(2, 4).assign(more="other")
     [data] = load({"train": rows(0, 10), "dev": pd.concat([swapped, half])}, {"text": ["text", "more"]})
     assert data.train.rows.tolist() == list(range(3, 11))
 

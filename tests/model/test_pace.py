@@ -14,7 +14,8 @@ def timed(new_trainer, monkeypatch):
     """A trainer whose steps take `step_seconds(step)`, and whose evaluations take 5 seconds."""
 
     def timed(limit, step_seconds=lambda step: 1, **changes):
-        trainer, now = new_trainer(**{"steps": 200, "evaluations": 4, "sampling": "round_robin"} | changes), [0]
+        trainer = new_trainer(**{"steps": 200, "evaluations": 4, "sampling": "round_robin"} | changes)
+        now = [0]
 
         def slowed(work, seconds):
             def slow(*arguments):
@@ -23,7 +24,8 @@ def timed(new_trainer, monkeypatch):
 
             return slow
 
-        trainer._loss, trainer._evaluate = slowed(trainer._loss, step_seconds), slowed(trainer._evaluate, lambda _: 5)
+        trainer._loss = slowed(trainer._loss, step_seconds)
+        trainer._evaluate = slowed(trainer._evaluate, lambda _: 5)
         monkeypatch.setattr(trainer_module, "Pace", partial(Pace, clock=lambda: now[0]))
         trainer.limit_time(limit)
         return trainer, now
@@ -68,7 +70,8 @@ def test_a_resumed_run_keeps_its_shorter_length(timed):
 
 def watch_batches(trainer):
     """Returns the list that each batch's task and rows are added to."""
-    seen, loss = [], trainer._loss
+    seen = []
+    loss = trainer._loss
 
     def watched(network, batch):
         seen.append((batch.task, batch.tokens.starts[:, 0].tolist()))

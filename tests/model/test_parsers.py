@@ -86,7 +86,8 @@ def sentences(draw, words):
     form=st.sampled_from([json.dumps, repr, None]),
 )
 def test_tags_are_read_back(read, sentence, scheme, form):
-    (tokens, entities), (first, inner, last, only) = sentence, scheme
+    tokens, entities = sentence
+    first, inner, last, only = scheme
     tags = ["O"] * len(tokens)
     for start, end, kind in entities:
         places = [first, *[inner] * (end - start - 2), last] if end - start > 1 else [only]

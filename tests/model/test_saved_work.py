@@ -36,7 +36,8 @@ def count_calls(module):
 )
 def test_frozen_layers_run_once_for_each_text_and_give_the_same_model(new_trainer, changes):
     cached, plain, later = (new_trainer(**changes) for _ in range(3))
-    plain.frozen_states, later.frozen_states = None, cached.frozen_states
+    plain.frozen_states = None
+    later.frozen_states = cached.frozen_states
     calls = count_calls(later.network.encoder.layers[0])
     given, wanted, again = (trainer.fit().dev.predictions for trainer in (cached, plain, later))
     for task in wanted:
@@ -92,10 +93,8 @@ def test_an_untrained_cosine_is_still_scored(pretrained, tokens):
 def test_early_evaluations_read_a_sample_of_large_dev_sets_until_they_are_completed(pretrained, tokens):
     data = [tokens[0], *(replace(item, dev=item.dev.take(slice(16))) for item in tokens[1:])]
     config = toy_config(evaluations=2)
-    trainer, (wanted, last) = (
-        build_trainer(config, pretrained, data, "cpu", Scoring(sample_rows=8)),
-        build_trainer(config, pretrained, data, "cpu"),
-    )
+    trainer = build_trainer(config, pretrained, data, "cpu", Scoring(sample_rows=8))
+    wanted, last = build_trainer(config, pretrained, data, "cpu")
     early = next(filter(None, (trainer.advance() for _ in range(3))))
     assert early.dev.sampled == {"sentiment"}
     assert [len(predictions) for predictions in early.dev.predictions.values()] == [8, 16, 16]

@@ -27,7 +27,8 @@ def guessers(accuracies, rows, seed):
 
 
 def task_members(rule, pools):
-    by_name, count = {pool.task.name: pool for pool in pools}, len(pools[0].outputs)
+    by_name = {pool.task.name: pool for pool in pools}
+    count = len(pools[0].outputs)
     tasks = [pool.task for pool in pools]
     return choose(rule, tasks, count, count, lambda task, team: by_name[task.name].score(team, rule.combination))
 
@@ -48,7 +49,8 @@ def test_per_task_takes_each_tasks_own_best():
 
 
 def test_the_corrected_score_passes_over_untrained_candidates_as_the_choice_does():
-    pool, rule = guessers([0.9, 0.5, 0.5], 1000, 0), Rule(top=3, per_task=True)
+    pool = guessers([0.9, 0.5, 0.5], 1000, 0)
+    rule = Rule(top=3, per_task=True)
     alone = pytest.approx(pool.score((0,), "mean"), abs=0.005)
     assert corrected([pool], rule, kept=3, trains=lambda index, task: index == 0)["a"].value == alone
     assert corrected([pool], rule, kept=3, trains=lambda index, task: False) == corrected([pool], rule, kept=3)
@@ -86,7 +88,9 @@ def test_a_perfect_score_on_few_rows_is_not_certain(name):
 @pytest.mark.parametrize("name", ["accuracy", "macro_f1"])
 @pytest.mark.parametrize("accuracy", [0.02, 0.7, 0.98])
 def test_an_interval_on_60_rows_covers_the_true_score_and_is_as_wide_as_an_exact_one(name, accuracy):
-    task, covered, widths = BINARY.model_copy(update={"metric": name}), [], []
+    task = BINARY.model_copy(update={"metric": name})
+    covered = []
+    widths = []
     for seed in range(100):
         pool = replace(guessers([accuracy], 60, seed), task=task)  # with even classes, F1 tends to the accuracy
         estimate = Bootstrap([pool]).estimates({"a": (0,)})["a"]

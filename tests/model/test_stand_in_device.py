@@ -42,7 +42,9 @@ def covering_configs():
         return random.uniform(span.low, span.high) if isinstance(span, Range) else random.choice(list(span.options))
 
     draws = [SPACE.draw(TASKS, pick, seed=0) for _ in range(100)]
-    candidates, missing, chosen = [(options_of(config), config) for config in draws], set(OPTIONS), []
+    candidates = [(options_of(config), config) for config in draws]
+    missing = set(OPTIONS)
+    chosen = []
     while missing:
         options, config = max(candidates, key=lambda candidate: len(candidate[0] & missing))
         assert options & missing, f"no draw has {missing}"

@@ -222,7 +222,8 @@ def test_a_cell_past_the_limit_is_refused(tmp_path, size):
 
 
 def test_the_scale_of_a_regression_does_not_matter(tmp_path, pretrained):
-    frame, predictions = pd.read_csv(SAMPLE / "similarity-dev.csv"), []
+    frame = pd.read_csv(SAMPLE / "similarity-dev.csv")
+    predictions = []
     for scaled in (frame["score"], frame["score"] * 80_000 + 150_000):
         data = load(
             tmp_path, {"a.csv": frame.assign(score=scaled).to_csv()}, text=["sentence1", "sentence2"], metric="mae"
@@ -242,10 +243,8 @@ CELLS = st.text("ab1 ,;|\t\n\"'\\#é字", max_size=12).map(str.strip)
     form=st.sampled_from([",", ";", "\t", "|", "jsonl", "parquet"]),
 )
 def test_random_tables_read_back_or_are_refused(tmp_path, rows, form):
-    frame, path = (
-        pd.DataFrame(rows, columns=["one", "two", "three"]),
-        tmp_path / f"t.{form if len(form) > 1 else 'csv'}",
-    )
+    frame = pd.DataFrame(rows, columns=["one", "two", "three"])
+    path = tmp_path / f"t.{form if len(form) > 1 else 'csv'}"
     if form == "parquet":
         frame.to_parquet(path)
     else:

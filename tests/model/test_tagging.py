@@ -172,7 +172,8 @@ def test_entity_f1_equals_seqevals_whatever_the_scheme(sentences):
         spelled = ragged("\t".join(bio_tags(entities_of(tags), len(tags))) for tags in rows)
         return task.parse_test_labels(Examples([], spelled, np.arange(len(rows))), "file", None)[0].labels
 
-    combined, labels = Combined(parsed(predicted), None), parsed(true)
+    combined = Combined(parsed(predicted), None)
+    labels = parsed(true)
     assert metrics.score(task, combined, labels) == pytest.approx(f1_score(true, predicted))
     twice_the_first = Resamples(np.array([[2] + [1] * (len(true) - 1)], np.float32))
     expected = f1_score(true[:1] + true, predicted[:1] + predicted)
@@ -209,7 +210,8 @@ def test_each_word_is_read_at_its_first_token_however_long_the_text(pretrained, 
 
 
 def test_a_model_learns_and_gives_spans_of_the_raw_text_past_max_length(mixed_member, mixed):
-    predictor, dev = Predictor([mixed_member]), mixed[2].dev
+    predictor = Predictor([mixed_member])
+    dev = mixed[2].dev
     tags = predictor.predict([text.split() for (text,) in dev.texts], "names")["tags"].tolist()
     assert f1_score(mixed[2].task.in_users_type(dev.labels).tolist(), tags) > 0.9
     text = "  The story was a film with the story and the film.\n" * 9 + "The  Horse is in a story."

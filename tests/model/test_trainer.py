@@ -78,7 +78,9 @@ def test_running_out_of_memory_splits_the_batch(new_trainer):
 
 
 def test_fit_keeps_the_best_evaluation_not_the_last(new_trainer):
-    trainer, scores, seen = new_trainer(evaluations=3), iter([0.5, 0.8, 0.6]), []
+    trainer = new_trainer(evaluations=3)
+    scores = iter([0.5, 0.8, 0.6])
+    seen = []
 
     def evaluate(network):
         seen.append(network.encoder.layers[0].expand.weight.clone())
@@ -147,7 +149,9 @@ def test_frozen_layers_have_no_dropout_from_the_first_step(new_trainer):
 
 
 def test_latency_on_a_cpu_is_the_processor_time_of_one_thread(new_trainer, tokens, monkeypatch):
-    network, threads, before = new_trainer().network, [], torch.get_num_threads()
+    network = new_trainer().network
+    threads = []
+    before = torch.get_num_threads()
     network.register_forward_pre_hook(lambda *_: threads.append(torch.get_num_threads()))
     monkeypatch.setattr(time, "thread_time", lambda: 0.007 * len(threads))
     assert set(prediction_cost(network, tokens).milliseconds.values()) == {7.0}

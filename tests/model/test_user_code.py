@@ -94,7 +94,8 @@ def test_a_metric_sees_the_users_labels_and_its_failure_spoils_only_a_resample(e
 
     task = examples[0].task.model_copy(update={"metric": "recall_of_neutral"})
     neutral = task.classes.index("neutral")
-    labels, predicted = np.array([neutral, neutral, neutral - 1]), Combined(np.array([neutral, 0, 0]), None)
+    labels = np.array([neutral, neutral, neutral - 1])
+    predicted = Combined(np.array([neutral, 0, 0]), None)
     assert metrics.score(task, predicted, labels) == 0.5
     scores = scorer(task, predicted, labels)(Resamples(np.array([[2.0, 1, 0], [0, 0, 3]])))
     assert scores == pytest.approx([2 / 3, np.nan], nan_ok=True)

@@ -61,7 +61,8 @@ def yaml_keys():
 def python_names():
     yield f"{InputError.__module__}.{InputError.__name__}"
     for module, path in ((module, path) for module, paths in CALLABLES.items() for path in paths):
-        function, name = attrgetter(path)(import_module(module)), f"{module}.{path}"
+        function = attrgetter(path)(import_module(module))
+        name = f"{module}.{path}"
         for place, parameter in enumerate(inspect.signature(function).parameters.values()):
             yield f"{name} argument {place} {parameter.name}"
             if parameter.default is not parameter.empty:

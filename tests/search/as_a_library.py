@@ -57,7 +57,8 @@ def main(encoder):
     frame["stars"] = frame["label"].rank(method="dense").astype(int)
     task = {"type": "classification", "text": "text", "label": "stars", "metric": "log_loss"}
     trial = {"encoder": encoder, "steps": 12, "lr": {"log": (3e-3, 1e-2)}, "each_task": {"pooling": "max"}}
-    seen, before = {}, process_state()
+    seen = {}
+    before = process_state()
 
     found = search.tune({"mood": task | {"train": frame}}, {"trial": trial}, trials=2)
     predictor = found.ensemble(top=2)

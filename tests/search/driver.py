@@ -17,7 +17,8 @@ from search.storage.tracking import Tracking
 
 class Driver:
     def __init__(self, space, evaluations):
-        self.inputs, self._evaluations = load_inputs(load_space(space), None), evaluations
+        self.inputs = load_inputs(load_space(space), None)
+        self._evaluations = evaluations
         self.folder = SearchFolder(space.parent / "runs", "toy")
         self.folder.create(self.inputs.fingerprint(), "an id")
         self.reopen()

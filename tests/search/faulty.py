@@ -48,7 +48,8 @@ class FaultyWorker(worker.TrialWorker):
         return self._gpu and FAULTS.get(f"gpu {self._gpu.number}")
 
     def _start(self, assignment):
-        trainer, number = super()._start(assignment), assignment.number
+        trainer = super()._start(assignment)
+        number = assignment.number
         note = {"trial": number, "step": trainer.step, "pid": os.getpid(), "memory": psutil.Process().memory_info().rss}
         note |= {"gpu": self._gpu and self._gpu.number, "node": ray.get_runtime_context().get_node_id()}
         with NOTES.open("a") as file:
@@ -56,7 +57,8 @@ class FaultyWorker(worker.TrialWorker):
         earlier_failures = NOTES.read_text().count(f'"gpu": "{note["gpu"]}"') - 1
         if self._gpu_fault() == "bad card" and earlier_failures == 0:  # it fails in another way each time
             raise torch.OutOfMemoryError("CUDA out of memory")
-        fault, first_step = FAULTS.get(str(number)), trainer.step
+        fault = FAULTS.get(str(number))
+        first_step = trainer.step
 
         def before_forward(network, arguments):
             if not network.training:
@@ -111,6 +113,7 @@ def jumping_clock():
 
 if __name__ == "__main__":
     session.Coordinator = partial(session.Coordinator, clock=jumping_clock)
-    tuner.TrialWorker, Path.write_bytes = FaultyWorker, write_or_fill_disk
+    tuner.TrialWorker = FaultyWorker
+    Path.write_bytes = write_or_fill_disk
     bundle.write_tensors = folder.write_tensors = write_tensors
     cli.exit_with(run.main)

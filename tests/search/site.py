@@ -8,7 +8,9 @@ from benchmarks.processes import kill_tree
 from tests.commands import environment, wait_for
 
 RAY = str(Path(sys.executable).with_name("ray"))
-HEAD, TRACKING, S3 = "127.0.0.2:6379", "http://127.0.0.1:5000", "http://127.0.0.1:8333"
+HEAD = "127.0.0.2:6379"
+TRACKING = "http://127.0.0.1:5000"
+S3 = "http://127.0.0.1:8333"
 SECRETS = {"RAY_AUTH_TOKEN": "a" * 64, "AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test"}
 VARIABLES = SECRETS | {
     "MLFLOW_S3_ENDPOINT_URL": S3,
@@ -19,8 +21,11 @@ VARIABLES = SECRETS | {
 
 class Site:
     def __init__(self, root, inside, stack):
-        self.root, self.inside, self._stack = root, inside, stack
-        self.driver, self.server = root / "driver", root / "server"
+        self.root = root
+        self.inside = inside
+        self._stack = stack
+        self.driver = root / "driver"
+        self.server = root / "server"
         self.driver.mkdir()
         self.server.mkdir()
 

@@ -38,7 +38,8 @@ TRIAL = {"steps": 80, "each_task": {"head": "linear", "max_layers": {"choice": [
 
 @pytest.fixture(scope="module")
 def searched(tmp_path_factory, encoder, empty_database):
-    folder, rows = tmp_path_factory.mktemp("searched"), pd.read_csv(SAMPLE / "sentiment-train.csv")
+    folder = tmp_path_factory.mktemp("searched")
+    rows = pd.read_csv(SAMPLE / "sentiment-train.csv")
     shutil.copy(empty_database, folder)
     rows = rows.rename(columns={"label": "mood"})
     rows[50:].to_csv(folder / "train.csv", index=False)
@@ -71,7 +72,8 @@ def test_one_task_has_one_column_that_names_its_metric(searched):
 def test_evaluate_agrees_with_scikit_learn_and_with_the_ensembles_test_score(folder, call):
     summary = built(call, "--out", "model")
     printed = call(evaluate, "model", "test.csv", "--json")
-    found, rows = json.loads(printed.out), pd.read_csv("test.csv")
+    found = json.loads(printed.out)
+    rows = pd.read_csv("test.csv")
     predicted = model.load("model").predict(rows)["prediction"]
     expected = classification_report(rows["mood"], predicted, output_dict=True, zero_division=0)
     assert found["score"] == pytest.approx(expected["accuracy"]) == summary["test"]["reviews"]
@@ -100,7 +102,8 @@ def test_evaluate_warns_of_rows_that_the_model_saw_and_of_labels_that_it_lacks(f
     printed, warned = call(evaluate, "saved", "new.csv", "--json")
     assert "trained on 7 of the 11 rows of new.csv. They are left out" in warned
     rows[7:].to_csv("clean.csv", index=False)
-    found, clean = json.loads(printed), json.loads(call(evaluate, "saved", "clean.csv", "--json").out)
+    found = json.loads(printed)
+    clean = json.loads(call(evaluate, "saved", "clean.csv", "--json").out)
     assert (found["rows"], found["score"], found["seen_rows"]) == (4, clean["score"], {"train": 7, "dev": 3})
     assert "3 of the 11 rows of new.csv are dev rows" in warned
     assert "'furious'" in warned
@@ -169,7 +172,8 @@ def change_the_readers(monkeypatch):
 
 def test_a_search_goes_on_with_its_own_rows_and_tokenizer_when_the_readers_change(folder, call, monkeypatch):
     built(call, "--top", 1, "--out", "model")
-    trained, texts = model.load("model"), [(text,) for text in pd.read_csv("train.csv")["text"]]
+    trained = model.load("model")
+    texts = [(text,) for text in pd.read_csv("train.csv")["text"]]
     change_the_readers(monkeypatch)
     Path("moved").mkdir()
     for file in list(Path().glob("*.csv")):
@@ -229,10 +233,13 @@ def test_evaluate_tells_a_real_difference_from_none(folder, call):
 
 def test_calibration_changes_no_prediction_and_a_threshold_reaches_predict(folder, call):
     built(call, "--out", "plain", "--no-calibration")
-    summary, dev = built(call, "--out", "careful", "--precision", 0.6), pd.read_csv("dev.csv")
+    summary = built(call, "--out", "careful", "--precision", 0.6)
+    dev = pd.read_csv("dev.csv")
     assert "no prediction" not in call(predict, "careful", "dev.csv", "--out", "out.parquet").err
-    careful, plain = pd.read_parquet("out.parquet"), model.load("plain").predict(dev)
-    answered, stated = ~careful["abstained"], summary["confidence"]["reviews"]["dev"]
+    careful = pd.read_parquet("out.parquet")
+    plain = model.load("plain").predict(dev)
+    answered = ~careful["abstained"]
+    stated = summary["confidence"]["reviews"]["dev"]
     assert 0 < answered.mean() == stated["answered"] < 1
     assert (careful["prediction"] == dev["mood"])[answered].mean() == stated["precision"] >= 0.6
     assert careful["prediction"].equals(plain["prediction"].where(answered))

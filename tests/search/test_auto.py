@@ -59,7 +59,8 @@ def test_a_stored_search_keeps_its_encoders_on_a_machine_that_would_choose_other
 
     other = write_toy_family(folder / "other", "Roberta")
     space = write_space(folder, "auto", {"lr": "auto"}, sampler="local")
-    inputs, stored = load([encoder, other]), SearchFolder(folder / "runs", "toy")
+    inputs = load([encoder, other])
+    stored = SearchFolder(folder / "runs", "toy")
     assert list(inputs.encoders) == [str(encoder), str(other)]
     stored.create(inputs.fingerprint(), None)
     store_space(stored, inputs)
@@ -70,7 +71,8 @@ def test_a_stored_search_keeps_its_encoders_on_a_machine_that_would_choose_other
 def test_the_local_sampler_screens_the_encoders_then_follows_the_best_through_the_portfolio(folder, encoder):
     other = str(write_toy_family(folder / "other", "Roberta"))
     choice = {"choice": {str(encoder): {"lr": {"log": [1e-4, 1e-2]}}, other: None}}
-    trial, first = {"lr": "auto", "dropout": {"choice": [0, 0.1, 0.2]}}, [{"dropout": 0}, {"dropout": 0.2}]
+    trial = {"lr": "auto", "dropout": {"choice": [0, 0.1, 0.2]}}
+    first = [{"dropout": 0}, {"dropout": 0.2}]
     inputs = load_inputs(
         load_space(write_space(folder, choice, trial, top={"first_trials": first}, sampler="local")), None
     )
@@ -104,7 +106,8 @@ def test_what_cannot_work_is_refused(folder, encoder, trial, search, message):
 
 def test_a_new_trial_needs_enough_time_left_unless_the_run_has_had_none():
     best = Point(step=1, time=0, scores={"mean": 1}, losses={}, lr=0, steps_per_second=0, failure_reason=None)
-    budget, done = Budget(0, 1000), TrialRecord(number=0, config={}, values={}, status="finished", best=best)
+    budget = Budget(0, 1000)
+    done = TrialRecord(number=0, config={}, values={}, status="finished", best=best)
 
     def allowed(left, *records, started=1):
         return budget.allows_trial(budget.end - left, records, started)
@@ -115,7 +118,8 @@ def test_a_new_trial_needs_enough_time_left_unless_the_run_has_had_none():
 
 
 def test_encoders_that_wait_for_one_worker_share_the_time_by_size():
-    budget, sizes = Budget(0, 1000), {"small": 1, "large": 4}
+    budget = Budget(0, 1000)
+    sizes = {"small": 1, "large": 4}
     assert budget.seconds_for(budget.end - 500, "small", sizes, workers=1) == 100
     assert budget.seconds_for(budget.end - 500, "small", sizes, workers=2) == 500
     assert budget.seconds_for(budget.end - 400, "large", {"large": 4}, workers=1) == 400

@@ -24,7 +24,8 @@ from tests.namespace import needs_namespace, shared_namespace
 from tests.search.site import HEAD, VARIABLES, Site
 from tests.toys import ROOT, SAMPLE_TASKS, write_toy_encoder, write_yaml
 
-BASE, NODES = 110_000_000, 3
+BASE = 110_000_000
+NODES = 3
 G5 = NodeType({"CPU": 4, "GPU": 1}, 16)
 
 

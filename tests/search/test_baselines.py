@@ -42,7 +42,8 @@ def baseline_runs(folder):
 
 @pytest.mark.slow
 def test_a_baseline_that_wins_is_said_first_and_stands_beside_the_trials(searched, inside, call):
-    printed, runs = searched[1].stdout, baseline_runs(inside)
+    printed = searched[1].stdout
+    runs = baseline_runs(inside)
     best = max(trial_run.data.metrics["dev/mean"] for trial_run in runs.values())
     assert re.match(f"A baseline wins: .* has a dev mean score of {best:.4f}", printed)
     assert re.search(r"TF-IDF +baseline +0\.", printed) and re.search(r"frozen probe +baseline +0\.", printed)
@@ -105,14 +106,16 @@ def test_a_timed_search_tries_each_encoder_ends_complete_and_goes_on_when_run_ag
 
 
 def test_the_best_of_many_coin_flippers_has_gained_nothing_and_a_better_model_has():
-    random, task = np.random.default_rng(0), Classification(name="t", text=["a"], classes=["0", "1"])
+    random = np.random.default_rng(0)
+    task = Classification(name="t", text=["a"], classes=["0", "1"])
     labels = random.integers(2, size=400)
 
     def gain(*accuracies):
         outputs = [np.eye(2)[np.where(random.random(400) < accuracy, labels, 1 - labels)] for accuracy in accuracies]
         return corrected_gains([TaskPredictions(task, labels, outputs, np.arange(400))], len(outputs) - 1)[0]
 
-    lucky, real = [gain(*[0.5] * 41) for _ in range(40)], gain(0.5, 0.8, 0.5, 0.5)
+    lucky = [gain(*[0.5] * 41) for _ in range(40)]
+    real = gain(0.5, 0.8, 0.5, 0.5)
     assert abs(np.mean([estimate.value for estimate in lucky])) < 0.02, "uncorrected, it would be 0.05"
     assert sum(estimate.low < 0 < estimate.high for estimate in lucky) >= 35
     assert 0 < real.low < 0.3 < real.high

@@ -72,7 +72,8 @@ def test_the_report_fits_any_screen_sorts_copies_and_keeps_text_as_text(searched
     call(ensemble)
     call(report, "--out", "page.html")
     assert not re.search(r"""(src|href)=["'](?!data:|#)""", (folder / "page.html").read_text())
-    page, backgrounds = browser.new_page(), set()
+    page = browser.new_page()
+    backgrounds = set()
     page.goto((folder / "page.html").as_uri())
     for width, scheme in ((390, "dark"), (1280, "light")):
         page.set_viewport_size({"width": width, "height": 800})

@@ -58,7 +58,8 @@ def ensemble_elsewhere(site, name):
 def test_a_search_with_the_users_own_loss_outlives_a_node_and_ensembles_from_another_machine(site, encoder):
     [code] = blocks("extending.md", "python")
     (site.driver / "my_losses.py").write_text(code)  # the nodes can't see this folder
-    trial, top = {"each_task": {"regression_loss": "log_cosh"}}, SHARED_GPU | {"imports": ["my_losses.py"]}
+    trial = {"each_task": {"regression_loss": "log_cosh"}}
+    top = SHARED_GPU | {"imports": ["my_losses.py"]}
     space = write_space(site.driver, encoder, trial, top=top, trials=6, checkpoint_seconds=0, early_stopping=False)
     driver = start_faulty(
         space,

@@ -111,7 +111,9 @@ def test_a_read_only_search_is_written_elsewhere(driver, folder, call, monkeypat
 
 def test_a_moved_search_is_read_at_its_new_place_and_writes_nothing_at_the_old(driver, folder, call, monkeypatch):
     stored(driver, folder, 2)
-    old, new, client = folder / "runs", (folder / "runs").rename(folder / "moved"), client_of(folder)
+    old = folder / "runs"
+    new = (folder / "runs").rename(folder / "moved")
+    client = client_of(folder)
     search = SearchResults(client, client.get_experiment_by_name("toy"), artifacts.Moved(old.as_uri(), new.as_uri()))
     monkeypatch.setattr(Tracking, "find_search", lambda *arguments: search)
     assert members(call(ensemble, "--json", "--out", "model")) == [0, 1]

@@ -47,7 +47,8 @@ def test_the_output_is_plain_and_ends_with_the_next_commands(searched):
 
 
 def test_every_trial_is_one_child_run_with_its_values_curve_and_predictions(folder):
-    runs, client = trial_runs(folder), client_of(folder)
+    runs = trial_runs(folder)
+    client = client_of(folder)
     assert [int(trial_run.data.tags["trial.number"]) for trial_run in runs] == list(range(12))
     assert {trial_run.data.tags["trial.status"] for trial_run in runs} == {"finished", "stopped early"}
     for trial_run in runs:
@@ -133,7 +134,8 @@ def test_the_student_is_one_model_whose_printed_score_predict_reproduces(folder,
     for options in (unlabelled, ("--encoder", encoder, "--lr", "5e-3", "--steps", 150, "--tasks", SAMPLE_TASKS)):
         printed = call(distill, tmp_path / "teacher", "--out", tmp_path / "student", *options)
         assert ("sentiment: 8 unlabelled rows" in printed.err) == (options is unlabelled)
-        student, dev = model.load(tmp_path / "student"), pd.read_csv(SAMPLE / "sentiment-dev.csv")
+        student = model.load(tmp_path / "student")
+        dev = pd.read_csv(SAMPLE / "sentiment-dev.csv")
         accuracy = (student.predict(dev, "sentiment")["prediction"] == dev["label"]).mean()
         assert re.search(rf"student +{accuracy:.4f} ", printed.out)
         assert len(student.members) == 1

@@ -182,7 +182,8 @@ def through_pipeline(source, frames, call, out, **_):
                 ],
             )
             continue
-        classify, found = transformers.pipeline("text-classification", str(out), top_k=None), []
+        classify = transformers.pipeline("text-classification", str(out), top_k=None)
+        found = []
         for texts in frame.itertuples(index=False):
             scores = classify([dict(zip(("text", "text_pair"), texts, strict=False))], truncation=True)[0]
             labels = ";".join(sorted(label["label"] for label in scores if label["score"] >= 0.5))

@@ -78,7 +78,8 @@ def test_errors_that_pass_are_forgotten():
 
 
 def test_one_incident_on_a_shared_gpu_counts_once():
-    health, started = GpuHealth(), time.monotonic()
+    health = GpuHealth()
+    started = time.monotonic()
     for trial in range(4):
         health.take_error(FIRST, trial, "an error", started)
     assert not health.given_up

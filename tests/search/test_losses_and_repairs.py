@@ -89,7 +89,8 @@ def test_a_lost_trial_is_left_out_and_holds_no_slot(searched, folder, encoder, e
 
 
 def test_a_paused_trial_whose_run_was_deleted_displaces_no_winner(searched, folder, encoder, evaluations, call):
-    driver, (dev, network) = Driver(write_space(folder, encoder, keep=3, trials=5), evaluations), evaluations[0]
+    driver = Driver(write_space(folder, encoder, keep=3, trials=5), evaluations)
+    dev, network = evaluations[0]
     number = driver.ledger.new_trial().number
     driver.report(number, Report(1, 2))
     driver.publish("KILLED")
@@ -147,7 +148,8 @@ def test_a_read_only_copy_gives_a_model_and_says_how_to_resume(searched, folder,
 @needs_namespace
 @pytest.mark.slow
 def test_a_disk_that_really_fills_gives_the_documented_message(folder, encoder, tmp_path):
-    space, disk = write_space(tmp_path, encoder, trials=40, keep=40), tmp_path / "disk"
+    space = write_space(tmp_path, encoder, trials=40, keep=40)
+    disk = tmp_path / "disk"
     disk.mkdir()
     room = (folder / "mlflow.db").stat().st_size + 600_000
     with_a_store = ["sh", "-c", 'cp "$0" . && exec "$@"', str(folder / "mlflow.db")]

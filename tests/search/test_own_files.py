@@ -98,7 +98,8 @@ def test_one_option_of_several_is_drawn_only_with_the_encoders_that_have_it(kind
     poolings = {"pooling": {"choice": ["pooler", "cls", "mean"]}}
     trial = {"encoder": {"choice": [encoder, distil]}, "lr": 1e-3, "each_task": {}, "task": {"sentiment": poolings}}
     inputs = load_inputs(load_space(write_space(folder, encoder, trial, trials=40, sampler=kind)), None)
-    sampler, drawn = Sampler([], inputs.tasks, 40, kind), set()
+    sampler = Sampler([], inputs.tasks, 40, kind)
+    drawn = set()
     for number in range(inputs.plan.trials):
         record = sampler.draw(inputs.plan.proposal(number)).record
         drawn.add((record.values["encoder"], record.values["sentiment.pooling"]))

@@ -28,7 +28,8 @@ RED = "\x1b[31mred"
 
 @pytest.fixture(scope="module")
 def model_folder(new_trainer, pretrained, tmp_path_factory):
-    network, folder = new_trainer().network, tmp_path_factory.mktemp("predict") / "model"
+    network = new_trainer().network
+    folder = tmp_path_factory.mktemp("predict") / "model"
     write_model(folder, describe(network), weights_of(network), pretrained.vocabulary)
     return folder
 

@@ -76,7 +76,8 @@ def test_the_example_notebook_runs_in_a_kernel(folder, encoder, monkeypatch):
     for name, value in environment().items():
         monkeypatch.setenv(name, value)
     notebook = nbformat.read(ROOT / "examples/from_a_dataframe.ipynb", as_version=4)
-    client, updates = nbclient.NotebookClient(notebook, timeout=900), []
+    client = nbclient.NotebookClient(notebook, timeout=900)
+    updates = []
     process = client.process_message
 
     def note_updates(message, *rest):

@@ -88,7 +88,8 @@ def test_a_loss_is_called_one_and_an_early_sample_is_named():
 
 
 def test_importance_finds_the_setting_that_matters():
-    chance, records = random.Random(0), []
+    chance = random.Random(0)
+    records = []
     for number in range(60):
         values = {"lr": chance.random(), "head": chance.choice("ab"), "clip": 1, "size": number}
         mean = (values["head"] == "b") + chance.random() / 10

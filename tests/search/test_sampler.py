@@ -37,7 +37,8 @@ def search(examples):
         """Each trial's values. `objective` gives None for a trial that fails."""
         tasks = [item.task for item in examples]
         plan = Plan(load_space(path, [f"search.sampler={kind}", f"search.seed={seed}", *changes], SAMPLE_TASKS), tasks)
-        sampler, records = Sampler([], tasks, trials, kind), []
+        sampler = Sampler([], tasks, trials, kind)
+        records = []
         for number in range(trials):
             records.append(sampler.draw(plan.proposal(number)).record)
             if len(records) >= at_once:
@@ -92,7 +93,8 @@ def test_trials_that_start_together_differ(search):
 def test_a_resumed_local_search_draws_what_an_unbroken_one_would(search, examples, tmp_path):
     tasks = [item.task for item in examples]
     space = load_space(FULL, ["search.sampler=local"], SAMPLE_TASKS)
-    plan, study = Plan(space, tasks), StoredStudy(tmp_path / "study.db", space.whole_range)
+    plan = Plan(space, tasks)
+    study = StoredStudy(tmp_path / "study.db", space.whole_range)
     for number in range(7):
         drawn = Sampler(study.drawn_trials(), tasks, 7, "local").draw(plan.proposal(number))
         study.add(drawn)

@@ -29,7 +29,8 @@ def serving(uri, folder):
     command = [sys.executable, "-m", "mlflow", "models", "serve", "-m", uri, "--env-manager", "local", "-p", str(port)]
     variables = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     variables.pop("MLFLOW_TRACKING_URI", None)
-    server, session = subprocess.Popen(command, cwd=folder, env=variables, start_new_session=True), requests.Session()
+    server = subprocess.Popen(command, cwd=folder, env=variables, start_new_session=True)
+    session = requests.Session()
     session.trust_env = False
 
     def is_up():
@@ -86,7 +87,8 @@ def test_only_labelled_test_files_are_scored_and_they_choose_nothing(folder, enc
     test = pd.read_csv(SAMPLE / "sentiment-train.csv")[:40]
     test.to_csv("test.csv", index=False)
     pd.read_csv(SAMPLE / "similarity-dev.csv").assign(**{tasks["similarity"]["label"]: -1}).to_csv("hidden.csv")
-    tasks["sentiment"]["test"], tasks["similarity"]["test"] = "test.csv", "hidden.csv"
+    tasks["sentiment"]["test"] = "test.csv"
+    tasks["similarity"]["test"] = "hidden.csv"
     write_yaml(folder / "tasks.yaml", tasks)
     driver = Driver(write_space(folder, encoder, top={"tasks": "tasks.yaml"}), evaluations)
     driver.trial(0.5)

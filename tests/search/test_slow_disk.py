@@ -38,7 +38,9 @@ class Source:
 
     def __init__(self, network):
         self._weights = Weights(bundle.describe(network), bundle.weights_of(network))
-        self.gate, self.fetched, self.is_lost = threading.Event(), 0, False
+        self.gate = threading.Event()
+        self.fetched = 0
+        self.is_lost = False
 
     def weights(self):
         return lambda: self._fetch(self._weights)
@@ -60,7 +62,8 @@ def scored(dev, step, steps, mean):
 
 
 def test_snapshots_that_are_outdated_or_displaced_while_they_wait_are_never_fetched(driver, evaluations, folder):
-    (dev, network), ledger = evaluations[0], driver.ledger
+    dev, network = evaluations[0]
+    ledger = driver.ledger
     source = Source(network)
     for trial in range(20):
         number = ledger.new_trial().number
@@ -82,7 +85,8 @@ def test_snapshots_that_are_outdated_or_displaced_while_they_wait_are_never_fetc
 
 
 def test_a_finished_trial_whose_weights_are_lost_goes_back_to_what_the_disk_holds(driver, evaluations):
-    (dev, network), ledger = evaluations[0], driver.ledger
+    dev, network = evaluations[0]
+    ledger = driver.ledger
     number = ledger.new_trial().number
     driver.report(number, scored(dev, 1, 2, 0.5), network)
     source = Source(network)

@@ -159,7 +159,8 @@ def test_bad_input_exits_2(call):
     assert "trial.lr: got 'fast'" in call(run, "spaces/demo.yaml", "--set", "trial.lr=fast", code=2).err
 
 
-LAPTOP, GPU_NODE = {"CPU": 8.0, "memory": 16e9}, {"CPU": 8.0, "GPU": 2.0}
+LAPTOP = {"CPU": 8.0, "memory": 16e9}
+GPU_NODE = {"CPU": 8.0, "GPU": 2.0}
 TINY, BASE = 4_000_000, 110_000_000
 
 

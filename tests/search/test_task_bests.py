@@ -78,7 +78,8 @@ def test_a_better_trial_displaces_a_tasks_checkpoint_after_a_resume(driver, eval
 
 
 def test_a_lost_store_is_rebuilt_with_the_tasks_checkpoints(driver, folder, call):
-    summary, uri = json.loads(call(ensemble, "--per-task", "--json").out), f"sqlite:///{folder}/new.db"
+    summary = json.loads(call(ensemble, "--per-task", "--json").out)
+    uri = f"sqlite:///{folder}/new.db"
     call(run, "toy.yaml", "--trials", 4, "--rebuild-records", "--tracking-uri", uri)
     assert kept(uri) == kept(folder)
     assert json.loads(call(ensemble, "--per-task", "--json", "--tracking-uri", uri).out)["dev"] == summary["dev"]
@@ -119,7 +120,8 @@ def test_for_an_error_metric_the_lowest_is_kept(folder, encoder, evaluations):
 
 
 def test_a_sample_is_completed_if_it_may_be_kept_or_its_trial_stops(folder, encoder, evaluations):
-    driver, dev = Driver(write_space(folder, encoder, keep=1, trials=30, grace=0.5), evaluations), evaluations[0][0]
+    driver = Driver(write_space(folder, encoder, keep=1, trials=30, grace=0.5), evaluations)
+    dev = evaluations[0][0]
 
     def is_completed(*scores, step=1):
         number = driver.ledger.new_trial().number

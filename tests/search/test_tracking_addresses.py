@@ -47,7 +47,8 @@ def free_port():
 
 @pytest.fixture(scope="module")
 def server_port(tmp_path_factory, empty_database):
-    home, port = tmp_path_factory.mktemp("server"), free_port()
+    home = tmp_path_factory.mktemp("server")
+    port = free_port()
     shutil.copy(empty_database, home)
     # The process that `mlflow server` starts, with the settings that it passes. Going through it takes twice as long.
     command = [sys.executable, "-m", "uvicorn", "mlflow.server.fastapi_app:app", "--port", str(port)]
@@ -75,7 +76,8 @@ class Gateway(BaseHTTPRequestHandler):
     """Passes requests to the real server, but for those that its account may not make."""
 
     def forward(self):
-        body, rules = self.rfile.read(int(self.headers.get("Content-Length", 0))), self.server
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        rules = self.server
         if rules.denied and rules.denied in f"{self.command} {self.path}":
             status, answer = 403, b"Permission denied"
         else:
@@ -96,7 +98,9 @@ class Gateway(BaseHTTPRequestHandler):
 @pytest.fixture
 def gateway(server_port):
     with ThreadingHTTPServer(("127.0.0.1", 0), Gateway) as gateway:
-        gateway.behind, gateway.denied, gateway.artifact_root = server_port, None, None
+        gateway.behind = server_port
+        gateway.denied = None
+        gateway.artifact_root = None
         gateway.address = f"http://ada:{PASSWORD}@127.0.0.1:{gateway.server_port}"
         threading.Thread(target=gateway.serve_forever, args=(0.01,), daemon=True).start()
         yield gateway
@@ -193,7 +197,8 @@ def test_a_scheme_is_accepted_once_a_plugin_adds_it(tmp_path, monkeypatch):
 )
 @pytest.mark.slow
 def test_a_server_that_denies_a_write_is_refused_until_it_allows_it(gateway, tmp_path, denied, step):
-    gateway.denied, name = denied, tmp_path.name
+    gateway.denied = denied
+    name = tmp_path.name
     tracking = Tracking(gateway.address, create=True)
     assert tracking.check_name(name, None, False, None) is None
     message = refusal(tracking.check_writable, name, "an id", tmp_path, None)
@@ -206,7 +211,8 @@ def test_a_server_that_denies_a_write_is_refused_until_it_allows_it(gateway, tmp
 @pytest.mark.parametrize("fix", ["server", "storage"])
 def test_a_server_whose_artifacts_the_client_cannot_write_leaves_the_name_free(gateway, tmp_path, fix):
     (tmp_path / "file").touch()
-    gateway.artifact_root, name = str(tmp_path / "file" / "artifacts"), f"artifacts-{fix}"
+    gateway.artifact_root = str(tmp_path / "file" / "artifacts")
+    name = f"artifacts-{fix}"
     message = refusal(Tracking(gateway.address, create=True).check_writable, name, "an id", tmp_path, None)
     assert f"files in {gateway.artifact_root}" in message
     assert "--storage" in message
@@ -219,7 +225,8 @@ def test_a_server_whose_artifacts_the_client_cannot_write_leaves_the_name_free(g
 @pytest.mark.parametrize("scheme", ["", "file://"])
 def test_a_server_whose_folder_is_not_this_machines_is_refused_until_it_is(gateway, tmp_path, monkeypatch, scheme):
     monkeypatch.chdir(tmp_path)
-    gateway.artifact_root, name = f"{scheme}/proc/self/cwd/root", tmp_path.name  # each process has its own
+    gateway.artifact_root = f"{scheme}/proc/self/cwd/root"  # each process has its own
+    name = tmp_path.name
     message = refusal(Tracking(gateway.address, create=True).check_writable, name, "an id", tmp_path, None)
     assert "do not share that folder" in message and "--artifacts-destination" in message
     assert not any(path.is_file() for path in (tmp_path / "root").rglob("*"))
@@ -250,7 +257,8 @@ def test_a_database_that_takes_no_writes_is_refused_until_it_does(folder):
 
 
 def test_a_refusal_leaves_an_experiment_with_trials_alone(folder):
-    artifacts, client = folder / "artifacts", client_of(folder)
+    artifacts = folder / "artifacts"
+    client = client_of(folder)
     assert_starts(None, "toy", artifacts)
     client.create_run(client.get_experiment_by_name("toy").experiment_id, tags={"trial.number": "0"})
     shutil.rmtree(artifacts)
@@ -266,8 +274,10 @@ def test_a_server_is_sent_no_text_unless_the_user_asks(folder, encoder, evaluati
         spec |= {split: str(SAMPLE / spec[split]) for split in ("train", "dev")}
     tasks["sentiment"]["test"] = tasks["sentiment"]["dev"]
     write_yaml(folder / "tasks.yaml", tasks)
-    address, texts = f"http://127.0.0.1:{server_port}", pd.read_csv(SAMPLE / "sentiment-dev.csv")["text"]
-    client, where = client_of(address), ("--name", "toy", "--tracking-uri", address)
+    address = f"http://127.0.0.1:{server_port}"
+    texts = pd.read_csv(SAMPLE / "sentiment-dev.csv")["text"]
+    client = client_of(address)
+    where = ("--name", "toy", "--tracking-uri", address)
 
     def quotes_a_text(file):
         content = pd.read_parquet(file).to_csv() if file.suffix == ".parquet" else file.read_text(errors="replace")

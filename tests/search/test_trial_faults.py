@@ -80,7 +80,8 @@ def test_a_trial_whose_worker_died_goes_on_from_its_checkpoint_to_the_same_weigh
 
 @pytest.mark.skipif(psutil.virtual_memory().available < 14e9, reason="needs 14 GB of free memory")
 def test_a_worker_that_ray_kills_for_memory_costs_only_a_split_batch(folder, encoder):
-    memory, margin = psutil.virtual_memory(), 7e9  # more than the tests that run beside this one take
+    memory = psutil.virtual_memory()
+    margin = 7e9  # more than the tests that run beside this one take
     threshold = (memory.total - memory.available + margin) / memory.total
     limits = {"RAY_memory_usage_threshold": f"{threshold:.3f}", "HOG_BYTES": str(margin)}
     progress = finish(start_faulty(write_space(folder, encoder, trials=1), {0: "hog"}, **limits)).stderr
