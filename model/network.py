@@ -10,8 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from model.batching.layout import Layout
-from model.batching.packing import Packed, pack
+from model.batching.packing import Layout, Packed, pack
 from model.batching.tokens import TokenTable
 from model.batching.windows import MOST_WINDOWS, text_windows, word_windows
 from model.config import TaskConfig, TrialConfig, trial_facts
@@ -22,8 +21,7 @@ from model.encoder.interface import BertShape, Encoder
 from model.encoder.replay import ReplayedEncoder, Route
 from model.encoder.wrapped import out_of_reach
 from model.errors import InputError
-from model.hardware.devices import autocast, choose_precision, to_device
-from model.hardware.memory import in_parts
+from model.hardware.devices import autocast, choose_precision, in_parts, to_device
 from model.heads.layers import HEADS
 from model.heads.output import Output, TaskHead
 from model.heads.pooling import POOLINGS, Pooling, every_token, first_token, token_mean

@@ -18,7 +18,7 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 from torch import Tensor, nn
 
-from model.batching.layout import Layout
+from model.batching.packing import Layout
 from model.encoder.interface import BertShape
 from model.errors import InputError, suggest
 from model.heads.layers import HEADS, SEQUENCE_HEADS, Head, PoolingFunction

@@ -52,7 +52,7 @@ def main(argv: list[str] | None = None) -> int:
             raise InputError(f"{flag} is for --format {suited}.")
     cli.run_imports(args)
 
-    from model.export.replacing import ExportFailed, check_exportable
+    from model.export import ExportFailed, check_exportable
     from model.predictor import refuse_few_shot
     from model.training.trainer import TrainingFailed
     from search.cli import export

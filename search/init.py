@@ -48,7 +48,7 @@ def main(argv: list[str] | None = None) -> int:
         if path.exists():
             raise InputError(f"{path} exists, and init overwrites nothing. Give --out another folder.")
 
-    from model.data.io.folders import splits_in
+    from model.data.io.tables import splits_in
     from model.tasks_file.files import TaskFiles
     from model.tasks_file.loading import load_together
     from model.tasks_file.spec import parse_tasks

@@ -16,8 +16,7 @@ from benchmarks.gpu.comparison import agreement, new_run
 from benchmarks.gpu.synthetic import DUPLICATES, GRADES, SIMILARITY, random_task, random_texts, vocabulary
 from benchmarks.gpu.workers import Failed, Skipped
 from model.bundle import save_model
-from model.hardware.devices import choose_precision
-from model.hardware.memory import release_memory
+from model.hardware.devices import choose_precision, release_memory
 
 # Rows in a batch, and the bytes that it may use: well under half of what it needs.
 _TOO_LARGE = {"cpu": (128, 32 * 2**20), "cuda": (2048, 256 * 2**20)}

@@ -17,8 +17,7 @@ from benchmarks.gpu.comparison import Run
 from benchmarks.gpu.synthetic import DUPLICATES
 from benchmarks.gpu.workers import Failed, Skipped, Worker
 from model.encoder.interface import BertShape
-from model.hardware.devices import keep_freed_memory
-from model.hardware.memory import release_memory
+from model.hardware.devices import keep_freed_memory, release_memory
 from model.training.supervised import build_trainer
 
 MOST_TRIALS = 2

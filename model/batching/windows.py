@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from model.batching.layout import spans
+from model.batching.packing import spans
 from model.batching.tokens import TokenTable
 from model.data.ragged import flat, sizes
 

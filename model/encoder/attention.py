@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from model.batching.layout import Layout, RoundedLayout
+from model.batching.packing import Layout, RoundedLayout
 from model.encoder import flash
 from model.encoder.dropout import dropout
 

@@ -6,8 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from model.batching.layout import Layout, spans
-from model.batching.packing import Packed
+from model.batching.packing import Layout, Packed, spans
 
 _FEWEST_BYTES = 1e8
 _MOST_BYTES = 1e9

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from model.batching.layout import Layout
-from model.batching.packing import Packed
+from model.batching.packing import Layout, Packed
 from model.encoder.attention import Pal, SelfAttention
 from model.encoder.dropout import Dropout
 from model.encoder.interface import BertShape

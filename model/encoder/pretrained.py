@@ -1,9 +1,12 @@
-"""Loads an encoder from the Hub, a checkpoint's folder or one of our model folders, and checks every weight."""
+"""Loads an encoder from the Hub, a checkpoint's folder or one of our model folders, and checks every weight.
+
+A `Family` is a kind of encoder that minBERT can run, with the names that it gives its config keys and weights.
+"""
 
 import json
 import pickle
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +19,6 @@ from torch import Tensor
 
 from model.batching.tokens import Vocabulary
 from model.data.reading import LATEST_READING
-from model.encoder.families import FAMILIES, Family
 from model.encoder.interface import BertShape, Encoder
 from model.encoder.minbert import ACTIVATIONS, MinBert
 from model.encoder.tokenizer import load_vocabulary
@@ -29,6 +31,84 @@ from model.utils.model_files import FORMAT, MANIFEST, TOKENIZER, WEIGHTS, member
 _NOT_ENCODER = re.compile(
     r"(cls|lm_head|(pre_)?classifier|qa_outputs|vocab_\w+)\.|embeddings\.(position_ids|token_type_ids)$"
 )
+
+
+@dataclass(frozen=True)
+class Family:
+    """How one family's checkpoints map onto minBERT's modules."""
+
+    prefix: str
+    """The prefix of each encoder weight's name in a checkpoint that also has a head."""
+    layer: str
+    names: dict[str, list[str]]
+    """Maps each minBERT module to the checkpoint modules that are concatenated to form it."""
+    config_keys: dict[str, str] = field(default_factory=dict)
+    """Maps `BertShape`'s keys to those of `config.json`, where they differ."""
+    has_segments: bool = True
+    positions_follow_padding: bool = False
+
+    def hub_names(self, name: str) -> list[str]:
+        """The names of the checkpoint weights that make up the minBERT weight `name`.
+
+        >>> FAMILIES["bert"].hub_names("layers.3.expand.bias")
+        ['encoder.layer.3.intermediate.dense.bias']
+        """
+        module, _, kind = name.rpartition(".")
+        prefix = ""
+        if module.startswith("layers."):
+            _, index, module = module.split(".", 2)
+            prefix = f"{self.layer}.{index}."
+        return [f"{prefix}{part}.{kind}" for part in self.names[module]]
+
+
+_BERT = Family(
+    "bert.",
+    "encoder.layer",
+    {
+        "embeddings.words": ["embeddings.word_embeddings"],
+        "embeddings.positions": ["embeddings.position_embeddings"],
+        "embeddings.segments": ["embeddings.token_type_embeddings"],
+        "embeddings.norm": ["embeddings.LayerNorm"],
+        "attention.qkv": ["attention.self.query", "attention.self.key", "attention.self.value"],
+        "attention_output": ["attention.output.dense"],
+        "attention_norm": ["attention.output.LayerNorm"],
+        "expand": ["intermediate.dense"],
+        "contract": ["output.dense"],
+        "output_norm": ["output.LayerNorm"],
+        "pooler": ["pooler.dense"],
+    },
+)
+_ROBERTA = replace(_BERT, prefix="roberta.", positions_follow_padding=True)
+_DISTILBERT = Family(
+    "distilbert.",
+    "transformer.layer",
+    _BERT.names
+    | {
+        "attention.qkv": ["attention.q_lin", "attention.k_lin", "attention.v_lin"],
+        "attention_output": ["attention.out_lin"],
+        "attention_norm": ["sa_layer_norm"],
+        "expand": ["ffn.lin1"],
+        "contract": ["ffn.lin2"],
+        "output_norm": ["output_layer_norm"],
+    },
+    {
+        "hidden_size": "dim",
+        "num_hidden_layers": "n_layers",
+        "num_attention_heads": "n_heads",
+        "intermediate_size": "hidden_dim",
+        "hidden_act": "activation",
+    },
+    has_segments=False,
+)
+
+FAMILIES = {
+    "bert": _BERT,
+    "roberta": _ROBERTA,
+    "xlm-roberta": _ROBERTA,
+    "camembert": _ROBERTA,
+    "distilbert": _DISTILBERT,
+}
+"""Keyed by the `model_type` in `config.json`."""
 
 
 @dataclass(frozen=True)

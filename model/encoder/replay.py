@@ -15,8 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from model.batching.layout import Layout, RoundedLayout, positions_and_offsets, rounded_lengths
-from model.batching.packing import Packed
+from model.batching.packing import Layout, Packed, RoundedLayout, positions_and_offsets, rounded_lengths
 from model.encoder.attention import Pal
 from model.encoder.minbert import Layer, layer_outputs
 from model.hardware.cuda_graphs import Recorder

@@ -8,7 +8,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from model.objectives import metrics
-from model.tasks import Task, thresholds
+from model.tasks import Task
+from model.tasks.calibration import GRID, best_places, grid_slots, tallies_by_threshold
 from model.tasks.capabilities import LabelSet
 from model.tasks.predictions import Combined
 
@@ -54,12 +55,10 @@ def _tallied_f1(
 ) -> np.ndarray:
     if resamples.tuning is not None and isinstance(task, LabelSet):
         assert predicted.probabilities is not None
-        slots = thresholds.grid_slots(predicted.probabilities, labels)
-        table = _one_hot(slots, 2 * labels.shape[1] * (len(thresholds.GRID) + 1))
-        tuned_on, scored_on = (
-            thresholds.tallies_by_threshold(counts @ table) for counts in (resamples.tuning, resamples.counts)
-        )
-        places = thresholds.best_places(tuned_on, shared=not metric.is_macro)
+        slots = grid_slots(predicted.probabilities, labels)
+        table = _one_hot(slots, 2 * labels.shape[1] * (len(GRID) + 1))
+        tuned_on, scored_on = (tallies_by_threshold(counts @ table) for counts in (resamples.tuning, resamples.counts))
+        places = best_places(tuned_on, shared=not metric.is_macro)
         return metric.of_totals(np.take_along_axis(scored_on, places[None, ..., None], axis=-1)[..., 0])
     if (tallies := task.tallies(predicted.decisions, labels)) is not None:
         return metric.of_totals(resamples.counts @ tallies.astype(np.float32))

@@ -16,11 +16,10 @@ from tokenizers import Tokenizer
 from model.bundle import TOKENIZER
 from model.data.examples import Examples
 from model.data.ragged import flat, ragged
-from model.export import onnx_predict
+from model.export import EXTERNAL_DATA, FORMAT, MANIFEST, RUNNER, ExportFailed, check_exportable, onnx_predict
 from model.export.differences import probe_batches
 from model.export.graph import without_log_warnings, write_graph
 from model.export.onnx_predict import OnnxModel
-from model.export.replacing import EXTERNAL_DATA, FORMAT, MANIFEST, RUNNER, ExportFailed, check_exportable
 from model.objectives import metrics
 from model.predictor import Predictor
 from model.tasks import Task

@@ -13,8 +13,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from model.batching.layout import Layout, Stream
-from model.batching.packing import Packed
+from model.batching.packing import Layout, Packed, Stream
 from model.encoder.attention import SelfAttention
 from model.heads.layers import LstmHead
 from model.network import Network

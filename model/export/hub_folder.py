@@ -16,10 +16,10 @@ from model.data.examples import Examples
 from model.data.ragged import ragged
 from model.ensemble.top_classes import predict_rows
 from model.errors import InputError
+from model.export import ExportFailed, check_exportable, listed_export
 from model.export.differences import pipeline_differences, probe_batches, require_accepted, why_distilled
 from model.export.hub_card import classifier_card
 from model.export.hub_model import converted, hub_tokenizer, put_in_users_terms
-from model.export.replacing import ExportFailed, check_exportable, listed_export
 from model.export.standard_head import obstacle
 from model.export.student import StandardNetwork, distilled
 from model.objectives import metrics

@@ -9,8 +9,8 @@ from tokenizers import Tokenizer, normalizers
 from torch import Tensor, nn
 
 from model.batching.tokens import Vocabulary
-from model.encoder.families import FAMILIES
 from model.encoder.interface import BertShape
+from model.encoder.pretrained import FAMILIES
 from model.export.standard_head import Weights, with_standard_head
 from model.network import Network
 from model.tasks import Task

@@ -12,10 +12,10 @@ import transformers
 from model.bundle import Member
 from model.data.examples import Examples
 from model.errors import InputError
+from model.export import listed_export
 from model.export.differences import embedder_differences, require_accepted
 from model.export.hub_card import embedder_card
 from model.export.hub_model import hub_config, hub_tokenizer, load_encoder
-from model.export.replacing import listed_export
 from model.export.standard_head import task_encoder
 from model.heads.pairs import cosine
 from model.network import Network

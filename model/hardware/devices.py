@@ -1,12 +1,14 @@
-"""Chooses the device and the number format, and says what a device's errors mean."""
+"""Chooses the device and the number format, says what a device's errors mean, and retries when memory runs out."""
 
 import ctypes
+import gc
 import platform
 import re
 import timeit
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -33,6 +35,7 @@ _DEVICE_ERROR = re.compile(
 )
 # A library that rejects a call's arguments has run nothing, so the GPU is not at fault.
 _REFUSED_CALL = re.compile(r"_STATUS_(NOT_SUPPORTED|BAD_PARAM|INVALID_VALUE)")
+Result = TypeVar("Result")
 
 
 def choose_device(name: str | None = None) -> torch.device:
@@ -165,3 +168,55 @@ def first_sentence(problem: object) -> str:
     'CUDA out of memory'
     """
     return re.split(r"\.\s|\n", str(problem).strip())[0].rstrip(".")[:300]
+
+
+def release_memory() -> None:
+    """Hand unused memory back to the driver. cuBLAS, cuDNN and other processes can't draw on PyTorch's cache."""
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
+def within_memory(work: Callable[[], Result], shrink: Callable[[], bool] = lambda: False) -> Result:
+    """Return `work()`. Each time that it runs out of memory, call `shrink` and try again.
+
+    `shrink` returns whether it made the work smaller. Once it can't, there is one last try with memory released.
+    """
+    can_retry = True
+    while True:
+        try:
+            return work()
+        except (RuntimeError, MemoryError) as error:
+            if not (can_retry and is_out_of_memory(error)):
+                raise
+        # Outside the handler, because the error's traceback holds the failed attempt's tensors.
+        can_retry = shrink()
+        release_memory()
+
+
+def in_parts(
+    work: Callable[[slice], Result], count: int, budget: int, cost: Callable[[int], int] = lambda start: 1
+) -> Iterator[Result]:
+    """Yield `work(rows)` for consecutive slices of `count` rows. Running out of memory halves the slice size.
+
+    A slice costs at most `budget`, where `cost` is that of each row in a slice that starts at the given row.
+
+    >>> list(in_parts(lambda rows: "abcde"[rows], count=5, budget=2))
+    ['ab', 'cd', 'e']
+    """
+
+    def rows_from(start: int) -> slice:
+        return slice(start, min(start + max(budget // cost(start), 1), count))
+
+    def attempt(start: int) -> Result:
+        return work(rows_from(start))
+
+    def halve(start: int) -> bool:
+        nonlocal budget
+        size = rows_from(start).stop - start
+        budget = max(size // 2, 1) * cost(start)
+        return size > 1
+
+    done = 0
+    while done < count:
+        yield within_memory(partial(attempt, done), partial(halve, done))
+        done = rows_from(done).stop

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from model.batching.layout import Layout
+from model.batching.packing import Layout
 from model.encoder.attention import SelfAttention
 from model.encoder.dropout import Dropout
 from model.encoder.interface import BertShape

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from model.batching.layout import Layout
+from model.batching.packing import Layout
 from model.encoder.dropout import Dropout
 from model.encoder.interface import BertShape
 from model.heads.layers import HEADS, PoolingFunction

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from model.batching.layout import Layout, Stream
+from model.batching.packing import Layout, Stream
 from model.heads.layers import SEQUENCE_HEADS, Head, PoolingFunction
 
 

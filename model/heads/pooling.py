@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from model.batching.layout import Layout
+from model.batching.packing import Layout
 
 
 def first_token(states: Tensor, layout: Layout) -> Tensor:

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from model.data.episodes import Episodes
-from model.hardware.memory import in_parts
+from model.hardware.devices import in_parts
 from model.utils.settings import Values
 
 _EPISODES_AT_ONCE = 50

@@ -16,9 +16,8 @@ from model.data.ragged import ragged
 from model.data.words import WORD, Words
 from model.errors import InputError
 from model.tasks.base import ROUNDING, UNSEEN_NAME, ColumnReader, Task
-from model.tasks.calibration import Calibratable, fit_platt, fit_temperature, platt_scaled, tempered
+from model.tasks.calibration import Calibratable, fit_platt, fit_temperature, platt_scaled, tempered, tuned_thresholds
 from model.tasks.predictions import METHODS, Combined, row_blocks
-from model.tasks.thresholds import tuned_thresholds
 
 if TYPE_CHECKING:
     from torch import Tensor

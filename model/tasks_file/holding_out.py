@@ -7,10 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from model.data.dev_split import HELD_OUT_SHARE, SplitTask, as_times, linked_units, split_by_time, stratified_split
-from model.data.examples import Examples, joined
+from model.data.examples import Examples, joined, text_keys
 from model.data.io.tables import Table
 from model.data.labels import loose_key
-from model.data.overlap import text_keys
 from model.data.reader import ExampleReader
 from model.errors import InputError
 from model.tasks import Task

@@ -10,12 +10,11 @@ import numpy as np
 from model.data.examples import Examples
 from model.data.reading import LATEST_READING, WITHOUT_OVERLAP
 from model.errors import InputError
-from model.tasks_file import episodic
 from model.tasks_file.extra import with_extra
 from model.tasks_file.files import TaskFiles, task_files
 from model.tasks_file.holding_out import split_all
 from model.tasks_file.legacy import load_by_earlier_rules
-from model.tasks_file.one_task import completed, read_task
+from model.tasks_file.one_task import check_episodes, completed, read_task
 from model.tasks_file.overlap import HeldOut, list_places, without_seen
 from model.tasks_file.task_data import TaskData
 
@@ -112,5 +111,5 @@ def _with_dev_rows(data: TaskData, most: int | None) -> TaskData:
                 "and so give no score. Raise it."
             )
     if data.task.episodes:
-        episodic.check_episodes(data.task.classes, data.dev.labels, data.task.episodes, f"{data.files.place}.dev")
+        check_episodes(data.task.classes, data.dev.labels, data.task.episodes, f"{data.files.place}.dev")
     return data

@@ -2,13 +2,14 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from model.data.dev_split import MOST_HELD_OUT
-from model.data.examples import Examples, joined
+from model.data.episodes import EpisodeShape
+from model.data.examples import Examples, joined, text_keys
 from model.data.io.tables import Table
 from model.data.label_lists import parts_of
 from model.data.label_marks import describe_marks, likely_marks
@@ -17,9 +18,8 @@ from model.data.reader import ExampleReader, as_weights
 from model.data.reading import CHECKS_LABELS
 from model.errors import InputError
 from model.objectives import metrics
-from model.tasks import Task, new_task
+from model.tasks import Classification, Task, new_task
 from model.tasks.capabilities import SingleLabel, WordLevel
-from model.tasks_file import episodic
 from model.tasks_file.files import TaskFiles
 from model.tasks_file.holding_out import Split, Unsplit
 from model.tasks_file.overlap import list_places
@@ -29,6 +29,7 @@ from model.tasks_file.task_data import TaskData
 _USUAL_DEV_SHARES = 0.03, MOST_HELD_OUT
 _MUCH_DROPPED = 0.5
 _CLASSES_NAMED = 3
+MAX_PROBABILITIES = 20_000_000
 
 
 def read_task(name: str, files: TaskFiles) -> Unsplit:
@@ -82,9 +83,9 @@ def completed(
     kept_rows = len(train)
     dev = replace(split.dev, weights=None)
     if task.episodes:
-        train = episodic.without_repeats(train)
-        dev = episodic.without_repeats(dev)
-        episodic.check_episodes(task.classes, train.labels, task.episodes, f"{files.place}.train")
+        train = without_repeats(train)
+        dev = without_repeats(dev)
+        check_episodes(task.classes, train.labels, task.episodes, f"{files.place}.train")
     pieces = task.in_pieces(train)
     if len(pieces) > len(train):
         reader.notes.append(
@@ -92,7 +93,7 @@ def completed(
         )
     task = task.with_statistics(pieces.labels, files.place)
 
-    test = episodic.load_meta_test(files, reader) if task.episodes else _load_test(task, files, reader)
+    test = load_meta_test(files, reader) if task.episodes else _load_test(task, files, reader)
     texts = pieces.texts + dev.texts + (test.texts if test else [])
     task = task.model_copy(update={"allows_empty": len(task.text) > 2 or any("" in row for row in texts)})
     if dropped or split.rule:
@@ -203,3 +204,48 @@ def _absent_classes(task: Task) -> str:
         return ""
     more = f" and {len(names) - _CLASSES_NAMED:,} more" if len(names) > _CLASSES_NAMED else ""
     return f"the {'class' if len(names) == 1 else 'classes'} {', '.join(names[:_CLASSES_NAMED])}{more}"
+
+
+def without_repeats(examples: Examples) -> Examples:
+    """Keep only the first copy of each text, so that a query can't also be in its own support set."""
+    first_rows: dict[str, int] = {}
+    for row, key in enumerate(text_keys(examples.texts)):
+        first_rows.setdefault(key, row)
+    return examples.take(np.array(list(first_rows.values()), dtype=int))
+
+
+def check_class_sizes(classes: Sequence[str], labels: np.ndarray, shots: int, queries: int, place: object) -> None:
+    """Raise an `InputError` if any class has fewer than `shots + queries` rows."""
+    for label, count in zip(*np.unique(labels, return_counts=True), strict=True):
+        if count < shots + queries:
+            raise InputError(
+                f"{place}: the class {classes[label]!r} has too few different texts: {count}. An episode takes "
+                f"{shots} as support and {queries} to classify. Add rows, or lower `shots` or `queries`."
+            )
+
+
+def check_episodes(classes: Sequence[str], labels: np.ndarray, shape: EpisodeShape, place: str) -> None:
+    """Raise an `InputError` if the rows can't fill episodes of this shape, or the outputs would be too large."""
+    if (found := len(np.unique(labels))) < shape.ways:
+        raise InputError(f"{place} has {found} classes, and an episode takes {shape.ways}. Lower `episodes.ways`.")
+    check_class_sizes(classes, labels, shape.shots, shape.queries, place)
+    if shape.count * shape.ways * shape.queries * len(classes) > MAX_PROBABILITIES:
+        raise InputError(
+            f"{place}: `count` x `ways` x `queries` x {len(classes):,} classes is over {MAX_PROBABILITIES:,}. "
+            "Lower `episodes.queries`."
+        )
+
+
+def load_meta_test(files: TaskFiles, reader: ExampleReader) -> Examples | None:
+    """A few-shot task's test rows, numbered by their own classes, which may be new. None if it has no test file."""
+    spec = files.spec
+    tables = files.tables("test")
+    if not (spec.episodes and tables):
+        return None
+    column = spec.episodes.test_label or spec.label_columns[0]
+    spelled = joined([reader.read(table, spec.test_text, column) for table in tables])
+    spelled = spelled.respelled(reader.usual_spellings([spelled.labels], tables[0].path))
+    own, examples = Classification.from_examples(spelled, tables[0].path, column)
+    examples = without_repeats(examples).at_most(spec.episodes.max_test_rows)
+    check_episodes(own.classes, examples.labels, spec.episodes, f"{files.place}.test")
+    return examples

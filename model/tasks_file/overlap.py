@@ -12,8 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
-from model.data.examples import Examples
-from model.data.overlap import text_hashes, text_keys
+from model.data.examples import Examples, text_hashes, text_keys
 from model.errors import InputError
 from model.tasks import Task
 from model.tasks_file.task_data import TaskData

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from model.batching.tokens import MAX_TOKENS, LabelledTokens, Vocabulary
-from model.data.examples import Examples, joined
-from model.data.overlap import text_keys
+from model.data.examples import Examples, joined, text_keys
 from model.tasks import Task
 from model.tasks_file.files import TaskFiles
 

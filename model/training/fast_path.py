@@ -9,8 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from model.batching.layout import Layout
-from model.batching.packing import Packed
+from model.batching.packing import Layout, Packed
 from model.encoder import flash
 from model.encoder.attention import without_cudnn_attention
 from model.encoder.interface import BertShape

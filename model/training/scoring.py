@@ -1,14 +1,17 @@
-"""Scores a network on the dev rows of its labelled tasks, as it trains."""
+"""Measures a network on its tasks' dev rows: its scores as it trains, and the time that one row takes."""
 
 import math
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from model.batching.tokens import LabelledTokens
+from model.batching.tokens import LabelledTokens, TokenTable
 from model.data.episodes import Episodes, EpisodeShape, fixed_episodes
 from model.data.examples import evenly_spaced
+from model.hardware.devices import one_thread
 from model.network import Network
 from model.objectives import metrics
 from model.objectives.prototypes import query_probabilities
@@ -18,6 +21,7 @@ from model.training.trainer import DevResult
 
 _TRAIN_ROWS_SCORED = 256
 _TRAIN_EPISODES_SCORED = 4
+_TIMING_REPEATS = 4
 
 
 @dataclass(frozen=True)
@@ -110,3 +114,32 @@ def score_episodes(network: Network, task: Task, rows: LabelledTokens, shape: Ep
     within = Episodes(used.searchsorted(episodes.support), used.searchsorted(episodes.queries))
     given = query_probabilities(vectors, rows.labels[used], within, network.settings[task.name], len(task.classes))
     return given, metrics.score_outputs(task, given, rows.labels[episodes.queries.ravel()])
+
+
+class PredictionCost(NamedTuple):
+    milliseconds: dict[str, float]
+    """By task, the time to predict one dev row of median length, from its tokens."""
+    megabytes: float
+
+
+def prediction_cost(network: Network, data: Sequence[TaskTokens]) -> PredictionCost:
+    size = sum(tensor.nbytes for tensor in network.state_dict().values())
+    milliseconds = {item.task.name: row_milliseconds(network, item.task.name, item.dev.tokens) for item in data}
+    return PredictionCost(milliseconds, float(f"{size / 1e6:.4g}"))
+
+
+@one_thread()
+def row_milliseconds(network: Network, task: str, rows: TokenTable, seconds: float = 0.0) -> float:
+    """The time to predict the row of median length: the quickest of a few tries, or of as many as fill `seconds`.
+
+    On a CPU it is one thread's processor time. Other work on the machine can make the wall-clock time many times that.
+    """
+    row = rows.take(np.argsort(rows.sequence_lengths)[[len(rows) // 2]])
+    clock = time.thread_time if network.device.type == "cpu" else time.perf_counter
+    times: list[float] = []
+    while len(times) < _TIMING_REPEATS or sum(times) <= seconds:
+        started = clock()
+        network.predict(task, row)
+        times.append(clock() - started)
+    quickest = min(times) or sum(times) / len(times)  # some sandboxes count processor time in ticks of 10 ms
+    return float(f"{1000 * quickest:.3g}")

@@ -16,8 +16,7 @@ from torch import Tensor
 from model.batching.sampling import Batch, TaskMixer
 from model.encoder.frozen_states import FrozenStates, room_for
 from model.encoder.replay import RecordingFailed
-from model.hardware.devices import choose_precision
-from model.hardware.memory import release_memory, within_memory
+from model.hardware.devices import choose_precision, release_memory, within_memory
 from model.network import Network
 from model.objectives.metrics import Scores
 from model.objectives.schedules import lr_factor

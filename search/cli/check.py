@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 
 from model.config import TaskConfig, TrialConfig, values_in_effect
-from model.data.overlap import hashes_of
+from model.data.examples import hashes_of
 from model.data.reading import WITHOUT_OVERLAP
 from model.hardware import usable_cores
 from model.tasks_file.overlap import are_among

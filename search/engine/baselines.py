@@ -21,7 +21,7 @@ from model.config import values_in_effect
 from model.hardware.devices import first_sentence
 from model.objectives import metrics
 from model.tasks_file.task_data import tokenise
-from model.training.prediction_cost import prediction_cost
+from model.training.scoring import prediction_cost
 from model.utils.files import atomic, remove
 from search.space.cost import probe_rows
 from search.space.inputs import Inputs

@@ -8,8 +8,7 @@ import numpy as np
 
 from model.encoder.pretrained import Pretrained
 from model.tasks_file.task_data import TaskTokens
-from model.training.prediction_cost import PredictionCost
-from model.training.scoring import FULL_SCORING, Scoring
+from model.training.scoring import FULL_SCORING, PredictionCost, Scoring
 from model.training.trainer import Evaluation
 
 Tensors = dict[str, np.ndarray]

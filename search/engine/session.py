@@ -28,7 +28,7 @@ from search.engine.user_code import pack_components
 from search.space.cost import cpu_seconds
 from search.space.inputs import Inputs
 from search.space.sections import Resources
-from search.space.seen_rows import store_seen_rows
+from search.space.stored_rows import store_seen_rows
 from search.storage.description import Description, describe
 from search.storage.folder import SearchFolder
 from search.storage.overview import Outcome

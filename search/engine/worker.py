@@ -16,12 +16,11 @@ from model import bundle
 from model.config import TrialConfig
 from model.encoder.frozen_states import FrozenStates
 from model.errors import InputError
-from model.hardware.devices import gpu_problem, is_device_error, is_out_of_memory, keep_freed_memory
-from model.hardware.memory import release_memory
+from model.hardware.devices import gpu_problem, is_device_error, is_out_of_memory, keep_freed_memory, release_memory
 from model.network import Network
 from model.objectives.schedules import warmup_steps
 from model.training.optimiser import UpdateInterrupted
-from model.training.prediction_cost import prediction_cost
+from model.training.scoring import prediction_cost
 from model.training.supervised import build_trainer
 from model.training.trainer import Evaluation, Trainer, TrainingFailed
 from search.engine.messages import Assignment, Gpu, Idle, Report, Tensors, TrainingInputs, Weights

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from model import bundle
+from model.data.examples import text_keys
 from model.data.io.options import ReadOptions
 from model.data.io.tables import Table
-from model.data.overlap import text_keys
 from model.errors import InputError
 from model.objectives import metrics
 from model.predictor import Predictor
 from model.tasks_file.task_data import TaskData
 from search.results.model_data import GIVE_TASKS, load_for, stored_data, texts_for
-from search.space.seen_rows import warm_start_rows
+from search.space.stored_rows import warm_start_rows
 from search.utils.errors import SearchError
 
 

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from model.data.examples import Examples
+from model.data.examples import Examples, hashes_of
 from model.data.io.options import ReadOptions
 from model.data.io.tables import Table
 from model.data.label_marks import describe_marks
 from model.data.labels import loose_key
-from model.data.overlap import hashes_of
 from model.ensemble.candidates import TaskPredictions
 from model.ensemble.confidence import Confidence
 from model.ensemble.estimates import Estimate, Progress, resample_count, score_with_interval, with_interval
@@ -28,7 +27,7 @@ from model.tasks_file.overlap import are_among
 from model.tasks_file.spec import parse_tasks
 from model.wording import counted
 from search.results.mistakes import Analysis, analyse
-from search.space.seen_rows import find_seen_rows
+from search.space.stored_rows import find_seen_rows
 
 _USUAL_LABELS = ("label", "labels", "tags")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from model import bundle
 from model.ensemble.estimates import Progress
 from model.errors import InputError
-from model.training.prediction_cost import row_milliseconds
+from model.training.scoring import row_milliseconds
 from search.results.ensemble_folder import MISSING_TEXTS, damage_in
 from search.storage.tracking import SearchResults
 from search.trials.candidates import Candidate

@@ -17,8 +17,7 @@ from model.tasks_file.files import files_digest, task_files
 from model.tasks_file.loading import load_tasks
 from model.tasks_file.task_data import TaskData
 from model.utils.yaml_file import read_yaml
-from search.space.seen_rows import warm_start_rows
-from search.space.stored_rows import StoredRows
+from search.space.stored_rows import StoredRows, warm_start_rows
 from search.storage.folder import SearchFolder
 
 GIVE_TASKS = "Give the tasks file with --tasks, and any --data-dir."

@@ -21,13 +21,12 @@ from model.predictor import Predictor, load_predictor
 from model.utils.files import atomic
 from model.utils.user_code import require
 from search.results.confidence import Finishing
-from search.results.ensemble_folder import MISSING_TEXTS, write_ensemble
+from search.results.ensemble_folder import MISSING_TEXTS, inputs_to_refit, write_ensemble
 from search.results.latency import timed_here
-from search.results.refit import inputs_to_refit
 from search.results.selection import Ensemble, search_gains, select
 from search.results.wording import gain_sentences
 from search.space.file import named_rule
-from search.space.seen_rows import store_seen_rows
+from search.space.stored_rows import store_seen_rows
 from search.storage.folder import SearchFolder
 from search.storage.overview import Outcome
 from search.storage.tracking import SearchResults, Tracking, Unreadable, check_registry_name, mlflow_settings

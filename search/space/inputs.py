@@ -11,27 +11,25 @@ import numpy as np
 
 from model.batching.tokens import MAX_TOKENS
 from model.config import TaskConfig, TrialConfig, comparable, values_in_effect
-from model.data.overlap import RowHashes, hashes_of, text_hashes
+from model.data.examples import RowHashes, hashes_of, text_hashes
 from model.data.reading import FIRST_READING, LATEST_READING
 from model.encoder.pretrained import Pretrained, find_encoder, is_model_folder, load_pretrained
 from model.errors import InputError
 from model.objectives import metrics
 from model.tasks import Task
-from model.tasks_file.episodic import check_class_sizes
 from model.tasks_file.files import files_digest, task_files
 from model.tasks_file.loading import load_files
+from model.tasks_file.one_task import check_class_sizes
 from model.tasks_file.task_data import TaskData
 from model.training.scoring import FULL_SCORING, Scoring
 from model.utils.user_code import Requirement, requirements
 from search.space import auto
 from search.space.distributions import extremes, walk
-from search.space.encoder_options import check_supported, encoder_choice, narrowed_by_encoder
 from search.space.file import Space
 from search.space.picks import WarmStart
 from search.space.plan import Plan
-from search.space.seen_rows import WARM_START, find_seen_rows
-from search.space.stored_rows import Origin, StoredRows
-from search.space.trial_space import TrialSpace
+from search.space.stored_rows import WARM_START, Origin, StoredRows, find_seen_rows
+from search.space.trial_space import TrialSpace, check_supported, encoder_choice, narrowed_by_encoder
 
 _EXAMPLE_CONFIGS = 64
 _MOST_BASELINE_CLASSES = 1000

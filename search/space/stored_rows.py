@@ -1,6 +1,8 @@
-"""A search's own copy of its rows and tokenizers, which keeps its trials comparable when the readers change.
+"""A search's own copy of its rows and tokenizers, and the hashes of the rows that its models have seen.
 
-It holds the user's texts, so it stays in the search's folder, and is neither sent to MLflow nor put in a model.
+The copy keeps its trials comparable when the readers change. It holds the user's texts, and the hashes tell whether a
+model trained on a text. So both stay in the search's folder, and are neither sent to MLflow nor put in a model. A model
+folder has only the search's id, by which the hashes are found.
 """
 
 import hashlib
@@ -13,19 +15,26 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
+from safetensors import SafetensorError
+from safetensors.numpy import load_file
 
 from model.batching.tokens import Vocabulary
-from model.data.examples import Examples
+from model.bundle import read_about
+from model.data.examples import Examples, RowHashes
 from model.data.ragged import cut, flat, sizes
 from model.errors import InputError
 from model.tasks import new_task
 from model.tasks_file.files import TaskFiles
 from model.tasks_file.task_data import TaskData
-from model.utils.files import atomic, read_json, write_json
+from model.utils.files import atomic, read_json, write_json, write_tensors
+from model.utils.model_files import SEEN_ROWS
 
 FORMAT = 1
 _INDEX = "rows.json"
 _SPLITS = ("train", "dev", "whole_dev", "extra", "test")
+_HASHES_FOLDER = "seen_rows"
+WARM_START = "warm_start"
+"""The key of the rows that the search's encoders had trained on before it began."""
 
 
 @dataclass(frozen=True)
@@ -151,3 +160,36 @@ def _as_examples(table: pa.Table) -> Examples:
         labels = np.array(table["label"])
     weights = np.array(table["weight"]) if "weight" in table.column_names else None
     return Examples(_texts(table), labels, np.array(table["row"]), weights)
+
+
+def store_seen_rows(search_folder: Path, search_id: str, seen: RowHashes, is_refitted: bool = False) -> None:
+    with atomic(search_folder / _HASHES_FOLDER / _hashes_name(search_id, is_refitted)) as draft:
+        write_tensors(draft, seen)
+
+
+def find_seen_rows(model_folder: Path, runs_dir: Path) -> RowHashes:
+    """The model's hashes, from a search under `runs_dir` or the one that it lies in. Empty if neither has them."""
+    about = read_about(model_folder)
+    name = _hashes_name(about.get("search_id", ""), bool(about.get("refitted")))
+    stored = [*runs_dir.glob(f"*/{_HASHES_FOLDER}/*"), *model_folder.resolve().parent.glob(f"{_HASHES_FOLDER}/*")]
+    # An earlier release's model folder has its own.
+    return _read_hashes(next((path for path in stored if path.name == name), model_folder / SEEN_ROWS))
+
+
+def warm_start_rows(runs_dir: Path, search_id: str | None) -> np.ndarray | None:
+    """The hashes that a search leaves out of its scores. None if no search under `runs_dir` has stored them."""
+    files = (
+        path for path in runs_dir.glob(f"*/{_HASHES_FOLDER}/*") if path.name == _hashes_name(search_id or "", False)
+    )
+    return next((_read_hashes(file).get(WARM_START) for file in files), None)
+
+
+def _read_hashes(file: Path) -> RowHashes:
+    try:
+        return load_file(file) if file.is_file() else {}
+    except SafetensorError as error:
+        raise InputError(f"{file} is damaged: {error}. Restore it, or delete it.") from error
+
+
+def _hashes_name(search_id: str, is_refitted: bool) -> str:
+    return f"{search_id}-refitted.hashes" if is_refitted else f"{search_id}.hashes"

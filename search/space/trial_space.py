@@ -1,13 +1,15 @@
-"""The `trial` section of a space, and how a config is drawn from it."""
+"""The `trial` section of a space: which of its options each encoder can take, and how a config is drawn from it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
 from random import Random
 from typing import Any
 
 from model.config import TaskConfig, TrialConfig, trial_facts
+from model.encoder.interface import BertShape
 from model.errors import InputError, suggest
+from model.network import unsupported
 from model.tasks import Task
 from model.utils.settings import OneOf, Settings, Values
 from search.space.distributions import (
@@ -247,3 +249,49 @@ def _constrained_keys(settings: type[Settings]) -> frozenset[str]:
         if (options := settings.marker(key, OneOf)) and options.needs:
             keys |= {key, *(other for needs in options.needs.values() for other in needs)}
     return frozenset(keys)
+
+
+def encoder_choice(part: TrialSpace) -> Choice:
+    choice = part.shared.get("encoder") or constant(TrialConfig().encoder)
+    assert isinstance(choice, Choice)
+    return choice
+
+
+def narrowed_by_encoder(part: TrialSpace, shapes: Mapping[str, BertShape]) -> TrialSpace:
+    """The space, with each task's option drawn only for the encoders that have it.
+
+    An option that no encoder has stays, as do those of a key that would have none left. `check_supported` refuses both.
+    """
+
+    def usable(key: str, span: Distribution, shape: BertShape) -> Distribution:
+        if not isinstance(span, Choice):
+            return span
+        options = {
+            option: own
+            for option, own in span.options.items()
+            if not unsupported(key, option, shape) or all(unsupported(key, option, other) for other in shapes.values())
+        }
+        return Choice(options, span.rare.intersection(options)) if options else span
+
+    def narrowed(block: Block, shape: BertShape) -> Block:
+        return {key: usable(key, span, shape) for key, span in block.items()}
+
+    by_encoder = {
+        name: replace(
+            part,
+            each_task=narrowed(part.each_task, shape),
+            task={task: narrowed(block, shape) for task, block in part.task.items()},
+        )
+        for name, shape in shapes.items()
+    }
+    return replace(part, by_encoder={name: own for name, own in by_encoder.items() if own != part})
+
+
+def check_supported(part: TrialSpace, encoder: str, shape: BertShape) -> None:
+    """Raise `InputError` if a trial of this encoder could draw a value that it can't take."""
+    shared = part.shared | {"encoder": constant(encoder)} | encoder_choice(part).options[encoder]
+    for path, block in (part.for_encoder(encoder).blocks() | {"": shared}).items():
+        for key, distribution in walk(block):
+            for value in extremes(distribution):
+                if reason := unsupported(key, value, shape):
+                    raise InputError(f"{part.place}.{path}{key}: {value} can't be used, as {encoder} {reason}.")

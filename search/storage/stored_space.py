@@ -10,8 +10,7 @@ from model.utils.files import atomic
 from model.utils.yaml_file import dump_yaml, read_yaml
 from search.space.file import Space, parse_space
 from search.space.inputs import Beginning, Inputs, load_inputs
-from search.space.seen_rows import warm_start_rows
-from search.space.stored_rows import StoredRows
+from search.space.stored_rows import StoredRows, warm_start_rows
 from search.storage import legacy
 from search.storage.folder import SearchFolder
 from search.utils.shipped import in_this_installation

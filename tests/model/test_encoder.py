@@ -8,8 +8,7 @@ from safetensors.torch import load_file, save_file
 
 from model.batching.packing import pack
 from model.encoder.dropout import dropout
-from model.encoder.families import FAMILIES
-from model.encoder.pretrained import load_pretrained
+from model.encoder.pretrained import FAMILIES, load_pretrained
 from model.errors import InputError
 from tests.toys import token_table, write_toy_encoder
 

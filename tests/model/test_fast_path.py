@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch._dynamo.utils import counters
 
-from model.batching.layout import rounded_lengths
+from model.batching.packing import rounded_lengths
 from model.config import TaskConfig, TrialConfig
 from model.encoder import flash, replay
 from model.encoder.pretrained import load_pretrained

@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from model.batching.layout import Layout
+from model.batching.packing import Layout
 from model.encoder import attention
 
 

@@ -14,10 +14,9 @@ from model.bundle import Member
 from model.config import TaskConfig, TrialConfig
 from model.encoder.pretrained import load_pretrained
 from model.errors import InputError
-from model.export import hub_folder
+from model.export import ExportFailed, hub_folder
 from model.export.differences import pipeline_differences
 from model.export.hub_folder import export_transformers
-from model.export.replacing import ExportFailed
 from model.export.sentence_folder import export_sentence_transformer, pair_cosines, siamese_member
 from model.predictor import Predictor
 from model.tasks_file.task_data import tokenise

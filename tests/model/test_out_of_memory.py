@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from model.data.episodes import EpisodeShape, fixed_episodes
-from model.hardware.memory import within_memory
+from model.hardware.devices import within_memory
 from model.objectives import prototypes
 from model.training import optimiser, supervised
 from tests.toys import same_weights

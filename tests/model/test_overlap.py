@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 
-from model.data.overlap import text_hashes
+from model.data.examples import text_hashes
 from model.data.reading import LATEST_READING
 from model.errors import InputError
 from model.tasks_file.loading import load_tasks

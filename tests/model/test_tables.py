@@ -15,9 +15,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from model.data.examples import text_keys
 from model.data.io.options import ReadOptions
 from model.data.io.tables import Table
-from model.data.overlap import text_keys
 from model.errors import InputError
 from model.tasks_file.task_data import tokenise
 from model.training.supervised import build_trainer

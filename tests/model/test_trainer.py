@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from model.objectives.metrics import baseline
-from model.training.prediction_cost import prediction_cost
+from model.training.scoring import prediction_cost
 from model.training.trainer import DevResult, TrainingFailed
 from tests.toys import same_weights
 

@@ -12,7 +12,7 @@ import pytest
 import model
 from search import status
 from search.__main__ import COMMANDS, main
-from search.space.seen_rows import find_seen_rows
+from search.space.stored_rows import find_seen_rows
 from search.storage.folder import SearchFolder
 from search.trials.record import TrialRecord
 from tests.commands import client_of, finish, run, start_faulty, starts, trial_runs

@@ -14,7 +14,7 @@ from sklearn.metrics import classification_report
 
 import model
 import search
-from model.data.overlap import text_hashes
+from model.data.examples import text_hashes
 from model.data.reader import ExampleReader
 from model.encoder import pretrained
 from model.encoder.pretrained import load_pretrained
@@ -23,11 +23,11 @@ from search import distill, ensemble, evaluate, export, predict, report, status
 from search import run as run_command
 from search.results import latency
 from search.results.distillation import teachers_data
+from search.results.ensemble_folder import inputs_to_refit
 from search.results.model_data import own_data
-from search.results.refit import inputs_to_refit
 from search.space.file import load_space
 from search.space.inputs import load_inputs
-from search.space.seen_rows import store_seen_rows
+from search.space.stored_rows import store_seen_rows
 from search.storage.folder import SearchFolder
 from search.storage.stored_space import stored_inputs
 from tests.commands import client_of, run, trial_runs, write_space

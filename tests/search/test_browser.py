@@ -15,7 +15,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import search
-from model.training.prediction_cost import PredictionCost
+from model.training.scoring import PredictionCost
 from search import ensemble, report
 from search.engine.messages import Report
 from tests.commands import wait_for, write_space

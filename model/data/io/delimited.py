@@ -1,6 +1,7 @@
-"""Reads CSV and TSV files."""
+"""Reads text files that have a row on each line: CSV, TSV and fastText's `__label__NAME text`."""
 
 import csv
+import json
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -19,6 +20,7 @@ from model.wording import counted
 _DELIMITERS = "\t;|,"  # a tie goes to the one that is rarer in prose and numbers
 _ONE_COLUMN = "\ud800"  # as a delimiter: no decoded file holds it
 _SAMPLE_LINES = 200
+_FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)\s?")
 
 
 class _Quotes(Enum):
@@ -200,3 +202,26 @@ class _DelimitedFile:
 def _is_paragraphs(lines: list[str]) -> bool:
     """Whether a blank line follows each line of text. Rows are spaced so only if those before them are too."""
     return not any(text.strip() and following.strip() for text, following in pairwise(lines))
+
+
+def is_fasttext(path: Path, options: ReadOptions) -> bool:
+    """Whether the file starts with a `__label__` word. False if `header: false` or a delimiter marks it as a table."""
+    with open_text(path, options.encoding) as file:
+        return options.header and not options.delimiter and bool(re.match(r"\s*__label__[^\s,;|]+\s", file.read(999)))
+
+
+def read_fasttext(path: Path, options: ReadOptions) -> Source:
+    """Read the columns `text` and `label`. If any line has several labels, every label cell is a JSON list."""
+
+    def lines() -> Iterator[str]:
+        with open_text(path, options.encoding) as file:
+            yield from filter(str.strip, file)
+
+    several = any(len(_FASTTEXT_LABEL.findall(line)) > 1 for line in lines())
+
+    def row(line: str) -> list[str]:
+        labels = _FASTTEXT_LABEL.findall(line)
+        cell = json.dumps(labels, ensure_ascii=False, separators=(",", ":")) if several else "".join(labels)
+        return [_FASTTEXT_LABEL.sub("", line), cell]
+
+    return Source(["text", "label"], lambda: map(row, lines()))
