@@ -33,6 +33,7 @@ class SleepingTrainer:
         chance = random.Random(number)
         self.config = real.config
         self.network = real.network
+        self.path = real.path
         self.precision = real.precision
         self.scored = real.scored
         self.step = 0
@@ -45,6 +46,13 @@ class SleepingTrainer:
         self._log = Path(settings["log"])
         self._slept = 0.0
         self._began = time.time()
+
+    def train_for(self, seconds: float) -> Evaluation | None:
+        end = time.monotonic() + seconds
+        while not (evaluation := self.advance()):
+            if time.monotonic() >= end:
+                break
+        return evaluation
 
     def advance(self) -> Evaluation | None:
         time.sleep(_STEP_SECONDS)
