@@ -101,8 +101,7 @@ def tune(
 
         from search.cli.progress import Progress
         from search.engine.budget import Budget
-        from search.engine.launch import Options, run_search
-        from search.engine.listener import Listener
+        from search.engine.launch import Listener, Options, run_search
 
         allowed = inputs.space.search.seconds
         budget = Budget(started, allowed) if allowed else None

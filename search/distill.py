@@ -46,7 +46,7 @@ def main(argv: list[str] | None = None) -> int:
     from model.predictor import Predictor, refuse_few_shot
     from model.training.distillation import as_model, build_distiller, examples_shown, new_student
     from model.training.trainer import TrainingFailed
-    from search.cli import distillation as display
+    from search.cli.evaluation import log_distillation_start, print_student
     from search.results.distillation import measure_on_dev, read_unlabelled, teachers_data
 
     teacher = model.load(args.model, args.device)
@@ -64,7 +64,7 @@ def main(argv: list[str] | None = None) -> int:
     settings |= {key: TrialConfig.check(key, value, f"--{key}") for key, value in given.items()}
     student = new_student(teacher, pretrained, settings)
 
-    display.log_start(unlabelled, examples_shown(student.network.config, data, unlabelled))
+    log_distillation_start(unlabelled, examples_shown(student.network.config, data, unlabelled))
     trainer = build_distiller(teacher, student, data, unlabelled)
     try:
         trainer.fit(lambda evaluation: log_step(evaluation, trainer.steps, list(teacher.tasks.values())))
@@ -73,7 +73,7 @@ def main(argv: list[str] | None = None) -> int:
     as_model(student, teacher, data).save(args.out)
     warn_if_refitted(teacher)
     measure = partial(measure_on_dev, data=data)
-    display.print_comparison(
+    print_student(
         measure(teacher),
         measure(Predictor(teacher.members[:1])),
         measure(Predictor([student])),

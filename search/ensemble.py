@@ -44,7 +44,7 @@ def arguments() -> argparse.ArgumentParser:
 def main(argv: list[str] | None = None) -> int:
     args = arguments().parse_args(argv)
 
-    from search.cli.ensemble import print_ensemble, print_next
+    from search.cli.summary import print_ensemble, print_next
     from search.results.confidence import Finishing
     from search.results.search import default_out, given_rule
     from search.results.wording import verdict

@@ -1,4 +1,4 @@
-"""Starts Ray, or joins a cluster. No other module does."""
+"""Starts Ray or joins a cluster, which no other module does, and learns which nodes it has and may add."""
 
 import gc
 import logging
@@ -11,16 +11,18 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
-from typing import TextIO, cast
+from typing import Any, TextIO, cast
 
+import psutil
 import ray
 
 from model.errors import InputError
 from model.hardware import usable_cores
-from search.engine import autoscaler, ray_internals, reaper
-from search.engine.resources import Cluster, NodeType
+from model.utils.yaml_file import read_yaml
+from search.engine import ray_internals, reaper
+from search.engine.resources import HEAD_RESOURCE, Cluster, NodeType
 from search.utils.errors import SearchError
 from search.utils.process_state import Forgiving, keeping_signal_handlers, library_settings
 from search.utils.shipped import CODE_FOLDERS
@@ -36,6 +38,9 @@ _GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 0, 0,
 _FRAME_TYPE = slice(3, 4)
 _SETTINGS = b"\x04"
 _ADVICE = "Check that the head is running, and that this is the address that `ray start --head` printed."
+_ASKING_SECONDS = 60
+_CONFIG_FLAG = "--autoscaling-config="
+_UNLIMITED = 10_000
 
 
 @contextmanager
@@ -53,7 +58,7 @@ def ray_session(address: str | None, log: Path, scratch: Path, preload: Sequence
         own_variables = {_NICENESS: os.environ.setdefault(_NICENESS, "0")}
         if ray.is_initialized():
             with ray_internals.tune_worker_variables(own_variables):
-                yield _describe_cluster(autoscaler.node_types())
+                yield _describe_cluster(autoscaler_node_types())
         elif address in (None, "", "local"):
             with ray_internals.loopback_address(), ray_internals.killing_at_once(), _cleaning_up(scratch, file):
                 _start_local(scratch, preload)
@@ -63,7 +68,7 @@ def ray_session(address: str | None, log: Path, scratch: Path, preload: Sequence
             with _cleaning_up(scratch, file):
                 _join(str(address))
                 with ray_internals.tune_worker_variables(own_variables):
-                    yield _describe_cluster(autoscaler.node_types())
+                    yield _describe_cluster(autoscaler_node_types())
 
 
 @contextmanager
@@ -196,3 +201,45 @@ def _wait_for_hang_up(connection: socket.socket) -> None:
     """A head with TLS tells a stranger nothing, but a live one hangs up when the stranger does."""
     connection.shutdown(socket.SHUT_WR)
     connection.recv(64)
+
+
+def autoscaler_node_types() -> list[NodeType] | None:
+    """The kinds of worker node that the connected cluster may add. The list is empty if it has no autoscaler.
+
+    Returns None if that can't be read, as on KubeRay, whose autoscaler runs outside Ray's head.
+    """
+    if (groups := ray_internals.reported_node_groups()) is not None:
+        return [NodeType(resources, most if most > 0 else _UNLIMITED) for resources, most in groups if most]
+    here = ray.get_runtime_context().get_node_id()
+    if any(node["NodeID"] == here and HEAD_RESOURCE in node["Resources"] for node in ray.nodes()):
+        return _read_on_head()
+    on_head = ray.remote(num_cpus=0, resources={HEAD_RESOURCE: 0.001})(_read_on_head)
+    with suppress(ray.exceptions.RayError):
+        return ray.get(on_head.remote(), timeout=_ASKING_SECONDS)
+    return None
+
+
+def _read_on_head() -> list[NodeType] | None:
+    """Read the node types from the config file named on the command line of Ray's monitor. Runs on the head node."""
+    context = ray.get_runtime_context()
+    this_cluster = f"--logs-dir={Path(context.get_temp_dir(), context.get_session_name(), 'logs')}"
+    for process in psutil.process_iter(["cmdline", "cwd"]):
+        command = process.info["cmdline"] or []
+        if this_cluster in command and any("autoscaler" in part and part.endswith("monitor.py") for part in command):
+            paths = [part.removeprefix(_CONFIG_FLAG) for part in command if part.startswith(_CONFIG_FLAG)]
+            try:
+                return _worker_types(read_yaml(process.info["cwd"] / Path(paths[0]).expanduser())) if paths else []
+            except (InputError, OSError, KeyError, TypeError):
+                return None
+    return None
+
+
+def _worker_types(config: dict[str, Any]) -> list[NodeType]:
+    """The node types in a cluster launcher's config that may be started as workers."""
+    most = config.get("max_workers", _UNLIMITED)
+    types = []
+    for name, node_type in config["available_node_types"].items():
+        count = min(node_type.get("max_workers", 0 if name == config["head_node_type"] else most), most)
+        if count:
+            types.append(NodeType({"CPU": node_type["resources"]["CPU"], **node_type["resources"]}, count))
+    return types

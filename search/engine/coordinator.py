@@ -10,8 +10,8 @@ from functools import partial
 
 from search.engine.backlog import Backlog
 from search.engine.budget import Budget
+from search.engine.launch import Listener
 from search.engine.ledger import Ledger
-from search.engine.listener import Listener
 from search.engine.messages import Assignment, Gpu, Idle, Report
 from search.engine.pause import Deadline, Pause
 from search.engine.pool import RemoteWorker, WorkerPool

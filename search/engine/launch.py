@@ -1,4 +1,7 @@
-"""Begins a run of a search. It imports little, so that Ray and its workers can start while MLflow does."""
+"""The engine's entry point: `run_search`, its options, and the `Listener` that it tells what happens.
+
+It imports little, so that Ray and its workers can start while MLflow does.
+"""
 
 import logging
 import os
@@ -6,7 +9,7 @@ import re
 import shutil
 import tempfile
 import traceback
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -19,12 +22,14 @@ from model.errors import InputError
 from model.hardware import usable_cores
 from search.engine.budget import Budget
 from search.engine.cluster import describe_start, ray_session
-from search.engine.listener import Listener
+from search.engine.messages import Report
 from search.engine.pause import Deadline, Pause
-from search.engine.resources import Cluster, choose_trial_resources
+from search.engine.resources import Cluster, TrialResources, choose_trial_resources
 from search.space.inputs import Inputs
 from search.storage.folder import SearchFolder
 from search.storage.overview import Outcome
+from search.trials.candidates import Baseline
+from search.trials.record import TrialRecord
 from search.utils.errors import SearchError
 from search.utils.process_state import library_settings, quiet_loggers
 
@@ -34,6 +39,45 @@ _FULL_DISK = re.compile("No space left on device|Disk quota exceeded|disk is ful
 _NO_ROOM_BYTES = 100_000
 
 logger = logging.getLogger(__name__)
+
+
+class Listener:
+    """Receives the engine's events. This base class ignores them, and `search.cli.progress.Progress` shows them.
+
+    Methods must return quickly, since most are called from Tune's loop. What is only a line of text is logged instead.
+    """
+
+    def on_start(self) -> None:
+        """The search's folder is locked, and any search stored there has the same space and data."""
+
+    def on_cpus_only(self, cores: int) -> None:
+        """Trials will run on this many cores in all, and on no GPU."""
+
+    @contextmanager
+    def showing(self, records: Mapping[int, TrialRecord], per_trial: TrialResources) -> Iterator[None]:
+        """Entered for as long as trials run, as for a live display. The engine keeps `records` up to date."""
+        yield
+
+    def on_new_worker(self, up: int, expected: int) -> None:
+        """A worker has started on a cluster that may grow. `up` are now usable, and `expected` more are to come."""
+
+    def on_report(self, record: TrialRecord, report: Report, earlier_parts: int) -> None:
+        """A trial has trained for a few more seconds. `earlier_parts` is its `micro_batches` before this report."""
+
+    def on_baseline(self, baseline: Baseline) -> None:
+        """A baseline has its scores. It may come from another thread."""
+
+    def on_end(self, record: TrialRecord) -> None:
+        """A trial has ended, and is safe on the disk."""
+
+    def on_death(self, record: TrialRecord, out_of_memory: bool) -> None:
+        """A trial has lost its worker, and will go on with another."""
+
+    def on_unsaved(self, numbers: Collection[int]) -> None:
+        """These trials were paused without a new checkpoint."""
+
+    def refresh(self, running: Collection[int], waiting: int, unwritten: int) -> None:
+        """Called ten times a second, with the running trials' numbers and the counts of pending workers and writes."""
 
 
 @dataclass(frozen=True)

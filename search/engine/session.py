@@ -16,9 +16,8 @@ from search.engine import recovery
 from search.engine.baselines import Baselines
 from search.engine.budget import SHARE_FOR_BASELINES
 from search.engine.coordinator import Coordinator
-from search.engine.launch import LazyRay, Options, has_no_room
+from search.engine.launch import LazyRay, Listener, Options, has_no_room
 from search.engine.ledger import Ledger
-from search.engine.listener import Listener
 from search.engine.messages import TrainingInputs
 from search.engine.pause import Pause
 from search.engine.pool import WorkerPool

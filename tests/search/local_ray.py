@@ -11,8 +11,8 @@ from ray import tune
 from ray._private.worker import global_worker
 from ray.core.generated.autoscaler_pb2 import ClusterConfig
 
-from search.engine import autoscaler, ray_internals
-from search.engine.cluster import ray_session
+from search.engine import ray_internals
+from search.engine.cluster import autoscaler_node_types, ray_session
 
 PRELOADED = "pyclbr", "tabnanny"  # nothing else imports these
 
@@ -54,7 +54,7 @@ def node_types_of_a_hosted_platform():
     for gpus, most in ((1, 3), (2, 0), (4, -1)):
         config.node_group_configs.add(resources={"GPU": gpus}, max_count=most)
     global_worker.gcs_client.report_cluster_config(config.SerializeToString())
-    return [[node_type.resources["GPU"], node_type.count] for node_type in autoscaler.node_types()]
+    return [[node_type.resources["GPU"], node_type.count] for node_type in autoscaler_node_types()]
 
 
 def main(folder):

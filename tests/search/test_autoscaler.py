@@ -150,9 +150,10 @@ def test_with_a_head_that_has_cpus_auto_still_asks_the_second_autoscaler_for_gpu
     start_autoscaler(site, head_cpus=2, version=2)
     program = (
         f"import ray; ray.init({HEAD!r})\n"
-        "from search.engine import autoscaler, resources\n"
+        "from search.engine import resources\n"
+        "from search.engine.cluster import autoscaler_node_types\n"
         "from search.space.sections import Resources\n"
-        "cluster = resources.Cluster([node['Resources'] for node in ray.nodes()], autoscaler.node_types())\n"
+        "cluster = resources.Cluster([node['Resources'] for node in ray.nodes()], autoscaler_node_types())\n"
         f"share = resources.choose_trial_resources(Resources(), cluster, {BASE}, trials=64)\n"
         "print(share.gpus, share.slots, share.most_waiting)"
     )

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from search.engine import coordinator
-from search.engine.listener import Listener
+from search.engine.launch import Listener
 from search.engine.messages import Gpu, Idle, Report, SnapshotLost
 from search.engine.pause import Deadline, Pause
 from search.engine.pool import RemoteWorker

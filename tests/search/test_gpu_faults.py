@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from search.engine.gpus import GpuHealth
 from search.engine.messages import Gpu
+from search.engine.pool import GpuHealth
 from tests.commands import finish, run, start_faulty, starts, trial_runs, wait_for, write_space
 
 WHOLE_GPU = {"resources": {"gpus_per_trial": 1}}

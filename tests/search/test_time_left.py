@@ -4,7 +4,7 @@ import pytest
 
 from search.cli import progress
 from search.cli.log import printing
-from search.cli.time_left import TimeLeft
+from search.cli.progress import TimeLeft
 from search.engine.resources import TrialResources
 from search.space.cost import Work
 from search.trials.record import TrialRecord
