@@ -12,7 +12,7 @@ from model.encoder.pretrained import load_pretrained
 from model.hardware.devices import DTYPES, choose_device, choose_precision
 from model.network import Network
 from model.predictor import Predictor
-from model.tasks import Classification
+from model.tasks.classification import Classification
 
 _PAIRS = 5_000
 _TRIAL_STRIDE = 8

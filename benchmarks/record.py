@@ -17,7 +17,7 @@ from benchmarks.common import ROOT
 from model.ensemble.candidates import TaskPredictions
 from model.ensemble.estimates import Bootstrap
 from model.objectives import metrics
-from model.tasks import Task
+from model.tasks.base import Task
 from model.tasks_file.loading import load_tasks
 from model.tasks_file.task_data import TaskData
 from model.utils.yaml_file import read_yaml

@@ -21,7 +21,9 @@ from benchmarks import recording
 from benchmarks.suite import SETS
 from benchmarks.surrogate import RECORDS, Surrogate, best_of, read_records
 from model.config import TrialConfig, values_in_effect
-from model.tasks import Classification, Regression, Task
+from model.tasks.base import Task
+from model.tasks.classification import Classification
+from model.tasks.regression import Regression
 from search.space.distributions import Choice, Range
 from search.space.file import load_space
 from search.space.picks import PORTFOLIO_FILE, following, random_pick

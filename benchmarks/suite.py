@@ -13,7 +13,7 @@ from sklearn.metrics import accuracy_score, f1_score
 
 if TYPE_CHECKING:  # a peer's environment lacks what the product needs
     from model.data.examples import Examples
-    from model.tasks import Task
+    from model.tasks.base import Task
 
 _RESAMPLES = 200
 
@@ -51,7 +51,8 @@ class DataSet:
     def examples(self, suite: Path) -> "tuple[Task, list[Examples]]":
         """The task as `init` would propose it, and its training, dev and test rows. It needs no DuckDB."""
         from model.data.examples import Examples
-        from model.tasks import Classification, Regression
+        from model.tasks.classification import Classification
+        from model.tasks.regression import Regression
 
         frames = [self.read(suite, split) for split in ("train", "dev", "test")]
         text = list(frames[0].columns.drop("label"))

@@ -17,7 +17,7 @@ from model.heads.pooling import POOLINGS
 from model.objectives import losses
 from model.objectives.prototypes import DISTANCES
 from model.objectives.schedules import SCHEDULES
-from model.tasks import Task
+from model.tasks.base import Task
 from model.utils.settings import Applies, OneOf, Settings, Values
 from model.utils.user_code import REGISTERED
 

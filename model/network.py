@@ -25,7 +25,7 @@ from model.hardware.devices import autocast, choose_precision, in_parts, to_devi
 from model.heads.layers import HEADS
 from model.heads.output import Output, TaskHead
 from model.heads.pooling import POOLINGS, Pooling, every_token, first_token, token_mean
-from model.tasks import Task
+from model.tasks.base import Task
 from model.tasks.capabilities import WordLevel
 
 # A CPU is fastest when a batch's states fit its cache; a GPU wants far more.

@@ -14,7 +14,7 @@ from model.batching.tokens import whole_characters
 from model.bundle import Member
 from model.config import tokens_read
 from model.errors import InputError, suggest
-from model.tasks import Task
+from model.tasks.base import Task
 from model.tasks.capabilities import WordLevel
 from model.tasks.predictions import Combined
 from model.wording import counted

@@ -26,8 +26,8 @@ from model.heads.output import Output
 from model.heads.pooling import POOLINGS, Pooling
 from model.objectives.losses import LOSSES, class_weights, loss_key, standardised
 from model.objectives.metrics import METRICS, Metric
-from model.tasks import TASK_TYPES, Task
-from model.tasks.base import TaskTraining
+from model.tasks import TASK_TYPES, class_of
+from model.tasks.base import Task, TaskTraining
 from model.tasks.capabilities import ClassProbabilities
 from model.tasks.predictions import Combined
 from model.utils.settings import Values
@@ -124,7 +124,7 @@ def _decorator(key: str, name: str, as_entry: Callable[[Any], Any]) -> Callable[
 def _task_class(task_type: str) -> type[Task]:
     if task_type not in TASK_TYPES:
         raise InputError(f"{task_type!r} is not a task type. {suggest(task_type, TASK_TYPES)}")
-    return TASK_TYPES[task_type]
+    return class_of(task_type)
 
 
 @dataclass(frozen=True)

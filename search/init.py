@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from model.errors import InputError
+from model.tasks import TASK_TYPES
 from model.wording import printable
 from search import cli
 from search.utils.formatting import as_duration
@@ -14,7 +15,6 @@ from search.utils.formatting import as_duration
 if TYPE_CHECKING:
     from model.tasks_file.task_data import TaskData
 
-_TYPES = ["classification", "regression", "multilabel", "tagging"]
 _FLAG_KEYS = {key: key for key in ("decimal", "skip_labels", "group", "sample_weight", "label_separator", "classes")}
 _FLAG_KEYS["time_column"] = "time"
 
@@ -25,7 +25,8 @@ def arguments() -> argparse.ArgumentParser:
     add("files", nargs="+", type=cli.here_or_shipped, metavar="FILE", help="names with dev or test mark those splits")
     add("--text", nargs="+", metavar="COLUMN", help="one or more text columns (default: proposed)")
     add("--label", nargs="+", metavar="COLUMN", help="the label columns, a task each (default: proposed)")
-    add("--type", choices=_TYPES, help="the tasks' type (default: proposed); multilabel joins --label's 0/1 columns")
+    about_type = "the tasks' type (default: proposed); multilabel joins --label's 0/1 columns"
+    add("--type", choices=list(TASK_TYPES), help=about_type)
     add("--group", metavar="COLUMN", help="with no dev file, keep all rows of each author or customer on one side")
     add("--time-column", metavar="COLUMN", help="with no dev file, hold out the latest rows by this column")
     add("--sample-weight", metavar="COLUMN", help="a column that says how much each training row counts")

@@ -11,7 +11,7 @@ import model
 from model.data.io.options import MAX_CELL
 from model.errors import InputError
 from model.predictor import Predictor, as_cell
-from model.tasks import Task
+from model.tasks.base import Task
 from model.tasks.capabilities import WordLevel
 from model.utils.user_code import import_code
 from search.results.package import IMPORTS_VARIABLE

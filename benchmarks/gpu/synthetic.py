@@ -11,7 +11,9 @@ from model.config import TaskConfig, TrialConfig
 from model.data.episodes import EpisodeShape
 from model.encoder.interface import BertShape
 from model.encoder.pretrained import Pretrained, empty_encoder
-from model.tasks import Classification, FewShot, Regression, Task
+from model.tasks.base import Task
+from model.tasks.classification import Classification, FewShot
+from model.tasks.regression import Regression
 from model.tasks_file.task_data import TaskTokens
 
 _SPECIAL_TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]

@@ -22,7 +22,7 @@ from model.heads.pairs import FEATURES
 from model.network import Network
 from model.objectives import metrics
 from model.objectives.losses import task_loss
-from model.tasks import Task
+from model.tasks.base import Task
 from model.tasks_file.task_data import TaskTokens
 
 _PAIR_FEATURES = ("uv_diff", "product", "cosine")

@@ -18,7 +18,7 @@ from sklearn.svm import LinearSVC
 from model.data.examples import Examples
 from model.data.ragged import cut, flat, sizes
 from model.objectives import metrics
-from model.tasks import Task
+from model.tasks.base import Task
 from model.tasks.capabilities import WordLevel
 
 _STRENGTHS = (0.1, 0.3, 1.0)

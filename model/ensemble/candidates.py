@@ -10,7 +10,7 @@ from model.ensemble.choice import Members
 from model.ensemble.resampling import AT_ONCE, Resamples, Scorer, scorer
 from model.ensemble.top_classes import TopClasses, combine_top
 from model.objectives import metrics
-from model.tasks import Task
+from model.tasks.base import Task
 from model.tasks.capabilities import LabelSet
 from model.tasks.predictions import Combined
 

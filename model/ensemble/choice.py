@@ -8,7 +8,7 @@ from statistics import fmean
 
 from model.errors import InputError, suggest
 from model.objectives.metrics import overall
-from model.tasks import Task
+from model.tasks.base import Task
 
 GREEDY_ROUNDS = 10
 DEFAULT_TOP = 3

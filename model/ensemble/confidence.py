@@ -7,7 +7,7 @@ import numpy as np
 
 from model.data.labels import loose_key
 from model.errors import InputError, suggest
-from model.tasks import Task
+from model.tasks.base import Task
 from model.tasks.calibration import Calibratable, calibration_error
 from model.tasks.predictions import Combined
 

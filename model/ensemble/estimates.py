@@ -10,7 +10,7 @@ from model.ensemble.candidates import TaskPredictions
 from model.ensemble.choice import Fits, Members, Reruns, Rule, Trains, choose
 from model.ensemble.resampling import Resamples, Scorer, bootstrap
 from model.objectives.metrics import overall
-from model.tasks import Task
+from model.tasks.base import Task
 
 RESAMPLES = 1000
 REPEATED_CHOICES = 100

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from model.objectives import metrics
-from model.tasks import Task
+from model.tasks.base import Task
 from model.tasks.calibration import GRID, best_places, grid_slots, tallies_by_threshold
 from model.tasks.capabilities import LabelSet
 from model.tasks.predictions import Combined

@@ -9,7 +9,7 @@ import numpy as np
 
 from model.objectives.metrics import METRICS
 from model.predictor import Predictor
-from model.tasks import Task
+from model.tasks.base import Task
 from model.tasks.capabilities import SingleLabel
 from model.tasks.predictions import Combined, row_blocks
 

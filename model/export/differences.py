@@ -9,7 +9,7 @@ from model.bundle import Member
 from model.errors import InputError
 from model.export.standard_head import obstacle
 from model.predictor import Predictor
-from model.tasks import Task
+from model.tasks.base import Task
 from model.tasks.capabilities import WordLevel
 
 Differences = Mapping[str, str]

@@ -22,7 +22,7 @@ from model.export.graph import without_log_warnings, write_graph
 from model.export.onnx_predict import OnnxModel
 from model.objectives import metrics
 from model.predictor import Predictor
-from model.tasks import Task
+from model.tasks.base import Task
 from model.tasks.capabilities import WordLevel
 from model.utils.files import atomic, write_json
 

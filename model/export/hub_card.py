@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from model.bundle import Member
 from model.export.differences import Differences
-from model.tasks import Task
+from model.tasks.base import Task
 from model.tasks.capabilities import LabelSet, WordLevel
 from model.wording import as_markdown, markdown_table
 

@@ -25,7 +25,7 @@ from model.export.student import StandardNetwork, distilled
 from model.objectives import metrics
 from model.objectives.metrics import normalised_score, score_or_zero
 from model.predictor import Predictor
-from model.tasks import Task
+from model.tasks.base import Task
 from model.tasks.capabilities import SingleLabel, WordLevel
 from model.tasks.predictions import Combined
 from model.tasks_file.task_data import TaskData

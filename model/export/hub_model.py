@@ -13,7 +13,7 @@ from model.encoder.interface import BertShape
 from model.encoder.pretrained import FAMILIES
 from model.export.standard_head import Weights, with_standard_head
 from model.network import Network
-from model.tasks import Task
+from model.tasks.base import Task
 from model.tasks.calibration import log_odds
 from model.tasks.capabilities import LabelSet, Numeric, SingleLabel, WordLevel
 

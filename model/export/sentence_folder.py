@@ -20,7 +20,7 @@ from model.export.standard_head import task_encoder
 from model.heads.pairs import cosine
 from model.network import Network
 from model.predictor import Predictor
-from model.tasks import Task
+from model.tasks.base import Task
 from model.utils.files import write_tensors
 
 _PAIRS_AT_ONCE = 32

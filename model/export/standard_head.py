@@ -20,7 +20,7 @@ from torch import Tensor, nn
 
 from model.encoder.interface import BertShape
 from model.network import Network
-from model.tasks import Task
+from model.tasks.base import Task
 from model.tasks.capabilities import WordLevel
 
 Weights = dict[str, Tensor]

@@ -17,7 +17,7 @@ from model.hardware.devices import load_onto
 from model.heads.output import Output
 from model.network import Network
 from model.predictor import Predictor
-from model.tasks import Task
+from model.tasks.base import Task
 from model.tasks.capabilities import WordLevel
 from model.tasks_file.task_data import TaskData
 from model.training.distillation import as_model, build_distiller

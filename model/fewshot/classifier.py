@@ -12,7 +12,8 @@ from model.errors import InputError
 from model.fewshot.embedder import Embedder
 from model.objectives.prototypes import class_logits
 from model.predictor import Predictor, cell_text
-from model.tasks import Classification, Task
+from model.tasks.base import Task
+from model.tasks.classification import Classification
 
 
 class FewShotClassifier(Predictor):

@@ -21,7 +21,8 @@ from model.hardware.devices import choose_device, load_onto
 from model.network import Network
 from model.objectives.prototypes import query_probabilities
 from model.predictor import Predictor, load_predictor
-from model.tasks import FewShot, Task
+from model.tasks.base import Task
+from model.tasks.classification import FewShot
 from model.utils.settings import Values
 
 _PLAIN_TASK = FewShot(name="text", text=["text"])

@@ -13,7 +13,7 @@ from model.encoder.dropout import Dropout
 from model.encoder.interface import BertShape
 from model.heads.layers import HEADS, PoolingFunction
 from model.heads.pairs import FEATURES, PAIR_MODES, cosine
-from model.tasks import Task
+from model.tasks.base import Task
 
 _LEAST_SHARE = 1e-9  # a listed class may have no training row
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from model.data.ragged import flat
 from model.errors import InputError, suggest
-from model.tasks import Task
+from model.tasks.base import Task
 from model.tasks.capabilities import UNSEEN_CLASS
 from model.tasks.predictions import Combined
 from model.utils.user_code import HOW_TO_ADD

@@ -1,24 +1,30 @@
-"""One class per task type. Other code calls a task's methods or asks for a capability, and never for its type."""
+"""One class per task type. Other code calls a task's methods or asks for a capability, and never for its type.
 
-from typing import Any
+The table gives each class by its path, so that `--help` can list the types without importing NumPy or pydantic.
+"""
 
-from model.tasks.base import Task
-from model.tasks.classification import Classification, FewShot
-from model.tasks.multilabel import MultiLabel
-from model.tasks.regression import Regression
-from model.tasks.tagging import Tagging
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["TASK_TYPES", "Classification", "FewShot", "MultiLabel", "Regression", "Tagging", "Task", "new_task"]
+if TYPE_CHECKING:
+    from model.tasks.base import Task
 
-TASK_TYPES: dict[str, type[Task]] = {
-    "classification": Classification,
-    "regression": Regression,
-    "multilabel": MultiLabel,
-    "tagging": Tagging,
+TASK_TYPES = {
+    "classification": "model.tasks.classification:Classification",
+    "regression": "model.tasks.regression:Regression",
+    "multilabel": "model.tasks.multilabel:MultiLabel",
+    "tagging": "model.tasks.tagging:Tagging",
 }
 """Keyed by the `type` that a tasks file gives a task."""
 
 
-def new_task(**fields: Any) -> Task:
+def class_of(task_type: str) -> type["Task"]:
+    task_class: type[Task] = resolve_name(TASK_TYPES[task_type])
+    return task_class
+
+
+def new_task(**fields: Any) -> "Task":
     """The task with these fields, as a tasks file or a stored `Task.model_dump()` gives them."""
-    return (FewShot if fields.get("episodes") else TASK_TYPES[fields["type"]])(**fields)
+    from model.tasks.classification import FewShot
+
+    return (FewShot if fields.get("episodes") else class_of(fields["type"]))(**fields)

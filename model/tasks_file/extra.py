@@ -17,7 +17,8 @@ from model.data.io.text import format_suffix
 from model.data.legacy import table_for_reading
 from model.data.reader import ExampleReader
 from model.errors import InputError
-from model.tasks import Classification, Task
+from model.tasks.base import Task
+from model.tasks.classification import Classification
 from model.tasks_file.one_task import check_class_sizes, without_repeats
 from model.tasks_file.overlap import HeldOut
 from model.tasks_file.spec import ExtraSpec, TaskSpec

@@ -12,7 +12,7 @@ from model.data.io.tables import Table
 from model.data.labels import loose_key
 from model.data.reader import ExampleReader
 from model.errors import InputError
-from model.tasks import Task
+from model.tasks.base import Task
 from model.tasks.capabilities import SingleLabel
 from model.tasks_file.files import TaskFiles
 from model.wording import plural

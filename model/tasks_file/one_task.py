@@ -18,8 +18,10 @@ from model.data.reader import ExampleReader, as_weights
 from model.data.reading import CHECKS_LABELS
 from model.errors import InputError
 from model.objectives import metrics
-from model.tasks import Classification, Task, new_task
+from model.tasks import new_task
+from model.tasks.base import Task
 from model.tasks.capabilities import SingleLabel, WordLevel
+from model.tasks.classification import Classification
 from model.tasks_file.files import TaskFiles
 from model.tasks_file.holding_out import Split, Unsplit
 from model.tasks_file.overlap import list_places

@@ -14,7 +14,7 @@ import numpy as np
 
 from model.data.examples import Examples, text_hashes, text_keys
 from model.errors import InputError
-from model.tasks import Task
+from model.tasks.base import Task
 from model.tasks_file.task_data import TaskData
 
 Texts = Sequence[tuple[str, ...]]

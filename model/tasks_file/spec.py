@@ -9,8 +9,8 @@ from pydantic import BeforeValidator, Field
 from model.data.episodes import EpisodeShape
 from model.data.io.options import ReadOptions
 from model.errors import InputError
-from model.tasks import TASK_TYPES, Task
-from model.tasks.base import OVERALL_SCORES
+from model.tasks import TASK_TYPES, class_of
+from model.tasks.base import OVERALL_SCORES, Task
 from model.tasks.capabilities import LabelSet, Numeric, WordLevel
 from model.utils.settings import OneOf
 from model.utils.yaml_file import read_yaml
@@ -142,7 +142,7 @@ class TaskSpec(SourceOptions):
 
     @property
     def task_class(self) -> _TaskClass:
-        return TASK_TYPES[self.type]
+        return class_of(self.type)
 
     def problem(self) -> str | None:
         """Which key does not go with the others and why, or None if they all do."""

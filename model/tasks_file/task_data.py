@@ -8,7 +8,7 @@ import numpy as np
 
 from model.batching.tokens import MAX_TOKENS, LabelledTokens, Vocabulary
 from model.data.examples import Examples, joined, text_keys
-from model.tasks import Task
+from model.tasks.base import Task
 from model.tasks_file.files import TaskFiles
 
 _SAMPLED_ROWS = 1_000

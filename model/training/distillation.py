@@ -18,7 +18,7 @@ from model.encoder.pretrained import Pretrained, empty_encoder
 from model.hardware.devices import load_onto, to_device
 from model.network import Network
 from model.predictor import Predictor
-from model.tasks import Task
+from model.tasks.base import Task
 from model.tasks.calibration import calibrated
 from model.tasks_file.task_data import TaskData, tokenise
 from model.training.scoring import evaluate

@@ -15,7 +15,7 @@ from model.hardware.devices import one_thread
 from model.network import Network
 from model.objectives import metrics
 from model.objectives.prototypes import query_probabilities
-from model.tasks import Task
+from model.tasks.base import Task
 from model.tasks_file.task_data import TaskTokens
 from model.training.trainer import DevResult
 

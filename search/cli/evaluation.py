@@ -1,4 +1,4 @@
-"""Prints models' scores side by side: those of `search.evaluate`, and a teacher's and a student's of `search.distill`."""
+"""What `search.evaluate` and `search.distill` print: models' scores side by side."""
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence, Sized

@@ -7,7 +7,7 @@ from pathlib import Path
 from model.ensemble.top_classes import predict_rows
 from model.objectives import metrics
 from model.predictor import Predictor
-from model.tasks import Task
+from model.tasks.base import Task
 from model.tasks.predictions import Combined
 from model.tasks_file.task_data import TaskData
 from search.cli.log import log_step, warn_if_refitted

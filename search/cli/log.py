@@ -15,7 +15,7 @@ from search.utils.formatting import listed_scores
 
 if TYPE_CHECKING:
     from model.predictor import Predictor
-    from model.tasks import Task
+    from model.tasks.base import Task
     from model.training.trainer import Evaluation
 
 SECONDS_BETWEEN_LINES = 5.0

@@ -15,7 +15,7 @@ from model.data.io.tables import ID_NAME, Table
 from model.data.io.writers import writer_for, written_columns
 from model.errors import InputError
 from model.predictor import Predictor
-from model.tasks import Task
+from model.tasks.base import Task
 from model.utils.files import atomic
 
 _ROWS_AT_ONCE = 5_000

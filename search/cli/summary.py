@@ -10,8 +10,7 @@ from pathlib import Path
 from rich.table import Table
 
 from model.objectives.metrics import normalised_score, with_means
-from model.tasks import Task
-from model.tasks.base import OVERALL_SCORES
+from model.tasks.base import OVERALL_SCORES, Task
 from search.cli import import_flags
 from search.cli.tables import new_console, new_table, score_table
 from search.results.package import IMPORTS_VARIABLE

@@ -11,7 +11,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from model.objectives.metrics import with_means
-from model.tasks import Task
+from model.tasks.base import Task
 from model.wording import printable
 from search.utils.formatting import score_headers, shown_scores
 

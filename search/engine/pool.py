@@ -1,4 +1,4 @@
-"""Tracks a search's workers: those requested from Tune, those that are up, their GPUs' health, and whether more help."""
+"""Tracks a search's workers and their GPUs: those requested from Tune, those up, and whether more could help."""
 
 import math
 import time

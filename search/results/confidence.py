@@ -15,7 +15,7 @@ from model.ensemble.top_classes import TopClasses, predict_rows
 from model.errors import InputError
 from model.objectives.metrics import METRICS
 from model.predictor import Predictor
-from model.tasks import Task
+from model.tasks.base import Task
 from model.tasks.calibration import calibrated
 from model.tasks.capabilities import SingleLabel
 from model.tasks.predictions import Combined

@@ -17,7 +17,7 @@ from model.errors import InputError
 from model.fewshot.embedder import Embedder, accuracy_by_shots, untrained
 from model.hardware.devices import is_out_of_memory
 from model.predictor import Predictor, load_predictor
-from model.tasks import Task
+from model.tasks.base import Task
 from model.tasks_file.overlap import HeldOut
 from model.tasks_file.task_data import TaskData
 from model.training.supervised import refit

@@ -20,7 +20,7 @@ from model.ensemble.top_classes import predict_rows
 from model.errors import InputError
 from model.objectives import metrics
 from model.predictor import Predictor, refuse_few_shot
-from model.tasks import Task
+from model.tasks.base import Task
 from model.tasks.capabilities import UNSEEN_CLASS, LabelSet
 from model.tasks_file.files import TaskFiles
 from model.tasks_file.overlap import are_among

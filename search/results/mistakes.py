@@ -9,8 +9,7 @@ import numpy as np
 
 from model.data.examples import Examples, folded
 from model.ensemble.candidates import TaskPredictions
-from model.tasks import Task
-from model.tasks.base import UNSEEN_NAME
+from model.tasks.base import UNSEEN_NAME, Task
 from model.tasks.capabilities import SingleLabel
 from model.tasks.predictions import Combined
 from search.utils.formatting import shortened

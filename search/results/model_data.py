@@ -12,7 +12,7 @@ from model.data.io.tables import Table
 from model.data.reading import FIRST_READING, SPLIT_BY_CONTENT
 from model.errors import InputError
 from model.predictor import Predictor
-from model.tasks import Task
+from model.tasks.base import Task
 from model.tasks_file.files import files_digest, task_files
 from model.tasks_file.loading import load_tasks
 from model.tasks_file.task_data import TaskData

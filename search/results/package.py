@@ -9,7 +9,7 @@ from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import AnyType
 
-from model.tasks import Task
+from model.tasks.base import Task
 from model.tasks.capabilities import WordLevel
 from search.utils.shipped import CODE_FOLDERS
 

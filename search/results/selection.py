@@ -14,7 +14,7 @@ from model.ensemble.estimates import Bootstrap, Estimate, Estimates, Progress, c
 from model.ensemble.top_classes import TopClasses
 from model.errors import InputError
 from model.objectives.metrics import with_means
-from model.tasks import Task
+from model.tasks.base import Task
 from model.tasks.predictions import Combined
 from search.storage.description import Description
 from search.storage.tracking import SearchResults

@@ -8,7 +8,7 @@ from dataclasses import astuple
 from model.ensemble.estimates import Estimate, Estimates
 from model.objectives.metrics import METRICS, with_means
 from model.predictor import Predictor
-from model.tasks import Task
+from model.tasks.base import Task
 from model.tasks.capabilities import UNSEEN_CLASS, SingleLabel
 from model.wording import as_markdown, counted, markdown_table, plural
 from search.results.selection import Ensemble, Gain

@@ -11,7 +11,7 @@ import torch
 
 from model.encoder.pretrained import Pretrained, load_pretrained
 from model.hardware import usable_cores
-from model.tasks import Task
+from model.tasks.base import Task
 from model.tasks_file.task_data import TaskData, sampled_texts
 from model.wording import counted
 from search.scaffold.tasks import quoted, schema_line

@@ -12,8 +12,8 @@ from model.data.io.options import ReadOptions
 from model.data.io.tables import Table
 from model.errors import InputError
 from model.objectives.metrics import metrics_for
-from model.tasks import Task
-from model.tasks.base import OVERALL_SCORES
+from model.tasks import TASK_TYPES
+from model.tasks.base import OVERALL_SCORES, Task
 from search.scaffold.columns import choose_columns
 from search.utils.shipped import shipped
 
@@ -22,8 +22,9 @@ _SPLIT_WORDS = {
     "test": {"test", "testing", "testb"},
     "dev": {"dev", "val", "valid", "validation", "trial", "eval", "testa"},
 }
+_TYPES = list(TASK_TYPES)
 _COMMENTS = {
-    "type": "classification, regression, multilabel or tagging",
+    "type": f"{', '.join(_TYPES[:-1])} or {_TYPES[-1]}",
     "text": "one column, or a list of them",
     "test": "never used to train or to choose",
 }

@@ -16,7 +16,7 @@ from model.data.reading import FIRST_READING, LATEST_READING
 from model.encoder.pretrained import Pretrained, find_encoder, is_model_folder, load_pretrained
 from model.errors import InputError
 from model.objectives import metrics
-from model.tasks import Task
+from model.tasks.base import Task
 from model.tasks_file.files import files_digest, task_files
 from model.tasks_file.loading import load_files
 from model.tasks_file.one_task import check_class_sizes

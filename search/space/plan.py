@@ -6,7 +6,7 @@ from typing import Any
 
 from model.config import TrialConfig
 from model.errors import InputError
-from model.tasks import Task
+from model.tasks.base import Task
 from search.space.distributions import Choice
 from search.space.file import Space
 from search.space.picks import PORTFOLIO, Entry, WarmStart, at_defaults, following, like, pinned, random_pick

@@ -10,7 +10,7 @@ from model.config import TaskConfig, TrialConfig, trial_facts
 from model.encoder.interface import BertShape
 from model.errors import InputError, suggest
 from model.network import unsupported
-from model.tasks import Task
+from model.tasks.base import Task
 from model.utils.settings import OneOf, Settings, Values
 from search.space.distributions import (
     Block,

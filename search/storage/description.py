@@ -14,7 +14,8 @@ import pandas as pd
 
 from model.data.examples import Examples
 from model.data.ragged import ragged
-from model.tasks import Task, new_task
+from model.tasks import new_task
+from model.tasks.base import Task
 from model.utils.user_code import Requirement
 from model.utils.yaml_file import dump_yaml
 

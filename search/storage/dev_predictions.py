@@ -9,7 +9,7 @@ from pyarrow.parquet import ParquetFile
 from model.data.ragged import flat
 from model.ensemble.candidates import Outputs
 from model.ensemble.top_classes import TOP, TopClasses, is_large
-from model.tasks import Task
+from model.tasks.base import Task
 from model.tasks_file.task_data import TaskData
 
 _TOP_CLASSES = [f"top_{place}_class" for place in range(1, TOP + 1)]

@@ -10,7 +10,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.trial import FrozenTrial
 
 from model.config import TrialConfig, values_in_effect
-from model.tasks import Task
+from model.tasks.base import Task
 from search.space.plan import Proposal
 from search.space.trial_space import Dimension
 from search.trials.local_search import LocalSampler

@@ -10,7 +10,7 @@ from model.baselines.tfidf import fit_tfidf
 from model.bundle import save_model
 from model.data.examples import Examples
 from model.objectives import metrics
-from model.tasks import Classification
+from model.tasks.classification import Classification
 
 
 def test_a_saved_probe_predicts_what_was_scored_and_leaves_the_encoder_alone(pretrained, examples, tokens, tmp_path):

@@ -6,7 +6,8 @@ import pytest
 import model
 from model.bundle import save_model
 from model.errors import InputError
-from model.tasks import Classification, Regression
+from model.tasks.classification import Classification
+from model.tasks.regression import Regression
 
 
 @pytest.fixture

@@ -9,8 +9,9 @@ from model.ensemble.confidence import Confidence, for_class, for_precision, for_
 from model.errors import InputError
 from model.export import onnx_predict
 from model.predictor import Predictor
-from model.tasks import Classification, MultiLabel
 from model.tasks.calibration import calibrated, tempered
+from model.tasks.classification import Classification
+from model.tasks.multilabel import MultiLabel
 
 TASK = Classification(name="t", text=["text"], classes=["a", "b", "other"])
 

@@ -17,6 +17,7 @@ from model.tasks.capabilities import Numeric
 from model.tasks_file.loading import load_tasks
 from model.tasks_file.task_data import tokenise
 from model.training.supervised import build_trainer
+from search import init
 from tests.toys import write_yaml
 
 SHARES = {"good": 0.9, "old": 0.5, "bad": 0.1}
@@ -50,7 +51,7 @@ def token_max(states, layout):
 
 
 def test_a_new_task_type_and_pooling_go_from_a_file_to_a_saved_model(pretrained, tmp_path, monkeypatch):
-    monkeypatch.setitem(TASK_TYPES, "share", Share)
+    monkeypatch.setitem(TASK_TYPES, "share", f"{__name__}:Share")
     monkeypatch.setitem(POOLINGS, "max", Pooling("The maximum over tokens.", token_max))
     rows = [
         (f"{word} {'the ' * count}", f"{share * 10:.0f}/10") for word, share in SHARES.items() for count in range(20)
@@ -70,3 +71,8 @@ def test_a_new_task_type_and_pooling_go_from_a_file_to_a_saved_model(pretrained,
     assert loaded.members[0].network.settings["liked"]["pooling"] == "max"
     predicted = loaded.predict([f"{word} the the the" for word in SHARES])["prediction"]
     assert predicted.tolist() == pytest.approx(list(SHARES.values()), abs=0.1)
+
+
+def test_init_offers_a_new_task_type(monkeypatch):
+    monkeypatch.setitem(TASK_TYPES, "share", f"{__name__}:Share")
+    assert init.arguments().parse_args(["rows.csv", "--type", "share"]).type == "share"

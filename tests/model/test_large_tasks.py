@@ -12,7 +12,8 @@ from model.ensemble.choice import Rule
 from model.ensemble.estimates import Bootstrap, corrected
 from model.ensemble.top_classes import TopClasses, combine_top
 from model.objectives import metrics
-from model.tasks import Classification, Regression
+from model.tasks.classification import Classification
+from model.tasks.regression import Regression
 from model.tasks_file.task_data import TaskData
 from search.cli import log
 from search.storage.dev_predictions import read_dev_predictions, write_dev_predictions

@@ -13,7 +13,7 @@ from model.errors import InputError
 from model.export.folder import TOLERANCE, export
 from model.network import Network
 from model.predictor import Predictor
-from model.tasks import Classification
+from model.tasks.classification import Classification
 from model.training.optimiser import build_optimiser
 from model.training.supervised import build_trainer
 from tests.toys import token_table, toy_config, write_toy_encoder, write_toy_family

@@ -7,7 +7,8 @@ from model.config import TaskConfig
 from model.heads.output import Output
 from model.objectives.losses import by_uncertainty, task_loss
 from model.objectives.schedules import lr_factor
-from model.tasks import Classification, Regression
+from model.tasks.classification import Classification
+from model.tasks.regression import Regression
 
 VALUES = Regression(name="v", text=["a", "b"], mean=2.0, deviation=2.0, low=0.0, high=5.0)
 CLASSES = Classification(name="c", text=["a", "b"], classes=["0", "1", "2"], class_counts=[4, 1, 1], ordered=True)

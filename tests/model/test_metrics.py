@@ -8,7 +8,8 @@ from scipy import stats
 from sklearn import metrics as reference
 
 from model.objectives.metrics import baseline, failure_reason, metrics_for, problem_with, score, with_means
-from model.tasks import Classification, Regression
+from model.tasks.classification import Classification
+from model.tasks.regression import Regression
 
 CLASSES = Classification(name="c", text=["t"], classes=["x", "y"], class_counts=[1, 2])
 VALUES = Regression(name="v", text=["t"], mean=2, deviation=50)

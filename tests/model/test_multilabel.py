@@ -16,7 +16,7 @@ from model.ensemble.resampling import Resamples, bootstrap, scorer
 from model.errors import InputError
 from model.objectives import metrics
 from model.predictor import Predictor
-from model.tasks import MultiLabel
+from model.tasks.multilabel import MultiLabel
 from search.scaffold.tasks import propose_tasks
 from tests.toys import load_overlapping, write_yaml
 

@@ -16,7 +16,7 @@ from model.data.reading import LATEST_READING
 from model.data.tag_reader import TagReader
 from model.data.tags import Entity, bio_tags, entities_of
 from model.errors import InputError
-from model.tasks import Regression
+from model.tasks.regression import Regression
 
 MANY = settings(max_examples=150)
 FULL_WIDTH = {code: code + 0xFEE0 for code in range(ord("!"), ord("~"))}

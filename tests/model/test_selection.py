@@ -9,7 +9,8 @@ from model.ensemble.choice import Rule, choose
 from model.ensemble.estimates import Bootstrap, corrected
 from model.ensemble.resampling import Resamples, bootstrap
 from model.objectives import metrics
-from model.tasks import Classification, Regression
+from model.tasks.classification import Classification
+from model.tasks.regression import Regression
 
 BINARY = Classification(name="a", text=["x"], classes=["0", "1"], ordered=True)
 VALUES = Regression(name="b", text=["x"], metric="mae")

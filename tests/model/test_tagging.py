@@ -29,9 +29,8 @@ from model.heads.layers import HEADS
 from model.network import Network
 from model.objectives import metrics
 from model.predictor import Predictor
-from model.tasks import Tagging
 from model.tasks.predictions import Combined
-from model.tasks.tagging import likeliest_tags
+from model.tasks.tagging import Tagging, likeliest_tags
 from model.tasks_file.task_data import tokenise
 from model.training.supervised import build_trainer
 from search.scaffold.tasks import propose_tasks

@@ -13,7 +13,7 @@ import model
 import search
 from model.ensemble.candidates import TaskPredictions
 from model.ensemble.estimates import corrected_gains
-from model.tasks import Classification
+from model.tasks.classification import Classification
 from search import ensemble, report
 from search import run as run_command
 from search.storage.tracking import Tracking

@@ -11,7 +11,7 @@ import pytest
 
 from model.bundle import CARD
 from model.data.reading import FIRST_READING, LATEST_READING
-from model.tasks import Classification
+from model.tasks.classification import Classification
 from model.tasks_file.loading import load_tasks
 from model.utils.yaml_file import read_yaml
 from model.wording import markdown_table

@@ -7,7 +7,7 @@ import numpy as np
 from model.data.examples import Examples
 from model.ensemble.candidates import TaskPredictions
 from model.ensemble.estimates import Estimate
-from model.tasks import Classification
+from model.tasks.classification import Classification
 from search import report
 from search.engine.messages import Report
 from search.results.mistakes import analyse

@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 
 from model.objectives.metrics import normalised_score
 from model.objectives.schedules import lr_factor
-from model.tasks import Task
+from model.tasks.base import Task
 from search.results.mistakes import Analysis
 from search.results.report.effects import Effect
 from search.trials.record import Trained, TrialRecord

@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 
 from mlflow import MlflowClient
 
-from model.tasks import Task
+from model.tasks.base import Task
 from model.wording import as_markdown
 from search.trials.candidates import Baseline
 from search.trials.record import Trained, TrialRecord

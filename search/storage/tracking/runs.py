@@ -14,7 +14,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Experiment, Metric, Param, Run, RunTag, ViewType
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-from model.tasks import Task
+from model.tasks.base import Task
 from model.utils.files import atomic, flush
 from search.storage import description
 from search.storage.folder import RECORD
