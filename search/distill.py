@@ -46,7 +46,7 @@ def main(argv: list[str] | None = None) -> int:
     from model.predictor import Predictor, refuse_few_shot
     from model.training.distillation import as_model, build_distiller, examples_shown, new_student
     from model.training.trainer import TrainingFailed
-    from search.cli.evaluation import log_distillation_start, print_student
+    from search.cli.summary import log_distillation_start, print_student
     from search.results.distillation import measure_on_dev, read_unlabelled, teachers_data
 
     teacher = model.load(args.model, args.device)

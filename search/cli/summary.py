@@ -1,18 +1,21 @@
-"""The result of a search or of its ensemble, on stdout, with the commands to run next."""
+"""What is printed about a search's result: its trials, its ensemble, and the student distilled from that."""
 
+import logging
 import os
 import shlex
 import statistics
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from pathlib import Path
 
 from rich.table import Table
 
 from model.objectives.metrics import normalised_score, with_means
 from model.tasks.base import OVERALL_SCORES, Task
+from model.tasks_file.task_data import TaskData
 from search.cli import import_flags
 from search.cli.tables import new_console, new_table, score_table
+from search.results.distillation import DevMeasurement
 from search.results.package import IMPORTS_VARIABLE
 from search.results.selection import Ensemble
 from search.results.wording import (
@@ -35,6 +38,7 @@ from search.trials.record import TrialRecord, ranked
 from search.utils.formatting import listed_scores, score_headers, shown_scores, shown_setting
 
 _SHOWN = 10
+logger = logging.getLogger(__name__)
 
 
 def print_summary(
@@ -208,3 +212,40 @@ def print_next(
         prefix = "".join(f"{name}={shlex.quote(value)} " for name, value in variables.items() if value)
         commands.append(f"{prefix}mlflow models serve -m {model_uri} --env-manager local")
     print("\nNext:", *commands, sep="\n  ")
+
+
+def log_distillation_start(unlabelled: Mapping[str, Sized], shown: Mapping[str, int]) -> None:
+    """Log each task's number of unlabelled rows. `shown` is how many of them the student has steps enough to see."""
+    for task, rows in unlabelled.items():
+        logger.info(f"{task}: {len(rows):,} unlabelled rows, after dropping any found in dev or test.")
+        if shown[task] < len(rows):
+            logger.warning(f"{task}: the student has time for {shown[task]:,} of them. Raise --steps for more.")
+    logger.info("The teacher is labelling the training text.")
+
+
+def print_student(
+    teacher: DevMeasurement, best_member: DevMeasurement, student: DevMeasurement, data: Sequence[TaskData]
+) -> None:
+    """Print the dev scores and speed of the teacher, its members and the student, then what the student kept."""
+    names = score_headers([item.task for item in data])
+    rows = [
+        ("teacher", shown_scores(teacher.scores), f"{teacher.rows_per_second:,.0f}"),
+        ("its average member", shown_scores(teacher.average_member), ""),
+        (
+            "its best member",
+            shown_scores(best_member.scores, best_member.untrained),
+            f"{best_member.rows_per_second:,.0f}",
+        ),
+        ("student", shown_scores(student.scores), f"{student.rows_per_second:,.0f}"),
+    ]
+    cells = [[label, *(scores[name] for name in names), speed] for label, scores, speed in rows]
+    new_console().print(new_table(["dev scores", *names.values(), "rows a second"], cells, numeric_from=1))
+    gain = teacher.scores["mean"] - teacher.average_member["mean"]
+    kept = student.scores["mean"] - teacher.average_member["mean"]
+    print(f"\nThe student runs at {student.rows_per_second / teacher.rows_per_second:.1f} times the teacher's speed.")
+    if gain > 0 and kept > 0:
+        print(f"It keeps {kept / gain:.0%} of the teacher's gain over its average member.")
+    else:
+        print(f"Against the teacher's average member, the student scores {kept:+.4f} and the teacher {gain:+.4f}.")
+    if student.scores["mean"] < best_member.scores["mean"]:
+        print("The teacher's best member scores higher than the student. Try more --steps or more --unlabelled text.")

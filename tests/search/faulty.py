@@ -108,7 +108,7 @@ def write_or_fill_disk(path, content, write=Path.write_bytes):
 
 def jumping_clock():
     has_jumped = CLOCK_JUMP_SECONDS and NOTES.exists() and '"trial": 3,' in NOTES.read_text()
-    return time.monotonic() + CLOCK_JUMP_SECONDS * has_jumped
+    return time.monotonic() + (CLOCK_JUMP_SECONDS if has_jumped else 0)
 
 
 if __name__ == "__main__":
