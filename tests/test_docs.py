@@ -26,7 +26,7 @@ def test_the_reference_is_up_to_date():
 
 
 def test_the_new_loss_is_short_and_trains(new_trainer, tmp_path, examples):
-    [code] = blocks("extending.md", "python")
+    code = blocks("extending.md", "python")[0]
     [space] = blocks("extending.md", "yaml")
     assert len((code + space).splitlines()) < 15
     (tmp_path / "my_losses.py").write_text(code)

@@ -1,58 +1,35 @@
 """A new task type, and a new pooling, each take one definition and one entry in a table."""
 
-from dataclasses import replace
-
-import numpy as np
 import pandas as pd
 import pytest
-import torch
-from torch.nn import functional
 
 import model
 from model.bundle import save_model
 from model.config import TaskConfig, TrialConfig
 from model.heads.pooling import POOLINGS, Pooling
 from model.tasks import TASK_TYPES
-from model.tasks.capabilities import Numeric
 from model.tasks_file.loading import load_tasks
 from model.tasks_file.task_data import tokenise
 from model.training.supervised import build_trainer
 from search import init
-from tests.toys import write_yaml
+from tests.toys import blocks, write_yaml
 
 SHARES = {"good": 0.9, "old": 0.5, "bad": 0.1}
 
 
-class Share(Numeric):
-    """A label such as `3/4`, learned as a probability."""
-
-    type: str = "share"
-
-    metric_names = ("mae", "pearson")
-
-    def parse_labels(self, raw, file, decimal=None):
-        fractions = [label.split("/") for label in raw.labels]
-        return replace(raw, labels=np.array([int(part) / int(whole) for part, whole in fractions]))
-
-    def outputs(self, scores):
-        return scores[:, 0].sigmoid()
-
-    def loss(self, scores, labels, settings):
-        return functional.binary_cross_entropy_with_logits(scores[:, 0], labels.float())
-
-    def imitation_loss(self, scores, teacher_outputs):
-        return self.loss(scores, teacher_outputs, {})
+def from_the_manual(name):
+    [code] = [block for block in blocks("extending.md", "python") if name in block]
+    namespace = {"__name__": __name__}
+    exec(code, namespace)
+    return namespace[name]
 
 
-def token_max(states, layout):
-    [block] = layout.one_block.pad(states)  # (sequences, length, width)
-    [mask] = layout.one_block.masks  # (sequences, length)
-    return block.masked_fill(~mask[:, :, None], -torch.inf).amax(dim=1)
+Share = from_the_manual("Share")
 
 
 def test_a_new_task_type_and_pooling_go_from_a_file_to_a_saved_model(pretrained, tmp_path, monkeypatch):
     monkeypatch.setitem(TASK_TYPES, "share", f"{__name__}:Share")
-    monkeypatch.setitem(POOLINGS, "max", Pooling("The maximum over tokens.", token_max))
+    monkeypatch.setitem(POOLINGS, "max", Pooling("The maximum over tokens.", from_the_manual("token_max")))
     rows = [
         (f"{word} {'the ' * count}", f"{share * 10:.0f}/10") for word, share in SHARES.items() for count in range(20)
     ]

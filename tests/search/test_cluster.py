@@ -56,7 +56,7 @@ def ensemble_elsewhere(site, name):
 
 @needs_namespace
 def test_a_search_with_the_users_own_loss_outlives_a_node_and_ensembles_from_another_machine(site, encoder):
-    [code] = blocks("extending.md", "python")
+    code = blocks("extending.md", "python")[0]
     (site.driver / "my_losses.py").write_text(code)  # the nodes can't see this folder
     trial = {"each_task": {"regression_loss": "log_cosh"}}
     top = SHARED_GPU | {"imports": ["my_losses.py"]}
