@@ -39,6 +39,7 @@ def test_every_architecture_matches_pytorch(settings, pretrained, tokens, tmp_pa
 
 
 @pytest.mark.parametrize("family", ["Roberta", "DistilBert", "Electra"])
+@pytest.mark.slow
 def test_other_encoders_match_pytorch_and_labels_keep_their_type(family, examples, tmp_path):
     pretrained = load_pretrained(write_toy_family(tmp_path / "encoder", family))
     item = replace(
@@ -65,6 +66,7 @@ def test_weights_too_large_for_one_file_are_counted_replaced_and_left_out_of_int
     assert after.bytes == (out / "sentiment.onnx").stat().st_size < before.bytes
 
 
+@pytest.mark.slow
 def test_a_wrong_graph_or_a_folder_in_use_is_refused(pretrained, tokens, tmp_path, monkeypatch):
     right, wrong = (trained(pretrained, tokens[:1], seed=seed) for seed in (0, 1))
     (tmp_path / "notes.txt").touch()

@@ -122,6 +122,7 @@ def test_the_cards_own_example_runs_where_our_package_is_missing(mixed_member, d
 
 @pytest.mark.parametrize("name", ["about", "names"])
 @pytest.mark.parametrize("kind", ["an ensemble", "lstm", "Electra"])
+@pytest.mark.slow
 def test_what_cannot_be_converted_is_distilled(kind, name, pretrained, data, tmp_path):
     encoder = load_pretrained(write_toy_family(tmp_path / "encoder", kind)) if kind == "Electra" else pretrained
     own = {"head": "lstm" if kind == "lstm" else "linear"}

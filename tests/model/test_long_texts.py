@@ -56,6 +56,7 @@ def test_what_is_read_of_a_text_past_512_tokens(tmp_path, settings, is_read):
 
 
 @pytest.mark.parametrize(("way", "pair"), [("ends", "joint"), ("windows", "joint"), ("windows", "siamese")])
+@pytest.mark.slow
 def test_long_pairs_train_and_export(way, pair, tokens, pretrained, tmp_path):
     config = toy_config(long_text=way, max_length=9, each_task={"pair": pair, "ranking_weight": 0.5})
     trainer = build_trainer(config, pretrained, tokens[2:], "cpu")

@@ -197,7 +197,7 @@ def through_pipeline(source, frames, call, out, **_):
     [
         (through_command, "ensemble", ()),
         (through_mlflow, "ensemble", ()),
-        (through_onnx, "ensemble", ()),
+        pytest.param(through_onnx, "ensemble", (), marks=pytest.mark.slow),
         (through_pipeline, "single", ["names"]),
         (through_student, "ensemble", TASKS),
         pytest.param(through_int8, "single", TASKS, marks=pytest.mark.slow),

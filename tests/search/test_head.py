@@ -1,5 +1,6 @@
 """`--address` at a head that is not there. `test_cluster.py` joins one that is."""
 
+import json
 import subprocess
 import sys
 
@@ -13,47 +14,47 @@ SILENT = "import socket; server = socket.create_server(('127.0.0.2', 6379)); pri
 # `auto` would also find the Ray of another test, by its processes.
 OWN_PROCESSES = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
 ASKING = """
-import socket, sys, threading
+import json, os, socket, sys, threading
 from search.engine import cluster
 
-def serve():
+def serve(port, kind):
     with port.accept()[0] as connection:
         connection.recv(1024)
         connection.sendall(b"HTTP/1.1 400 Bad Request" if kind == "web server" else b"")
 
-kind = sys.argv[1]
-port = socket.socket()
-port.bind(("127.0.0.1", 6379))
-if kind != "closed":
-    port.listen()
-if kind in ("web server", "hangs up"):
-    threading.Thread(target=serve).start()
-if kind == "silent":
-    cluster._WAIT_SECONDS = 0.1
-try:
-    cluster.require_answer("127.0.0.1:71915" if kind == "port too high" else "127.0.0.1:6379")
-    print("accepted")
-except ConnectionError as error:
-    print(error)
+for number, (kind, tls, _) in enumerate(json.loads(sys.argv[1]), 6379):
+    os.environ["RAY_USE_TLS"] = tls
+    port = socket.socket()
+    port.bind(("127.0.0.1", number))
+    if kind != "closed":
+        port.listen()
+    if kind in ("web server", "hangs up"):
+        threading.Thread(target=serve, args=(port, kind)).start()
+    if kind == "silent":
+        cluster._WAIT_SECONDS = 0.1
+    try:
+        cluster.require_answer(f"127.0.0.1:{number + 2**16 if kind == 'port too high' else number}")
+        print("accepted")
+    except ConnectionError as error:
+        print(error)
 """
+PORTS = [
+    ("closed", "0", "127.0.0.1:6379 can't be reached: Connection refused."),
+    ("port too high", "0", "'71916' is not a port"),  # the resolver would wrap it round to 6380
+    ("web server", "0", "is not a Ray head"),
+    ("hangs up", "0", "is not a Ray head"),
+    ("hangs up", "1", "accepted"),
+    ("silent", "1", "did not answer"),
+]
 
 pytestmark = needs_namespace
 
 
-@pytest.mark.parametrize(
-    ("kind", "tls", "message"),
-    [
-        ("closed", "0", "127.0.0.1:6379 can't be reached: Connection refused."),
-        ("port too high", "0", "'71915' is not a port"),  # the resolver would wrap it round to 6379
-        ("web server", "0", "is not a Ray head"),
-        ("hangs up", "0", "is not a Ray head"),
-        ("hangs up", "1", "accepted"),
-        ("silent", "1", "did not answer"),
-    ],
-)
-def test_a_port_is_judged_by_its_answer(kind, tls, message):
-    command = [*LOOPBACK_ONLY, sys.executable, "-c", ASKING, kind]
-    assert message in subprocess.check_output(command, env=environment(RAY_USE_TLS=tls), text=True, timeout=60)
+def test_a_port_is_judged_by_its_answer():
+    command = [*LOOPBACK_ONLY, sys.executable, "-c", ASKING, json.dumps(PORTS)]
+    answers = subprocess.check_output(command, env=environment(), text=True, timeout=60).splitlines()
+    for (kind, _, message), answer in zip(PORTS, answers, strict=True):
+        assert message in answer, kind
 
 
 @pytest.mark.slow
