@@ -1,12 +1,13 @@
 """Decorators that add a metric, a loss, a pooling or a head of your own, under a name that a space can use.
 
->>> import model
->>> @model.register.metric("worst_error", task_type="regression", lower_is_better=True)
-... def worst_error(labels, predictions):
-...     return abs(labels - predictions).max()
->>> model.register.forget("metric", "worst_error")
-
 Registering a name again replaces it, as when a notebook's cell runs twice. A built-in name can't be replaced.
+
+Examples:
+    >>> import model
+    >>> @model.register.metric("worst_error", task_type="regression", lower_is_better=True)
+    ... def worst_error(labels, predictions):
+    ...     return abs(labels - predictions).max()
+    >>> model.register.forget("metric", "worst_error")
 """
 
 import sys

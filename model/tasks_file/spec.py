@@ -102,7 +102,7 @@ class TaskSpec(SourceOptions):
     """One entry of a tasks file."""
 
     type: Annotated[str, OneOf(TASK_TYPES.keys())]
-    """`classification`, `regression`, `multilabel` or `tagging`."""
+    """What a row's label is."""
     text: TextColumns
     """The text column, or a list of them. Two or more make a pair: the first, and all the others."""
     label: LabelColumns
@@ -118,7 +118,7 @@ class TaskSpec(SourceOptions):
     sample_weight: Column | None = None
     """A column of numbers from 0 up, which say how much each training row counts."""
     label_separator: Annotated[str, Field(min_length=1)] | None = None
-    """What stands between the labels in a multi-label task's cell. Left out, it is `;`, `|` or `,`."""
+    """What stands between the labels in a multi-label task's cell. Left out, it is `;`, `,` or a vertical bar."""
     test: Files | None = None
     """Rows that are never used to train or to choose. If they have labels, the final model is scored on them."""
     metric: str | None = None
