@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from search import cli
-from search.cli.log import log_step, warn_if_refitted
+from search.cli.log import log_step
 
 
 def arguments() -> argparse.ArgumentParser:
@@ -47,6 +47,7 @@ def main(argv: list[str] | None = None) -> int:
     from model.training.distillation import as_model, build_distiller, examples_shown, new_student
     from model.training.trainer import TrainingFailed
     from search.cli.summary import log_distillation_start, print_student
+    from search.cli.tables import scored_split
     from search.results.distillation import measure_on_dev, read_unlabelled, teachers_data
 
     teacher = model.load(args.model, args.device)
@@ -71,13 +72,13 @@ def main(argv: list[str] | None = None) -> int:
     except TrainingFailed as error:
         raise cli.SearchError(f"The student is of no use: {error}.") from error
     as_model(student, teacher, data).save(args.out)
-    warn_if_refitted(teacher)
     measure = partial(measure_on_dev, data=data)
     print_student(
         measure(teacher),
         measure(Predictor(teacher.members[:1])),
         measure(Predictor([student])),
         data,
+        split=scored_split(teacher),
     )
     print(f"Wrote {args.out}")
     return cli.DONE

@@ -10,8 +10,8 @@ from model.predictor import Predictor
 from model.tasks.base import Task
 from model.tasks.predictions import Combined
 from model.tasks_file.task_data import TaskData
-from search.cli.log import log_step, warn_if_refitted
-from search.cli.tables import new_console, new_table
+from search.cli.log import log_step
+from search.cli.tables import new_console, new_table, scored_split
 from search.utils.formatting import format_size
 
 _RUNNER_NOTE = "Its onnx_predict.py runs it with onnxruntime and tokenizers alone."
@@ -30,12 +30,10 @@ def to_onnx(predictor: Predictor, out: Path) -> None:
 def to_int8(predictor: Predictor, out: Path, data: Mapping[str, TaskData]) -> None:
     from model.export.folder import export_int8
 
-    if data:
-        warn_if_refitted(predictor)
     console = new_console()
     for name, (before, after) in export_int8(predictor, out, {name: item.dev for name, item in data.items()}).items():
         metric = predictor.task(name).metric_name
-        rows = f"{after.rows:,} {'dev' if data else 'made-up'} rows"
+        rows = f"{after.rows:,} {scored_split(predictor) if data else 'made-up'} rows"
         cells = []
         for kind, measured in (("fp32", before), ("int8", after)):
             score = "" if measured.score is None else f"{measured.score:.4f}"
@@ -52,12 +50,12 @@ def to_transformers(
 ) -> None:
     from model.export.hub_folder import export_transformers
 
-    if data:
-        warn_if_refitted(predictor)
     result = export_transformers(predictor, task, out, data, steps, partial(log_step, tasks=[task]), accepted)
     if result.scores:
         rows = [[_SCORED[name], f"{score:.4f}"] for name, score in result.scores.items()]
-        new_console().print(new_table(["dev score of", task.metric_name], rows, numeric_from=1), "")
+        new_console().print(
+            new_table([f"{scored_split(predictor)} score of", task.metric_name], rows, numeric_from=1), ""
+        )
     print(f"{result.method}\nWrote {out}. Its README.md shows how `transformers.pipeline` runs it.")
 
 
@@ -67,14 +65,14 @@ def to_sentence_transformers(
     from model.export.sentence_folder import export_sentence_transformer, pair_cosines, siamese_member
 
     member = siamese_member(predictor, task)
-    if data:
-        warn_if_refitted(predictor)
+    split = scored_split(predictor)
     export_sentence_transformer(predictor, task, out, accepted)
     if data:
         own = metrics.score_or_zero(task, predict_rows(predictor, task, data.dev.texts), data.dev.labels)
-        print(f"The model's dev {task.metric_name} is {own:.4f}.")
+        print(f"The model's {split} {task.metric_name} is {own:.4f}.")
     if data and (task.ordered or not task.classes):
         cosines = Combined(pair_cosines(member, task, data.dev), None)
         pearson, spearman = (metrics.METRICS[name].score(task, cosines, data.dev.labels) for name in _CORRELATIONS)
-        print(f"On dev, the exported vectors' cosine has a pearson of {pearson:.4f} and a spearman of {spearman:.4f}.")
+        correlations = f"a pearson of {pearson:.4f} and a spearman of {spearman:.4f}"
+        print(f"On {split} rows, the exported vectors' cosine has {correlations}.")
     print(f"Wrote {out}. It gives each text's vector, and leaves out the layer that turns two into a prediction.")

@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING
 from search.utils.formatting import listed_scores
 
 if TYPE_CHECKING:
-    from model.predictor import Predictor
     from model.tasks.base import Task
     from model.training.trainer import Evaluation
 
@@ -92,11 +91,3 @@ class SlowProgress:
 def log_step(evaluation: "Evaluation", steps: int, tasks: "Sequence[Task]") -> None:
     """Log one evaluation of a student, which trains for `steps` in all."""
     logger.info(f"step {evaluation.step}/{steps}: {listed_scores(tasks, evaluation.dev.scores)}")
-
-
-def warn_if_refitted(predictor: "Predictor") -> None:
-    """Call this where a model's dev scores are shown."""
-    if predictor.about.get("refitted"):
-        logger.warning(
-            "Warning: the model was refitted on its dev rows, so every dev score here is too high. Only compare them."
-        )

@@ -224,9 +224,9 @@ def log_distillation_start(unlabelled: Mapping[str, Sized], shown: Mapping[str, 
 
 
 def print_student(
-    teacher: DevMeasurement, best_member: DevMeasurement, student: DevMeasurement, data: Sequence[TaskData]
+    teacher: DevMeasurement, best_member: DevMeasurement, student: DevMeasurement, data: Sequence[TaskData], split: str
 ) -> None:
-    """Print the dev scores and speed of the teacher, its members and the student, then what the student kept."""
+    """Print the speed and `split` scores of the teacher, its members and the student, then what the student kept."""
     names = score_headers([item.task for item in data])
     rows = [
         ("teacher", shown_scores(teacher.scores), f"{teacher.rows_per_second:,.0f}"),
@@ -239,7 +239,7 @@ def print_student(
         ("student", shown_scores(student.scores), f"{student.rows_per_second:,.0f}"),
     ]
     cells = [[label, *(scores[name] for name in names), speed] for label, scores, speed in rows]
-    new_console().print(new_table(["dev scores", *names.values(), "rows a second"], cells, numeric_from=1))
+    new_console().print(new_table([f"{split} scores", *names.values(), "rows a second"], cells, numeric_from=1))
     gain = teacher.scores["mean"] - teacher.average_member["mean"]
     kept = student.scores["mean"] - teacher.average_member["mean"]
     print(f"\nThe student runs at {student.rows_per_second / teacher.rows_per_second:.1f} times the teacher's speed.")

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 from rich import box
 from rich.cells import cell_len
@@ -14,6 +14,9 @@ from model.objectives.metrics import with_means
 from model.tasks.base import Task
 from model.wording import printable
 from search.utils.formatting import score_headers, shown_scores
+
+if TYPE_CHECKING:
+    from model.predictor import Predictor
 
 _LOOK: dict[str, Any] = {"box": box.SIMPLE_HEAD, "show_edge": False, "pad_edge": False, "collapse_padding": True}
 _WIDEST_UNFOLDED = 24  # a score with its interval is never folded
@@ -94,3 +97,8 @@ def score_table(
     table = new_table(headers, cells, numeric_from=len(labels))
     table.rows[-1].style = "dim"
     return table
+
+
+def scored_split(predictor: "Predictor") -> str:
+    """What to call the search's dev rows beside this model's scores. A refitted model has trained on them."""
+    return "training" if predictor.about.get("refitted") else "dev"

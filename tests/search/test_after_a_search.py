@@ -268,6 +268,8 @@ def test_a_refitted_model_has_learned_the_dev_rows_and_says_so(folder, call):
     assert "trained on 60 of the 60 rows" in printed.err
     assert model.load("after").members[0].network.config.steps == 80 * (150 + 60) / 150
     assert json.loads(call(evaluate, "after", "test.csv", "--json").out)["score"] == after["test"]["reviews"]
+    exported = call(export, "after", "--out", "hub", "--format", "transformers").out
+    assert "training score of" in exported and "dev" not in exported
     pd.read_csv("train.csv")[1:].to_csv("train.csv", index=False)
     assert "training data of reviews changed" in call(ensemble, "--refit", code=2).err
 
