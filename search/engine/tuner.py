@@ -5,14 +5,12 @@ What Tune calls a trial is here a worker, which runs one of our trials after ano
 
 import os
 import time
-from collections.abc import Collection
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import ray
 from ray import tune
-from ray.tune import PlacementGroupFactory
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
@@ -21,7 +19,7 @@ from search.engine.coordinator import Coordinator
 from search.engine.messages import Idle
 from search.engine.ray_internals import any_error_as_a_death
 from search.engine.resources import TrialResources
-from search.engine.watchdog import Mailbox, beat_seconds
+from search.engine.watchdog import Mailbox, beat_seconds, evict, placed_nodes, reservation
 from search.engine.worker import TrialWorker
 from search.utils.process_state import keeping_signal_handlers
 
@@ -100,14 +98,14 @@ class _Patrol(_Adapter, tune.Callback):
             return
         self._due = time.monotonic() + _PATROL_SECONDS
         pool = self.coordinator.pool
-        for tune_id, node_id in _placed_nodes(pool.expected).items():
+        for tune_id, node_id in placed_nodes(pool.expected).items():
             pool.place(tune_id, node_id)
         if self.coordinator.needs_heartbeats:
             self._mailbox.open()
         for tune_id in self._mailbox.collect():
             pool.watchdog.hear(tune_id)
         for tune_id in self.coordinator.take_hung():
-            _evict(tune_id)
+            evict(tune_id)
 
 
 class _Stopper(_Adapter, tune.Stopper):
@@ -137,7 +135,8 @@ def run_trials(
     mailbox = Mailbox()
     worker = tune.with_parameters(TrialWorker, training_inputs=training_inputs)
     tuner = tune.Tuner(
-        tune.with_resources(worker, lambda config: _reservation(config["tune_id"], per_trial, config["avoided"])),
+        # Workers unpickle this lambda. If it named anything of this module, they would import MLflow too.
+        tune.with_resources(worker, lambda config: reservation(config["tune_id"], per_trial, config["avoided"])),
         tune_config=tune.TuneConfig(
             search_alg=_Searcher(coordinator, mailbox),
             scheduler=_Scheduler(coordinator),
@@ -155,33 +154,3 @@ def run_trials(
     )
     with closing(mailbox):
         tuner.fit()
-
-
-def _reservation(tune_id: str, per_trial: TrialResources, avoided_nodes: Collection[str]) -> PlacementGroupFactory:
-    """A new worker's CPUs and GPUs, on any node but those of these ids.
-
-    The placement group is named after the worker. Through it the driver can see and end a worker that has never
-    answered, and so has given it no handle.
-    """
-    bundle = {"CPU": per_trial.cpus, "GPU": per_trial.gpus}
-    selectors = [{"ray.io/node-id": f"!in({','.join(avoided_nodes)})"}] if avoided_nodes else None
-    return PlacementGroupFactory([bundle], name=_group_name(tune_id), bundle_label_selector=selectors)
-
-
-def _placed_nodes(tune_ids: Collection[str]) -> dict[str, str]:
-    """The node of each of these workers that has a place. The others wait for one, which may rightly take long."""
-    if not tune_ids:
-        return {}
-    groups = ray.util.placement_group_table().values()
-    nodes = {group["name"]: group["bundles_to_node_id"][0] for group in groups if group["state"] == "CREATED"}
-    return {tune_id: nodes[_group_name(tune_id)] for tune_id in tune_ids if _group_name(tune_id) in nodes}
-
-
-def _evict(tune_id: str) -> None:
-    """Free the worker's place. Ray kills its process, even a stopped one, and Tune then reports its death."""
-    with suppress(ValueError):  # it has died meanwhile
-        ray.util.remove_placement_group(ray.util.get_placement_group(_group_name(tune_id)))
-
-
-def _group_name(tune_id: str) -> str:
-    return f"worker-{tune_id}"

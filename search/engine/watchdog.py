@@ -1,4 +1,4 @@
-"""Finds the workers that hang, by timing how long each has gone without a sign of progress.
+"""Finds and ends the workers that hang, by timing how long each has gone without a sign of progress.
 
 A worker that is inside one long call, such as an evaluation, sends heartbeats. The training code itself sends them, so
 a live process that is stuck sends none. They go by way of a mailbox actor, which leaves training on the worker's main
@@ -7,11 +7,14 @@ thread: only there does glibc keep all freed memory for reuse.
 
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any
 
 import ray
+from ray.tune import PlacementGroupFactory
+
+from search.engine.resources import TrialResources
 
 _LONGEST_TICK_SECONDS = 5.0
 _BEATS_PER_LIMIT = 24
@@ -125,3 +128,33 @@ class Mailbox:
     def close(self) -> None:
         if self._actor is not None:
             ray.kill(self._actor)
+
+
+def reservation(tune_id: str, per_trial: TrialResources, avoided_nodes: Collection[str]) -> PlacementGroupFactory:
+    """A new worker's CPUs and GPUs, on any node but those of these ids.
+
+    The placement group is named after the worker. Through it the driver can see and end a worker that has never
+    answered, and so has given it no handle.
+    """
+    bundle = {"CPU": per_trial.cpus, "GPU": per_trial.gpus}
+    selectors = [{"ray.io/node-id": f"!in({','.join(avoided_nodes)})"}] if avoided_nodes else None
+    return PlacementGroupFactory([bundle], name=_group_name(tune_id), bundle_label_selector=selectors)
+
+
+def placed_nodes(tune_ids: Collection[str]) -> dict[str, str]:
+    """The node of each of these workers that has a place. The others wait for one, which may rightly take long."""
+    if not tune_ids:
+        return {}
+    groups = ray.util.placement_group_table().values()
+    nodes = {group["name"]: group["bundles_to_node_id"][0] for group in groups if group["state"] == "CREATED"}
+    return {tune_id: nodes[_group_name(tune_id)] for tune_id in tune_ids if _group_name(tune_id) in nodes}
+
+
+def evict(tune_id: str) -> None:
+    """Free the worker's place. Ray kills its process, even a stopped one, and Tune then reports its death."""
+    with suppress(ValueError):  # it has died meanwhile
+        ray.util.remove_placement_group(ray.util.get_placement_group(_group_name(tune_id)))
+
+
+def _group_name(tune_id: str) -> str:
+    return f"worker-{tune_id}"

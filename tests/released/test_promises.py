@@ -100,7 +100,7 @@ def test_records_of_trials_and_baselines_keep_every_stored_key_and_value(tmp_pat
 
 
 @pytest.mark.slow
-def test_a_stored_search_resumes_from_its_checkpoint_and_extends(stored):
+def test_a_stored_search_resumes_from_its_checkpoint_and_extends(stored, monkeypatch, capsys):
     before = trial_runs(stored, "stored")
     assert [trial_run.data.tags["trial.status"] for trial_run in before] == ["finished", "finished", "paused"]
     arguments = "--trials", 3, "--set", "search.finalists=1", "--set", "search.finalist_seeds=1"
@@ -112,9 +112,11 @@ def test_a_stored_search_resumes_from_its_checkpoint_and_extends(stored):
     assert [trial_run.data.tags["trial.status"] for trial_run in after] == ["finished"] * 4
     assert [trial_run.data.metrics for trial_run in after[:2]] == [trial_run.data.metrics for trial_run in before[:2]]
     assert [(note["trial"], note["step"] > 0) for note in starts(stored)] == [(2, True), (3, False)]
-    assert len(json.loads(run("ensemble", "--top", 4, "--json", cwd=stored).stdout)["members"]) == 4
-    run("ensemble", "--per-task", cwd=stored)
-    run("report", cwd=stored)
+    monkeypatch.chdir(stored)
+    assert main(["ensemble", "--top", "4", "--json"]) == 0
+    assert len(json.loads(capsys.readouterr().out)["members"]) == 4
+    assert main(["ensemble", "--per-task"]) == 0
+    assert main(["report"]) == 0
     study = optuna.load_study(study_name="search", storage=f"sqlite:///{stored}/runs/stored/study.db")
     assert [trial.params["lr"] for trial in study.trials] == [float(trial_run.data.params["lr"]) for trial_run in after]
     assert {"adapter", "sentiment.head"} <= study.best_params.keys()

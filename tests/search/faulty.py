@@ -9,6 +9,7 @@ import errno
 import json
 import os
 import signal
+import sys
 import time
 from functools import partial
 from pathlib import Path
@@ -52,6 +53,7 @@ class FaultyWorker(worker.TrialWorker):
         number = assignment.number
         note = {"trial": number, "step": trainer.step, "pid": os.getpid(), "memory": psutil.Process().memory_info().rss}
         note |= {"gpu": self._gpu and self._gpu.number, "node": ray.get_runtime_context().get_node_id()}
+        note["has_mlflow"] = "mlflow" in sys.modules
         with NOTES.open("a") as file:
             print(json.dumps(note), file=file)
         earlier_failures = NOTES.read_text().count(f'"gpu": "{note["gpu"]}"') - 1

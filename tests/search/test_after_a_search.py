@@ -33,6 +33,8 @@ from search.storage.stored_space import stored_inputs
 from tests.commands import client_of, run, trial_runs, write_space
 from tests.toys import SAMPLE, same_weights, write_yaml
 
+pytestmark = pytest.mark.slow
+
 TRIAL = {"steps": 80, "each_task": {"head": "linear", "max_layers": {"choice": [1, 2]}}}
 
 
@@ -309,7 +311,6 @@ def test_a_latency_budget_times_each_architecture_once_and_ignores_what_the_tria
         assert "while the search is running" in call(ensemble, "--max-latency", 12_000, code=2).err
 
 
-@pytest.mark.slow
 def test_a_new_search_goes_on_from_a_model_and_from_the_best_configurations(folder, call):
     built(call, "--out", "model")
     assert same_weights(load_pretrained("model").build(), model.load("model").members[0].network.encoder)
@@ -327,7 +328,6 @@ def test_a_new_search_goes_on_from_a_model_and_from_the_best_configurations(fold
     assert "Did you mean" in call(run_command, space, "--name", "other", "--warm-start", "tyo", code=2).err
 
 
-@pytest.mark.slow
 def test_exports_find_the_dev_rows_through_the_search(folder, call):
     score = f"{built(call, '--top', 1, '--out', 'model')['dev']['reviews']:.4f}"
     printed = call(export, "model", "--out", "out", "--format", "transformers").out

@@ -28,6 +28,8 @@ from search import export, predict
 from search.results.package import write_package
 from tests.toys import write_toy_family
 
+pytestmark = pytest.mark.slow
+
 TASKS = ("about", "kinds", "names", "similarity")
 ODD_TEXTS = ["", " ", "  A boy, and the dog.. [SEP] ", "a man is in the film " * 40 + "with a horse cat story"]
 
@@ -197,10 +199,10 @@ def through_pipeline(source, frames, call, out, **_):
     [
         (through_command, "ensemble", ()),
         (through_mlflow, "ensemble", ()),
-        pytest.param(through_onnx, "ensemble", (), marks=pytest.mark.slow),
+        (through_onnx, "ensemble", ()),
         (through_pipeline, "single", ["names"]),
         (through_student, "ensemble", TASKS),
-        pytest.param(through_int8, "single", TASKS, marks=pytest.mark.slow),
+        (through_int8, "single", TASKS),
     ],
 )
 def test_every_type_of_task_gets_the_models_answers(ship, source, inexact, models, data, frames, call, tmp_path):

@@ -19,7 +19,7 @@ def gpus(count):
 
 @pytest.mark.slow
 def test_trials_keep_off_an_unusable_gpu_and_leave_one_that_keeps_failing(folder, encoder):
-    space = write_space(folder, encoder, {"steps": 200}, top=WHOLE_GPU, trials=4)
+    space = write_space(folder, encoder, {"steps": 200}, top=WHOLE_GPU, trials=4, baselines=False)
     faults = {"gpu 0": "old driver", "gpu 1": "bad card"} | dict.fromkeys(range(4), "held")
     driver = start_faulty(space, faults, **gpus(3))
 

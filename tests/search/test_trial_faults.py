@@ -22,7 +22,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(scope="module")
 def searched(tmp_path_factory, encoder):
     folder = tmp_path_factory.mktemp("faults")
-    search = {"trials": 20, "keep": 20, "early_stopping": False, "checkpoint_seconds": 0}
+    search = {"trials": 20, "keep": 20, "early_stopping": False, "checkpoint_seconds": 0, "baselines": False}
     ranking = {"task": {"similarity": {"pair": "siamese", "ranking_weight": 0.1}}}
     one_at_a_time = {"resources": {"cpus_per_trial": 1, "max_concurrent": 1}}
     space = write_space(folder, encoder, ranking, top=one_at_a_time, **search)
@@ -63,6 +63,10 @@ def test_a_split_is_remarked(searched):
     assert remark in (searched / "progress").read_text()
 
 
+def test_no_worker_spends_its_start_on_importing_mlflow(searched):
+    assert {note["has_mlflow"] for note in starts(searched)} == {False}
+
+
 def test_a_worker_is_reused_and_its_memory_stays_flat(searched):
     later = starts(searched)[7:]
     assert len({note["pid"] for note in later}) == 1
@@ -84,7 +88,9 @@ def test_a_worker_that_ray_kills_for_memory_costs_only_a_split_batch(folder, enc
     margin = 7e9  # more than the tests that run beside this one take
     threshold = (memory.total - memory.available + margin) / memory.total
     limits = {"RAY_memory_usage_threshold": f"{threshold:.3f}", "HOG_BYTES": str(margin)}
-    progress = finish(start_faulty(write_space(folder, encoder, trials=1), {0: "hog"}, **limits)).stderr
+    progress = finish(
+        start_faulty(write_space(folder, encoder, trials=1, baselines=False), {0: "hog"}, **limits)
+    ).stderr
     assert "trial 0 ran out of memory, and goes on with each batch in 2 parts" in progress
     assert [trial_run.data.tags["trial.status"] for trial_run in trial_runs(folder)] == ["finished"]
 
@@ -104,7 +110,7 @@ def test_a_request_that_no_node_can_meet_exits_2_and_stores_no_search(folder, en
 
 
 def test_a_ray_that_cannot_start_says_why_and_the_search_runs_afterwards(folder, encoder):
-    space = write_space(folder, encoder, trials=1)
+    space = write_space(folder, encoder, trials=1, baselines=False)
     too_long_for_a_socket = str(folder / ("x" * 120))
     printed = run("run", space, cwd=folder, code=1, RAY_TMPDIR=too_long_for_a_socket).stderr
     assert re.search("Ray did not start: .*path length", printed)
