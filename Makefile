@@ -3,7 +3,7 @@ DATA ?= ../shared/data
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
-PYTEST := $(BIN)/python -m pytest -n 3 --dist loadfile --no-loadscope-reorder
+PYTEST := $(BIN)/python -m pytest --dist loadfile --no-loadscope-reorder
 
 .PHONY: install demo test test-all lint docs bench
 
@@ -21,10 +21,10 @@ demo: install
 	@cut -d, -f1,2 predictions.csv
 
 test: install
-	$(PYTEST) -m "not slow"
+	$(PYTEST) -n 2 -m "not slow"
 
 test-all: test
-	$(PYTEST) -m slow
+	$(PYTEST) -n 3 -m slow
 
 lint: install
 	$(BIN)/ruff check .

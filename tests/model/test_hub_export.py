@@ -23,6 +23,8 @@ from model.tasks_file.task_data import tokenise
 from model.training.supervised import build_trainer
 from tests.toys import write_toy_encoder, write_toy_family
 
+pytestmark = pytest.mark.slow
+
 WIDE = {"hidden_size": 128, "intermediate_size": 160, "initializer_range": 0.05}
 TAGGING = ["token-tags", "long-texts"]
 
@@ -109,7 +111,6 @@ def test_labels_and_tags_score_as_they_did_with_no_code_of_ours(name, head, wide
     assert "auto_map" not in json.loads((tmp_path / "hub/config.json").read_text())
 
 
-@pytest.mark.slow
 def test_the_cards_own_example_runs_where_our_package_is_missing(mixed_member, data, tmp_path):
     predictor = Predictor([mixed_member])
     export_transformers(predictor, predictor.task("names"), tmp_path / "FOLDER", None, accepted=TAGGING)
@@ -122,7 +123,6 @@ def test_the_cards_own_example_runs_where_our_package_is_missing(mixed_member, d
 
 @pytest.mark.parametrize("name", ["about", "names"])
 @pytest.mark.parametrize("kind", ["an ensemble", "lstm", "Electra"])
-@pytest.mark.slow
 def test_what_cannot_be_converted_is_distilled(kind, name, pretrained, data, tmp_path):
     encoder = load_pretrained(write_toy_family(tmp_path / "encoder", kind)) if kind == "Electra" else pretrained
     own = {"head": "lstm" if kind == "lstm" else "linear"}
@@ -151,7 +151,6 @@ def test_a_wrong_conversion_or_a_folder_in_use_is_refused(wide, data, tmp_path, 
 
 
 @pytest.mark.parametrize("own", [{"head": "dense", "pooling": "mean"}, {"head": "linear", "pooling": "cls"}], ids=str)
-@pytest.mark.slow
 def test_sentence_transformers_gives_a_siamese_members_cosines(own, pretrained, data, tmp_path):
     from sentence_transformers import SentenceTransformer
 
