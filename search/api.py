@@ -12,7 +12,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from search.cli.interrupts import Interrupts, library_signals
-from search.cli.log import SlowProgress, printing_by_default
+from search.cli.log import SlowProgress, printing_by_default, warnings_only
 from search.engine.pause import Deadline, Pause
 from search.utils.formatting import parse_duration
 from search.utils.process_state import library_settings
@@ -68,7 +68,7 @@ def tune(
         prune: Delete the stored weights that a lowered `search.keep` has no room for.
         rebuild_records: Fill a new MLflow store from the search's folder.
         progress: Show progress on stderr, or in the notebook. A program that has set up `logging` gets it as records
-            of the `search` logger instead, and raising that logger's level silences it.
+            of the `search` logger instead, and raising that logger's level silences it. False leaves the warnings.
         pause: Lets the caller pause the search. Ctrl-C is then the caller's to handle.
         warm_start: The name of an earlier search. A new search tries its three best configurations first.
 
@@ -101,7 +101,7 @@ def tune(
 
         from search.cli.progress import Progress
         from search.engine.budget import Budget
-        from search.engine.launch import Listener, Options, run_search
+        from search.engine.launch import Options, run_search
 
         allowed = inputs.space.search.seconds
         budget = Budget(started, allowed) if allowed else None
@@ -118,17 +118,17 @@ def tune(
             rebuild_records=rebuild_records,
             budget=budget,
         )
-        display = Progress(inputs, request.name, deadline, budget) if progress else None
-        with printing_by_default(display.print_line if display else lambda line: None):
-            outcome = run_search(inputs, options, display or Listener(), pause or interrupts)
+        display = Progress(inputs, request.name, deadline, budget)
+        with nullcontext() if progress else warnings_only(), printing_by_default(display.print_line):
+            outcome = run_search(inputs, options, display, pause or interrupts)
         with printing_by_default():
             if outcome.unsent:
                 logger.warning(
                     f"MLflow is missing some records ({outcome.unsent}). They are safe in {runs_dir / request.name}: "
                     "run the same command again to send them."
                 )
-            if progress and not outcome.is_complete and not pause:
-                logger.info(f"The search is paused. `search.tune(name={request.name!r})` resumes it.")
+            if not outcome.is_complete and not pause:
+                logger.warning(f"The search is paused. `search.tune(name={request.name!r})` resumes it.")
         if interrupts.is_requested:
             raise KeyboardInterrupt
         return _search(request.name, runs_dir, tracking_uri, outcome)

@@ -37,6 +37,7 @@ def arguments() -> argparse.ArgumentParser:
     about_share = "the share of texts in use that fit no class (default: as in the rows that set the threshold)"
     parser.add_argument("--out-of-scope-share", type=float, metavar="SHARE", help=about_share)
     cli.add_import_argument(parser)
+    cli.add_device_argument(parser)
     cli.add_record_arguments(parser)
     return parser
 
@@ -63,7 +64,14 @@ def main(argv: list[str] | None = None) -> int:
         refit=args.refit,
     )
     ensemble = search.write_ensemble(
-        rule, folder, not args.no_test, args.register, finishing, max_latency=args.max_latency, max_size=args.max_size
+        rule,
+        folder,
+        not args.no_test,
+        args.register,
+        finishing,
+        max_latency=args.max_latency,
+        max_size=args.max_size,
+        device=args.device,
     )
     if not args.json:
         print_ensemble(ensemble, folder)

@@ -66,6 +66,17 @@ def printing_by_default(print_line: Callable[[str], None] = _to_stderr) -> Abstr
     return printing(print_line)
 
 
+@contextmanager
+def warnings_only() -> Iterator[None]:
+    """Inside, progress is neither printed nor passed to the program's handlers."""
+    level = _package_logger.level
+    _package_logger.setLevel(max(_package_logger.getEffectiveLevel(), logging.WARNING))
+    try:
+        yield
+    finally:
+        _package_logger.setLevel(level)
+
+
 def prints_progress() -> bool:
     """Whether progress is printed here, and so may also be drawn as a live display."""
     return _is_printing() and _package_logger.isEnabledFor(logging.INFO)

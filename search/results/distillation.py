@@ -14,7 +14,7 @@ from model.errors import InputError
 from model.objectives import metrics
 from model.predictor import Predictor
 from model.tasks_file.task_data import TaskData
-from search.results.model_data import GIVE_TASKS, load_for, stored_data, texts_for
+from search.results.model_data import GIVE_TASKS, load_for, require_own_search, stored_data, texts_for
 from search.space.stored_rows import warm_start_rows
 from search.utils.errors import SearchError
 
@@ -52,9 +52,11 @@ def teachers_data(
             raise InputError(f"{folder} does not say which search it came from. {GIVE_TASKS}")
         try:
             with mlflow_settings():
-                found = Tracking(tracking_uri, create=False).find_search(about["name"]).description
+                results = Tracking(tracking_uri, create=False).find_search(about["name"])
+                found = results.description
         except (InputError, SearchError) as error:
             raise InputError(f"The teacher's training data can't be found. {error}\n{GIVE_TASKS}") from error
+        require_own_search(teacher, results.search_id)
         tasks_file = Path(str(found.paths["tasks"]))
         if not tasks_file.is_file():
             raise InputError(f"The search read {tasks_file}, which is not there. {GIVE_TASKS}")

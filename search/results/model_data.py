@@ -56,9 +56,17 @@ def own_data(predictor: Predictor, tasks_file: Path | None, data_dir: Path | Non
     folder = SearchFolder(runs_dir, predictor.about["name"])
     if "paths" not in folder.manifest:
         raise InputError(f"{folder.path} does not say where the model's data is. {GIVE_TASKS}")
+    require_own_search(predictor, folder.manifest["id"])
     max_dev_rows = (read_yaml(folder.space).get("search") or {}).get("max_dev_rows")
     data_dir = data_dir or folder.base_of("data_dir")
     return load_for(predictor, folder.tasks, data_dir, max_dev_rows and int(max_dev_rows), seen)
+
+
+def require_own_search(predictor: Predictor, search_id: str) -> None:
+    """A later search may have taken the name of the model's. An earlier release's model has no id to tell by."""
+    if predictor.about.get("search_id", search_id) != search_id:
+        name = predictor.about["name"]
+        raise InputError(f"The search {name!r} is not the one that this model came from. {GIVE_TASKS}")
 
 
 def load_for(

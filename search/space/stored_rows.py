@@ -65,6 +65,7 @@ class StoredRows:
         """Replace what is stored. `vocabularies` are by the encoder's name."""
         with atomic(self.path) as draft:
             draft.mkdir()
+            (draft / ".gitignore").write_text("*\n")  # keeps the texts out of commits, and out of a Ray job's upload
             tokenizers = {}
             for encoder, vocabulary in vocabularies.items():
                 content = vocabulary.json.encode()

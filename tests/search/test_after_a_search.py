@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import subprocess
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -191,6 +192,23 @@ def test_a_search_goes_on_with_its_own_rows_and_tokenizer_when_the_readers_chang
     assert [encoder.vocabulary for encoder in inputs.encoders.values()] == [trained.members[0].vocabulary]
 
 
+def test_a_model_is_not_given_the_rows_of_a_later_search_of_its_name(folder, call):
+    built(call, "--top", 1, "--out", "model")
+    trained = model.load("model")
+    trained.about["search_id"] = "a deleted search's"
+    trained.save("earlier")
+    assert "not the one that this model came from" in call(distill, "earlier", "--out", "student", code=2).err
+    with pytest.raises(InputError, match="not the one that this model came from"):
+        own_data(trained, None, None, Path("runs"))
+
+
+def test_git_leaves_out_the_stored_rows(folder):
+    subprocess.run(["git", "init", "--quiet"], check=True)
+    listed = subprocess.check_output(["git", "ls-files", "--others", "--exclude-standard"], text=True)
+    assert list(Path("runs/toy/rows").glob("*.parquet"))
+    assert "train.csv" in listed and "runs/toy/rows" not in listed
+
+
 def test_a_changed_file_is_not_hidden_by_the_stored_rows(folder, call):
     built(call, "--top", 1, "--out", "model")
     rows = pd.read_csv("train.csv")
@@ -292,7 +310,7 @@ def test_a_budget_limits_the_members_by_speed_and_size(folder, call):
     assert [member["trial"] for member in two["members"]] == trials["trial"][:2].tolist()
     on_disk = sum(file.stat().st_size for file in Path("two").rglob("weights.safetensors"))
     assert two["size_mb"] == pytest.approx(on_disk / 1e6, rel=0.1)
-    assert "The fastest takes" in call(ensemble, "--max-latency", 1e-6, code=2).err
+    assert "The fastest takes" in call(ensemble, "--max-latency", 1e-6, "--device", "cpu", code=2).err
 
 
 def test_a_latency_budget_times_each_architecture_once_and_ignores_what_the_trials_measured(folder, call, monkeypatch):

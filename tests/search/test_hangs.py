@@ -16,7 +16,7 @@ def has_ended(pid):
 @pytest.mark.slow
 def test_a_frozen_worker_is_killed_and_its_trial_resumes_but_a_slow_one_is_left_alone(folder, encoder):
     search = {"trials": 2, "hang_seconds": 30, "checkpoint_seconds": 0, "early_stopping": False, "baselines": False}
-    driver = start_faulty(write_space(folder, encoder, baselines=False, **search), {0: "frozen", 1: "slow evaluation"})
+    driver = start_faulty(write_space(folder, encoder, **search), {0: "frozen", 1: "slow evaluation"})
     frozen = int(wait_for(lambda: (folder / "frozen").exists() and (folder / "frozen").read_text()).split()[0])
     wait_for(lambda: has_ended(frozen))
     assert driver.poll() is None, "the worker is killed while the search goes on"

@@ -52,13 +52,15 @@ def test_a_program_sees_routes_or_silences_what_tune_says(finished, capsys, capl
     with program():
         by_default = printed()
         assert "search.keep stays at 5." in by_default
-        assert printed(progress=False) == ""
+        without_progress = printed(progress=False)
     with program(search_level=logging.ERROR):
         assert printed() == ""
     assert not caplog.records
     with program([caplog.handler], logging.INFO):
         assert printed() == ""
     assert caplog.messages == by_default.splitlines()
+    warnings = [record.getMessage() for record in caplog.records if record.levelno >= logging.WARNING]
+    assert without_progress.splitlines() == warnings
     assert ("search.engine.session", logging.WARNING) in [(record.name, record.levelno) for record in caplog.records]
 
 
