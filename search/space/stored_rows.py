@@ -6,7 +6,7 @@ folder has only the search's id, by which the hashes are found.
 """
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -69,7 +69,7 @@ class StoredRows:
             tokenizers = {}
             for encoder, vocabulary in vocabularies.items():
                 content = vocabulary.json.encode()
-                tokenizers[encoder] = f"tokenizer-{hashlib.sha256(content).hexdigest()[:12]}.json"
+                tokenizers[encoder] = _tokenizer_name(content)
                 (draft / tokenizers[encoder]).write_bytes(content)
             tasks = []
             for number, item in enumerate(data):
@@ -95,7 +95,7 @@ class StoredRows:
             if name is None:
                 return None
             content = (self.path / name).read_bytes()
-            if hashlib.sha256(content).hexdigest()[:12] not in name:
+            if _tokenizer_name(content) != name:
                 raise ValueError(f"{name} has been changed")
             return Vocabulary(content.decode())
 
@@ -125,6 +125,10 @@ class StoredRows:
             raise InputError(
                 f"{self.path} is damaged: {error}. Restore it, or delete it to have the data files read again."
             ) from error
+
+
+def _tokenizer_name(content: bytes) -> str:
+    return f"tokenizer-{hashlib.sha256(content).hexdigest()[:12]}.json"
 
 
 def _text_columns(texts: Sequence[tuple[str, ...]]) -> dict[str, pa.Array]:
@@ -172,17 +176,20 @@ def find_seen_rows(model_folder: Path, runs_dir: Path) -> RowHashes:
     """The model's hashes, from a search under `runs_dir` or the one that it lies in. Empty if neither has them."""
     about = read_about(model_folder)
     name = _hashes_name(about.get("search_id", ""), bool(about.get("refitted")))
-    stored = [*runs_dir.glob(f"*/{_HASHES_FOLDER}/*"), *model_folder.resolve().parent.glob(f"{_HASHES_FOLDER}/*")]
-    # An earlier release's model folder has its own.
-    return _read_hashes(next((path for path in stored if path.name == name), model_folder / SEEN_ROWS))
+    stored = _find_hashes([*runs_dir.glob("*"), model_folder.resolve().parent], name)
+    return _read_hashes(stored or model_folder / SEEN_ROWS)  # an earlier release's model folder has its own
 
 
 def warm_start_rows(runs_dir: Path, search_id: str | None) -> np.ndarray | None:
     """The hashes that a search leaves out of its scores. None if no search under `runs_dir` has stored them."""
-    files = (
-        path for path in runs_dir.glob(f"*/{_HASHES_FOLDER}/*") if path.name == _hashes_name(search_id or "", False)
-    )
-    return next((_read_hashes(file).get(WARM_START) for file in files), None)
+    stored = _find_hashes(runs_dir.glob("*"), _hashes_name(search_id or "", is_refitted=False))
+    return _read_hashes(stored).get(WARM_START) if stored else None
+
+
+def _find_hashes(search_folders: Iterable[Path], name: str) -> Path | None:
+    """`name` comes from a model's manifest, so it is only compared, and never joined to a path."""
+    files = (file for folder in search_folders for file in folder.glob(f"{_HASHES_FOLDER}/*"))
+    return next((file for file in files if file.name == name), None)
 
 
 def _read_hashes(file: Path) -> RowHashes:
