@@ -1,6 +1,6 @@
 """The `search`, `resources` and `ensemble` sections of a space."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -44,6 +44,10 @@ class SearchSettings(Settings):
     """The wall-clock time that one run of the search may take, such as `8m`. Trials are shortened to end within it."""
     sampler: Annotated[str, OneOf(SAMPLERS)] = "tpe"
     """What proposes trials. With `rows` it is always `grid`."""
+    objectives: Annotated[list[str], Field(min_length=1)] = ["score"]
+    """What trials compete on: `score` (the mean dev score), `latency`, `size` or the names of tasks."""
+    serve_on: Literal["cpu", "cuda"] = "cpu"
+    """Where the model will serve, and so where its latency is measured."""
     seeds: Annotated[int, Field(ge=1, le=1000)] = 1
     """How often each configuration of `grid`, `random` or `rows` runs, each time with another seed."""
     keep: Count = 5

@@ -15,8 +15,6 @@ Status = Literal["unfinished", "finished", "stopped early", "failed"]
 class Point(BaseModel):
     """One evaluation of a trial on the dev set: a point on its learning curve."""
 
-    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
-
     model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)  # aliases are the stored keys
 
     step: int
