@@ -7,7 +7,19 @@ from model.errors import InputError, suggest
 from model.version import __version__
 from search import cli
 
-COMMANDS = ("init", "run", "status", "ensemble", "predict", "evaluate", "report", "distill", "export", "fewshot")
+COMMANDS = (
+    "init",
+    "run",
+    "status",
+    "trial",
+    "ensemble",
+    "predict",
+    "evaluate",
+    "report",
+    "distill",
+    "export",
+    "fewshot",
+)
 
 
 def main(argv: list[str] | None = None) -> int:

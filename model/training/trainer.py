@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -100,6 +100,15 @@ class Evaluation:
         return -math.inf if self.dev.failure_reason else self.dev.scores["mean"]
 
 
+class Conditions(NamedTuple):
+    """What may change as a run goes on, with the time and the memory that it has, and changes its weights."""
+
+    steps: int
+    micro_batches: int
+    path: str
+    threads: int
+
+
 class Trainer:
     """Iterating over a trainer trains it, and yields each evaluation while `scored` holds its weights."""
 
@@ -136,10 +145,25 @@ class Trainer:
         self._loss_totals = torch.zeros(len(network.tasks), 2, device=network.device)  # sum and weight
         self._timed_from: tuple[int, float] | None = None
         self.path = TrainingPath(network, self.precision)
+        self.changes: dict[int, Conditions] = {}
+        """By the step from which they held. Setting `conditions` to each in turn repeats the run."""
+        self._last_conditions: Conditions | None = None
 
     @property
     def done(self) -> bool:
         return self.step == self.steps
+
+    @property
+    def conditions(self) -> Conditions:
+        return Conditions(self.steps, self.micro_batches, self.path.name, torch.get_num_threads())
+
+    @conditions.setter
+    def conditions(self, wanted: Conditions) -> None:
+        self.steps = wanted.steps
+        self.micro_batches = wanted.micro_batches
+        torch.set_num_threads(wanted.threads)
+        if wanted.path != self.path.name:
+            self.use_path(wanted.path)
 
     def limit_time(self, seconds: float) -> None:
         """End within `seconds` from now. `steps` then follows the measured pace, and the schedule follows `steps`."""
@@ -186,13 +210,16 @@ class Trainer:
                 break
         return evaluation
 
-    def advance(self) -> Evaluation | None:
-        """Take one optimiser step, and evaluate if that is due. A GPU may still be at work when a step returns."""
+    def advance(self, evaluate: bool | None = None) -> Evaluation | None:
+        """Take one optimiser step, and evaluate if that is due, or as `evaluate` says.
+
+        A GPU may still be at work when a step returns.
+        """
         with self._reusing_frozen_states():
             self._take_step()
             is_due = self._evaluations_due > self._evaluations_passed and not self._skips_evaluations
             self._evaluations_passed = max(self._evaluations_due, self._evaluations_passed)
-            if not (is_due or self.done):
+            if not ((is_due or self.done) if evaluate is None else evaluate):
                 return None
             losses = self._checked_losses()
             with self._pace.evaluating() if self._pace else nullcontext():
@@ -228,8 +255,11 @@ class Trainer:
         if updated:
             within_memory(self._scaler.update)
         within_memory(partial(self._loss_totals.add_, totals))
+        if self.conditions != self._last_conditions:
+            self.changes[self.step] = self._last_conditions = self.conditions
         self.step += 1
         if self._average:
+            self._average.horizon = self.config.averaging * self.steps
             within_memory(partial(self._average.update, self.step))
 
     def _checked_losses(self) -> dict[str, float]:
@@ -254,8 +284,6 @@ class Trainer:
         evaluations_left = 1 if self._skips_evaluations else self.config.evaluations - self._evaluations_passed
         if affordable := pace.affordable_steps(evaluations_left):
             self.steps = min(self.step + affordable, self._most_steps)
-            if self._average:
-                self._average.horizon = self.config.averaging * self.steps
 
     def _try_step(self, batches: list[Batch]) -> tuple[Tensor, bool]:
         """The losses, and whether there was anything to update. If memory runs out, no weight has changed."""

@@ -8,7 +8,8 @@ import gc
 import shlex
 import signal
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -30,6 +31,21 @@ BAD_INPUT = 2
 INTERRUPTED = 130
 
 
+class _Unexplained(Exception):
+    """Carries its cause past `exit_with`, which would print that as one line."""
+
+
+@contextmanager
+def showing_tracebacks() -> Iterator[None]:
+    """Any error inside ends the command with its own traceback, where a debugger can look at it."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except (InputError, SearchError, OSError) as error:
+        raise _Unexplained from error
+
+
 def exit_with(main: Callable[[], int]) -> NoReturn:
     """Run a command, and end the process with its exit code."""
     # Imports and rows make millions of lasting objects, which the default threshold walks over and over.
@@ -39,6 +55,9 @@ def exit_with(main: Callable[[], int]) -> NoReturn:
         with library_settings(), printing(), Interrupts([signal.SIGTERM, signal.SIGHUP]).listening():
             code = main()
         sys.stdout.flush()
+    except _Unexplained as carrier:
+        original = carrier.__cause__ or carrier
+        raise original from original.__cause__
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         Forgiving(sys.stdout).flush()
         code = INTERRUPTED

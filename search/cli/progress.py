@@ -2,6 +2,7 @@
 
 import io
 import logging
+import shlex
 import sys
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -58,6 +59,7 @@ class Progress(Listener):
         self._workers = 1
         """The most trials that have run at once."""
         self._last_logged: object = None
+        self._has_named_logs = False
         self._drawn_at = time.monotonic()
         self._printed_at = self._drawn_at
 
@@ -145,6 +147,10 @@ class Progress(Listener):
         elif self._live is None:
             scores = listed_scores(self._tasks, record.best.scores, record.untrained)
             logger.info(f"trial {record.number} {record.status}: {scores} ({self._headline()})")
+        if record.traceback and not self._has_named_logs:
+            self._has_named_logs = True
+            command = f"python -m search.trial logs {record.number} --name {shlex.quote(self._name)}"
+            logger.warning(f"`{command}` prints its output and traceback.")
 
     def on_death(self, record: TrialRecord, out_of_memory: bool) -> None:
         if out_of_memory:

@@ -136,6 +136,8 @@ class Coordinator:
         with self._guarded():
             if (worker := self.pool.hear_from(tune_id)) is None:
                 return False
+            if worker.trial is not None:
+                self._ledger.writer.log(worker.trial, report)
             if worker.trial is not None and report.is_device_error:
                 self._take_device_error(worker, worker.trial, report)
             elif worker.trial is not None:

@@ -9,7 +9,7 @@ import numpy as np
 from model.encoder.pretrained import Pretrained
 from model.tasks_file.task_data import TaskTokens
 from model.training.scoring import FULL_SCORING, PredictionCost, Scoring
-from model.training.trainer import Evaluation
+from model.training.trainer import Conditions, Evaluation
 
 Tensors = dict[str, np.ndarray]
 
@@ -77,6 +77,12 @@ class Report:
     micro_batches: int = 1
     values: dict[str, Any] = field(default_factory=dict)
     """The settings that the worker resolved, such as the precision. Only an assignment's first report has them."""
+    machine: dict[str, str] = field(default_factory=dict)
+    """The worker's hardware and versions. Only an assignment's first report has them."""
+    output: str = ""
+    """What the trial has printed since the last report."""
+    changes: dict[int, Conditions] = field(default_factory=dict)
+    """The trainer's `changes` since the last report."""
     evaluation: Evaluation | None = None
     cost: PredictionCost | None = None
     """It comes with an assignment's first evaluation."""

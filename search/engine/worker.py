@@ -15,20 +15,23 @@ from safetensors.torch import load
 from model import bundle
 from model.config import TrialConfig
 from model.encoder.frozen_states import FrozenStates
-from model.errors import InputError
 from model.hardware.devices import gpu_problem, is_device_error, is_out_of_memory, keep_freed_memory, release_memory
 from model.network import Network
 from model.objectives.schedules import warmup_steps
 from model.training.optimiser import UpdateInterrupted
 from model.training.scoring import prediction_cost
 from model.training.supervised import build_trainer
-from model.training.trainer import Evaluation, Trainer, TrainingFailed
+from model.training.trainer import Evaluation, Trainer
 from search.engine.messages import Assignment, Gpu, Idle, Report, Tensors, TrainingInputs, Weights
+from search.engine.output import Output, describe_error
 from search.engine.user_code import install_components
 from search.engine.watchdog import Heartbeat
+from search.utils.environment import HARDWARE, describe_machine
+from search.utils.formatting import clipped, describe_evaluation
 
 SLICE_SECONDS = 3.0
 _IDLE_SECONDS = 0.2
+_MOST_TRACEBACK = 20_000  # characters, since the study holds it
 _SLOW_PASS_PARAMETERS = 20_000_000  # a smaller network's pass takes seconds, and hooks on its layers cost up to 1%
 
 
@@ -44,6 +47,7 @@ class TrialWorker(tune.Trainable):
         self._is_cost_known = False
         self._must_complete = False
         self._evaluation: Evaluation | None = None
+        self._output = Output()
         self._frozen_key: object = None
         self._frozen_states: FrozenStates | None = None
         self._gpu = _own_gpu()
@@ -58,6 +62,7 @@ class TrialWorker(tune.Trainable):
         self._evaluation = None
         self._is_cost_known = False
         self._must_complete = False
+        self._output = Output()
         release_memory()  # other trials may share the GPU
 
     def complete_evaluation(self) -> None:
@@ -79,15 +84,20 @@ class TrialWorker(tune.Trainable):
         started = time.monotonic()
         report = Report()
         try:
-            self._work(self._assignment, report)
+            with self._output.capturing():
+                self._work(self._assignment, report)
         except (ray.exceptions.RayError, UpdateInterrupted):  # Tune reports a death, and the trial is run again
             raise
         except Exception as error:
-            report.error = _cause(error)
-            report.traceback = traceback.format_exc()
+            report.error = describe_error(error)
+            report.traceback = clipped(traceback.format_exc(), _MOST_TRACEBACK)
             # Smaller batches can't help a GPU that has no room for the model itself.
             is_full = self._gpu is not None and self._trainer is None and is_out_of_memory(error)
             report.is_device_error = is_full or is_device_error(error)
+        report.output = self._output.take()
+        if self._trainer:
+            report.changes = self._trainer.changes
+            self._trainer.changes = {}
         report.seconds = time.monotonic() - started
         return {"news": [report]}  # in a list, which the driver empties: Tune holds each last result for ever
 
@@ -97,7 +107,9 @@ class TrialWorker(tune.Trainable):
 
     def _work(self, assignment: Assignment, report: Report) -> None:
         if self._trainer is None:
+            report.machine = describe_machine(self._device)
             self._trainer = self._start(assignment)
+            self._output.add(f"Training from step {self._trainer.step} on {report.machine[HARDWARE]}.\n")
             report.values = _values_used(self._trainer)
         trainer = self._trainer
         report.steps = trainer.steps  # for the record of a step that fails
@@ -108,6 +120,8 @@ class TrialWorker(tune.Trainable):
         report.path_problem = trainer.path.problem
         self._evaluation = report.evaluation
         self._must_complete = False
+        if report.evaluation:
+            self._output.add(describe_evaluation(trainer.network.tasks, report.evaluation, trainer.steps) + "\n")
         if report.evaluation and not self._is_cost_known:
             report.cost = prediction_cost(trainer.scored, self._fetched[assignment.config["encoder"]].data)
             self._is_cost_known = True
@@ -193,11 +207,3 @@ def _values_used(trainer: Trainer) -> dict[str, Any]:
         "training_path": trainer.path.name,
         "threads": torch.get_num_threads(),
     }
-
-
-def _cause(error: Exception) -> str:
-    if isinstance(error, TrainingFailed | InputError):
-        return str(error)
-    kind = "out of memory" if is_out_of_memory(error) else type(error).__name__
-    first_line = str(error).strip().partition("\n")[0]
-    return f"{kind}: {first_line}"[:500]

@@ -1,20 +1,24 @@
 """Stores trials' records and files in the background, so that no worker waits for the disk."""
 
 import threading
+import time
 from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from model import bundle
 from model.utils.files import atomic
-from search.engine.messages import SnapshotLost, Tensors, Weights
+from search.engine.messages import Report, SnapshotLost, Tensors, Weights
 from search.space.inputs import Inputs
 from search.storage.dev_predictions import write_dev_predictions
 from search.storage.folder import SearchFolder
+from search.storage.trial_log import Attempt, TrialLog
 from search.trials.candidates import CandidateId, checkpoints_of, without_weights
 from search.trials.record import Point, TrialRecord
 from search.trials.study import Drawn, StoredStudy
+from search.utils.environment import describe_checkout
 
 
 @dataclass(frozen=True)
@@ -81,6 +85,8 @@ class Writer:
         self._current: Write | None = None
         self._outcomes = Outcomes()
         self._changed = threading.Condition()
+        self._checkout = describe_checkout()
+        self._logging = ThreadPoolExecutor(1)
         self.fault: Exception | None = None
         """What stopped the writing, such as a full disk."""
 
@@ -97,6 +103,12 @@ class Writer:
             self._waiting[number] = write.after(self._waiting[number]) if number in self._waiting else write
             if not is_running:
                 threading.Thread(target=self._write_all, daemon=True).start()
+
+    def log(self, number: int, report: Report) -> None:
+        """Queue the report's part of the trial's log. It is on the disk before any write that is submitted later."""
+        attempt = Attempt(time.time(), report.machine | self._checkout) if report.machine else None
+        if attempt or report.output or report.changes:
+            self._logging.submit(TrialLog(self._folder, number).append, report.output, attempt, report.changes)
 
     def drop_weights(self, kept: Collection[CandidateId]) -> None:
         """Take the weights of checkpoints that are not in `kept` out of waiting writes: better ones displaced them."""
@@ -131,6 +143,11 @@ class Writer:
             if give_up:
                 self._waiting.clear()
             self._changed.wait_for(lambda: not self.unwritten())
+        self._wait_for_logs()
+
+    def _wait_for_logs(self) -> None:
+        """A log that can't be written stops nothing: a full disk is reported by the writes that matter."""
+        self._logging.submit(lambda: None).result()
 
     def _write_all(self) -> None:
         while write := self._next():
@@ -153,6 +170,7 @@ class Writer:
 
     def _write(self, write: Write) -> None:
         record = write.record
+        self._wait_for_logs()
         if write.drawn:
             self._study.add(write.drawn)
         for files in write.scored:  # before the record that names them

@@ -21,8 +21,10 @@ from model.predictor import Predictor, load_predictor
 from model.utils.files import atomic
 from model.utils.user_code import require
 from search.results.confidence import Finishing
+from search.results.debugging import trial_output
 from search.results.ensemble_folder import MISSING_TEXTS, inputs_to_refit, write_ensemble
 from search.results.latency import timed_here
+from search.results.rerun import Rerun
 from search.results.selection import Ensemble, search_gains, select
 from search.results.wording import gain_sentences
 from search.space.file import named_rule
@@ -99,6 +101,19 @@ class Search:
         """Sentences on what the search gained over its first trial and its best baseline, with 95% intervals."""
         with self._results(needs_code=True) as results:
             return gain_sentences(search_gains(results), results.description)
+
+    def logs(self, number: int) -> str:
+        """A trial's state, and its output and traceback so far."""
+        return trial_output(SearchFolder(self._runs_dir, self.name), number)
+
+    def rerun(self, number: int) -> dict[str, float]:
+        """Train a trial again in this process, where a debugger works. Its errors pass through, and nothing is stored.
+
+        Returns:
+            The dev scores by task, and `mean`, at the step that the trial kept. It is empty if there is no sound score.
+        """
+        rerun = Rerun(SearchFolder(self._runs_dir, self.name), number, self._tracking_uri)
+        return rerun.train()
 
     def ensemble(
         self,

@@ -3,10 +3,15 @@
 import math
 import re
 from collections.abc import Collection, Mapping, Sequence
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from model.errors import InputError
 
+if TYPE_CHECKING:
+    from model.training.trainer import Evaluation
+
+MOST_OUTPUT = 200_000
+"""The characters of a trial's output that are kept."""
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _SIZES = {1e9: "GB", 1e6: "MB", 1e3: "kB"}
 
@@ -45,6 +50,24 @@ def listed_scores(tasks: Sequence[Scored], scores: Mapping[str, float], untraine
     shown = shown_scores(scores, untrained)
     headers = score_headers(tasks)
     return ", ".join(f"{key if len(tasks) > 1 else headers[key]} {shown[key]}" for key in headers if key in shown)
+
+
+def describe_evaluation(tasks: Sequence[Scored], evaluation: "Evaluation", steps: int) -> str:
+    """A line of a trial's output."""
+    dev = evaluation.dev
+    sampled = " (on a sample of dev)" if dev.sampled else ""
+    losses = ", ".join(f"{task} {loss:.4g}" for task, loss in evaluation.losses.items())
+    line = f"step {evaluation.step}/{steps}: {listed_scores(tasks, dev.scores)}{sampled}; training loss: {losses}"
+    return f"{line}; {dev.failure_reason}" if dev.failure_reason else line
+
+
+def clipped(text: str, most: int = MOST_OUTPUT) -> str:
+    """A text over `most` characters loses its middle, and is then short enough to grow for a while.
+
+    >>> clipped("0123456789", 8).splitlines()
+    ['01', '[...]', '6789']
+    """
+    return f"{text[: most // 4]}\n[...]\n{text[-most // 2 :]}" if len(text) > most else text
 
 
 def shortened(text: str, most: int) -> str:

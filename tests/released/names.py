@@ -37,6 +37,8 @@ CALLABLES = {
         "Search.describe_gains",
         "Search.ensemble",
         "Search.report",
+        "Search.logs",
+        "Search.rerun",
     ],
 }
 
