@@ -38,6 +38,7 @@ class SleepingTrainer:
         self.scored = real.scored
         self.step = 0
         self.micro_batches = 1
+        self.changes = {}
         self.steps = round(settings["seconds"] * chance.uniform(0.7, 1.3) / _STEP_SECONDS)  # as batch sizes differ
         self._evaluation_steps = {self.steps * part // 8 for part in range(1, 9)}
         self._dev = dev

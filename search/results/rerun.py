@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 
@@ -20,6 +21,13 @@ from search.utils.formatting import describe_evaluation, listed_scores
 _NAMES = {HARDWARE: "the hardware", GIT_COMMIT: "the git commit"}
 
 logger = logging.getLogger(__name__)
+
+
+class RerunScores(NamedTuple):
+    """Dev scores by task, and `mean`, at the step that the trial kept. Either is empty if there is no sound score."""
+
+    recorded: dict[str, float]
+    new: dict[str, float]
 
 
 class Rerun:
@@ -48,8 +56,8 @@ class Rerun:
                 self._changes = before
                 self._last_step = best.step
 
-    def train(self) -> dict[str, float]:
-        """The dev scores at the step that the trial kept, or if it kept none, the best. Errors pass through."""
+    def train(self) -> RerunScores:
+        """Errors pass through. If the trial kept no step, the new scores are the best."""
         threads = torch.get_num_threads()
         try:
             evaluations = self._evaluations()
@@ -61,14 +69,15 @@ class Rerun:
         if best := self._record.best:
             evaluations = [evaluation for evaluation in evaluations if evaluation.step == best.step]
         sound = [evaluation for evaluation in evaluations if not evaluation.dev.failure_reason]
-        return max(sound, key=lambda evaluation: evaluation.objective).dev.scores if sound else {}
+        new = max(sound, key=lambda evaluation: evaluation.objective).dev.scores if sound else {}
+        return RerunScores(self._record.scores, new)
 
-    def comparison(self, scores: dict[str, float]) -> str:
+    def comparison(self, scores: RerunScores) -> str:
         record = self._record
-        recorded, new = (listed_scores(self._inputs.tasks, given) or "no score" for given in (record.scores, scores))
+        recorded, new = (listed_scores(self._inputs.tasks, given) or "no score" for given in scores)
         lines = [f"Recorded: {recorded}", f"Rerun:    {new}"]
-        if record.best and scores:
-            gap = max(abs(scores[name] - record.scores[name]) for name in scores.keys() & record.scores.keys())
+        if record.best and scores.new:
+            gap = max(abs(score - scores.recorded.get(name, score)) for name, score in scores.new.items())
             verdict = f"differ by up to {gap:.2g}" if gap else "are the same"
             lines.append(f"The scores at step {record.best.step} {verdict}.")
         if record.traceback:

@@ -24,7 +24,7 @@ from search.results.confidence import Finishing
 from search.results.debugging import trial_output
 from search.results.ensemble_folder import MISSING_TEXTS, inputs_to_refit, write_ensemble
 from search.results.latency import timed_here
-from search.results.rerun import Rerun
+from search.results.rerun import Rerun, RerunScores
 from search.results.selection import Ensemble, search_gains, select
 from search.results.wording import gain_sentences
 from search.space.file import named_rule
@@ -106,14 +106,13 @@ class Search:
         """A trial's state, and its output and traceback so far."""
         return trial_output(SearchFolder(self._runs_dir, self.name), number)
 
-    def rerun(self, number: int) -> dict[str, float]:
+    def rerun(self, number: int) -> RerunScores:
         """Train a trial again in this process, where a debugger works. Its errors pass through, and nothing is stored.
 
         Returns:
-            The dev scores by task, and `mean`, at the step that the trial kept. It is empty if there is no sound score.
+            The `recorded` and the `new` dev scores, at the step that the trial kept.
         """
-        rerun = Rerun(SearchFolder(self._runs_dir, self.name), number, self._tracking_uri)
-        return rerun.train()
+        return Rerun(SearchFolder(self._runs_dir, self.name), number, self._tracking_uri).train()
 
     def ensemble(
         self,

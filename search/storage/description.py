@@ -44,6 +44,8 @@ class Description:
     """Whether the user asked for the rows' texts to be sent to a remote store. It is not stored."""
     withheld_test_digest: str | None = None
     """Set if the rows lack their texts, to the `test_digest` that they had with them."""
+    digests: dict[tuple[str, str], str] = field(default_factory=dict)
+    """Each `Examples.digest` by task and split, for MLflow's data sets. It is not stored."""
 
     @property
     def has_texts(self) -> bool:
@@ -124,7 +126,14 @@ def describe(inputs: "Inputs") -> Description:
     }
     named = {key: str(path) if path else None for key, path in paths.items()}
     content = space.content | ({"imports": space.imports} if space.imports else {})
-    return Description(content, inputs.tasks, inputs.baselines, named, rows, inputs.code, space.search.upload_texts)
+    digests = {
+        (item.task.name, split): examples.digest()
+        for item in inputs.data
+        for split, examples in {"train": item.train, "extra": item.extra, "dev": item.dev}.items()
+        if examples
+    }
+    upload_texts = space.search.upload_texts
+    return Description(content, inputs.tasks, inputs.baselines, named, rows, inputs.code, upload_texts, digests=digests)
 
 
 def _as_parquet(examples: Examples) -> bytes:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from model.utils.files import remove
 from search.storage.folder import SearchFolder
 from search.storage.tracking import TrackedSearch, brief
+from search.storage.trial_log import TrialLog
 from search.trials.candidates import Baseline, BaselineName, checkpoints_of, task_bests_of
 from search.trials.record import TrialRecord
 from search.trials.retention import kept_checkpoints
@@ -119,7 +120,8 @@ class Publisher:
                 for checkpoint in task_bests_of(record)
                 if checkpoint.id in kept
             }
-            self._search.publish(record, files, keep=record.number in kept, live=outcome is None, task_bests=task_bests)
+            log = TrialLog(self._folder, record.number)
+            self._search.publish(record, files, record.number in kept, outcome is None, task_bests, log)
             if record.is_over and record.number not in self._cleared:
                 self._folder.remove_trial(record.number)
                 self._cleared.add(record.number)

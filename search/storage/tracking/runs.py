@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from mlflow import MlflowClient
-from mlflow.entities import Experiment, Metric, Param, Run, RunTag, ViewType
+from mlflow.entities import Dataset, DatasetInput, Experiment, InputTag, Metric, Param, Run, RunTag, ViewType
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from model.tasks.base import Task
@@ -19,6 +19,7 @@ from model.utils.files import atomic, flush
 from search.storage import description
 from search.storage.folder import RECORD
 from search.storage.tracking.pages import describe_search
+from search.storage.trial_log import TrialLog
 from search.trials.candidates import BASELINE_LABELS, Baseline, BaselineName, Candidate, Checkpoint, ranked_baselines
 from search.trials.record import Point, Trained, TrialRecord, ranked
 
@@ -41,6 +42,8 @@ class TrackedSearch:
         self.name: str = experiment.name
         self._parent, self._trials, self._baselines = find_runs(client, experiment)
         self._tasks: list[Task] = []
+        self._datasets: list[DatasetInput] = []
+        self._withholds_texts = True
         self._points_sent: dict[int, int] = {}
         """By trial, how many points of its history this object has logged."""
 
@@ -91,6 +94,9 @@ class TrackedSearch:
         """
         parent = self.start_parent()
         self._tasks = about.tasks
+        self._withholds_texts = texts_folder is not None
+        self._datasets = [_dataset(task, split, digest) for (task, split), digest in about.digests.items()]
+        self._log_datasets(parent)
         describe_search(self._client, self._experiment, self._tasks)
         files = about.files()
         digest = hashlib.sha256(b"".join(files.values())).hexdigest()[:12]
@@ -128,6 +134,7 @@ class TrackedSearch:
         keep: bool,
         live: bool,
         task_bests: Mapping[int, Path] | None = None,
+        log: TrialLog | None = None,
     ) -> None:
         """Create the trial's run or bring it up to date. A run that is current or was deleted is left alone.
 
@@ -136,6 +143,7 @@ class TrackedSearch:
             keep: Whether MLflow should hold the trial's weights.
             live: Whether the search is still running. If not, an unfinished trial is shown as paused.
             task_bests: By step, the local folder of each of the record's `task_bests` that MLflow should hold.
+            log: Its output may hold texts, so it is sent only to where those are.
         """
         if record.number not in self._trials and record.is_over and files and not files.is_dir():
             return  # it was sent before, and has since been deleted for good
@@ -149,12 +157,17 @@ class TrackedSearch:
         task_bests = task_bests or {}
         state = f"{record.revision} {status} kept" if keep else f"{record.revision} {status}"
         state += "".join(f" {step}" for step in sorted(task_bests))
+        if log and log.exists and self._withholds_texts:  # so that it is sent if the user asks later
+            state += " withheld"
         run = self._trials.get(record.number) or self._create(record)
         if run.data.tags.get(_STATE) == state or run.info.lifecycle_stage != "active":
             return
         run_id = run.info.run_id
         ended = record.ended or time.time()
         tags = {"trial.status": status, "trial.micro_batches": str(record.micro_batches)}
+        if log and (attempts := log.attempts()):
+            tags |= attempts[-1].environment
+        self._log_datasets(run)
         new_points = record.history[self._points_sent.get(record.number, 0) :]
         metrics = [metric for point in new_points for metric in _curve(point)]
         if status != "running":
@@ -167,6 +180,8 @@ class TrackedSearch:
                 tags["trial.error"] = record.error
             if record.traceback:
                 self._client.log_text(run_id, record.traceback, "traceback.txt")
+            if log and log.exists and not self._withholds_texts:
+                self._client.log_text(run_id, log.text(record), "log.txt")
         self._client.log_text(run_id, json.dumps(record.model_dump()), RECORD)
         self._client.log_batch(run_id, metrics, _new_params(run, record), [RunTag(*tag) for tag in tags.items()])
         self._points_sent[record.number] = len(record.history)
@@ -196,6 +211,10 @@ class TrackedSearch:
         self._client.set_terminated(run_id, "FINISHED", _milliseconds(baseline.ended))
         self._client.set_tag(run_id, FITTED, str(baseline.ended))  # last, so that an interrupted update is made again
         self._baselines[baseline.name] = self._client.get_run(run_id)
+
+    def _log_datasets(self, run: Run) -> None:
+        if self._datasets and not (run.inputs and run.inputs.dataset_inputs):
+            self._client.log_inputs(run.info.run_id, self._datasets)
 
     def _create(self, record: TrialRecord) -> Run:
         tags = {"trial.number": str(record.number), "mlflow.parentRunId": self._parent_id}
@@ -320,6 +339,14 @@ def replacing_metrics(
     metrics = as_metrics(prefix, values, when, model_id=model_id)
     stale = {key for key in run.data.metrics if key.startswith(prefix)} - {metric.key for metric in metrics}
     return metrics + [Metric(key, math.nan, _milliseconds(when), 0) for key in stale]
+
+
+def _dataset(task: str, split: str, digest: str) -> DatasetInput:
+    """An `Examples.digest` as an MLflow data set. It has the hash and the number of rows, and no text or path."""
+    rows, *_, checksum = digest.split()
+    profile = json.dumps({"num_rows": int(rows)})
+    dataset = Dataset(f"{task}/{split}", checksum, "code", json.dumps({"tags": {}}), profile=profile)
+    return DatasetInput(dataset, [InputTag("mlflow.data.context", "eval" if split == "dev" else "train")])
 
 
 def _curve(point: Point) -> list[Metric]:
