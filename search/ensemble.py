@@ -19,7 +19,7 @@ def arguments() -> argparse.ArgumentParser:
         "--method",
         choices=["vote", "mean", "greedy"],
         help="majority vote, mean probability, or forward selection with replacement (default: vote, or with no --top "
-        "and no --per-task, the rule that the space names)",
+        "and no --per-task, the rule that the space names, or else greedy under --max-latency or --max-size)",
     )
     add("--per-task", action="store_true", help="choose each task's members separately")
     add("--out", type=Path, metavar="DIR", help="the model folder to write (default: runs/NAME/ensemble)")
@@ -27,7 +27,8 @@ def arguments() -> argparse.ArgumentParser:
     add("--register", metavar="NAME", help="put the model in MLflow's registry under this name")
     add("--json", action="store_true", help="print one JSON object in place of the table")
     add("--refit", action="store_true", help="train the chosen trials again, on the training and dev rows together")
-    add("--max-latency", type=float, metavar="MS", help="the most milliseconds for one row, as timed on this machine")
+    about_latency = "the most milliseconds for one row, timed here on --device or else on the search's serve_on"
+    add("--max-latency", type=float, metavar="MS", help=about_latency)
     add("--max-size", type=float, metavar="MB", help="the most megabytes of weights")
     add("--no-calibration", action="store_true", help="keep the members' mean probabilities as they are")
     add = parser.add_mutually_exclusive_group().add_argument

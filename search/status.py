@@ -1,4 +1,4 @@
-"""List searches with their state, best score and disk use. Show or delete one."""
+"""List searches with their state, best score, cost and disk use. Show or delete one."""
 
 import argparse
 import json

@@ -11,6 +11,7 @@ import numpy as np
 from model.batching.tokens import LabelledTokens, TokenTable
 from model.data.episodes import Episodes, EpisodeShape, fixed_episodes
 from model.data.examples import evenly_spaced
+from model.encoder.pretrained import empty_encoder
 from model.hardware.devices import one_thread
 from model.network import Network
 from model.objectives import metrics
@@ -26,12 +27,16 @@ _TIMING_REPEATS = 4
 
 @dataclass(frozen=True)
 class Scoring:
-    """What an evaluation may leave out to save time."""
+    """What an evaluation may leave out to save time, and how a row's prediction is timed."""
 
     skips_untrained: bool = False
     """A task of weight 0 gets one answer for every row, in place of the noise of a random head."""
     sample_rows: int = 0
     """Before the last step, a dev set of over twice this many rows is scored on this many, evenly spaced."""
+    serve_on: str = "cpu"
+    """With `cpu`, a network that trains on a GPU is timed on the host."""
+    timing_seconds: float = 0.0
+    """Each task is timed over and over for this long."""
 
 
 FULL_SCORING = Scoring()
@@ -122,10 +127,22 @@ class PredictionCost(NamedTuple):
     megabytes: float
 
 
-def prediction_cost(network: Network, data: Sequence[TaskTokens]) -> PredictionCost:
+def prediction_cost(network: Network, data: Sequence[TaskTokens], scoring: Scoring = FULL_SCORING) -> PredictionCost:
+    if scoring.serve_on == "cpu" and network.device.type != "cpu":
+        network = copy_on_cpu(network)
     size = sum(tensor.nbytes for tensor in network.state_dict().values())
-    milliseconds = {item.task.name: row_milliseconds(network, item.task.name, item.dev.tokens) for item in data}
+    milliseconds = {
+        item.task.name: row_milliseconds(network, item.task.name, item.dev.tokens, scoring.timing_seconds)
+        for item in data
+    }
     return PredictionCost(milliseconds, float(f"{size / 1e6:.4g}"))
+
+
+def copy_on_cpu(network: Network) -> Network:
+    """The network as a model folder would load it on a CPU. It takes no memory on the original's device."""
+    copy = Network(empty_encoder(network.encoder.shape), network.tasks, network.config)
+    copy.load_state_dict({name: tensor.cpu() for name, tensor in network.state_dict().items()}, assign=True)
+    return copy
 
 
 @one_thread()

@@ -14,11 +14,11 @@ _BEST_SHOWN = 10
 
 
 def list_searches(searches: Sequence[Overview]) -> Group:
-    rows = [
-        [search.folder.name, search.state, _progress(search), _best_score(search), format_size(search.disk_bytes)]
-        for search in searches
-    ]
-    return Group(new_table(["search", "state", "trials done", "best dev score", "disk"], rows))
+    rows = []
+    for search in searches:
+        costs = [search.usage.used, search.usage.saved, format_size(search.disk_bytes)]
+        rows.append([search.folder.name, search.state, _progress(search), _best_score(search), *costs])
+    return Group(new_table(["search", "state", "trials done", "best dev score", "cost", "saved", "disk"], rows))
 
 
 def show_search(search: Overview) -> Group:
@@ -44,12 +44,10 @@ def show_search(search: Overview) -> Group:
         rows.append([str(record.number), search.state_of(record), steps, *score_cells(record)])
     rows += [[baseline.label, "baseline", "", *score_cells(baseline)] for baseline in search.baselines]
     table = new_table(["trial", "state", "last scored step", *headers.values()], rows, numeric_from=3)
-    notes = [f"Trial {record.number} failed: {record.error}" for record in failed]
+    notes = [str(search.usage), *(f"Trial {record.number} failed: {record.error}" for record in failed)]
     if search.state in ("paused", "interrupted"):
         notes.append(f"`python -m search.run --name {shlex.quote(name)}` resumes it.")
-    if notes:
-        return Group(headline, "", table, "", *notes)
-    return Group(headline, "", table)
+    return Group(headline, "", table, "", *notes)
 
 
 def _progress(search: Overview) -> str:

@@ -22,7 +22,10 @@ from search.results.wording import (
     baseline_beats,
     baseline_wins,
     expectation,
+    front_heading,
+    front_rows,
     make_up,
+    mean_covers,
     model_facts,
     score_rows,
     shot_rows,
@@ -34,7 +37,10 @@ from search.space.inputs import Inputs
 from search.storage.tracking import check_address, is_server, without_password
 from search.trials.candidates import Baseline
 from search.trials.finalists import standings, total_trials
+from search.trials.objectives import Objectives
+from search.trials.range_ends import range_advice, searched_ranges
 from search.trials.record import TrialRecord, ranked
+from search.trials.usage import usage_of
 from search.utils.formatting import listed_scores, score_headers, shown_scores, shown_setting
 
 _SHOWN = 10
@@ -64,13 +70,17 @@ def print_summary(
         states.append(f"{left} still to run")
     headline = f"Search {name}: {', '.join(states)}."
     if best:
-        _say(f"{headline} Scores are on dev.\n")
+        _say(" ".join([headline, "Scores are on dev.", *mean_covers(inputs.tasks)]) + "\n")
         _print_scores(inputs, records, baselines)
     else:
         _say(f"{headline}\n\nNo trial has a score yet.")
     _print_finalists(inputs, records)
+    _print_front(inputs, records)
     if gains:
         _say("\n" + "\n".join(gains))
+    if advice := range_advice(searched_ranges(inputs), records):
+        _say("\n" + "\n".join(advice))
+    _say(f"\n{usage_of(records)}")
     if time_is_up:
         _say(f"\nIts time is up. Run the same command to search for another {inputs.space.search.time}.")
     if left:
@@ -129,6 +139,14 @@ def _print_finalists(inputs: Inputs, records: Sequence[TrialRecord]) -> None:
     new_console().print(score_table(["from trial", "new seeds"], rows, inputs.tasks, inputs.baselines))
     winner = finalists[0].source
     _say(f"\nThe best configuration is that of trial {winner.number}: {_settings(inputs, winner)}")
+
+
+def _print_front(inputs: Inputs, records: Sequence[TrialRecord]) -> None:
+    objectives = Objectives(inputs.space.search.objectives, inputs.tasks)
+    if front := objectives.front(records):
+        header, *rows = front_rows(front, inputs.tasks)
+        _say(f"\n{front_heading(objectives)}\n")
+        new_console().print(new_table(header, rows))
 
 
 def _settings(inputs: Inputs, record: TrialRecord) -> str:

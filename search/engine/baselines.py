@@ -142,7 +142,7 @@ class Baselines:
         values = {key: value for key, value in values_in_effect(network.config, inputs.tasks).items() if _shown(key)}
         values |= {f"{task}.train_rows": count for task, count in rows.items()}
         probe = self._scored("probe", started, predictions, network.config.model_dump(), values)
-        probe = probe.changed(**prediction_cost(network, tokens)._asdict())
+        probe = probe.changed(**prediction_cost(network, tokens, inputs.scoring)._asdict())
         network.cpu()
         torch.cuda.empty_cache()  # trials share the driver's GPU
         is_kept = inputs.space.search.keep_probe

@@ -14,7 +14,8 @@ from search.storage.folder import SearchFolder
 from search.trials import asha, finalists, retention
 from search.trials.candidates import CandidateId, checkpoints_of, without_weights
 from search.trials.finalists import total_trials
-from search.trials.record import Point, Status, TrialRecord, ranked
+from search.trials.objectives import Objectives
+from search.trials.record import Point, Status, TrialRecord, ranked, timed_alike
 from search.trials.sampler import Sampler
 from search.trials.study import DamagedStudy, StoredStudy
 
@@ -32,6 +33,7 @@ class Ledger:
     def __init__(self, inputs: Inputs, folder: SearchFolder) -> None:
         self._inputs = inputs
         self.keep = inputs.space.search.keep
+        self.objectives = Objectives(inputs.space.search.objectives, inputs.tasks)
         self.left_out: set[int] = set()
         """Trials whose runs were deleted from MLflow, or are damaged there."""
         try:
@@ -94,6 +96,9 @@ class Ledger:
         point = self._point(record, report.evaluation)
         if point.failure_reason or self._is_weak(record.changed(history=[*record.history, point])):
             return True
+        timed = self._with_cost(record, report)
+        if retention.may_join_front(timed, point, self._contenders(), self.objectives):
+            return True
         to_beat = {} if record.finalist_of is not None else retention.last_winners(self._contenders(), self.keep)
         tasks = {task.name: task for task in self._inputs.tasks}
 
@@ -124,8 +129,7 @@ class Ledger:
         )
         if report.error:
             return self._end(Write(record), "failed", report.error, report.traceback)
-        if report.cost and not record.milliseconds:
-            record = record.changed(**report.cost._asdict())
+        record = self._with_cost(record, report)
         write = Write(record.changed(step=report.step, micro_batches=report.micro_batches))
         if report.evaluation:
             write = self._with_evaluation(write.record, report.evaluation, snapshots)
@@ -206,6 +210,12 @@ class Ledger:
         is_local = search.sampler == "local"  # stored `tpe` searches go on by the rule that they began with
         return may_stop and asha.should_stop(record, self.records.values(), search.grace, search.reduction, is_local)
 
+    def _with_cost(self, record: TrialRecord, report: Report) -> TrialRecord:
+        if not report.cost or record.milliseconds:
+            return record
+        record = record.changed(**report.cost._asdict())
+        return timed_alike(record, self.records.values()) if "latency" in self.objectives.names else record
+
     def _point(self, record: TrialRecord, evaluation: Evaluation) -> Point:
         dev = evaluation.dev
         per_task = self._inputs.keeps_per_task and record.finalist_of is None
@@ -236,7 +246,7 @@ class Ledger:
         record = record if is_replay else record.changed(history=[*record.history, point])
         if point.failure_reason or point.is_sampled:
             return Write(record)
-        record = retention.with_evaluation(record, point, is_replay, self._contenders(), self.keep)
+        record = retention.with_evaluation(record, point, is_replay, self._contenders(), self.keep, self.objectives)
         saved = [
             Scored(point, evaluation.dev.predictions, snapshots.weights() if checkpoint.has_weights else None)
             for checkpoint in checkpoints_of(record)
@@ -259,7 +269,7 @@ class Ledger:
         record = record.changed(status=status, error=error, traceback=trace, started=record.started or now, ended=now)
         record = self._save(replace(write, record=record))
         self._sampler.tell(record)
-        self.writer.drop_weights(retention.kept_checkpoints(self._contenders(), self.keep))
+        self.writer.drop_weights(retention.kept_checkpoints(self._contenders(), self.keep, self.objectives))
         return record
 
     def _save(self, write: Write) -> TrialRecord:

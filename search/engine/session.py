@@ -218,6 +218,11 @@ class Session:
             per_trial = choose_trial_resources(asked, cluster, inputs.most_parameters, inputs.plan.total)
         except InputError as error:
             raise InputError(f"{inputs.space.path}: {error}") from error
+        if inputs.space.search.serve_on == "cuda" and not per_trial.gpus:
+            raise InputError(
+                f"{inputs.space.path}: search.serve_on: trials time their models on their own GPU, and these have "
+                "none. Give them one, or remove the key."
+            )
         budget = self._options.budget
         if budget and not (per_trial.gpus or asked.cpus_per_trial or asked.max_concurrent) and per_trial.slots:
             # Where time is short, a few trials on several cores each beat many that are cut short.
@@ -268,7 +273,13 @@ class Session:
             self._ledger = Ledger(inputs, self._folder)
         ledger = self._ledger
         self._publisher = Publisher(
-            connect, ledger.stored, self._folder, ledger.keep, ledger.left_out, self._baselines.stored
+            connect,
+            ledger.stored,
+            self._folder,
+            ledger.keep,
+            ledger.left_out,
+            self._baselines.stored,
+            ledger.objectives,
         )
         self._publisher.start()
         for baseline in self._baselines.stored.values():

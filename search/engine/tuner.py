@@ -44,9 +44,9 @@ class _Adapter:
 class _Searcher(_Adapter, Searcher):
     """Asks for workers."""
 
-    def __init__(self, coordinator: Coordinator, mailbox: Mailbox) -> None:
+    def __init__(self, coordinator: Coordinator, mailbox: Mailbox, gpus: float) -> None:
         super().__init__(coordinator)
-        self._config = {"mailbox": mailbox.name, "beat_seconds": beat_seconds(coordinator.hang_seconds)}
+        self._config = {"mailbox": mailbox.name, "beat_seconds": beat_seconds(coordinator.hang_seconds), "gpus": gpus}
 
     def suggest(self, trial_id: str) -> Any:
         if self.coordinator.ask_for_worker(trial_id):
@@ -138,7 +138,7 @@ def run_trials(
         # Workers unpickle this lambda. If it named anything of this module, they would import MLflow too.
         tune.with_resources(worker, lambda config: reservation(config["tune_id"], per_trial, config["avoided"])),
         tune_config=tune.TuneConfig(
-            search_alg=_Searcher(coordinator, mailbox),
+            search_alg=_Searcher(coordinator, mailbox, per_trial.gpus),
             scheduler=_Scheduler(coordinator),
             num_samples=-1,
             reuse_actors=False,

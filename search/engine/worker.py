@@ -51,6 +51,7 @@ class TrialWorker(tune.Trainable):
         self._frozen_key: object = None
         self._frozen_states: FrozenStates | None = None
         self._gpu = _own_gpu()
+        self._gpu_share = config["gpus"]
         self._handle = ray.get_runtime_context().current_actor
         self._device, self._gpu_problem = self._open_gpu() if self._gpu else ("cpu", None)
         keep_freed_memory()
@@ -111,6 +112,8 @@ class TrialWorker(tune.Trainable):
             self._trainer = self._start(assignment)
             self._output.add(f"Training from step {self._trainer.step} on {report.machine[HARDWARE]}.\n")
             report.values = _values_used(self._trainer)
+            if self._gpu:
+                report.values["gpus"] = self._gpu_share
         trainer = self._trainer
         report.steps = trainer.steps  # for the record of a step that fails
         if self._must_complete and self._evaluation:
@@ -123,7 +126,8 @@ class TrialWorker(tune.Trainable):
         if report.evaluation:
             self._output.add(describe_evaluation(trainer.network.tasks, report.evaluation, trainer.steps) + "\n")
         if report.evaluation and not self._is_cost_known:
-            report.cost = prediction_cost(trainer.scored, self._fetched[assignment.config["encoder"]].data)
+            fetched = self._fetched[assignment.config["encoder"]]
+            report.cost = prediction_cost(trainer.scored, fetched.data, fetched.scoring)
             self._is_cost_known = True
         report.step = trainer.step
         report.steps = trainer.steps

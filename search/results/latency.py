@@ -13,8 +13,6 @@ from search.results.ensemble_folder import MISSING_TEXTS, damage_in
 from search.storage.tracking import SearchResults
 from search.trials.candidates import Candidate
 
-_SHARED_KEYS = "encoder", "adapter", "adapter_size", "max_length", "long_text", "precision"
-_TASK_KEYS = "pair", "pair_order", "head", "features", "pooling", "projection_size", "max_layers"
 _SECONDS_A_TASK = 0.5
 _MOST_ROWS = 1000  # enough to find the median length
 
@@ -26,6 +24,7 @@ def timed_here(
 ) -> list[Candidate]:
     """The candidates with their `milliseconds` on this machine, where each task's architecture is timed once.
 
+    With no `device`, it is the one that the search's model will serve on.
     An architecture with no weights can't be chosen, and is only estimated, from how the others' figures changed.
     """
     if not search.description.has_texts:
@@ -34,28 +33,23 @@ def timed_here(
     if not kept:
         return list(candidates)
     times: dict[Architecture, float] = {}
+    device = device or search.description.serve_on
     for done, candidate in enumerate(kept):
         progress("Timing models", done, len(kept))
-        if untimed := [task for task in candidate.milliseconds if _architecture(candidate, task) not in times]:
+        if untimed := [task for task in candidate.milliseconds if candidate.architecture(task) not in times]:
             times |= _time(candidate, untimed, search, device)
     ratio = statistics.median(
-        times[_architecture(candidate, task)] / before
+        times[candidate.architecture(task)] / before
         for candidate in kept
         for task, before in candidate.milliseconds.items()
     )
 
     def milliseconds(candidate: Candidate) -> dict[str, float]:
         return {
-            task: times.get(_architecture(candidate, task), ratio * own) for task, own in candidate.milliseconds.items()
+            task: times.get(candidate.architecture(task), ratio * own) for task, own in candidate.milliseconds.items()
         }
 
     return [candidate.changed(milliseconds=milliseconds(candidate)) for candidate in candidates]
-
-
-def _architecture(candidate: Candidate, task: str) -> Architecture:
-    """All that decides how long the candidate takes for a row of the task."""
-    keys = [*_SHARED_KEYS, *(f"{task}.{key}" for key in _TASK_KEYS)]
-    return task, candidate.trains(task), *map(candidate.values.get, keys)
 
 
 def _time(
@@ -69,5 +63,5 @@ def _time(
         for task in tasks:
             texts = search.description.rows["dev"][task].sample(_MOST_ROWS).texts
             rows = member.vocabulary.encode_for(network.head(task).task, texts, network.config.tokens_read)
-            times[_architecture(candidate, task)] = row_milliseconds(network, task, rows, _SECONDS_A_TASK)
+            times[candidate.architecture(task)] = row_milliseconds(network, task, rows, _SECONDS_A_TASK)
     return times

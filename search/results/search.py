@@ -70,15 +70,20 @@ class Search:
 
         The columns are `trial`, `status`, `dev/mean`, `dev/<task>`, `best_step` and `seconds`; then each setting
         that had an effect, as `lr` or `<task>.pooling`; then `latency_ms`, `size_mb`, `error` and MLflow's `run_id`.
+        With several objectives, `on_front` follows `status`, and says whether the trial is on their Pareto front.
         """
         with self._results() as results:
             records = results.records()
             names = ["mean", *(task.name for task in results.description.tasks)]
+            objectives = results.description.objectives
         ordered = ranked(records) + [record for record in records if not record.best]
         first = ["trial", "status", *(f"dev/{name}" for name in names), "best_step", "seconds"]
         settings = dict.fromkeys(key for record in ordered for key in record.values)
         rows = [_trial_row(record) | {"status": results.status(record.number)} for record in ordered]
-        return pd.DataFrame(rows, columns=[*first, *settings, "latency_ms", "size_mb", "error", "run_id"])
+        trials = pd.DataFrame(rows, columns=[*first, *settings, "latency_ms", "size_mb", "error", "run_id"])
+        if len(objectives.names) > 1:
+            trials.insert(2, "on_front", trials["trial"].isin([record.number for record in objectives.front(records)]))
+        return trials
 
     @property
     def baselines(self) -> pd.DataFrame:
@@ -136,6 +141,7 @@ class Search:
         """Combine the best trials into one model, write it to a folder and log it to MLflow.
 
         With none of `top`, `method` and `per_task`, the rule is the one under the space's `ensemble` key, if any.
+        Failing that, it is `greedy` under `max_latency` or `max_size`.
 
         Args:
             top: The most members. Left out, it is 3, or every kept trial for `greedy`.
@@ -145,7 +151,7 @@ class Search:
             test: Score the labelled test rows. Turn it off while you compare rules.
             register: A name for the model in MLflow's registry.
             device: As for `model.load`.
-            max_latency: The most milliseconds for one row, as timed on this machine's `device`.
+            max_latency: The most milliseconds for one row, timed here on `device` or else on the search's `serve_on`.
             max_size: The most megabytes of weights.
             calibrate: Fit the probabilities to how often the model is right on dev. No prediction changes.
             precision: Abstain on the least sure rows, so that this share of the answers is right on dev.
@@ -181,13 +187,15 @@ class Search:
             check_registry_name(register)
         check_replaceable(folder)
         finishing = finishing or Finishing()
+        has_budget = max_latency or max_size
         own_folder = SearchFolder(self._runs_dir, self.name)
         if max_latency and own_folder.is_running:
             raise InputError("A latency budget can't be timed while the search is running. Pause it, or let it end.")
         refit_on = inputs_to_refit(own_folder, self._tracking_uri) if finishing.refit else None
         with self._results(needs_code=True) as stored:
             results = stored.with_texts(own_folder.artifacts)
-            rule = rule or named_rule(results.description.space) or Rule()
+            # What is left of a budget may fit only weak models, which would outvote the best one.
+            rule = rule or named_rule(results.description.space) or Rule("greedy" if has_budget else "vote")
             rule = replace(rule, max_latency=max_latency, max_size=max_size)
             if register and all(task.episodes for task in results.description.tasks):
                 raise InputError(
@@ -205,7 +213,6 @@ class Search:
             seen = refit_on.seen_rows(trains_on_dev=True)
             with suppress(OSError):  # a read-only search can be refitted, and `evaluate` says what it can't check
                 store_seen_rows(own_folder.path, results.search_id, seen, is_refitted=True)
-        has_budget = max_latency or max_size
         if rule.method != "greedy" and not has_budget and len(ensemble.members) < (asked := rule.top or DEFAULT_TOP):
             logger.warning(f"Only {len(ensemble.members)} of the {asked} trials asked for have weights.")
         return ensemble

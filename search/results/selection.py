@@ -387,7 +387,10 @@ def _affordable(candidates: Sequence[Candidate], rule: Rule) -> list[Candidate]:
     smallest = min(cost["size_mb"] for cost in costs)
     remedy = "Search with a smaller `encoder`, `max_layers` or `max_length`, or use `python -m search.distill`."
     if fitting:
-        remedy = f"Trial {fitting[0].source} is, but lost its weights to better ones: raise `search.keep` next time."
+        remedy = (
+            f"Trial {fitting[0].source} is, but lost its weights to better ones. Next time, add `latency` or `size` "
+            "to `search.objectives`."
+        )
     raise InputError(
         f"No trial with weights is within the budget. The fastest takes {fastest:g} ms a row, and the smallest has "
         f"{smallest:g} MB. {remedy}"

@@ -4,6 +4,7 @@ import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple
+from pathlib import PurePath
 
 from model.ensemble.estimates import Estimate, Estimates
 from model.objectives.metrics import METRICS, with_means
@@ -12,9 +13,12 @@ from model.tasks.base import Task
 from model.tasks.capabilities import UNSEEN_CLASS, SingleLabel
 from model.wording import as_markdown, counted, markdown_table, plural
 from search.results.selection import Ensemble, Gain
+from search.space.objectives import COSTS
 from search.storage.description import Description
 from search.trials.candidates import Baseline, Candidate
-from search.utils.formatting import overall_score, score_headers
+from search.trials.objectives import Objectives
+from search.trials.record import TrialRecord
+from search.utils.formatting import overall_score, score_headers, shown_scores
 
 _FEW_DEV_ROWS = 100
 _CLASSES_SHOWN = 12
@@ -134,6 +138,34 @@ def baseline_beats(ensemble: Ensemble) -> str | None:
     return baseline_wins(
         ensemble.tasks, others, "this model", {key: estimate.value for key, estimate in ensemble.dev.items()}
     )
+
+
+def mean_covers(tasks: Sequence[Task]) -> list[str]:
+    """A sentence on the mean score, if the search's objectives leave some tasks out of it."""
+    counted_tasks = [task.name for task in tasks if task.importance]
+    if len(counted_tasks) == len(tasks):
+        return []
+    return [f"The mean covers only {' and '.join(counted_tasks)} (search.objectives)."]
+
+
+def front_heading(objectives: Objectives) -> str:
+    """What the Pareto front is, and how to get a model from it."""
+    *others, last = objectives.names
+    text = f"No trial beats these on {', '.join(others)} and {last} at once, so they keep their weights."
+    flags = [f"--max-{name}" for name in objectives.names if name in COSTS]
+    return f"{text} To pick from them, give search.ensemble {' or '.join(flags) or '--per-task'}."
+
+
+def front_rows(front: Sequence[TrialRecord], tasks: Sequence[Task]) -> list[list[str]]:
+    """A header, and then each trial's encoder, scores and cost."""
+    headers = score_headers(tasks)
+    rows = [["trial", "encoder", *headers.values(), "ms a row", "MB"]]
+    for record in front:
+        scores = shown_scores(record.scores, record.untrained)
+        costs = [f"{record.cost[key]:g}" if record.cost else "" for key in COSTS.values()]
+        encoder = PurePath(record.config["encoder"]).name
+        rows.append([str(record.number), encoder, *(scores[key] for key in headers), *costs])
+    return rows
 
 
 def gain_sentences(gains: Sequence[Gain], about: Description) -> list[str]:

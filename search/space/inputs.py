@@ -26,12 +26,14 @@ from model.utils.user_code import Requirement, requirements
 from search.space import auto
 from search.space.distributions import extremes, walk
 from search.space.file import Space
+from search.space.objectives import check_objectives, counting_objectives
 from search.space.picks import WarmStart
 from search.space.plan import Plan
 from search.space.stored_rows import WARM_START, Origin, StoredRows, find_seen_rows
 from search.space.trial_space import TrialSpace, check_supported, encoder_choice, narrowed_by_encoder
 
 _EXAMPLE_CONFIGS = 64
+_TIMING_SECONDS = 0.25  # for each task, where latency is an objective
 _MOST_BASELINE_CLASSES = 1000
 _MAY_CHANGE = {"trials", "checkpoint_seconds", "hang_seconds", "finalists", "finalist_seeds", "time", "baselines"}
 _MAY_CHANGE |= {"keep", "keep_per_task", "keep_probe", "upload_texts"}
@@ -65,7 +67,10 @@ class Inputs:
         if self.reading == FIRST_READING:
             return FULL_SCORING
         return Scoring(
-            skips_untrained=True, sample_rows=0 if self.plan.is_ablation else self.space.search.early_dev_rows
+            skips_untrained=True,
+            sample_rows=0 if self.plan.is_ablation else self.space.search.early_dev_rows,
+            serve_on=self.space.search.serve_on,
+            timing_seconds=_TIMING_SECONDS if "latency" in self.space.search.objectives else 0.0,
         )
 
     @property
@@ -172,9 +177,11 @@ def load_inputs(
 
     def load_data(seen: np.ndarray | None) -> list[TaskData]:
         if beginning.rows and beginning.rows.origin == origin:
-            return beginning.rows.data(files)
-        # If a stored search's files have changed, the fingerprint will tell whether its rows have.
-        return load_files(files, origin.max_dev_rows, with_extra, seen)
+            loaded = beginning.rows.data(files)
+        else:  # if a stored search's files have changed, the fingerprint will tell whether its rows have
+            loaded = load_files(files, origin.max_dev_rows, with_extra, seen)
+        check_objectives(space, [item.task.name for item in loaded])
+        return counting_objectives(loaded, space.search.objectives)
 
     load_encoder = partial(_load_encoder, base=space.encoder_base, runs_dir=runs_dir, beginning=beginning)
     load_shared_encoder = partial(load_encoder, place=space.trial.place)

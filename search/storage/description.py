@@ -4,7 +4,7 @@ import hashlib
 import io
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,6 +18,9 @@ from model.tasks import new_task
 from model.tasks.base import Task
 from model.utils.user_code import Requirement
 from model.utils.yaml_file import dump_yaml
+from search.space.sections import SearchSettings
+from search.trials.objectives import Objectives
+from search.trials.range_ends import SearchedRange, searched_ranges
 
 if TYPE_CHECKING:
     from search.space.inputs import Inputs
@@ -46,6 +49,8 @@ class Description:
     """Set if the rows lack their texts, to the `test_digest` that they had with them."""
     digests: dict[tuple[str, str], str] = field(default_factory=dict)
     """Each `Examples.digest` by task and split, for MLflow's data sets. It is not stored."""
+    ranges: list[SearchedRange] = field(default_factory=list)
+    """The space's ranges, with any `auto` resolved. Earlier releases did not store them."""
 
     @property
     def has_texts(self) -> bool:
@@ -61,8 +66,19 @@ class Description:
 
     @property
     def max_dev_rows(self) -> int | None:
-        given = (self.space.get("search") or {}).get("max_dev_rows")
+        given = self._setting("max_dev_rows")
         return None if given is None else int(given)
+
+    @property
+    def objectives(self) -> Objectives:
+        return Objectives(self._setting("objectives"), self.tasks)
+
+    @property
+    def serve_on(self) -> str:
+        return str(self._setting("serve_on"))
+
+    def _setting(self, key: str) -> Any:
+        return (self.space.get("search") or {}).get(key, SearchSettings.model_fields[key].default)
 
     @property
     def fewest_dev_rows(self) -> int:
@@ -87,6 +103,8 @@ class Description:
         facts: dict[str, Any] = {"space": self.space, "tasks": tasks, "baselines": self.baselines, "paths": self.paths}
         if self.code:
             facts["code"] = self.code
+        if self.ranges:
+            facts["ranges"] = [asdict(searched) for searched in self.ranges]
         if self.withheld_test_digest:
             facts["withheld_test_digest"] = self.withheld_test_digest
         files = {"search.json": json.dumps(facts, indent=2).encode(), "space.yaml": dump_yaml(self.space).encode()}
@@ -109,6 +127,7 @@ class Description:
             rows=rows,
             code=facts.get("code", []),
             withheld_test_digest=facts.get("withheld_test_digest"),
+            ranges=[SearchedRange(**searched) for searched in facts.get("ranges", [])],
         )
 
     @classmethod
@@ -132,8 +151,17 @@ def describe(inputs: "Inputs") -> Description:
         for split, examples in {"train": item.train, "extra": item.extra, "dev": item.dev}.items()
         if examples
     }
-    upload_texts = space.search.upload_texts
-    return Description(content, inputs.tasks, inputs.baselines, named, rows, inputs.code, upload_texts, digests=digests)
+    return Description(
+        content,
+        inputs.tasks,
+        inputs.baselines,
+        named,
+        rows,
+        inputs.code,
+        space.search.upload_texts,
+        digests=digests,
+        ranges=searched_ranges(inputs),
+    )
 
 
 def _as_parquet(examples: Examples) -> bytes:

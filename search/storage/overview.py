@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,6 +13,7 @@ from search.storage.folder import SearchFolder
 from search.trials.candidates import Baseline, ranked_baselines
 from search.trials.record import TrialRecord, ranked
 from search.trials.study import DamagedStudy, read_records
+from search.trials.usage import Usage, usage_of
 
 if TYPE_CHECKING:
     from search.space.inputs import Inputs
@@ -45,6 +46,10 @@ class Overview:
     def best(self) -> TrialRecord | None:
         return next(iter(ranked(self.records)), None)
 
+    @property
+    def usage(self) -> Usage:
+        return usage_of(self.records)
+
     def state_of(self, record: TrialRecord) -> str:
         if record.is_over:
             return record.status
@@ -64,6 +69,7 @@ class Overview:
             "trials_planned": self.planned,
             "metrics": dict(self.tasks),
             "best": of_trial(self.best) if self.best else None,
+            "cost": asdict(self.usage),
             "disk_bytes": self.disk_bytes,
             "folder": str(self.folder.path),
         }

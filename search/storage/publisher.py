@@ -9,6 +9,7 @@ from search.storage.folder import SearchFolder
 from search.storage.tracking import TrackedSearch, brief
 from search.storage.trial_log import TrialLog
 from search.trials.candidates import Baseline, BaselineName, checkpoints_of, task_bests_of
+from search.trials.objectives import SCORE_ALONE, Objectives
 from search.trials.record import TrialRecord
 from search.trials.retention import kept_checkpoints
 
@@ -32,6 +33,7 @@ class Publisher:
         keep: int,
         left_out: Collection[int] = (),
         baselines: Mapping[BaselineName, Baseline] | None = None,
+        objectives: Objectives = SCORE_ALONE,
     ) -> None:
         """Set up the publisher. Nothing is sent until `start`.
 
@@ -41,11 +43,13 @@ class Publisher:
             keep: How many of the best trials keep their weights.
             left_out: The numbers of trials whose runs must not be touched.
             baselines: The stored baselines, which the caller also keeps up to date.
+            objectives: The search's objectives, whose front also keeps its weights.
         """
         self._connect = connect
         self._records = records
         self._folder = folder
         self._keep = keep
+        self._objectives = objectives
         self._left_out = left_out
         self._baselines = {} if baselines is None else baselines
         self._search: TrackedSearch | None = None
@@ -102,7 +106,7 @@ class Publisher:
     def _publish(self, outcome: str | None) -> None:
         """Make one pass. `outcome` is None while the search is running, and the parent run's status at its end."""
         records = [record for record in dict(self._records).values() if record.number not in self._left_out]
-        kept = kept_checkpoints(records, self._keep)
+        kept = kept_checkpoints(records, self._keep, self._objectives)
         for record in records:
             if record.is_over and record.number not in self._cleared:
                 for checkpoint in checkpoints_of(record):

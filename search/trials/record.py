@@ -10,6 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from model.config import comparable
 
 Status = Literal["unfinished", "finished", "stopped early", "failed"]
+_ARCHITECTURE_KEYS = "encoder", "adapter", "adapter_size", "max_length", "long_text", "precision"
+_TASK_ARCHITECTURE_KEYS = "pair", "pair_order", "head", "features", "pooling", "projection_size", "max_layers"
 
 
 class Point(BaseModel):
@@ -63,7 +65,7 @@ class Trained(BaseModel, ABC):
     has_weights: bool = False
     """Whether the weights that gave `scores` were saved. `search.trials.retention` decides whether they are kept."""
     milliseconds: dict[str, float] = Field(default_factory=dict)
-    """By task, the time to predict one row on the hardware that trained it. Earlier releases did not measure it."""
+    """By task, the time to predict one row on `search.serve_on`. Earlier releases timed it where it trained, or not."""
     megabytes: float | None = None
     """The size of its weights."""
     run_id: str | None = Field(default=None, exclude=True)
@@ -101,6 +103,11 @@ class Trained(BaseModel, ABC):
 
     def trains(self, task: str) -> bool:
         return task not in self.untrained
+
+    def architecture(self, task: str) -> tuple[object, ...]:
+        """All that decides how long it takes for a row of the task."""
+        keys = [*_ARCHITECTURE_KEYS, *(f"{task}.{key}" for key in _TASK_ARCHITECTURE_KEYS)]
+        return task, self.trains(task), *map(self.values.get, keys)
 
     def changed(self, **changes: Any) -> Self:
         """A copy with these fields replaced."""
@@ -161,6 +168,13 @@ class TrialRecord(Trained):
     def settings(self) -> dict[str, Any]:
         """`values` for comparing trials: a task with no `max_layers` gets infinity, so that it sorts last."""
         return comparable(self.values, self.config.get("task", {}))
+
+
+def timed_alike(record: TrialRecord, records: Iterable[TrialRecord]) -> TrialRecord:
+    """The record with the time of an earlier trial of the same architecture, so that noise can't tell the two apart."""
+    known = {other.architecture(task): own for other in records for task, own in other.milliseconds.items()}
+    times = {task: known.get(record.architecture(task), own) for task, own in record.milliseconds.items()}
+    return record.changed(milliseconds=times)
 
 
 def ranked(records: Iterable[TrialRecord]) -> list[TrialRecord]:

@@ -6,10 +6,12 @@ from random import Random
 
 import pytest
 import torch
+from torch.nn.modules.module import register_module_forward_hook
 
 from model.config import values_in_effect
 from model.tasks_file.loading import load_tasks
 from model.training import fast_path
+from model.training.scoring import Scoring, prediction_cost
 from model.training.supervised import build_trainer
 from search.space.distributions import Choice, Range, walk
 from search.space.file import load_space
@@ -132,3 +134,13 @@ def test_the_stand_in_shows_a_hidden_wait(hidden_wait, device, pretrained, data)
 def test_the_stand_in_refuses_a_tensor_on_the_host(device):
     with pytest.raises(RuntimeError, match="on the host and on the device"):
         torch.ones(3, device=DEVICE).index_select(0, torch.arange(2))
+
+
+@pytest.mark.parametrize(("serve_on", "timed_on"), [("cpu", "cpu"), ("cuda", DEVICE)])
+def test_a_row_is_timed_where_the_model_will_serve(serve_on, timed_on, device, pretrained, data):
+    network = build_trainer(toy_config(adapter="task_pal", adapter_size=12), pretrained, data, DEVICE).network
+    seen = set()
+    with register_module_forward_hook(lambda module, *_: seen.update(own.device.type for own in module.parameters())):
+        cost = prediction_cost(network, data, Scoring(serve_on=serve_on))
+    assert (seen, network.device.type) == ({timed_on}, DEVICE)
+    assert min(cost.milliseconds.values()) > 0

@@ -53,6 +53,9 @@ class Driver:
     def publish(self, outcome="FINISHED", tracking_uri=None):
         about = describe(self.inputs)
         search = Tracking(tracking_uri, create=True).open_search("toy", "an id", self.folder.artifacts, None, about)
-        publisher = Publisher(lambda: search, self.ledger.stored, self.folder, self.ledger.keep, self.ledger.left_out)
+        ledger = self.ledger
+        publisher = Publisher(
+            lambda: search, ledger.stored, self.folder, ledger.keep, ledger.left_out, objectives=ledger.objectives
+        )
         publisher.close(outcome)
         assert publisher.problem is None

@@ -35,6 +35,7 @@ def test_trials_keep_off_an_unusable_gpu_and_leave_one_that_keeps_failing(folder
     assert len({note["pid"] for note in on("1")}) == len(on("1")) == 3, "each error costs the worker"
     assert {note["trial"] for note in on("2")} == set(range(4))
     assert [trial_run.data.tags.get("trial.error") for trial_run in trial_runs(folder)] == [None] * 4
+    assert {float(trial_run.data.params["gpus"]) for trial_run in trial_runs(folder)} == {1}
 
 
 @pytest.mark.slow

@@ -19,6 +19,7 @@ from model.objectives.schedules import lr_factor
 from model.tasks.base import Task
 from search.results.mistakes import Analysis
 from search.results.report.effects import Effect
+from search.space.objectives import COSTS, SCORE
 from search.trials.record import Trained, TrialRecord
 from search.utils.formatting import overall_score
 
@@ -105,6 +106,30 @@ def score_against_speed(records: Sequence[Trained], tasks: Sequence[Task]) -> Ch
     return _chart(axes, "Score against speed. Blue trials are unbeaten on both")
 
 
+def fronts(
+    trials: Sequence[TrialRecord],
+    front: Sequence[TrialRecord],
+    objectives: Sequence[str],
+    tasks: Sequence[Task],
+    serve_on: str,
+) -> Iterator[Chart]:
+    """For each pair of objectives, the `trials` with their Pareto `front` marked."""
+    key, metric = overall_score(tasks)
+    keys = {task.name: task.name for task in tasks} | {SCORE: key} | COSTS
+    labels = {task.name: _score_name(task) for task in tasks}
+    labels |= {SCORE: f"dev {metric}", "latency": f"milliseconds for one row on {serve_on}", "size": "megabytes"}
+    facts = [record.scores | record.cost for record in trials]
+    unbeaten = np.array([trials.index(record) for record in front])
+    costs_last = sorted(objectives, key=lambda name: name in COSTS)
+    for up, across in list(combinations(costs_last, 2))[:_MOST_PANELS]:
+        axes = _axes()
+        x, y = np.array([(own[keys[across]], own[keys[up]]) for own in facts]).T
+        # With more objectives the front is a surface, and a line through it would zigzag.
+        _draw_front(axes, trials, x, y, unbeaten[np.argsort(x[unbeaten])], is_joined=len(objectives) == 2)
+        axes.set(xlabel=labels[across], ylabel=labels[up])
+        yield _chart(axes, f"Trials by {up} and {across}. The front is blue")
+
+
 def trade_offs(scored: Sequence[TrialRecord], tasks: Sequence[Task]) -> Iterator[Chart]:
     """For each pair of tasks, the trials' scores and their Pareto front. `scored` must be best first."""
     for first, second in list(combinations(tasks, 2))[:_MOST_PANELS]:
@@ -171,9 +196,11 @@ def _pareto_front(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return order[second[order] >= np.maximum.accumulate(second[order])]
 
 
-def _draw_front(axes: Axes, records: Sequence[Trained], x: np.ndarray, y: np.ndarray, unbeaten: np.ndarray) -> None:
+def _draw_front(
+    axes: Axes, records: Sequence[Trained], x: np.ndarray, y: np.ndarray, unbeaten: np.ndarray, is_joined: bool = True
+) -> None:
     axes.plot(x, y, ".", color=_GREY)
-    axes.plot(x[unbeaten], y[unbeaten], "o-", color=_BLUE, markersize=4)
+    axes.plot(x[unbeaten], y[unbeaten], "o-" if is_joined else "o", color=_BLUE, markersize=4)
     axes.locator_params(nbins=5)
     _name_points(axes, {records[index].key: (x[index], y[index]) for index in (0, *unbeaten, *range(len(records)))})
 

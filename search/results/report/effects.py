@@ -9,7 +9,7 @@ from scipy.stats import kruskal
 from search.trials.record import Point, TrialRecord
 from search.utils.formatting import shown_setting
 
-_NOT_SETTINGS = ["seed", "warmup_steps", "device", "training_path", "threads"]
+_NOT_SETTINGS = ["seed", "warmup_steps", "device", "training_path", "threads", "gpus"]
 _BINS = 3
 _MOST_VALUES = 5
 _LIKE_LENGTH = 0.8

@@ -20,7 +20,9 @@ from search.storage.description import Description
 from search.storage.tracking import SearchResults
 from search.trials import finalists
 from search.trials.candidates import Baseline
+from search.trials.range_ends import range_advice
 from search.trials.record import TrialRecord, ranked
+from search.trials.usage import usage_of
 from search.utils.formatting import score_headers, shown_scores, shown_setting
 
 _CURVES = 5
@@ -41,7 +43,7 @@ def render(search: SearchResults, progress: Progress = silent) -> str:
         name=search.name,
         state=summary.of_trials(records, search.is_finished),
         left_out=search.left_out,
-        sampling=summary.of_sampling(records, about),
+        sampling=[*wording.mean_covers(about.tasks), *summary.of_sampling(records, about)],
         upset=wording.baseline_beats(ensemble) if ensemble else None,
         gains=wording.gain_sentences(search_gains(search), about),
         headers=score_headers(about.tasks),
@@ -113,12 +115,16 @@ def _trial_sections(records: list[TrialRecord], baselines: list[Baseline], about
     found = effects(compared, list(score_headers(tasks)))
     winner = standings[0].source if standings else scored[0]
     models = sorted([*baselines, *scored], key=lambda model: -model.objective)
-    overview = [charts.progress(records, tasks), charts.score_against_speed(models, tasks)]
+    overview: list[charts.Chart | None] = [charts.progress(records, tasks)]
+    if "latency" not in about.objectives.names:  # or the front's own chart shows it
+        overview.append(charts.score_against_speed(models, tasks))
     if found:
         overview.append(charts.importance(found))
     return {
         "opening": summary.of_settings(found, compared),
-        "compute": summary.of_compute(records),
+        "compute": usage_of(records),
+        "range_advice": range_advice(about.ranges, records),
+        "front": _front_section(scored, about),
         "best": scored[0],
         "effects": found,
         "compared": compared,
@@ -129,6 +135,19 @@ def _trial_sections(records: list[TrialRecord], baselines: list[Baseline], about
         "winner": winner,
         "space": _rerun_space(winner, about),
         "command": _rerun_command(about),
+    }
+
+
+def _front_section(scored: list[TrialRecord], about: Description) -> dict[str, Any] | None:
+    """The template's values for the Pareto front, if the search has several objectives."""
+    objectives = about.objectives
+    if not (front := objectives.front(scored)):
+        return None
+    compared = [record for record in finalists.searched(scored) if objectives.values(record)]
+    return {
+        "heading": wording.front_heading(objectives),
+        "table": wording.front_rows(front, about.tasks),
+        "charts": list(charts.fronts(compared, front, objectives.names, about.tasks, about.serve_on)),
     }
 
 
@@ -143,7 +162,9 @@ def _rerun_space(record: TrialRecord, about: Description) -> str:
         trial = {key: value for key, value in trial.items() if key != "epochs"} | {"steps": record.steps}
     if (folder := Path(str(about.paths["encoders"]), trial["encoder"])).is_dir():
         trial["encoder"] = str(folder)
-    search = {"trials": 1} | ({"max_dev_rows": about.max_dev_rows} if about.max_dev_rows else {})
+    search: dict[str, Any] = {"trials": 1} | ({"max_dev_rows": about.max_dev_rows} if about.max_dev_rows else {})
+    if "score" not in about.objectives.names:  # they choose its checkpoint
+        search["objectives"] = about.objectives.names
     imports = {"imports": about.space["imports"]} if about.space.get("imports") else {}
     return dump_yaml(imports | {"tasks": about.paths["tasks"], "search": search, "trial": trial})
 

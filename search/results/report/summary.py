@@ -11,7 +11,6 @@ from search.results.selection import Ensemble
 from search.results.wording import make_up
 from search.storage.description import Description
 from search.trials.record import TrialRecord
-from search.utils.formatting import format_duration
 
 
 def of_trials(records: Sequence[TrialRecord], is_finished: bool) -> str:
@@ -19,17 +18,6 @@ def of_trials(records: Sequence[TrialRecord], is_finished: bool) -> str:
     counts = Counter("still under way" if not record.is_over else record.status for record in records)
     states = ", ".join(f"{count:,} {status}" for status, count in counts.items()) or "none has started"
     return f"The search {'is complete' if is_finished else 'is not complete'}. Of its trials, {states}."
-
-
-def of_compute(records: Sequence[TrialRecord]) -> str:
-    """The time used on workers, and an estimate of what early stopping saved."""
-    used = sum(record.seconds for record in records)
-    stopped = [record for record in records if record.status == "stopped early"]
-    saved = sum(record.seconds * (record.steps / record.step - 1) for record in stopped)
-    text = f"Trials used {format_duration(used)} on workers."
-    if not saved:
-        return text
-    return f"{text} Early stopping saved an estimated {format_duration(saved)}, or {saved / (used + saved):.0%}."
 
 
 def of_sampling(records: Sequence[TrialRecord], about: Description) -> list[str]:

@@ -6,6 +6,7 @@ import math
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
@@ -22,6 +23,7 @@ from search.storage.tracking.pages import describe_search
 from search.storage.trial_log import TrialLog
 from search.trials.candidates import BASELINE_LABELS, Baseline, BaselineName, Candidate, Checkpoint, ranked_baselines
 from search.trials.record import Point, Trained, TrialRecord, ranked
+from search.trials.usage import usage_of
 
 _MLFLOW_STATUS = {"finished": "FINISHED", "stopped early": "FINISHED", "failed": "FAILED", "paused": "KILLED"}
 
@@ -119,11 +121,12 @@ class TrackedSearch:
         self._client.log_batch(self._parent_id, floors, tags=[RunTag(DESCRIBED, digest)])
 
     def finish(self, records: Sequence[TrialRecord], baselines: Sequence[Baseline], status: str) -> None:
-        """Log the best trial's scores on the parent run, and end that run with MLflow's `status`."""
+        """Log the cost and the best trial's scores on the parent run, and end that run with MLflow's `status`."""
         trial = next(iter(ranked(records)), None)
         baseline = next(iter(ranked_baselines(baselines)), None)
         if trial:  # not under `best/`, so that sorting the table by that column puts a trial first
             self._client.log_batch(self._parent_id, as_metrics("winner/", trial.scores, time.time()))
+        self._client.log_batch(self._parent_id, as_metrics("cost/", asdict(usage_of(records)), time.time()))
         describe_search(self._client, self._experiment, self._tasks, trial, baseline)
         self._client.set_terminated(self._parent_id, status)
 
