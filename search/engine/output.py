@@ -86,6 +86,7 @@ def describe_error(error: Exception) -> str:
         frames += traceback.walk_tb(error.__cause__.__traceback__)
     for frame, line in reversed(frames):
         if _is_users(frame):
+            # `without_users_words` goes by this ending.
             return f"{cause} ({Path(frame.f_code.co_filename).name}, line {line}, in {frame.f_code.co_name})"
     return cause
 

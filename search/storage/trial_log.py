@@ -1,6 +1,7 @@
 """What a trial printed, and how it was trained: the files under `runs/NAME/logs/`."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -9,6 +10,9 @@ from typing import Any
 from search.storage.folder import SearchFolder
 from search.trials.record import TrialRecord
 from search.utils.formatting import MOST_OUTPUT, clipped
+
+_USERS_ERROR = re.compile(r"(?:(?P<kind>\w+): )?.* (?P<place>\(.+, line \d+, in \S+\))", re.DOTALL)
+_FRAME = re.compile(r'^  File ".+", line \d+, in \S+\n', re.MULTILINE)
 
 
 @dataclass
@@ -68,3 +72,11 @@ class TrialLog:
                     attempts.append(Attempt(entry["time"], entry["environment"]))
                 attempts[-1].changes.update((int(step), values) for step, values in entry["changes"].items())
         return attempts
+
+
+def without_users_words(record: TrialRecord) -> TrialRecord:
+    """Of an error from the user's code, keep only the kind and the places. Its message may quote a text."""
+    if not (record.error and record.traceback and (parts := _USERS_ERROR.fullmatch(record.error))):
+        return record
+    error = f"{parts['kind'] or 'An error'} {parts['place']}"
+    return record.changed(error=error, traceback="".join(_FRAME.findall(record.traceback)) + error)

@@ -69,6 +69,7 @@ def main(encoder):
         "predictions": predictor.predict(shuffled)["prediction"].to_dict(),
         "rows": shuffled.index.tolist(),
         "dev": predictor.about["dev"],
+        "rerun": found.rerun(1),
         "changes": changes_since(before),
     }
 

@@ -11,6 +11,7 @@ import os
 import signal
 import sys
 import time
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -74,6 +75,7 @@ class FaultyWorker(worker.TrialWorker):
                     os._exit(1)
                 raise torch.AcceleratorError(ILLEGAL_ACCESS)
             if fault == "exception" or (fault == "late exception" and trainer.step == 15):
+                warnings.warn("about to fail", stacklevel=1)
                 raise KeyError("a bug")
             if fault == "no memory" or (fault == "little memory" and len(arguments[1]) > 2):
                 raise torch.OutOfMemoryError("tried to allocate")

@@ -51,6 +51,10 @@ class TestAProgram:
         assert set(first["predictions"].values()) <= {1, 2, 3, 4, 5}
         assert len(trial_runs(home, first["name"])) == 2
 
+    def test_a_trial_is_rerun_to_the_same_score(self, seen):
+        recorded, new = seen["first"]["rerun"]
+        assert new == recorded != {}
+
     def test_ctrl_c_pauses_a_second_search_on_a_dataset(self, seen):
         assert seen["second"]["status"] == ["paused"]
 

@@ -7,6 +7,7 @@ from statistics import fmean
 import pytest
 
 import model
+import search
 from model.training.trainer import DevResult, Evaluation
 from search import ensemble, report, run
 from search.engine.messages import Report
@@ -145,6 +146,10 @@ def test_a_search_that_samples_dev_and_skips_a_task_reports_scores_that_predict_
     assert any(record["status"] == "stopped early" for record in records)
     for record in (record for record in records if record["best"] and record["history"]):
         assert not record["best"]["is_sampled"] and not record["history"][-1]["is_sampled"]
+    stopped = next(record for record in records if record["status"] == "stopped early")
+    for number in (0, stopped["number"]):
+        recorded, new = search.load().rerun(number)
+        assert new == recorded != {}
     printed = json.loads(run_command("ensemble", "--top", 1, "--per-task", "--json", cwd=folder).stdout)
     assert "similarity" not in printed["dev"] | printed["corrected"]
     predictor = model.load(folder / "runs/toy/ensemble")

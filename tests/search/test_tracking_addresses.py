@@ -22,10 +22,11 @@ from model.errors import InputError
 from model.utils.yaml_file import read_yaml
 from search import ensemble, report
 from search import run as run_command
+from search.engine.messages import Report
 from search.storage.description import Description
 from search.storage.tracking import Tracking, check_address
 from search.storage.tracking.store import Unreachable, check_storage
-from tests.commands import client_of, environment, run, wait_for, write_space
+from tests.commands import client_of, environment, run, trial_runs, wait_for, write_space
 from tests.search.driver import Driver
 from tests.toys import SAMPLE, SAMPLE_TASKS, write_yaml
 
@@ -292,7 +293,13 @@ def test_a_server_is_sent_no_text_unless_the_user_asks(folder, encoder, evaluati
 
     driver = Driver(write_space(folder, encoder, top={"tasks": "tasks.yaml"}), evaluations)
     driver.trial(0.5)
+    failed = driver.ledger.new_trial().number
+    trace = f'  File "mine.py", line 3, in pool\nKeyError: {texts[0]}\n'
+    failure = Report(output=texts[1], error=f"KeyError: {texts[0]} (mine.py, line 3, in pool)", traceback=trace)
+    driver.ledger.writer.log(failed, failure)
+    driver.report(failed, failure)
     driver.publish(tracking_uri=address)
+    assert trial_runs(address)[failed].data.tags["trial.error"] == "KeyError (mine.py, line 3, in pool)"
     scored = json.loads(call(ensemble, "--json", *where).out)["test"]
     call(report, *where)
     assert quotes_a_text(folder / "runs/toy/report.html")
@@ -303,7 +310,8 @@ def test_a_server_is_sent_no_text_unless_the_user_asks(folder, encoder, evaluati
     Driver(asking, evaluations).publish(tracking_uri=address)
     assert json.loads(call(ensemble, "--json", "--runs-dir", "laptop", *where).out)["test"] == scored
     call(report, *where)
-    assert uploaded_with_texts("when asked") == {"report.html", "sentiment.parquet"}
+    of_the_failure = {"log.txt", "traceback.txt", "record.json"}
+    assert uploaded_with_texts("when asked") == {"report.html", "sentiment.parquet", *of_the_failure}
     # Other tests share the server, and need the name.
     client.rename_experiment(client.get_experiment_by_name("toy").experiment_id, "texts")
 

@@ -10,7 +10,7 @@ import pytest
 
 import model
 from model.training.supervised import build_trainer
-from search import ensemble
+from search import ensemble, trial
 from tests.commands import client_of, finish, run, start_faulty, starts, trial_runs, write_space
 from tests.toys import same_weights
 
@@ -56,6 +56,23 @@ def test_only_the_trial_that_ran_out_of_memory_splits_its_batches(searched):
     parts = [trial_run.data.tags["trial.micro_batches"] for trial_run in trial_runs(searched)]
     assert parts[4] == "4"
     assert set(parts[6:]) == {"1"}
+
+
+def test_a_failure_says_where_and_the_logs_command_is_named_once(searched, call, monkeypatch):
+    monkeypatch.chdir(searched)
+    progress = (searched / "progress").read_text()
+    assert re.search(r"trial 3 failed: KeyError: 'a bug' \(faulty.py, line \d+, in before_forward\)", progress)
+    assert progress.count("python -m search.trial logs") == 1
+    printed = call(trial, "logs", 6).out
+    assert "step 12/24: sentiment" in printed and printed.endswith("KeyError: 'a bug'\n")
+    assert "UserWarning: about to fail" in printed
+    assert "UserWarning: about to fail" in call(trial, "logs", 3).out, "each trial of a worker shows the warning"
+
+
+@pytest.mark.parametrize("number", [0, 4])
+def test_a_trial_that_died_or_split_its_batches_is_rerun_to_the_same_score(searched, call, monkeypatch, number):
+    monkeypatch.chdir(searched)
+    assert call(trial, "rerun", number).out.endswith("are the same.\n")
 
 
 def test_a_split_is_remarked(searched):

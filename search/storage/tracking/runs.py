@@ -20,7 +20,7 @@ from model.utils.files import atomic, flush
 from search.storage import description
 from search.storage.folder import RECORD
 from search.storage.tracking.pages import describe_search
-from search.storage.trial_log import TrialLog
+from search.storage.trial_log import TrialLog, without_users_words
 from search.trials.candidates import BASELINE_LABELS, Baseline, BaselineName, Candidate, Checkpoint, ranked_baselines
 from search.trials.record import Point, Trained, TrialRecord, ranked
 from search.trials.usage import usage_of
@@ -165,6 +165,8 @@ class TrackedSearch:
         run = self._trials.get(record.number) or self._create(record)
         if run.data.tags.get(_STATE) == state or run.info.lifecycle_stage != "active":
             return
+        if self._withholds_texts:
+            record = without_users_words(record)
         run_id = run.info.run_id
         ended = record.ended or time.time()
         tags = {"trial.status": status, "trial.micro_batches": str(record.micro_batches)}
