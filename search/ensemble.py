@@ -27,8 +27,7 @@ def arguments() -> argparse.ArgumentParser:
     add("--register", metavar="NAME", help="put the model in MLflow's registry under this name")
     add("--json", action="store_true", help="print one JSON object in place of the table")
     add("--refit", action="store_true", help="train the chosen trials again, on the training and dev rows together")
-    about_latency = "the most milliseconds for one row, timed here on --device or else on the search's serve_on"
-    add("--max-latency", type=float, metavar="MS", help=about_latency)
+    add("--max-latency", type=float, metavar="MS", help="the most milliseconds for one row, as timed on this machine")
     add("--max-size", type=float, metavar="MB", help="the most megabytes of weights")
     add("--no-calibration", action="store_true", help="keep the members' mean probabilities as they are")
     add = parser.add_mutually_exclusive_group().add_argument
@@ -38,7 +37,7 @@ def arguments() -> argparse.ArgumentParser:
     about_share = "the share of texts in use that fit no class (default: as in the rows that set the threshold)"
     parser.add_argument("--out-of-scope-share", type=float, metavar="SHARE", help=about_share)
     cli.add_import_argument(parser)
-    cli.add_device_argument(parser)
+    parser.add_argument("--device", help="where --max-latency is timed, such as cuda:1 (default: search.serve_on)")
     cli.add_record_arguments(parser)
     return parser
 
