@@ -1,7 +1,7 @@
 """Trains random draws of a space to their end on sets of the suite, and records each one's curve.
 
-`benchmarks.sampling` and `benchmarks.stopping` read the records. It needs no Ray, and uses a GPU where there is one.
-Running it again adds the trials that the file lacks.
+`benchmarks.portfolio`, `benchmarks.sampling` and `benchmarks.stopping` read the records. It needs no Ray, and uses a
+GPU where there is one. Running it again adds the trials that the file lacks.
 """
 
 import argparse
@@ -9,10 +9,12 @@ import json
 import multiprocessing
 import os
 import time
+from collections.abc import Sequence
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import torch
 
 from benchmarks.suite import SETS
@@ -55,6 +57,16 @@ def train(suite: Path, name: str, config: TrialConfig) -> dict[str, Any]:
     values = values_in_effect(config, [data.task])
     rounded = {key: float(f"{value:.3g}") if isinstance(value, float) else value for key, value in values.items()}
     return {"set": name, "dev": curve, "test": score, "values": rounded}
+
+
+def read_records(path: Path) -> dict[str, pd.DataFrame]:
+    """What this command wrote, by set."""
+    records = pd.read_json(path, lines=True, precise_float=True)
+    return {str(name): rows.sort_values("number") for name, rows in records.groupby("set")}
+
+
+def best_of(curve: Sequence[float | None]) -> float | None:
+    return max((score for score in curve if score is not None), default=None)
 
 
 def _draw_and_train(args: argparse.Namespace, job: tuple[int, str]) -> dict[str, Any]:

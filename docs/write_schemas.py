@@ -8,7 +8,7 @@ from model.config import TaskConfig, TrialConfig
 from model.objectives.metrics import METRICS
 from model.tasks_file.spec import EpisodeSpec, ExtraSpec, TaskSpec
 from model.utils.settings import OneOf, Settings
-from search.space.sections import EnsembleSettings, Resources, SearchSettings
+from search.space.sections import PRUNERS, SAMPLERS, EnsembleSettings, Resources, SearchSettings
 
 FOLDER = Path(__file__).parents[1] / "spaces" / "schemas"
 Schema = dict[str, Any]
@@ -29,6 +29,11 @@ def _array(item: Schema, **more: int) -> Schema:
 
 def _one_or_more(item: Schema, **more: int) -> Schema:
     return {"anyOf": [item, _array(item, **more)]}
+
+
+def _with_options(names: dict[str, str]) -> Schema:
+    name = {"enum": list(names)}
+    return {"anyOf": [name, {"type": "object", "properties": {"name": name}, "required": ["name"]}]}
 
 
 def _keys(settings: type[Settings], **instead: Schema) -> dict[str, Schema]:
@@ -85,7 +90,7 @@ def schemas() -> dict[str, str]:
     sections = {
         "imports": files | {"description": "Your own .py files or modules, which register metrics, losses and more."},
         "tasks": {"type": "string", "description": "The tasks file, relative to this one."},
-        "search": _record(_keys(SearchSettings)),
+        "search": _record(_keys(SearchSettings, sampler=_with_options(SAMPLERS), pruner=_with_options(PRUNERS))),
         "resources": _record(_keys(Resources, **or_auto)),
         "trial": trial,
         "first_trials": {"type": "array", "items": trial},

@@ -18,6 +18,9 @@ from search.utils.formatting import parse_duration
 from search.utils.process_state import library_settings
 
 if TYPE_CHECKING:
+    from optuna.pruners import BasePruner
+    from optuna.samplers import BaseSampler
+
     from search.results.search import Search
     from search.storage.overview import Outcome
 
@@ -43,6 +46,8 @@ def tune(
     progress: bool = True,
     pause: Pause | None = None,
     warm_start: str | None = None,
+    sampler: "str | Mapping[str, Any] | BaseSampler | None" = None,
+    pruner: "str | Mapping[str, Any] | BasePruner | None" = None,
 ) -> "Search":
     """Run a search, or resume or extend the one with the same `name`.
 
@@ -71,6 +76,9 @@ def tune(
             of the `search` logger instead, and raising that logger's level silences it. False leaves the warnings.
         pause: Lets the caller pause the search. Ctrl-C is then the caller's to handle.
         warm_start: The name of an earlier search. A new search tries its three best configurations first.
+        sampler: In place of the space's: a name, a mapping as in a space, or any Optuna sampler. An object is not
+            stored, so give a new one when you resume. It is then shown the earlier trials.
+        pruner: The same for the pruner. Its steps are percentages of a trial's training.
 
     Raises:
         InputError: An argument, a file or the data can't be used.
@@ -94,7 +102,9 @@ def tune(
             tasks=tasks,
             space=space,
             data_dir=Path(data_dir).expanduser() if data_dir else None,
-            changes=Changes(trials=trials, seconds=seconds, encoder=encoder, overrides=overrides),
+            changes=Changes(
+                trials=trials, seconds=seconds, encoder=encoder, overrides=overrides, sampler=sampler, pruner=pruner
+            ),
             warm_start=warm_start,
         )
         inputs = request.load()

@@ -89,6 +89,7 @@ def _run(args: argparse.Namespace, interrupts: Interrupts) -> int:
         baselines=outcome.baselines,
         gains=gains,
         time_is_up=outcome.time_is_up,
+        is_out_of_patience=outcome.is_out_of_patience,
         runs_page=page,
     )
     if interrupts.is_requested:

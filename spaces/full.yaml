@@ -1,7 +1,7 @@
 # BERT-base and RoBERTa-base over every method, sized for a cluster of GPUs. Without one, start with quick.yaml.
 # Options under `rarely` are known to lose on these tasks. They share 3% of their key's draws.
 tasks: tasks/hub.yaml
-search: {trials: 64, keep: 8, seed: 0, sampler: local}
+search: {trials: 64, keep: 8, seed: 0, sampler: gp, portfolio: true}
 resources: {gpus_per_trial: auto}
 trial:
   encoder: {choice: [google-bert/bert-base-uncased, FacebookAI/roberta-base]} # only BERT compares with the papers

@@ -84,7 +84,7 @@ class Settings(BaseModel):
     @classmethod
     def marker(cls, key: str, kind: type[Marker]) -> Marker | None:
         """The key's annotation of this kind, such as `OneOf` or `Applies`, if it has one."""
-        return _markers(cls, key).get(kind)
+        return next((item for item in _markers(cls, key) if isinstance(item, kind)), None)
 
     @classmethod
     def applies(cls, key: str, values: Values) -> bool:
@@ -113,8 +113,8 @@ class Settings(BaseModel):
 
 
 @cache
-def _markers(settings: type[Settings], key: str) -> dict[type, Any]:
-    return {type(item): item for item in settings.model_fields[key].metadata}
+def _markers(settings: type[Settings], key: str) -> list[Any]:
+    return settings.model_fields[key].metadata
 
 
 @cache

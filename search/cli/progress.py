@@ -139,7 +139,9 @@ class Progress(Listener):
             logger.info(f"Baseline, {baseline.label}: {listed_scores(self._tasks, baseline.scores)}")
 
     def on_end(self, record: TrialRecord) -> None:
-        if record.best is None:
+        if record.is_void and not record.error:
+            logger.info(f"trial {record.number} was stopped at step {record.step}, as asked.")
+        elif record.best is None:
             logger.warning(f"trial {record.number} failed: {record.error}")
         elif record.error:
             kept = f"keeps its checkpoint of step {record.best.step}"

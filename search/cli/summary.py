@@ -13,6 +13,7 @@ from rich.table import Table
 from model.objectives.metrics import normalised_score, with_means
 from model.tasks.base import OVERALL_SCORES, Task
 from model.tasks_file.task_data import TaskData
+from model.wording import counted
 from search.cli import import_flags
 from search.cli.tables import new_console, new_table, score_table
 from search.results.distillation import DevMeasurement
@@ -57,11 +58,12 @@ def print_summary(
     baselines: Sequence[Baseline] = (),
     gains: Sequence[str] = (),
     time_is_up: bool = False,
+    is_out_of_patience: bool = False,
     runs_page: str | None = None,
 ) -> None:
     """`baselines` come best first, `gains` are sentences, and `runs_page` is MLflow's table of the trials."""
     counts = Counter(record.status for record in records if record.is_over)
-    left = 0 if time_is_up else total_trials(records, inputs) - counts.total()
+    left = 0 if time_is_up or is_out_of_patience else total_trials(records, inputs) - counts.total()
     best = ranked(records)
     if best and (upset := baseline_wins(inputs.tasks, baselines, "the best trial", best[0].scores)):
         _say(f"{upset}\n")
@@ -83,6 +85,9 @@ def print_summary(
     _say(f"\n{usage_of(records)}")
     if time_is_up:
         _say(f"\nIts time is up. Run the same command to search for another {inputs.space.search.time}.")
+    if is_out_of_patience:
+        last = counted(inputs.space.search.patience or 0, "trial")
+        _say(f"\nIt has ended after {last} in a row gained nothing. To go on, raise search.patience.")
     if left:
         _say("\nThe search is paused. Run the same command to resume it.")
     if not best:

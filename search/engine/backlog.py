@@ -65,6 +65,8 @@ class Backlog:
             self.queue.remove(record.number)
         elif self._drawable and not is_far_behind:
             record = self._ledger.new_trial()
+            if record.is_over:  # a queued trial whose values were refused
+                return None
         else:
             return None
         self._assignments += 1
@@ -87,7 +89,8 @@ class Backlog:
         encoders = self._inputs.encoders
         untried = {name: encoder.layer_parameters for name, encoder in encoders.items() if name not in tried}
         waiting = untried if self._inputs.plan.screens_encoders else {}
-        return self._budget.seconds_for(self._clock(), record.config["encoder"], waiting, workers)
+        failures = 0 if self.has_score else min(self._failures, EARLY_FAILURES)
+        return self._budget.seconds_for(self._clock(), record.config["encoder"], waiting, workers, failures)
 
     @property
     def _drawable(self) -> int:

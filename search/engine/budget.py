@@ -46,13 +46,16 @@ class Budget:
         least = _LEAST_SHARE_OF_TIME * self.seconds
         return self.end - now >= (min(least, _LEAST_SHARE_OF_TRIAL * statistics.median(lengths)) if lengths else least)
 
-    def seconds_for(self, now: float, encoder: str, untried: Mapping[str, int], workers: int) -> float:
+    def seconds_for(
+        self, now: float, encoder: str, untried: Mapping[str, int], workers: int, failures: int = 0
+    ) -> float:
         """The time that a trial may take: all that is left, unless other encoders still wait for their first trial.
 
         `untried` has the size of each encoder that had no trial before this one. They share the time by size, so that
-        each sees about as many examples.
+        each sees about as many examples. `failures` counts this run's while the search has no score: a trial may have
+        failed for being cut so short, so each doubles the least time.
         """
-        left = max(self.end - now, _LEAST_SHARE_OF_TIME * self.seconds / 2, _FEWEST_SECONDS)
+        left = max(self.end - now, _LEAST_SHARE_OF_TIME * self.seconds / 2, _FEWEST_SECONDS * 2**failures)
         if encoder not in untried or len(untried) <= workers:
             return left
         return left * min(workers * untried[encoder] / sum(untried.values()), 1)

@@ -27,6 +27,7 @@ from search.utils.formatting import format_duration
 WAITING_CHECKPOINT_BYTES = 4e9
 """Trials put their next checkpoint off while this many bytes of checkpoints are waiting to be written."""
 _LONGEST_PAUSE_SECONDS = 600.0
+_REQUEST_SECONDS = 1.0
 
 logger = logging.getLogger(__name__)
 
@@ -71,6 +72,7 @@ class Coordinator:
         self._backlog = Backlog(inputs, ledger, budget, clock)
         self._reader = ThreadPoolExecutor(1)
         self._reads: list[Future[None]] = []
+        self._requests_due = 0.0
         self._path_problems: set[str] = set()
         self._plain_gpus: set[Gpu | None] = set()
         """Those that lost a worker before a trial's first report. The fast path's start-up may have been the cause."""
@@ -176,7 +178,7 @@ class Coordinator:
         return hung
 
     def tick(self) -> None:
-        """Do the periodic work: collect finished writes, start a pause that is due, and refresh the listener.
+        """Do the periodic work: collect finished writes and users' requests, start a due pause, refresh the listener.
 
         Tune calls this ten times a second.
         """
@@ -184,6 +186,9 @@ class Coordinator:
         writer = self._ledger.writer
         with self._guarded():
             self._take_outcomes()
+            if not self._reads and self._clock() >= self._requests_due:
+                self._requests_due = self._clock() + _REQUEST_SECONDS
+                self._reads.append(self._reader.submit(self._ledger.read_requests))
             if self._paused_at is None:
                 self._pause_if_due()
             elif self.pool.watchdog.awake_seconds - self._paused_at > _LONGEST_PAUSE_SECONDS:
@@ -311,7 +316,7 @@ class Coordinator:
             logger.warning(f"Trials on {worker.gpu} take the plain path from now on, after {cause}.")
 
     def _take_outcomes(self) -> None:
-        """Act on the background writes and checkpoint reads that have ended, and raise any error of theirs."""
+        """Act on the background writes and reads that have ended, and raise any error of theirs."""
         outcomes = self._ledger.writer.take_outcomes()
         for number in outcomes.checkpointed:
             self._ledger.forgive_deaths(number)

@@ -2,19 +2,27 @@
 
 import time
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
+from model.config import TrialConfig
 from model.errors import InputError
 from model.objectives.metrics import normalised_score
 from model.training.trainer import Evaluation
 from search.engine.messages import Report, Snapshots
 from search.engine.writer import Scored, Write, Writer
 from search.space.inputs import Inputs
+from search.space.plan import Proposal
+from search.space.queued import queued_space
 from search.storage.folder import SearchFolder
-from search.trials import asha, finalists, retention
+from search.storage.resuming import explaining_damage
+from search.trials import finalists, retention
+from search.trials.algorithms import new_pruner
 from search.trials.candidates import CandidateId, checkpoints_of, without_weights
-from search.trials.finalists import total_trials
 from search.trials.objectives import Objectives
+from search.trials.patience import trials_since_gain
+from search.trials.pruner import Pruner
 from search.trials.record import Point, Status, TrialRecord, ranked, timed_alike
 from search.trials.sampler import Sampler
 from search.trials.study import DamagedStudy, StoredStudy
@@ -36,11 +44,13 @@ class Ledger:
         self.objectives = Objectives(inputs.space.search.objectives, inputs.tasks)
         self.left_out: set[int] = set()
         """Trials whose runs were deleted from MLflow, or are damaged there."""
-        try:
-            study = StoredStudy(folder.study, inputs.space.whole_range)
-        except DamagedStudy as error:
-            raise InputError(f"{folder.study} is damaged ({error}). {folder.lost_study_advice}") from error
-        self._sampler = Sampler(study.drawn_trials(), inputs.tasks, inputs.plan.trials, inputs.space.sampler)
+        with explaining_damage(folder):
+            study = self._study = StoredStudy(folder.study, inputs.space.whole_ranges(inputs.tasks), self.objectives)
+            self._requests = study.requests()
+        self._taken: set[int] = set()
+        """Optuna's numbers of the queued trials that now have a record."""
+        self._sampler = Sampler(inputs.plan, inputs.tasks, study.records.values(), inputs.own_sampler)
+        self._pruner = Pruner(inputs.own_pruner or new_pruner(inputs.plan), self.objectives, study.records.values())
         self.writer = Writer(inputs, folder, study)
         self.stored = study.records
         """The records that are on the disk, by trial number."""
@@ -48,42 +58,47 @@ class Ledger:
         """The latest records, by trial number. They are ahead of `stored` by the writes that are waiting."""
         for record in self.records.values():
             folder.tidy(record)
+        self.is_out_of_patience = self._has_stopped_improving()
 
     @property
     def lacks_trials(self) -> bool:
-        """Whether any trial or finalist's rerun has yet to be drawn."""
-        return len(self.records) < total_trials(self.records.values(), self._inputs)
+        """Whether any trial, queued trial or finalist's rerun has yet to be drawn."""
+        return bool(self._before_finalists or finalists.due(self.records.values(), self._inputs.space.search))
 
     @property
     def drawable(self) -> int:
         """How many new trials could start now. Finalists wait until the other trials have ended."""
+        if count := self._before_finalists:
+            return count
         records = self.records.values()
-        proposed = finalists.searched(records)
-        if len(proposed) < self._inputs.plan.trials:
-            return self._inputs.plan.trials - len(proposed)
-        ended = all(record.is_over for record in proposed)
+        ended = all(record.is_over for record in finalists.searched(records))
         return len(finalists.due(records, self._inputs.space.search)) if ended else 0
 
     @property
     def next_finalist(self) -> TrialRecord | None:
         """The trial that the next new one would repeat, once all others have been drawn."""
-        records = self.records.values()
-        is_their_turn = len(finalists.searched(records)) >= self._inputs.plan.trials
-        return next(iter(finalists.due(records, self._inputs.space.search)), None) if is_their_turn else None
+        due = [] if self._before_finalists else finalists.due(self.records.values(), self._inputs.space.search)
+        return next(iter(due), None)
+
+    def read_requests(self) -> None:
+        """Look in the study for trials to add or stop. It reads the disk, so call it in the background."""
+        with suppress(DamagedStudy):  # another program holds the file, and the next look will do
+            self._requests = self._study.requests()
 
     def new_trial(self) -> TrialRecord:
-        """The next trial, drawn with every result so far. `drawable` must be above 0."""
+        """The next trial, drawn with every result so far. `drawable` must be above 0.
+
+        Queued trials come first. One whose values can't be used has failed already.
+        """
         records = self.records.values()
-        plan = self._inputs.plan
-        if (proposed := len(finalists.searched(records))) < plan.trials:
-            best_encoder = next((record.config["encoder"] for record in ranked(records)), None)
-            drawn = self._sampler.draw(plan.proposal(proposed, best_encoder))
+        if queued := self._queued:
+            return self._queued_trial(min(queued), queued[min(queued)])
+        if source := self.next_finalist:
+            record = self._sampler.repeat(source, finalists.new_seed(source, records))
         else:
-            source = finalists.due(records, self._inputs.space.search)[0]
-            drawn = self._sampler.repeat(source, finalists.new_seed(source, records))
-        self.records[drawn.record.number] = drawn.record
-        self.writer.submit(Write(drawn.record, drawn))
-        return drawn.record
+            best_encoder = next((record.config["encoder"] for record in ranked(records)), None)
+            record = self._sampler.draw(self._inputs.plan.proposal(len(finalists.proposed(records)), best_encoder))
+        return self._add(Write(record, drawn=record))
 
     def needs_every_row(self, number: int, report: Report) -> bool:
         """Whether the report's evaluation, if it read only a sample of dev, must be completed before it is taken.
@@ -94,7 +109,7 @@ class Ledger:
             return False
         record = self.records[number].changed(steps=report.steps)
         point = self._point(record, report.evaluation)
-        if point.failure_reason or self._is_weak(record.changed(history=[*record.history, point])):
+        if point.failure_reason or self._pruner.is_weak(record.changed(history=[*record.history, point])):
             return True
         timed = self._with_cost(record, report)
         if retention.may_join_front(timed, point, self._contenders(), self.objectives):
@@ -135,8 +150,10 @@ class Ledger:
             write = self._with_evaluation(write.record, report.evaluation, snapshots)
             if write.record.step == write.record.steps:
                 return self._end(write, "finished")
-            if len(write.record.history) > len(before.history) and self._is_weak(write.record):
+            if len(write.record.history) > len(before.history) and self._pruner.is_weak(write.record):
                 return self._end(write, "stopped early")
+        if number in self._requests.stops:
+            return self._end(replace(write, record=write.record.changed(is_void=True)), "stopped early")
         if checkpoint:
             write = replace(write, checkpoint=snapshots.checkpoint(), checkpoint_bytes=report.checkpoint_bytes)
         if report.evaluation or checkpoint or not before.steps:
@@ -162,7 +179,8 @@ class Ledger:
             limit = f"{self._inputs.space.search.hang_seconds:g} seconds (search.hang_seconds)"
             return self._end(Write(record), "failed", f"it hung {record.hangs} times, with no progress for {limit}")
         if record.deaths >= MOST_DEATHS:
-            return self._end(Write(record), "failed", f"its worker died {record.deaths} times in a row; see ray.log")
+            cause = f"its worker died {record.deaths} times in a row; see ray.log"
+            return self._end(Write(record.changed(is_void=True)), "failed", cause)
         if out_of_memory:
             record = record.changed(micro_batches=min(2 * parts, batch_size))
         return self._save(Write(record))
@@ -203,12 +221,39 @@ class Ledger:
         """The trials that compete for the `keep` places."""
         return [record for record in self.records.values() if record.number not in self.left_out]
 
-    def _is_weak(self, record: TrialRecord) -> bool:
-        """Whether ASHA stops the trial now. A finalist's rerun is never stopped."""
-        search = self._inputs.space.search
-        may_stop = self._inputs.plan.early_stopping and record.finalist_of is None
-        is_local = search.sampler == "local"  # stored `tpe` searches go on by the rule that they began with
-        return may_stop and asha.should_stop(record, self.records.values(), search.grace, search.reduction, is_local)
+    @property
+    def _queued(self) -> dict[int, dict[str, Any]]:
+        return {number: values for number, values in self._requests.queued.items() if number not in self._taken}
+
+    @property
+    def _before_finalists(self) -> int:
+        """How many trials are queued, or are still for the sampler to propose."""
+        left = self._inputs.plan.trials - len(finalists.proposed(self.records.values()))
+        return len(self._queued) + (0 if self.is_out_of_patience else max(left, 0))
+
+    def _has_stopped_improving(self) -> bool:
+        patience = self._inputs.space.search.patience
+        return patience is not None and trials_since_gain(self.records.values(), self.objectives) >= patience
+
+    def _queued_trial(self, place: int, values: dict[str, Any]) -> TrialRecord:
+        """The record for the trial that waits in the study under the number `place`."""
+        self._taken.add(place)
+        try:
+            space = queued_space(self._inputs, values)
+        except InputError as error:
+            config = TrialConfig(encoder=next(iter(self._inputs.encoders)))
+            record = self._sampler.new_record(config).changed(values={}, is_queued=True, is_void=True)
+            self._add(Write(self._sampler.add(record), drawn=record, queued=place))
+            return self._end(Write(record), "failed", str(error))
+        seed = self._inputs.plan.queued_seed(len(self.records))
+        row = f"queued {place}" if self._inputs.plan.is_ablation else None
+        record = self._sampler.draw(Proposal(space, seed, row=row)).changed(is_queued=True)
+        return self._add(Write(record, drawn=record, queued=place))
+
+    def _add(self, write: Write) -> TrialRecord:
+        self.records[write.record.number] = write.record
+        self.writer.submit(write)
+        return write.record
 
     def _with_cost(self, record: TrialRecord, report: Report) -> TrialRecord:
         if not report.cost or record.milliseconds:
@@ -257,11 +302,11 @@ class Ledger:
     def _end(self, write: Write, status: Status, error: str | None = None, trace: str | None = None) -> TrialRecord:
         """End the trial, and tell the sampler.
 
-        One with no score has failed, and an error after a score is an early stop.
+        One with no score has failed, unless the user stopped it, and an error after a score is an early stop.
         """
         record = write.record
         now = time.time()
-        if record.best is None and error is None:
+        if record.best is None and error is None and not record.is_void:
             status = "failed"
             error = record.history[-1].failure_reason
         elif record.best and error:  # what came before a late error is a sound model
@@ -269,6 +314,8 @@ class Ledger:
         record = record.changed(status=status, error=error, traceback=trace, started=record.started or now, ended=now)
         record = self._save(replace(write, record=record))
         self._sampler.tell(record)
+        self._pruner.tell(record)
+        self.is_out_of_patience = self._has_stopped_improving()
         self.writer.drop_weights(retention.kept_checkpoints(self._contenders(), self.keep, self.objectives))
         return record
 

@@ -32,6 +32,7 @@ from search.storage.description import Description, describe
 from search.storage.folder import SearchFolder
 from search.storage.overview import Outcome
 from search.storage.publisher import Publisher
+from search.storage.resuming import changed_keys
 from search.storage.stored_space import store_space
 from search.storage.tracking import Tracking
 from search.storage.tracking.store import Unreachable, check_storage
@@ -62,7 +63,8 @@ class Session:
         self._folder = folder
         self._pause = pause
         self._fingerprint = inputs.fingerprint()
-        self._id = folder.stored_id(self._fingerprint)
+        self._id = folder.stored_id()
+        self._widened = changed_keys(folder, inputs, self._fingerprint) if folder.study.exists() else []
         if self._id:
             folder.upgrade()
         self._ledger = Ledger(inputs, folder) if self._id and folder.study.exists() else None
@@ -258,6 +260,10 @@ class Session:
         except Unreachable as error:
             if self._ledger is None:  # for a new search, the address is more likely wrong than the server down
                 raise InputError(f"{error} Check --tracking-uri, and that the server is up.") from error
+        if self._widened:
+            advice = "" if self._has_work() else " It has all of its trials, so raise --trials to try the new values."
+            logger.info(f"The search goes on with another {', '.join(self._widened)}.{advice}")
+        self._folder.remember(fingerprint=self._fingerprint)
         store_space(self._folder, inputs)
         store_seen_rows(self._folder.path, str(self._id), inputs.seen_rows())
         self._folder.remember(state="interrupted", trials=inputs.plan.total)  # until this run says how it ended
@@ -322,6 +328,7 @@ class Session:
             unsent=self._publisher.problem,
             baselines=ranked_baselines(self._baselines.stored.values()),
             time_is_up=is_complete and self._time_is_up,
+            is_out_of_patience=is_complete and self._ledger.is_out_of_patience,
         )
 
 

@@ -17,7 +17,7 @@ from search.storage.folder import SearchFolder
 from search.storage.trial_log import Attempt, TrialLog
 from search.trials.candidates import CandidateId, checkpoints_of, without_weights
 from search.trials.record import Point, TrialRecord
-from search.trials.study import Drawn, StoredStudy
+from search.trials.study import StoredStudy
 from search.utils.environment import describe_checkout
 
 
@@ -35,8 +35,10 @@ class Write:
     """One trial's pending update: its record and any new files. Weights and checkpoints are fetched when written."""
 
     record: TrialRecord
-    drawn: Drawn | None = None
-    """Set only for a trial that is not in the study yet."""
+    drawn: TrialRecord | None = None
+    """The trial's first record, if the study lacks it so far."""
+    queued: int | None = None
+    """With `drawn`, Optuna's number for the waiting trial that gets the record."""
     scored: Sequence[Scored] = ()
     """Those of the record's checkpoints that are new."""
     checkpoint: Callable[[], Tensors] | None = None
@@ -44,7 +46,8 @@ class Write:
 
     def after(self, older: "Write") -> "Write":
         """Merge this write with an `older` one of the same trial. Snapshots that it supersedes are never fetched."""
-        merged = replace(self, drawn=older.drawn, scored=[*older.scored, *self.scored]).for_record(self.record)
+        scored = [*older.scored, *self.scored]
+        merged = replace(self, drawn=older.drawn, queued=older.queued, scored=scored).for_record(self.record)
         if self.checkpoint is None and not self.record.is_over:
             merged = replace(merged, checkpoint=older.checkpoint, checkpoint_bytes=older.checkpoint_bytes)
         return merged
@@ -172,7 +175,7 @@ class Writer:
         record = write.record
         self._wait_for_logs()
         if write.drawn:
-            self._study.add(write.drawn)
+            self._study.add(write.drawn, write.queued)
         for files in write.scored:  # before the record that names them
             self._write_best(record, files)
         if record.revision:

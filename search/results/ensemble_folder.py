@@ -159,7 +159,7 @@ def inputs_to_refit(folder: SearchFolder, tracking_uri: str | None) -> Inputs:
     inputs = stored_inputs(folder, *load_stored_space(folder, tracking_uri, [], None, None))
     before = folder.manifest["fingerprint"]
     now = inputs.fingerprint()
-    if changed := [key for key in before if before[key] != now.get(key)]:
+    if changed := [key for key in before if before[key] != now.get(key) and not key.startswith("search.")]:
         raise InputError(f"--refit needs the search's own data and encoders, and {changed[0]} changed since it ran.")
     data = [replace(item, dev=item.whole_dev or item.dev) for item in inputs.data]
     return replace(inputs, data=_without_test_rows(data) if inputs.reading >= WITHOUT_OVERLAP else data)

@@ -4,12 +4,14 @@ import logging
 import os
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+import optuna
 import pandas as pd
 
 from model.bundle import check_replaceable
@@ -29,6 +31,7 @@ from search.results.selection import Ensemble, search_gains, select
 from search.results.wording import gain_sentences
 from search.space.file import named_rule
 from search.space.stored_rows import store_seen_rows
+from search.storage import steering
 from search.storage.folder import SearchFolder
 from search.storage.overview import Outcome
 from search.storage.tracking import SearchResults, Tracking, Unreadable, check_registry_name, mlflow_settings
@@ -95,6 +98,31 @@ class Search:
                 for baseline in results.baselines()
             ]
         return pd.DataFrame(rows, columns=["baseline", *(f"dev/{name}" for name in names), "seconds", "run_id"])
+
+    @property
+    def study(self) -> optuna.Study:
+        """The search's Optuna study, for Optuna's plots and importances. `enqueue_trial` on it is like `add_trial`."""
+        return steering.study_of(self._folder)
+
+    def add_trial(self, values: Mapping[str, Any]) -> int:
+        """Queue a trial, and return its number. It runs next, or when the search is next run.
+
+        Args:
+            values: Such as `{"lr": 3e-4, "intent.pooling": "cls"}`, in the space or not. The sampler draws the rest.
+        """
+        return steering.add_trial(self._folder, values, self._tracking_uri)
+
+    def clone_trial(self, number: int, values: Mapping[str, Any] | None = None) -> int:
+        """Queue a copy of a trial, with its seed and these `values` changed, and return the copy's number."""
+        return steering.add_trial(self._folder, values or {}, self._tracking_uri, like=number)
+
+    def stop_trial(self, number: int) -> None:
+        """Have a trial stop within a few seconds. It keeps its best checkpoint so far."""
+        steering.stop_trial(self._folder, number)
+
+    @property
+    def _folder(self) -> SearchFolder:
+        return SearchFolder(self._runs_dir, self.name)
 
     @property
     def runs_page(self) -> str:

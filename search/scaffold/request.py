@@ -5,11 +5,14 @@ import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
 from pathlib import Path
 from typing import Any
+
+from optuna.pruners import BasePruner
+from optuna.samplers import BaseSampler
 
 from model.errors import InputError
 from model.tasks_file.loading import load_tasks
@@ -23,6 +26,7 @@ from search.space.inputs import Beginning, Inputs, load_inputs
 from search.space.picks import WARM_TRIALS, WarmStart
 from search.storage.folder import SearchFolder
 from search.storage.stored_space import load_stored_space, stored_inputs
+from search.trials.algorithms import new_pruner, new_sampler
 from search.trials.finalists import searched
 from search.trials.record import ranked
 from search.utils.process_state import quiet_loggers
@@ -47,9 +51,11 @@ class Changes:
     seconds: float | None = None
     encoder: str | Path | None = None
     overrides: Mapping[str, Any] | Sequence[str] = ()
+    sampler: str | Mapping[str, Any] | BaseSampler | None = None
+    pruner: str | Mapping[str, Any] | BasePruner | None = None
 
     def assignments(self) -> list[str]:
-        """The overrides and the encoder as `KEY=VALUE`, which is how `--set` takes them."""
+        """The overrides, and the encoder, sampler and pruner by name, as `KEY=VALUE`, which is `--set`'s form."""
         values: dict[str, Any] = {}
         written: list[str] = []
         if isinstance(self.overrides, Mapping):
@@ -58,6 +64,10 @@ class Changes:
             written.extend(self.overrides)
         if self.encoder:
             values["trial.encoder"] = self.encoder
+        if self.sampler is not None and not isinstance(self.sampler, BaseSampler):
+            values["search.sampler"] = self.sampler
+        if self.pruner is not None and not isinstance(self.pruner, BasePruner):
+            values["search.pruner"] = self.pruner
         return written + [f"{key}={json.dumps(value)}" for key, value in as_plain_data(values, "overrides").items()]
 
 
@@ -90,13 +100,30 @@ class Request:
 
     def load(self) -> Inputs:
         with self._leaving_no_files_on_error():
-            space, stored_data_dir = self._space()
-            data_dir = self._data_dir or stored_data_dir
-            if not self._folder.study.exists():
-                return load_inputs(space, data_dir, self.location.runs_dir, Beginning(warm_starts=self._warm_starts()))
-            if self.warm_start and "warm_starts" not in self._folder.manifest:
-                raise InputError(f"--warm-start is for a new search, and {self.name!r} has begun. Give another --name.")
-            return stored_inputs(self._folder, space, data_dir)
+            return self._with_algorithms(self._inputs())
+
+    def _inputs(self) -> Inputs:
+        space, stored_data_dir = self._space()
+        data_dir = self._data_dir or stored_data_dir
+        if not self._folder.study.exists():
+            return load_inputs(space, data_dir, self.location.runs_dir, Beginning(warm_starts=self._warm_starts()))
+        if self.warm_start and "warm_starts" not in self._folder.manifest:
+            raise InputError(f"--warm-start is for a new search, and {self.name!r} has begun. Give another --name.")
+        return stored_inputs(self._folder, space, data_dir)
+
+    def _with_algorithms(self, inputs: Inputs) -> Inputs:
+        """Add the caller's own sampler and pruner. Making those of the space checks their options."""
+        new_sampler(inputs.plan)
+        new_pruner(inputs.plan)
+        if isinstance(self.changes.sampler, BaseSampler):
+            if inputs.plan.is_ablation:
+                raise InputError("`sampler` is an object, and the space has `rows`, `grid` or `random`. Remove either.")
+            inputs = replace(inputs, own_sampler=self.changes.sampler)
+        if isinstance(self.changes.pruner, BasePruner):
+            if len(inputs.space.search.objectives) > 1:
+                raise InputError("`pruner` compares one score, so it can't serve several objectives. Remove it.")
+            inputs = replace(inputs, own_pruner=self.changes.pruner)
+        return inputs
 
     def _warm_starts(self) -> list[WarmStart]:
         """The values of the earlier search's best trials."""

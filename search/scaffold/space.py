@@ -40,7 +40,8 @@ search:
 {% else %}
   trials: {{ sizing.trials }} # the time may end it sooner
 {% endif %}
-  sampler: local
+  sampler: gp
+  portfolio: true # first, each encoder, and settings that did well on other data
   keep: 4 # the best trials keep their weights
   keep_probe: true # so does the frozen probe, which may join the ensemble
 ensemble: {method: {{ sizing.ensemble_method }}, top: 3}

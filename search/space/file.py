@@ -1,17 +1,20 @@
 """Reads a space file, with the command line's changes."""
 
 import os
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 from model.ensemble.choice import Rule
 from model.errors import InputError, suggest
+from model.tasks.base import Task
 from model.utils.user_code import import_code
 from model.utils.yaml_file import parse_yaml, read_yaml
 from search.space.distributions import Distribution, extremes, mapping, union, walk
-from search.space.sections import LEARNING_SAMPLERS, EnsembleSettings, Resources, SearchSettings
+from search.space.sections import ABLATION_SAMPLERS, EnsembleSettings, Resources, SearchSettings, name_of
 from search.space.trial_space import TrialSpace
 
 KEYS = ("imports", "tasks", "search", "resources", "trial", "first_trials", "rows", "ensemble")
@@ -42,11 +45,25 @@ class Space:
 
     @property
     def sampler(self) -> str:
-        return "grid" if self.rows else self.search.sampler
+        return "grid" if self.rows else name_of(self.search.sampler)
 
-    def whole_range(self, name: str) -> Distribution:
-        """Every value that any trial may draw for `lr` or `<task>.pooling`."""
-        return union([span for variant in self.variants().values() for span in variant.distributions(name)])
+    @property
+    def pruner(self) -> str:
+        """The name of the pruner in force, which is never `auto`."""
+        search = self.search
+        name = name_of(search.pruner) if search.early_stopping else "none"
+        if name != "auto":
+            return name
+        return "none" if self.sampler in ABLATION_SAMPLERS or len(search.objectives) > 1 else "asha"
+
+    def whole_ranges(self, tasks: list[Task]) -> dict[str, Distribution]:
+        """Every value that any trial may draw, by `lr` or `<task>.pooling`, for the keys that have several."""
+        spans = defaultdict(list)
+        for variant, task in product(self.variants().values(), [None, *(task.name for task in tasks)]):
+            for key, span in walk(variant.block(task)):
+                spans[f"{task}.{key}" if task else key].append(span)
+        ranges = {name: union(found) for name, found in spans.items()}
+        return {name: span for name, span in ranges.items() if len(extremes(span)) > 1}
 
     def variants(self) -> dict[str, TrialSpace]:
         """What trials are drawn from: each row laid over `trial`, or `trial` alone under the name ""."""
@@ -123,9 +140,9 @@ def _import_all(listed: object, base: Path, place: str) -> list[str]:
 
 def _check_sampler(space: Space, place: str) -> None:
     search = space.search
-    if space.rows and "sampler" in search.model_fields_set and search.sampler != "grid":
+    if space.rows and "sampler" in search.model_fields_set and name_of(search.sampler) != "grid":
         raise InputError(f"{place}: search.sampler: `rows` are fixed, so they take no sampler. Remove either.")
-    if search.seeds > 1 and space.sampler in LEARNING_SAMPLERS:
+    if search.seeds > 1 and space.sampler not in ABLATION_SAMPLERS:
         raise InputError(f"{place}: search.seeds needs `rows`, or `sampler` set to grid or random.")
     if search.seeds > 1 and any(variant.offers("seed") for variant in space.variants().values()):
         raise InputError(f"{place}: search.seeds gives each trial its seed. Remove `seed` from the trial.")
@@ -136,8 +153,18 @@ def _check_sampler(space: Space, place: str) -> None:
             f"{place}: search.time shortens trials, so those of a grid or `rows` would not compare. Remove it, and "
             "pause the search with --time-limit instead."
         )
-    if space.first_trials and space.sampler == "grid":
-        raise InputError(f"{place}: first_trials has no place in a grid or beside `rows`. Remove it.")
+    of_samplers = {
+        "first_trials": space.first_trials,
+        "search.portfolio": search.portfolio,
+        "search.patience": search.patience,
+    }
+    for key, value in of_samplers.items():
+        if value and space.sampler == "grid":
+            raise InputError(f"{place}: {key} has no place in a grid or beside `rows`. Remove it.")
+    if len(search.objectives) > 1 and space.sampler == "cmaes":
+        raise InputError(f"{place}: search.sampler: `cmaes` takes one objective. Use `gp`, `tpe` or `nsga2`.")
+    if len(search.objectives) > 1 and space.pruner != "none":
+        raise InputError(f"{place}: search.pruner compares one score, so it can't serve several objectives. Remove it.")
 
 
 def _apply(content: dict[str, Any], change: str) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -29,14 +30,23 @@ from search.space.file import Space
 from search.space.objectives import check_objectives, counting_objectives
 from search.space.picks import WarmStart
 from search.space.plan import Plan
+from search.space.sections import ABLATION_SAMPLERS
 from search.space.stored_rows import WARM_START, Origin, StoredRows, find_seen_rows
 from search.space.trial_space import TrialSpace, check_supported, encoder_choice, narrowed_by_encoder
+
+if TYPE_CHECKING:
+    from optuna.pruners import BasePruner
+    from optuna.samplers import BaseSampler
 
 _EXAMPLE_CONFIGS = 64
 _TIMING_SECONDS = 0.25  # for each task, where latency is an objective
 _MOST_BASELINE_CLASSES = 1000
-_MAY_CHANGE = {"trials", "checkpoint_seconds", "hang_seconds", "finalists", "finalist_seeds", "time", "baselines"}
-_MAY_CHANGE |= {"keep", "keep_per_task", "keep_probe", "upload_texts"}
+MAY_CHANGE = {
+    *("trials", "time", "patience", "finalists", "finalist_seeds", "checkpoint_seconds", "hang_seconds"),
+    *("baselines", "keep", "keep_per_task", "keep_probe", "upload_texts"),
+    *("sampler", "portfolio", "pruner", "early_stopping", "grace", "reduction"),
+}
+"""The keys of `search` that may differ between two runs of one search."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +64,9 @@ class Inputs:
     notes: Sequence[str] = ()
     warm_start_rows: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     """The hashes of the rows that an encoder from a model folder trained on. They are left out of dev and test."""
+    own_sampler: "BaseSampler | None" = None
+    """An object that a program gave, in place of the sampler that the space names."""
+    own_pruner: "BasePruner | None" = None
 
     @property
     def has_baselines(self) -> bool:
@@ -129,9 +142,11 @@ class Inputs:
     def fingerprint(self) -> dict[str, str]:
         """What must stay the same for a search's trials to be comparable. It holds no path that a move would change."""
         space = self.space
-        may_change = _MAY_CHANGE | {"seeds"} if space.sampler == "grid" else _MAY_CHANGE
+        may_change = MAY_CHANGE | {"seeds"} if space.sampler == "grid" else MAY_CHANGE
         settings = space.search.model_dump(exclude=may_change, exclude_defaults=True)
         facts = {f"search.{key}": str(value) for key, value in settings.items()}
+        if space.sampler in ABLATION_SAMPLERS and not space.rows:  # their trials' names go by the count
+            facts["search.sampler"] = space.sampler
         if space.rows:
             facts["the rows"] = ", ".join(space.rows)
         parts = {"trial": space.trial} | {f"first_trials[{n}]": first for n, first in enumerate(space.first_trials)}
@@ -209,7 +224,7 @@ def load_inputs(
     plan = Plan(space, [item.task for item in data], warm_starts=beginning.warm_starts)
     examples = plan.examples(_EXAMPLE_CONFIGS)  # drawing finds impossible spaces
     for part in space.variants().values():
-        _check_shots(part, data)
+        check_shots(part, data)
         for name in encoder_choice(part).options:
             if name not in encoders:
                 encoders[name] = load_encoder(name, place=part.place)
@@ -244,7 +259,7 @@ def _narrowed(space: Space, encoders: dict[str, Pretrained]) -> Space:
     return replace(space, trial=narrowed_by_encoder(space.trial, shapes))
 
 
-def _check_shots(part: TrialSpace, data: Sequence[TaskData]) -> None:
+def check_shots(part: TrialSpace, data: Sequence[TaskData]) -> None:
     shots = max(part.offers("shots"), default=TaskConfig().shots)
     for item in data:
         if item.task.episodes:

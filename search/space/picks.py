@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from search.space.distributions import Choice, Range, extremes, walk
-from search.space.trial_space import Dimension, Pick, TrialSpace
+from search.space.trial_space import RARE_SHARE, Dimension, Pick, TrialSpace
 
 PORTFOLIO_FILE = Path(__file__).with_name("portfolio.json")
 Entry = Mapping[str, Any]
 """Values by key. That of `lr` is a place in the space's own range, from 0 to 1, so that it suits any encoder."""
 PORTFOLIO: Sequence[Entry] = json.loads(PORTFOLIO_FILE.read_bytes())
-"""Configurations that the local sampler tries first, because between them they did well on other data sets.
+"""Configurations that `search.portfolio` queues, because between them they did well on other data sets.
 
-This is the portfolio of Auto-sklearn 2.0 (Feurer et al., 2022). `python -m benchmarks.sampling --write` learns it.
+This is the portfolio of Auto-sklearn 2.0 (Feurer et al., 2022). `python -m benchmarks.portfolio` learns it.
 """
 WARM_TRIALS = 3
 WarmStart = Mapping[str, Any]
@@ -64,7 +64,7 @@ def random_pick(seed: int) -> Pick:
     generator = random.Random(seed)
 
     def pick(dimension: Dimension) -> Any:
-        span = dimension.by_chance(generator).distribution
+        span = dimension.tier(rare=generator.random() < RARE_SHARE).distribution
         if isinstance(span, Choice):
             return generator.choice(list(span.options))
         whole = isinstance(span.low, int)

@@ -1,4 +1,4 @@
-"""How many trials a search has, and how the values of each are chosen: by a sampler, at random or from a grid."""
+"""How many trials a search has, and how the values of each are chosen: by a sampler, in advance or from a grid."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from model.tasks.base import Task
 from search.space.distributions import Choice
 from search.space.file import Space
 from search.space.picks import PORTFOLIO, Entry, WarmStart, at_defaults, following, like, pinned, random_pick
-from search.space.sections import LEARNING_SAMPLERS
+from search.space.sections import ABLATION_SAMPLERS
 from search.space.trial_space import Dimension, Pick, TrialSpace
 
 MAX_POINTS = 2_000
@@ -27,6 +27,8 @@ class Proposal:
     """Picks the trial's values. None leaves that to the sampler."""
     row: str | None = None
     """In an ablation, the name that the trials of one configuration share."""
+    is_repeat: bool = False
+    """Whether it takes the values that the sampler drew for the first trial of its `row`."""
 
 
 class Plan:
@@ -36,7 +38,7 @@ class Plan:
         trials: The number of trials to propose, without the finalists' reruns.
         finalist_trials: The number of those reruns.
         is_ablation: Whether the configurations are fixed in advance (rows, grid or random), and depend on no result.
-        early_stopping: Whether ASHA may stop trials. It never does in an ablation.
+        early_stopping: Whether a pruner may stop trials.
         screens_encoders: Whether the search starts with a trial of each encoder.
     """
 
@@ -48,7 +50,7 @@ class Plan:
         warm_starts: Sequence[WarmStart] = (),
     ) -> None:
         """`warm_starts` come before all other trials."""
-        self._space = space
+        self.space = space
         self._tasks = tasks
         self._portfolio = portfolio
         self.warm_starts = warm_starts
@@ -60,14 +62,14 @@ class Plan:
         if "trials" in search.model_fields_set:
             self.trials = min(self.trials, search.trials)
         self.finalist_trials = min(search.finalists, self.trials) * search.finalist_seeds
-        self.is_ablation = space.sampler not in LEARNING_SAMPLERS
+        self.is_ablation = space.sampler in ABLATION_SAMPLERS
         if warm_starts and self.is_ablation:
             raise InputError("--warm-start: the trials of `rows`, a grid or a random search are fixed by the space.")
-        self.early_stopping = search.early_stopping and not self.is_ablation
+        self.early_stopping = space.pruner != "none"
         encoders = space.trial.shared.get("encoder")
         self._encoders = list(encoders.tier(rare=False).options) if isinstance(encoders, Choice) else []
         names_encoder = any("encoder" in first.shared for first in space.first_trials)
-        self.screens_encoders = space.sampler == "local" and len(self._encoders) > 1 and not names_encoder
+        self.screens_encoders = search.portfolio and len(self._encoders) > 1 and not names_encoder
 
     @property
     def total(self) -> int:
@@ -79,7 +81,7 @@ class Plan:
 
         `best_encoder` is that of the best trial so far.
         """
-        space = self._space
+        space = self.space
         first_seed = space.search.seed * _SEEDS_PER_SEARCH
         if self._grid:  # every point before any point's next seed, so that more seeds extend the search
             repeat, index = divmod(number, len(self._grid))
@@ -89,22 +91,24 @@ class Plan:
         after_warm = number - len(self.warm_starts)
         if after_warm < 0:
             return Proposal(space.trial, seed, like(self.warm_starts[number], at_defaults(seed)))
-        if space.sampler == "local":
-            return Proposal(space.trial, seed, self._opening(after_warm, seed, best_encoder))
-        draw = after_warm // space.search.seeds
-        pick = random_pick(first_seed + draw)
-        if draw < len(space.first_trials):
-            pick = pinned(space.first_trials[draw], pick)
-        elif not self.is_ablation:
-            return Proposal(space.trial, seed)
-        return Proposal(space.trial, seed, pick, f"draw {draw}" if self.is_ablation else None)
+        draw, repeat = divmod(after_warm, space.search.seeds)
+        pick = None
+        if space.search.portfolio:
+            pick = self._opening(draw, seed, best_encoder)
+        elif draw < len(space.first_trials):
+            pick = pinned(space.first_trials[draw], random_pick(first_seed + draw))
+        return Proposal(space.trial, seed, pick, f"draw {draw}" if self.is_ablation else None, is_repeat=repeat > 0)
+
+    def queued_seed(self, number: int) -> int:
+        """The seed of a trial that the user queued, counted down from the end so that no proposed trial has it."""
+        return (self.space.search.seed + 1) * _SEEDS_PER_SEARCH - 1 - number
 
     def _opening(self, number: int, seed: int, best_encoder: str | None) -> Pick | None:
-        """How the local sampler's trials start, until it has results to go by. None after that.
+        """The trials that `search.portfolio` puts before the sampler's. None after those.
 
         The first of `first_trials` runs with each encoder. The rest, and then the portfolio, run with the best.
         """
-        first_trials = self._space.first_trials or [TrialSpace("")]
+        first_trials = self.space.first_trials or [TrialSpace("")]
         screened = len(self._encoders) if self.screens_encoders else 1
         index = max(number - screened + 1, 0)
         encoder = self._encoders[number] if self.screens_encoders and number < screened else best_encoder
@@ -116,7 +120,7 @@ class Plan:
 
     def examples(self, count: int) -> list[TrialConfig]:
         """Sample configs for checks and cost estimates: `count` draws for each seed, or every point of a grid."""
-        proposals = [self.proposal(number) for number in range(len(self._grid) or count * self._space.search.seeds)]
+        proposals = [self.proposal(number) for number in range(len(self._grid) or count * self.space.search.seeds)]
         return [
             proposal.space.draw(self._tasks, proposal.pick or random_pick(proposal.seed), proposal.seed)
             for proposal in proposals
@@ -130,10 +134,10 @@ class GridPoint:
     name: str
     space: TrialSpace
     values: dict[str, Any]
-    """The value picked for each dimension, by `Dimension.unique_name`."""
+    """The value picked for each dimension, by its name."""
 
     def pick(self, dimension: Dimension) -> Any:
-        return self.values[dimension.unique_name]
+        return self.values[dimension.name]
 
 
 def grid_points(spaces: dict[str, TrialSpace], tasks: list[Task]) -> list[GridPoint]:
@@ -146,7 +150,7 @@ def grid_points(spaces: dict[str, TrialSpace], tasks: list[Task]) -> list[GridPo
         for picks in _combinations(space, tasks, MAX_POINTS - len(points)):
             parts = [row, *(f"{dimension.name}={value}" for dimension, value in picks)]
             name = ", ".join(filter(None, parts)) or "trial"
-            points.append(GridPoint(name, space, {dimension.unique_name: value for dimension, value in picks}))
+            points.append(GridPoint(name, space, {dimension.name: value for dimension, value in picks}))
     return points
 
 

@@ -3,6 +3,7 @@
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
+from pydantic_core.core_schema import ValidationInfo
 
 from model.config import Count
 from model.ensemble.choice import RULE_METHODS, Rule
@@ -29,12 +30,45 @@ Auto = BeforeValidator(_auto_is_none)
 
 
 SAMPLERS = {
-    "tpe": "Optuna's TPE, which learns from earlier trials.",
-    "local": "Changes a few keys at a time around the best trials so far.",
+    "tpe": "The tree-structured Parzen estimator.",
+    "gp": "Bayesian optimisation with a Gaussian process.",
+    "cmaes": "CMA-ES for ranges, with TPE for choices. It takes one objective.",
+    "qmc": "A Sobol sequence, which covers the space evenly.",
+    "nsga2": "A genetic algorithm, for many trials and several objectives.",
     "random": "Independent draws.",
     "grid": "Every combination of the space's choices.",
 }
-LEARNING_SAMPLERS = ("tpe", "local")
+ABLATION_SAMPLERS = ("random", "grid")
+PRUNERS = {
+    "auto": "`asha`, or `none` for `random`, `grid`, `rows` and several objectives.",
+    "asha": "Asynchronous successive halving.",
+    "hyperband": "Several brackets of successive halving, some of which wait longer.",
+    "median": "Stops a trial that is below the median of the finished ones.",
+    "none": "Every trial trains to its end.",
+}
+Named = str | dict[str, Any]
+"""A name, or a mapping with a `name` and the options of Optuna's class."""
+
+
+class NameWithOptions(OneOf):
+    """Marks a key that takes a name from `table`, or `{name: NAME, OPTION: VALUE}`."""
+
+    def _check(self, value: object, info: ValidationInfo) -> object:
+        if isinstance(value, dict) and "name" not in value:
+            raise ValueError(f"add the key `name`, as in {{name: {next(iter(self.table))}}}.")
+        name = value["name"] if isinstance(value, dict) else value
+        if name == "local" and self.table is SAMPLERS:
+            raise ValueError("`local` has been removed. Write `sampler: gp, portfolio: true`.")
+        super()._check(name, info)
+        return value
+
+
+def name_of(named: Named) -> str:
+    return named if isinstance(named, str) else named["name"]
+
+
+def options_of(named: Named) -> dict[str, Any]:
+    return {} if isinstance(named, str) else {key: value for key, value in named.items() if key != "name"}
 
 
 class SearchSettings(Settings):
@@ -42,9 +76,15 @@ class SearchSettings(Settings):
     """The number of trials in all. A grid or `rows` has as many as it needs, unless this is given and lower."""
     time: Annotated[str | None, BeforeValidator(_duration)] = None
     """The wall-clock time that one run of the search may take, such as `8m`. Trials are shortened to end within it."""
-    sampler: Annotated[str, OneOf(SAMPLERS)] = "tpe"
-    """What proposes trials. With `rows` it is always `grid`."""
-    objectives: Annotated[list[str], Field(min_length=1)] = ["score"]
+    patience: Count | None = None
+    """The search ends once this many trials in a row have not improved on those before."""
+    sampler: Annotated[Named, NameWithOptions(SAMPLERS)] = "tpe"
+    """What proposes trials: a name, or `{name: tpe, n_startup_trials: 8}` with Optuna's options. `rows` are a grid."""
+    pruner: Annotated[Named, NameWithOptions(PRUNERS)] = "auto"
+    """What stops weak trials: a name, or a mapping as for `sampler`. Its steps are percentages of a trial."""
+    portfolio: bool = False
+    """Whether the search starts with a trial of each encoder, and four configurations that did well on other data."""
+    objectives: list[str] = Field(default=["score"], min_length=1)
     """What trials compete on: `score` (the mean dev score), `latency`, `size` or the names of tasks."""
     serve_on: Literal["cpu", "cuda"] = "cpu"
     """Where the model will serve, and so where its latency is measured."""
@@ -67,11 +107,11 @@ class SearchSettings(Settings):
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     """Seeds the sampler and the trials."""
     early_stopping: bool = True
-    """Whether ASHA stops weak trials. It does so only under `tpe` and `local`."""
+    """False turns off any pruner."""
     grace: Annotated[float, Field(gt=0, le=1)] = 0.25
-    """The share of its steps that every trial gets. ASHA first compares trials there."""
-    reduction: Annotated[float, Field(gt=1)] = 2.0
-    """At each comparison one trial in this many goes on, and the next comparison is this many times later."""
+    """The share of its steps that every trial gets. The pruner first compares trials there."""
+    reduction: Annotated[int, Field(ge=2)] = 2
+    """Under `asha` and `hyperband`, one trial in this many goes on, and is next compared this many times later."""
     max_dev_rows: Annotated[int, Field(ge=2)] | None = None
     """Score only this many rows of each dev set, evenly spaced. Every reported score is then on those rows."""
     early_dev_rows: Annotated[int, Field(ge=0)] = 2000

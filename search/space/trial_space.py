@@ -3,10 +3,9 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
-from random import Random
 from typing import Any
 
-from model.config import TaskConfig, TrialConfig, trial_facts
+from model.config import TaskConfig, TrialConfig, trial_facts, values_in_effect
 from model.encoder.interface import BertShape
 from model.errors import InputError, suggest
 from model.network import unsupported
@@ -16,7 +15,6 @@ from search.space.distributions import (
     Block,
     Choice,
     Distribution,
-    Range,
     constant,
     extremes,
     mapping,
@@ -43,34 +41,15 @@ class Dimension:
         """The key as users see it, such as `lr` or `<task>.pooling`."""
         return f"{self.task}.{self.key}" if self.task else self.key
 
-    @property
-    def unique_name(self) -> str:
-        """The name followed by the distribution, such as `pooling [cls | mean]`.
-
-        Optuna does not let a parameter's options change between trials, but earlier picks can rule options out. So the
-        sampler treats each set of options as a separate parameter.
-        """
-        span = self.distribution
-        return f"{self.name} [{span if isinstance(span, Range) else ' | '.join(map(str, span.options))}]"
-
     def tier(self, rare: bool) -> "Dimension":
         """This dimension, narrowed to its rare options or to its usual ones. A range is unchanged."""
         span = self.distribution
         return replace(self, distribution=span.tier(rare)) if isinstance(span, Choice) else self
 
-    def by_chance(self, generator: Random) -> "Dimension":
-        """This dimension, narrowed to its rare options with probability `RARE_SHARE`, and else to its usual ones."""
-        return self.tier(generator.random() < RARE_SHARE)
-
     @property
     def default(self) -> Any:
         """The value that the key has when a space does not set it."""
         return (TaskConfig if self.task else TrialConfig).model_fields[self.key].default
-
-
-def plain_name(unique_name: str) -> str:
-    """A dimension's `name`, from its `unique_name`."""
-    return unique_name.partition(" [")[0]
 
 
 Pick = Callable[[Dimension], Any]
@@ -127,15 +106,6 @@ class TrialSpace:
         found = (span for block in self.blocks().values() for name, span in walk(block) if name == key)
         return [value for span in found for value in extremes(span)]
 
-    def distributions(self, name: str) -> list[Distribution]:
-        """Every distribution that the space gives `lr` or `<task>.pooling`, at any depth."""
-        task, _, key = name.rpartition(".")
-        return [span for found, span in walk(self.block(task or None)) if found == key]
-
-    def rare_options(self, name: str) -> set[Any]:
-        """The options that the space lists under `rarely` for `lr` or `<task>.pooling`."""
-        return {option for span in self.distributions(name) if isinstance(span, Choice) for option in span.rare}
-
     def block(self, task: str | None) -> Block:
         """The keys that are drawn for `task`, with its overrides applied. For None, the shared keys."""
         return self.shared if task is None else self.each_task | self.task.get(task, {})
@@ -173,6 +143,20 @@ class TrialSpace:
             values = _draw(TaskConfig, block, shared | task.facts(), pick, task.name, self.place)
             drawn[task.name] = TaskConfig(**values)
         return TrialConfig(**shared, task=drawn)
+
+    def picks_of(self, config: TrialConfig, tasks: list[Task]) -> list[tuple[Dimension, Any]] | None:
+        """The picks with which `draw` gives `config`. None if it is outside this space."""
+        picks = []
+
+        def pick(dimension: Dimension) -> Any:
+            value = getattr(config.task.get(dimension.task, TaskConfig()) if dimension.task else config, dimension.key)
+            if value not in dimension.distribution:
+                value = extremes(dimension.distribution)[0]
+            picks.append((dimension, value))
+            return value
+
+        drawn = self.draw(tasks, pick, config.seed)
+        return picks if values_in_effect(drawn, tasks) == values_in_effect(config, tasks) else None
 
 
 def _draw(

@@ -21,7 +21,7 @@ from search.trials.candidates import BASELINE_LABELS, Baseline, BaselineName, ch
 from search.trials.record import Point, TrialRecord
 from search.utils.shipped import in_this_installation
 
-FORMAT = 2
+FORMAT = 3
 RECORD = "record.json"
 """The file with a trial's or a baseline's record."""
 _GLANCE_SECONDS = 0.5  # `is_running` takes the lock for an instant
@@ -110,12 +110,8 @@ class SearchFolder:
             f"--name. Its results are untouched: `python -m search.ensemble --name {shlex.quote(self.name)}` works."
         )
 
-    def stored_id(self, fingerprint: dict[str, str]) -> str | None:
-        """The id of the search stored here, or None if there is none.
-
-        Raises `InputError` if it can't be resumed: a file is missing, or `fingerprint` shows other data or another
-        space.
-        """
+    def stored_id(self) -> str | None:
+        """The id of the search stored here, or None if there is none. Raises `InputError` if a file is missing."""
         manifest = self.manifest
         if not manifest and self.study.exists():
             raise InputError(f"{self._manifest} is missing. {self.lost_study_advice}")
@@ -123,18 +119,6 @@ class SearchFolder:
             return None
         if not self.study.exists() and self.published.exists():
             raise InputError(f"{self.study} is missing. {self.lost_study_advice}")
-        before = manifest["fingerprint"]
-        changes = [
-            f"  {key}: was {before.get(key, 'not set')[:200]}, is now {fingerprint.get(key, 'not set')[:200]}"
-            for key in before | fingerprint
-            if before.get(key) != fingerprint.get(key)
-        ]
-        if changes and self.study.exists():
-            raise InputError(
-                f"The search {self.name!r} was started with another space or other data:\n" + "\n".join(changes) + "\n"
-                "Its trials would not be comparable. Undo the change, or start a new search with --name. "
-                f"`python -m search.run --name {shlex.quote(self.name)}` resumes it with the space that it stored."
-            )
         return str(manifest["id"])
 
     def create(self, fingerprint: dict[str, str], search_id: str | None, reading: int = LATEST_READING) -> str:

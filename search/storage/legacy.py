@@ -28,6 +28,20 @@ def state_of(records: list[TrialRecord]) -> str:
     return "finished" if records and all(record.is_over for record in records) else "paused"
 
 
+def with_optunas_algorithms(space: dict[str, Any]) -> dict[str, Any]:
+    """A stored space, without the sampler `local` or the fractional `reduction` that version 0.1 had.
+
+    >>> with_optunas_algorithms({"search": {"sampler": "local", "reduction": 1.5}})
+    {'search': {'sampler': 'gp', 'reduction': 2, 'portfolio': True}}
+    """
+    search = dict(space.get("search") or {})
+    if search.get("sampler") == "local":
+        search |= {"sampler": "gp", "portfolio": True}
+    if "reduction" in search:
+        search["reduction"] = max(round(float(search["reduction"])), 2)
+    return space | {"search": search} if search else space
+
+
 def first_release_copy(folder: SearchFolder, tracking_uri: str | None) -> tuple[dict[str, Any], dict[str, Any]]:
     """The space and its `Description.paths`, which the first release kept only among MLflow's artifacts."""
     from search.storage.description import FOLDER

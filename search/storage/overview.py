@@ -95,6 +95,8 @@ class Outcome:
     """TF-IDF and the frozen probe, best first."""
     time_is_up: bool = False
     """Whether it is complete because `search.time` ran out, and not because it has all its trials."""
+    is_out_of_patience: bool = False
+    """Whether it is complete, and its last `search.patience` trials gained nothing."""
 
 
 def search_folders(runs_dir: Path) -> dict[str, SearchFolder]:

@@ -34,9 +34,10 @@ def store_space(folder: SearchFolder, inputs: Inputs) -> None:
     if inputs.plan.warm_starts:
         facts["warm_starts"] = list(inputs.plan.warm_starts)
     folder.remember(**facts)
-    if not folder.study.exists() or StoredRows(folder.rows).origin != inputs.origin:
+    rows = StoredRows(folder.rows)
+    if not folder.study.exists() or rows.origin != inputs.origin or not all(map(rows.vocabulary, inputs.encoders)):
         vocabularies = {name: encoder.vocabulary for name, encoder in inputs.encoders.items()}
-        StoredRows(folder.rows).write(inputs.origin, inputs.data, vocabularies)
+        rows.write(inputs.origin, inputs.data, vocabularies)
 
 
 def stored_inputs(folder: SearchFolder, space: Space, data_dir: Path | None) -> Inputs:
@@ -71,6 +72,7 @@ def load_stored_space(
         encoders = in_this_installation(Path(paths["encoders"]))
         if tasks is None:
             tasks, data_dir = legacy.first_release_tasks(folder, paths)
+    content = legacy.with_optunas_algorithms(content)
     return parse_space(content, folder.space, changes, tasks, trials, stored_base=encoders), data_dir
 
 

@@ -12,8 +12,13 @@ from search.trials.record import TrialRecord, ranked
 
 
 def searched(records: Collection[TrialRecord]) -> list[TrialRecord]:
-    """The trials that the sampler proposed, which is all but the finalists' reruns."""
+    """The trials that compete, which is all but the finalists' reruns."""
     return [record for record in records if record.finalist_of is None]
+
+
+def proposed(records: Collection[TrialRecord]) -> list[TrialRecord]:
+    """The trials that count toward `search.trials`, which is all that compete but those that the user queued."""
+    return [record for record in searched(records) if not record.is_queued]
 
 
 def due(records: Collection[TrialRecord], settings: SearchSettings) -> list[TrialRecord]:
@@ -27,9 +32,9 @@ def due(records: Collection[TrialRecord], settings: SearchSettings) -> list[Tria
 
 def total_trials(records: Collection[TrialRecord], inputs: Inputs) -> int:
     """The number of trials that the search will end with, finalists included, as far as can be told now."""
-    proposed = len(searched(records))
-    if proposed < inputs.plan.trials:
-        return len(records) - proposed + inputs.plan.total
+    count = len(proposed(records))
+    if count < inputs.plan.trials:
+        return len(records) - count + inputs.plan.total
     return len(records) + len(due(records, inputs.space.search))
 
 

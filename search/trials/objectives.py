@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Collection, Sequence
+from typing import Literal
 
 from model.objectives.metrics import normalised_score
 from model.tasks.base import Task
@@ -17,7 +18,7 @@ class Objectives:
         self._tasks = {task.name: task for task in tasks}
 
     @property
-    def directions(self) -> list[str]:
+    def directions(self) -> list[Literal["minimize", "maximize"]]:
         """Each objective's direction, as Optuna names it."""
         return ["minimize" if name in COSTS else "maximize" for name in self.names]
 

@@ -122,6 +122,10 @@ class TrialRecord(Trained):
     """In an ablation, the name that the trials of one configuration share."""
     finalist_of: int | None = None
     """For a finalist's rerun, the number of the trial whose configuration it repeats with a new seed."""
+    is_queued: bool = False
+    """Whether the user added it, on top of `search.trials`."""
+    is_void: bool = False
+    """Whether its end says nothing of its configuration: the user stopped it, or its workers kept dying."""
     revision: int = 0
     """Goes up with each save, so that the publisher can tell whether MLflow's copy is current."""
     status: Status = "unfinished"

@@ -1,100 +1,122 @@
-"""Draws each new trial, with TPE (Bergstra et al., 2011) or the local sampler, unless the plan fixes its values."""
+"""Draws each new trial with one of Optuna's samplers, unless the plan fixes its values."""
 
+import math
 import warnings
-from random import Random
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
-import numpy as np
 import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
-from optuna.trial import FrozenTrial
+from optuna.samplers import BaseSampler
+from optuna.trial import TrialState
 
 from model.config import TrialConfig, values_in_effect
 from model.tasks.base import Task
-from search.space.plan import Proposal
-from search.space.trial_space import Dimension
-from search.trials.local_search import LocalSampler
+from search.space.picks import random_pick
+from search.space.plan import Plan, Proposal
+from search.trials.algorithms import STATELESS_SAMPLERS, new_sampler
+from search.trials.flat_space import FlatSpace
+from search.trials.objectives import Objectives
 from search.trials.record import TrialRecord
-from search.trials.study import STUDY_NAME, Drawn, as_optuna, finish_trial, running_trial, trial_id
 
 
 class Sampler:
-    """Draws new trials. It works on an in-memory copy of the study, so it never waits for the disk.
+    """Draws new trials. It works on a study of its own in memory, so it never waits for the disk.
 
-    TPE is multivariate, and uses the constant liar (Ginsbourger et al., 2010) to steer away from trials that are still
-    running. It draws at random until a quarter of `planned_trials` have results, but at least 4 and at most 10.
-    `earlier` has the trials of a search that is being resumed, and `kind` is the space's `search.sampler`.
+    That study is rebuilt from the `earlier` records of a search that is being resumed. So the space may have been
+    widened and the sampler changed, and no sampler's state is stored. `own` replaces the sampler that the space names.
     """
 
-    def __init__(self, earlier: list[FrozenTrial], tasks: list[Task], planned_trials: int, kind: str = "tpe") -> None:
+    def __init__(
+        self, plan: Plan, tasks: list[Task], earlier: Iterable[TrialRecord] = (), own: BaseSampler | None = None
+    ) -> None:
+        self._plan = plan
         self._tasks = tasks
-        self._is_local = kind == "local"
-        self._random_trials = min(max(planned_trials // 4, 4), 10)
+        self._objectives = Objectives(plan.space.search.objectives, tasks)
+        self._space = None if plan.space.sampler == "grid" else FlatSpace(plan.space.trial, tasks)
+        self._is_stateless = own is None and plan.space.sampler in STATELESS_SAMPLERS
         self._storage = optuna.storages.InMemoryStorage()
-        self._study = optuna.create_study(storage=self._storage, study_name=STUDY_NAME, direction="maximize")
-        self._study.add_trials(earlier)
+        self._study = optuna.create_study(
+            storage=self._storage, sampler=own or new_sampler(plan), directions=self._objectives.directions
+        )
+        self._running: dict[int, optuna.Trial] = {}
+        self._count = 0
+        self._best: TrialRecord | None = None
+        self._first_of_row: dict[str, TrialRecord] = {}
+        for record in earlier:
+            self.add(record)
+            if record.is_over:
+                self.tell(record)
 
-    def draw(self, proposal: Proposal) -> Drawn:
+    def draw(self, proposal: Proposal) -> TrialRecord:
         """Draw the next trial. The sampler also learns from values that the proposal picks itself."""
-        # A seed per trial: one sampler seeded once would repeat its first draws after every resume.
-        seed = int(np.random.SeedSequence(proposal.seed).generate_state(1)[0])
-        self._study.sampler = LocalSampler(seed, proposal.space.rare_options) if self._is_local else self._tpe(seed)
-        trial = self._study.ask()
-        chance = Random(seed)
+        if proposal.is_repeat and proposal.row:
+            config = TrialConfig.model_validate(self._first_of_row[proposal.row].config | {"seed": proposal.seed})
+            return self.add(self.new_record(config, row=proposal.row))
+        trial = self._ask(is_needed=proposal.pick is None)
+        pick = proposal.pick
+        if pick is None and self._space:
+            best = self._best.values if self._best and not self._plan.is_ablation else {}
+            pick = self._space.pick(trial.params, proposal.seed, best)
+        config = proposal.space.draw(self._tasks, pick or random_pick(proposal.seed), proposal.seed)
+        return self._start(trial, self.new_record(config, row=proposal.row))
 
-        def pick(dimension: Dimension) -> Any:
-            if proposal.pick is None:
-                if not self._is_local:  # TPE favours options that it has not seen, so it is seldom offered rare ones
-                    dimension = dimension.by_chance(chance)
-                return _suggest(trial, dimension.unique_name, as_optuna(dimension.distribution))
-            value = proposal.pick(dimension)
-            if not self._is_local:
-                dimension = dimension.tier(rare=value not in dimension.tier(rare=False).distribution)
-            span = as_optuna(dimension.distribution)
-            stored_id = trial_id(self._storage, trial.number)
-            self._storage.set_trial_param(stored_id, dimension.unique_name, span.to_internal_repr(value), span)
-            return value
-
-        return self._drawn(trial.number, proposal.space.draw(self._tasks, pick, proposal.seed), proposal.row)
-
-    def repeat(self, source: TrialRecord, seed: int) -> Drawn:
+    def repeat(self, source: TrialRecord, seed: int) -> TrialRecord:
         """Add a trial with the configuration of `source` and another seed: a finalist's rerun."""
-        original = self._trial(source.number)
-        self._study.add_trial(running_trial(original.params, original.distributions))
         was_shortened = source.status == "finished" and source.steps < source.values.get("steps", 0)
         length = {"steps": source.steps} if was_shortened else {}
         config = TrialConfig.model_validate(source.config | {"seed": seed} | length)
-        return self._drawn(len(self._study.get_trials(deepcopy=False)) - 1, config, source.row, source.number)
+        return self.add(self.new_record(config, row=source.row, finalist_of=source.number))
+
+    def new_record(self, config: TrialConfig, **fields: Any) -> TrialRecord:
+        """A record with the next number, to give to `add`."""
+        values = values_in_effect(config, self._tasks)
+        return TrialRecord(number=self._count, config=config.model_dump(), values=values, **fields)
+
+    def add(self, record: TrialRecord) -> TrialRecord:
+        """Take in a trial that the sampler did not draw now, and return it."""
+        return self._start(self._ask(is_needed=False), record)
 
     def tell(self, record: TrialRecord) -> None:
-        """Give the sampler the result of a trial that has ended.
+        """Give the sampler the result of a trial that has ended. A trial that runs again keeps its first result.
 
-        Optuna accepts one result per trial. If a trial runs again because its weights were lost with a node, the
-        sampler keeps the first.
+        Most samplers ignore Optuna's failed and pruned trials, and would take a bad region for an unexplored one. So a
+        failure is told as the worst result there can be, and an early stop as the best score that it reached.
         """
-        if not self._trial(record.number).state.is_finished():
-            finish_trial(self._storage, record)
+        if record.best and (self._best is None or record.objective > self._best.objective):
+            self._best = record
+        if (trial := self._running.pop(record.number, None)) is None:
+            return
+        worst = [-math.inf if direction == "maximize" else math.inf for direction in self._objectives.directions]
+        # A sampler that has run out of points asks the study to stop, which Optuna allows only in its own loop.
+        with suppress(RuntimeError):
+            if record.is_void:
+                self._study.tell(trial, state=TrialState.FAIL)
+            else:
+                self._study.tell(trial, self._objectives.values(record) or worst)
 
-    def _tpe(self, seed: int) -> optuna.samplers.TPESampler:
-        with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
-            return optuna.samplers.TPESampler(
-                seed=seed, n_startup_trials=self._random_trials, multivariate=True, group=True, constant_liar=True
-            )
+    def _ask(self, is_needed: bool) -> optuna.Trial:
+        """A new trial. A sampler that keeps state draws even where that is not needed, so that a resume restores it."""
+        if self._space is None or (self._is_stateless and not is_needed):
+            return self._study.ask()
+        if self._is_stateless:  # a seed per trial, or it would repeat its first draws after every resume
+            self._study.sampler = new_sampler(self._plan, self._count)
+        with warnings.catch_warnings(action="ignore"):  # of infinite results, and of experimental features
+            return self._study.ask(self._space.distributions)
 
-    def _drawn(self, number: int, config: TrialConfig, row: str | None, finalist_of: int | None = None) -> Drawn:
-        values = values_in_effect(config, self._tasks)
-        trial = self._trial(number)
-        record = TrialRecord(number=number, config=config.model_dump(), values=values, row=row, finalist_of=finalist_of)
-        return Drawn(record, trial.params, trial.distributions)
-
-    def _trial(self, number: int) -> FrozenTrial:
-        return self._storage.get_trial(trial_id(self._storage, number))
-
-
-def _suggest(trial: optuna.Trial, name: str, span: BaseDistribution) -> Any:
-    if isinstance(span, CategoricalDistribution):
-        return trial.suggest_categorical(name, span.choices)
-    if isinstance(span, IntDistribution):
-        return trial.suggest_int(name, span.low, span.high, log=span.log)
-    assert isinstance(span, FloatDistribution)
-    return trial.suggest_float(name, span.low, span.high, log=span.log)
+    def _start(self, trial: optuna.Trial, record: TrialRecord) -> TrialRecord:
+        """Give Optuna's trial the values that really run. One that is outside the space teaches the sampler nothing."""
+        self._count += 1
+        if record.row:
+            self._first_of_row.setdefault(record.row, record)
+        params = self._space.params_of(TrialConfig.stored(record.config), record.number) if self._space else None
+        if self._space is None or params is None:
+            with suppress(RuntimeError):
+                self._study.tell(trial, state=TrialState.FAIL)
+            return record
+        study_id = self._storage.get_study_id_from_name(self._study.study_name)
+        trial_id = self._storage.get_trial_id_from_study_id_trial_number(study_id, trial.number)
+        for name, span in self._space.distributions.items():
+            self._storage.set_trial_param(trial_id, name, span.to_internal_repr(params[name]), span)
+        self._running[record.number] = trial
+        return record

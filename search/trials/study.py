@@ -1,168 +1,205 @@
 """The Optuna study: the record of what was tried. This is the only module that opens its storage."""
 
-from collections.abc import Callable, Iterator
+import math
+import warnings
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import optuna
-from optuna.distributions import (
-    BaseDistribution,
-    CategoricalDistribution,
-    FloatDistribution,
-    IntDistribution,
-    distribution_to_json,
-    json_to_distribution,
-)
-from optuna.storages import BaseStorage
+from optuna.distributions import BaseDistribution
+from optuna.storages import RDBStorage
 from optuna.trial import FrozenTrial, TrialState
+from sqlalchemy.pool import NullPool
 
 from model.utils.files import atomic
-from search.space.distributions import Choice, Distribution
-from search.space.trial_space import plain_name
+from search.space.distributions import Distribution
+from search.trials.flat_space import as_optuna
+from search.trials.objectives import Objectives
+from search.trials.pruner import curve_value
 from search.trials.record import TrialRecord
 from search.utils.sqlite import sqlite_uri
 
 STUDY_NAME = "search"
-_STATES = {"finished": TrialState.COMPLETE, "stopped early": TrialState.PRUNED, "failed": TrialState.FAIL}
-
-_DRAWS = "draws"
-"""A trial's system attribute: each value that the sampler drew and its distribution, by `Dimension.unique_name`."""
+_RECORD = "record"
+"""The user attribute with a trial's `TrialRecord`. A trial that someone added through Optuna has none until it runs."""
+_STOP = "stop "
+"""With Optuna's number for a trial, the study's user attribute that asks for it to stop."""
+_STATES = {
+    "unfinished": TrialState.RUNNING,
+    "finished": TrialState.COMPLETE,
+    "stopped early": TrialState.PRUNED,
+    "failed": TrialState.FAIL,
+}
 
 
 class DamagedStudy(Exception):
     """The study's file exists, but can't be read."""
 
 
-class Drawn(NamedTuple):
-    """A new trial's record, with the parameters and distributions that the sampler drew, by `Dimension.unique_name`."""
+class Requests(NamedTuple):
+    """What users have asked of a search through its study."""
 
-    record: TrialRecord
-    params: dict[str, Any]
-    distributions: dict[str, BaseDistribution]
+    queued: dict[int, dict[str, Any]]
+    """The values of each waiting trial, by Optuna's number for it."""
+    stops: set[int]
+    """The numbers of the records to stop."""
 
 
 class StoredStudy:
-    """The Optuna study in `study.db`, with each trial's `TrialRecord` as a user attribute.
+    """The Optuna study in `study.db`. `records` has its trials' records, by number.
 
-    Opening it creates the file if need be, and migrates one of format 1. `records` has the stored records by number.
+    Each trial's parameters, curve and result follow from its record, so that Optuna's own tools can read the study.
+    Opening it creates the file if need be, and writes it again if they don't: after an earlier release, a change of the
+    space, or a kill between two writes.
 
-    Parameters have their plain names, such as `lr`, so that Optuna's own tools can read the study. Optuna allows one
-    distribution per name, so each gets the key's `whole_range`, whatever options were open to that draw.
+    Optuna allows one distribution per name, so `ranges` has every value that the space gives each key that it searches.
     """
 
-    def __init__(self, path: Path, whole_range: Callable[[str], Distribution]) -> None:
-        self._whole_range = cache(whole_range)
+    def __init__(self, path: Path, ranges: Mapping[str, Distribution], objectives: Objectives) -> None:
+        self._ranges = ranges
+        self._objectives = objectives
         if not path.exists():
-            _write_study(path, [])
+            self._write(path, [])
         trials = self._open(path)
-        if not all(_DRAWS in trial.system_attrs for trial in trials):  # format 1 had the options in the names
+        wanted = [self._showing(_record_of(trial), trial) if _RECORD in trial.user_attrs else trial for trial in trials]
+        if wanted != trials:
+            self._write(path, wanted, self._study)
             self._storage.engine.dispose()
-            _write_study(path, [self._with_plain_names(trial) for trial in trials])
-            trials = self._open(path)
-        for trial, record in zip(trials, self.records.values(), strict=True):
-            if record.is_over and not trial.state.is_finished():  # killed between the two writes of `save`
-                finish_trial(self._storage, record)
+            self._open(path)
 
-    def drawn_trials(self) -> list[FrozenTrial]:
-        """The trials for a `Sampler` to start from, with their parameters under `Dimension.unique_name`.
-
-        Their records are left out, because Optuna copies trials often.
-        """
-        trials = list(map(copy, self._study.get_trials(deepcopy=False)))
-        for trial in trials:
-            draws = trial.system_attrs[_DRAWS]
-            trial.params = {name: value for name, (value, _) in draws.items()}
-            trial.distributions = {name: json_to_distribution(span) for name, (_, span) in draws.items()}
-            trial.user_attrs = {}
-            trial.system_attrs = {}
-        return trials
-
-    def add(self, drawn: Drawn) -> None:
-        """Store a new trial. It takes one transaction, so a kill can't leave a trial with only some of its values."""
-        trial = self._with_plain_names(running_trial(drawn.params, drawn.distributions))
-        trial.user_attrs = {"record": drawn.record.model_dump()}
-        self._study.add_trial(trial)
-        self.records[drawn.record.number] = drawn.record
+    def add(self, record: TrialRecord, queued: int | None = None) -> None:
+        """Store a new trial. If it was waiting in the study, `queued` is Optuna's number for it."""
+        trial = self._showing(record, optuna.trial.create_trial(state=TrialState.RUNNING))
+        if queued is None:  # one transaction, so a kill can't leave a trial with only some of its values
+            trial_id = self._storage.create_new_trial(self._study_id, trial)
+        else:
+            trial_id = self._storage.get_trial_id_from_study_id_trial_number(self._study_id, queued)
+            self._storage.set_trial_user_attr(trial_id, _RECORD, record.model_dump())
+            for name, span in trial.distributions.items():
+                self._storage.set_trial_param(trial_id, name, span.to_internal_repr(trial.params[name]), span)
+            self._storage.set_trial_state_values(trial_id, TrialState.RUNNING)
+        self._ids[record.number] = trial_id
+        self._numbers[self._storage.get_trial_number_from_id(trial_id)] = record.number
+        self.records[record.number] = record
 
     def save(self, record: TrialRecord) -> None:
         """Replace a stored trial's record, and finish the trial in Optuna if it has ended."""
-        self._storage.set_trial_user_attr(trial_id(self._storage, record.number), "record", record.model_dump())
+        trial_id = self._ids[record.number]
+        self._storage.set_trial_user_attr(trial_id, _RECORD, record.model_dump())
+        stored_curve = self._curve(self.records[record.number])
+        for step, value in self._curve(record).items():
+            if step not in stored_curve:
+                self._storage.set_trial_intermediate_value(trial_id, step, value)
         if record.is_over:
-            finish_trial(self._storage, record)
+            self._storage.set_trial_state_values(trial_id, *self._result(record))
         self.records[record.number] = record
+
+    def requests(self) -> Requests:
+        """Read them from the disk."""
+        with _reporting_damage():
+            waiting = self._storage.get_all_trials(self._study_id, deepcopy=False, states=[TrialState.WAITING])
+            keys = self._storage.get_study_user_attrs(self._study_id)
+        queued = {trial.number: trial.system_attrs.get("fixed_params", {}) for trial in waiting}
+        return Requests(queued, {own for number, own in list(self._numbers.items()) if f"{_STOP}{number}" in keys})
 
     def _open(self, path: Path) -> list[FrozenTrial]:
         with _reporting_damage():
-            self._storage = optuna.storages.RDBStorage(sqlite_uri(path))
+            self._storage = RDBStorage(sqlite_uri(path))
             self._study = optuna.load_study(storage=self._storage, study_name=STUDY_NAME)
+            self._study_id = self._storage.get_study_id_from_name(STUDY_NAME)
             trials = self._study.get_trials(deepcopy=False)
-            self.records = {trial.number: TrialRecord(**trial.user_attrs["record"]) for trial in trials}
+            records = {trial.number: _record_of(trial) for trial in trials if _RECORD in trial.user_attrs}
+        self.records = {record.number: record for record in sorted(records.values(), key=lambda record: record.number)}
+        # The two numbers differ only if someone added a trial through Optuna just as the driver drew one.
+        self._numbers = {number: record.number for number, record in records.items()}
+        self._ids = {record.number: trials[number]._trial_id for number, record in records.items()}
         return trials
 
-    def _with_plain_names(self, drawn: FrozenTrial) -> FrozenTrial:
-        """A copy of the trial with plain parameter names. What the sampler drew moves to the `_DRAWS` attribute."""
-        if _DRAWS in drawn.system_attrs:
-            return drawn
-        draws = {name: [value, distribution_to_json(drawn.distributions[name])] for name, value in drawn.params.items()}
-        plain = {plain_name(name): value for name, value in drawn.params.items()}
-        trial = copy(drawn)
-        trial.params = {name: value for name, value in plain.items() if value in self._whole_range(name)}
-        trial.distributions = {name: as_optuna(self._whole_range(name)) for name in trial.params}
-        trial.system_attrs = drawn.system_attrs | {_DRAWS: draws}
+    def _write(self, path: Path, trials: list[FrozenTrial], before: optuna.Study | None = None) -> None:
+        """Create or replace the study's file, atomically."""
+        with atomic(path) as draft, warnings.catch_warnings(action="ignore"):  # metric names are experimental
+            storage = RDBStorage(sqlite_uri(draft))
+            study = optuna.create_study(storage=storage, study_name=STUDY_NAME, directions=self._objectives.directions)
+            if before:  # requests to stop, and optuna-dashboard's notes
+                study_id = storage.get_study_id_from_name(STUDY_NAME)
+                for key, value in before.user_attrs.items():
+                    storage.set_study_user_attr(study_id, key, value)
+                for key, value in self._storage.get_study_system_attrs(self._study_id).items():
+                    storage.set_study_system_attr(study_id, key, value)
+            study.set_metric_names(self._objectives.names)
+            study.add_trials(trials)
+            storage.engine.dispose()
+
+    def _showing(self, record: TrialRecord, stored: FrozenTrial) -> FrozenTrial:
+        """A copy of the trial in which Optuna's own fields say what the record does."""
+        trial = copy(stored)
+        trial.user_attrs = stored.user_attrs if _RECORD in stored.user_attrs else {_RECORD: record.model_dump()}
+        trial.params, trial.distributions = self._params(record)
+        trial.intermediate_values = self._curve(record)
+        trial.state, trial.values = self._result(record)
+        now = optuna.trial.create_trial(value=0).datetime_start
+        trial.datetime_start = stored.datetime_start or now
+        trial.datetime_complete = (stored.datetime_complete or now) if record.is_over else None
         return trial
+
+    def _params(self, record: TrialRecord) -> tuple[dict[str, Any], dict[str, BaseDistribution]]:
+        params = {}
+        distributions = {}
+        for name, span in self._ranges.items():
+            task, _, key = name.rpartition(".")
+            value = (record.config["task"].get(task, {}) if task else record.config).get(key)
+            if name in record.values and (wide := span.including(value)):
+                params[name] = value
+                distributions[name] = as_optuna(wide)
+        return params, distributions
+
+    def _curve(self, record: TrialRecord) -> dict[int, float]:
+        values = {point.step: curve_value(self._objectives, point.scores) for point in record.history}
+        return {step: value for step, value in values.items() if math.isfinite(value)}
+
+    def _result(self, record: TrialRecord) -> tuple[TrialState, list[float] | None]:
+        values = self._objectives.values(record) if record.is_over else None
+        return _STATES[record.status], values
+
+
+def open_study(path: Path) -> optuna.Study:
+    """The study for Optuna's own tools. It holds no connection, since a driver may replace the file."""
+    with _reporting_damage():
+        storage = RDBStorage(
+            sqlite_uri(path), {"poolclass": NullPool}, skip_table_creation=True, skip_compatibility_check=True
+        )
+        return optuna.load_study(storage=storage, study_name=STUDY_NAME)
 
 
 def read_records(path: Path) -> list[TrialRecord]:
     """The records in a study's file, which a driver may be writing. Nothing is changed."""
     with _reporting_damage():
-        storage = optuna.storages.RDBStorage(sqlite_uri(path), skip_table_creation=True, skip_compatibility_check=True)
-        try:
-            trials = optuna.load_study(storage=storage, study_name=STUDY_NAME).get_trials(deepcopy=False)
-            return [TrialRecord(**trial.user_attrs["record"]) for trial in trials]
-        finally:
-            storage.engine.dispose()
+        trials = open_study(path).get_trials(deepcopy=False)
+        records = [_record_of(trial) for trial in trials if _RECORD in trial.user_attrs]
+    return sorted(records, key=lambda record: record.number)
+
+
+def request_stop(study: optuna.Study, number: int) -> bool:
+    """Ask the driver to stop the running, paused or waiting trial of this number. Returns whether there is one."""
+    for trial in study.get_trials(deepcopy=False, states=[TrialState.RUNNING, TrialState.WAITING]):
+        if trial.user_attrs.get(_RECORD, {"number": trial.number})["number"] == number:
+            study.set_user_attr(f"{_STOP}{trial.number}", True)
+            return True
+    return False
+
+
+def _record_of(trial: FrozenTrial) -> TrialRecord:
+    return TrialRecord(**trial.user_attrs[_RECORD])
 
 
 @contextmanager
 def _reporting_damage() -> Iterator[None]:
     try:
         yield
+    except DamagedStudy:
+        raise
     except Exception as error:  # SQLite, SQLAlchemy, Optuna and the records each fail in their own way
         raise DamagedStudy(str(error.__cause__ or error).partition("\n")[0][:200]) from error
-
-
-def _write_study(path: Path, trials: list[FrozenTrial]) -> None:
-    """Create or replace the study's file, atomically, with these trials."""
-    with atomic(path) as draft:
-        storage = optuna.storages.RDBStorage(sqlite_uri(draft))
-        optuna.create_study(storage=storage, study_name=STUDY_NAME, direction="maximize").add_trials(trials)
-        storage.engine.dispose()
-
-
-def running_trial(params: dict[str, Any], distributions: dict[str, BaseDistribution]) -> FrozenTrial:
-    return optuna.trial.create_trial(state=TrialState.RUNNING, params=params, distributions=distributions)
-
-
-def finish_trial(storage: BaseStorage, record: TrialRecord) -> None:
-    """Set Optuna's final state and value for the trial, from its ended record."""
-    stored_id = trial_id(storage, record.number)
-    if record.status == "stopped early" and record.best:  # TPE ranks pruned trials by how far they got
-        storage.set_trial_intermediate_value(stored_id, round(100 * record.step / record.steps), record.objective)
-    storage.set_trial_state_values(stored_id, _STATES[record.status], [record.objective] if record.best else None)
-
-
-def trial_id(storage: BaseStorage, number: int) -> int:
-    """The storage's internal id for the trial with this number."""
-    return storage.get_trial_id_from_study_id_trial_number(storage.get_study_id_from_name(STUDY_NAME), number)
-
-
-def as_optuna(span: Distribution) -> BaseDistribution:
-    """The Optuna distribution with the same options or range."""
-    if isinstance(span, Choice):
-        return CategoricalDistribution(list(span.options))
-    if isinstance(span.low, int):
-        return IntDistribution(span.low, int(span.high), log=span.log)
-    return FloatDistribution(span.low, span.high, log=span.log)

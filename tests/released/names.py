@@ -34,6 +34,10 @@ CALLABLES = {
     "search.results.search": [
         "Search.trials.fget",
         "Search.baselines.fget",
+        "Search.study.fget",
+        "Search.add_trial",
+        "Search.clone_trial",
+        "Search.stop_trial",
         "Search.describe_gains",
         "Search.ensemble",
         "Search.report",

@@ -126,8 +126,15 @@ def test_a_stored_search_resumes_from_its_checkpoint_and_extends(stored, monkeyp
 def test_a_search_that_the_local_sampler_drew_is_extended(tmp_path):
     shutil.unpack_archive(Path(__file__).with_name("local-sampler.zip"), tmp_path)
     before = trial_runs(tmp_path, "stored")
-    run("run", "stored.yaml", "--trials", 10, cwd=tmp_path)
+    run("run", "--name", "stored", "--trials", 10, cwd=tmp_path)
     after = trial_runs(tmp_path, "stored")
     assert [trial.data.metrics for trial in after[:8]] == [trial.data.metrics for trial in before]
     assert len({frozenset(trial.data.params.items()) for trial in after}) == 10
     assert all("best/mean" in trial.data.metrics for trial in after)
+    study = optuna.load_study(study_name="search", storage=f"sqlite:///{tmp_path}/runs/stored/study.db")
+    assert all(trial.intermediate_values for trial in study.trials)
+    space = tmp_path / "stored.yaml"  # the user's own file, after the upgrade step
+    space.write_text(space.read_text().replace("local", "gp"))
+    assert (
+        "10 finished" in run("run", space.name, "--trials", 10, "--set", "search.portfolio=true", cwd=tmp_path).stdout
+    )

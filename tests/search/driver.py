@@ -34,11 +34,13 @@ class Driver:
 
     def trial(self, *means, predictions=None, cost=None):
         """A trial with these scores. The weights at each evaluation are the same in every trial."""
-        record = self.ledger.new_trial()
+        return self.evaluate(self.ledger.new_trial().number, *means, predictions=predictions, cost=cost)
+
+    def evaluate(self, number, *means, predictions=None, cost=None):
         for step, (mean, (dev, network)) in enumerate(zip(means, self._evaluations, strict=False), 1):
             result = DevResult(dict.fromkeys(dev.scores, mean), predictions or dev.predictions, None)
             evaluation = Evaluation(step, result, {}, 0.1)
-            record = self.report(record.number, Report(step, len(means), evaluation=evaluation, cost=cost), network)
+            record = self.report(number, Report(step, len(means), evaluation=evaluation, cost=cost), network)
             if record.is_over:
                 break
         return record

@@ -3,9 +3,11 @@ import statistics
 
 import pytest
 
+from model.config import TrialConfig
 from model.errors import InputError
 from search.space.file import load_space
 from search.space.plan import Plan
+from search.trials.sampler import Sampler
 from tests.commands import run, trial_runs, write_space
 from tests.toys import SAMPLE_TASKS, write_yaml
 
@@ -16,8 +18,8 @@ def trials(tmp_path, examples):
         tasks = [item.task for item in examples]
         plan = Plan(load_space(write_yaml(tmp_path / "space.yaml", text), tasks=SAMPLE_TASKS), tasks)
         assert not plan.early_stopping
-        proposals = map(plan.proposal, range(plan.trials))
-        return [(proposal.row, proposal.space.draw(tasks, proposal.pick, proposal.seed)) for proposal in proposals]
+        records = map(Sampler(plan, tasks).draw, map(plan.proposal, range(plan.trials)))
+        return [(record.row, TrialConfig(**record.config)) for record in records]
 
     return trials
 

@@ -1,4 +1,4 @@
-"""`encoder: auto`, `lr: auto`, how the local sampler opens, and how a search shares its time out."""
+"""`encoder: auto`, `lr: auto`, how the portfolio opens a search, and how a search shares its time out."""
 
 from dataclasses import replace
 
@@ -58,7 +58,7 @@ def test_a_stored_search_keeps_its_encoders_on_a_machine_that_would_choose_other
         return Request(location=Location(name="toy", runs_dir=folder / "runs"), space=space).load()
 
     other = write_toy_family(folder / "other", "Roberta")
-    space = write_space(folder, "auto", {"lr": "auto"}, sampler="local")
+    space = write_space(folder, "auto", {"lr": "auto"}, portfolio=True)
     inputs = load([encoder, other])
     stored = SearchFolder(folder / "runs", "toy")
     assert list(inputs.encoders) == [str(encoder), str(other)]
@@ -68,13 +68,13 @@ def test_a_stored_search_keeps_its_encoders_on_a_machine_that_would_choose_other
     assert load([other]).fingerprint() == inputs.fingerprint()
 
 
-def test_the_local_sampler_screens_the_encoders_then_follows_the_best_through_the_portfolio(folder, encoder):
+def test_a_search_screens_the_encoders_then_follows_the_best_through_the_portfolio(folder, encoder):
     other = str(write_toy_family(folder / "other", "Roberta"))
     choice = {"choice": {str(encoder): {"lr": {"log": [1e-4, 1e-2]}}, other: None}}
     trial = {"lr": "auto", "dropout": {"choice": [0, 0.1, 0.2]}}
     first = [{"dropout": 0}, {"dropout": 0.2}]
     inputs = load_inputs(
-        load_space(write_space(folder, choice, trial, top={"first_trials": first}, sampler="local")), None
+        load_space(write_space(folder, choice, trial, top={"first_trials": first}, portfolio=True)), None
     )
     plan = Plan(inputs.space, inputs.tasks, [{"lr": 1, "dropout": 0.5}])
 
@@ -127,7 +127,7 @@ def test_encoders_that_wait_for_one_worker_share_the_time_by_size():
 
 def test_a_first_trial_may_pin_a_rate_within_the_auto_range(folder, encoder, pretrained):
     def load(rate):
-        space = write_space(folder, encoder, {"lr": "auto"}, top={"first_trials": [{"lr": rate}]}, sampler="local")
+        space = write_space(folder, encoder, {"lr": "auto"}, top={"first_trials": [{"lr": rate}]}, portfolio=True)
         return load_inputs(load_space(space), None)
 
     assert load(2 * pretrained.short_run_lr).example_configs[0].lr == 2 * pretrained.short_run_lr

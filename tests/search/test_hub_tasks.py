@@ -97,7 +97,7 @@ def test_a_search_from_before_the_extra_sources_resumes_by_name_without_them(tmp
     began = load(tmp_path, tasks, space)
     folder = SearchFolder(tmp_path / "runs", "old")
     folder.path.mkdir(parents=True)
-    search_id = folder.create(began.fingerprint(), None)
+    folder.create(began.fingerprint(), None)
     folder.study.touch()
     if is_first_release:
         described = folder.artifacts / "run/artifacts/search"
@@ -110,6 +110,6 @@ def test_a_search_from_before_the_extra_sources_resumes_by_name_without_them(tmp
 
     for _ in range(2):  # the second time, from what the first stored
         resumed = load(tmp_path)
-        assert folder.stored_id(resumed.fingerprint()) == search_id
+        assert resumed.fingerprint() == folder.manifest["fingerprint"]
         assert [task.extra for task in resumed.tasks] == [[], [], []]
         store_space(folder, resumed)

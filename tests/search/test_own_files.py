@@ -92,16 +92,16 @@ def test_check_reports_balance_cuts_conflicts_overlap_and_unknown_text(folder, c
         assert line in printed
 
 
-@pytest.mark.parametrize("kind", ["local", "tpe", "random", "grid"])
+@pytest.mark.parametrize("kind", ["qmc", "tpe", "random", "grid"])
 def test_one_option_of_several_is_drawn_only_with_the_encoders_that_have_it(kind, folder, encoder):
     distil = write_toy_family(folder / "distil", "DistilBert")
     poolings = {"pooling": {"choice": ["pooler", "cls", "mean"]}}
     trial = {"encoder": {"choice": [encoder, distil]}, "lr": 1e-3, "each_task": {}, "task": {"sentiment": poolings}}
     inputs = load_inputs(load_space(write_space(folder, encoder, trial, trials=40, sampler=kind)), None)
-    sampler = Sampler([], inputs.tasks, 40, kind)
+    sampler = Sampler(inputs.plan, inputs.tasks)
     drawn = set()
     for number in range(inputs.plan.trials):
-        record = sampler.draw(inputs.plan.proposal(number)).record
+        record = sampler.draw(inputs.plan.proposal(number))
         drawn.add((record.values["encoder"], record.values["sentiment.pooling"]))
         sampler.tell(ended(record, float(record.values["sentiment.pooling"] == "pooler")))
     assert (str(encoder), "pooler") in drawn

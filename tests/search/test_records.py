@@ -143,7 +143,11 @@ def test_the_time_left_allows_for_rows_of_unequal_length(folder, encoder, evalua
     assert "1/2 trials done, about 20 min left" in capsys.readouterr().err
 
 
-def test_asha_keeps_its_history_over_a_resume_and_a_stopped_trial_keeps_its_weights(driver, call):
+@pytest.mark.parametrize("pruner", ["asha", "median", {"name": "hyperband", "max_resource": 25}])
+def test_a_pruner_keeps_its_history_over_a_resume_and_a_stopped_trial_keeps_its_weights(
+    folder, encoder, evaluations, call, pruner
+):
+    driver = Driver(write_space(folder, encoder, pruner=pruner), evaluations)
     for first in (0.6, 0.7, 0.8):
         assert driver.trial(first, 0.1, 0.1, 0.1).status == "finished"
     driver.reopen()
@@ -151,14 +155,6 @@ def test_asha_keeps_its_history_over_a_resume_and_a_stopped_trial_keeps_its_weig
     assert (stopped.status, stopped.step) == ("stopped early", 1)
     driver.publish()
     assert [member["trial"] for member in json.loads(call(ensemble, "--json").out)["members"]] == [2, 1, 3]
-
-
-def test_under_the_local_sampler_a_slow_starter_goes_on_while_it_could_still_win(folder, encoder, evaluations):
-    driver = Driver(write_space(folder, encoder, sampler="local", trials=8), evaluations)
-    for first, last in ((0.6, 0.62), (0.5, 0.7), (0.65, 0.66)):
-        driver.trial(first, first, last, last)
-    assert driver.trial(0.25, 0.9, 0.9, 0.9).status == "stopped early"
-    assert driver.trial(0.52, 0.55, 0.8, 0.8).status == "finished"
 
 
 def test_the_disk_holds_only_the_kept_trials_weights(driver, folder):

@@ -87,8 +87,8 @@ def test_rare_options_get_few_of_tpes_trials(tmp_path, examples):
     text = "trial: {scheduler: {choice: [linear, cosine], rarely: [constant]}}\nfirst_trials: [{scheduler: constant}]"
     tasks = [item.task for item in examples]
     plan = Plan(load_space(write_yaml(tmp_path / "space.yaml", text), tasks=SAMPLE_TASKS), tasks)
-    sampler = Sampler([], tasks, 100)
-    drawn = [sampler.draw(plan.proposal(number)).record.values["scheduler"] for number in range(100)]
+    sampler = Sampler(plan, tasks)
+    drawn = [sampler.draw(plan.proposal(number)).values["scheduler"] for number in range(100)]
     assert drawn[0] == "constant"
     assert 1 < drawn.count("constant") < 10
 
