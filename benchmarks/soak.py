@@ -33,10 +33,11 @@ TASKS = ROOT / "spaces" / "tasks" / "sample.yaml"
 TARGETS = ("driver", "worker", "server")
 _PATIENCE_SECONDS = 300
 _KEEP = 3
+_GRID_POINTS = 12
 
 
 class Soak:
-    def __init__(self, folder: Path, encoder: str, trials: int, steps: int) -> None:
+    def __init__(self, folder: Path, encoder: str, trials: int, steps: int, sampler: str, pruner: str) -> None:
         self._folder = folder
         self._trials = trials
         self._log = folder / "driver.log"
@@ -45,8 +46,19 @@ class Soak:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self._port = probe.getsockname()[1]
         self._uri = f"http://127.0.0.1:{self._port}"
-        trial = {"encoder": encoder, "steps": steps, "batch_size": 8, "evaluations": 2, "lr": {"log": [3e-4, 3e-3]}}
-        search = {"trials": trials, "keep": _KEEP, "checkpoint_seconds": 0}
+        rates = {"choice": [3e-4, 1e-3, 3e-3]} if sampler == "grid" else {"log": [3e-4, 3e-3]}
+        adapters = {"choice": {"none": {}, "pal": {"size": {"choice": [12, 24, 48]}}}}
+        trial = {
+            "encoder": encoder,
+            "steps": steps,
+            "batch_size": 8,
+            "evaluations": 2,
+            "lr": rates,
+            "adapter": adapters,
+        }
+        search = {"trials": trials, "keep": _KEEP, "checkpoint_seconds": 0, "sampler": sampler, "pruner": pruner}
+        if sampler == "grid":
+            self._trials = min(trials, _GRID_POINTS)
         (folder / "soak.yaml").write_text(json.dumps({"tasks": str(TASKS), "search": search, "trial": trial}))
         create_database(folder / "mlflow.db")
         self._orphans: list[psutil.Process] = []
@@ -59,7 +71,7 @@ class Soak:
         self._start_driver()
         try:
             for index, target in enumerate(targets):
-                self._wait_for_trials(1 + index * int(0.8 * self._trials) // kills)
+                self._wait_for_trials(int(0.8 * self._trials * (index + 0.5) / kills) + 1)
                 time.sleep(chance.random())
                 getattr(self, f"_kill_{target}")(chance)
                 print(f"killed a {target} with {len(self._ended())} trials done", file=sys.stderr)
@@ -138,6 +150,8 @@ class Soak:
             "lost": len(set(range(self._trials)) - set(numbers)),
             "doubled": numbers.total() - len(numbers),
             "rerun after they ended": len(self._ended()) - len(set(self._ended())),
+            "repeated configurations": len(records) - len({str(record.config | {"seed": 0}) for record in records}),
+            "stopped early": sum(record.status == "stopped early" for record in records),
             "not FINISHED": sum(run.info.status != "FINISHED" for run in runs),
             "processes left": len(alive(self._orphans)),
             "stored weights, less those that should be kept": stored - len(kept_checkpoints(records, _KEEP)),
@@ -161,8 +175,9 @@ if __name__ == "__main__":
     parser.add_argument("--encoder", default="google/bert_uncased_L-2_H-128_A-2")
     for flag, default in {"--trials": 200, "--kills": 20, "--steps": 12, "--seed": 0}.items():
         parser.add_argument(flag, type=int, default=default)
+    parser.add_argument("--sampler", default="tpe")
+    parser.add_argument("--pruner", default="asha")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        print(
-            json.dumps(Soak(Path(scratch), args.encoder, args.trials, args.steps).run(args.kills, args.seed), indent=2)
-        )
+        soak = Soak(Path(scratch), args.encoder, args.trials, args.steps, args.sampler, args.pruner)
+        print(json.dumps(soak.run(args.kills, args.seed), indent=2))

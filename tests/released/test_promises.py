@@ -12,8 +12,11 @@ import pytest
 import model
 from search import status
 from search.__main__ import COMMANDS, main
+from search.space.file import load_space
 from search.space.stored_rows import find_seen_rows
 from search.storage.folder import SearchFolder
+from search.storage.resuming import changed_keys
+from search.storage.stored_space import stored_inputs
 from search.trials.record import TrialRecord
 from tests.commands import client_of, finish, run, start_faulty, starts, trial_runs
 from tests.released import names
@@ -133,8 +136,11 @@ def test_a_search_that_the_local_sampler_drew_is_extended(tmp_path):
     assert all("best/mean" in trial.data.metrics for trial in after)
     study = optuna.load_study(study_name="search", storage=f"sqlite:///{tmp_path}/runs/stored/study.db")
     assert all(trial.intermediate_values for trial in study.trials)
-    space = tmp_path / "stored.yaml"  # the user's own file, after the upgrade step
-    space.write_text(space.read_text().replace("local", "gp"))
-    assert (
-        "10 finished" in run("run", space.name, "--trials", 10, "--set", "search.portfolio=true", cwd=tmp_path).stdout
-    )
+
+
+def test_the_upgrade_step_for_the_local_sampler_resumes_its_search(tmp_path):
+    shutil.unpack_archive(Path(__file__).with_name("local-sampler.zip"), tmp_path)
+    folder = SearchFolder(tmp_path / "runs", "stored")
+    space = load_space(tmp_path / "stored.yaml", ["search.sampler=gp", "search.portfolio=true"])
+    inputs = stored_inputs(folder, space, None)
+    assert changed_keys(folder, inputs, inputs.fingerprint()) == []

@@ -8,13 +8,14 @@ from optuna.trial import TrialState
 
 import search
 from model.errors import InputError
+from search import trial as trial_command
 from search.engine.messages import Report
 from search.space.file import load_space
 from search.space.inputs import load_inputs
 from search.storage.overview import read_overview
 from search.storage.resuming import changed_keys
 from search.storage.stored_space import store_space
-from tests.commands import write_space
+from tests.commands import finish, run, start_faulty, starts, trial_runs, wait_for, write_space
 from tests.search.driver import Driver
 from tests.toys import write_toy_family
 
@@ -169,3 +170,35 @@ def test_patience_ends_a_search_and_its_finalists_still_run(folder, encoder, eva
     driver.reopen()
     assert driver.trial(0.9).finalist_of == 2
     assert not driver.ledger.lacks_trials
+
+
+@pytest.mark.slow
+def test_a_running_search_is_steered_then_killed_and_widened_and_a_trial_is_rerun(folder, encoder, call):
+    one_at_a_time = {"resources": {"cpus_per_trial": 1, "max_concurrent": 1}}
+    trial = TRIAL | {"steps": 400, "lr": {"log": [3e-3, 1e-2]}}
+    space = write_space(
+        folder, encoder, trial, top=one_at_a_time, trials=2, sampler="gp", pruner="none", baselines=False
+    )
+    driver = start_faulty(space, {0: "slow", 4: "slow"})
+    try:
+        wait_for(lambda: driver.poll() is not None or (starts(folder) and search.load("toy").study.trials))
+        assert "Trial 1 of toy is queued" in call(trial_command, "add", "--set", "lr=2e-2", "--set", "steps=24").out
+        call(trial_command, "clone", 0, "--set", "dropout=0", "--set", "steps=24")
+        search.load("toy").study.enqueue_trial({"adapter": "pal", "steps": 24})
+        call(trial_command, "stop", 0)
+        wait_for(lambda: driver.poll() is not None or len(search.load("toy").study.trials) == 5)
+        assert driver.poll() is None, driver.communicate()
+    finally:
+        driver.kill()
+    assert "trial 0 was stopped at step" in finish(driver, -9).stderr
+
+    wider = ["--set", "trial.lr={log: [1e-3, 3e-2]}", "--set", "trial.steps={choice: [24, 400]}"]
+    search.load("toy").stop_trial(4)
+    assert "goes on with another" in run("run", space, *wider, "--trials", 3, cwd=folder).stderr
+    runs = trial_runs(folder)
+    first, added, cloned, queued, _, last = (trial_run.data.params for trial_run in runs)
+    assert [trial_run.data.tags["trial.status"] for trial_run in runs[:4]] == ["stopped early"] + ["finished"] * 3
+    assert (added["lr"], queued["adapter"]) == ("0.02", "pal")
+    assert (cloned["lr"], cloned["seed"], cloned["dropout"]) == (first["lr"], first["seed"], "0.0")
+    assert 1e-3 <= float(last["lr"]) <= 3e-2
+    assert search.load("toy").rerun(2).new["mean"] == runs[2].data.metrics["best/mean"]
