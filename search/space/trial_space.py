@@ -106,6 +106,11 @@ class TrialSpace:
         found = (span for block in self.blocks().values() for name, span in walk(block) if name == key)
         return [value for span in found for value in extremes(span)]
 
+    def distributions(self, name: str) -> list[Distribution]:
+        """Every distribution that the space gives `lr` or `<task>.pooling`, at any depth."""
+        task, _, key = name.rpartition(".")
+        return [span for found, span in walk(self.block(task or None)) if found == key]
+
     def block(self, task: str | None) -> Block:
         """The keys that are drawn for `task`, with its overrides applied. For None, the shared keys."""
         return self.shared if task is None else self.each_task | self.task.get(task, {})
