@@ -30,6 +30,7 @@ nav:
       - task-types.md
       - few-shot.md
       - spaces.md
+      - steering.md
       - faults.md
       - scores.md
       - after.md
