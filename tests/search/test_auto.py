@@ -5,7 +5,9 @@ from dataclasses import replace
 import pytest
 
 from model.errors import InputError
+from search.engine.backlog import Backlog
 from search.engine.budget import Budget
+from search.engine.messages import Report
 from search.scaffold.request import Changes, Location, Request
 from search.space import auto
 from search.space.auto import ENGLISH, LAST_RESORTS, MULTILINGUAL, Rung, suitable_encoders
@@ -16,6 +18,7 @@ from search.storage.folder import SearchFolder
 from search.storage.stored_space import store_space
 from search.trials.record import Point, TrialRecord
 from tests.commands import write_space
+from tests.search.driver import Driver
 from tests.toys import SAMPLE_TASKS, write_toy_family
 
 
@@ -123,6 +126,18 @@ def test_encoders_that_wait_for_one_worker_share_the_time_by_size():
     assert budget.seconds_for(budget.end - 500, "small", sizes, workers=1) == 100
     assert budget.seconds_for(budget.end - 500, "small", sizes, workers=2) == 500
     assert budget.seconds_for(budget.end - 400, "large", {"large": 4}, workers=1) == 400
+
+
+def test_a_search_with_no_score_doubles_its_trials_time_after_each_failure(folder, encoder, evaluations):
+    driver = Driver(write_space(folder, encoder, time="1s", trials=9), evaluations)
+    backlog = Backlog(driver.inputs, driver.ledger, Budget(0, 1), clock=lambda: 60)
+    given = []
+    for _ in range(3):
+        record = backlog.take(lambda number: False)
+        given.append(backlog.seconds_for(record, workers=1))
+        backlog.take_back(driver.report(record.number, Report(error="it predicts one value")))
+    assert given == [5, 10, 20]
+    assert backlog.seconds_for(driver.trial(0.5), workers=1) == 5
 
 
 def test_a_first_trial_may_pin_a_rate_within_the_auto_range(folder, encoder, pretrained):
