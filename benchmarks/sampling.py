@@ -38,7 +38,8 @@ _OPENING = 5  # the first trial and the portfolio
 _RANDOM_SEARCHES = 200
 _BASELINE = "random, 48 trials"
 # The first trial is like full.yaml's: the usual rate, and defaults for the rest.
-_CHANGES = ["trial.steps=48", "first_trials=[{lr: 3e-4}]", "search.portfolio=true", f"search.trials={TRIALS}"]
+_CHANGES = ["trial.steps=48", "trial.evaluations=1", "first_trials=[{lr: 3e-4}]"]
+_CHANGES += ["search.portfolio=true", f"search.trials={TRIALS}"]
 
 
 def run_search(

@@ -50,7 +50,7 @@ def usage_of(records: Iterable[TrialRecord]) -> Usage:
         count = record.values.get("gpus" if device == "gpu" else "threads", 1)  # earlier releases did not store `gpus`
         hours = count * record.seconds / 3600
         used[device] += hours
-        if record.status == "stopped early" and not record.error and record.step:
+        if record.status == "stopped early" and not (record.error or record.is_void) and record.step:
             saved[device] += hours * (record.steps / record.step - 1)
     return Usage(used["gpu"], used["core"], saved["gpu"], saved["core"])
 

@@ -164,9 +164,10 @@ def test_cost_counts_each_trials_share_and_only_a_pruners_savings():
         record_of(1, 0, values={"device": "cuda"}, status="stopped early", error="out of memory", **hour),
         record_of(2, 0, values={"device": "cpu", "threads": 4}, status="failed", best=None, **hour),
         record_of(3, 0, status="stopped early", best=None),
+        record_of(4, 0, values={"device": "cpu"}, status="stopped early", is_void=True, **hour),  # by the user
     ]
     assert str(usage_of(records)) == (
-        "Trials used 1.25 GPU-hours and 4 core-hours. Early stopping saved an estimated 0.75 GPU-hours, or 38%."
+        "Trials used 1.25 GPU-hours and 5 core-hours. Early stopping saved an estimated 0.75 GPU-hours, or 38%."
     )
 
 
