@@ -186,7 +186,7 @@ def _ablation_table(records: Iterable[TrialRecord], tasks: Sequence[Task], basel
         rows.setdefault(str(record.row), []).append(record)
     cells = []
     for row, trials in rows.items():
-        scores = [trial.best.scores for trial in trials if trial.is_over and trial.best]
+        scores = [trial.best.scores for trial in trials if trial.is_over and trial.best and not trial.is_void]
         seeds = str(len(scores)) if len(scores) == len(trials) else f"{len(scores)} of {len(trials)}"
         spreads = {name: _spread([of_seed[name] for of_seed in scores]) for name in names}
         spreads |= {name: f"{spreads[name]} untrained" for name in trials[0].untrained if scores}

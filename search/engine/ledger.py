@@ -85,6 +85,10 @@ class Ledger:
         with suppress(DamagedStudy):  # another program holds the file, and the next look will do
             self._requests = self._study.requests()
 
+    def has_requests_waiting(self) -> bool:
+        """Whether the study on the disk has a queued trial. This changes nothing, so the search can still end."""
+        return bool(self._study.requests().queued)
+
     def new_trial(self) -> TrialRecord:
         """The next trial, drawn with every result so far. `drawable` must be above 0.
 
@@ -97,7 +101,8 @@ class Ledger:
             record = self._sampler.repeat(source, finalists.new_seed(source, records))
         else:
             best_encoder = next((record.config["encoder"] for record in ranked(records)), None)
-            record = self._sampler.draw(self._inputs.plan.proposal(len(finalists.proposed(records)), best_encoder))
+            earlier = [record.config["encoder"] for record in finalists.proposed(records)]
+            record = self._sampler.draw(self._inputs.plan.proposal(len(earlier), best_encoder, earlier))
         return self._add(Write(record, drawn=record))
 
     def needs_every_row(self, number: int, report: Report) -> bool:

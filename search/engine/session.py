@@ -90,6 +90,8 @@ class Session:
                 self._open_records()
             self._baselines.wait(partial(self._should_stop_waiting, share_of_time=1.1))
             status = self._parent_status()
+            if status == "FINISHED" and self._ledger and self._ledger.has_requests_waiting():
+                logger.info("A queued trial has yet to run. Run the search again to train it.")
         except KeyboardInterrupt:
             status = "KILLED"
             raise

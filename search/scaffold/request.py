@@ -122,6 +122,8 @@ class Request:
         if isinstance(self.changes.pruner, BasePruner):
             if len(inputs.space.search.objectives) > 1:
                 raise InputError("`pruner` compares one score, so it can't serve several objectives. Remove it.")
+            if not inputs.space.search.early_stopping:
+                raise InputError("`pruner` is an object, and the space has `early_stopping: false`. Remove either.")
             inputs = replace(inputs, own_pruner=self.changes.pruner)
         return inputs
 

@@ -31,12 +31,6 @@ class Range:
         value = self.low * (self.high / self.low) ** place if self.log else self.low + (self.high - self.low) * place
         return min(max(round(value) if isinstance(self.low, int) else value, self.low), self.high)
 
-    def including(self, value: Any) -> "Range | None":
-        """This range, stretched to hold the value. None if it can't be."""
-        if not isinstance(value, int | float) or (self.log and value <= 0):
-            return None
-        return Range(min(self.low, value), max(self.high, value), self.log)
-
     def place_of(self, value: float) -> float:
         """The reverse of `at`."""
         scale = math.log if self.log else float
@@ -64,10 +58,6 @@ class Choice:
             name = f"rarely {option}" if option in self.rare else str(option)
             shown.append(f"{name} ({describe(own)})" if own else name)
         return " | ".join(shown)
-
-    def including(self, value: Any) -> "Choice | None":
-        """This choice if it has the value, and else None."""
-        return self if value in self else None
 
     def tier(self, rare: bool) -> "Choice":
         """Only the rare options, or only the usual ones. If there are none of that kind, all the options."""

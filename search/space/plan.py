@@ -76,10 +76,10 @@ class Plan:
         """The number of trials of a new search, with its finalists' reruns."""
         return self.trials + self.finalist_trials
 
-    def proposal(self, number: int, best_encoder: str | None = None) -> Proposal:
+    def proposal(self, number: int, best_encoder: str | None = None, earlier: Sequence[str] | None = None) -> Proposal:
         """How to draw the search's `number`th proposed trial, counting from 0 and leaving out finalists' reruns.
 
-        `best_encoder` is that of the best trial so far.
+        `best_encoder` is that of the best trial so far, and `earlier` has those of the trials that were proposed.
         """
         space = self.space
         first_seed = space.search.seed * _SEEDS_PER_SEARCH
@@ -94,7 +94,8 @@ class Plan:
         draw, repeat = divmod(after_warm, space.search.seeds)
         pick = None
         if space.search.portfolio:
-            pick = self._opening(draw, seed, best_encoder)
+            tried = self._encoders[:draw] if earlier is None else earlier[len(self.warm_starts) :]
+            pick = self._opening(draw, seed, best_encoder, tried)
         elif draw < len(space.first_trials):
             pick = pinned(space.first_trials[draw], random_pick(first_seed + draw))
         return Proposal(space.trial, seed, pick, f"draw {draw}" if self.is_ablation else None, is_repeat=repeat > 0)
@@ -103,15 +104,19 @@ class Plan:
         """The seed of a trial that the user queued, counted down from the end so that no proposed trial has it."""
         return (self.space.search.seed + 1) * _SEEDS_PER_SEARCH - 1 - number
 
-    def _opening(self, number: int, seed: int, best_encoder: str | None) -> Pick | None:
+    def _opening(self, number: int, seed: int, best_encoder: str | None, tried: Sequence[str]) -> Pick | None:
         """The trials that `search.portfolio` puts before the sampler's. None after those.
 
         The first of `first_trials` runs with each encoder. The rest, and then the portfolio, run with the best.
         """
         first_trials = self.space.first_trials or [TrialSpace("")]
-        screened = len(self._encoders) if self.screens_encoders else 1
-        index = max(number - screened + 1, 0)
-        encoder = self._encoders[number] if self.screens_encoders and number < screened else best_encoder
+        index = number
+        encoder = best_encoder
+        if self.screens_encoders and (untried := [name for name in self._encoders if name not in tried]):
+            index = 0
+            encoder = untried[0]
+        elif self.screens_encoders:
+            index = number - len(self._encoders) + 1
         usual = following({"lr": 0.5, "encoder": encoder}, at_defaults(seed))
         if index < len(first_trials):
             return pinned(first_trials[index], usual, or_default=False)

@@ -47,8 +47,10 @@ def by_full_name(values: Mapping[str, Any], tasks: list[str]) -> dict[str, Any]:
     named = {}
     for name, value in values.items():
         place = f"{_PLACE}: {name}"
-        task, _, key = str(name).removeprefix("trial.").rpartition(".")
-        task = task if task in tasks else task.removeprefix("task.")
+        task, _, key = str(name).rpartition(".")
+        if task not in tasks or key not in TaskConfig.model_fields:
+            task, _, key = str(name).removeprefix("trial.").rpartition(".")
+            task = task if task in tasks else task.removeprefix("task.")
         shared_keys = [shared for shared in TrialConfig.model_fields if shared != "task"]
         if not task and key in shared_keys:
             named[key] = TrialConfig.check(key, value, place)

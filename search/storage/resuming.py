@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from model.config import TrialConfig
 from model.errors import InputError
+from model.tasks_file.overlap import are_among
 from search.space.inputs import MAY_CHANGE, Inputs
 from search.space.sections import ABLATION_SAMPLERS
 from search.storage.folder import SearchFolder
@@ -21,6 +22,8 @@ def changed_keys(folder: SearchFolder, inputs: Inputs, fingerprint: dict[str, st
     The space may change as long as it still holds every trial that was drawn from it. A grid may not change.
     """
     before = folder.manifest["fingerprint"]
+    if "the rows" in before:  # they are a grid, whether or not an earlier release stored that
+        before.pop("search.sampler", None)
     changes = [key for key in before | fingerprint if _matters(key, before.get(key), fingerprint.get(key))]
     if not changes:
         return []
@@ -35,6 +38,7 @@ def changed_keys(folder: SearchFolder, inputs: Inputs, fingerprint: dict[str, st
             record for record in records if space.picks_of(TrialConfig.stored(record.config), inputs.tasks) is None
         )
         if (first := next(outside, None)) is None:
+            _check_unseen(inputs, [name for name in inputs.encoders if f"the weights of {name}" in added])
             return of_space
         reason = f"A space may grow, but this one no longer holds trial {first.number}."
     lines = [
@@ -46,6 +50,18 @@ def changed_keys(folder: SearchFolder, inputs: Inputs, fingerprint: dict[str, st
         f"{reason} Undo the change, or start a new search with --name. "
         f"`python -m search.run --name {shlex.quote(folder.name)}` resumes it with the space that it stored."
     )
+
+
+def _check_unseen(inputs: Inputs, encoders: list[str]) -> None:
+    """A new search leaves out the dev and test rows that an encoder trained on, but this one's rows are fixed."""
+    for name in encoders:
+        seen = inputs.encoders[name].trained_rows
+        for item in inputs.data:
+            if any(are_among(item.task, rows, seen).any() for rows in (item.dev, item.test) if rows):
+                raise InputError(
+                    f"The encoder {name} trained on dev or test rows of {item.task.name}, so it can't join this "
+                    "search. A new search, with another --name, leaves those rows out of its scores."
+                )
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Adds, clones and stops a search's trials from outside its driver, through the study that the driver watches."""
 
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,7 +14,10 @@ from search.space.queued import by_full_name, queued_space
 from search.storage.folder import SearchFolder
 from search.storage.resuming import explaining_damage
 from search.storage.stored_space import load_stored_space, stored_inputs
-from search.trials.study import open_study, read_records, request_stop
+from search.trials.study import open_study, read_records, record_numbers, request_stop, rewriting_lock
+
+_DRAWS_CHECKED = 32
+_NOTICE_SECONDS = 1.5
 
 
 def study_of(folder: SearchFolder) -> optuna.Study:
@@ -31,33 +35,45 @@ def add_trial(
     space, data_dir = load_stored_space(folder, tracking_uri, changes=(), tasks=None, trials=None)
     inputs = stored_inputs(folder, space, data_dir)
     named = by_full_name(values, [task.name for task in inputs.tasks])
-    if like is None:
-        queued_space(inputs, named)
-    else:
-        named = _cloned(folder, like, named, inputs)
-    study.enqueue_trial(named)
+    fixed = named if like is None else _values_of(folder, like) | named
+    _check_in_effect(named, fixed, inputs)
+    with rewriting_lock(folder.study):
+        study.enqueue_trial(fixed)
+    if folder.is_running:  # until the driver has seen the request, a trial that it draws takes the next number
+        time.sleep(_NOTICE_SECONDS)
     trials = study.get_trials(deepcopy=False)
-    return max(trial.number for trial in trials if trial.system_attrs.get("fixed_params") == named)
+    place = max(trial.number for trial in trials if trial.system_attrs.get("fixed_params") == fixed)
+    return record_numbers(trials)[place]
 
 
 def stop_trial(folder: SearchFolder, number: int) -> None:
     """Have the trial stop at its next report, with the best checkpoint that it has by then."""
-    if not request_stop(study_of(folder), number):
-        raise InputError(f"The search {folder.name!r} has no running, paused or queued trial {number}.")
+    study = study_of(folder)
+    with rewriting_lock(folder.study):
+        if not request_stop(study, number):
+            raise InputError(f"The search {folder.name!r} has no running, paused or queued trial {number}.")
 
 
-def _cloned(folder: SearchFolder, number: int, changes: dict[str, Any], inputs: Inputs) -> dict[str, Any]:
-    """Every value of the trial, its seed included, with the changes."""
+def _values_of(folder: SearchFolder, number: int) -> dict[str, Any]:
+    """Every value of the trial, its seed included."""
     records = {record.number: record for record in read_records(folder.study)}
     if number not in records:
         raise InputError(f"The search {folder.name!r} has no trial {number}.")
     values = TrialConfig.stored(records[number].config).model_dump()
     for task, own in values.pop("task").items():
         values |= {f"{task}.{key}": value for key, value in own.items()}
-    values |= changes
-    config = queued_space(inputs, values).draw(inputs.tasks, random_pick(0), 0)
-    used = {name.rpartition(".")[2] for name in values_in_effect(config, inputs.tasks).keys() & changes.keys()}
-    for name, value in changes.items():
-        if value is not None and name.rpartition(".")[2] not in used:
-            raise InputError(f"{name} has no effect beside the other values of trial {number}. See docs/reference.md.")
     return values
+
+
+def _check_in_effect(given: dict[str, Any], fixed: dict[str, Any], inputs: Inputs) -> None:
+    """Refuse a `given` value that a trial with the `fixed` ones might ignore, as `adapter_size` with no adapter."""
+    space = queued_space(inputs, fixed)
+    for seed in range(_DRAWS_CHECKED):
+        in_effect = values_in_effect(space.draw(inputs.tasks, random_pick(seed), seed), inputs.tasks)
+        used = {name.rpartition(".")[2] for name in in_effect.keys() & given.keys()}
+        for name, value in given.items():
+            if value is not None and name.rpartition(".")[2] not in used:
+                raise InputError(
+                    f"{name} has no effect beside other values that this trial could have. Set those too: "
+                    "docs/reference.md says when each key applies."
+                )

@@ -2,7 +2,8 @@
 
 import inspect
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import numpy as np
@@ -63,6 +64,17 @@ def new_pruner(plan: Plan) -> pruners.BasePruner:
     kind, settings = defaults[plan.space.pruner]
     options = options_of(search.pruner) if name_of(search.pruner) == plan.space.pruner else {}
     return _made(kind, settings | options, f"{plan.space.path}: search.pruner")
+
+
+@contextmanager
+def explaining_failure(algorithm: object, key: str) -> Iterator[None]:
+    """Optuna checks some options only when it first uses them."""
+    try:
+        yield
+    except Exception as error:
+        raise InputError(
+            f"{key}: {type(algorithm).__name__} failed, with {error!r}. Check its options, and run the search again."
+        ) from error
 
 
 def _made(kind: Callable[..., Algorithm], settings: dict[str, Any], place: str) -> Algorithm:

@@ -63,7 +63,7 @@ def standings(records: Collection[TrialRecord]) -> list[Finalist]:
     by_number = {record.number: record for record in records}
     reruns: dict[int, list[dict[str, float]]] = {}
     for record in records:
-        if record.finalist_of in by_number and record.is_over and record.best:
+        if record.finalist_of in by_number and record.is_over and record.best and not record.is_void:
             reruns.setdefault(record.finalist_of, []).append(record.best.scores)
     finalists = [Finalist(by_number[number], scores) for number, scores in reruns.items()]
     return sorted(finalists, key=lambda finalist: -finalist.scores["mean"])

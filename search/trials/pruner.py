@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import optuna
 from optuna.pruners import BasePruner
 
-from search.trials.algorithms import FEWEST_RIVALS
+from search.trials.algorithms import FEWEST_RIVALS, explaining_failure
 from search.trials.objectives import Objectives
 from search.trials.record import TrialRecord
 
@@ -43,7 +43,8 @@ class Pruner:
         if percent not in verdicts:
             rivals = sum(max(reached, default=-1) >= percent for reached in self._verdicts.values())
             trial.report(self._best_so_far(record), percent)
-            verdicts[percent] = bool(trial.should_prune()) and rivals >= FEWEST_RIVALS and percent < 100
+            with explaining_failure(self._study.pruner, "search.pruner"):
+                verdicts[percent] = bool(trial.should_prune()) and rivals >= FEWEST_RIVALS and percent < 100
         return verdicts[percent]
 
     def tell(self, record: TrialRecord) -> None:

@@ -14,7 +14,7 @@ from model.config import TrialConfig, values_in_effect
 from model.tasks.base import Task
 from search.space.picks import random_pick
 from search.space.plan import Plan, Proposal
-from search.trials.algorithms import STATELESS_SAMPLERS, new_sampler
+from search.trials.algorithms import STATELESS_SAMPLERS, explaining_failure, new_sampler
 from search.trials.flat_space import FlatSpace
 from search.trials.objectives import Objectives
 from search.trials.record import TrialRecord
@@ -101,7 +101,8 @@ class Sampler:
             return self._study.ask()
         if self._is_stateless:  # a seed per trial, or it would repeat its first draws after every resume
             self._study.sampler = new_sampler(self._plan, self._count)
-        with warnings.catch_warnings(action="ignore"):  # of infinite results, and of experimental features
+        # It would warn of infinite results, and of experimental features.
+        with warnings.catch_warnings(action="ignore"), explaining_failure(self._study.sampler, "search.sampler"):
             return self._study.ask(self._space.distributions)
 
     def _start(self, trial: optuna.Trial, record: TrialRecord) -> TrialRecord:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import optuna
+from filelock import FileLock
 from optuna.distributions import BaseDistribution
 from optuna.storages import RDBStorage
 from optuna.trial import FrozenTrial, TrialState
@@ -63,12 +64,13 @@ class StoredStudy:
         self._objectives = objectives
         if not path.exists():
             self._write(path, [])
-        trials = self._open(path)
-        wanted = [self._showing(_record_of(trial), trial) if _RECORD in trial.user_attrs else trial for trial in trials]
-        if wanted != trials:
-            self._write(path, wanted, self._study)
-            self._storage.engine.dispose()
-            self._open(path)
+        with rewriting_lock(path):
+            trials = self._open(path)
+            wanted = [self._showing(_record_of(old), old) if _RECORD in old.user_attrs else old for old in trials]
+            if wanted != trials:
+                self._write(path, wanted, self._study)
+                self._storage.engine.dispose()
+                self._open(path)
 
     def add(self, record: TrialRecord, queued: int | None = None) -> None:
         """Store a new trial. If it was waiting in the study, `queued` is Optuna's number for it."""
@@ -113,7 +115,7 @@ class StoredStudy:
             trials = self._study.get_trials(deepcopy=False)
             records = {trial.number: _record_of(trial) for trial in trials if _RECORD in trial.user_attrs}
         self.records = {record.number: record for record in sorted(records.values(), key=lambda record: record.number)}
-        # The two numbers differ only if someone added a trial through Optuna just as the driver drew one.
+        # The two numbers differ only if someone added a trial just as the driver drew one.
         self._numbers = {number: record.number for number, record in records.items()}
         self._ids = {record.number: trials[number]._trial_id for number, record in records.items()}
         return trials
@@ -151,9 +153,9 @@ class StoredStudy:
         for name, span in self._ranges.items():
             task, _, key = name.rpartition(".")
             value = (record.config["task"].get(task, {}) if task else record.config).get(key)
-            if name in record.values and (wide := span.including(value)):
+            if name in record.values and value in span:
                 params[name] = value
-                distributions[name] = as_optuna(wide)
+                distributions[name] = as_optuna(span)
         return params, distributions
 
     def _curve(self, record: TrialRecord) -> dict[int, float]:
@@ -174,6 +176,11 @@ def open_study(path: Path) -> optuna.Study:
         return optuna.load_study(storage=storage, study_name=STUDY_NAME)
 
 
+def rewriting_lock(path: Path) -> FileLock:
+    """A driver holds it while it may replace the study's file, and others while they write a request to that."""
+    return FileLock(path.with_suffix(".lock"))
+
+
 def read_records(path: Path) -> list[TrialRecord]:
     """The records in a study's file, which a driver may be writing. Nothing is changed."""
     with _reporting_damage():
@@ -184,11 +191,21 @@ def read_records(path: Path) -> list[TrialRecord]:
 
 def request_stop(study: optuna.Study, number: int) -> bool:
     """Ask the driver to stop the running, paused or waiting trial of this number. Returns whether there is one."""
-    for trial in study.get_trials(deepcopy=False, states=[TrialState.RUNNING, TrialState.WAITING]):
-        if trial.user_attrs.get(_RECORD, {"number": trial.number})["number"] == number:
-            study.set_user_attr(f"{_STOP}{trial.number}", True)
+    trials = study.get_trials(deepcopy=False)
+    for place, own in record_numbers(trials).items():
+        if own == number and not trials[place].state.is_finished():
+            study.set_user_attr(f"{_STOP}{place}", True)
             return True
     return False
+
+
+def record_numbers(trials: list[FrozenTrial]) -> dict[int, int]:
+    """From Optuna's number for each trial to its record's. Waiting trials will get the next ones, in turn."""
+    numbers = {trial.number: trial.user_attrs[_RECORD]["number"] for trial in trials if _RECORD in trial.user_attrs}
+    for trial in trials:
+        if trial.state == TrialState.WAITING:
+            numbers.setdefault(trial.number, len(numbers))
+    return numbers
 
 
 def _record_of(trial: FrozenTrial) -> TrialRecord:

@@ -132,6 +132,11 @@ def test_the_full_space_goes_from_its_first_trials_and_the_portfolio_to_its_samp
     assert len({str(record.values | {"seed": 0}) for record in search(plan, 9, dropout)}) == 9
 
 
+def test_an_option_that_optuna_trips_over_later_is_named_as_the_cause(search, plan_of):
+    with pytest.raises(InputError, match=r"search\.sampler: TPESampler failed, with ValueError"):
+        search(plan_of(None, "search.sampler={name: tpe, n_ei_candidates: 0, n_startup_trials: 1}"), 9, dropout)
+
+
 def test_options_reach_optuna(plan_of):
     plan = plan_of(CONDITIONAL, "search.sampler={name: nsga2, population_size: 7}", "search.pruner=hyperband")
     assert new_sampler(plan).population_size == 7

@@ -1,5 +1,6 @@
 """Adding, cloning and stopping trials, widening a space, patience, and Optuna's own view of a search."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import optuna
@@ -7,6 +8,7 @@ import pytest
 from optuna.trial import TrialState
 
 import search
+from model.data.examples import text_hashes
 from model.errors import InputError
 from search import trial as trial_command
 from search.engine.messages import Report
@@ -51,17 +53,31 @@ def test_added_trials_come_first_and_on_top_of_the_planned_ones(driver, found):
     assert not driver.ledger.lacks_trials
     trials = found.study.trials
     assert [trial.value for trial in trials] == [0.5, 0.6, 0.7, 0.4]
-    assert (trials[1].params["lr"], trials[2].user_attrs["why"]) == (0.5, "a hunch")
+    assert trials[2].user_attrs["why"] == "a hunch"
+    assert "lr" not in trials[1].params, "a range of its own would hide the key from Optuna's importances"
 
 
 def test_a_trial_that_is_queued_just_as_one_is_drawn_is_neither_lost_nor_doubled(driver, found):
     found.study.enqueue_trial({"lr": 0.5})
     assert not driver.trial(0.1).is_queued
+    assert found.add_trial({"lr": 0.4}) == 2
+    found.stop_trial(1)
     driver.reopen()
-    assert driver.trial(0.2).values["lr"] == 0.5
+    number = driver.ledger.new_trial().number
+    driver.ledger.writer.wait()
+    driver.ledger.read_requests()
+    stopped = driver.evaluate(number, 0.2, 0.9)
+    assert (stopped.values["lr"], stopped.status) == (0.5, "stopped early")
+    assert driver.trial(0.3).values["lr"] == 0.4
     driver.reopen()
-    assert [record.objective for record in driver.ledger.records.values()] == [0.1, 0.2]
+    assert [record.objective for record in driver.ledger.records.values()] == [0.1, 0.2, 0.3]
     assert driver.ledger.drawable == 1
+
+
+def test_a_value_that_the_sampler_could_make_pointless_is_refused(found):
+    with pytest.raises(InputError, match="adapter_size has no effect"):
+        found.add_trial({"adapter_size": 24})
+    assert found.add_trial({"adapter_size": 24, "adapter": "pal"}) == 0
 
 
 def test_a_clone_differs_only_where_it_is_told_to(driver, found):
@@ -159,6 +175,27 @@ def test_a_space_may_grow_but_must_hold_its_trials(driver, found, folder, encode
     driver.trial(0.7)
     assert [trial.params["lr"] for trial in found.study.trials[:2]] == [record.values["lr"] for record in earlier]
     assert {trial.distributions["adapter"].choices for trial in found.study.trials} == {("none", "pal", "task_pal")}
+
+
+def test_an_added_encoder_is_screened_and_must_not_have_seen_dev(folder, encoder, evaluations):
+    driver = Driver(write_space(folder, encoder, trials=6, portfolio=True), evaluations)
+    rates = [driver.trial(0.5).values["lr"] for _ in range(2)]
+    other = str(write_toy_family(folder / "other", "Roberta"))
+    wider = load_space(folder / "toy.yaml", [f"trial.encoder={{choice: [{encoder}, {other}]}}"])
+    inputs = driver.inputs = load_inputs(wider, None)
+    driver.reopen()
+    assert driver.trial(0.1).values["encoder"] == other
+    assert driver.trial(0.1).values["lr"] not in rates
+    inputs.encoders[other] = replace(inputs.encoders[other], trained_rows=text_hashes(inputs.data[0].dev.texts[:1]))
+    with pytest.raises(InputError, match="trained on dev or test rows of sentiment"):
+        changed_keys(driver.folder, inputs, inputs.fingerprint())
+
+
+def test_rows_resume_under_the_sampler_that_an_earlier_release_stored(folder, encoder, evaluations):
+    driver = Driver(write_space(folder, encoder, {"lr": 1e-3}, top={"rows": {"a": {}}}, sampler="grid"), evaluations)
+    fingerprint = driver.inputs.fingerprint()
+    driver.folder.remember(fingerprint=fingerprint | {"search.sampler": "grid"})
+    assert changed_keys(driver.folder, driver.inputs, fingerprint) == []
 
 
 def test_patience_ends_a_search_and_its_finalists_still_run(folder, encoder, evaluations):
