@@ -191,6 +191,8 @@ def _read_member(folder: Path, device: torch.device) -> Member:
     tasks = [new_task(**task) for task in manifest["tasks"]]
     network = Network(empty_encoder(BertShape(**manifest["shape"])), tasks, TrialConfig.stored(manifest["config"]))
     network.load_state_dict(load_file(folder / WEIGHTS), assign=True)
+    for weight in network.heads.parameters():  # where a file leaves them unaligned, some CPUs round otherwise
+        weight.data = weight.data.clone()
     vocabulary = Vocabulary((folder / TOKENIZER).read_text(encoding="utf-8"))
     try:
         vocabulary.encode([("check",)])
