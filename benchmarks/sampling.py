@@ -119,7 +119,7 @@ def main() -> None:
     add = parser.add_argument
     add("--suite", type=Path, help="the folder that holds the sets")
     add("--seeds", type=int, default=5)
-    add("--samplers", nargs="+", choices=SAMPLERS, default=SAMPLERS)
+    add("--samplers", nargs="+", choices=SAMPLERS, default=["gp", "tpe"])
     add("--cache", type=Path, default=Path("runs/sampling"), help="where trained trials' scores are kept")
     args = parser.parse_args()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
