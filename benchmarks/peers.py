@@ -1,7 +1,7 @@
 """The rivals of `benchmarks.quality`, each on one set. It writes `test.csv` and `seconds` in the working folder.
 
-Every rival that needs an encoder gets the same small sentence encoder, and chooses on dev alone. Imports are inside
-the functions, because AutoGluon lives in an environment of its own.
+A rival that needs an encoder gets a small sentence encoder, unless one is named, and chooses on dev alone. Imports are
+inside the functions, because AutoGluon lives in an environment of its own.
 """
 
 import json
@@ -26,43 +26,41 @@ _TIMED_STEPS = 12
 _SHARE_FOR_STEPS = 0.9
 
 
-def _encoder(data: DataSet) -> str:
-    return _ENGLISH if data.is_english else _MULTILINGUAL
-
-
-def tfidf(data: DataSet, suite: Path, end: float) -> Any:
+def tfidf(data: DataSet, suite: Path, encoder: str, end: float) -> Any:
     from model.baselines.tfidf import fit_tfidf
 
     task, (train, dev, test) = data.examples(suite)
-    predict = fit_tfidf(task, train, dev)
-    return lambda: task.format_labels(task.combine([predict(test)]).decisions)
+    weights, _ = fit_tfidf(task, train, dev)
+    return lambda: task.format_labels(task.combine([weights.predict(task, test.texts)]).decisions)
 
 
-def probe(data: DataSet, suite: Path, end: float) -> Any:
+def probe(data: DataSet, suite: Path, encoder: str, end: float) -> Any:
     """On every training row, and on 256 tokens, which is more than a short search can afford for its own probe."""
     from benchmarks.recording import tokenised
     from model.baselines.probe import fit_probe
     from model.encoder.pretrained import load_pretrained
 
-    tokens, test = tokenised(suite, data.name, _encoder(data))
-    network, _ = fit_probe(load_pretrained(_encoder(data)), _encoder(data), [tokens], max_length=256)
+    tokens, test = tokenised(suite, data.name, encoder)
+    network, _ = fit_probe(load_pretrained(encoder), encoder, [tokens], max_length=256)
     task = tokens.task
     return lambda: task.format_labels(task.combine([network.predict(task.name, test.tokens)]).decisions)
 
 
-def trainer(data: DataSet, suite: Path, end: float) -> Any:
+def trainer(data: DataSet, suite: Path, encoder: str, end: float) -> Any:
     """One run with batches of like length, for as many steps as a short timing says will fit, up to five epochs."""
     from transformers import TrainerCallback
 
     from benchmarks.baselines import new_trainer
     from benchmarks.trainer_jobs import job_for
+    from model.encoder.pretrained import load_pretrained
 
-    job = job_for(data, suite, _encoder(data))
+    job = job_for(data, suite, encoder)
+    lr = min(_LR, load_pretrained(encoder).short_run_lr)
 
     def run(arguments: dict[str, Any], **parts: Any) -> Any:
-        usual = {"learning_rate": _LR, "warmup_steps": 0.1, "report_to": "none", "logging_strategy": "no"}
+        usual = {"learning_rate": lr, "warmup_steps": 0.1, "report_to": "none", "logging_strategy": "no"}
         parts |= job.parts
-        made = new_trainer(_encoder(data), job.size, True, Path("out"), usual | arguments, train_dataset=train, **parts)
+        made = new_trainer(encoder, job.size, True, Path("out"), usual | arguments, train_dataset=train, **parts)
         made.train()
         return made
 
@@ -94,7 +92,7 @@ def trainer(data: DataSet, suite: Path, end: float) -> Any:
     return lambda: job.spell(fitted.predict(test), fitted.predict(dev))[1]
 
 
-def autogluon(data: DataSet, suite: Path, end: float) -> Any:
+def autogluon(data: DataSet, suite: Path, encoder: str, end: float) -> Any:
     import torch
 
     for name in ("nms", "qnms"):  # its torchvision is built for another PyTorch, and lacks these
@@ -103,7 +101,7 @@ def autogluon(data: DataSet, suite: Path, end: float) -> Any:
 
     train, dev, test = (data.read(suite, split) for split in ("train", "dev", "test"))
     settings = {
-        "model.hf_text.checkpoint_name": _encoder(data),
+        "model.hf_text.checkpoint_name": encoder,
         "model.hf_text.max_text_len": _MAX_LENGTH,
         "model.hf_text.text_trivial_aug_maxscale": 0,  # it would download word lists
         "optim.lr": _LR,
@@ -120,9 +118,11 @@ def autogluon(data: DataSet, suite: Path, end: float) -> Any:
 
 if __name__ == "__main__":
     started = time.monotonic()
-    peer, folder, set_name, seconds = sys.argv[1:]
+    peer, folder, set_name, seconds, *named = sys.argv[1:]
     fit = {method.__name__: method for method in (tfidf, probe, trainer, autogluon)}[peer]
-    predict_test = fit(ALL_SETS[set_name], Path(folder), started + float(seconds))
+    data = ALL_SETS[set_name]
+    small = _ENGLISH if data.is_english else _MULTILINGUAL
+    predict_test = fit(data, Path(folder), named[0] if named else small, started + float(seconds))
     Path("seconds").write_text(f"{time.monotonic() - started:.0f}")
     cells = [json.dumps(cell) if isinstance(cell, list) else cell for cell in predict_test()]
     pd.DataFrame({"prediction": cells}).to_csv("test.csv", index=False)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from benchmarks.common import ROOT, VARIABLES, python
+from benchmarks.common import ROOT, VARIABLES, python, stored_records
 from benchmarks.suite import ALL_SETS, SETS, DataSet
 from search.utils.formatting import as_duration, parse_duration
 
@@ -42,15 +42,26 @@ def _search(args: argparse.Namespace, data: DataSet, folder: Path, earlier: bool
     run(python("search.predict", "model", test, "--out", "test.csv"))
 
 
-def _peer(name: str, args: argparse.Namespace, data: DataSet, folder: Path) -> None:
+def _peer(name: str, args: argparse.Namespace, data: DataSet, folder: Path, *encoder: str) -> None:
     interpreter = args.autogluon if name == "autogluon" else sys.executable
-    _run([str(interpreter), "-m", "benchmarks.peers", name, str(args.suite), data.name, str(args.time)], folder)
+    arguments = [name, str(args.suite), data.name, str(args.time), *encoder]
+    _run([str(interpreter), "-m", "benchmarks.peers", *arguments], folder)
+
+
+def _trainer_on_ours(args: argparse.Namespace, data: DataSet, folder: Path) -> None:
+    """Trainer, with the encoder of the search's best trial."""
+    if not (searched := args.work / "search" / data.name).exists():
+        sys.exit("The contender `trainer-ours` needs `search` to have run first.")
+    trials = [record for record in stored_records(searched) if record["history"]]
+    best = max(trials, key=lambda record: max(point["scores"]["mean"] for point in record["history"]))
+    _peer("trainer", args, data, folder, best["config"]["encoder"])
 
 
 CONTENDERS: dict[str, Callable[[argparse.Namespace, DataSet, Path], None]] = {
     "search": _search,
     "earlier": partial(_search, earlier=True),
     **{name: partial(_peer, name) for name in ("tfidf", "probe", "trainer", "autogluon")},
+    "trainer-ours": _trainer_on_ours,
 }
 """Each leaves `test.csv`, with a `prediction` column, and `seconds` in its folder."""
 

@@ -138,13 +138,14 @@ class Soak:
         numbers = Counter(int(run.data.tags["trial.number"]) for run in runs if "trial.number" in run.data.tags)
         trials = [run.data.metrics for run in runs if "trial.number" in run.data.tags]
         best = sorted((metrics["best/mean"] for metrics in trials if "best/mean" in metrics), reverse=True)
-        command = [sys.executable, "-m", "search.ensemble", "--tracking-uri", self._uri, "--json"]
+        command = [sys.executable, "-m", "search.ensemble", "--top", "3", "--tracking-uri", self._uri, "--json"]
         members = json.loads(subprocess.check_output(command, cwd=self._folder, env=self._variables))["members"]
         again = [
             _dev_mean(self._folder / "runs/soak/ensemble/members" / f"trial-{member['trial']}") for member in members
         ]
         records = [TrialRecord(**stored) for stored in stored_records(self._folder, "soak")]
         stored = len(list(self._folder.glob("mlartifacts/**/model/*.safetensors")))
+        stored -= sum("baseline" in run.data.tags for run in runs)
         return {
             "trial runs": numbers.total(),
             "lost": len(set(range(self._trials)) - set(numbers)),

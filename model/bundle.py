@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from safetensors import SafetensorError
+from safetensors.numpy import load_file as load_arrays
 from safetensors.torch import load_file
 
 from model.batching.tokens import Vocabulary
@@ -18,7 +19,9 @@ from model.errors import InputError
 from model.hardware.devices import choose_device, is_out_of_memory, load_onto
 from model.network import Network
 from model.tasks import new_task
+from model.tasks.base import Task
 from model.tasks.predictions import METHODS
+from model.tfidf import Tfidf
 from model.utils.files import atomic, check_holds_only, read_json, write_json, write_tensors
 from model.utils.model_files import CARD, FORMAT, MANIFEST, SEEN_ROWS, TOKENIZER, WEIGHTS, member_folders, member_id
 from model.utils.user_code import require, requirements
@@ -33,12 +36,19 @@ class Member:
     network: Network
     vocabulary: Vocabulary
 
+    @property
+    def tasks(self) -> list[Task]:
+        return self.network.tasks
+
+    def trains(self, task: Task) -> bool:
+        return bool(self.network.config.of(task).weight)
+
 
 @dataclass(frozen=True)
 class Contents:
     """All that a model folder holds. A single model is an ensemble of one."""
 
-    members: list[Member]
+    members: list[Member | Tfidf]
     method: str = "vote"
     task_members: Mapping[str, Sequence[int]] | None = None
     """Each task's members by their index, where a repeat counts double. Left out, every task has them all."""
@@ -83,21 +93,29 @@ def save_model(folder: str | Path, network: Network, vocabulary: Vocabulary) -> 
     write_model(Path(folder), describe(network), weights_of(network), vocabulary)
 
 
+def write_member(folder: Path, member: Member | Tfidf, about: Mapping[str, Any] | None = None) -> None:
+    extra = {"about": about} if about else {}
+    if isinstance(member, Member):
+        write_model(folder, describe(member.network) | extra, weights_of(member.network), member.vocabulary)
+        return
+    with atomic(folder) as draft:
+        tasks = [task.model_dump() for task in member.tasks]
+        write_json(draft / MANIFEST, FORMAT, {"kind": "tfidf", "tasks": tasks} | extra)
+        write_tensors(draft / WEIGHTS, member.tensors())
+
+
 def write_contents(folder: Path, contents: Contents) -> None:
     """Write a model folder, in place of any that is there. A folder with other files in it is refused."""
     first, *others = contents.members
     check_replaceable(folder)
     if not (others or "members" in contents.about or contents.tuning):
-        description = describe(first.network)
-        if contents.about:
-            description["about"] = contents.about
-        write_model(folder, description, weights_of(first.network), first.vocabulary)
+        write_member(folder, first, contents.about)
         return
     trials = [f"trial-{member_id(member)}" for member in contents.about.get("members", ())]
     names = [f"members/{name}" for name in trials or range(len(contents.members))]
     with atomic(folder) as draft:
         for name, member in zip(names, contents.members, strict=True):
-            write_model(draft / name, describe(member.network), weights_of(member.network), member.vocabulary)
+            write_member(draft / name, member)
         write_ensemble_manifest(draft, names, contents.method, contents.about, contents.task_members, contents.tuning)
         if contents.card:
             (draft / CARD).write_text(contents.card, encoding="utf-8")
@@ -140,7 +158,7 @@ def _written_files(folder: Path) -> set[Path]:
     except InputError:
         return set()
     match manifest:
-        case {"kind": "model", "config": _, "shape": _, "tasks": _}:
+        case {"kind": "model", "config": _, "shape": _, "tasks": _} | {"kind": "tfidf", "tasks": _}:
             return {folder / name for name in (*_MODEL_FILES, SEEN_ROWS)}
         case {"kind": "ensemble", "method": _, "members": [*members]}:
             inside = {folder / str(member) / name for member in members for name in _MODEL_FILES}
@@ -154,14 +172,14 @@ def read_contents(folder: Path, device: str | None = None) -> Contents:
     target = choose_device(device)
     try:
         about = manifest.get("about", {})
-        if manifest["kind"] == "model":
+        if manifest["kind"] in ("model", "tfidf"):
             return Contents([_read_member(folder, target)], about=about)
         if manifest["method"] not in METHODS or not manifest["members"]:
             raise ValueError("no members, or an unknown method")
         members = [_read_member(inner, target) for inner in member_folders(folder, manifest)]
         task_members = manifest.get("teams")
         tuning = manifest.get("tuning", {})
-        for task in members[0].network.tasks:
+        for task in members[0].tasks:
             indices = task_members[task.name] if task_members else [0]
             if not indices or not set(indices) <= set(range(len(members))):
                 raise ValueError("a task has no members, or unknown ones")
@@ -185,10 +203,12 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
     return read_json(folder / MANIFEST, "model folder", FORMAT)
 
 
-def _read_member(folder: Path, device: torch.device) -> Member:
+def _read_member(folder: Path, device: torch.device) -> Member | Tfidf:
     manifest = _read_manifest(folder)
     require(manifest.get("code", ()), "This model")
     tasks = [new_task(**task) for task in manifest["tasks"]]
+    if manifest["kind"] == "tfidf":
+        return Tfidf.from_tensors(tasks, load_arrays(folder / WEIGHTS))
     network = Network(empty_encoder(BertShape(**manifest["shape"])), tasks, TrialConfig.stored(manifest["config"]))
     network.load_state_dict(load_file(folder / WEIGHTS), assign=True)
     for weight in network.heads.parameters():  # where a file leaves them unaligned, some CPUs round otherwise

@@ -46,6 +46,10 @@ BUILT_IN_CLASS_LOSS = Applies(
     "the task is a classification without `episodes`, and `class_loss` is not one of your own",
     lambda v: "label_smoothing" in v["config_keys"] and ("class_loss", v.get("class_loss")) not in REGISTERED,
 )
+ONE_VECTOR_CLASSES = Applies(
+    "the task is a classification without `episodes`, of single texts or `joint` pairs",
+    lambda v: "contrastive" in v["config_keys"] and v.get("pair", "joint") == "joint",
+)
 FEW_SHOT = Applies("the task has `episodes`", lambda v: v["has_episodes"])
 CHOICE_OF_LOSS = Applies(
     "the task has three or more classes that are numbers or listed in `classes`, or you have registered a class loss",
@@ -96,6 +100,8 @@ class TaskConfig(Settings):
     """The share of the target that is spread over all classes."""
     class_balance: Annotated[float, Field(ge=0, le=1), NAMED_LABELS] = 0.0
     """Class weights: a loss is divided by the count of its class, label or tag to this power. At 1, all count alike."""
+    contrastive: Annotated[bool, ONE_VECTOR_CLASSES] = False
+    """For few rows: draws a class's rows and its name together, and then fits the output layer, as SetFit does."""
     ranking_weight: Annotated[float, Field(ge=0), RANKABLE] = 0.0
     """Adds the multiple-negatives ranking loss, times this. Negatives come from the rest of the batch."""
     threshold: Annotated[float, Field(gt=0, lt=1), SIMILAR_PAIRS] = 0.5

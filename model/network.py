@@ -236,8 +236,8 @@ class Network(nn.Module):
         """Whether `predict` averages over the two orders of each pair."""
         return self.settings[task].get("pair_order") == "both"
 
-    def embed_words(self, task: str, texts: TokenTable) -> np.ndarray:
-        """What a tagging task's output layer reads, shaped (words, width)."""
+    def head_vectors(self, task: str, texts: TokenTable) -> np.ndarray:
+        """What the task's output layer reads, shaped (examples or words, width). A pair must be read jointly."""
         return self._in_batches(texts, lambda batch: self(task, batch).vectors[0]).numpy()
 
     def embed(self, texts: TokenTable) -> np.ndarray:

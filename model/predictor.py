@@ -17,6 +17,8 @@ from model.errors import InputError, suggest
 from model.tasks.base import Task
 from model.tasks.capabilities import WordLevel
 from model.tasks.predictions import Combined
+from model.tfidf import Tfidf
+from model.utils.model_files import NO_ENCODER
 from model.wording import counted
 
 
@@ -26,14 +28,14 @@ class Predictor:
     Attributes:
         tasks: The tasks that it predicts, by name.
         untrained_tasks: The names of the others, which had a weight of 0 in all of their members.
-        members: Its networks, the best first.
+        members: Its networks and any TF-IDF, the best first.
         method: How the members agree on a class: `vote` or `mean`.
         task_members: Each task's members by their index. A repeat counts double.
     """
 
     def __init__(
         self,
-        members: Sequence[Member],
+        members: Sequence[Member | Tfidf],
         method: str = "vote",
         task_members: Mapping[str, Sequence[int]] | None = None,
         about: Mapping[str, Any] | None = None,
@@ -46,13 +48,13 @@ class Predictor:
         self.about = dict(about or {})
         self.card = card
         self.tuning = dict(tuning or {})
-        stored = members[0].network.tasks
+        stored = members[0].tasks
         everyone = range(len(members))
         self.task_members = {task.name: tuple(task_members[task.name] if task_members else everyone) for task in stored}
         self.tasks = {
             task.name: task.with_tuning(self.tuning.get(task.name, {}))
             for task in stored
-            if any(member.network.config.of(task).weight for member in self.members_of(task))
+            if any(member.trains(task) for member in self.members_of(task))
         }
         self.untrained_tasks = [task.name for task in stored if task.name not in self.tasks]
 
@@ -73,7 +75,19 @@ class Predictor:
             raise InputError(f"This model has no task {name!r}. {suggest(name, self.tasks)}")
         return self.tasks[name]
 
-    def members_of(self, task: Task) -> list[Member]:
+    @property
+    def has_seen_dev(self) -> bool:
+        """Whether it was refitted or cross-validated, so that its search's dev rows can no longer score it."""
+        return bool(self.about.get("refitted") or self.about.get("folds"))
+
+    def networks(self, task: Task | None = None) -> list[Member]:
+        """The members that have an encoder, or those of one task with any repeats. It is an error if there is none."""
+        members = self.members_of(task) if task else self.members
+        if networks := [member for member in members if isinstance(member, Member)]:
+            return networks
+        raise InputError(NO_ENCODER)
+
+    def members_of(self, task: Task) -> list[Member | Tfidf]:
         """The members that predict the task, with any repeats."""
         return [self.members[index] for index in self.task_members[task.name]]
 
@@ -115,13 +129,13 @@ class Predictor:
         """A vector per text, shaped (texts, width), for search, clustering or plots. An empty text's is all NaN.
 
         It is the mean of the text's token states in the fine-tuned encoder, which all tasks share. An ensemble uses
-        its best member, since the members' vectors don't lie in one space.
+        its best network, since the members' vectors don't lie in one space.
         """
         given = [texts] if isinstance(texts, str) else _as_frame_if_table(texts)
         cells = list(given)
         if isinstance(given, pd.DataFrame) or any(map(pd.api.types.is_list_like, cells)):
             raise InputError("`embed` takes a list of single texts, such as one column of a DataFrame.")
-        best = self.members[0]
+        best = self.networks()[0]
         cleaned = list(map(cell_text, cells))
         vectors = np.full((len(cleaned), best.network.encoder.shape.hidden_size), np.nan, np.float32)
         if complete := [row for row, text in enumerate(cleaned) if text]:
@@ -144,12 +158,16 @@ class Predictor:
     def outputs(self, task: Task, examples: Sequence[tuple[str, ...]]) -> list[np.ndarray]:
         """What each of the task's members gives: probabilities, values or, for a few-shot task, vectors."""
         distinct = {index: self.members[index] for index in self.task_members[task.name]}
-        vocabularies = {member.vocabulary for member in distinct.values()}
-        most_tokens = tokens_read(member.network.config for member in distinct.values())
-        tokens = {vocabulary: vocabulary.encode_for(task, examples, most_tokens) for vocabulary in vocabularies}
-        given = {
-            index: member.network.predict(task.name, tokens[member.vocabulary]) for index, member in distinct.items()
-        }
+        configs = [member.network.config for member in distinct.values() if isinstance(member, Member)]
+        tokens = {}
+        given = {}
+        for index, member in distinct.items():
+            if isinstance(member, Tfidf):
+                given[index] = member.weights[task.name].predict(task, examples)
+                continue
+            if member.vocabulary not in tokens:
+                tokens[member.vocabulary] = member.vocabulary.encode_for(task, examples, tokens_read(configs))
+            given[index] = member.network.predict(task.name, tokens[member.vocabulary])
         return [given[index] for index in self.task_members[task.name]]
 
 

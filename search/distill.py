@@ -75,7 +75,7 @@ def main(argv: list[str] | None = None) -> int:
     measure = partial(measure_on_dev, data=data)
     print_student(
         measure(teacher),
-        measure(Predictor(teacher.members[:1])),
+        measure(Predictor(teacher.networks()[:1])),
         measure(Predictor([student])),
         data,
         split=scored_split(teacher),

@@ -13,13 +13,13 @@ logger = logging.getLogger("search.ensemble")  # `python -m` makes `__name__` "_
 def arguments() -> argparse.ArgumentParser:
     parser = cli.new_parser("ensemble", __doc__, "--top 3 --out my-model")
     add = parser.add_argument
-    add("--top", type=cli.positive, metavar="N", help="the most members (default: 3, or every kept trial for greedy)")
+    add("--top", type=cli.positive, metavar="N", help="the most members (default: 3, or no limit for greedy and stack)")
     add("--name", help="the search (default: the one run last)")
     add(
         "--method",
-        choices=["vote", "mean", "greedy"],
-        help="majority vote, mean probability, or forward selection with replacement (default: vote, or with no --top "
-        "and no --per-task, the rule that the space names, or else greedy under --max-latency or --max-size)",
+        choices=["vote", "mean", "greedy", "stack"],
+        help="majority vote of trials, mean probability, or weights fitted to the metric or to squared error (default: "
+        "vote, or with no --top and no --per-task, the rule that the space names, or else a stack of up to three)",
     )
     add("--per-task", action="store_true", help="choose each task's members separately")
     add("--out", type=Path, metavar="DIR", help="the model folder to write (default: runs/NAME/ensemble)")

@@ -3,6 +3,7 @@
 import argparse
 import os
 import shlex
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -53,7 +54,7 @@ def main(argv: list[str] | None = None) -> int:
     from model.tasks_file.files import TaskFiles
     from model.tasks_file.loading import load_together
     from model.tasks_file.spec import parse_tasks
-    from search.scaffold.space import named_encoders, size_search, space_text
+    from search.scaffold.space import load_and_size, named_encoders, space_text
     from search.scaffold.tasks import propose_tasks, search_name, tasks_text
 
     args.out.mkdir(parents=True, exist_ok=True)
@@ -64,9 +65,9 @@ def main(argv: list[str] | None = None) -> int:
     entries = propose_tasks(files, folder, cli.reading_options(args), args.text, args.label, kind, unused)
     given = {key: value for flag, key in _FLAG_KEYS.items() if (value := getattr(args, flag)) not in (None, "")}
     entries = {name: entry | given for name, entry in entries.items()}
-    data = load_together({name: TaskFiles(spec, folder, name) for name, spec in parse_tasks(entries, "init").items()})
+    task_files = {name: TaskFiles(spec, folder, name) for name, spec in parse_tasks(entries, "init").items()}
     named = named_encoders(args.encoder or [])
-    sizing = size_search(data, named, args.time)
+    data, sizing = load_and_size(partial(load_together, task_files), named, args.time)
     encoders = [_as_seen_from(folder, name) for name in named]
     tasks = [item.task for item in data]
     tasks_file.write_text(tasks_text(entries, tasks), encoding="utf-8")
@@ -91,7 +92,8 @@ def _describe(data: "TaskData") -> str:
         f"Task {task.name}: {task.type} of {spec.label!r} ({task.describe_labels()}) from {' + '.join(task.text)}."
     ]
     lines += [f"{split}: {', '.join(paths)}" for split in ("train", "dev", "test") if (paths := getattr(spec, split))]
-    lines.append(f"{len(data.train):,} training rows and {len(data.dev):,} dev rows.")
+    if not data.fold_count:
+        lines.append(f"{len(data.train):,} training rows and {len(data.dev):,} dev rows.")
     if task.suggested_metric != task.metric_names[0]:
         lines.append(f"Some labels are rare, so the metric is {task.suggested_metric}.")
     lines += data.notes

@@ -1,12 +1,15 @@
 """Predict a file's rows with a model folder."""
 
 import argparse
+import logging
 from pathlib import Path
 
 import model
 from model.errors import InputError
-from model.wording import counted
+from model.wording import counted, printable
 from search import cli
+
+logger = logging.getLogger("search.predict")  # `python -m` makes `__name__` "__main__"
 
 
 def arguments() -> argparse.ArgumentParser:
@@ -25,6 +28,7 @@ def arguments() -> argparse.ArgumentParser:
     add("--text", nargs="+", metavar="COLUMN", help="the text columns, if they are named otherwise than in training")
     cli.add_import_argument(parser)
     cli.add_device_argument(parser)
+    cli.add_runs_argument(parser)
     cli.add_reading_arguments(parser)
     return parser
 
@@ -35,6 +39,7 @@ def main(argv: list[str] | None = None) -> int:
 
     from model.data.io.tables import Table
     from search.cli.prediction_file import check_target, predict_file, require_columns
+    from search.results.model_data import shift_warning
 
     table = Table(args.file, cli.reading_options(args))
     check_target(args.out, args.file)
@@ -44,7 +49,9 @@ def main(argv: list[str] | None = None) -> int:
     if len(columns) != len(task.text):
         raise InputError(f"--text: the task {task.name} reads {counted(len(task.text), 'column')}.")
     require_columns(table, columns, "--text")
-    predict_file(predictor, task, table, columns, args.out)
+    sample = predict_file(predictor, task, table, columns, args.out)
+    if warning := shift_warning(predictor, task, sample, args.file, args.runs_dir):
+        logger.warning(printable(f"Warning: {warning}"))
     return cli.DONE
 
 

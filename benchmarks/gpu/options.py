@@ -27,6 +27,7 @@ VALUES: dict[str, Any] = {
     "max_length": 12,
     "label_smoothing": 0.1,
     "class_balance": 1,
+    "contrastive": True,
     "ranking_weight": 0.5,
     "threshold": 0.8,
     "projection_size": 0,

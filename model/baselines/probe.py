@@ -3,24 +3,23 @@
 It is an ordinary `Network`, so it can be saved, ensembled, served and exported.
 """
 
-import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from model.baselines.linear import Fit, Linear, best_fit
 from model.batching.tokens import TokenTable
 from model.config import TaskConfig, TrialConfig
+from model.data.folds import Fold
 from model.data.ragged import flat
 from model.encoder.pretrained import Pretrained
 from model.hardware.devices import choose_device
 from model.heads.output import Output
 from model.heads.pairs import FEATURES
 from model.network import Network
-from model.objectives import metrics
 from model.objectives.losses import task_loss
 from model.tasks.base import Task
 from model.tasks_file.task_data import TaskTokens
@@ -29,15 +28,6 @@ _PAIR_FEATURES = ("uv_diff", "product", "cosine")
 _PENALTIES = (3.0, 0.3, 0.03, 3e-3, 3e-4)
 _ITERATIONS = 30
 _TEXTS_AT_ONCE = 256
-
-
-@dataclass(frozen=True)
-class _Fit:
-    merit: float
-    features: str
-    weight: Tensor
-    bias: Tensor
-    outputs: np.ndarray
 
 
 def fit_probe(
@@ -66,34 +56,43 @@ def fit_probe(
         return Network(frozen, tasks, config).to(choose_device(device))
 
     embedder = network({task.name: _PAIR_FEATURES[0] for task in tasks})
-    fits = {item.task.name: max(_fits(embedder, item, between_parts), key=lambda fit: fit.merit) for item in data}
-    probe = network({name: fit.features for name, fit in fits.items()})
+    chosen = {}
+    fits = {}
+    for item in data:
+        name = item.task.name
+        chosen[name], fits[name] = max(_fits(embedder, item, between_parts), key=lambda pair: pair[1].score)
+    probe = network(chosen)
     for name, fit in fits.items():
-        probe.head(name).output.load_state_dict({"weight": fit.weight, "bias": fit.bias})
+        weight, bias = map(torch.from_numpy, fit.model)
+        probe.head(name).output.load_state_dict({"weight": weight.T, "bias": bias})
     probe.tasks = [item.task.tuned([fits[item.task.name].outputs], item.dev.labels) for item in data]
     return probe, {name: fit.outputs for name, fit in fits.items()}
 
 
-def _fits(embedder: Network, item: TaskTokens, between_parts: Callable[[], None]) -> Iterator[_Fit]:
+def _fits(embedder: Network, item: TaskTokens, between_parts: Callable[[], None]) -> Iterator[tuple[str, Fit]]:
+    """The best fit for each kind of features."""
     task = item.task
-    settings = embedder.settings[item.task.name]
-    vectors = [_vectors(embedder, task, rows.tokens, between_parts) for rows in (item.train, item.dev)]
-    labels = torch.tensor(flat(item.train.labels), device=embedder.device)
-    for features in _PAIR_FEATURES if task.paired else _PAIR_FEATURES[:1]:
-        train, dev = (FEATURES[features].combine(*texts) if task.paired else texts[0] for texts in vectors)
-        best = -math.inf
-        for weight, bias in _penalised_fits(train, labels, task, settings, between_parts):
-            outputs = item.dev.tokens.by_example(task.outputs(dev @ weight.T + bias).cpu().numpy())
-            merit = metrics.normalised_score(task, metrics.score_outputs(task, outputs, item.dev.labels))
-            yield _Fit(-math.inf if math.isnan(merit) else merit, features, weight, bias, outputs)
-            if merit < best:  # a weaker penalty would overfit more
-                break
-            best = max(best, merit)
+    settings = embedder.settings[task.name]
+    train = item.train
+    vectors = [_vectors(embedder, task, rows.tokens, between_parts) for rows in (train, item.dev)]
+    places = train.tokens.by_example(np.arange(vectors[0].shape[1]))  # for tagging, those of a row's words
+
+    def path(known: Tensor, new: Tensor, fold: Fold) -> Iterator[tuple[Linear, np.ndarray]]:
+        labels = torch.tensor(flat(train.labels[fold.train]), device=embedder.device)
+        rows = torch.from_numpy(flat(places[fold.train]))
+        for weight, bias in _penalised_fits(known[rows], labels, task, settings, between_parts):
+            scores = item.dev.tokens.by_example((new @ weight.T + bias).cpu().numpy())
+            yield Linear(weight.T.cpu().numpy(), bias.cpu().numpy()), scores[fold.dev]
+
+    for kind in _PAIR_FEATURES if task.paired else _PAIR_FEATURES[:1]:
+        known, new = (FEATURES[kind].combine(*texts) if task.paired else texts[0] for texts in vectors)
+        fitting = partial(path, known, new)
+        yield kind, best_fit(task, item.dev.labels, len(train.labels), item.folds, fitting, stops_early=True)
 
 
 def _vectors(embedder: Network, task: Task, examples: TokenTable, between_parts: Callable[[], None]) -> Tensor:
     """Shaped (texts per example, examples or words, width)."""
-    embed = embedder.embed if examples.words is None else partial(embedder.embed_words, task.name)
+    embed = embedder.embed if examples.words is None else partial(embedder.head_vectors, task.name)
     texts = examples.apart()
     parts = []
     for start in range(0, len(texts), _TEXTS_AT_ONCE):

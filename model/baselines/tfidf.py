@@ -1,44 +1,38 @@
-"""TF-IDF of words and word pairs, with a linear support vector machine or ridge regression.
-
-For tagging, a word's terms are itself, its form and its neighbours.
-"""
+"""Fits TF-IDF with a linear support vector machine, or with ridge regression."""
 
 import math
-import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
-from scipy import sparse, special
+from scipy.sparse import csr_array
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import Ridge
 from sklearn.svm import LinearSVC
 
+from model.baselines.linear import Linear, best_fit
 from model.data.examples import Examples
-from model.data.ragged import cut, flat, sizes
-from model.objectives import metrics
+from model.data.folds import Fold
+from model.data.ragged import flat
 from model.tasks.base import Task
-from model.tasks.capabilities import WordLevel
+from model.tfidf import MOST_CHARACTERS, Documents, TermWeights, by_row, features
 
 _STRENGTHS = (0.1, 0.3, 1.0)
 _LOG_ODDS_PER_MARGIN = 4
+_NEVER = -1000.0  # the score of a class that no training row has
+_NO_TERM = np.uint32(0)  # keeps a vocabulary from being empty
 _MOST_ROWS = 100_000
-_MOST_CHARACTERS = 5_000
 _MOST_PASSES = 50
 _FEWEST_ROWS = 2_000
 _CHARACTERS_PER_SECOND = 500_000
 # A model per class is fitted, so time grows with rows times classes, and memory with terms times classes.
 _MOST_ROW_CLASSES = 5_000_000
 _MOST_WEIGHTS = 10_000_000
-_UNSPACED = r"\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, Japanese and Chinese count by the character
-_TOKEN = rf"[^\W{_UNSPACED}]+|\S"
-Features = Callable[[Examples], sparse.spmatrix]
 
 
 def tfidf_rows(task: Task, train: Examples, seconds: float = math.inf) -> int:
     """How many of a task's training rows to fit to, in about `seconds` at most."""
-    characters = np.mean([sum(min(len(text), _MOST_CHARACTERS) for text in row) for row in train.at_most(1000).texts])
+    characters = np.mean([sum(min(len(text), MOST_CHARACTERS) for text in row) for row in train.at_most(1000).texts])
     affordable = max(seconds * _CHARACTERS_PER_SECOND / characters, _FEWEST_ROWS)
     answers = len(flat(train.labels)) / len(train)  # a row's words, for tagging
     most = min(_MOST_ROWS, _MOST_ROW_CLASSES // max(len(task.classes), 1)) / answers
@@ -46,113 +40,83 @@ def tfidf_rows(task: Task, train: Examples, seconds: float = math.inf) -> int:
 
 
 def fit_tfidf(
-    task: Task, train: Examples, dev: Examples, between_parts: Callable[[], None] = lambda: None
-) -> Callable[[Examples], np.ndarray]:
-    """Fit a model whose penalty is chosen on dev. `between_parts` may raise an error to give the work up.
-
-    Returns:
-        A function from examples to their probabilities or values.
-    """
-    terms = _MOST_WEIGHTS // max(len(task.classes), 1)
-    known, features = (_word_features if isinstance(task, WordLevel) else _text_features)(train, terms)
+    task: Task,
+    train: Examples,
+    dev: Examples,
+    folds: Sequence[Fold] = (),
+    between_parts: Callable[[], None] = lambda: None,
+) -> tuple[TermWeights, np.ndarray]:
+    """A model whose penalty is chosen on dev, and its dev outputs. `between_parts` may raise an error to give up."""
     if train.labels.ndim > 1:
         fit = _labeller
     elif task.classes:
         fit = _classifier
     else:
         fit = _regressor
+    vocabularies = []
 
-    def by_row(outputs: np.ndarray, examples: Examples) -> np.ndarray:
-        return cut(outputs, sizes(examples.labels)) if isinstance(task, WordLevel) else outputs
+    def path(fold: Fold) -> Iterator[tuple[Linear, np.ndarray]]:
+        rows = train.take(fold.train)
+        held_out = dev.take(fold.dev).texts
+        documents = Documents.of(task, rows.texts)
+        vocabularies.append(_vocabulary(documents, _MOST_WEIGHTS // max(len(task.classes), 1)))
+        known = features(task, documents, *vocabularies[-1])
+        new = features(task, Documents.of(task, held_out), *vocabularies[-1])
+        for strength in _STRENGTHS:
+            between_parts()
+            model = fit(task, known, flat(rows.labels), strength)
+            yield model, by_row(task, held_out, new @ model.weight + model.bias)
 
-    held_out = features(dev)
-    fits = []
-    for strength in _STRENGTHS:
-        between_parts()
-        predict = fit(task, known, flat(train.labels), strength)
-        merit = metrics.normalised_score(task, metrics.score_outputs(task, by_row(predict(held_out), dev), dev.labels))
-        fits.append((-math.inf if math.isnan(merit) else merit, predict))
-    _, best = max(fits, key=lambda fit: fit[0])
-    return lambda examples: by_row(best(features(examples)), examples)
-
-
-def _text_features(train: Examples, terms: int) -> tuple[sparse.spmatrix, Features]:
-    """The features of the training rows, and a function that gives those of other rows."""
-    vectoriser = TfidfVectorizer(
-        preprocessor=lambda text: text[:_MOST_CHARACTERS].lower(),
-        token_pattern=_TOKEN,
-        ngram_range=(1, 2),
-        sublinear_tf=True,
-        max_features=terms,
-    )
-    stacked = vectoriser.fit_transform(text for column in zip(*train.texts, strict=True) for text in column)
-    known = _joined([stacked[start : start + len(train)] for start in range(0, stacked.shape[0], len(train))])
-    return known, lambda examples: _joined(
-        [vectoriser.transform(column) for column in zip(*examples.texts, strict=True)]
-    )
+    found = best_fit(task, dev.labels, len(train), folds, path, stops_early=False)
+    terms, idf = vocabularies[-1]  # the fit to every row comes last
+    return TermWeights(terms, idf, *found.model), found.outputs
 
 
-def _word_features(train: Examples, terms: int) -> tuple[sparse.spmatrix, Features]:
-    """As `_text_features`, with a row for each word."""
-    vectoriser = TfidfVectorizer(analyzer=list, max_features=terms, norm=None, use_idf=False)
-    return vectoriser.fit_transform(_word_terms(train)), lambda examples: vectoriser.transform(_word_terms(examples))
+def _vocabulary(documents: Documents, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """The `most` commonest terms, sorted, and their smoothed inverse document frequencies.
+
+    A term of one text alone is left out, since that text could be pieced together from its word pairs.
+    """
+    terms = np.union1d(documents.hashes, [_NO_TERM])
+    frequencies = np.bincount(documents.counts(terms).indices, minlength=len(terms))
+    commonest = np.argsort(-frequencies, kind="stable")[:most]
+    kept = np.union1d(commonest[frequencies[commonest] > 1], [0])
+    return terms[kept], (1 + np.log((1 + len(documents.sizes)) / (1 + frequencies[kept]))).astype(np.float32)
 
 
-def _word_terms(examples: Examples) -> Iterator[list[str]]:
-    for (text,) in examples.texts:
-        words = ["", *text.lower().split(" "), ""]
-        forms = ["", *re.sub(r"[a-z]+", "a", re.sub(r"[A-Z]+", "A", re.sub(r"\d+", "0", text))).split(" "), ""]
-        for place in range(1, len(words) - 1):
-            near = (*words[place - 1 : place + 2], *forms[place - 1 : place + 2], words[place][:3], words[place][-3:])
-            yield [f"{kind} {term}" for kind, term in enumerate(near)]
+def _classifier(task: Task, vectors: csr_array, labels: np.ndarray, strength: float) -> Linear:
+    model = _blank(task, vectors)
+    classes = np.unique(labels)
+    model.bias[classes] = 0
+    if len(classes) > 1:
+        weight, bias = _support_vectors(vectors, labels, strength)
+        sides = np.array([-0.5, 0.5]) if len(classes) == 2 else 1  # two classes share one machine
+        model.weight[:, classes] = weight * sides
+        model.bias[classes] = bias * sides
+    return model
 
 
-def _joined(columns: list[sparse.spmatrix]) -> sparse.spmatrix:
-    """A pair has each text's terms, their difference, those in common, and the cosine."""
-    if len(columns) == 1:
-        return columns[0]
-    u, v = columns
-    return sparse.hstack([u, v, abs(u - v), u.multiply(v), np.asarray(u.multiply(v).sum(axis=1))], "csr")
-
-
-def _classifier(
-    task: Task, features: sparse.spmatrix, labels: np.ndarray, strength: float
-) -> Callable[[sparse.spmatrix], np.ndarray]:
-    fitted = _support_vectors(features, labels, strength)
-
-    def predict(rows: sparse.spmatrix) -> np.ndarray:
-        found = fitted.decision_function(rows)
-        margins = np.full((rows.shape[0], task.output_size({})), -np.inf, np.float32)  # a sample may lack a class
-        margins[:, fitted.classes_] = np.stack([-found, found], axis=1) if found.ndim == 1 else found
-        return special.softmax(margins, axis=1)
-
-    return predict
-
-
-def _labeller(
-    task: Task, features: sparse.spmatrix, labels: np.ndarray, strength: float
-) -> Callable[[sparse.spmatrix], np.ndarray]:
+def _labeller(task: Task, vectors: csr_array, labels: np.ndarray, strength: float) -> Linear:
     """A machine for each label that some rows have and some lack."""
-    varying = np.flatnonzero(labels.any(axis=0) & ~labels.all(axis=0))
-    fitted = {index: _support_vectors(features, labels[:, index], strength) for index in varying}
-
-    def predict(rows: sparse.spmatrix) -> np.ndarray:
-        probabilities = np.tile(labels[0].astype(np.float32), (rows.shape[0], 1))
-        for index, machine in fitted.items():
-            probabilities[:, index] = special.expit(_LOG_ODDS_PER_MARGIN * machine.decision_function(rows))
-        return probabilities
-
-    return predict
+    model = _blank(task, vectors)
+    model.bias[labels.all(axis=0)] = -_NEVER
+    for index in np.flatnonzero(labels.any(axis=0) & ~labels.all(axis=0)):
+        model.weight[:, [index]], model.bias[[index]] = _support_vectors(vectors, labels[:, index], strength)
+    return model
 
 
-def _support_vectors(features: sparse.spmatrix, labels: np.ndarray, strength: float) -> LinearSVC:
+def _blank(task: Task, vectors: csr_array) -> Linear:
+    size = task.output_size({})
+    return Linear(np.zeros((vectors.shape[1], size), np.float32), np.full(size, _NEVER, np.float32))
+
+
+def _support_vectors(vectors: csr_array, labels: np.ndarray, strength: float) -> Linear:
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         # The primal solver, which is the default for more rows than terms, can take hours.
-        return LinearSVC(C=strength, dual=True, tol=0.01, max_iter=_MOST_PASSES, random_state=0).fit(features, labels)
+        fitted = LinearSVC(C=strength, dual=True, tol=0.01, max_iter=_MOST_PASSES, random_state=0).fit(vectors, labels)
+    return Linear(_LOG_ODDS_PER_MARGIN * fitted.coef_.T, _LOG_ODDS_PER_MARGIN * fitted.intercept_)
 
 
-def _regressor(
-    task: Task, features: sparse.spmatrix, labels: np.ndarray, strength: float
-) -> Callable[[sparse.spmatrix], np.ndarray]:
-    fitted = Ridge(alpha=1 / (2 * strength)).fit(features, labels)
-    return lambda rows: fitted.predict(rows).clip(*task.label_range)
+def _regressor(task: Task, vectors: csr_array, labels: np.ndarray, strength: float) -> Linear:
+    fitted = Ridge(alpha=1 / (2 * strength)).fit(vectors, (labels - task.mean) / task.deviation)
+    return Linear(fitted.coef_[:, None], np.array([fitted.intercept_]))

@@ -100,6 +100,8 @@ class Source:
     """The size that decides how often the task is sampled. It is usually the number of examples."""
     shuffles_pairs: bool = field(default=False, kw_only=True)
     ranks: bool = field(default=False, kw_only=True)
+    pairs_classes: bool = field(default=False, kw_only=True)
+    """Whether rows come in twos of one class, so that a batch has some to compare however many classes there are."""
     later: "tuple[float, Source] | None" = field(default=None, kw_only=True)
     """A share of the steps, and the source that takes this one's place after it."""
     _last_order: dict[tuple[int, ...], np.ndarray] = field(default_factory=dict, init=False)
@@ -117,7 +119,13 @@ class Source:
         if seed not in self._last_order:
             rows = len(self.examples.labels)
             weights = self.examples.weights
-            self._last_order = {seed: epoch_order(rows, weights, np.random.default_rng(seed))}
+            random = np.random.default_rng(seed)
+            order = epoch_order(rows, weights, random)
+            if self.pairs_classes:
+                by_class = order[np.argsort(self.examples.labels[order], kind="stable")]
+                turns = random.permutation(math.ceil(rows / 2)).repeat(2)[:rows]
+                order = by_class[np.argsort(turns, kind="stable")]
+            self._last_order = {seed: order}
         return self._last_order[seed]
 
 

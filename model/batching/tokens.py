@@ -153,6 +153,11 @@ class TokenTable:
         """An entry per example, from one per example or, for tagging, one per word."""
         return values if self.words is None else cut(values, sizes(self.words))
 
+    def followed_by(self, other: "TokenTable") -> "TokenTable":
+        """Both must have been taken from one table, of texts that are not read by the word."""
+        starts = np.concatenate([self.starts, other.starts])
+        return replace(self, starts=starts, lengths=np.concatenate([self.lengths, other.lengths]))
+
     def swapped(self, rows: np.ndarray | bool = True) -> "TokenTable":
         """The pairs with their two texts exchanged: all of them, or those where `rows` is true."""
         swap = np.reshape(rows, (-1, 1))
@@ -175,3 +180,8 @@ class LabelledTokens:
     def take(self, rows: np.ndarray | slice) -> "LabelledTokens":
         weights = None if self.weights is None else self.weights[rows]
         return LabelledTokens(self.tokens.take(rows), self.labels[rows], weights)
+
+    def followed_by(self, other: "LabelledTokens") -> "LabelledTokens":
+        """Both must have been taken from one table."""
+        weights = None if self.weights is None or other.weights is None else np.append(self.weights, other.weights)
+        return LabelledTokens(self.tokens.followed_by(other.tokens), np.append(self.labels, other.labels), weights)

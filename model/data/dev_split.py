@@ -119,14 +119,19 @@ def stratified_split(hashes: np.ndarray, tasks: Sequence[SplitTask]) -> np.ndarr
     return made_scorable(held, hashes, tasks)
 
 
-def _rows_by_stratum(task: SplitTask, units: int) -> sparse.csr_array:
-    """How many of the task's rows each unit has in each stratum. A regression's values are put into bins."""
+def stratum_numbers(task: SplitTask) -> np.ndarray:
+    """Each row's stratum, numbered from 0. A regression's values are put into bins."""
     strata = task.strata
     if not task.are_classes:
         bins = int(np.clip(HELD_OUT_SHARE * len(strata), 1, _VALUE_BINS))
         strata = np.searchsorted(np.sort(strata), strata) * bins // len(strata)
-    found, numbers = np.unique(strata, return_inverse=True)
-    return sparse.csr_array((np.ones(len(numbers), int), (task.units, numbers)), shape=(units, len(found)))
+    return np.unique(strata, return_inverse=True)[1]
+
+
+def _rows_by_stratum(task: SplitTask, units: int) -> sparse.csr_array:
+    """How many of the task's rows each unit has in each stratum."""
+    numbers = stratum_numbers(task)
+    return sparse.csr_array((np.ones(len(numbers), int), (task.units, numbers)), shape=(units, numbers.max() + 1))
 
 
 def _quotas(counts: np.ndarray, are_classes: bool) -> np.ndarray:

@@ -30,13 +30,17 @@ class Examples:
     """Each example's row in its file. The first row under the header is 1."""
     weights: np.ndarray | None = None
     """Each row's sample weight, if the task has a column of them."""
+    folds: np.ndarray | None = None
+    """For the dev rows of a cross-validation, the fold that holds each out, from 0."""
 
     def __len__(self) -> int:
         return len(self.texts)
 
     def take(self, indices: np.ndarray) -> "Examples":
         weights = None if self.weights is None else self.weights[indices]
-        return Examples([self.texts[index] for index in indices], self.labels[indices], self.rows[indices], weights)
+        folds = None if self.folds is None else self.folds[indices]
+        texts = [self.texts[index] for index in indices]
+        return Examples(texts, self.labels[indices], self.rows[indices], weights, folds)
 
     def relabelled(self, parsed: Mapping[Any, float], file: Path, problem: Callable[[str], str]) -> "Examples":
         """A copy with each label replaced by its number in `parsed`.
@@ -70,8 +74,9 @@ class Examples:
         """The row count and a hash of the texts and labels, for detecting that the data has changed."""
         content = hashlib.sha256("\0".join(map("\0".join, self.texts)).encode())
         content.update(flat(self.labels).tobytes())
-        if self.weights is not None:
-            content.update(self.weights.tobytes())
+        for column in (self.weights, self.folds):
+            if column is not None:
+                content.update(column.tobytes())
         return f"{len(self)} rows, sha256 {content.hexdigest()[:12]}"
 
 

@@ -34,7 +34,7 @@ class SelfAttention(nn.Module):
             return self._attend_unpadded(self.qkv(states), layout)
         padding = layout.blocks
         blocks = padding.pad(self.qkv(states))  # each (sequences, length, 3 * width)
-        with _full_precision_on_cpu(states):
+        with full_precision_on_cpu(states):
             mixed = [self._attend(block, mask) for block, mask in zip(blocks, padding.masks, strict=True)]
         return padding.unpad(mixed)
 
@@ -108,7 +108,7 @@ def without_cudnn_attention() -> Iterator[None]:
         torch.backends.cuda.enable_cudnn_sdp(enabled)
 
 
-def _full_precision_on_cpu(states: Tensor) -> AbstractContextManager[object]:
+def full_precision_on_cpu(states: Tensor) -> AbstractContextManager[object]:
     """Turn autocast off on a CPU, where compiling a bf16 kernel per shape costs far more than running in fp32."""
     return torch.autocast("cpu", enabled=False) if states.device.type == "cpu" else nullcontext()
 

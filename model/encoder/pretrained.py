@@ -21,12 +21,13 @@ from model.batching.tokens import Vocabulary
 from model.data.reading import LATEST_READING
 from model.encoder.interface import BertShape, Encoder
 from model.encoder.minbert import ACTIVATIONS, MinBert
+from model.encoder.modern import ModernBert
 from model.encoder.tokenizer import load_vocabulary
 from model.encoder.wrapped import WrappedEncoder, find_final_norm, load_wrapped
 from model.errors import InputError
 from model.utils import hub
 from model.utils.files import read_json
-from model.utils.model_files import FORMAT, MANIFEST, TOKENIZER, WEIGHTS, member_folders
+from model.utils.model_files import FORMAT, MANIFEST, NO_ENCODER, TOKENIZER, WEIGHTS, member_folders
 
 _NOT_ENCODER = re.compile(
     r"(cls|lm_head|(pre_)?classifier|qa_outputs|vocab_\w+)\.|embeddings\.(position_ids|token_type_ids)$"
@@ -155,7 +156,8 @@ class Pretrained:
 def empty_encoder(shape: BertShape, dropout: float = 0.0) -> Encoder:
     """An encoder without usable weights. Fill it with `load_state_dict(..., assign=True)`."""
     if shape.transformers_config:
-        return WrappedEncoder(shape, dropout)
+        is_modern = shape.transformers_config.get("model_type") == "modernbert"
+        return (ModernBert if is_modern else WrappedEncoder)(shape, dropout)
     with torch.device("meta"):  # drawing random weights would take seconds
         return MinBert(shape, dropout)
 
@@ -258,15 +260,21 @@ def is_model_folder(folder: Path) -> bool:
 
 
 def read_fine_tuned(folder: Path) -> tuple[BertShape, dict[str, np.ndarray], Vocabulary]:
-    """The shared encoder of the best member, and its tokenizer."""
+    """The shared encoder of the best member that has one, and its tokenizer."""
     manifest = read_json(folder / MANIFEST, "model folder", FORMAT)
     try:
-        best = folder if manifest["kind"] == "model" else member_folders(folder, manifest)[0]
+        members = member_folders(folder, manifest) if manifest["kind"] == "ensemble" else [folder]
+        networks = [member for member in members if json.loads((member / MANIFEST).read_bytes())["kind"] != "tfidf"]
+        if members and not networks:
+            raise InputError(f"{folder}: {NO_ENCODER}")
+        best = networks[0]
         shape = BertShape(**json.loads((best / MANIFEST).read_bytes())["shape"])
         stored = load_arrays(best / WEIGHTS)
         prefix = "encoder."
         weights = {name.removeprefix(prefix): array for name, array in stored.items() if name.startswith(prefix)}
         vocabulary = Vocabulary((best / TOKENIZER).read_text(encoding="utf-8"))
+    except InputError:
+        raise
     except (OSError, ValueError, LookupError, TypeError, SafetensorError) as error:
         raise InputError(f"The model in {folder} is damaged or incomplete: {error}. Copy or write it again.") from error
     if shape.transformers_config and "final_norm" not in shape.model_fields_set:  # from an earlier release

@@ -64,6 +64,10 @@ class WrappedEncoder(nn.Module):
         padding = tokens.layout.one_block
         result = self.model(**self.padded(tokens), output_hidden_states=True)
         *lower, last = (padding.unpad([states]) for states in (*result.hidden_states[1:-1], result.last_hidden_state))
+        return self._normalised(lower, last, tokens, first_only)
+
+    def _normalised(self, lower: list[Tensor], last: Tensor, tokens: Packed, first_only: bool) -> list[Tensor]:
+        """What `forward` returns, from the lower layers' raw states and the model's own output."""
         if self.shape.final_norm:  # raw states grow with depth, to thousands of times the size of the last
             lower = list(map(self.model.get_submodule(self.shape.final_norm), lower))
         return [*lower, last.index_select(0, tokens.layout.first_tokens) if first_only else last]

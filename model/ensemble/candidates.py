@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 
 import numpy as np
 
@@ -70,6 +71,12 @@ class TaskPredictions:
 
     def score(self, members: Members, method: str) -> float:
         return metrics.score_or_zero(self.task, self.combined(members, method), self.labels)
+
+    def squared_errors(self, members: Members) -> np.ndarray:
+        """Each row's, for the members' mean. With only the likeliest classes stored, it is 1 for a mistake."""
+        if isinstance(self.outputs[0], TopClasses):
+            return (self.combined(members, "mean").decisions != self.labels).astype(np.float32)
+        return self.task.squared_errors(reduce(np.add, self.arrays(members)) / len(members), self.labels)
 
     def scorer(self, members: Members, method: str) -> Scorer:
         """A function that scores this ensemble on any resamples of the rows."""

@@ -7,12 +7,12 @@ from functools import partial
 from statistics import fmean
 
 from model.errors import InputError, suggest
-from model.objectives.metrics import overall
+from model.objectives.metrics import importances, overall
 from model.tasks.base import Task
 
 GREEDY_ROUNDS = 10
 DEFAULT_TOP = 3
-RULE_METHODS = ("vote", "mean", "greedy")
+RULE_METHODS = ("vote", "mean", "greedy", "stack")
 
 Members = tuple[int, ...]
 """Candidates by their index. One that occurs twice counts double."""
@@ -32,7 +32,7 @@ class Rule:
 
     method: str = "vote"
     top: int | None = None
-    """The largest number of distinct members. Left out, it is 3, or no limit for `greedy`."""
+    """The largest number of distinct members. Left out, it is 3, or no limit for `greedy` and `stack`."""
     per_task: bool = False
     max_latency: float | None = None
     """The most milliseconds that the members may take for one row of any task."""
@@ -51,7 +51,15 @@ class Rule:
     @property
     def combination(self) -> str:
         """How the chosen members' predictions are combined."""
-        return "mean" if self.method == "greedy" else self.method
+        return "mean" if self.fits_weights else self.method
+
+    @property
+    def fits_weights(self) -> bool:
+        """Whether members are weighted to suit dev, so that the result is never worse there than the first pick."""
+        return self.method in ("greedy", "stack")
+
+
+DEFAULT_RULE = Rule("stack", DEFAULT_TOP)
 
 
 def choose(
@@ -60,25 +68,31 @@ def choose(
     candidates: int,
     kept: int,
     score_members: MembersScore,
+    squared_error: MembersScore,
     reruns: Reruns | None = None,
     trains: Trains | None = None,
     fits: Fits | None = None,
 ) -> dict[str, Members]:
     """Choose each task's members from a shortlist of the `kept` candidates that are best over all tasks.
 
-    With `per_task`, finalists get no priority, as they were picked over all tasks. It also skips candidates not
-    trained on a task, unless none was.
+    `stack` weights them for the least `squared_error` (Breiman, 1996), which is steadier on few rows than a metric.
+    It starts from the best on dev, which need not be a finalist. With `per_task` too, finalists get no priority, as
+    they were picked over all tasks. That also skips candidates not trained on a task, unless none was.
     """
 
     def quality(group: Sequence[Task], members: Members) -> float:
         value = overall(group, {task.name: score_members(task, members) for task in group})
         return -math.inf if math.isnan(value) else value
 
+    def closeness(group: Sequence[Task], members: Members) -> float:
+        return -fmean([squared_error(task, members) for task in group], importances(group))
+
     def is_affordable(group: Sequence[Task], members: Members) -> bool:
         return fits is None or fits(task_members | {task.name: members for task in group})
 
     def ranking(group: Sequence[Task]) -> list[int]:
-        order = best_first(shortlist, lambda index: quality(group, (index,)), None if rule.per_task else reruns)
+        favoured = None if rule.per_task or rule.method == "stack" else reruns
+        order = best_first(shortlist, lambda index: quality(group, (index,)), favoured)
         order = [index for index in order if is_affordable(group, (index,))]
         trained = [index for index in order if trains(index, group[0])] if rule.per_task and trains else []
         return trained or order
@@ -91,8 +105,12 @@ def choose(
             task_members |= {task.name: tuple(ranking(group)[:1]) for task in group}
     for group in groups:
         order = ranking(group)
-        if rule.method == "greedy":
-            members = _greedy(order, rule.top or len(order), partial(quality, group), partial(is_affordable, group))
+        if rule.fits_weights:
+            aim = partial(closeness if rule.method == "stack" else quality, group)
+            rounds = _greedy(order, rule.top or len(order), aim, partial(is_affordable, group))
+            floor = quality(group, rounds[0])
+            members = max((found for found in rounds if quality(group, found) >= floor), key=aim)
+            members = members[:1] if len(set(members)) == 1 else members
         else:
             members = _top(order, rule.top or DEFAULT_TOP, partial(is_affordable, group))
         task_members |= {task.name: members for task in group}
@@ -123,12 +141,11 @@ def _top(order: list[int], most: int, is_affordable: Callable[[Members], bool]) 
 
 def _greedy(
     order: list[int], most: int, quality: Callable[[Members], float], is_affordable: Callable[[Members], bool]
-) -> Members:
-    """Greedy ensemble selection with replacement (Caruana et al., 2004). Returns the earliest best round's members."""
+) -> list[Members]:
+    """Each round's members in greedy ensemble selection with replacement (Caruana et al., 2004)."""
     rounds: list[Members] = [(order[0],)]
     while len(rounds) < GREEDY_ROUNDS:
         grown = (tuple(sorted((*rounds[-1], index))) for index in order)
         allowed = (members for members in grown if len(set(members)) <= most and is_affordable(members))
         rounds.append(max(allowed, key=quality))
-    best = max(rounds, key=quality)
-    return best[:1] if len(set(best)) == 1 else best
+    return rounds

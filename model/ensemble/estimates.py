@@ -126,11 +126,20 @@ def corrected(
             return scores(task, members, left_out, None)[repeat]
         return scores(task, members, left_out, repeat)[0]
 
+    @cache
+    def squared_errors(task: str, members: Members) -> np.ndarray:
+        predictions, drawn, _ = splits[task]
+        return drawn.counts @ predictions.squared_errors(members) / drawn.counts.sum(axis=1)
+
     def outcome(repeat: int) -> list[float]:
         def score_members(task: Task, members: Members) -> float:
             return score(task.name, members, False, repeat)
 
-        task_members = choose(rule, tasks, len(by_task[0].outputs), kept, score_members, reruns, trains, fits)
+        def squared_error(task: Task, members: Members) -> float:
+            return squared_errors(task.name, members)[repeat]
+
+        count = len(by_task[0].outputs)
+        task_members = choose(rule, tasks, count, kept, score_members, squared_error, reruns, trains, fits)
         return [score(name, task_members[name], True, repeat) for name in splits]
 
     # (repeats, tasks) -> (repeats,) for each task

@@ -11,16 +11,15 @@ from model.objectives.metrics import METRICS
 from model.predictor import Predictor
 from model.tasks.base import Task
 from model.tasks.capabilities import SingleLabel
-from model.tasks.predictions import Combined, row_blocks
+from model.tasks.predictions import MANY_PROBABILITIES, Combined, row_blocks
 
 TOP = 20
 _MANY_CLASSES = 200
-_MANY_PROBABILITIES = 2_000_000
 
 
 def is_large(task: Task, rows: int) -> bool:
     """Whether the task has too many probabilities to hold, and can be scored without them."""
-    many = len(task.classes) > _MANY_CLASSES and rows * len(task.classes) > _MANY_PROBABILITIES
+    many = len(task.classes) > _MANY_CLASSES and rows * len(task.classes) > MANY_PROBABILITIES
     return (
         many
         and isinstance(task, SingleLabel)

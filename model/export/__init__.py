@@ -9,7 +9,7 @@ from pathlib import Path
 
 from model.utils.files import atomic, check_holds_only, read_json, write_json
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "export.json"
 RUNNER = "onnx_predict.py"
 EXTERNAL_DATA = ".data"
@@ -40,8 +40,9 @@ def _exported_files(folder: Path) -> set[Path]:
     try:
         manifest = read_json(folder / MANIFEST, "export", FORMAT)
         members = [member for task in manifest.get("tasks", {}).values() for member in task["members"]]
-        listed = [*manifest.get("files", ()), *(member[key] for member in members for key in ("graph", "tokenizer"))]
-        listed += [member["graph"] + EXTERNAL_DATA for member in members]
+        listed = list(manifest.get("files", ()))
+        listed += [member[key] for member in members for key in ("graph", "tokenizer", "tfidf") if key in member]
+        listed += [member["graph"] + EXTERNAL_DATA for member in members if "graph" in member]
         compiled = folder.glob(f"__pycache__/{Path(RUNNER).stem}.*")
         return {folder / name for name in (MANIFEST, RUNNER, *listed)} | set(compiled) if listed else set()
     except (OSError, ValueError, LookupError, TypeError, AttributeError):

@@ -11,22 +11,24 @@ from model.export.standard_head import obstacle
 from model.predictor import Predictor
 from model.tasks.base import Task
 from model.tasks.capabilities import WordLevel
+from model.tfidf import Tfidf
 
 Differences = Mapping[str, str]
 """From the name that `--accept` takes to a sentence on the difference."""
 
 _LONGEST_PROBE = 1024
+_COMMON_WORDS = ["the", "The", "a", "is", "and", "of", "to", "I", "not", "it", "in", "de", "1", ".", ",", "?", "!"]
 
 
 def why_distilled(predictor: Predictor, task: Task) -> str | None:
     """Why the task can't be converted as it is, to follow "it", or None if it can."""
-    first, *others = _members(predictor, task)
-    return f"is an ensemble of {1 + len(others)}" if others else obstacle(first.network, task)
+    count = _member_count(predictor, task)
+    return f"is an ensemble of {count}" if count > 1 else obstacle(predictor.networks(task)[0].network, task)
 
 
 def pipeline_differences(predictor: Predictor, task: Task) -> Differences:
     """Those of a transformers folder that is run through `pipeline`."""
-    networks = [member.network for member in _members(predictor, task)]
+    networks = [member.network for member in predictor.networks(task)]
     found = {}
     if reason := why_distilled(predictor, task):
         found["distilled"] = f"The model {reason}, so a student takes its place, and answers some rows otherwise."
@@ -52,7 +54,7 @@ def pipeline_differences(predictor: Predictor, task: Task) -> Differences:
 def embedder_differences(predictor: Predictor, task: Task, member: Member) -> Differences:
     """Those of a sentence-transformers folder that holds this member."""
     found = {}
-    if len(_members(predictor, task)) > 1:
+    if _member_count(predictor, task) > 1:
         found["one-member"] = "It holds the best Siamese member alone, since members' vectors can't be combined."
     if member.network.config.long_text != "start":
         found["long-texts"] = _only_the_start(member.network.max_length)
@@ -69,17 +71,21 @@ def require_accepted(differences: Differences, accepted: Collection[str]) -> Non
         )
 
 
-def _members(predictor: Predictor, task: Task) -> list[Member]:
-    return [predictor.members[index] for index in dict.fromkeys(predictor.task_members[task.name])]
+def _member_count(predictor: Predictor, task: Task) -> int:
+    return len(set(predictor.task_members[task.name]))
 
 
 def _only_the_start(max_length: int) -> str:
     return f"It reads only the start of a text of over {max_length} tokens, where the model reads its end too."
 
 
-def probe_batches(member: Member, task: Task) -> Iterator[list[tuple[str, ...]]]:
+def probe_batches(member: Member | Tfidf, task: Task) -> Iterator[list[tuple[str, ...]]]:
     """Test batches whose shapes differ from the traced batch's, including one text past the length limit."""
-    words = sorted(filter(str.isalpha, member.vocabulary.tokenizer.get_vocab()))
+    words = _COMMON_WORDS
+    longest = _LONGEST_PROBE
+    if isinstance(member, Member):
+        words = sorted(filter(str.isalpha, member.vocabulary.tokenizer.get_vocab()))
+        longest = min(member.network.max_length, longest)
     random = Random(0)
 
     def example(*lengths: int) -> tuple[str, ...]:
@@ -87,4 +93,4 @@ def probe_batches(member: Member, task: Task) -> Iterator[list[tuple[str, ...]]]
 
     yield [example(1, 1)]
     yield [example(random.randint(1, 24), random.randint(1, 24)) for _ in range(7)]
-    yield [example(min(member.network.max_length, _LONGEST_PROBE), 9), example(2, 12)]
+    yield [example(longest, 9), example(2, 12)]

@@ -5,6 +5,7 @@ import tempfile
 import time
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import onnx
 from onnxruntime.quantization import QuantType, quantize_dynamic
 from tokenizers import Tokenizer
 
-from model.bundle import TOKENIZER
+from model.bundle import TOKENIZER, Member
 from model.data.examples import Examples
 from model.data.ragged import flat, ragged
 from model.export import EXTERNAL_DATA, FORMAT, MANIFEST, RUNNER, ExportFailed, check_exportable, onnx_predict
@@ -24,6 +25,7 @@ from model.objectives import metrics
 from model.predictor import Predictor
 from model.tasks.base import Task
 from model.tasks.capabilities import WordLevel
+from model.tfidf import MOST_CHARACTERS, TOKEN, Tfidf
 from model.utils.files import atomic, write_json
 
 TOLERANCE = 1e-3
@@ -59,6 +61,9 @@ def _write(predictor: Predictor, index: int, task: Task, folder: Path, fuses_att
     member = predictor.members[index]
     place = f"member-{index + 1}/" if len(predictor.members) > 1 else ""
     (folder / place).mkdir(parents=True, exist_ok=True)
+    if isinstance(member, Tfidf):
+        np.savez(folder / place / f"{task.name}.npz", **vars(member.weights[task.name]))
+        return {"tfidf": f"{place}{task.name}.npz", "token": TOKEN, "characters": MOST_CHARACTERS} | _scale(task)
     tokenizer = Tokenizer.from_str(member.vocabulary.json)
     tokenizer.enable_truncation(member.network.max_length)
     tokenizer.enable_padding(pad_id=member.network.encoder.shape.pad_token_id or 0)
@@ -77,17 +82,19 @@ def _write(predictor: Predictor, index: int, task: Task, folder: Path, fuses_att
     return entry
 
 
+def _scale(task: Task) -> dict[str, Any]:
+    """What turns a regression's z-scores into its own units."""
+    return {} if task.classes else task.model_dump(include={"mean", "deviation", "low", "high"})
+
+
 def _check(predictor: Predictor, task: Task, folder: Path) -> float:
     """The largest difference between ONNX and PyTorch on test batches. Raises `ExportFailed` above `TOLERANCE`."""
     exported = OnnxModel(folder)
     worst = 0.0
     members = predictor.members_of(task)
-    for examples in probe_batches(members[0], task):
+    for examples in chain.from_iterable(probe_batches(member, task) for member in _one_of_each_kind(members)):
         texts = list(map(task.texts_of, examples))
-        expected = []
-        for member in members:
-            tokens = member.vocabulary.encode_for(task, texts, None)
-            expected.append(flat(member.network.predict(task.name, tokens, "fp32")))
+        expected = [flat(_outputs_in_fp32(member, task, texts)) for member in members]
         try:
             given = [text for (text,) in examples] if isinstance(task, WordLevel) else examples
             difference = np.abs(exported.outputs(given, task.name) - expected).max() / task.deviation
@@ -97,6 +104,16 @@ def _check(predictor: Predictor, task: Task, folder: Path) -> float:
             raise ExportFailed(f"On the task {task.name}, ONNX differs from PyTorch by {difference:.2g}.")
         worst = max(worst, float(difference))
     return worst
+
+
+def _one_of_each_kind(members: list[Member | Tfidf]) -> list[Member | Tfidf]:
+    return list({type(member): member for member in reversed(members)}.values())
+
+
+def _outputs_in_fp32(member: Member | Tfidf, task: Task, texts: list[tuple[str, ...]]) -> np.ndarray:
+    if isinstance(member, Tfidf):
+        return member.weights[task.name].predict(task, texts)
+    return member.network.predict(task.name, member.vocabulary.encode_for(task, texts, None), "fp32")
 
 
 @dataclass(frozen=True)
@@ -163,7 +180,7 @@ def _compare(predictor: Predictor, task: Task, dev: Examples | None, folders: li
         ]
         return metrics.score_or_zero(task, task.combine(by_member, predictor.method), dev.labels) if dev else None
 
-    names = f"{task.name}.onnx", f"{task.name}.onnx{EXTERNAL_DATA}"
+    names = f"{task.name}.onnx", f"{task.name}.onnx{EXTERNAL_DATA}", f"{task.name}.npz"
     sizes = (sum(file.stat().st_size for file in folder.rglob("*") if file.name in names) for folder in folders)
     found = zip(outputs, 1000 * seconds / len(rows), sizes, strict=True)
     return [Measured(len(rows), score(own), float(milliseconds), size) for own, milliseconds, size in found]

@@ -63,7 +63,7 @@ def export_transformers(
     check_exportable(folder)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    member = predictor.members_of(task)[0]
+    member = predictor.networks(task)[0]
     own = task
     method = "It was converted directly."
     scores = {"model": _dev_score(predictor, data)} if data else {}
@@ -72,7 +72,7 @@ def export_transformers(
             raise InputError(f"The model {reason}, so it must be distilled, which needs its training data.")
         chosen = distilled(predictor, data, steps, watch)
         outcome = "it was distilled"
-        if len(set(predictor.task_members[task.name])) > 1:
+        if len(set(predictor.task_members[task.name])) > 1 and not predictor.has_seen_dev:
             best = as_model(member, predictor, [data])
             scores["best member"] = _dev_score(best, data)
             rival = _dev_score(chosen, data)
@@ -80,14 +80,14 @@ def export_transformers(
             if is_better and not obstacle(member.network, task):
                 chosen = best
                 outcome = "its best member was converted, as that beat a distilled student"
-        member = chosen.members[0]
+        member = chosen.networks()[0]
         own = chosen.task(task.name)
         method = f"The model {reason}, so {outcome}."
     with listed_export(folder, "transformers") as draft:
         _write(member, own, draft)
         if data:
             scores["export"] = pipeline_score(draft, task, data.dev)
-        card = classifier_card(member, own, method, differences, {} if predictor.about.get("refitted") else scores)
+        card = classifier_card(member, own, method, differences, {} if predictor.has_seen_dev else scores)
         (draft / "README.md").write_text(card, encoding="utf-8")
     return HubExport(method, scores)
 

@@ -10,8 +10,11 @@ import json
 import math
 import re
 import sys
+import zlib
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -122,7 +125,7 @@ class OnnxModel:
     def __init__(self, folder: str | Path) -> None:
         self._folder = Path(folder)
         self._manifest = json.loads((self._folder / "export.json").read_bytes())
-        self._loaded: dict[str, _Member] = {}
+        self._loaded: dict[str, _Member | _Tfidf] = {}
 
     def predict(self, examples: Iterable[Any], task: str) -> Any:
         """A list with an answer per example, and None where there is no text or the model abstains.
@@ -204,12 +207,71 @@ class OnnxModel:
     def outputs_of_cells(self, cells: Sequence[Any], task: str) -> np.ndarray:
         """As `outputs`, for rows that are each a list of their text cells. It checks nothing."""
         rows = [self._texts(row, task) for row in cells]
-        members = self._manifest["tasks"][task]["members"]
-        for member in members:
-            if member["graph"] not in self._loaded:
-                self._loaded[member["graph"]] = _Member(self._folder, member)
-        given = {graph: self._loaded[graph].outputs(rows) for graph in {member["graph"] for member in members}}
-        return np.stack([given[member["graph"]] for member in members])
+        about = self._manifest["tasks"][task]
+        files = [member.get("tfidf") or member["graph"] for member in about["members"]]
+        for file, member in zip(files, about["members"], strict=True):
+            if file not in self._loaded:
+                is_tfidf = "tfidf" in member
+                self._loaded[file] = _Tfidf(self._folder, member, about) if is_tfidf else _Member(self._folder, member)
+        given = {file: self._loaded[file].outputs(rows) for file in set(files)}
+        return np.stack([given[file] for file in files])
+
+
+class _Tfidf:
+    """A linear model on the TF-IDF of words and word pairs, which are known by their CRC-32."""
+
+    def __init__(self, folder: Path, about: dict[str, Any], task: dict[str, Any]) -> None:
+        self._about = about
+        self._task = task
+        with np.load(folder / about["tfidf"], allow_pickle=False) as arrays:
+            self._terms, self._idf = arrays["terms"], arrays["idf"]
+            self._weight, self._bias = arrays["weight"], arrays["bias"]
+
+    def outputs(self, rows: list[list[str]]) -> np.ndarray:
+        about = self._about
+        if "word" in self._task:
+            sums = [self._weight[self._places(terms)].sum(axis=0) for (text,) in rows for terms in _word_terms(text)]
+        else:
+            sums = list(map(self._sum, rows))
+        scores = np.array(sums) + self._bias
+        if "deviation" in about:
+            return (scores[:, 0] * about["deviation"] + about["mean"]).clip(about["low"], about["high"])
+        if "thresholds" in self._task:
+            return (1 + np.tanh(scores / 2)) / 2
+        powers = np.exp(scores - scores.max(axis=1, keepdims=True))
+        return powers / powers.sum(axis=1, keepdims=True)
+
+    def _places(self, terms: list[str]) -> np.ndarray:
+        """The index of each term that the model knows."""
+        hashes = np.array([zlib.crc32(term.encode(errors="replace")) for term in terms], np.uint32)
+        places = self._terms.searchsorted(hashes).clip(max=len(self._terms) - 1)
+        return places[self._terms[places] == hashes]
+
+    def _sum(self, texts: list[str]) -> np.ndarray:
+        """A row's weighted features. A pair's are u, v, |u - v|, u * v and the cosine."""
+        counts = []
+        for text in texts:
+            words = re.findall(self._about["token"], text[: self._about["characters"]].lower())
+            counts.append(Counter(self._places(words + list(map(" ".join, pairwise(words))))))
+        places = np.array(sorted(set().union(*counts)), np.int64)
+        found = np.array([[own[place] for place in places] for own in counts], float)  # (texts, terms)
+        vectors = np.where(found, 1 + np.log(found.clip(1)), 0) * self._idf[places]
+        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-30)
+        if len(texts) == 1:
+            return vectors[0] @ self._weight[places]
+        u, v = vectors
+        blocks = enumerate([u, v, abs(u - v), u * v])
+        parts = [block @ self._weight[index * len(self._terms) + places] for index, block in blocks]
+        return sum(parts) + (u @ v) * self._weight[-1]
+
+
+def _word_terms(text: str) -> list[list[str]]:
+    """For each word: itself and its neighbours, their forms, and its first and last letters."""
+    words = ["", *text.lower().split(" "), ""]
+    forms = ["", *re.sub(r"[a-z]+", "a", re.sub(r"[A-Z]+", "A", re.sub(r"\d+", "0", text))).split(" "), ""]
+    places = range(1, len(words) - 1)
+    near = [(*words[at - 1 : at + 2], *forms[at - 1 : at + 2], words[at][:3], words[at][-3:]) for at in places]
+    return [[f"{kind} {term}" for kind, term in enumerate(terms)] for terms in near]
 
 
 class _Member:

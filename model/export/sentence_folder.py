@@ -28,7 +28,7 @@ _PAIRS_AT_ONCE = 32
 
 def siamese_member(predictor: Predictor, task: Task) -> Member:
     """The task's best member that sentence-transformers can hold. Raises `InputError` if it has none."""
-    for member in predictor.members_of(task):
+    for member in predictor.networks(task):
         if member.network.config.of(task).weight and _is_plain_siamese(member.network, task):
             return member
     raise InputError(

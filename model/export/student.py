@@ -47,7 +47,7 @@ def distilled(
     teacher: Predictor, data: TaskData, steps: int | None, watch: Callable[[Evaluation, int], None]
 ) -> Predictor:
     """A student of the task, which goes on from its best member. `watch` gets each evaluation, and the steps in all."""
-    best = teacher.members_of(data.task)[0]
+    best = teacher.networks(data.task)[0]
     usual = math.ceil(_EPOCHS * len(data.train) / best.network.config.batch_size)
     network = _new_network(best, data.task, steps or min(max(usual, _FEWEST_STEPS), _MOST_STEPS))
     student = Member(load_onto(network, best.network.device), best.vocabulary)

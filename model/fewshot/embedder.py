@@ -45,7 +45,7 @@ class Embedder:
 
     @property
     def members(self) -> list[Member]:
-        return self.predictor.members_of(self.task)
+        return self.predictor.networks(self.task)
 
     @property
     def settings(self) -> list[Values]:
@@ -74,7 +74,7 @@ def open_embedder(source: str | Path, task: str | None = None, device: str | Non
     predictor = load_predictor(Path(source), device)
     few_shot = [own for own in predictor.tasks.values() if own.episodes]
     if task is None and not few_shot:
-        return Embedder(Predictor(list(map(_mean_pooled, predictor.members)), "mean"), _PLAIN_TASK)
+        return Embedder(Predictor(list(map(_mean_pooled, predictor.networks())), "mean"), _PLAIN_TASK)
     chosen = few_shot[0] if task is None and len(few_shot) == 1 else predictor.task(task)
     if not chosen.episodes:
         raise InputError(f"{chosen.name} is not a few-shot task. Leave the task out, or name one that is.")

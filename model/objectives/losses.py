@@ -91,6 +91,17 @@ def ranking(output: Output, labels: Tensor, task: TaskTraining, settings: Values
     return -torch.where(similar, own, 0).sum() / similar.sum().clamp(min=1)
 
 
+def contrastive(output: Output, labels: Tensor) -> Tensor:
+    """Draws the cosine of two rows of a class to 1, and that of other rows to 0. The two kinds of pair count alike."""
+    with torch.autocast(labels.device.type, enabled=False):
+        vectors = functional.normalize(output.vectors[0])
+        same = (labels[:, None] == labels).float()  # (rows, rows)
+        errors = (vectors @ vectors.T - same).square()
+    alike = same - torch.eye(len(labels), device=labels.device)
+    unlike = 1 - same
+    return (errors * alike).sum() / alike.sum().clamp(min=1) + (errors * unlike).sum() / unlike.sum().clamp(min=1)
+
+
 def by_uncertainty(loss: Tensor, log_variance: Tensor) -> Tensor:
     """Uncertainty weighting (Kendall, Gal and Cipolla, 2018). It is lowest where the variance equals the loss."""
     return (loss * (-log_variance).exp() + log_variance).squeeze()
@@ -119,6 +130,8 @@ def loss_key(task_type: type[TaskTraining]) -> str | None:
 
 def task_loss(output: Output, labels: Tensor, task: TaskTraining, settings: Values) -> Tensor:
     """The loss that the task's settings name, or its type's own, plus any ranking loss."""
+    if settings.get("contrastive"):
+        return contrastive(output, labels)
     if key := loss_key(type(task)):
         default = next(iter(LOSSES[key]))
         loss = LOSSES[key][settings.get(key, default)](output, labels, task, settings)

@@ -256,12 +256,12 @@ def normalised_score(task: Task, value: Value) -> Value:
 
 def overall(tasks: Sequence[Task], scores: Mapping[str, Value]) -> Value:
     """The mean of the tasks' normalised scores, weighted by importance."""
-    weights = _importances(tasks)
+    weights = importances(tasks)
     weighted = (normalised_score(task, scores[task.name]) * weight for task, weight in zip(tasks, weights, strict=True))
     return sum(weighted) / sum(weights)  # type: ignore[return-value]
 
 
-def _importances(tasks: Sequence[Task]) -> list[float]:
+def importances(tasks: Sequence[Task]) -> list[float]:
     """A task that is no objective of its search has no importance, but it still counts where no other does."""
     weights = [task.importance for task in tasks]
     return weights if any(weights) else [1.0] * len(tasks)
@@ -271,7 +271,7 @@ def with_means(tasks: Sequence[Task], scores: Mapping[str, float]) -> Scores:
     """Add the mean of the normalised scores, and the same with each correlation r first mapped to (r + 1) / 2."""
     normalised = np.array([normalised_score(task, scores[task.name]) for task in tasks])
     rescaled = np.where([METRICS[task.metric_name].is_correlation for task in tasks], (normalised + 1) / 2, normalised)
-    mean_rescaled = np.average(rescaled, weights=_importances(tasks))
+    mean_rescaled = np.average(rescaled, weights=importances(tasks))
     return {**scores, "mean": overall(tasks, scores), "mean_rescaled": float(mean_rescaled)}
 
 

@@ -167,7 +167,8 @@ class TaskTraining(TaskFields):
     config_keys: ClassVar[tuple[str, ...]] = ("pooling",)
     """The keys of `TaskConfig` that this type takes and others may not.
 
-    They are among `pooling`, `regression_loss`, `class_loss`, `label_smoothing`, `class_balance` and `ranking_weight`.
+    They are among `pooling`, `regression_loss`, `class_loss`, `label_smoothing`, `class_balance`, `contrastive` and
+    `ranking_weight`.
     """
 
     def facts(self) -> dict[str, Any]:
@@ -234,6 +235,10 @@ class TaskScoring(TaskFields):
     @abstractmethod
     def combine(self, member_outputs: Sequence[np.ndarray], method: str = "vote") -> Combined:
         """One prediction per row from the outputs of an ensemble's members."""
+
+    @abstractmethod
+    def squared_errors(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Each row's, on a scale near 1. For probabilities, their mean is the Brier score."""
 
     def tuned(self, member_outputs: Sequence[np.ndarray], labels: np.ndarray) -> Self:
         """A copy whose `combine` decides as well as it can on these dev rows."""

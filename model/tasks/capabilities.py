@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from model.data.labels import as_numbers
-from model.data.ragged import ragged
+from model.data.ragged import cut, flat, ragged, sizes
 from model.data.words import WORD, Words
 from model.errors import InputError
 from model.tasks.base import ROUNDING, UNSEEN_NAME, ColumnReader, Task
@@ -61,6 +61,9 @@ class Numeric(Task):
     def combine(self, member_outputs: Sequence[np.ndarray], method: str = "vote") -> Combined:
         """The members' mean, whatever the `method`."""
         return Combined(np.stack(member_outputs).mean(axis=0), None)
+
+    def squared_errors(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        return np.square((outputs - labels) / self.deviation)
 
     def constant_prediction(self, labels: np.ndarray) -> Combined:
         """Predict the training labels' mean for every row."""
@@ -141,6 +144,9 @@ class SingleLabel(ClassProbabilities):
             decisions[Combined(decisions, probabilities).lead_over(index) < (self.least_confidence or 0)] = index
         return Combined(decisions, probabilities)
 
+    def squared_errors(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        return _brier_scores(outputs, labels)
+
     def fit_calibration(self, member_outputs: Sequence[np.ndarray], labels: np.ndarray, method: str) -> Self:
         deciding = METHODS[method](np.stack(member_outputs))
         return self.with_tuning({"temperature": fit_temperature(deciding, labels)})
@@ -214,6 +220,9 @@ class LabelSet(ClassProbabilities):
         means = np.mean(member_outputs, axis=0)
         return Combined(means >= np.array(self.thresholds or 0.5), platt_scaled(means, self.temperature, self.shift))
 
+    def squared_errors(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        return np.square(outputs - labels).sum(axis=1)
+
     def tuned(self, member_outputs: Sequence[np.ndarray], labels: np.ndarray) -> Self:
         thresholds = tuned_thresholds(np.mean(member_outputs, axis=0), labels, self.shares_threshold)
         return self.model_copy(update={"thresholds": thresholds})
@@ -271,8 +280,19 @@ class WordLevel(Task):
     def new_marks(self, raw: np.ndarray) -> list[str]:
         return []
 
+    def squared_errors(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        return np.array([row.sum() for row in cut(_brier_scores(flat(outputs), flat(labels)), sizes(labels))])
+
     def lengths_read(self, lengths: np.ndarray, max_length: int) -> np.ndarray:
         return lengths
 
     def export_entry(self) -> dict[str, Any]:
         return super().export_entry() | {"word": WORD}
+
+
+def _brier_scores(probabilities: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """
+    >>> _brier_scores(np.array([[0.75, 0.25], [1.0, 0.0]]), np.array([0, 1])).tolist()
+    [0.125, 2.0]
+    """
+    return np.square(probabilities).sum(axis=1) - 2 * probabilities[np.arange(len(classes)), classes] + 1

@@ -39,6 +39,7 @@ class Classification(SingleLabel):
         "class_loss",
         "label_smoothing",
         "class_balance",
+        "contrastive",
         "ranking_weight",
     )
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 _BLOCK = 1_000_000
+MANY_PROBABILITIES = 2_000_000
 
 
 def vote(probabilities: np.ndarray) -> np.ndarray:

@@ -70,11 +70,15 @@ def split_all(unsplits: Sequence[Unsplit], splitter: Splitter = stratified_split
             splits[unsplit.task.name] = split_each_label(unsplit)
         else:
             sharing.append(unsplit)
-    # Tasks that are linked by the files that they read get one number.
-    numbers, _ = linked_units([[table.identity for table in unsplit.parts] for unsplit in sharing])
-    for number in np.unique(numbers):
-        splits |= _split_together([sharing[index] for index in np.flatnonzero(numbers == number)], splitter)
+    for linked in sharing_files(sharing):
+        splits |= _split_together(linked, splitter)
     return splits
+
+
+def sharing_files(unsplits: Sequence[Unsplit]) -> list[list[Unsplit]]:
+    """The tasks in sets that are linked by the files that they read."""
+    numbers, _ = linked_units([[table.identity for table in unsplit.parts] for unsplit in unsplits])
+    return [[unsplits[index] for index in np.flatnonzero(numbers == number).tolist()] for number in np.unique(numbers)]
 
 
 def split_each_label(unsplit: Unsplit, shuffle_key: Callable[[int, str], str] = lambda row, text: text) -> Split:
@@ -98,43 +102,60 @@ def split_each_label(unsplit: Unsplit, shuffle_key: Callable[[int, str], str] = 
     return Split.by_mask(examples, in_dev)
 
 
+@dataclass(frozen=True)
+class Units:
+    """The sets of rows that stay on one side of a split, for tasks that share their files."""
+
+    by_row: dict[Row, int]
+    hashes: np.ndarray
+    needs: list[SplitTask]
+
+    @classmethod
+    def of(cls, unsplits: Sequence[Unsplit]) -> "Units":
+        examples = [unsplit.examples for unsplit in unsplits]
+        task_rows = [unsplit.rows for unsplit in unsplits]
+        _, groups = _column(unsplits, "group")
+        has_time = any(unsplit.files.spec.time for unsplit in unsplits)
+
+        # Rows that share a key stay on one side.
+        keys: dict[Row, list[str]] = {}
+        for rows, found in zip(task_rows, examples, strict=True):
+            for row, key in zip(rows, text_keys(found.texts), strict=True):
+                keys.setdefault(row, []).append(key)
+        # A text that many people send, such as "thanks", would tie all their rows together. So under `group` or `time`
+        # it may fall on both sides, and is then dropped from training.
+        for row in keys:
+            if groups.get(row):
+                keys[row] = [f"group {loose_key(groups[row])}"]
+            elif has_time:
+                keys[row] = [str(row)]
+        units, hashes = linked_units(list(keys.values()))
+        by_row = dict(zip(keys, units.tolist(), strict=True))
+        needs = [
+            _needs(unsplit.task, found.labels, np.array([by_row[row] for row in rows]))
+            for unsplit, found, rows in zip(unsplits, examples, task_rows, strict=True)
+        ]
+        return cls(by_row, hashes, needs)
+
+
 def _split_together(unsplits: Sequence[Unsplit], splitter: Splitter) -> dict[str, Split]:
-    examples = [unsplit.examples for unsplit in unsplits]
-    task_rows = [unsplit.rows for unsplit in unsplits]
-    group, groups = _column(unsplits, "group")
+    units = Units.of(unsplits)
+    group = next(filter(None, (unsplit.files.spec.group for unsplit in unsplits)), None)
     time, times = _column(unsplits, "time")
-
-    # Rows that share a key stay on one side.
-    keys: dict[Row, list[str]] = {}
-    for rows, found in zip(task_rows, examples, strict=True):
-        for row, key in zip(rows, text_keys(found.texts), strict=True):
-            keys.setdefault(row, []).append(key)
-    # A text that many people send, such as "thanks", would tie all their rows together. So under `group` or `time`
-    # it may fall on both sides, and is then dropped from training.
-    for row in keys:
-        if groups.get(row):
-            keys[row] = [f"group {loose_key(groups[row])}"]
-        elif time:
-            keys[row] = [str(row)]
-    units, hashes = linked_units(list(keys.values()))
-    unit_of = dict(zip(keys, units.tolist(), strict=True))
-    needs = [
-        _needs(unsplit.task, found.labels, np.array([unit_of[row] for row in rows]))
-        for unsplit, found, rows in zip(unsplits, examples, task_rows, strict=True)
-    ]
-
     rule = ""
     if time:
         place = f"{unsplits[0].files.place}.time: the column {time!r}"
-        held = split_by_time(units, as_times([times.get(row, "") for row in keys], place))
+        moments = as_times([times.get(row, "") for row in units.by_row], place)
+        held = split_by_time(np.array(list(units.by_row.values())), moments)
         rule += f", the latest by {time!r}"
     else:
-        held = splitter(hashes, needs)
+        held = splitter(units.hashes, units.needs)
     if group:
         rule += f", with each {group!r} on one side"
 
     splits = {}
-    for unsplit, found, need in zip(unsplits, examples, needs, strict=True):
+    for unsplit, need in zip(unsplits, units.needs, strict=True):
+        found = unsplit.examples
         in_dev = held[need.units]
         if in_dev.all() or not need.can_score(in_dev):
             raise InputError(f"{unsplit.files.place}: {_why_not(unsplit.task, found, need, group, time)}")

@@ -71,7 +71,12 @@ def completed(
     task = unsplit.task
     files = unsplit.files
     reader = unsplit.reader
-    if unsplit.dev is None:
+    if split.dev.folds is not None:
+        reader.notes.append(
+            f"{task.name} is cross-validated in {split.dev.folds.max() + 1} folds, so each of its {len(train):,} rows "
+            "is both scored and trained on."
+        )
+    elif unsplit.dev is None:
         reader.notes.extend(_split_notes(task, split, files.place))
         reader.warnings.extend(_split_warnings(task, split))
     if dropped:

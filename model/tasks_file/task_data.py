@@ -1,13 +1,15 @@
 """One task with its examples, as texts and as tokens, and the measures of them that `--check` reports."""
 
 import math
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from model.batching.tokens import MAX_TOKENS, LabelledTokens, Vocabulary
 from model.data.examples import Examples, joined, text_keys
+from model.data.folds import Fold
 from model.tasks.base import Task
 from model.tasks_file.files import TaskFiles
 
@@ -33,6 +35,27 @@ class TaskData:
     whole_dev: Examples | None = None
     """Every dev row, if `dev` is limited to some of them."""
 
+    @property
+    def fold_count(self) -> int:
+        """0 unless the task is cross-validated, in which case its dev rows are training rows too."""
+        return 0 if self.dev.folds is None else int(self.dev.folds.max()) + 1
+
+
+def folds_of(data: Sequence[TaskData]) -> list[list[Fold]]:
+    """Each task's folds. A fold trains on no text that it holds out for any task, whole or as a piece."""
+    by_task: list[list[Fold]] = [[] for _ in data]
+    keys = [text_keys(item.train.texts) for item in data if item.fold_count]
+    for number in range(max(item.fold_count for item in data)):
+        held_out = set()
+        for item in data:
+            dev = item.whole_dev or item.dev
+            rows = dev.take(np.flatnonzero(dev.folds == number))
+            held_out.update(text_keys(rows.texts + item.task.in_pieces(rows).texts))
+        for item, own, folds in zip(data, keys, by_task, strict=True):
+            train = np.flatnonzero([key not in held_out for key in own])
+            folds.append(Fold(train, np.flatnonzero(item.dev.folds == number)))
+    return by_task
+
 
 @dataclass(frozen=True)
 class TaskTokens:
@@ -43,11 +66,23 @@ class TaskTokens:
     """The training file's rows, then those of any extra sources."""
     own_rows: int
     dev: LabelledTokens
+    folds: Sequence[Fold] = ()
+    class_names: LabelledTokens | None = None
+    """A row for each class, whose text is its name. They share their token ids with `rows`."""
 
     @property
     def train(self) -> LabelledTokens:
         """The task's own training rows, without those of extra sources."""
         return self.rows.take(slice(self.own_rows))
+
+    def of_fold(self, number: int) -> "TaskTokens":
+        fold = self.folds[number]
+        rows = np.append(fold.train, np.arange(self.own_rows, len(self.rows.labels)))
+        return replace(self, rows=self.rows.take(rows), own_rows=len(fold.train), dev=self.dev.take(fold.dev), folds=())
+
+    def with_class_names(self, rows: LabelledTokens) -> LabelledTokens:
+        """Some of `self.rows`, and then any `class_names`."""
+        return rows.followed_by(self.class_names) if self.class_names else rows
 
 
 def tokenise(data: Sequence[TaskData], vocabulary: Vocabulary, most_tokens: int | None = None) -> list[TaskTokens]:
@@ -58,15 +93,27 @@ def tokenise(data: Sequence[TaskData], vocabulary: Vocabulary, most_tokens: int 
             vocabulary.encode_for(task, examples.texts, most_tokens), examples.labels, examples.weights
         )
 
-    return [
-        TaskTokens(
-            item.task,
-            encode(item.task, joined([item.train, item.extra]) if item.extra else item.train),
-            len(item.train),
-            encode(item.task, item.dev),
+    def tokens_of(item: TaskData, folds: list[Fold]) -> TaskTokens:
+        parts = [item.train, item.extra] if item.extra else [item.train]
+        count = sum(map(len, parts))
+        names = _class_names(item.task)
+        rows = encode(item.task, joined([*parts, names] if names else parts))
+        name_rows = rows.take(slice(count, None)) if names else None
+        return TaskTokens(
+            item.task, rows.take(slice(count)), len(item.train), encode(item.task, item.dev), folds, name_rows
         )
-        for item in data
-    ]
+
+    return list(map(tokens_of, data, folds_of(data)))
+
+
+def _class_names(task: Task) -> Examples | None:
+    """Each class's name as a text of that class. None unless their words tell them apart, as `LABEL_0`'s don't."""
+    if task.paired or task.episodes or "contrastive" not in task.config_keys:
+        return None
+    texts: list[tuple[str, ...]] = [(" ".join(re.findall(r"[^\W\d_]{2,}", name)),) for name in task.classes]
+    if len(set(texts) - {("",)}) < len(texts):
+        return None
+    return Examples(texts, np.arange(len(texts)), np.zeros(len(texts), dtype=int))
 
 
 def sampled_texts(data: TaskData) -> list[tuple[str, ...]]:

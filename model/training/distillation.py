@@ -34,7 +34,7 @@ def new_student(teacher: Predictor, pretrained: Pretrained | None, changes: Mapp
 
     `changes` overrides keys of the student's `TrialConfig`.
     """
-    best = teacher.members[0]
+    best = teacher.networks()[0]
     tasks = list(teacher.tasks.values())
     config = best.network.config
     settings = {"scheduler": "linear", "dropout": 0.0, "averaging": 0.0, "evaluations": 4, **changes}
@@ -100,8 +100,8 @@ def build_distiller(
 def as_model(student: Member, teacher: Predictor, data: Sequence[TaskData]) -> Predictor:
     """A trained student, or one member of the teacher, as a model of its own.
 
-    If the teacher was calibrated or has a threshold for unsure rows, this gets its own, fitted on dev. A refitted
-    teacher has learned dev, so its own fit is kept.
+    If the teacher was calibrated or has a threshold for unsure rows, this gets its own, fitted on dev. If the
+    teacher has learned dev, its own fit is kept.
     """
     alone = Predictor([student])
     tasks = {task.name: task for task in student.network.tasks}
@@ -109,7 +109,7 @@ def as_model(student: Member, teacher: Predictor, data: Sequence[TaskData]) -> P
         name = item.task.name
         original = teacher.task(item.task.name)
         task = _always_answering(tasks[name])
-        if teacher.about.get("refitted"):
+        if teacher.has_seen_dev:
             tasks[name] = task.with_tuning(original.tuning)
             continue
         if original.temperature != 1:
@@ -118,7 +118,7 @@ def as_model(student: Member, teacher: Predictor, data: Sequence[TaskData]) -> P
             task = _with_threshold(task, alone, teacher, item.dev.texts)
         tasks[name] = task
     student.network.tasks = list(tasks.values())
-    about = {key: value for key, value in teacher.about.items() if key in ("name", "search_id", "refitted")}
+    about = {key: value for key, value in teacher.about.items() if key in ("name", "search_id", "refitted", "folds")}
     return Predictor([student], about=about)
 
 

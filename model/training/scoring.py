@@ -2,8 +2,9 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from model.objectives import metrics
 from model.objectives.prototypes import query_probabilities
 from model.tasks.base import Task
 from model.tasks_file.task_data import TaskTokens
+from model.tfidf import Tfidf
 from model.training.trainer import DevResult
 
 _TRAIN_ROWS_SCORED = 256
@@ -50,13 +52,22 @@ class _TaskResult:
     on_dev: float
     on_train: float
     on_sample: float | None = None
+    train_outputs: np.ndarray | None = None
+    """Only where `outputs` are other networks'."""
 
 
 def evaluate(
-    network: Network, data: Sequence[TaskTokens], sample_rows: int = 0, only_samples: bool = False
+    network: Network,
+    data: Sequence[TaskTokens],
+    sample_rows: int = 0,
+    only_samples: bool = False,
+    known: Mapping[str, np.ndarray] | None = None,
 ) -> DevResult:
-    """Score the network on dev. Its `tasks` get any thresholds that were tuned there, and are stored with those."""
-    found = {item.task.name: _evaluate_task(network, item, sample_rows, only_samples) for item in data}
+    """Score the network on dev. Its `tasks` get any thresholds that were tuned there, and are stored with those.
+
+    `known` has each task's dev outputs, where other networks gave them in a cross-validation.
+    """
+    found = {item.task.name: _evaluate_task(network, item, sample_rows, only_samples, known) for item in data}
     predictions = {name: result.outputs for name, result in found.items()}
     scores = {name: result.on_dev for name, result in found.items()}
     on_sample = {name: result.on_sample for name, result in found.items() if result.on_sample is not None}
@@ -64,17 +75,22 @@ def evaluate(
     tasks = [task for task in network.tasks if task.name in found]
     judged = [task for task in tasks if not _is_skipped(network, task)]
     has_samples = on_sample and all(map(math.isfinite, (scores | on_sample).values()))
+    failure_reason = metrics.failure_reason(judged, predictions) or metrics.undefined_score(scores)
+    if own := {name: result.train_outputs for name, result in found.items() if result.train_outputs is not None}:
+        failure_reason = failure_reason or metrics.failure_reason(judged, own)
     return DevResult(
         scores=metrics.with_means(tasks, scores),
         predictions=predictions,
-        failure_reason=metrics.failure_reason(judged, predictions) or metrics.undefined_score(scores),
+        failure_reason=failure_reason,
         train_scores=metrics.with_means(tasks, {name: result.on_train for name, result in found.items()}),
         sample_scores=metrics.with_means(tasks, scores | on_sample) if has_samples else {},
         sampled=frozenset(on_sample if only_samples else ()),
     )
 
 
-def _evaluate_task(network: Network, item: TaskTokens, sample_rows: int, only_sample: bool) -> _TaskResult:
+def _evaluate_task(
+    network: Network, item: TaskTokens, sample_rows: int, only_sample: bool, known: Mapping[str, np.ndarray] | None
+) -> _TaskResult:
     name = item.task.name
     dev = item.dev
     if shape := item.task.episodes:
@@ -84,10 +100,11 @@ def _evaluate_task(network: Network, item: TaskTokens, sample_rows: int, only_sa
     has_sample = 0 < 2 * sample_rows < len(dev.labels) and not _is_skipped(network, item.task)
     sample = evenly_spaced(sample_rows, len(dev.labels))
     dev = dev.take(sample) if has_sample and only_sample else dev
-    outputs = network.predict(name, dev.tokens)
+    outputs = known[name] if known else network.predict(name, dev.tokens)
     task = item.task.tuned([outputs], dev.labels)
     train = item.train.take(evenly_spaced(min(_TRAIN_ROWS_SCORED, len(dev.labels)), item.own_rows))
-    on_train = _score_part(task, network.predict(name, train.tokens), train.labels)
+    train_outputs = network.predict(name, train.tokens)
+    on_train = _score_part(task, train_outputs, train.labels)
     if _is_skipped(network, task):
         on_dev = _score_part(task, outputs, dev.labels)
         return _TaskResult(task, outputs, float(np.nan_to_num(on_dev)), float(np.nan_to_num(on_train)))
@@ -96,7 +113,7 @@ def _evaluate_task(network: Network, item: TaskTokens, sample_rows: int, only_sa
         return _TaskResult(task, outputs, on_dev, on_train, on_sample=on_dev)
     on_dev = metrics.score(task, task.combine([outputs], "mean"), dev.labels)
     if not has_sample:
-        return _TaskResult(task, outputs, on_dev, on_train)
+        return _TaskResult(task, outputs, on_dev, on_train, train_outputs=train_outputs if known else None)
     # The sample has thresholds of its own, so that its score compares with those of evaluations that read no more.
     part = outputs[sample]
     labels = dev.labels[sample]
@@ -153,10 +170,21 @@ def row_milliseconds(network: Network, task: str, rows: TokenTable, seconds: flo
     """
     row = rows.take(np.argsort(rows.sequence_lengths)[[len(rows) // 2]])
     clock = time.thread_time if network.device.type == "cpu" else time.perf_counter
+    return _quickest(partial(network.predict, task, row), seconds, clock)
+
+
+@one_thread()
+def tfidf_milliseconds(member: Tfidf, task: Task, rows: Sequence[tuple[str, ...]], seconds: float = 0.0) -> float:
+    """As `row_milliseconds`, from the row's text."""
+    row = sorted(rows, key=lambda texts: sum(map(len, texts)))[len(rows) // 2]
+    return _quickest(partial(member.weights[task.name].predict, task, [row]), seconds, time.thread_time)
+
+
+def _quickest(predict: Callable[[], object], seconds: float, clock: Callable[[], float]) -> float:
     times: list[float] = []
     while len(times) < _TIMING_REPEATS or sum(times) <= seconds:
         started = clock()
-        network.predict(task, row)
+        predict()
         times.append(clock() - started)
     quickest = min(times) or sum(times) / len(times)  # some sandboxes count processor time in ticks of 10 ms
     return float(f"{1000 * quickest:.3g}")

@@ -23,8 +23,9 @@ from model.network import Network
 from model.objectives.losses import by_uncertainty, task_loss
 from model.objectives.prototypes import prototype_loss
 from model.tasks_file.task_data import TaskData, TaskTokens, tokenise
+from model.training.contrastive import fit_output_layers
 from model.training.scoring import FULL_SCORING, Scoring, evaluate
-from model.training.trainer import Trainer
+from model.training.trainer import DevResult, Trainer
 
 _ROWS_CHECKED = 64
 
@@ -36,18 +37,32 @@ def build_trainer(
     device: str | None = None,
     scoring: Scoring = FULL_SCORING,
 ) -> Trainer:
-    sources = training_sources(config, data)
-    steps = count_steps(config, [source.size for source in sources])
-    batches = TaskMixer(sources, config.sampling, steps, config.batch_size, config.seed)
+    batches = mixed_batches(config, data)
+
+    def score(scored: Network, only_samples: bool = False) -> DevResult:
+        fit_output_layers(scored, data)
+        return evaluate(scored, data, scoring.sample_rows, only_samples)
+
+    preview = partial(score, only_samples=True) if scoring.sample_rows else None
+    return Trainer(new_network(config, pretrained, data, device, scoring), batches, batch_loss, score, preview=preview)
+
+
+def new_network(
+    config: TrialConfig, pretrained: Pretrained, data: Sequence[TaskTokens], device: str | None, scoring: Scoring
+) -> Network:
     torch.manual_seed(config.seed)
     network = Network(pretrained.build(config.dropout), [item.task for item in data], config)
     for item in data:
         head = network.head(item.task.name)
         if scoring.skips_untrained and head.needs_training and not config.of(item.task).weight:
             head.ignore_text()
-    score = partial(evaluate, data=data, sample_rows=scoring.sample_rows)
-    preview = partial(score, only_samples=True) if scoring.sample_rows else None
-    return Trainer(network.to(choose_device(device)), batches, batch_loss, score, preview=preview)
+    return network.to(choose_device(device))
+
+
+def mixed_batches(config: TrialConfig, data: Sequence[TaskTokens]) -> TaskMixer:
+    sources = training_sources(config, data)
+    steps = count_steps(config, [source.size for source in sources])
+    return TaskMixer(sources, config.sampling, steps, config.batch_size, config.seed)
 
 
 def training_sources(config: TrialConfig, data: Sequence[TaskTokens]) -> list[Source]:
@@ -63,11 +78,13 @@ def _source(item: TaskTokens, own: TaskConfig) -> Source:
     if shape := item.task.episodes:
         return EpisodeSource(name, rows, own.weight, len(rows.labels), shape.ways, own.shots)
     shuffles_pairs = item.task.symmetric and own.pair_order != "given"
-    ranks = bool(own.in_effect(item.task.facts()).get("ranking_weight"))
-    new = partial(Source, name, weight=own.weight, shuffles_pairs=shuffles_pairs, ranks=ranks)
+    in_effect = own.in_effect(item.task.facts())
+    contrasts = bool(in_effect.get("contrastive"))
+    ranks = contrasts or bool(in_effect.get("ranking_weight"))
+    new = partial(Source, name, weight=own.weight, shuffles_pairs=shuffles_pairs, ranks=ranks, pairs_classes=contrasts)
     ends_on_own_rows = len(rows.labels) > item.own_rows and own.extra_until < 1
     later = (own.extra_until, new(item.train, size=item.own_rows)) if ends_on_own_rows else None
-    return new(rows, size=len(rows.labels), later=later)
+    return new(item.with_class_names(rows) if contrasts else rows, size=len(rows.labels), later=later)
 
 
 def count_steps(config: TrialConfig, sizes: Sequence[int]) -> int:
@@ -83,9 +100,7 @@ def batch_loss(network: Network, batch: Batch) -> Tensor:
 def episode_loss(network: Network, batch: EpisodeBatch) -> Tensor:
     """The prototypical-network loss (Snell et al., 2017) of one episode, from one pass over support and queries."""
     parts = batch.support, batch.tokens
-    starts = np.concatenate([part.starts for part in parts])
-    lengths = np.concatenate([part.lengths for part in parts])
-    vectors = network(batch.task, replace(batch.tokens, starts=starts, lengths=lengths)).scores
+    vectors = network(batch.task, batch.support.followed_by(batch.tokens)).scores
     support, queries = vectors.split(list(map(len, parts)))  # (ways * shots, width) and (queries, width)
     classes = to_device(batch.labels, network.device)
     # The support becomes (ways, shots, width).
@@ -156,4 +171,5 @@ def refit(
     while trainer.step < last:
         on_step(trainer.step, last)
         trainer.advance()
+    fit_output_layers(trainer.scored, tokens)
     return trainer.scored

@@ -132,6 +132,7 @@ class Trainer:
         """A GPU would take longer to fetch the states than to compute them."""
         self.step = 0
         self.steps = len(batches)
+        self.evaluations = self.config.evaluations
         self.micro_batches = self.config.accumulation
         self.precision = choose_precision(self.config.precision, network.device)
         self.optimiser = build_optimiser(network)
@@ -273,15 +274,15 @@ class Trainer:
     @property
     def _evaluations_due(self) -> int:
         """How many of the evenly spaced evaluations lie at or before this step."""
-        return self.step * self.config.evaluations // self.steps
+        return self.step * self.evaluations // self.steps
 
     @property
     def _skips_evaluations(self) -> bool:
         """Whether the time limit leaves room for the last evaluation alone."""
-        return self._pace is not None and not self._pace.can_afford(self.config.evaluations)
+        return self._pace is not None and not self._pace.can_afford(self.evaluations)
 
     def _fit_steps_to(self, pace: Pace) -> None:
-        evaluations_left = 1 if self._skips_evaluations else self.config.evaluations - self._evaluations_passed
+        evaluations_left = 1 if self._skips_evaluations else self.evaluations - self._evaluations_passed
         if affordable := pace.affordable_steps(evaluations_left):
             self.steps = min(self.step + affordable, self._most_steps)
 

@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from pathlib import Path, PurePath
 from typing import Any
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST = "model.json"
 WEIGHTS = "weights.safetensors"
 TOKENIZER = "tokenizer.json"
 CARD = "MODEL_CARD.md"
 SEEN_ROWS = "seen_rows.hashes"  # only in folders that earlier releases wrote
+NO_ENCODER = "This model is TF-IDF alone, and has no encoder. `python -m search.ensemble --top 3` builds one of trials."
 
 
 def member_folders(folder: Path, manifest: Mapping[str, Any]) -> list[Path]:

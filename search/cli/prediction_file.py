@@ -1,6 +1,8 @@
 """Streams a table through a model into a file of predictions."""
 
+import heapq
 import logging
+import random
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +15,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemaining
 from model.data.examples import list_rows
 from model.data.io.tables import ID_NAME, Table
 from model.data.io.writers import writer_for, written_columns
+from model.data.shift import MOST_ROWS
 from model.errors import InputError
 from model.predictor import Predictor
 from model.tasks.base import Task
@@ -49,19 +52,29 @@ def require_columns(table: Table, columns: list[str], flag: str) -> None:
         raise InputError(f"{error} To read other columns, give {flag}.") from error
 
 
-def predict_file(predictor: Predictor, task: Task, table: Table, columns: list[str], out: Path) -> None:
-    """Predict `task` from the text `columns` of each row, write the results to `out`, and print how many there were."""
-    count, empty = _write(predictor, task, table, columns, out)
+def predict_file(
+    predictor: Predictor, task: Task, table: Table, columns: list[str], out: Path
+) -> list[tuple[str, ...]]:
+    """Predict `task` from the text `columns` of each row, write the results to `out`, and print how many there were.
+
+    Returns a random sample of the texts that were read.
+    """
+    count, empty, sample = _write(predictor, task, table, columns, out)
     if empty:
         logger.warning(f"{table.path}: no prediction for {list_rows(empty)}, for an empty text.")
     print(f"Wrote {count:,} rows to {out}")
+    return [texts for texts in map(task.texts_of, sample) if task.can_read(texts)]
 
 
-def _write(predictor: Predictor, task: Task, table: Table, columns: list[str], out: Path) -> tuple[int, list[int]]:
-    """Write the predictions in chunks. Returns the row count, and the rows with an empty text, counted from 1."""
+def _write(
+    predictor: Predictor, task: Task, table: Table, columns: list[str], out: Path
+) -> tuple[int, list[int], list[tuple[str, ...]]]:
+    """Write in chunks. Returns the row count, the rows with an empty text, counted from 1, and some rows' cells."""
     id_columns = [table.id_column] if table.id_column else []
     count = 0
     empty: list[int] = []
+    chance = random.Random(0)
+    drawn: list[tuple[float, tuple[str, ...]]] = []
     console = Console(stderr=True)
     parts = BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
 
@@ -82,6 +95,7 @@ def _write(predictor: Predictor, task: Task, table: Table, columns: list[str], o
             empty.extend(frame.index[is_empty] + count + 1)
             yield frame
             count += len(rows)
+            drawn[:] = heapq.nsmallest(MOST_ROWS, drawn + [(chance.random(), row[: len(columns)]) for row in rows])
             progress.update(bar, completed=count)
 
     with (
@@ -89,4 +103,4 @@ def _write(predictor: Predictor, task: Task, table: Table, columns: list[str], o
         Progress(*parts, console=console, transient=True, disable=not console.is_terminal) as progress,
     ):
         writer_for(out)(draft, predicted([]), frames(progress))
-    return count, empty
+    return count, empty, [cells for _, cells in drawn]

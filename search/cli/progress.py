@@ -130,7 +130,8 @@ class Progress(Listener):
             self._log_split(record)
         if self._live is None and report.evaluation and not record.is_over:
             scores = listed_scores(self._tasks, report.evaluation.dev.scores, record.untrained)
-            sampled = " (on a sample of dev)" if report.evaluation.dev.sampled else ""
+            part = "the folds so far" if self._inputs.folds else "a sample of dev"
+            sampled = f" (on {part})" if report.evaluation.dev.sampled else ""
             logger.info(f"trial {record.number} step {record.step}/{record.steps}: {scores}{sampled}")
 
     def on_baseline(self, baseline: Baseline) -> None:
@@ -141,6 +142,8 @@ class Progress(Listener):
     def on_end(self, record: TrialRecord) -> None:
         if record.is_void and not record.error:
             logger.info(f"trial {record.number} was stopped at step {record.step}, as asked.")
+        elif record.best is None and record.status == "stopped early":
+            logger.info(f"trial {record.number} stopped early, after {counted(len(record.history), 'fold')}.")
         elif record.best is None:
             logger.warning(f"trial {record.number} failed: {record.error}")
         elif record.error:

@@ -33,7 +33,6 @@ from search.results.wording import (
     usage,
     verdict,
 )
-from search.space.file import named_rule
 from search.space.inputs import Inputs
 from search.storage.tracking import check_address, is_server, without_password
 from search.trials.candidates import Baseline
@@ -83,6 +82,9 @@ def print_summary(
     if advice := range_advice(searched_ranges(inputs), records):
         _say("\n" + "\n".join(advice))
     _say(f"\n{usage_of(records)}")
+    if time_is_up and len(records) <= len(inputs.encoders):
+        runs = "one run" if len(records) == 1 else "one run of each encoder"
+        _say(f"\nThe time bought {runs}, so no setting was searched.")
     if time_is_up:
         _say(f"\nIts time is up. Run the same command to search for another {inputs.space.search.time}.")
     if is_out_of_patience:
@@ -95,9 +97,7 @@ def print_summary(
     if runs_page:
         condition = "" if _is_server(tracking_uri) else ", once `mlflow ui` is running"
         _say(f"\nThe trials in MLflow{condition}:\n  {runs_page}")
-    top = min(3, inputs.space.search.keep, len(best))
-    rule = [] if named_rule(inputs.space.content) else ["--top", str(top)]
-    commands = "\n  ".join(_next_commands(name, tracking_uri, runs_dir, rule))
+    commands = "\n  ".join(_next_commands(name, tracking_uri, runs_dir))
     _say(f"\nNext:\n  {commands}{import_flags([*inputs.space.imports, *imports])}")
 
 
@@ -160,8 +160,8 @@ def _settings(inputs: Inputs, record: TrialRecord) -> str:
     return ", ".join(shown) or "no setting was searched."
 
 
-def _next_commands(name: str, tracking_uri: str | None, runs_dir: Path, rule: list[str]) -> list[str]:
-    ensemble = ["python", "-m", "search.ensemble", *rule, "--name", name]
+def _next_commands(name: str, tracking_uri: str | None, runs_dir: Path) -> list[str]:
+    ensemble = ["python", "-m", "search.ensemble", "--name", name]
     ui = "mlflow ui"
     if tracking_uri:
         uri = without_password(tracking_uri)

@@ -100,5 +100,5 @@ def score_table(
 
 
 def scored_split(predictor: "Predictor") -> str:
-    """What to call the search's dev rows beside this model's scores. A refitted model has trained on them."""
-    return "training" if predictor.about.get("refitted") else "dev"
+    """What to call the search's dev rows beside this model's scores. It may have trained on them."""
+    return "training" if predictor.has_seen_dev else "dev"

@@ -35,7 +35,7 @@ class Backlog:
             return True
         if self._assignments and (source := self._ledger.next_finalist):  # a rerun is never shortened
             return self._clock() + source.seconds <= self._budget.end
-        return self._budget.allows_trial(self._clock(), self._ledger.records.values(), self._assignments)
+        return bool(self._encoders_with_time())
 
     @property
     def has_score(self) -> bool:
@@ -64,7 +64,7 @@ class Backlog:
             record = self._ledger.records[(suited or ready)[0]]
             self.queue.remove(record.number)
         elif self._drawable and not is_far_behind:
-            record = self._ledger.new_trial()
+            record = self._ledger.new_trial(self._encoders_with_time())
             if record.is_over:  # a queued trial whose values were refused
                 return None
         else:
@@ -91,6 +91,14 @@ class Backlog:
         waiting = untried if self._inputs.plan.screens_encoders else {}
         failures = 0 if self.has_score else min(self._failures, EARLY_FAILURES)
         return self._budget.seconds_for(self._clock(), record.config["encoder"], waiting, workers, failures)
+
+    def _encoders_with_time(self) -> list[str]:
+        """Those that a new trial may have. Each run gets one trial, and a search goes on until it has a score."""
+        records = self._ledger.records.values()
+        encoders = list(self._inputs.encoders)
+        if not (self._budget and self._assignments and any(record.best or not record.is_over for record in records)):
+            return encoders
+        return [name for name in encoders if self._budget.can_teach(name, self._clock(), records)]
 
     @property
     def _drawable(self) -> int:

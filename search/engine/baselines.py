@@ -7,8 +7,6 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,8 +18,9 @@ from model.batching.tokens import MAX_TOKENS
 from model.config import values_in_effect
 from model.hardware.devices import first_sentence
 from model.objectives import metrics
-from model.tasks_file.task_data import tokenise
-from model.training.scoring import prediction_cost
+from model.tasks_file.task_data import folds_of, tokenise
+from model.tfidf import Tfidf
+from model.training.scoring import prediction_cost, tfidf_milliseconds
 from model.utils.files import atomic, remove
 from search.space.cost import probe_rows
 from search.space.inputs import Inputs
@@ -61,13 +60,17 @@ class Baselines:
     @property
     def is_incomplete(self) -> bool:
         """Whether a search with no trials left should still fit some. One from before there were baselines need not."""
-        was_begun = self._folder.baselines.is_dir() and len(self.stored) < len(BASELINE_LABELS)
-        return self._inputs.has_baselines and (was_begun or self._lacks_kept_probe)
+        return (
+            self._inputs.has_baselines and self._folder.baselines.is_dir() and any(map(self._is_due, BASELINE_LABELS))
+        )
 
-    @property
-    def _lacks_kept_probe(self) -> bool:
-        has_weights = "probe" in self.stored and self.stored["probe"].has_weights
-        return self._inputs.space.search.keep_probe and not has_weights
+    def _is_due(self, name: BaselineName) -> bool:
+        return name not in self.stored or self._lacks_weights(name)
+
+    def _lacks_weights(self, name: BaselineName) -> bool:
+        """Whether it should have weights and has none, as in a search that an earlier release ran."""
+        has_weights = name in self.stored and self.stored[name].has_weights
+        return not has_weights and (name != "probe" or self._inputs.space.search.keep_probe)
 
     def start(self, on_stored: Callable[[Baseline], None]) -> None:
         """Start the thread, which calls `on_stored`, once the search's folder is set up.
@@ -97,9 +100,9 @@ class Baselines:
     def _fit_all(self) -> None:
         while not (self._may_begin() or self._given_up.wait(_POLL_SECONDS)):
             pass
-        if "tfidf" not in self.stored:
+        if self._is_due("tfidf"):
             self._attempt("tfidf", self._tfidf)
-        if "probe" not in self.stored or self._lacks_kept_probe:
+        if self._is_due("probe"):
             self._attempt("probe", self._probe)
 
     def _attempt(self, name: BaselineName, work: Callable[[], None]) -> None:
@@ -119,15 +122,23 @@ class Baselines:
         from model.baselines.tfidf import fit_tfidf, tfidf_rows  # scikit-learn takes a second to import
 
         started = time.time()
+        inputs = self._inputs
+        seconds = _TFIDF_SHARE * (inputs.space.search.seconds or math.inf) / len(inputs.data) / (inputs.folds + 1)
+        data = [
+            replace(item, train=item.train.sample(tfidf_rows(item.task, item.train, seconds))) for item in inputs.data
+        ]
+        weights = {}
         predictions = {}
-        values = {}
-        seconds = _TFIDF_SHARE * (self._inputs.space.search.seconds or math.inf) / len(self._inputs.data)
-        for item in self._inputs.data:
+        for item, folds in zip(data, folds_of(data), strict=True):
             name = item.task.name
-            train = item.train.sample(tfidf_rows(item.task, item.train, seconds))
-            predictions[name] = fit_tfidf(item.task, train, item.dev, self._check_wanted)(item.dev)
-            values[f"{name}.train_rows"] = len(train)
-        self._store(self._scored("tfidf", started, predictions, {}, values), predictions)
+            weights[name], predictions[name] = fit_tfidf(item.task, item.train, item.dev, folds, self._check_wanted)
+        member = Tfidf([item.task.tuned([predictions[item.task.name]], item.dev.labels) for item in data], weights)
+        values = {f"{item.task.name}.train_rows": len(item.train) for item in data}
+        milliseconds = {item.task.name: tfidf_milliseconds(member, item.task, item.dev.texts) for item in data}
+        megabytes = float(f"{sum(array.nbytes for array in member.tensors().values()) / 1e6:.4g}")
+        baseline = self._scored("tfidf", started, predictions, {}, values)
+        baseline = baseline.changed(has_weights=True, milliseconds=milliseconds, megabytes=megabytes)
+        self._store(baseline, predictions, member)
 
     def _probe(self) -> None:
         inputs = self._inputs
@@ -146,8 +157,7 @@ class Baselines:
         network.cpu()
         torch.cuda.empty_cache()  # trials share the driver's GPU
         is_kept = inputs.space.search.keep_probe
-        write_model = partial(bundle.save_model, network=network, vocabulary=encoder.vocabulary) if is_kept else None
-        self._store(probe.changed(has_weights=is_kept), predictions, write_model)
+        self._store(probe.changed(has_weights=is_kept), predictions, bundle.Member(network, encoder.vocabulary))
 
     def _scored(
         self,
@@ -168,15 +178,13 @@ class Baselines:
         scores = metrics.with_means(self._inputs.tasks, scores)
         return Baseline(name=name, config=config, values=values, dev_scores=scores, started=started, ended=now)
 
-    def _store(
-        self, baseline: Baseline, predictions: dict[str, np.ndarray], write_model: Callable[[Path], None] | None = None
-    ) -> None:
+    def _store(self, baseline: Baseline, predictions: dict[str, np.ndarray], member: bundle.Member | Tfidf) -> None:
         self._check_wanted()
         with atomic(self._folder.baselines / baseline.name) as draft:
             for item in self._inputs.data:
                 write_dev_predictions(draft / "dev", item, predictions[item.task.name])
-            if write_model:
-                write_model(draft / "model")
+            if baseline.has_weights:
+                bundle.write_member(draft / "model", member)
             (draft / RECORD).write_text(json.dumps(baseline.to_stored()), encoding="utf-8")
         self.stored[baseline.name] = baseline
         self._on_stored(baseline)

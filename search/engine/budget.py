@@ -1,10 +1,9 @@
 """Shares a search's `time` out among its trials."""
 
-import statistics
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from search.trials.record import TrialRecord
+from search.trials.record import TrialRecord, ranked
 
 _SHARE_FOR_TRAINING = 0.93
 """The rest is left for storing the last weights, stopping Ray and scoring the result."""
@@ -35,16 +34,11 @@ class Budget:
         """How many trials may share these cores, if each is to reach its full length and leave time for another."""
         return max(int(cores * self.seconds / core_seconds_per_trial / _TRIALS_PER_WORKER), 1)
 
-    def allows_trial(self, now: float, records: Collection[TrialRecord], started: int) -> bool:
-        """Whether enough time is left for a new trial to be worth starting, after this run has `started` so many.
-
-        Each run gets one trial, and a search goes on until it has a score.
-        """
-        if not started or not any(record.best or not record.is_over for record in records):
-            return True
-        lengths = [record.seconds for record in records if record.status == "finished"]
-        least = _LEAST_SHARE_OF_TIME * self.seconds
-        return self.end - now >= (min(least, _LEAST_SHARE_OF_TRIAL * statistics.median(lengths)) if lengths else least)
+    def can_teach(self, encoder: str, now: float, records: Collection[TrialRecord]) -> bool:
+        """Whether a new trial of the encoder has time to learn: half of what its best finished trial took."""
+        finished = ranked(record for record in records if record.status == "finished")
+        best = next((record for record in finished if record.config["encoder"] == encoder), None)
+        return self.end - now >= (_LEAST_SHARE_OF_TRIAL * best.seconds if best else _LEAST_SHARE_OF_TIME * self.seconds)
 
     def seconds_for(
         self, now: float, encoder: str, untried: Mapping[str, int], workers: int, failures: int = 0

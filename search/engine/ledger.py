@@ -89,10 +89,11 @@ class Ledger:
         """Whether the study on the disk has a queued trial. This changes nothing, so the search can still end."""
         return bool(self._study.requests().queued)
 
-    def new_trial(self) -> TrialRecord:
+    def new_trial(self, encoders: Collection[str] = ()) -> TrialRecord:
         """The next trial, drawn with every result so far. `drawable` must be above 0.
 
-        Queued trials come first. One whose values can't be used has failed already.
+        Queued trials come first. One whose values can't be used has failed already. A trial that is drawn has one of
+        any `encoders`.
         """
         records = self.records.values()
         if queued := self._queued:
@@ -102,15 +103,16 @@ class Ledger:
         else:
             best_encoder = next((record.config["encoder"] for record in ranked(records)), None)
             earlier = [record.config["encoder"] for record in finalists.proposed(records)]
-            record = self._sampler.draw(self._inputs.plan.proposal(len(earlier), best_encoder, earlier))
+            record = self._sampler.draw(self._inputs.plan.proposal(len(earlier), best_encoder, earlier, encoders))
         return self._add(Write(record, drawn=record))
 
     def needs_every_row(self, number: int, report: Report) -> bool:
         """Whether the report's evaluation, if it read only a sample of dev, must be completed before it is taken.
 
-        It must if the trial stops here, or if the sample says that these weights would be kept.
+        It must if the trial stops here, or if the sample says that these weights would be kept. The folds so far
+        can't be completed.
         """
-        if not (report.evaluation and report.evaluation.dev.sampled):
+        if self._inputs.folds or not (report.evaluation and report.evaluation.dev.sampled):
             return False
         record = self.records[number].changed(steps=report.steps)
         point = self._point(record, report.evaluation)
@@ -307,11 +309,13 @@ class Ledger:
     def _end(self, write: Write, status: Status, error: str | None = None, trace: str | None = None) -> TrialRecord:
         """End the trial, and tell the sampler.
 
-        One with no score has failed, unless the user stopped it, and an error after a score is an early stop.
+        One with no score has failed, unless the user stopped it or it was pruned after some of its folds. An error
+        after a score is an early stop.
         """
         record = write.record
         now = time.time()
-        if record.best is None and error is None and not record.is_void:
+        is_excused = record.is_void or (status == "stopped early" and self._inputs.folds)
+        if record.best is None and error is None and not is_excused:
             status = "failed"
             error = record.history[-1].failure_reason
         elif record.best and error:  # what came before a late error is a sound model

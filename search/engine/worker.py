@@ -18,9 +18,9 @@ from model.encoder.frozen_states import FrozenStates
 from model.hardware.devices import gpu_problem, is_device_error, is_out_of_memory, keep_freed_memory, release_memory
 from model.network import Network
 from model.objectives.schedules import warmup_steps
+from model.training.cross_validation import CrossValidation, trial_trainer
 from model.training.optimiser import UpdateInterrupted
 from model.training.scoring import prediction_cost
-from model.training.supervised import build_trainer
 from model.training.trainer import Evaluation, Trainer
 from search.engine.messages import Assignment, Gpu, Idle, Report, Tensors, TrainingInputs, Weights
 from search.engine.output import Output, describe_error
@@ -43,7 +43,7 @@ class TrialWorker(tune.Trainable):
         self._heartbeat = Heartbeat(config["mailbox"], config["tune_id"], config["beat_seconds"])
         self._fetched: dict[str, TrainingInputs] = {}
         self._assignment: Assignment | None = None
-        self._trainer: Trainer | None = None
+        self._trainer: Trainer | CrossValidation | None = None
         self._is_cost_known = False
         self._must_complete = False
         self._evaluation: Evaluation | None = None
@@ -134,7 +134,7 @@ class TrialWorker(tune.Trainable):
         report.micro_batches = trainer.micro_batches
         report.checkpoint_bytes = sum(tensor.nbytes for tensor in trainer.state_dict().values())
 
-    def _start(self, assignment: Assignment) -> Trainer:
+    def _start(self, assignment: Assignment) -> Trainer | CrossValidation:
         encoder = assignment.config["encoder"]
         started = time.monotonic()
         if encoder not in self._fetched:
@@ -143,7 +143,7 @@ class TrialWorker(tune.Trainable):
         install_components(training_inputs.components)
         config = TrialConfig(**assignment.config)
         torch.set_num_threads(assignment.threads)
-        trainer = build_trainer(
+        trainer = trial_trainer(
             config, training_inputs.pretrained, training_inputs.data, self._device, training_inputs.scoring
         )
         for network in {trainer.network, trainer.scored}:
@@ -159,7 +159,7 @@ class TrialWorker(tune.Trainable):
         self._heartbeat.beat()  # compiling may have taken a minute
         return trainer
 
-    def _share_frozen_states(self, trainer: Trainer) -> None:
+    def _share_frozen_states(self, trainer: Trainer | CrossValidation) -> None:
         """A trial that freezes the same layers as the one before starts with what that one computed."""
         depths = {trainer.network.fixed_layers(task.name) for task in trainer.network.tasks} - {0}
         key = trainer.config.encoder, trainer.precision, depths
@@ -201,10 +201,12 @@ def _on_host(tensors: Mapping[str, torch.Tensor]) -> Tensors:
     return {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
 
 
-def _values_used(trainer: Trainer) -> dict[str, Any]:
-    return {
-        "steps": trainer.steps,
-        "warmup_steps": warmup_steps(trainer.config.warmup, trainer.steps),
+def _values_used(trainer: Trainer | CrossValidation) -> dict[str, Any]:
+    steps = trainer.conditions.steps  # with folds, those of one run
+    folds = {"folds": trainer.folds} if isinstance(trainer, CrossValidation) else {}
+    return folds | {
+        "steps": steps,
+        "warmup_steps": warmup_steps(trainer.config.warmup, steps),
         "max_length": trainer.network.max_length,
         "precision": trainer.precision,
         "device": trainer.network.device.type,

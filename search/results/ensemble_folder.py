@@ -1,6 +1,7 @@
 """Writes a chosen ensemble as one model folder, refitted if asked, and computes the scores that need its weights."""
 
 import logging
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 from model import bundle
 from model.config import TrialConfig
 from model.data.reading import WITHOUT_OVERLAP
+from model.data.shift import describe_shift
 from model.encoder.pretrained import find_encoder
 from model.ensemble.candidates import TaskPredictions
 from model.ensemble.confidence import Confidence
@@ -73,9 +75,11 @@ def write_ensemble(
         for member, name in zip(ensemble.members, names, strict=True):
             search.download_model(member, draft / name, damage_in)
         ensemble = with_confidence(ensemble, loaded(), finishing, thresholds, progress)
-        if refit_on:
+        if refit_on and not any(isinstance(member, Checkpoint) for member in ensemble.members):
+            logger.info("Nothing is refitted: the model has no trial among its members.")
+        elif refit_on:
             for member, name in zip(ensemble.members, names, strict=True):
-                if isinstance(member, Checkpoint):  # the probe needs dev rows to choose its penalty
+                if isinstance(member, Checkpoint):  # a baseline needs dev rows to choose its penalty
                     refit_member(refit_on, member, draft / name, progress)
             ensemble = replace(ensemble, is_refitted=True)
         predictor = loaded()
@@ -85,7 +89,7 @@ def write_ensemble(
         ensemble = replace(ensemble, by_shots=by_shots)
         if score_test:
             ensemble = _with_test_scores(ensemble, predictor, progress)
-            for text in unseen_label_notes(ensemble):
+            for text in [*unseen_label_notes(ensemble), *_shift_warnings(ensemble)]:
                 logger.warning(text)
         _write_manifest(draft, names, ensemble, search.search_id)
         (draft / CARD).write_text(model_card(ensemble, predictor), encoding="utf-8")
@@ -133,6 +137,15 @@ def _with_test_scores(ensemble: Ensemble, predictor: Predictor, progress: Progre
     return replace(ensemble, test=scores or None, confidence=confidence)
 
 
+def _shift_warnings(ensemble: Ensemble) -> Iterator[str]:
+    """They quote the user's words, so they stay out of the model card."""
+    rows = ensemble.description.rows
+    for task in ensemble.tasks:
+        test = None if task.episodes else rows.get("test", {}).get(task.name)
+        if test and (text := describe_shift(rows["dev"][task.name].texts, test.texts, f"The test rows of {task.name}")):
+            yield text
+
+
 def _by_shots(
     predictor: Predictor, ensemble: Ensemble, task: Task, splits: list[str]
 ) -> dict[str, dict[int, Estimate]]:
@@ -141,7 +154,7 @@ def _by_shots(
     embedders = {"ensemble": Embedder(predictor, task)}
     try:
         encoder = find_encoder(ensemble.members[0].config["encoder"], Path(str(about.paths["encoders"])))
-        embedders["untrained"] = untrained(encoder, predictor.members[0].network.max_length)
+        embedders["untrained"] = untrained(encoder, predictor.networks()[0].network.max_length)
     except InputError as error:
         logger.warning(f"The untrained encoder is not scored: {error}")
     return {

@@ -8,7 +8,8 @@ from pathlib import Path
 from model import bundle
 from model.ensemble.estimates import Progress
 from model.errors import InputError
-from model.training.scoring import row_milliseconds
+from model.tfidf import Tfidf
+from model.training.scoring import row_milliseconds, tfidf_milliseconds
 from search.results.ensemble_folder import MISSING_TEXTS, damage_in
 from search.storage.tracking import SearchResults
 from search.trials.candidates import Candidate
@@ -59,9 +60,12 @@ def _time(
     with tempfile.TemporaryDirectory() as scratch:
         search.download_model(candidate, Path(scratch, "model"), damage_in)
         [member] = bundle.read_contents(Path(scratch, "model"), device).members
-        network = member.network
-        for task in tasks:
-            texts = search.description.rows["dev"][task].sample(_MOST_ROWS).texts
-            rows = member.vocabulary.encode_for(network.head(task).task, texts, network.config.tokens_read)
-            times[candidate.architecture(task)] = row_milliseconds(network, task, rows, _SECONDS_A_TASK)
+        for task in (task for task in member.tasks if task.name in tasks):
+            texts = search.description.rows["dev"][task.name].sample(_MOST_ROWS).texts
+            if isinstance(member, Tfidf):
+                milliseconds = tfidf_milliseconds(member, task, texts, _SECONDS_A_TASK)
+            else:
+                rows = member.vocabulary.encode_for(task, texts, member.network.config.tokens_read)
+                milliseconds = row_milliseconds(member.network, task.name, rows, _SECONDS_A_TASK)
+            times[candidate.architecture(task.name)] = milliseconds
     return times

@@ -10,6 +10,7 @@ import numpy as np
 
 from model.data.io.tables import Table
 from model.data.reading import FIRST_READING, SPLIT_BY_CONTENT
+from model.data.shift import describe_shift
 from model.errors import InputError
 from model.predictor import Predictor
 from model.tasks.base import Task
@@ -42,6 +43,17 @@ def stored_data(predictor: Predictor, runs_dir: Path) -> list[TaskData] | None:
                 "used. To read the files instead, give --tasks."
             )
     return [replace(item, extra=None) for item in _matched(rows.data(files), predictor, folder.tasks)]
+
+
+def shift_warning(
+    predictor: Predictor, task: Task, texts: Sequence[tuple[str, ...]], file: Path, runs_dir: Path
+) -> str | None:
+    """`describe_shift` for a file's texts, if the model's search is under `runs_dir`."""
+    with suppress(InputError):  # a damaged search must not stop its model
+        folder = SearchFolder(runs_dir, predictor.about.get("name", ""))
+        if folder.rows.exists() and predictor.about.get("search_id") == folder.manifest.get("id"):
+            return describe_shift(StoredRows(folder.rows).dev_texts(task.name), texts, f"The rows of {file}")
+    return None
 
 
 def own_data(predictor: Predictor, tasks_file: Path | None, data_dir: Path | None, runs_dir: Path) -> list[TaskData]:

@@ -17,7 +17,7 @@ IMPORTS_VARIABLE = "MINBERT_IMPORTS"
 """Names the user's code for a served model, as `--import` does for a command."""
 _REQUIREMENTS = (
     *("duckdb", "mlflow", "numpy", "pandas", "pyarrow", "pydantic", "python-calamine", "ruamel.yaml"),
-    *("safetensors", "tokenizers", "torch", "transformers"),
+    *("safetensors", "scipy", "tokenizers", "torch", "transformers"),
 )
 
 

@@ -9,7 +9,7 @@ import torch
 from model.config import TrialConfig
 from model.errors import InputError
 from model.tasks_file.task_data import tokenise
-from model.training.supervised import build_trainer
+from model.training.cross_validation import CrossValidation, trial_trainer
 from model.training.trainer import Conditions, Evaluation, Trainer
 from search.results.debugging import find_trial, has_run
 from search.storage.folder import SearchFolder
@@ -104,16 +104,16 @@ class Rerun:
             logger.info(describe_evaluation(self._inputs.tasks, evaluation, trainer.steps))
         return evaluations
 
-    def _new_trainer(self) -> Trainer:
+    def _new_trainer(self) -> Trainer | CrossValidation:
         record = self._record
         inputs = self._inputs
         pretrained = inputs.encoders[self._config.encoder]
         tokens = tokenise(inputs.data, pretrained.vocabulary, inputs.tokens_read)
         torch.set_num_threads(record.values.get("threads", torch.get_num_threads()))
-        trainer = build_trainer(self._config, pretrained, tokens, self._device, inputs.scoring)
+        trainer = trial_trainer(self._config, pretrained, tokens, self._device, inputs.scoring)
         if not self._changes:  # the record has only the last of each
             trainer.conditions = Conditions(
-                steps=record.steps or trainer.steps,
+                steps=record.steps // record.runs or trainer.conditions.steps,
                 micro_batches=max(record.micro_batches, trainer.micro_batches),
                 path=record.values.get("training_path", "plain"),
                 threads=torch.get_num_threads(),

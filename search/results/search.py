@@ -15,7 +15,7 @@ import optuna
 import pandas as pd
 
 from model.bundle import check_replaceable
-from model.ensemble.choice import DEFAULT_TOP, Rule
+from model.ensemble.choice import DEFAULT_RULE, DEFAULT_TOP, Rule
 from model.ensemble.estimates import Progress
 from model.errors import InputError
 from model.objectives.losses import LOSSES
@@ -117,7 +117,7 @@ class Search:
         return steering.add_trial(self._folder, values or {}, self._tracking_uri, like=number)
 
     def stop_trial(self, number: int) -> None:
-        """Have a trial stop within a few seconds. It keeps its best checkpoint so far."""
+        """Have a trial stop within a few seconds. It keeps its best checkpoint so far, or with folds, none."""
         steering.stop_trial(self._folder, number)
 
     @property
@@ -169,11 +169,11 @@ class Search:
         """Combine the best trials into one model, write it to a folder and log it to MLflow.
 
         With none of `top`, `method` and `per_task`, the rule is the one under the space's `ensemble` key, if any.
-        Failing that, it is `greedy` under `max_latency` or `max_size`.
+        Failing that, it is a `stack` of up to three, which is never worse on dev than the best trial or baseline.
 
         Args:
-            top: The most members. Left out, it is 3, or every kept trial for `greedy`.
-            method: `vote` (the default), `mean` (of probabilities) or `greedy` (forward selection with replacement).
+            top: The most members. Left out, it is 3, or no limit for `greedy` and `stack`.
+            method: `vote` (of trials; the default beside `top`), `mean`, or weights fitted by `greedy` or `stack`.
             per_task: Choose each task's members separately.
             out: The model folder. Left out, it is `runs/NAME/ensemble`.
             test: Score the labelled test rows. Turn it off while you compare rules.
@@ -220,10 +220,12 @@ class Search:
         if max_latency and own_folder.is_running:
             raise InputError("A latency budget can't be timed while the search is running. Pause it, or let it end.")
         refit_on = inputs_to_refit(own_folder, self._tracking_uri) if finishing.refit else None
+        if refit_on and refit_on.folds:
+            logger.info("Nothing is refitted: a cross-validated search's models have trained on every row.")
+            refit_on = None
         with self._results(needs_code=True) as stored:
             results = stored.with_texts(own_folder.artifacts)
-            # What is left of a budget may fit only weak models, which would outvote the best one.
-            rule = rule or named_rule(results.description.space) or Rule("greedy" if has_budget else "vote")
+            rule = rule or named_rule(results.description.space) or DEFAULT_RULE
             rule = replace(rule, max_latency=max_latency, max_size=max_size)
             if register and all(task.episodes for task in results.description.tasks):
                 raise InputError(
@@ -237,11 +239,11 @@ class Search:
                     break
                 except Unreadable as damage:
                     results.leave_out(damage)
-        if refit_on:
+        if refit_on and ensemble.is_refitted:
             seen = refit_on.seen_rows(trains_on_dev=True)
             with suppress(OSError):  # a read-only search can be refitted, and `evaluate` says what it can't check
                 store_seen_rows(own_folder.path, results.search_id, seen, is_refitted=True)
-        if rule.method != "greedy" and not has_budget and len(ensemble.members) < (asked := rule.top or DEFAULT_TOP):
+        if not rule.fits_weights and not has_budget and len(ensemble.members) < (asked := rule.top or DEFAULT_TOP):
             logger.warning(f"Only {len(ensemble.members)} of the {asked} trials asked for have weights.")
         return ensemble
 

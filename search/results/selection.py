@@ -108,6 +108,7 @@ class Ensemble:
             "confidence": _CONFIDENCE.dump_python(self.confidence, exclude_none=True),
             "tuning": self.tuning,
             "refitted": self.is_refitted,
+            "folds": self.description.folds,
         }
         summary |= {key: value for key, value in optional.items() if value}
         return summary | self.cost | {"intervals": intervals}
@@ -211,12 +212,12 @@ def select(
     """
     checkpoints = search.best_checkpoints()
     baselines = search.baselines()
-    probes = [baseline for baseline in baselines if baseline.has_weights]
-    untrained_sets = {frozenset(candidate.untrained) for candidate in [*checkpoints, *probes]}
+    joining = [baseline for baseline in baselines if baseline.has_weights and _may_join(baseline, rule, built)]
+    untrained_sets = {frozenset(candidate.untrained) for candidate in [*checkpoints, *joining]}
     if not built and len(untrained_sets) > 1:
         rule = replace(rule, per_task=True)
     task_bests = search.task_bests() if rule.per_task else []
-    candidates: list[Candidate] = [*checkpoints, *task_bests, *probes]
+    candidates: list[Candidate] = [*checkpoints, *task_bests, *joining]
     if built:
         built_ids = {member for own in built.values() for member in own}
         candidates = [candidate.changed(has_weights=candidate.id in built_ids) for candidate in candidates]
@@ -292,6 +293,11 @@ def select(
     )
 
 
+def _may_join(baseline: Baseline, rule: Rule, built: Mapping[str, Sequence[CandidateId]] | None) -> bool:
+    """A vote is of trials alone, unless an earlier release built it."""
+    return rule.method != "vote" or any(baseline.id in own for own in (built or {}).values())
+
+
 def _stored_predictions(
     search: SearchResults, tasks: Sequence[Task], candidates: Sequence[Candidate]
 ) -> list[TaskPredictions]:
@@ -317,9 +323,13 @@ def _choose(
         progress("Choosing, members", len(members) - 1, max(len(members), GREEDY_ROUNDS))
         return by_task[tasks.index(task)].score(members, rule.combination)
 
+    def squared_error(task: Task, members: Members) -> float:
+        return float(by_task[tasks.index(task)].squared_errors(members).mean())
+
     count = len(candidates)
+    trains = _trains(candidates, tasks)
     chosen = choose(
-        rule, tasks, count, count, score, _reruns(candidates), _trains(candidates, tasks), _budget(rule, candidates)
+        rule, tasks, count, count, score, squared_error, _reruns(candidates), trains, _budget(rule, candidates)
     )
     for name, members in chosen.items():
         if not any(candidates[index].trains(name) for index in members):

@@ -6,11 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import astuple
 from pathlib import PurePath
 
+from model.bundle import Member
 from model.ensemble.estimates import Estimate, Estimates
 from model.objectives.metrics import METRICS, with_means
 from model.predictor import Predictor
 from model.tasks.base import Task
 from model.tasks.capabilities import UNSEEN_CLASS, SingleLabel
+from model.tfidf import MOST_CHARACTERS
 from model.wording import as_markdown, counted, markdown_table, plural
 from search.results.selection import Ensemble, Gain
 from search.space.objectives import COSTS
@@ -63,7 +65,7 @@ def make_up(ensemble: Ensemble) -> str:
             member = ensemble.members[index]
             repeats = f" (x{count})" if count > 1 else ""
             if isinstance(member, Baseline):
-                parts.append(f"the frozen probe{repeats}")
+                parts.append(_named(member) + repeats)
             else:
                 trials.append(member.label.removeprefix("trial ") + repeats)
         if trials:
@@ -98,7 +100,7 @@ def verdict(ensemble: Ensemble) -> str:
     if gain.value < 0:
         advice = " Use --top 1 for that trial alone." if gain.high < 0 else ""
         return f"The ensemble is worse than its best member, {best}, by {-gain.value:.4f} on dev. {judged}{advice}"
-    if gain.low > 0 and (ensemble.rule.method == "greedy" or ensemble.rule.per_task):
+    if gain.low > 0 and (ensemble.rule.fits_weights or ensemble.rule.per_task):
         judged += " This rule is fitted to dev, so compare its corrected score with that of --top 1."
     return f"The ensemble is {gain.value:.4f} ahead of its best member, {best}, on dev. {judged}"
 
@@ -120,12 +122,11 @@ def baseline_wins(
     if not baselines or baselines[0].objective <= scores["mean"]:
         return None
     best = baselines[0]
-    if best.name != "probe":
-        advice = "A larger encoder, a higher `max_length` or more time may change that."
-    elif best.has_weights:
-        advice = "It is kept, so `search.ensemble` can choose it."
+    if best.has_weights:
+        advice = "It is kept, so `search.ensemble --method stack` can choose it."
     else:
-        advice = "To use it as a model, run the search again with `--set search.keep_probe=true`. That trains no trial."
+        flag = " with `--set search.keep_probe=true`" if best.name == "probe" else ""
+        advice = f"To use it as a model, run the search again{flag}. That trains no trial."
     key, metric = overall_score(tasks)
     compared = f"{_named(best)} has a dev {metric} of {best.scores[key]:.4f}, and {rival} {scores[key]:.4f}"
     return f"A baseline wins: {compared}. {advice}"
@@ -224,6 +225,8 @@ def model_facts(ensemble: Ensemble) -> list[str]:
     if cost := ensemble.cost:
         milliseconds = float(f"{cost['latency_ms']:.3g}")
         facts.append(f"It takes about {milliseconds:,g} ms a row, and has {cost['size_mb']:,.0f} MB of weights.")
+    if folds := ensemble.description.folds:
+        facts.append(f"Its dev scores are out of fold, over {folds} folds. The model itself has trained on every row.")
     if ensemble.is_refitted:
         facts.append("Its trials were refitted on train and dev. The dev and corrected scores are from before that.")
     for task, found in ensemble.confidence.items():
@@ -258,8 +261,9 @@ def shot_rows(ensemble: Ensemble, task: str) -> list[list[str]]:
 
 def model_card(ensemble: Ensemble, predictor: Predictor) -> str:
     """The card's text: the members, tasks, scores, usage and limits. `predictor` is the ensemble, loaded."""
-    configs = [member.network.config for member in predictor.members]
-    encoders = ", ".join(dict.fromkeys(config.encoder for config in configs))
+    networks = [member.network for member in predictor.members if isinstance(member, Member)]
+    encoders = ", ".join(dict.fromkeys(network.config.encoder for network in networks)) or "TF-IDF"
+    limit = f"{min(network.max_length for network in networks)} tokens" if networks else f"{MOST_CHARACTERS} characters"
     tasks = [
         [task.name, " + ".join(task.text), task.describe_labels(_CLASSES_SHOWN), task.metric_name]
         for task in ensemble.tasks
@@ -276,9 +280,8 @@ def model_card(ensemble: Ensemble, predictor: Predictor) -> str:
         as_markdown(" ".join([expectation(ensemble), *model_facts(ensemble)])),
         "## Use",
         f"```sh\n{usage(ensemble.tasks[0], 'MODEL_DIR')}\n```",
-        f"Text past {min(member.network.max_length for member in predictor.members)} tokens may be cut. The model "
-        "knows only its training data, and has not been checked for bias. The licences of the encoder and of that "
-        "data apply to it.",
+        f"Text past {limit} may be cut. The model knows only its training data, and has not been checked for bias. The "
+        "licences of the encoder and of that data apply to it.",
     ]
     return "\n\n".join(parts) + "\n"
 

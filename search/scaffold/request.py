@@ -20,7 +20,7 @@ from model.tasks_file.spec import read_tasks_file
 from model.utils.files import remove
 from model.utils.yaml_file import parse_yaml
 from search.scaffold.frames import as_plain_data, store_tasks
-from search.scaffold.space import DEFAULT_SECONDS, named_encoders, size_search, space_text
+from search.scaffold.space import DEFAULT_SECONDS, load_and_size, named_encoders, space_text
 from search.space.file import AUTO, Space, load_space, parse_space
 from search.space.inputs import Beginning, Inputs, load_inputs
 from search.space.picks import WARM_TRIALS, WarmStart
@@ -153,12 +153,11 @@ class Request:
         return load_stored_space(self._folder, self.location.tracking_uri, changes, tasks, trials)
 
     def _guessed_space(self, tasks: Path) -> dict[str, Any]:
-        data = load_tasks(tasks, self._data_dir)
         encoders = named_encoders([str(self.changes.encoder or AUTO)])
         seconds = self.changes.seconds
         if seconds is None and self.changes.trials is None:
             seconds = DEFAULT_SECONDS
-        sizing = size_search(data, encoders, seconds)
+        data, sizing = load_and_size(lambda folds: load_tasks(tasks, self._data_dir, folds=folds), encoders, seconds)
         if seconds is None:  # `auto` would plan for an hour
             encoders = sizing.encoders
         return dict(parse_yaml(space_text(encoders, sizing, [item.task for item in data]), "space"))

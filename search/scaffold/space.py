@@ -1,7 +1,7 @@
 """Sizes a first search for this machine, and writes its space."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from model.tasks.base import Task
 from model.tasks_file.task_data import TaskData, sampled_texts
 from model.wording import counted
 from search.scaffold.tasks import quoted, schema_line
-from search.space.auto import choose_encoders, machine_flops
+from search.space.auto import choose_encoders, has_few_rows, machine_flops
 from search.space.file import AUTO
 from search.utils.formatting import as_duration
 
@@ -23,6 +23,8 @@ DEFAULT_SECONDS = 600
 _BATCH_SIZE = 32
 _EPOCHS = 4
 _FEWEST_STEPS = 100
+_FEWEST_CONTRASTIVE_STEPS = 30
+_ALWAYS_FOLDED = 500  # rows
 _FEWEST_TRIALS = 4
 _MOST_TRIALS = 64
 _DEV_ROWS_PER_TRIAL = 10
@@ -43,8 +45,9 @@ search:
   sampler: gp
   portfolio: true # first, each encoder, and settings that did well on other data
   keep: 4 # the best trials keep their weights
-  keep_probe: true # so does the frozen probe, which may join the ensemble
-ensemble: {method: {{ sizing.ensemble_method }}, top: 3}
+{% if sizing.folds %}
+  folds: auto # with so few rows, each is scored by a model that has not seen it
+{% endif %}
 trial:
 {% if encoders %}
   encoder: {{ encoders }} # any Hub name or folder
@@ -71,14 +74,21 @@ trial:
 {% if has_pooling %}
     pooling: {choice: [mean, cls]}
 {% endif %}
+{% if sizing.has_few_rows %}
+    contrastive: {choice: [true, false]} # SetFit's method, which suits few rows a class
+{% endif %}
 {% if is_lopsided %}
     class_balance: 1 # rare classes weigh as much as common ones
 {% elif searches_balance %}
     class_balance: {uniform: [0, 0.6]} # how much more rare labels weigh
 {% endif %}
 first_trials: # a sound start, which is tried with each encoder
-  - {head_lr_factor: 10, dropout: 0{{ ", sampling: round_robin" if is_multi_task }}, \
-each_task: {head: linear{{ ", class_balance: 0.3" if searches_balance }}}}
+{% set sampling = ", sampling: round_robin" if is_multi_task %}
+{% set own = "head: linear, class_balance: 0.3" if searches_balance else "head: linear" %}
+{% for dropout in ([0, 0.1] if sizing.has_few_rows else []) %}
+  - {dropout: {{ dropout }}{{ sampling }}, each_task: {{ "{" }}{{ own }}, contrastive: true}}
+{% endfor %}
+  - {head_lr_factor: 10, dropout: 0{{ sampling }}, each_task: {{ "{" }}{{ own }}}}
 """
 
 
@@ -101,12 +111,31 @@ class Sizing:
     cuts_many: bool
     """Whether many texts are longer than `max_length`."""
     evaluations: int
-    ensemble_method: str
+    folds: int
+    has_few_rows: bool
+    runs: float
+    """How many networks of the largest encoder could train for `steps` in the time."""
 
 
 def named_encoders(given: Sequence[str]) -> list[str]:
     """The encoders that the user gave, each once. It is empty for `auto`."""
     return [name for name in dict.fromkeys(given) if name != AUTO or Path(name).is_dir()]
+
+
+def load_and_size(
+    load: Callable[[str | None], list[TaskData]], names: Sequence[str], seconds: float | None
+) -> tuple[list[TaskData], Sizing]:
+    """The data as the search will read it, and `size_search` for that. `load` is given `search.folds`.
+
+    Folds multiply a trial's cost, so all but the smallest data get them only if that leaves the encoders time to learn.
+    """
+    data = load(AUTO)
+    if data[0].fold_count and max(len(item.dev) for item in data) > _ALWAYS_FOLDED:
+        split = load(None)
+        sizing = size_search(split, names, seconds)
+        if sizing.runs < data[0].fold_count + 1:
+            return split, sizing
+    return data, size_search(data, names, seconds)
 
 
 def size_search(data: Sequence[TaskData], names: Sequence[str], seconds: float | None) -> Sizing:
@@ -122,13 +151,16 @@ def size_search(data: Sequence[TaskData], names: Sequence[str], seconds: float |
     lengths = [first.vocabulary.encode(sampled_texts(item), first.shape.max_tokens).sequence_lengths for item in data]
     rows = [len(item.train) for item in data]
     most_tokens = min(encoder.shape.max_tokens for encoder in encoders.values())
-    max_length = min(_max_length(lengths, rows, first, operations), most_tokens)
+    max_length = min(_max_length(lengths, rows, first, operations / (data[0].fold_count + 1)), most_tokens)
     read = [item.task.lengths_read(whole, max_length) for item, whole in zip(data, lengths, strict=True)]
     tokens = np.average([kept.mean() for kept in read], weights=rows)
-    batch_size = _BATCH_SIZE if tokens < 64 else _BATCH_SIZE // 2
-    steps = max(_FEWEST_STEPS, int(round(_EPOCHS * sum(rows) / batch_size, -1)))
+    is_few = has_few_rows(data)
+    folds = data[0].fold_count
+    batch_size = _BATCH_SIZE if tokens < 64 and not (is_few or folds) else _BATCH_SIZE // 2
+    fewest_steps = _FEWEST_CONTRASTIVE_STEPS * len(data) if is_few else _FEWEST_STEPS
+    steps = max(fewest_steps, int(round(_EPOCHS * sum(rows) / batch_size, -1)))
     largest = max(encoder.layer_parameters for encoder in encoders.values())
-    affordable = int(operations / (6 * largest * tokens * batch_size))  # steps, over all trials
+    affordable = int(operations / (6 * largest * tokens * batch_size * (folds + 1)))  # steps, over all trials
     dev_rows = min(len(item.dev) for item in data)
     trials = min(max(dev_rows // _DEV_ROWS_PER_TRIAL, _FEWEST_TRIALS), _MOST_TRIALS)
     return Sizing(
@@ -137,20 +169,22 @@ def size_search(data: Sequence[TaskData], names: Sequence[str], seconds: float |
         encoders=list(encoders),
         trials=trials,
         is_limited_by_dev=dev_rows < _FEW_DEV_ROWS,
-        steps=max(min(steps, affordable), _FEWEST_STEPS) if seconds is None else steps,
+        steps=max(min(steps, affordable), fewest_steps) if seconds is None else steps,
         batch_size=batch_size,
         max_length=max_length,
         cuts_many=any((kept < whole).mean() > _MANY_CUT for kept, whole in zip(read, lengths, strict=True)),
         evaluations=4 if affordable >= _FEWEST_TRIALS * steps else 2,  # with few trials, none is stopped early
-        # Greedy selection fits its weights to dev, which a small one can't bear.
-        ensemble_method="mean" if dev_rows < _FEW_DEV_ROWS else "greedy",
+        folds=folds,
+        has_few_rows=is_few,
+        runs=affordable * (folds + 1) / steps,
     )
 
 
 def _max_length(lengths: list[np.ndarray], rows: list[int], encoder: Pretrained, operations: float) -> int:
-    """Enough for 95% of the rows, unless shorter texts would let a trial see each row twice."""
+    """Enough for 95% of the rows, unless shorter texts would give a trial its fewest steps and each row twice."""
     wanted = max(64, 32 * math.ceil(max(np.percentile(of_task, 95) for of_task in lengths) / 32))
-    affordable = operations / (2 * sum(rows) * 6 * encoder.layer_parameters)
+    examples = max(2 * sum(rows), _FEWEST_CONTRASTIVE_STEPS * _BATCH_SIZE)
+    affordable = operations / (examples * 6 * encoder.layer_parameters)
     return min(wanted, max(_SHORT_TEXT, 32 * int(affordable / 32)))
 
 

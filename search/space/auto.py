@@ -37,6 +37,8 @@ MULTILINGUAL = [
     Rung("FacebookAI/xlm-roberta-base", 85e6),
     Rung("FacebookAI/xlm-roberta-large", 302e6),
 ]
+FEW_ROWS_ENGLISH = [ENGLISH[0], Rung("sentence-transformers/all-mpnet-base-v2", 85e6)]
+"""With few rows a class, only an encoder whose vectors already mean something can learn."""
 LAST_RESORTS = ["google-bert/bert-base-uncased", "google/bert_uncased_L-2_H-128_A-2"]
 """Earlier releases' defaults, which a machine with no network may have in its cache."""
 
@@ -47,7 +49,10 @@ _CHARACTERS_PER_TOKEN = 6
 _ENOUGH_EXAMPLES = 6000
 _EXAMPLES_PER_CLASS = 200
 _ENOUGH_EPOCHS = 2
+_FEW_ROWS_PER_CLASS = 100
+_FEWEST_EXAMPLES = 500
 _LARGE_NEEDS_TRIALS = 8
+_FEW_ROWS_NEED_TRIALS = 3
 _UNTIMED_SECONDS = 3600
 _LR_REACH = 2.5
 _LAYERS_PER_FROZEN = 6
@@ -68,6 +73,16 @@ def is_english(texts: Iterable[str]) -> bool:
     return sum(word in _ENGLISH_WORDS for word in words) >= _ENGLISH_SHARE * len(words)
 
 
+def has_few_rows(data: Sequence[TaskData]) -> bool:
+    """Whether every task classifies single texts from so few rows a class that contrastive tuning does best."""
+    return all(
+        "contrastive" in item.task.config_keys
+        and not item.task.paired
+        and len(item.train) <= _FEW_ROWS_PER_CLASS * len(item.task.classes)
+        for item in data
+    )
+
+
 def machine_flops(gpus: float | None = None) -> float:
     """The operations a second that training gets from this machine. `gpus` is `resources.gpus_per_trial`."""
     count = 0 if gpus == 0 else torch.cuda.device_count()
@@ -84,15 +99,22 @@ def suitable_encoders(data: Sequence[TaskData], operations: float, max_length: i
     """
     samples = [sampled_texts(item) for item in data]
     english = all(is_english(text for texts in sample for text in texts) for sample in samples)
-    smallest, *larger = ENGLISH if english else MULTILINGUAL
+    is_few = has_few_rows(data)
+    if is_few:
+        smallest, *larger = FEW_ROWS_ENGLISH if english else MULTILINGUAL[:1]
+    else:
+        smallest, *larger = ENGLISH if english else MULTILINGUAL
     other_language = MULTILINGUAL[0] if english else ENGLISH[0]
     tokens = sum(
         _enough_examples(item) * _mean_tokens(sample, max_length) for item, sample in zip(data, samples, strict=True)
     )
 
     def fits(rung: Rung) -> bool:
-        # The largest rung is unstable in short runs, so it needs time for several tries.
-        trials = _LARGE_NEEDS_TRIALS if rung is larger[-1] else 1
+        trials = 1
+        if is_few:  # runs are so short already that none may be cut
+            trials = _FEW_ROWS_NEED_TRIALS
+        elif rung is larger[-1]:  # it is unstable in short runs, so it needs time for several tries
+            trials = _LARGE_NEEDS_TRIALS
         return 6 * tokens * (smallest.layer_parameters + trials * rung.layer_parameters) <= operations
 
     first = [smallest.name, *(rung.name for rung in larger), other_language.name, *reversed(LAST_RESORTS)]
@@ -104,7 +126,8 @@ def _enough_examples(data: TaskData) -> int:
     """About how many examples a larger encoder must see before it overtakes a sentence encoder."""
     enough = max(_ENOUGH_EXAMPLES, _EXAMPLES_PER_CLASS * len(data.task.classes))
     # In tagging every word is a lesson, and a sentence encoder was never trained to tell its words apart.
-    return min(enough // 2 if isinstance(data.task, WordLevel) else enough, _ENOUGH_EPOCHS * len(data.train))
+    enough = enough // 2 if isinstance(data.task, WordLevel) else enough
+    return min(enough, max(_ENOUGH_EPOCHS * len(data.train), _FEWEST_EXAMPLES)) * (data.fold_count + 1)
 
 
 def _mean_tokens(examples: Sequence[tuple[str, ...]], max_length: int) -> float:

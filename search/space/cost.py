@@ -99,6 +99,9 @@ def _work(inputs: Inputs, config: TrialConfig, lengths: list[np.ndarray]) -> Wor
     examples = config.steps * config.batch_size * tasks_per_step if config.steps else config.epochs * rows.sum()
     trained = examples * np.average(tokens * (2 * forward_layers + 4 * backward_layers), weights=rows)
     evaluated = config.evaluations * ((2 * forward_layers * tokens) @ dev_rows)
+    if inputs.folds:
+        trained *= inputs.folds + 1
+        evaluated /= config.evaluations
     per_layer = encoder.layer_parameters / depth
     return Work(float(per_layer * trained), float(per_layer * evaluated))
 

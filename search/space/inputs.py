@@ -81,10 +81,15 @@ class Inputs:
             return FULL_SCORING
         return Scoring(
             skips_untrained=True,
-            sample_rows=0 if self.plan.is_ablation else self.space.search.early_dev_rows,
+            sample_rows=0 if self.plan.is_ablation or self.folds else self.space.search.early_dev_rows,
             serve_on=self.space.search.serve_on,
             timing_seconds=_TIMING_SECONDS if "latency" in self.space.search.objectives else 0.0,
         )
+
+    @property
+    def folds(self) -> int:
+        """What `search.folds` comes to. It is 0 for a search that is not cross-validated."""
+        return self.data[0].fold_count
 
     @property
     def keeps_per_task(self) -> bool:
@@ -188,13 +193,13 @@ def load_inputs(
     beginning = beginning or Beginning()
     files = task_files(space.tasks_file, data_dir, beginning.reading)
     with_extra = any(any(part.offers("extra_data")) for part in space.variants().values())
-    origin = Origin(files_digest(files, with_extra), with_extra, space.search.max_dev_rows)
+    origin = Origin(files_digest(files, with_extra), with_extra, space.search.max_dev_rows, space.search.folds)
 
     def load_data(seen: np.ndarray | None) -> list[TaskData]:
         if beginning.rows and beginning.rows.origin == origin:
             loaded = beginning.rows.data(files)
         else:  # if a stored search's files have changed, the fingerprint will tell whether its rows have
-            loaded = load_files(files, origin.max_dev_rows, with_extra, seen)
+            loaded = load_files(files, origin.max_dev_rows, with_extra, seen, origin.folds)
         check_objectives(space, [item.task.name for item in loaded])
         return counting_objectives(loaded, space.search.objectives)
 

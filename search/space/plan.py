@@ -1,7 +1,7 @@
 """How many trials a search has, and how the values of each are chosen: by a sampler, in advance or from a grid."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from model.config import TrialConfig
@@ -76,10 +76,17 @@ class Plan:
         """The number of trials of a new search, with its finalists' reruns."""
         return self.trials + self.finalist_trials
 
-    def proposal(self, number: int, best_encoder: str | None = None, earlier: Sequence[str] | None = None) -> Proposal:
+    def proposal(
+        self,
+        number: int,
+        best_encoder: str | None = None,
+        earlier: Sequence[str] | None = None,
+        allowed: Collection[str] = (),
+    ) -> Proposal:
         """How to draw the search's `number`th proposed trial, counting from 0 and leaving out finalists' reruns.
 
-        `best_encoder` is that of the best trial so far, and `earlier` has those of the trials that were proposed.
+        `best_encoder` is that of the best trial so far, and `earlier` has those of the trials that were proposed. With
+        `allowed`, no other encoder is drawn.
         """
         space = self.space
         first_seed = space.search.seed * _SEEDS_PER_SEARCH
@@ -87,24 +94,27 @@ class Plan:
             repeat, index = divmod(number, len(self._grid))
             point = self._grid[index]
             return Proposal(point.space, first_seed + repeat, point.pick, point.name)
+        trial = _with_encoders(space.trial, allowed)
         seed = first_seed + number
         after_warm = number - len(self.warm_starts)
         if after_warm < 0:
-            return Proposal(space.trial, seed, like(self.warm_starts[number], at_defaults(seed)))
+            return Proposal(trial, seed, like(self.warm_starts[number], at_defaults(seed)))
         draw, repeat = divmod(after_warm, space.search.seeds)
         pick = None
         if space.search.portfolio:
             tried = self._encoders[:draw] if earlier is None else earlier[len(self.warm_starts) :]
-            pick = self._opening(draw, seed, best_encoder, tried)
+            pick = self._opening(draw, seed, best_encoder, tried, allowed)
         elif draw < len(space.first_trials):
             pick = pinned(space.first_trials[draw], random_pick(first_seed + draw))
-        return Proposal(space.trial, seed, pick, f"draw {draw}" if self.is_ablation else None, is_repeat=repeat > 0)
+        return Proposal(trial, seed, pick, f"draw {draw}" if self.is_ablation else None, is_repeat=repeat > 0)
 
     def queued_seed(self, number: int) -> int:
         """The seed of a trial that the user queued, counted down from the end so that no proposed trial has it."""
         return (self.space.search.seed + 1) * _SEEDS_PER_SEARCH - 1 - number
 
-    def _opening(self, number: int, seed: int, best_encoder: str | None, tried: Sequence[str]) -> Pick | None:
+    def _opening(
+        self, number: int, seed: int, best_encoder: str | None, tried: Sequence[str], allowed: Collection[str]
+    ) -> Pick | None:
         """The trials that `search.portfolio` puts before the sampler's. None after those.
 
         The first of `first_trials` runs with each encoder. The rest, and then the portfolio, run with the best.
@@ -112,11 +122,12 @@ class Plan:
         first_trials = self.space.first_trials or [TrialSpace("")]
         index = number
         encoder = best_encoder
-        if self.screens_encoders and (untried := [name for name in self._encoders if name not in tried]):
+        untried = [name for name in self._encoders if name not in tried and name in (allowed or self._encoders)]
+        if self.screens_encoders and untried:
             index = 0
             encoder = untried[0]
         elif self.screens_encoders:
-            index = number - len(self._encoders) + 1
+            index = number - max(len(set(tried) & set(self._encoders)) - 1, 0)
         usual = following({"lr": 0.5, "encoder": encoder}, at_defaults(seed))
         if index < len(first_trials):
             return pinned(first_trials[index], usual, or_default=False)
@@ -130,6 +141,14 @@ class Plan:
             proposal.space.draw(self._tasks, proposal.pick or random_pick(proposal.seed), proposal.seed)
             for proposal in proposals
         ]
+
+
+def _with_encoders(space: TrialSpace, allowed: Collection[str]) -> TrialSpace:
+    choice = space.shared.get("encoder")
+    if not isinstance(choice, Choice) or not choice.options.keys() & set(allowed):
+        return space
+    options = {name: own for name, own in choice.options.items() if name in allowed}
+    return replace(space, shared=space.shared | {"encoder": replace(choice, options=options)})
 
 
 @dataclass(frozen=True)

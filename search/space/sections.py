@@ -96,8 +96,8 @@ class SearchSettings(Settings):
     """Whether each of several tasks also keeps its `keep` best trials, at the checkpoints that were best for it."""
     baselines: bool = True
     """Whether TF-IDF and a frozen probe of the first encoder are fitted and scored beside the trials."""
-    keep_probe: bool = False
-    """Whether the frozen probe keeps its weights, and so competes with the trials for a place in the ensemble."""
+    keep_probe: bool = True
+    """Whether the frozen probe keeps its weights, which are a whole encoder's, and so can join an ensemble."""
     upload_texts: bool = False
     """Whether a tracking server, or a remote `--storage`, is sent the dev and test texts and the report's examples."""
     finalists: Annotated[int, Field(ge=0, le=100)] = 0
@@ -112,6 +112,8 @@ class SearchSettings(Settings):
     """The share of its steps that every trial gets. The pruner first compares trials there."""
     reduction: Annotated[int, Field(ge=2)] = 2
     """Under `asha` and `hyperband`, one trial in this many goes on, and is next compared this many times later."""
+    folds: Literal["auto"] | Annotated[int, Field(ge=2, le=20)] | None = None
+    """Cross-validate in this many folds. `auto` is 4 if no task has a dev file or over 2,000 rows, and else none."""
     max_dev_rows: Annotated[int, Field(ge=2)] | None = None
     """Score only this many rows of each dev set, evenly spaced. Every reported score is then on those rows."""
     early_dev_rows: Annotated[int, Field(ge=0)] = 2000
@@ -141,7 +143,7 @@ class EnsembleSettings(Settings):
     method: Annotated[str, OneOf(RULE_METHODS)] = "vote"
     """How members are chosen and combined, when `search.ensemble` is given no `--method`, `--top` or `--per-task`."""
     top: Count | None = None
-    """The most members. Left out, it is 3, or every kept trial for `greedy`."""
+    """The most members. Left out, it is 3, or no limit for `greedy` and `stack`."""
     per_task: bool = False
     """Whether each task's members are chosen separately."""
 

@@ -9,6 +9,7 @@ import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +46,7 @@ class Origin:
     """The `files_digest` of the tasks."""
     with_extra: bool
     max_dev_rows: int | None
+    folds: int | str | None = None
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,12 @@ class StoredRows:
         with self._index() as index:
             return [self._task_data(number, entry, files) for number, entry in enumerate(index["tasks"])]
 
+    def dev_texts(self, task: str) -> list[tuple[str, ...]]:
+        """It is empty if no such task is stored."""
+        with self._index() as index:
+            names = [entry["task"]["name"] for entry in index["tasks"]]
+            return _texts(self._table(names.index(task), "dev")) if task in names else []
+
     def vocabulary(self, encoder: str) -> Vocabulary | None:
         if not self.path.exists():
             return None
@@ -100,10 +108,7 @@ class StoredRows:
             return Vocabulary(content.decode())
 
     def _task_data(self, number: int, entry: dict[str, Any], files: Mapping[str, TaskFiles]) -> TaskData:
-        def read(name: str) -> pa.Table:
-            with parquet.ParquetFile(self.path / f"{number}-{name}.parquet") as file:
-                return file.read()
-
+        read = partial(self._table, number)
         task = new_task(**entry["task"])
         return TaskData(
             task,
@@ -113,6 +118,10 @@ class StoredRows:
             test_texts=_texts(read("test_texts")),
             **{split: _as_examples(read(split)) for split in entry["splits"]},
         )
+
+    def _table(self, number: int, name: str) -> pa.Table:
+        with parquet.ParquetFile(self.path / f"{number}-{name}.parquet") as file:
+            return file.read()
 
     @contextmanager
     def _index(self) -> Iterator[dict[str, Any]]:
@@ -151,6 +160,8 @@ def _as_table(examples: Examples) -> pa.Table:
         columns["label"] = labels
     if examples.weights is not None:
         columns["weight"] = examples.weights
+    if examples.folds is not None:
+        columns["fold"] = examples.folds
     return pa.table(columns)
 
 
@@ -164,7 +175,8 @@ def _as_examples(table: pa.Table) -> Examples:
     else:
         labels = np.array(table["label"])
     weights = np.array(table["weight"]) if "weight" in table.column_names else None
-    return Examples(_texts(table), labels, np.array(table["row"]), weights)
+    folds = np.array(table["fold"]) if "fold" in table.column_names else None
+    return Examples(_texts(table), labels, np.array(table["row"]), weights, folds)
 
 
 def store_seen_rows(search_folder: Path, search_id: str, seen: RowHashes, is_refitted: bool = False) -> None:

@@ -51,6 +51,8 @@ class Description:
     """Each `Examples.digest` by task and split, for MLflow's data sets. It is not stored."""
     ranges: list[SearchedRange] = field(default_factory=list)
     """The space's ranges, with any `auto` resolved. Earlier releases did not store them."""
+    folds: int = 0
+    """Above 0, the dev rows are training rows too, and their predictions are out of fold."""
 
     @property
     def has_texts(self) -> bool:
@@ -105,6 +107,8 @@ class Description:
             facts["code"] = self.code
         if self.ranges:
             facts["ranges"] = [asdict(searched) for searched in self.ranges]
+        if self.folds:
+            facts["folds"] = self.folds
         if self.withheld_test_digest:
             facts["withheld_test_digest"] = self.withheld_test_digest
         files = {"search.json": json.dumps(facts, indent=2).encode(), "space.yaml": dump_yaml(self.space).encode()}
@@ -128,6 +132,7 @@ class Description:
             code=facts.get("code", []),
             withheld_test_digest=facts.get("withheld_test_digest"),
             ranges=[SearchedRange(**searched) for searched in facts.get("ranges", [])],
+            folds=facts.get("folds", 0),
         )
 
     @classmethod
@@ -161,6 +166,7 @@ def describe(inputs: "Inputs") -> Description:
         space.search.upload_texts,
         digests=digests,
         ranges=searched_ranges(inputs),
+        folds=inputs.folds,
     )
 
 

@@ -78,7 +78,7 @@ class Checkpoint(Candidate):
 
 
 class Baseline(Candidate):
-    """TF-IDF or the frozen probe, fitted once for a search. Only the probe can have weights."""
+    """TF-IDF or the frozen probe, fitted once for a search."""
 
     name: BaselineName
     dev_scores: dict[str, float]

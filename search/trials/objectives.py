@@ -26,6 +26,11 @@ class Objectives:
         """Its value on each objective. None if it has no score, or lacks a cost that is an objective."""
         return self._values(trained.scores, trained.cost)
 
+    def values_so_far(self, record: TrialRecord) -> list[float] | None:
+        """As `values`, but a trial that was stopped after some of its folds has its score on those."""
+        is_partial = record.status == "stopped early" and record.history and not record.best
+        return self._values(record.history[-1].scores if is_partial else record.scores, record.cost)
+
     def of_scores(self, name: str, scores: dict[str, float]) -> float:
         """The value of `score` or of a task, from dev scores."""
         return scores["mean"] if name == SCORE else normalised_score(self._tasks[name], scores[name])

@@ -59,7 +59,8 @@ class Pruner:
         return self._trials[number]
 
     def _best_so_far(self, record: TrialRecord) -> float:
-        scores = [curve_value(self._objectives, point.rung_scores) for point in record.history]
+        points = record.history[-1:] if record.runs > 1 else record.history  # each covers all the folds so far
+        scores = [curve_value(self._objectives, point.rung_scores) for point in points]
         return max(filter(math.isfinite, scores), default=math.nan)
 
 
@@ -70,6 +71,8 @@ def curve_value(objectives: Objectives, scores: dict[str, float]) -> float:
 
 def _percent_done(record: TrialRecord) -> int:
     """It is rounded to whole evaluations, so that trials of any length report at the same percentages."""
+    if record.runs > 1:
+        return min(round(100 * len(record.history) / record.runs), 100)
     evaluations = record.config["evaluations"]
     done = max(round(evaluations * record.history[-1].step / record.steps), 1)
     return min(round(100 * done / evaluations), 100)

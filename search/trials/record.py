@@ -169,6 +169,16 @@ class TrialRecord(Trained):
         return self.status != "unfinished"
 
     @property
+    def runs(self) -> int:
+        """How many networks its `steps` are shared among: one for each fold, and one for all the rows."""
+        return int(self.values.get("folds", 0)) + 1
+
+    @property
+    def was_shortened(self) -> bool:
+        """Whether the search's time gave it fewer steps than its configuration has."""
+        return self.steps < self.runs * self.values.get("steps", 0)
+
+    @property
     def settings(self) -> dict[str, Any]:
         """`values` for comparing trials: a task with no `max_layers` gets infinity, so that it sorts last."""
         return comparable(self.values, self.config.get("task", {}))

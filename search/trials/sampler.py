@@ -63,8 +63,7 @@ class Sampler:
 
     def repeat(self, source: TrialRecord, seed: int) -> TrialRecord:
         """Add a trial with the configuration of `source` and another seed: a finalist's rerun."""
-        was_shortened = source.status == "finished" and source.steps < source.values.get("steps", 0)
-        length = {"steps": source.steps} if was_shortened else {}
+        length = {"steps": source.steps // source.runs} if source.status == "finished" and source.was_shortened else {}
         config = TrialConfig.model_validate(source.config | {"seed": seed} | length)
         return self.add(self.new_record(config, row=source.row, finalist_of=source.number))
 
@@ -93,7 +92,7 @@ class Sampler:
             if record.is_void:
                 self._study.tell(trial, state=TrialState.FAIL)
             else:
-                self._study.tell(trial, self._objectives.values(record) or worst)
+                self._study.tell(trial, self._objectives.values_so_far(record) or worst)
 
     def _ask(self, is_needed: bool) -> optuna.Trial:
         """A new trial. A sampler that keeps state draws even where that is not needed, so that a resume restores it."""

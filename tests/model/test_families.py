@@ -9,7 +9,7 @@ import model
 from model.batching.packing import pack
 from model.bundle import read_contents, save_model
 from model.encoder.minbert import MinBert
-from model.encoder.pretrained import load_pretrained
+from model.encoder.pretrained import find_encoder, load_pretrained
 from model.errors import InputError
 from model.tasks_file.task_data import tokenise
 from model.training.supervised import build_trainer
@@ -18,7 +18,7 @@ from tests.toys import toy_config, write_toy_family
 PACKED = ("Roberta", "XLMRoberta", "DistilBert")
 
 
-@pytest.fixture(scope="module", params=[*PACKED, "Electra", "MPNet", "Albert"])
+@pytest.fixture(scope="module", params=[*PACKED, "ModernBert", "Electra", "MPNet", "Albert"])
 def checkpoint(request, tmp_path_factory):
     return request.param, write_toy_family(tmp_path_factory.mktemp("family"), request.param)
 
@@ -35,9 +35,29 @@ def test_tokens_and_states_match_transformers(checkpoint, examples):
     assert torch.equal(tokens.ids, inputs["input_ids"][real])
     encoder = pretrained.build().eval()
     assert isinstance(encoder, MinBert) == (family in PACKED)
-    assert pretrained.shape.final_norm is None
+    assert (pretrained.shape.final_norm is None) == (family != "ModernBert")
     expected = transformers.AutoModel.from_pretrained(folder).eval()(**inputs).last_hidden_state[real]
     torch.testing.assert_close(encoder(tokens)[-1], expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.slow
+def test_packed_modernbert_matches_transformers_on_its_real_weights(examples):
+    try:
+        folder = find_encoder("answerdotai/ModernBERT-base")
+    except InputError as error:
+        pytest.skip(str(error))
+    pretrained = load_pretrained(folder)
+    short = [text for (text,) in examples[0].dev.texts]
+    texts = [*short[:3], " ".join(short[:20])]
+    inputs = transformers.AutoTokenizer.from_pretrained(folder)(texts, padding=True, return_tensors="pt")
+    real = inputs["attention_mask"].bool()
+    assert real.shape[1] > 128, "past the window of its local layers"
+    tokens = pack(pretrained.vocabulary.encode([(text,) for text in texts]), 512, torch.device("cpu"))
+    assert torch.equal(tokens.ids, inputs["input_ids"][real])
+    encoder = pretrained.build().eval()
+    with torch.no_grad():
+        expected = encoder.model(inputs["input_ids"], inputs["attention_mask"]).last_hidden_state[real]
+        torch.testing.assert_close(encoder(tokens)[-1], expected, atol=1e-3, rtol=0)
 
 
 def test_it_trains_saves_and_cuts_a_text_past_its_last_position(checkpoint, examples, tmp_path):

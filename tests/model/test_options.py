@@ -60,6 +60,7 @@ TASK_CASES = {
     "pooling": ("cls", {}),
     "label_smoothing": (0.1, {}),
     "class_balance": (1, {}),
+    "contrastive": (True, {}),
     "ranking_weight": (0.2, SIAMESE),
     "threshold": (0.8, SIAMESE | {"regression_loss": "cosine_embedding"}),
     "max_layers": (1, {}),

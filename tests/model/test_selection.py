@@ -31,7 +31,42 @@ def task_members(rule, pools):
     by_name = {pool.task.name: pool for pool in pools}
     count = len(pools[0].outputs)
     tasks = [pool.task for pool in pools]
-    return choose(rule, tasks, count, count, lambda task, team: by_name[task.name].score(team, rule.combination))
+    return choose(
+        rule,
+        tasks,
+        count,
+        count,
+        lambda task, team: by_name[task.name].score(team, rule.combination),
+        lambda task, team: by_name[task.name].squared_errors(team).mean(),
+    )
+
+
+def test_a_stack_weights_by_squared_error_where_the_metric_sees_no_difference():
+    hesitant, sure = ([[right, 1 - right], [1 - right, right]] for right in (0.6, 0.9))
+    pool = pool_of(BINARY, [0, 1], [hesitant, sure])
+    assert task_members(Rule("greedy"), [pool]) == {"a": (0,)}
+    assert task_members(Rule("stack"), [pool]) == {"a": (0, *[1] * 9)}
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_stack_is_never_worse_on_dev_than_its_best_candidate(seed):
+    random = np.random.default_rng(seed)
+    pool = pool_of(BINARY, random.integers(2, size=20), random.dirichlet([1, 1], (5, 20)))
+    chosen = task_members(Rule("stack", top=3), [pool])["a"]
+    assert len(set(chosen)) <= 3
+    assert pool.score(chosen, "mean") >= max(pool.score((index,), "mean") for index in range(5))
+
+
+def test_a_stack_may_be_a_baseline_that_beats_every_finalist():
+    pool = pool_of(VALUES, [0, 0], [[1, 1], [1, 1], [0, 0]])
+
+    def score(task, members):
+        return pool.score(members, "mean")
+
+    def error(task, members):
+        return pool.squared_errors(members).mean()
+
+    assert choose(Rule("stack"), [VALUES], 3, 3, score, error, reruns={0: [1], 1: [1]}) == {"b": (2,)}
 
 
 def test_greedy_picks_with_replacement_and_drops_what_does_not_help():
@@ -135,6 +170,7 @@ def test_under_a_budget_each_task_gets_a_member_that_learned_it_before_any_gets_
         3,
         3,
         lambda task, members: float(members[0] in learned[task.name]),
+        lambda task, members: 0,
         trains=lambda index, task: index in learned[task.name],
         fits=lambda task_members: len(set().union(*task_members.values())) <= 2,
     )

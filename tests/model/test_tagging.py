@@ -245,7 +245,7 @@ def test_every_head_tags_and_a_split_batch_has_the_same_gradient(head, mixed, pr
 def test_both_baselines_beat_ignoring_the_text(place, mixed, pretrained):
     item = mixed[place]
     floor = metrics.baseline(item.task, item.dev.labels)
-    by_terms = fit_tfidf(item.task, item.train, item.dev)(item.dev)
+    _, by_terms = fit_tfidf(item.task, item.train, item.dev)
     assert metrics.score_outputs(item.task, by_terms, item.dev.labels) > 0.9 > floor
     [tokens] = tokenise([item], pretrained.vocabulary)
     probe, outputs = fit_probe(pretrained, "toy", [tokens], 32)

@@ -77,7 +77,7 @@ def store(folder, scratch):
     trial = TRIAL | {"steps": 200, "batch_size": 16, "sampling": "all", "max_length": 12, "long_text": "windows"}
     write_yaml(scratch / "mixed.yaml", {"tasks": mixed_tasks(scratch), "trial": trial})
     run("run", "mixed.yaml", "--trials", 2, cwd=scratch)
-    run("ensemble", "--top", 2, "--out", folder / "mixed", cwd=scratch)
+    run("ensemble", "--top", 4, "--method", "mean", "--out", folder / "mixed", cwd=scratch)  # with both baselines
     (folder / "answers.json").write_text(json.dumps(answers(folder)))
     (folder / "runs/stored/ray.log").unlink()
 

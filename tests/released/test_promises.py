@@ -22,7 +22,7 @@ from tests.commands import client_of, finish, run, start_faulty, starts, trial_r
 from tests.released import names
 from tests.released.store import answers
 
-ARCHIVES = ["format-1", "format-2", "model-2", "task-bests"]
+ARCHIVES = ["format-1", "format-2", "model-2", "model-3", "task-bests"]
 
 
 @pytest.fixture(params=[Path(__file__).with_name(f"{name}.zip") for name in ARCHIVES], ids=lambda path: path.stem)

@@ -240,7 +240,7 @@ def test_a_refit_leaves_out_the_dev_rows_that_test_has(folder):
 
 
 def test_evaluate_tells_a_real_difference_from_none(folder, call):
-    built(call, "--out", "model")
+    built(call, "--top", 3, "--out", "model")
     broken = model.load("model")
     for member in broken.members:
         member.network.head("reviews").output.weight.data *= -1
@@ -253,7 +253,7 @@ def test_evaluate_tells_a_real_difference_from_none(folder, call):
 
 def test_calibration_changes_no_prediction_and_a_threshold_reaches_predict(folder, call):
     built(call, "--out", "plain", "--no-calibration")
-    summary = built(call, "--out", "careful", "--precision", 0.6)
+    summary = built(call, "--out", "careful", "--precision", 0.95)
     dev = pd.read_csv("dev.csv")
     assert "no prediction" not in call(predict, "careful", "dev.csv", "--out", "out.parquet").err
     careful = pd.read_parquet("out.parquet")
@@ -261,7 +261,7 @@ def test_calibration_changes_no_prediction_and_a_threshold_reaches_predict(folde
     answered = ~careful["abstained"]
     stated = summary["confidence"]["reviews"]["dev"]
     assert 0 < answered.mean() == stated["answered"] < 1
-    assert (careful["prediction"] == dev["mood"])[answered].mean() == stated["precision"] >= 0.6
+    assert (careful["prediction"] == dev["mood"])[answered].mean() == stated["precision"] >= 0.95
     assert careful["prediction"].equals(plain["prediction"].where(answered))
     assert not careful.filter(like="probability_").equals(plain.filter(like="probability_"))
     assert "between 0 and 1" in call(ensemble, "--precision", 95, code=2).err
@@ -330,7 +330,7 @@ def test_a_latency_budget_times_each_architecture_once_and_ignores_what_the_tria
 
 
 def test_a_new_search_goes_on_from_a_model_and_from_the_best_configurations(folder, call):
-    built(call, "--out", "model")
+    built(call, "--top", 3, "--out", "model")
     assert same_weights(load_pretrained("model").build(), model.load("model").members[0].network.encoder)
     later_tasks(folder)
     space = write_space(

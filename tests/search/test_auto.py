@@ -10,20 +10,19 @@ from search.engine.budget import Budget
 from search.engine.messages import Report
 from search.scaffold.request import Changes, Location, Request
 from search.space import auto
-from search.space.auto import ENGLISH, LAST_RESORTS, MULTILINGUAL, Rung, suitable_encoders
+from search.space.auto import ENGLISH, FEW_ROWS_ENGLISH, LAST_RESORTS, MULTILINGUAL, Rung, suitable_encoders
 from search.space.file import load_space
 from search.space.inputs import load_inputs
 from search.space.plan import Plan
 from search.storage.folder import SearchFolder
 from search.storage.stored_space import store_space
-from search.trials.record import Point, TrialRecord
 from tests.commands import write_space
 from tests.search.driver import Driver
 from tests.toys import SAMPLE_TASKS, write_toy_family
 
 
-def with_text(data, text):
-    return [replace(data, train=replace(data.train, texts=[(text,)] * len(data.train)))]
+def with_text(data, text, rows=1000):
+    return [replace(data, train=replace(data.train, texts=[(text,)] * rows))]
 
 
 def test_the_list_follows_the_language_and_the_time(examples):
@@ -35,6 +34,11 @@ def test_the_list_follows_the_language_and_the_time(examples):
     assert first_choices(english, 1e20) == [ENGLISH[0].name, ENGLISH[-1].name]
     assert first_choices(norwegian, 1e9) == first_choices("今年最好的电影", 1e9) == [MULTILINGUAL[0].name]
     assert {first_choices(english, 1.5**power)[-1] for power in range(50, 100)} == {rung.name for rung in ENGLISH}
+
+
+def test_few_rows_a_class_get_only_sentence_encoders(examples):
+    places = suitable_encoders(with_text(examples[0], "it is the one", rows=40), 1e20, 128)
+    assert [names[0] for names in places] == [rung.name for rung in FEW_ROWS_ENGLISH]
 
 
 def test_offline_it_takes_what_is_cached_and_says_what_it_lacks(examples, pretrained):
@@ -107,17 +111,27 @@ def test_what_cannot_work_is_refused(folder, encoder, trial, search, message):
         load_space(write_space(folder, encoder, trial, **search))
 
 
-def test_a_new_trial_needs_enough_time_left_unless_the_run_has_had_none():
-    best = Point(step=1, time=0, scores={"mean": 1}, losses={}, lr=0, steps_per_second=0, failure_reason=None)
+def test_a_new_trial_gets_only_an_encoder_that_has_time_to_learn(folder, encoder, evaluations):
+    small, large = str(encoder), str(write_toy_family(folder / "other", "Roberta"))
+    driver = Driver(
+        write_space(folder, {"choice": [small, large]}, time="1000s", trials=40, portfolio=True), evaluations
+    )
     budget = Budget(0, 1000)
-    done = TrialRecord(number=0, config={}, values={}, status="finished", best=best)
+    left = [900]
+    backlog = Backlog(driver.inputs, driver.ledger, budget, clock=lambda: budget.end - left[0])
+    for score, seconds in ((0.5, 20), (0.9, 600)):
+        number = backlog.take(lambda number: False).number
+        driver.report(number, Report(seconds=seconds))
+        driver.evaluate(number, score)
 
-    def allowed(left, *records, started=1):
-        return budget.allows_trial(budget.end - left, records, started)
+    def encoders(seconds):
+        left[0] = seconds
+        return {record and record.config["encoder"] for record in (backlog.take(bool) for _ in range(8))}
 
-    assert [allowed(left, done.changed(seconds=600)) for left in (101, 99)] == [True, False]
-    assert [allowed(left, done.changed(seconds=20)) for left in (11, 9)] == [True, False]
-    assert allowed(-5, done, started=0) and allowed(-5, done.changed(best=None, status="failed"))
+    assert encoders(299) == {small}
+    assert large in encoders(301)
+    assert encoders(9) == {None}
+    assert Backlog(driver.inputs, driver.ledger, budget, clock=lambda: 2000).has_time, "each run gets one trial"
 
 
 def test_encoders_that_wait_for_one_worker_share_the_time_by_size():

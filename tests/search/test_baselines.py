@@ -14,7 +14,7 @@ import search
 from model.ensemble.candidates import TaskPredictions
 from model.ensemble.estimates import corrected_gains
 from model.tasks.classification import Classification
-from search import ensemble, report
+from search import distill, ensemble, export, report
 from search import run as run_command
 from search.storage.tracking import Tracking
 from tests.commands import client_of, run, trial_runs, write_space
@@ -25,7 +25,7 @@ from tests.toys import SAMPLE, write_toy_family
 def searched(tmp_path_factory, encoder):
     """One trial that can't learn, so that the baselines win."""
     folder = tmp_path_factory.mktemp("baselines")
-    return folder, run("run", write_space(folder, encoder, {"lr": 1e-6}, trials=2), cwd=folder)
+    return folder, run("run", write_space(folder, encoder, {"lr": 1e-6}, trials=2, keep_probe=False), cwd=folder)
 
 
 @pytest.fixture
@@ -56,25 +56,37 @@ def test_a_baseline_that_wins_is_said_first_and_stands_beside_the_trials(searche
     first, *_, parent = client.search_runs([experiment.experiment_id], order_by=["metrics.`best/mean` DESC"])
     assert "baseline" in first.data.tags and first.data.metrics["best/mean"] == best
     assert re.search("The best is the .* baseline, .* The best trial is trial-", experiment.tags["mlflow.note.content"])
-    assert {key.split("/")[0] for key in parent.data.metrics} == {"no_text", "winner"}
-    assert call(ensemble).out.startswith("A baseline wins")
+    assert {key.split("/")[0] for key in parent.data.metrics} == {"cost", "no_text", "winner"}
+    assert call(ensemble, "--top", 3).out.startswith("A baseline wins")
     call(report)
     page = html.unescape((inside / "runs/toy/report.html").read_text())
     assert page.index("A baseline wins") < page.index("The search is complete") < page.index("<td>TF-IDF</td>")
 
 
 @pytest.mark.slow
-def test_a_probe_is_kept_on_request_and_ships_with_its_score(searched, inside, call):
-    assert not any("baseline" in member for member in json.loads(call(ensemble, "--json").out)["members"])
+def test_the_default_model_has_any_baseline_that_is_kept_and_a_vote_has_none(searched, inside, call):
+    def members(*flags):
+        summary = json.loads(call(ensemble, "--json", *flags).out)
+        return {member.get("baseline", "trial") for member in summary["members"]}, summary
+
+    assert members("--top", 3)[0] == {"trial"}
+    kinds, summary = members("--out", "default")
+    assert "tfidf" in kinds and "probe" not in kinds
+    assert summary["dev"]["mean"] >= max(summary["baselines"][name]["mean"] for name in ("tfidf", "probe"))
+    dev = pd.read_csv(SAMPLE / "sentiment-dev.csv")
+    right = (model.load("default").predict(dev["text"], "sentiment")["prediction"] == dev["label"]).mean()
+    assert right == pytest.approx(summary["dev"]["sentiment"], abs=0.02)
+    assert "tfidf" in members("--max-latency", 1000)[0]
+
     call(run_command, "toy.yaml", "--set", "search.keep_probe=true")
     assert len(trial_runs(inside)) == 2
-    assert "Method: vote, with the frozen probe." in call(ensemble, "--top", 1, "--out", "probe").out
-    dev = pd.read_csv(SAMPLE / "sentiment-dev.csv")
-    right = (model.load("probe").predict(dev["text"], "sentiment")["prediction"] == dev["label"]).mean()
-    assert right == pytest.approx(baseline_runs(inside)["probe"].data.metrics["dev/sentiment"], abs=0.02)
-    assert re.search("with trials? .* and the frozen probe", call(ensemble, "--top", 2, "--out", "both").out)
-    model.load("both").save("copy")
-    assert len(model.load("copy").members) == 2
+    assert members("--method", "mean", "--top", 3, "--out", "all")[0] == {"tfidf", "probe", "trial"}
+    model.load("all").save("copy")
+    assert model.load("copy").embed(["a film"]).shape[0] == 1
+    call(export, "copy", "--task", "sentiment", "--out", "onnx", "--int8")
+    call(distill, "copy", "--out", "student", "--steps", 4)
+    call(report)
+    assert "TF-IDF and the frozen probe" in (inside / "runs/toy/report.html").read_text()
 
 
 @pytest.mark.slow

@@ -47,7 +47,7 @@ def ensemble_elsewhere(site, name):
     laptop = site.root / f"laptop-{name}"
     laptop.mkdir()
     prefix = [*site.inside, *hiding(site.driver, site.server)]
-    printed = run("ensemble", "--tracking-uri", TRACKING, "--json", cwd=laptop, prefix=prefix, **VARIABLES)
+    printed = run("ensemble", "--top", 3, "--tracking-uri", TRACKING, "--json", cwd=laptop, prefix=prefix, **VARIABLES)
     summary = json.loads(printed.stdout)
     assert summary["name"] == name
     assert len(list(laptop.rglob("*.safetensors"))) == len(summary["members"]) == 3

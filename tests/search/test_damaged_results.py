@@ -57,7 +57,7 @@ def test_trials_with_missing_or_damaged_files_are_left_out_with_a_note(folder, e
     shutil.rmtree(files[5] / "model")
     cut(files[6] / "model/weights.safetensors")
     (files[7] / "model/tokenizer.json").write_text("{}")  # shows only once it is loaded
-    printed = call(ensemble, "--json")
+    printed = call(ensemble, "--top", 3, "--json")
     assert members(printed) == [8]
     assert [printed.err.count(f"Trial {number} is left out") for number in range(9)] == [1] * 8 + [0]
     cut(files[7] / "model/tokenizer.json")
@@ -116,13 +116,13 @@ def test_a_moved_search_is_read_at_its_new_place_and_writes_nothing_at_the_old(d
     client = client_of(folder)
     search = SearchResults(client, client.get_experiment_by_name("toy"), artifacts.Moved(old.as_uri(), new.as_uri()))
     monkeypatch.setattr(Tracking, "find_search", lambda *arguments: search)
-    assert members(call(ensemble, "--json", "--out", "model")) == [0, 1]
+    assert members(call(ensemble, "--top", 3, "--json", "--out", "model")) == [0, 1]
     assert search.last_ensemble()["name"] == "toy"
     assert not old.exists()
 
 
 def test_with_only_top_classes_stored_the_dev_score_is_that_of_predict(driver, folder, call, monkeypatch, evaluations):
-    for name, value in {"TOP": 1, "_MANY_CLASSES": 1, "_MANY_PROBABILITIES": 1}.items():
+    for name, value in {"TOP": 1, "_MANY_CLASSES": 1, "MANY_PROBABILITIES": 1}.items():
         monkeypatch.setattr(top_classes, name, value)
     monkeypatch.setattr(dev_predictions, "_TOP_CLASSES", ["top_1_class"])
     monkeypatch.setattr(dev_predictions, "_TOP_PROBABILITIES", ["top_1_probability"])
@@ -133,7 +133,7 @@ def test_with_only_top_classes_stored_the_dev_score_is_that_of_predict(driver, f
     driver.publish()
     call(report)
     assert "ensemble, dev" not in (folder / "runs/toy/report.html").read_text(), "its score would be approximate"
-    summary = json.loads(call(ensemble, "--json", "--out", "model").out)
+    summary = json.loads(call(ensemble, "--top", 3, "--json", "--out", "model").out)
     dev = pd.read_csv(SAMPLE / "sentiment-dev.csv", dtype=str)
     predicted = model.load("model").predict(dev, "sentiment")["prediction"]
     accuracy = (predicted == [data.task.classes[label] for label in data.dev.labels]).mean()

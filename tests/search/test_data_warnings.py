@@ -57,13 +57,13 @@ def test_init_never_guesses_a_mostly_empty_column(propose):
     sparse = TRAIN.assign(note=TRAIN["text"][::8] + " says a reader", flag=pd.Series(["x", "y"] * 10))
     printed = propose(sparse)
     assert "of 'label' (5 classes) from text.\n" in printed
-    assert "180 training rows and 20 dev rows" in printed
+    assert "each of its 200 rows" in printed
 
 
 def test_a_second_text_that_is_often_empty_costs_no_rows(propose):
     printed = propose(TRAIN.assign(note=TRAIN["text"][:140]))
     assert "from text + note." in printed
-    assert "180 training rows and 20 dev rows" in printed
+    assert "each of its 200 rows" in printed
 
 
 def test_init_reads_lists_of_labels(propose, folder):

@@ -41,7 +41,7 @@ def test_the_output_is_plain_and_ends_with_the_next_commands(searched):
     _, result = searched
     assert "baseline" in result.stdout
     assert "Finalists, by their mean over new seeds" in result.stdout
-    assert result.stdout.endswith("mlflow ui\n  python -m search.ensemble --top 3 --name toy\n")
+    assert result.stdout.endswith("mlflow ui\n  python -m search.ensemble --name toy\n")
     assert "\x1b" not in result.stdout + result.stderr
     assert all(re.match("Starting|Scores|Baseline|trial |\\d+/12", line) for line in result.stderr.splitlines())
 
@@ -88,7 +88,7 @@ def test_only_the_best_overall_and_for_each_task_keep_their_weights(folder):
         wanted |= {(run_id, step) for score, run_id, step in kept if score >= top[-1][0]}
     assert _kept_steps(searched) == wanted
     files = list((folder / "runs" / "toy" / "artifacts").glob("*/artifacts/**/model/*.safetensors"))
-    assert len(files) == len(wanted) + 2  # and the reruns
+    assert len(files) == len(wanted) + 4  # and two reruns and two baselines
     assert not list((folder / "runs" / "toy" / "trials").iterdir())
 
 

@@ -66,11 +66,11 @@ def test_a_program_sees_routes_or_silences_what_tune_says(finished, capsys, capl
 
 def test_a_loaded_search_warns_by_default_and_a_command_whatever_the_handlers(finished, call, capsys, caplog):
     with program():
-        search.load().ensemble()
+        search.load().ensemble(top=3)
     printed = capsys.readouterr().err
     assert PROGRESS in printed and WARNING in printed
     with program([caplog.handler]):
-        assert call(ensemble).err == printed
+        assert call(ensemble, "--top", 3).err == printed
     assert not caplog.records
 
 

@@ -33,7 +33,7 @@ def kept(folder):
 
 
 def members(call, *options):
-    return [member["trial"] for member in json.loads(call(ensemble, "--json", *options).out)["members"]]
+    return [member["trial"] for member in json.loads(call(ensemble, "--top", 3, "--json", *options).out)["members"]]
 
 
 def test_a_damaged_or_deleted_study_is_refused_and_the_winners_stay(searched, folder, call):
@@ -140,7 +140,7 @@ def test_a_read_only_copy_gives_a_model_and_says_how_to_resume(searched, folder,
     copy = shutil.copytree(folder, tmp_path / "copy")
     shutil.rmtree(folder / "runs")
     read_only = {"cwd": tmp_path, "prefix": mounted("--bind -o ro", copy, copy)}
-    run("ensemble", "--out", tmp_path / "model", **read_only)
+    run("ensemble", "--top", 3, "--out", tmp_path / "model", **read_only)
     assert len(list((tmp_path / "model").rglob("*.safetensors"))) == 3
     assert "is read-only. To resume" in run("run", "toy.yaml", code=2, **read_only).stderr
 

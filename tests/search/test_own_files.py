@@ -140,7 +140,7 @@ def test_one_search_compares_encoder_families_and_their_ensemble_predicts(folder
     trial = {"encoder": {"choice": families}, "lr": 3e-3, "steps": 160, "each_task": {"head": "linear"}}
     run("run", write_space(folder, encoder, trial, top={"tasks": "tasks.yaml"}, sampler="grid"), cwd=folder)
     assert [trial_run.data.params["encoder"] for trial_run in trial_runs(folder)] == families
-    assert len(json.loads(call(ensemble, "--json").out)["members"]) == 3
+    assert len(json.loads(call(ensemble, "--top", 3, "--json").out)["members"]) == 3
     call(predict, "runs/toy/ensemble", SAMPLE / "new.csv", "--out", "out.csv")
     assert set(pd.read_csv("out.csv")["prediction"]) <= set(REVIEWS["label"])
 

@@ -56,7 +56,7 @@ def test_an_ensemble_that_is_worse_than_its_best_member_says_so(driver, call, ex
     driver.trial(0.3)
     driver.trial(0.2)
     driver.publish()
-    printed = call(ensemble).out
+    printed = call(ensemble, "--top", 3).out
     assert "The ensemble is worse than its best member, trial 0" in printed
     assert "That is more than noise" in printed
 
@@ -67,7 +67,7 @@ def test_heads_that_were_not_trained_have_no_say_under_any_rule(folder, encoder,
     driver.trial(0.5)
     driver.trial(0.6)
     driver.publish()
-    task_members = json.loads(call(ensemble, "--json").out)["trials_by_task"]
+    task_members = json.loads(call(ensemble, "--top", 3, "--json").out)["trials_by_task"]
     assert task_members == {"sentiment": [0], "paraphrase": [1, 0], "similarity": [1, 0]}
     printed = call(ensemble, "--top", 1).out
     assert printed.count(" untrained") == 1
@@ -87,7 +87,7 @@ def test_summary_and_report_mark_untrained_heads_and_see_no_layer_limit_as_a_val
     printed = capsys.readouterr().out
     assert re.search(r"0\.6000 untrained +0\.6000 +0\.6000", printed)
     assert "similarity.max_layers=no limit" in printed
-    assert "search.ensemble --top 2 --name toy" in printed
+    assert "search.ensemble --name toy" in printed
     driver.publish()
     call(report)
     page = (folder / "runs/toy/report.html").read_text()
@@ -154,7 +154,7 @@ def test_a_pruner_keeps_its_history_over_a_resume_and_a_stopped_trial_keeps_its_
     stopped = driver.trial(0.65, 0.9, 0.9, 0.9)
     assert (stopped.status, stopped.step) == ("stopped early", 1)
     driver.publish()
-    assert [member["trial"] for member in json.loads(call(ensemble, "--json").out)["members"]] == [2, 1, 3]
+    assert [member["trial"] for member in json.loads(call(ensemble, "--top", 3, "--json").out)["members"]] == [2, 1, 3]
 
 
 def test_the_disk_holds_only_the_kept_trials_weights(driver, folder):
@@ -236,7 +236,11 @@ def test_finalists_get_new_seeds_run_whole_and_decide_the_best_configuration(fol
     assert (best.source.number, best.scores["mean"]) == (steady.number, pytest.approx(0.8))
     driver.publish()
     assert [run.data.tags["trial.weights"] == "kept" for run in trial_runs(folder)] == [True] * 3 + [False] + [True] * 4
-    assert [member["trial"] for member in json.loads(call(ensemble, "--json").out)["members"]] == [7, steady.number, 6]
+    assert [member["trial"] for member in json.loads(call(ensemble, "--top", 3, "--json").out)["members"]] == [
+        7,
+        steady.number,
+        6,
+    ]
 
     extended = Driver(write_space(folder, encoder, keep=3, trials=5, finalists=2), evaluations)
     assert [extended.trial(0.95).finalist_of for _ in range(3)] == [None, 8, 8]

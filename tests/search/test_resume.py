@@ -112,7 +112,7 @@ def after_full_disk(space, after_sigterm, tmp_path_factory):
         err=finish(start_faulty(space, {5: "full disk"}), 1).stderr,
         statuses=statuses(space.parent),
         drafts=list(space.parent.rglob("*.draft")),
-        ensemble=call_in(space.parent, ensemble, "--json"),
+        ensemble=call_in(space.parent, ensemble, "--top", 3, "--json"),
         snapshot=shutil.copytree(space.parent, tmp_path_factory.mktemp("snapshot"), dirs_exist_ok=True),
     )
 
@@ -180,7 +180,7 @@ def test_a_moved_search_resumes_and_extends_with_nothing_lost_or_doubled(
     assert [note["trial"] for note in starts(folder)] == [0, 1, 2, 2, 3, 3, 4, 4, 5, 5, 6, 7]
     study = optuna.load_study(study_name="search", storage=f"sqlite:///{folder}/runs/toy/study.db")
     assert [trial.value for trial in study.trials] == [run.data.metrics["best/mean"] for run in runs]
-    assert len(list((folder / "runs" / "toy" / "artifacts").rglob("model/*.safetensors"))) == 3
+    assert len(list((folder / "runs" / "toy" / "artifacts").rglob("model/*.safetensors"))) == 3 + 2  # baselines
 
     monkeypatch.chdir(folder.rename(folder.with_name("moved again")))
     call(ensemble)

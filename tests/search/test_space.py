@@ -97,6 +97,7 @@ def test_the_full_and_few_shot_spaces_offer_every_key_and_option():
     full, proto = (load_space(ROOT / "spaces" / name).trial for name in ("full.yaml", "proto.yaml"))
     fixed = {"precision", "epochs", "accumulation", "clip", "max_length", "max_layers", "seed", "task", "threshold"}
     fixed.add("long_text")  # these tasks' texts are short
+    fixed.add("contrastive")  # and they have many rows
     for settings in (TrialConfig, TaskConfig):
         for key in settings.model_fields.keys() - fixed:
             named = settings.marker(key, OneOf)

@@ -66,7 +66,7 @@ def test_a_per_task_ensemble_has_each_tasks_best_checkpoint(driver, evaluations,
     assert (tmp_path / "copy/members/trial-1-step-1").is_dir()
     call(report)
     assert "trial 1 at step 1" in (folder / "runs/toy/report.html").read_text()
-    assert [member["trial"] for member in json.loads(call(ensemble, "--json").out)["members"]] == [0, 2]
+    assert [member["trial"] for member in json.loads(call(ensemble, "--top", 3, "--json").out)["members"]] == [0, 2]
 
 
 def test_a_better_trial_displaces_a_tasks_checkpoint_after_a_resume(driver, evaluations, folder):

@@ -60,7 +60,7 @@ def at_equal_length(scored: Sequence[TrialRecord]) -> Comparison:
     """
 
     def length(record: TrialRecord) -> float:
-        return record.steps / record.values["steps"] if record.values.get("steps") else 1
+        return record.steps / record.runs / record.values["steps"] if record.values.get("steps") else 1
 
     ended = [record for record in scored if record.is_over and not record.error] or list(scored)
     alike = [record for record in ended if length(record) >= _LIKE_LENGTH * max(map(length, ended))]

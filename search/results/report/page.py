@@ -159,10 +159,12 @@ def _rerun_space(record: TrialRecord, about: Description) -> str:
         block = trial.setdefault("task", {}).setdefault(task, {}) if task else trial
         block[name] = value
     if (about.space.get("search") or {}).get("time"):  # which may have shortened it
-        trial = {key: value for key, value in trial.items() if key != "epochs"} | {"steps": record.steps}
+        trial = {key: value for key, value in trial.items() if key != "epochs"} | {"steps": record.steps // record.runs}
     if (folder := Path(str(about.paths["encoders"]), trial["encoder"])).is_dir():
         trial["encoder"] = str(folder)
     search: dict[str, Any] = {"trials": 1} | ({"max_dev_rows": about.max_dev_rows} if about.max_dev_rows else {})
+    if about.folds:
+        search["folds"] = about.folds
     if "score" not in about.objectives.names:  # they choose its checkpoint
         search["objectives"] = about.objectives.names
     imports = {"imports": about.space["imports"]} if about.space.get("imports") else {}

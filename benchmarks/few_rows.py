@@ -1,0 +1,138 @@
+"""Test scores from 8 and 64 rows a class in two minutes: a search from `init`, SetFit and the frozen probe.
+
+No contender gets dev rows. The peers use the encoder that `init` chooses for so short a time on two cores. Each result
+is added to a CSV file as it comes, and running the command again does only what that file lacks.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import time
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.common import ROOT, VARIABLES, python
+from benchmarks.suite import SETS
+
+RESULTS = ROOT / "benchmarks/results/few-rows.csv"
+ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+NAMES = ("trec", "tweeteval-emotion", "bbc-news")
+CONTENDERS = ("search", "setfit", "probe")
+SECONDS = 120
+_KEYS = ["set", "rows", "draw", "contender"]
+_LR = 1e-4  # as for the peers of `benchmarks.quality`
+_BATCH_SIZE = 16
+_TIMED_STEPS = 4
+_SHARE_FOR_STEPS = 0.9
+
+
+def _setfit(train: pd.DataFrame, end: float) -> Any:
+    """One epoch of pairs, or as many steps as a short timing says will fit."""
+    from datasets import Dataset
+    from setfit import SetFitModel, Trainer, TrainingArguments
+    from transformers import TrainerCallback
+
+    times: list[float] = []
+
+    class Clock(TrainerCallback):
+        def on_step_end(self, *arguments: Any, **options: Any) -> None:
+            times.append(time.monotonic())
+
+    def new_trainer(steps: int) -> Any:
+        arguments = TrainingArguments(
+            batch_size=_BATCH_SIZE,
+            body_learning_rate=_LR,
+            max_steps=steps,
+            max_length=128,
+            save_strategy="no",
+            report_to="none",
+        )
+        model = SetFitModel.from_pretrained(ENCODER)
+        model.model_body.max_seq_length = 128
+        return Trainer(model=model, args=arguments, train_dataset=Dataset.from_pandas(train), callbacks=[Clock()])
+
+    new_trainer(_TIMED_STEPS).train_embeddings(list(train["text"]), list(train["label"]))
+    affordable = int(_SHARE_FOR_STEPS * (end - time.monotonic()) / np.median(np.diff(times)))
+    unlike_pairs = (len(train) ** 2 - (train["label"].value_counts() ** 2).sum()) // 2
+    trainer = new_trainer(max(min(affordable, int(2 * unlike_pairs) // _BATCH_SIZE), 1))
+    trainer.train()
+    return trainer.model.predict
+
+
+def _probe(train: pd.DataFrame, end: float) -> Any:
+    from sentence_transformers import SentenceTransformer
+    from sklearn.linear_model import LogisticRegressionCV
+
+    encode = SentenceTransformer(ENCODER).encode
+    fitted = LogisticRegressionCV(cv=4, max_iter=1000).fit(encode(list(train["text"])), train["label"])
+    return lambda texts: fitted.predict(encode(texts))
+
+
+def _run_peer(name: str, test: str) -> None:
+    started = time.monotonic()
+    predict = {"setfit": _setfit, "probe": _probe}[name](pd.read_csv("train.csv"), started + SECONDS)
+    Path("seconds").write_text(f"{time.monotonic() - started:.0f}")
+    pd.DataFrame({"prediction": predict(list(pd.read_csv(test)["text"]))}).to_csv("test.csv", index=False)
+
+
+def _result(args: argparse.Namespace, name: str, rows: int, draw: int, contender: str) -> dict[str, Any]:
+    data = SETS[name]
+    folder = args.work.absolute() / f"{contender}-{name}-{rows}-{draw}"
+    folder.mkdir(parents=True, exist_ok=True)
+    suite = args.suite.absolute()
+    data.read(suite, "train").groupby("label").sample(rows, random_state=draw).to_csv(folder / "train.csv", index=False)
+
+    def run(*command: object) -> None:
+        with (folder / "log.txt").open("a") as log:
+            subprocess.run(python(*command), cwd=folder, env=VARIABLES, stdout=log, stderr=log, check=True)
+
+    promised = {}
+    if contender == "search":
+        started = time.monotonic()
+        run("search.init", "train.csv", "--time", f"{SECONDS}s")
+        run("search.run", "space.yaml")
+        run("search.ensemble", "--out", "model")
+        (folder / "seconds").write_text(f"{time.monotonic() - started:.0f}")
+        run("search.predict", "model", data.file(suite, "test"), "--out", "test.csv")
+        low, high = json.loads((folder / "model/model.json").read_bytes())["about"]["intervals"]["corrected"]["mean"]
+        promised = {"low": low, "high": high}
+    else:
+        run("benchmarks.few_rows", "--peer", contender, data.file(suite, "test"))
+    is_right = data.read(suite, "test")["label"].to_numpy() == data.read_predictions(folder / "test.csv")
+    scores = {key: round(100 * value, 1) for key, value in ({"test": is_right.mean()} | promised).items()}
+    return (
+        dict(zip(_KEYS, (name, rows, draw, contender), strict=True))
+        | scores
+        | {"seconds": int((folder / "seconds").read_text())}
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--suite", type=Path, help="the folder that holds the sets; left out, the table is only printed")
+    add("--draws", type=int, default=3)
+    add("--contenders", nargs="+", choices=CONTENDERS, default=CONTENDERS)
+    add("--work", type=Path, default=ROOT / "runs/few-rows", help="where searches, logs and predictions go")
+    add("--peer", nargs=2, help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.peer:
+        _run_peer(*args.peer)
+        return
+    results = pd.read_csv(RESULTS).to_dict("records") if RESULTS.exists() else []
+    for draw, rows, name, contender in product(range(args.draws), (8, 64), NAMES, args.contenders):
+        if args.suite and [name, rows, draw, contender] not in ([result[key] for key in _KEYS] for result in results):
+            results.append(_result(args, name, rows, draw, contender))
+            pd.DataFrame(results).sort_values(_KEYS).to_csv(RESULTS, index=False)
+            print(*results[-1].values(), file=sys.stderr)
+    table = pd.DataFrame(results).pivot_table("test", ["rows", "set"], "contender", margins=True, margins_name="mean")
+    print(table.iloc[:, :-1].round(1).to_string())
+
+
+if __name__ == "__main__":
+    main()
