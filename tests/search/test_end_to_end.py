@@ -129,7 +129,7 @@ def test_mistakes_after_a_search_exit_2(folder, call, tmp_path):
 
 
 def test_the_student_is_one_model_whose_printed_score_predict_reproduces(folder, call, tmp_path, encoder):
-    call(ensemble, "--out", tmp_path / "teacher")
+    call(ensemble, "--top", 3, "--out", tmp_path / "teacher")
     unlabelled = ("--unlabelled", SAMPLE / "new.csv", "--unlabelled", SAMPLE / "sentiment-dev.csv")
     for options in (unlabelled, ("--encoder", encoder, "--lr", "5e-3", "--steps", 150, "--tasks", SAMPLE_TASKS)):
         printed = call(distill, tmp_path / "teacher", "--out", tmp_path / "student", *options)
