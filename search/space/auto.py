@@ -14,6 +14,7 @@ from model.errors import InputError
 from model.hardware import usable_cores
 from model.hardware.devices import core_flops
 from model.tasks.capabilities import WordLevel
+from model.tasks_file.folding import FEW_ROWS
 from model.tasks_file.task_data import TaskData, sampled_texts
 from search.space.distributions import Block, Choice, Range, constant
 from search.space.file import AUTO, Space, check_within
@@ -74,11 +75,11 @@ def is_english(texts: Iterable[str]) -> bool:
 
 
 def has_few_rows(data: Sequence[TaskData]) -> bool:
-    """Whether every task classifies single texts from so few rows a class that contrastive tuning does best."""
+    """Whether every task classifies single texts from so few rows that contrastive tuning does best."""
     return all(
         "contrastive" in item.task.config_keys
         and not item.task.paired
-        and len(item.train) <= _FEW_ROWS_PER_CLASS * len(item.task.classes)
+        and len(item.train) <= min(_FEW_ROWS_PER_CLASS * len(item.task.classes), FEW_ROWS)
         for item in data
     )
 

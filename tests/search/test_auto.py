@@ -41,6 +41,11 @@ def test_few_rows_a_class_get_only_sentence_encoders(examples):
     assert [names[0] for names in places] == [rung.name for rung in FEW_ROWS_ENGLISH]
 
 
+def test_many_rows_are_not_few_for_having_many_classes(examples):
+    many = replace(examples[0], task=examples[0].task.model_copy(update={"classes": list(map(str, range(150)))}))
+    assert [auto.has_few_rows(with_text(many, "a text", rows)) for rows in (1_200, 15_000)] == [True, False]
+
+
 def test_offline_it_takes_what_is_cached_and_says_what_it_lacks(examples, pretrained):
     def cached(*names):
         def load(name):
