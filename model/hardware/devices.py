@@ -8,7 +8,7 @@ import timeit
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import TypeVar
 
 import numpy as np
@@ -105,12 +105,16 @@ def one_thread() -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
+@cache
 @one_thread()
 def core_flops() -> float:
-    """Measure one CPU core's matrix-multiplication speed, in floating-point operations a second."""
+    """Measure one CPU core's matrix-multiplication speed, in floating-point operations a second.
+
+    It is the best of many tries, so that a moment of other work does not change what a search plans.
+    """
     size = 768
     matrix = torch.ones(size, size, dtype=DTYPES[choose_precision("auto", torch.device("cpu"))])
-    return 2 * size**3 / min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=5))
+    return 2 * size**3 / min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=40))
 
 
 def is_out_of_memory(error: BaseException) -> bool:

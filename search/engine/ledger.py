@@ -17,7 +17,7 @@ from search.space.plan import Proposal
 from search.space.queued import queued_space
 from search.storage.folder import SearchFolder
 from search.storage.resuming import explaining_damage
-from search.trials import finalists, retention
+from search.trials import finalists, retention, screening
 from search.trials.algorithms import new_pruner
 from search.trials.candidates import CandidateId, checkpoints_of, without_weights
 from search.trials.objectives import Objectives
@@ -116,7 +116,7 @@ class Ledger:
             return False
         record = self.records[number].changed(steps=report.steps)
         point = self._point(record, report.evaluation)
-        if point.failure_reason or self._pruner.is_weak(record.changed(history=[*record.history, point])):
+        if point.failure_reason or self._is_weak(record.changed(history=[*record.history, point])):
             return True
         timed = self._with_cost(record, report)
         if retention.may_join_front(timed, point, self._contenders(), self.objectives):
@@ -157,7 +157,7 @@ class Ledger:
             write = self._with_evaluation(write.record, report.evaluation, snapshots)
             if write.record.step == write.record.steps:
                 return self._end(write, "finished")
-            if len(write.record.history) > len(before.history) and self._pruner.is_weak(write.record):
+            if len(write.record.history) > len(before.history) and self._is_weak(write.record):
                 return self._end(write, "stopped early")
         if number in self._requests.stops:
             return self._end(replace(write, record=write.record.changed(is_void=True)), "stopped early")
@@ -223,6 +223,16 @@ class Ledger:
         latest = self.records[number]
         self.records[number] = self.stored[number].changed(micro_batches=latest.micro_batches, hangs=latest.hangs)
         return self.take_death(number, out_of_memory=False)
+
+    def _is_weak(self, record: TrialRecord) -> bool:
+        """Whether the trial should stop at its latest evaluation."""
+        if self._pruner.is_weak(record):
+            return True
+        plan = self._inputs.plan
+        # With other objectives, an encoder that scores less may still be worth having.
+        if not (plan.screens_encoders and plan.early_stopping and self.objectives.names == ["score"]):
+            return False
+        return screening.is_losing(record, self.records.values(), min(len(item.dev) for item in self._inputs.data))
 
     def _contenders(self) -> list[TrialRecord]:
         """The trials that compete for the `keep` places."""

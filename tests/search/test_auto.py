@@ -139,6 +139,25 @@ def test_a_new_trial_gets_only_an_encoder_that_has_time_to_learn(folder, encoder
     assert Backlog(driver.inputs, driver.ledger, budget, clock=lambda: 2000).has_time, "each run gets one trial"
 
 
+@pytest.mark.parametrize(
+    ("half_way", "planned_steps", "status"),
+    [(0.1, 100, "stopped early"), (0.59, 100, "finished"), (0.1, 2, "finished")],
+    ids=["far behind", "behind within noise", "with time for all its steps"],
+)
+def test_a_losing_encoder_leaves_its_time_to_the_winner(folder, encoder, evaluations, half_way, planned_steps, status):
+    small, large = str(encoder), str(write_toy_family(folder / "other", "Roberta"))
+    space = write_space(folder, {"choice": [small, large]}, time="1000s", trials=40, portfolio=True)
+    driver = Driver(space, evaluations)
+    backlog = Backlog(driver.inputs, driver.ledger, Budget(0, 1000), clock=lambda: 0)
+    for scores in ((0.6, 0.9), (half_way, 0.8)):
+        number = backlog.take(bool).number
+        driver.report(number, Report(values={"steps": planned_steps}))
+        record = driver.evaluate(number, *scores)
+    assert (record.config["encoder"], record.status) == (large, status)
+    later = {backlog.take(bool).config["encoder"] for _ in range(30)}
+    assert later == ({small} if status == "stopped early" else {small, large})
+
+
 def test_encoders_that_wait_for_one_worker_share_the_time_by_size():
     budget = Budget(0, 1000)
     sizes = {"small": 1, "large": 4}
