@@ -136,6 +136,9 @@ class Network(nn.Module):
         return cast(TaskHead, self.heads[self.index(task)])
 
     def forward(self, task: str, examples: TokenTable) -> Output:
+        if examples.offsets is not None:
+            output = self(task, replace(examples, offsets=None))
+            return Output(output.scores + to_device(examples.offsets, self.device), output.vectors)
         if examples.words is not None:
             windows, places = word_windows(examples, self.max_length)
             firsts = to_device(places, self.device)

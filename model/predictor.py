@@ -1,10 +1,11 @@
 """Predicts from raw text with one model or several."""
 
+import itertools
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -13,13 +14,19 @@ from model import bundle
 from model.batching.tokens import whole_characters
 from model.bundle import Member
 from model.config import tokens_read
+from model.data.examples import text_hashes
 from model.errors import InputError, suggest
+from model.explanation import Explained, Reason, check_explainable, reasons_for
+from model.suggestion import Candidate, check_count, least_certain, spread_out, word_vectors
 from model.tasks.base import Task
 from model.tasks.capabilities import WordLevel
 from model.tasks.predictions import Combined
 from model.tfidf import Tfidf
 from model.utils.model_files import NO_ENCODER
 from model.wording import counted
+
+Item = TypeVar("Item")
+_ROWS_AT_ONCE = 2_000
 
 
 class Predictor:
@@ -102,7 +109,7 @@ class Predictor:
 
         Args:
             texts: Texts or pairs of texts, or a DataFrame or `datasets.Dataset` with the task's text columns. A
-                tagging task also takes a list of tokens in place of a text.
+                tagging task also takes a list of tokens in place of a text. Side columns need a DataFrame.
             task: The task's name. A model with one task needs none.
 
         Returns:
@@ -115,7 +122,7 @@ class Predictor:
         given = _as_frame_if_table(texts)
         refuse_few_shot([chosen])
         cells = _as_cells(given, chosen)
-        examples = list(map(chosen.texts_of, cells))
+        examples = list(map(chosen.input_of, cells))
         complete = [row for row, example in enumerate(examples) if chosen.can_read(example)]
         combined = self.combined(chosen, [examples[row] for row in complete])
         columns: dict[str, Any] = chosen.answers(combined, [cells[row] for row in complete])
@@ -124,6 +131,110 @@ class Predictor:
             frame.insert(1, "abstained", pd.Series(abstains, complete).reindex(frame.index, fill_value=False))
             frame["prediction"] = frame["prediction"].mask(frame["abstained"])
         return frame.set_axis(given.index) if isinstance(given, pd.DataFrame | pd.Series) else frame
+
+    def explain(
+        self, texts: Iterable[str] | Iterable[Sequence[str]], task: str | None = None, progress: bool = True
+    ) -> pd.DataFrame:
+        """As `predict`, with the words and side columns that drove each answer. It predicts once for each of those.
+
+        Returns:
+            The predictions with an `explanation` column, which a notebook shows as highlighted text. A row's is a list
+            of up to ten dicts, with `column`, `text`, `start`, `end` and `weight`. The weight is how much lower the
+            answer's probability, or a regression's value, is without that word, or with that column's usual value.
+        """
+        chosen = self.task(task)
+        check_explainable(chosen)
+        given = _as_frame_if_table(texts)
+        given = given if isinstance(given, pd.DataFrame | pd.Series | str) else list(given)
+        frame = Explained(self.predict(given, task))
+        frame.input_names = chosen.text + chosen.side_names
+        frame.input_cells = _as_cells(given, chosen)
+
+        def explanation(cells: tuple[str, ...]) -> list[Reason]:
+            if not chosen.can_read(row := chosen.input_of(cells)):
+                return []
+            [decision] = self.combined(chosen, [row]).decisions
+            return self.reasons(chosen, frame.input_names, cells, decision, chosen.input_of)
+
+        explanations = list(map(explanation, _with_bar(frame.input_cells, "rows", progress)))
+        frame["explanation"] = pd.Series(explanations, frame.index, object)
+        return frame
+
+    def reasons(
+        self,
+        task: Task,
+        names: Sequence[str],
+        cells: tuple[str, ...],
+        decision: Any,
+        input_of: Callable[[Sequence[str]], tuple[str, ...]],
+    ) -> list[Reason]:
+        """What backs this decision for one row's cells, whose columns have these names."""
+
+        def support(variants: list[tuple[str, ...]]) -> np.ndarray:
+            # A vote's probabilities would jump where a member changes its mind.
+            return task.support(task.combine(self.outputs(task, list(map(input_of, variants))), "mean"), decision)
+
+        return reasons_for(task, names, cells, support)
+
+    def suggest(
+        self,
+        texts: Iterable[str] | Iterable[Sequence[str]],
+        count: int = 100,
+        task: str | None = None,
+        progress: bool = True,
+    ) -> pd.DataFrame:
+        """The `count` unlabelled rows that are most worth labelling: uncertain, and unlike each other.
+
+        Returns:
+            The least certain first, with `row` (the place in `texts`, from 0), the columns that the task reads,
+            `prediction` and `uncertainty`. A DataFrame's or Series' index is kept.
+        """
+        chosen = self.task(task)
+        given = _as_frame_if_table(texts)
+        cells = _as_cells(given, chosen)
+        starts = _with_bar(range(0, len(cells), _ROWS_AT_ONCE), "chunks", progress)
+        chunks = (cells[start : start + _ROWS_AT_ONCE] for start in starts)
+        frame = self.suggest_among(chosen, chosen.text + chosen.side_names, chunks, count)
+        rows = frame["row"].to_numpy()
+        return frame.set_axis(given.index[rows] if isinstance(given, pd.DataFrame | pd.Series) else rows)
+
+    def suggest_among(
+        self,
+        task: Task,
+        names: Sequence[str],
+        chunks: Iterable[Sequence[tuple[str, ...]]],
+        count: int,
+        labelled: Sequence[int] | np.ndarray = (),
+    ) -> pd.DataFrame:
+        """`suggest`, for rows that start with the cells that the task reads. `labelled` has `text_hashes` to skip."""
+        check_count(count)
+        refuse_few_shot([task])
+        width = len(task.text + task.side_names)
+        numbers = itertools.count()
+
+        def candidates(rows: Sequence[tuple[str, ...]]) -> list[Candidate]:
+            inputs = [task.input_of(cells[:width]) for cells in rows]
+            hashes = text_hashes(task.texts_in(inputs))
+            wanted = np.flatnonzero(~np.isin(hashes, labelled) & np.array(list(map(task.can_read, inputs)))).tolist()
+            places = [next(numbers) for _ in rows]
+            found = task.uncertainty(self.outputs(task, [inputs[row] for row in wanted])) if wanted else []
+            return [
+                Candidate(places[row], rows[row], float(doubt), int(hashes[row]))
+                for row, doubt in zip(wanted, found, strict=True)
+            ]
+
+        pool = least_certain(map(candidates, chunks), count)
+        if len(pool) > count:
+            texts = [" ".join(task.texts_of(candidate.cells[: len(task.text)])) for candidate in pool]
+            has_encoder = any(isinstance(member, Member) for member in self.members)
+            vectors = self.embed(texts) if has_encoder else word_vectors(texts)
+            pool = [pool[place] for place in spread_out(vectors, [row.uncertainty for row in pool], count)]
+        cells = pd.DataFrame([candidate.cells for candidate in pool], columns=list(names), dtype="str")
+        answers = self.predict(cells.iloc[:, :width].set_axis(task.text + task.side_names, axis=1), task.name)
+        frame = cells.rename(columns={name: f"{name} (input)" for name in ("row", "prediction", "uncertainty")})
+        frame.insert(0, "row", np.array([candidate.row for candidate in pool], int))
+        uncertainties = np.round([candidate.uncertainty for candidate in pool], 4)
+        return frame.assign(prediction=answers["prediction"], uncertainty=uncertainties)
 
     def embed(self, texts: Iterable[str]) -> np.ndarray:
         """A vector per text, shaped (texts, width), for search, clustering or plots. An empty text's is all NaN.
@@ -150,7 +261,7 @@ class Predictor:
         bundle.write_contents(Path(folder).expanduser(), contents)
 
     def combined(self, task: Task, examples: Sequence[tuple[str, ...]]) -> Combined:
-        """The ensemble's prediction for each example, as `Task.texts_of` gives it."""
+        """The ensemble's prediction for each example, as `Task.input_of` gives it."""
         if not examples:
             return task.combine([task.read_outputs(lambda columns: np.empty((0, len(columns))))])
         return task.combine(self.outputs(task, examples), self.method)
@@ -184,6 +295,13 @@ def refuse_few_shot(tasks: Iterable[Task]) -> None:
             )
 
 
+def _with_bar(items: Sequence[Item], unit: str, is_shown: bool) -> Iterable[Item]:
+    """A progress bar appears once the work has taken a few seconds."""
+    from tqdm.auto import tqdm
+
+    return tqdm(items, unit=f" {unit}", delay=3, leave=False, disable=not is_shown)
+
+
 def cell_text(cell: Any) -> str:
     """What a model reads of a value from a list or a DataFrame. A missing one is empty."""
     return as_cell(cell).strip()
@@ -210,10 +328,17 @@ def _as_frame_if_table(texts: Any) -> Any:
 
 def _as_cells(texts: Iterable[str] | Iterable[Sequence[str]], task: Task) -> list[tuple[str, ...]]:
     if isinstance(texts, pd.DataFrame):
-        columns = task.text_columns(texts.__contains__)
+        columns = task.text_columns(texts.__contains__) + task.side_names
         if missing := [column for column in columns if column not in texts]:
             raise InputError(f"The task {task.name} reads the column {missing[0]!r}, which the DataFrame lacks.")
-        return [tuple(map(as_cell, row)) for row in texts[columns].itertuples(index=False)]
+        if len(texts[columns].columns) > len(columns):
+            raise InputError(f"The DataFrame has one of {', '.join(columns)} twice. Rename one.")
+        values = [texts[name].tolist() for name in columns]
+        for place, column in enumerate(task.side.columns if task.side else (), len(task.text)):
+            values[place] = list(map(column.as_written, values[place]))
+        return [tuple(map(as_cell, row)) for row in zip(*values, strict=True)]
+    if task.side:
+        raise InputError(f"The task {task.name} needs a DataFrame with {', '.join(task.text + task.side_names)}.")
     examples = []
     for item in [texts] if isinstance(texts, str) else texts:
         if isinstance(item, Mapping):

@@ -59,7 +59,7 @@ class Documents:
         if isinstance(task, WordLevel):
             documents = (terms for (text,) in rows for terms in word_terms(text))
         else:
-            documents = (text_terms(text) for column in zip(*rows, strict=True) for text in column)
+            documents = (text_terms(text) for column in zip(*task.texts_in(rows), strict=True) for text in column)
         hashes: list[int] = []
         sizes = []
         for terms in documents:
@@ -115,6 +115,8 @@ class TermWeights:
         parts = (rows[start : start + _ROWS_AT_ONCE] for start in range(0, len(rows), _ROWS_AT_ONCE))
         vectors = (features(task, Documents.of(task, part), self.terms, self.idf) for part in parts)
         scores = np.concatenate([part.astype(np.float32) @ self.weight + self.bias for part in vectors])
+        if (offsets := task.offsets(rows)) is not None:
+            scores += offsets
         return by_row(task, rows, task.outputs(torch.from_numpy(scores)).numpy())
 
 

@@ -19,6 +19,8 @@ COMMANDS = (
     "distill",
     "export",
     "fewshot",
+    "labels",
+    "suggest",
 )
 
 

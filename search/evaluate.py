@@ -47,7 +47,7 @@ def main(argv: list[str] | None = None) -> int:
     tasks = evaluated_tasks(predictors, args.task, args.metric)
     given = {key: getattr(args, key) for key in ("text", "label", "classes", "skip_labels")}
     keys = {key: value for key, value in given.items() if value is not None}
-    spelled, notes = read_labelled(args.file, tasks[0], cli.reading_options(args), keys)
+    spelled, notes = read_labelled(args.file, tasks, cli.reading_options(args), keys)
     models = list(zip(args.models, predictors, tasks, strict=True))
     found, warnings = evaluate(models, spelled, args.file, args.decimal, SlowProgress(), args.runs_dir)
     for note in notes:

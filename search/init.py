@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from model.tasks_file.task_data import TaskData
 
 _FLAG_KEYS = {key: key for key in ("decimal", "skip_labels", "group", "sample_weight", "label_separator", "classes")}
-_FLAG_KEYS["time_column"] = "time"
+_FLAG_KEYS |= {"time_column": "time", "columns": "columns"}
 
 
 def arguments() -> argparse.ArgumentParser:
@@ -26,6 +26,7 @@ def arguments() -> argparse.ArgumentParser:
     add("files", nargs="+", type=cli.here_or_shipped, metavar="FILE", help="names with dev or test mark those splits")
     add("--text", nargs="+", metavar="COLUMN", help="one or more text columns (default: proposed)")
     add("--label", nargs="+", metavar="COLUMN", help="the label columns, a task each (default: proposed)")
+    add("--columns", nargs="+", metavar="COLUMN", help="numbers and categories to read beside the text (default: none)")
     about_type = "the tasks' type (default: proposed); multilabel joins --label's 0/1 columns"
     add("--type", choices=list(TASK_TYPES), help=about_type)
     add("--group", metavar="COLUMN", help="with no dev file, keep all rows of each author or customer on one side")
@@ -54,6 +55,7 @@ def main(argv: list[str] | None = None) -> int:
     from model.tasks_file.files import TaskFiles
     from model.tasks_file.loading import load_together
     from model.tasks_file.spec import parse_tasks
+    from search.scaffold.side_columns import side_column_advice
     from search.scaffold.space import load_and_size, named_encoders, space_text
     from search.scaffold.tasks import propose_tasks, search_name, tasks_text
 
@@ -61,7 +63,7 @@ def main(argv: list[str] | None = None) -> int:
     folder = args.out.resolve()
     files = [split for file in args.files for split in splits_in(file.parent.resolve() / file.name)]
     kind = args.type or ("multilabel" if args.label_separator else None)
-    unused = list(filter(None, (args.group, args.time_column, args.sample_weight)))
+    unused = list(filter(None, (args.group, args.time_column, args.sample_weight, *(args.columns or ()))))
     entries = propose_tasks(files, folder, cli.reading_options(args), args.text, args.label, kind, unused)
     given = {key: value for flag, key in _FLAG_KEYS.items() if (value := getattr(args, flag)) not in (None, "")}
     entries = {name: entry | given for name, entry in entries.items()}
@@ -73,8 +75,9 @@ def main(argv: list[str] | None = None) -> int:
     tasks_file.write_text(tasks_text(entries, tasks), encoding="utf-8")
     space_file.write_text(space_text(encoders, sizing, tasks), encoding="utf-8")
 
+    used = [*unused, *(name for task in tasks for name in task.text + task.label)]
     for item in data:
-        print(printable(_describe(item)), end="\n\n")
+        print(printable("\n  ".join([_describe(item), *side_column_advice(item, used)])), end="\n\n")
     command = f"python -m search.run {shlex.quote(str(space_file))} --name {shlex.quote(search_name(files))}"
     size = f"up to {sizing.trials} trials of {' and '.join(encoders or sizing.encoders)}"
     print(f"Search: {size}, within {as_duration(args.time)} on {sizing.hardware}.")
@@ -88,9 +91,8 @@ def main(argv: list[str] | None = None) -> int:
 def _describe(data: "TaskData") -> str:
     task = data.task
     spec = data.files.spec
-    lines = [
-        f"Task {task.name}: {task.type} of {spec.label!r} ({task.describe_labels()}) from {' + '.join(task.text)}."
-    ]
+    reads = " + ".join(task.text + task.side_names)
+    lines = [f"Task {task.name}: {task.type} of {spec.label!r} ({task.describe_labels()}) from {reads}."]
     lines += [f"{split}: {', '.join(paths)}" for split in ("train", "dev", "test") if (paths := getattr(spec, split))]
     if not data.fold_count:
         lines.append(f"{len(data.train):,} training rows and {len(data.dev):,} dev rows.")

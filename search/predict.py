@@ -5,8 +5,7 @@ import logging
 from pathlib import Path
 
 import model
-from model.errors import InputError
-from model.wording import counted, printable
+from model.wording import printable
 from search import cli
 
 logger = logging.getLogger("search.predict")  # `python -m` makes `__name__` "__main__"
@@ -26,6 +25,7 @@ def arguments() -> argparse.ArgumentParser:
         help="a .csv, .tsv, .jsonl, .parquet, .xlsx or .conll file",
     )
     add("--text", nargs="+", metavar="COLUMN", help="the text columns, if they are named otherwise than in training")
+    add("--explain", action="store_true", help="add the words and columns that drove each answer; it is far slower")
     cli.add_import_argument(parser)
     cli.add_device_argument(parser)
     cli.add_runs_argument(parser)
@@ -38,18 +38,14 @@ def main(argv: list[str] | None = None) -> int:
     cli.run_imports(args)
 
     from model.data.io.tables import Table
-    from search.cli.prediction_file import check_target, predict_file, require_columns
+    from search.cli.prediction_file import check_target, predict_file, text_columns
     from search.results.model_data import shift_warning
 
     table = Table(args.file, cli.reading_options(args))
     check_target(args.out, args.file)
     predictor = model.load(args.model, args.device)
     task = predictor.task(args.task)
-    columns = args.text or task.text_columns(table.find)
-    if len(columns) != len(task.text):
-        raise InputError(f"--text: the task {task.name} reads {counted(len(task.text), 'column')}.")
-    require_columns(table, columns, "--text")
-    sample = predict_file(predictor, task, table, columns, args.out)
+    sample = predict_file(predictor, task, table, text_columns(task, table, args.text), args.out, args.explain)
     if warning := shift_warning(predictor, task, sample, args.file, args.runs_dir):
         logger.warning(printable(f"Warning: {warning}"))
     return cli.DONE

@@ -27,10 +27,15 @@ class Fit(NamedTuple):
     """On the dev rows. With folds, each row's are from the model that did not train on it."""
     score: float
     """The normalised dev score, or -inf if there is none."""
+    scores: np.ndarray
+    """What `outputs` were made from."""
 
 
 Path = Callable[[Fold], Iterator[tuple[Linear, np.ndarray]]]
 """Fits a fold's training rows at each penalty, from the strongest. Each model comes with its dev scores."""
+
+
+_TEXT_SHARES = np.linspace(0.1, 1.2, 12)
 
 
 def best_fit(task: Task, labels: np.ndarray, rows: int, folds: Sequence[Fold], path: Path, stops_early: bool) -> Fit:
@@ -52,11 +57,28 @@ def best_fit(task: Task, labels: np.ndarray, rows: int, folds: Sequence[Fold], p
         model, _ = next(islice(path(Fold(np.arange(rows), splits[0].dev)), place, None))
     scale, shift = _calibration(task, _outputs(task, scores), labels)
     weight, bias = (array.astype(np.float32) for array in (model.weight * scale, model.bias * scale + shift))
-    return Fit(Linear(np.ascontiguousarray(weight), bias), _outputs(task, scores, scale, shift), score)
+    scores = scores * scale + shift
+    return Fit(Linear(np.ascontiguousarray(weight), bias), _outputs(task, scores), score, scores)
 
 
-def _outputs(task: Task, scores: np.ndarray, scale: float = 1.0, shift: float = 0.0) -> np.ndarray:
-    outputs = task.outputs(torch.from_numpy((flat(scores) * scale + shift).astype(np.float32))).numpy()
+def with_offsets(task: Task, fit: Fit, offsets: np.ndarray | None, labels: np.ndarray) -> Fit:
+    """A fit to the text alone, scaled to go with the dev rows' `offsets`, which may say some of the same."""
+    if offsets is None:
+        return fit
+    centre = fit.scores.mean(axis=0)
+
+    def scores_at(share: float) -> np.ndarray:
+        return centre + share * (fit.scores - centre) + offsets
+
+    share = float(
+        min(_TEXT_SHARES, key=lambda share: task.squared_errors(_outputs(task, scores_at(share)), labels).sum())
+    )
+    model = Linear(share * fit.model.weight, (centre + share * (fit.model.bias - centre)).astype(np.float32))
+    return Fit(model, _outputs(task, scores_at(share)), fit.score, scores_at(share))
+
+
+def _outputs(task: Task, scores: np.ndarray) -> np.ndarray:
+    outputs = task.outputs(torch.from_numpy(flat(scores).astype(np.float32))).numpy()
     return cut(outputs, sizes(scores)) if scores.dtype == object else outputs
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from model.baselines.linear import Fit, Linear, best_fit
+from model.baselines.linear import Fit, Linear, best_fit, with_offsets
 from model.batching.tokens import TokenTable
 from model.config import TaskConfig, TrialConfig
 from model.data.folds import Fold
@@ -27,7 +27,7 @@ from model.tasks_file.task_data import TaskTokens
 _PAIR_FEATURES = ("uv_diff", "product", "cosine")
 _PENALTIES = (3.0, 0.3, 0.03, 3e-3, 3e-4)
 _ITERATIONS = 30
-_TEXTS_AT_ONCE = 256
+TEXTS_AT_ONCE = 256
 
 
 def fit_probe(
@@ -87,7 +87,8 @@ def _fits(embedder: Network, item: TaskTokens, between_parts: Callable[[], None]
     for kind in _PAIR_FEATURES if task.paired else _PAIR_FEATURES[:1]:
         known, new = (FEATURES[kind].combine(*texts) if task.paired else texts[0] for texts in vectors)
         fitting = partial(path, known, new)
-        yield kind, best_fit(task, item.dev.labels, len(train.labels), item.folds, fitting, stops_early=True)
+        found = best_fit(task, item.dev.labels, len(train.labels), item.folds, fitting, stops_early=True)
+        yield kind, with_offsets(task, found, item.dev.tokens.offsets, item.dev.labels)
 
 
 def _vectors(embedder: Network, task: Task, examples: TokenTable, between_parts: Callable[[], None]) -> Tensor:
@@ -95,9 +96,9 @@ def _vectors(embedder: Network, task: Task, examples: TokenTable, between_parts:
     embed = embedder.embed if examples.words is None else partial(embedder.head_vectors, task.name)
     texts = examples.apart()
     parts = []
-    for start in range(0, len(texts), _TEXTS_AT_ONCE):
+    for start in range(0, len(texts), TEXTS_AT_ONCE):
         between_parts()
-        parts.append(torch.from_numpy(embed(texts.take(slice(start, start + _TEXTS_AT_ONCE)))))
+        parts.append(torch.from_numpy(embed(texts.take(slice(start, start + TEXTS_AT_ONCE)))))
     return torch.cat(parts).unflatten(0, (2 if task.paired else 1, -1)).to(embedder.device)
 
 

@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import Ridge
 from sklearn.svm import LinearSVC
 
-from model.baselines.linear import Linear, best_fit
+from model.baselines.linear import Linear, best_fit, with_offsets
 from model.data.examples import Examples
 from model.data.folds import Fold
 from model.data.ragged import flat
@@ -68,6 +68,7 @@ def fit_tfidf(
             yield model, by_row(task, held_out, new @ model.weight + model.bias)
 
     found = best_fit(task, dev.labels, len(train), folds, path, stops_early=False)
+    found = with_offsets(task, found, task.offsets(dev.inputs, held_out=bool(folds)), dev.labels)
     terms, idf = vocabularies[-1]  # the fit to every row comes last
     return TermWeights(terms, idf, *found.model), found.outputs
 

@@ -98,8 +98,13 @@ class Vocabulary:
                 rows.append(np.array(found.ids, dtype=np.int32))
         return replace(self._table(np.concatenate(rows), sizes(ragged(rows))[:, None]), words=ragged(firsts))
 
-    def encode_for(self, task: Task, examples: Sequence[tuple[str, ...]], most_tokens: int | None) -> "TokenTable":
-        return self.encode_words(examples) if isinstance(task, WordLevel) else self.encode(examples, most_tokens)
+    def encode_for(
+        self, task: Task, inputs: Sequence[tuple[str, ...]], most_tokens: int | None, held_out: bool = False
+    ) -> "TokenTable":
+        """`held_out` is for `Task.offsets`."""
+        if isinstance(task, WordLevel):
+            return self.encode_words(inputs)
+        return replace(self.encode(task.texts_in(inputs), most_tokens), offsets=task.offsets(inputs, held_out))
 
     def _table(self, ids: np.ndarray, lengths: np.ndarray) -> "TokenTable":
         """`lengths` is shaped (examples, texts per example)."""
@@ -131,6 +136,8 @@ class TokenTable:
     template: Template
     words: np.ndarray | None = None
     """For tagging, a ragged array with the place in its text of each word's first token."""
+    offsets: np.ndarray | None = None
+    """What the task's side columns add to each example's scores."""
 
     @property
     def specials(self) -> tuple[tuple[int, ...], ...]:
@@ -147,7 +154,8 @@ class TokenTable:
 
     def take(self, rows: np.ndarray | slice) -> "TokenTable":
         words = None if self.words is None else self.words[rows]
-        return replace(self, starts=self.starts[rows], lengths=self.lengths[rows], words=words)
+        offsets = None if self.offsets is None else self.offsets[rows]
+        return replace(self, starts=self.starts[rows], lengths=self.lengths[rows], words=words, offsets=offsets)
 
     def by_example(self, values: np.ndarray) -> np.ndarray:
         """An entry per example, from one per example or, for tagging, one per word."""
@@ -156,7 +164,9 @@ class TokenTable:
     def followed_by(self, other: "TokenTable") -> "TokenTable":
         """Both must have been taken from one table, of texts that are not read by the word."""
         starts = np.concatenate([self.starts, other.starts])
-        return replace(self, starts=starts, lengths=np.concatenate([self.lengths, other.lengths]))
+        lengths = np.concatenate([self.lengths, other.lengths])
+        offsets = None if self.offsets is None or other.offsets is None else np.vstack([self.offsets, other.offsets])
+        return replace(self, starts=starts, lengths=lengths, offsets=offsets)
 
     def swapped(self, rows: np.ndarray | bool = True) -> "TokenTable":
         """The pairs with their two texts exchanged: all of them, or those where `rows` is true."""
@@ -168,7 +178,7 @@ class TokenTable:
     def apart(self) -> "TokenTable":
         """Split pairs into single-text examples: all the first texts, then all the second."""
         # (examples, texts per example) -> (texts per example * examples, 1)
-        return replace(self, starts=self.starts.T.reshape(-1, 1), lengths=self.lengths.T.reshape(-1, 1))
+        return replace(self, starts=self.starts.T.reshape(-1, 1), lengths=self.lengths.T.reshape(-1, 1), offsets=None)
 
 
 @dataclass(frozen=True)

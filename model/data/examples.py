@@ -32,15 +32,23 @@ class Examples:
     """Each row's sample weight, if the task has a column of them."""
     folds: np.ndarray | None = None
     """For the dev rows of a cross-validation, the fold that holds each out, from 0."""
+    side: list[tuple[str, ...]] | None = None
+    """Each row's cells of the task's side columns, if it has any."""
 
     def __len__(self) -> int:
         return len(self.texts)
+
+    @property
+    def inputs(self) -> list[tuple[str, ...]]:
+        """What a model reads of each row: its texts, and then any side cells."""
+        return [texts + cells for texts, cells in zip(self.texts, self.side, strict=True)] if self.side else self.texts
 
     def take(self, indices: np.ndarray) -> "Examples":
         weights = None if self.weights is None else self.weights[indices]
         folds = None if self.folds is None else self.folds[indices]
         texts = [self.texts[index] for index in indices]
-        return Examples(texts, self.labels[indices], self.rows[indices], weights, folds)
+        side = None if self.side is None else [self.side[index] for index in indices]
+        return Examples(texts, self.labels[indices], self.rows[indices], weights, folds, side)
 
     def relabelled(self, parsed: Mapping[Any, float], file: Path, problem: Callable[[str], str]) -> "Examples":
         """A copy with each label replaced by its number in `parsed`.
@@ -72,7 +80,7 @@ class Examples:
 
     def digest(self) -> str:
         """The row count and a hash of the texts and labels, for detecting that the data has changed."""
-        content = hashlib.sha256("\0".join(map("\0".join, self.texts)).encode())
+        content = hashlib.sha256("\0".join(map("\0".join, self.inputs)).encode())
         content.update(flat(self.labels).tobytes())
         for column in (self.weights, self.folds):
             if column is not None:
@@ -85,11 +93,12 @@ def joined(parts: Sequence[Examples]) -> Examples:
     texts = [texts for part in parts for texts in part.texts]
     labels = np.concatenate([part.labels for part in parts])
     rows = np.concatenate([part.rows for part in parts])
+    side = [cells for part in parts for cells in part.side or ()] or None
     if not (given := [part.weights for part in parts if part.weights is not None]):
-        return Examples(texts, labels, rows)
+        return Examples(texts, labels, rows, side=side)
     usual = np.concatenate(given).mean()
     weights = [np.full(len(part), usual) if part.weights is None else part.weights for part in parts]
-    return Examples(texts, labels, rows, np.concatenate(weights))
+    return Examples(texts, labels, rows, np.concatenate(weights), side=side)
 
 
 def evenly_spaced(count: int, rows: int) -> np.ndarray:
@@ -160,6 +169,11 @@ def text_hashes(examples: Iterable[tuple[str, ...]]) -> np.ndarray:
     """A 64-bit hash of each example's key. Searches store these, so neither the key nor the hash may change."""
     digests = (blake2b(key.encode(errors="replace"), digest_size=8).digest() for key in text_keys(examples))
     return np.frombuffer(b"".join(digests), "<i8")
+
+
+def text_folds(examples: Iterable[tuple[str, ...]], count: int) -> np.ndarray:
+    """A fold for each example, which all copies of its text share."""
+    return text_hashes(examples) % count
 
 
 def hashes_of(seen: RowHashes, split: str) -> np.ndarray:

@@ -11,8 +11,10 @@ from tokenizers import Regex, pre_tokenizers
 from model.data.label_lists import list_items
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
-WORD = rf"https?://\S*[\w/]|[[\p{{L}}\p{{N}}\p{{M}}]&&[^{_UNSPACED}]]+|\S\p{{M}}*"
+_LETTERS = rf"[[\p{{L}}\p{{N}}\p{{M}}]&&[^{_UNSPACED}]]+"
+WORD = rf"https?://\S*[\w/]|{_LETTERS}|\S\p{{M}}*"
 """A link, a run of letters and digits, or any other character. Chinese, Japanese and Thai go by the character."""
+_WHOLE_WORD = rf"{_LETTERS}(?:['\x{{2019}}]{_LETTERS})+|{WORD}"
 _TOKEN_LIST = re.compile(r"""\s*\[\s*['"].*['"]\s*\]\s*|\[\]""", re.DOTALL)
 _NO_BREAK_SPACE = "\u00a0"
 
@@ -33,7 +35,7 @@ class Words:
         """
         if (tokens := listed_tokens(cell)) is not None:
             return cls.from_tokens(tokens)
-        return cls(cell, [offsets for _, offsets in _splitter().pre_tokenize_str(cell)])
+        return cls(cell, [offsets for _, offsets in _splitter(WORD).pre_tokenize_str(cell)])
 
     @classmethod
     def from_tokens(cls, tokens: Sequence[str]) -> "Words":
@@ -69,6 +71,15 @@ def listed_tokens(cell: str) -> list[str] | None:
         return list_items(cell.strip(), keep_blank=True)
 
 
+def word_bounds(text: str) -> list[tuple[int, int]]:
+    """The start and end of each word as a reader sees it, which an apostrophe does not end.
+
+    >>> word_bounds("It isn't!")
+    [(0, 2), (3, 8), (8, 9)]
+    """
+    return [offsets for _, offsets in _splitter(_WHOLE_WORD).pre_tokenize_str(text)]
+
+
 @cache
-def _splitter() -> pre_tokenizers.PreTokenizer:
-    return pre_tokenizers.Split(Regex(WORD), "removed", invert=True)
+def _splitter(word: str) -> pre_tokenizers.PreTokenizer:
+    return pre_tokenizers.Split(Regex(word), "removed", invert=True)

@@ -20,6 +20,14 @@ _LONGEST_PROBE = 1024
 _COMMON_WORDS = ["the", "The", "a", "is", "and", "of", "to", "I", "not", "it", "in", "de", "1", ".", ",", "?", "!"]
 
 
+def refuse_side_columns(task: Task) -> None:
+    if task.side:
+        raise InputError(
+            f"The task {task.name} reads {', '.join(task.side_names)} beside its text, which this format can't take. "
+            "Use `--format onnx`."
+        )
+
+
 def why_distilled(predictor: Predictor, task: Task) -> str | None:
     """Why the task can't be converted as it is, to follow "it", or None if it can."""
     count = _member_count(predictor, task)
@@ -28,6 +36,7 @@ def why_distilled(predictor: Predictor, task: Task) -> str | None:
 
 def pipeline_differences(predictor: Predictor, task: Task) -> Differences:
     """Those of a transformers folder that is run through `pipeline`."""
+    refuse_side_columns(task)
     networks = [member.network for member in predictor.networks(task)]
     found = {}
     if reason := why_distilled(predictor, task):
@@ -89,7 +98,9 @@ def probe_batches(member: Member | Tfidf, task: Task) -> Iterator[list[tuple[str
     random = Random(0)
 
     def example(*lengths: int) -> tuple[str, ...]:
-        return tuple(" ".join(random.choices(words, k=length)) for length in np.resize(lengths, len(task.text)))
+        texts = (" ".join(random.choices(words, k=length)) for length in np.resize(lengths, len(task.text)))
+        columns = task.side.columns if task.side else []
+        return (*texts, *(random.choice([column.usual, "", str(random.randint(-9, 99))]) for column in columns))
 
     yield [example(1, 1)]
     yield [example(random.randint(1, 24), random.randint(1, 24)) for _ in range(7)]

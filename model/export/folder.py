@@ -93,7 +93,7 @@ def _check(predictor: Predictor, task: Task, folder: Path) -> float:
     worst = 0.0
     members = predictor.members_of(task)
     for examples in chain.from_iterable(probe_batches(member, task) for member in _one_of_each_kind(members)):
-        texts = list(map(task.texts_of, examples))
+        texts = list(map(task.input_of, examples))
         expected = [flat(_outputs_in_fp32(member, task, texts)) for member in members]
         try:
             given = [text for (text,) in examples] if isinstance(task, WordLevel) else examples
@@ -159,7 +159,7 @@ def _copy_quantised(source: str, target: str) -> None:
 def _compare(predictor: Predictor, task: Task, dev: Examples | None, folders: list[Path]) -> list[Measured]:
     """The exports take turns, so that a busy machine slows both alike."""
     dev = dev and dev.at_most(MOST_ROWS)
-    texts = dev.texts if dev else [row for batch in probe_batches(predictor.members[0], task) for row in batch[1:]]
+    texts = dev.inputs if dev else [row for batch in probe_batches(predictor.members[0], task) for row in batch[1:]]
     rows = [[text.split(" ")] for text, *_ in texts] if isinstance(task, WordLevel) else texts
     models = list(map(OnnxModel, folders))
     seconds = np.zeros(len(folders))

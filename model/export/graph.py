@@ -109,29 +109,40 @@ class _TaskGraph(nn.Module):
         self.task = task
 
     def forward(
-        self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor, window_shares: Tensor | None = None
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor,
+        token_type_ids: Tensor,
+        window_shares: Tensor | None = None,
+        offsets: Tensor | None = None,
     ) -> Tensor:
         # (sequences, length) -> (sequences * length,)
         tokens = _Padded(input_ids.flatten(), token_type_ids.flatten(), cast(Layout, _Grid(attention_mask > 0)))
         scores = self.network.read(self.task, tokens, shortcut=False).scores
-        return self.network.head(self.task).task.outputs(scores if window_shares is None else window_shares @ scores)
+        scores = scores if window_shares is None else window_shares @ scores
+        return self.network.head(self.task).task.outputs(scores if offsets is None else scores + offsets)
 
 
 def write_graph(network: Network, task: str, path: Path, fuses_attention: bool = False) -> None:
     """Trace one task into an ONNX file. Its output is `probabilities`, or `prediction` in the user's units.
 
     A tagging task's output has a row for each token, padding included. With `long_text: windows`, the input
-    `window_shares`, shaped (examples, windows), says how much each window counts for each example.
+    `window_shares`, shaped (examples, windows), says how much each window counts for each example. With side columns,
+    the input `offsets`, shaped (examples, outputs), is added to the scores.
     """
     head = network.head(task)
     output = "probabilities" if head.task.classes else "prediction"
     mask = (torch.arange(5) < torch.tensor([[5], [3], [4], [2]])).long()
     inputs = dict(zip(_INPUTS, (mask.clone(), mask, torch.zeros_like(mask)), strict=True))
     axes = {name: {0: "sequences", 1: "length"} for name in inputs}
+    examples = len(mask) // (2 if head.pair.apart and head.task.paired else 1)
     if network.config.long_text == "windows" and not isinstance(head.task, WordLevel):
-        sequences_per_window = 2 if head.pair.apart and head.task.paired else 1
-        inputs["window_shares"] = torch.ones(3, len(mask) // sequences_per_window)
+        inputs["window_shares"] = torch.ones(3, examples)
         axes["window_shares"] = {0: "examples", 1: "windows"}
+        examples = 3
+    if head.task.side:
+        inputs["offsets"] = torch.ones(examples, head.task.side.outputs)
+        axes["offsets"] = {0: "examples"}
     # The exporter warns of its own workings, and `export` checks the result.
     with warnings.catch_warnings(action="ignore"), without_log_warnings(), torch.no_grad():
         torch.onnx.export(

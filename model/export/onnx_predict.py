@@ -6,10 +6,12 @@ OnnxModel("this folder").predict(["A text."], "a task")  # for a pair task, [("A
 """
 
 import ast
+import base64
 import json
 import math
 import re
 import sys
+import unicodedata
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -119,6 +121,43 @@ def _windows(texts: Ids, room: int) -> list[Ids]:
     return [[*others[:longer], whole[start : start + size], *others[longer:]] for start in starts]
 
 
+def _side_features(column: dict[str, Any], cell: Any, marks: list[str]) -> list[float]:
+    """A number or NaN, or a 1 for a known category. Categories are known by their CRC-32."""
+    key = " ".join(unicodedata.normalize("NFC", _text(cell)).casefold().split())
+    key = "" if key in marks else key
+    if column["categories"] is not None:
+        whole = re.fullmatch(r"([+-]?\d+)(?:[.,]0{0,2}|\.0*)", key)
+        code = zlib.crc32((whole[1] if whole else key).encode(errors="replace"))
+        return [code == known for known in column["categories"]]
+    if not any(map(str.isdecimal, key)):
+        return [math.nan]
+    if isinstance(cell, str):
+        thousands = re.escape("." if column["decimal"] == "," else ",")
+        key = re.sub(r"[\s%$€£¥₹]", "", key).replace("\u2212", "-")
+        key = re.sub(rf"(?<=\d)(?<!^0){thousands}(?=\d{{3}}(?!\d))", "", key)
+        key = "" if re.search(thousands, key) else key.replace(",", ".")
+    try:
+        return [float(key)]
+    except ValueError:
+        raise ValueError(f"The column {column['name']!r} has {cell!r}. Give it as a number.") from None
+
+
+def _offsets(side: dict[str, Any], rows: Sequence[Any]) -> np.ndarray:
+    """What boosted trees on the side columns add to each row's scores."""
+    columns = side["columns"]
+    by_row = [zip(columns, row[-len(columns) :], strict=True) for row in rows]
+    features = np.array([[x for pair in row for x in _side_features(*pair, side["marks"])] for row in by_row], float)
+    nodes = np.frombuffer(base64.b64decode(side["trees"]), list(map(tuple, side["node"])))
+    roots = np.flatnonzero(nodes["fold"] >= 0)
+    reached = np.tile(nodes[roots], (len(rows), 1))  # (rows, trees)
+    for _ in range(side["depth"]):
+        values = np.take_along_axis(features, reached["feature"], axis=1)
+        goes_left = np.where(np.isnan(values), reached["missing_goes_left"], values <= reached["threshold"])
+        reached = nodes[np.where(goes_left, reached["left"], reached["right"])]
+    to_outputs = nodes["output"][roots, None] == np.arange(side["outputs"])
+    return (reached["value"] @ to_outputs / side["folds"]).astype(np.float32)
+
+
 class OnnxModel:
     """An exported model or ensemble. Each graph is loaded when it is first used."""
 
@@ -160,7 +199,7 @@ class OnnxModel:
 
     def _cells(self, examples: Any, task: str) -> list[Any]:
         about = self._manifest["tasks"][task]
-        columns = about["text"]
+        columns = about["text"] + [column["name"] for column in about.get("side", {}).get("columns", ())]
         if isinstance(examples, dict) or hasattr(examples, "columns"):
             if "word" in about:
                 columns = [name for name in (*columns, "tokens", "text") if name in examples][:1] or columns
@@ -170,13 +209,16 @@ class OnnxModel:
         forms = () if "word" in about else (tuple, list, np.ndarray)  # for tagging, a list is one text's tokens
         rows = [example if isinstance(example, forms) else [example] for example in examples]
         if any(len(row) != len(columns) for row in rows):
-            noun = "text" if len(columns) == 1 else "texts"
+            noun = "cells" if "side" in about else "text" if len(columns) == 1 else "texts"
             raise ValueError(f"An example of {task} has {len(columns)} {noun}.")
         return rows
 
     def _texts(self, cells: Sequence[Any], task: str) -> list[str]:
         """The one or two texts that the encoder reads."""
-        if pattern := self._manifest["tasks"][task].get("word"):
+        about = self._manifest["tasks"][task]
+        if "side" in about:
+            cells = cells[: -len(about["side"]["columns"])]
+        if pattern := about.get("word"):
             text, words = _words(cells[0], pattern)
             return [" ".join(text[start:end].replace(" ", "\u00a0") or "\u00a0" for start, end in words)]
         first, *others = (_text(cell).strip() for cell in cells)
@@ -205,7 +247,7 @@ class OnnxModel:
         return [labels.get(classes[index] if sure[index] else about.get("out_of_scope")) for index, sure in decided]
 
     def outputs_of_cells(self, cells: Sequence[Any], task: str) -> np.ndarray:
-        """As `outputs`, for rows that are each a list of their text cells. It checks nothing."""
+        """As `outputs`, for rows that are each a list of their cells. It checks nothing."""
         rows = [self._texts(row, task) for row in cells]
         about = self._manifest["tasks"][task]
         files = [member.get("tfidf") or member["graph"] for member in about["members"]]
@@ -213,7 +255,8 @@ class OnnxModel:
             if file not in self._loaded:
                 is_tfidf = "tfidf" in member
                 self._loaded[file] = _Tfidf(self._folder, member, about) if is_tfidf else _Member(self._folder, member)
-        given = {file: self._loaded[file].outputs(rows) for file in set(files)}
+        offsets = _offsets(about["side"], cells) if "side" in about else None
+        given = {file: self._loaded[file].outputs(rows, offsets) for file in set(files)}
         return np.stack([given[file] for file in files])
 
 
@@ -227,13 +270,13 @@ class _Tfidf:
             self._terms, self._idf = arrays["terms"], arrays["idf"]
             self._weight, self._bias = arrays["weight"], arrays["bias"]
 
-    def outputs(self, rows: list[list[str]]) -> np.ndarray:
+    def outputs(self, rows: list[list[str]], offsets: np.ndarray | None) -> np.ndarray:
         about = self._about
         if "word" in self._task:
             sums = [self._weight[self._places(terms)].sum(axis=0) for (text,) in rows for terms in _word_terms(text)]
         else:
             sums = list(map(self._sum, rows))
-        scores = np.array(sums) + self._bias
+        scores = np.array(sums) + self._bias + (0 if offsets is None else offsets)
         if "deviation" in about:
             return (scores[:, 0] * about["deviation"] + about["mean"]).clip(about["low"], about["high"])
         if "thresholds" in self._task:
@@ -289,12 +332,13 @@ class _Member:
             self._tokenizer.no_truncation()
             self._tokenizer.no_padding()
 
-    def outputs(self, rows: list[list[str]]) -> np.ndarray:
+    def outputs(self, rows: list[list[str]], offsets: np.ndarray | None) -> np.ndarray:
         if self._about.get("orders") == "both":
-            return (self._in_order(rows) + self._in_order([row[::-1] for row in rows])) / 2
-        return self._in_order(rows)
+            return (self._in_order(rows, offsets) + self._in_order([row[::-1] for row in rows], offsets)) / 2
+        return self._in_order(rows, offsets)
 
-    def _in_order(self, rows: list[list[str]]) -> np.ndarray:
+    def _in_order(self, rows: list[list[str]], offsets: np.ndarray | None) -> np.ndarray:
+        extra = {} if offsets is None else {"offsets": offsets}
         long_text = self._about.get("long_text")
         is_joint = self._about["reads"] == "pairs"
         if long_text == "words":
@@ -305,10 +349,9 @@ class _Member:
             encodings = self._tokenizer.encode_batch([tuple(row) for row in rows] if is_joint else apart)
             fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
             return self._run(
-                {name: [getattr(encoding, field) for encoding in encodings] for name, field in fields.items()}
+                {name: [getattr(encoding, field) for encoding in encodings] for name, field in fields.items()}, extra
             )
         examples = [[self._tokenizer.encode(text, add_special_tokens=False).ids for text in row] for row in rows]
-        extra = {}
         if long_text == "windows":
             windows = [_windows(texts, self._room(len(texts))) for texts in examples]
             counts = np.array(list(map(len, windows)))

@@ -13,7 +13,7 @@ from model.bundle import Member
 from model.data.examples import Examples
 from model.errors import InputError
 from model.export import listed_export
-from model.export.differences import embedder_differences, require_accepted
+from model.export.differences import embedder_differences, refuse_side_columns, require_accepted
 from model.export.hub_card import embedder_card
 from model.export.hub_model import hub_config, hub_tokenizer, load_encoder
 from model.export.standard_head import task_encoder
@@ -28,6 +28,7 @@ _PAIRS_AT_ONCE = 32
 
 def siamese_member(predictor: Predictor, task: Task) -> Member:
     """The task's best member that sentence-transformers can hold. Raises `InputError` if it has none."""
+    refuse_side_columns(task)
     for member in predictor.networks(task):
         if member.network.config.of(task).weight and _is_plain_siamese(member.network, task):
             return member

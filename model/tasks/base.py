@@ -10,10 +10,11 @@ import numpy as np
 from pydantic import Field
 
 from model.data.episodes import EpisodeShape
-from model.data.examples import Examples, folded
+from model.data.examples import Examples, folded, text_folds
 from model.data.label_marks import likely_marks
 from model.data.labels import loose_key
 from model.data.reading import FIRST_READING, SPLIT_BY_CONTENT
+from model.data.side_columns import FOLDS, SideColumns
 from model.tasks.predictions import Combined
 from model.utils.settings import Settings
 
@@ -73,6 +74,7 @@ class TaskFields(Settings):
     """Whether swapping its two texts leaves a label as it is."""
     temperature: float = Field(default=1.0, gt=0, exclude_if=lambda value: value == 1)
     """Calibrates the probabilities that `combine` gives, by dividing their logits."""
+    side: SideColumns | None = Field(default=None, exclude_if=lambda value: value is None)
 
     metric_names: ClassVar[tuple[str, ...]]
     """The built-in metrics that can score the type. The first is its default."""
@@ -90,8 +92,31 @@ class TaskFields(Settings):
         """The one or two texts that the encoder reads of a row's text cells."""
         return folded([cell.strip() for cell in cells])
 
-    def can_read(self, texts: Sequence[str]) -> bool:
-        """Whether a row with these texts gets a prediction."""
+    @property
+    def side_names(self) -> list[str]:
+        return [column.name for column in self.side.columns] if self.side else []
+
+    def input_of(self, cells: Sequence[str]) -> tuple[str, ...]:
+        """From a row's text cells and then its side cells to its *input*: `texts_of` the former, and the latter."""
+        return (*self.texts_of(cells[: len(self.text)]), *(cell.strip() for cell in cells[len(self.text) :]))
+
+    def texts_in(self, inputs: Sequence[tuple[str, ...]]) -> Sequence[tuple[str, ...]]:
+        return [row[: self._text_count] for row in inputs] if self.side else inputs
+
+    @property
+    def _text_count(self) -> int:
+        return 2 if self.paired else 1
+
+    def offsets(self, inputs: Sequence[tuple[str, ...]], held_out: bool = False) -> np.ndarray | None:
+        """What the side columns add to each row's scores. `held_out` is for rows that the trees were fitted to."""
+        if self.side is None:
+            return None
+        folds = text_folds(self.texts_in(inputs), FOLDS) if held_out else None
+        return self.side.offsets([row[self._text_count :] for row in inputs], folds)
+
+    def can_read(self, row: Sequence[str]) -> bool:
+        """Whether a row with this input gets a prediction."""
+        texts = row[: self._text_count]
         return any(texts) if self.allows_empty else all(texts)
 
     def text_columns(self, has_column: Callable[[str], object]) -> list[str]:
@@ -240,6 +265,18 @@ class TaskScoring(TaskFields):
     def squared_errors(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Each row's, on a scale near 1. For probabilities, their mean is the Brier score."""
 
+    def doubt(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """For each row, how strongly the outputs speak against its label, from 0 up."""
+        return self.squared_errors(outputs, labels)
+
+    @abstractmethod
+    def uncertainty(self, member_outputs: Sequence[np.ndarray]) -> np.ndarray:
+        """For each row, how unsure the members are of its answer, from 0 up."""
+
+    def support(self, combined: Combined, decision: Any) -> np.ndarray:
+        """For each row, the probability of this one answer. A type with no probabilities gives its own values."""
+        return combined.decisions
+
     def tuned(self, member_outputs: Sequence[np.ndarray], labels: np.ndarray) -> Self:
         """A copy whose `combine` decides as well as it can on these dev rows."""
         return self
@@ -310,7 +347,8 @@ class TaskOutput(TaskFields):
 
     def export_entry(self) -> dict[str, Any]:
         """What an ONNX export's runner must know to turn outputs into answers."""
-        return {"type": self.type, "text": self.text, "classes": self.classes, **self.tuning}
+        side = {"side": self.side.export_entry()} if self.side else {}
+        return {"type": self.type, "text": self.text, "classes": self.classes, **side, **self.tuning}
 
 
 class Task(TaskLabels, TaskTraining, TaskScoring, TaskOutput):

@@ -65,6 +65,10 @@ class Numeric(Task):
     def squared_errors(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
         return np.square((outputs - labels) / self.deviation)
 
+    def uncertainty(self, member_outputs: Sequence[np.ndarray]) -> np.ndarray:
+        """How far the members disagree, which one alone never does."""
+        return np.std(member_outputs, axis=0) / self.deviation
+
     def constant_prediction(self, labels: np.ndarray) -> Combined:
         """Predict the training labels' mean for every row."""
         return Combined(np.full(len(labels), self.mean), None)
@@ -147,6 +151,17 @@ class SingleLabel(ClassProbabilities):
     def squared_errors(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
         return _brier_scores(outputs, labels)
 
+    def doubt(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """The probability of any other class."""
+        return 1 - outputs[np.arange(len(labels)), labels].astype(float)
+
+    def uncertainty(self, member_outputs: Sequence[np.ndarray]) -> np.ndarray:
+        return _closeness(np.mean(member_outputs, axis=0))
+
+    def support(self, combined: Combined, decision: Any) -> np.ndarray:
+        assert combined.probabilities is not None
+        return combined.probabilities[:, decision]
+
     def fit_calibration(self, member_outputs: Sequence[np.ndarray], labels: np.ndarray, method: str) -> Self:
         deciding = METHODS[method](np.stack(member_outputs))
         return self.with_tuning({"temperature": fit_temperature(deciding, labels)})
@@ -223,6 +238,18 @@ class LabelSet(ClassProbabilities):
     def squared_errors(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
         return np.square(outputs - labels).sum(axis=1)
 
+    def uncertainty(self, member_outputs: Sequence[np.ndarray]) -> np.ndarray:
+        """The squared error to expect."""
+        means = np.mean(member_outputs, axis=0)
+        return (means * (1 - means)).sum(axis=1)
+
+    def support(self, combined: Combined, decision: Any) -> np.ndarray:
+        """The mean probability of the labels that were given. If none was, that of having no label."""
+        assert combined.probabilities is not None
+        if decision.any():
+            return combined.probabilities[:, decision].mean(axis=1)
+        return (1 - combined.probabilities).prod(axis=1)
+
     def tuned(self, member_outputs: Sequence[np.ndarray], labels: np.ndarray) -> Self:
         thresholds = tuned_thresholds(np.mean(member_outputs, axis=0), labels, self.shares_threshold)
         return self.model_copy(update={"thresholds": thresholds})
@@ -283,11 +310,31 @@ class WordLevel(Task):
     def squared_errors(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
         return np.array([row.sum() for row in cut(_brier_scores(flat(outputs), flat(labels)), sizes(labels))])
 
+    def doubt(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """For the row's worst word, the probability of any other tag."""
+        return np.array(
+            [1 - given[np.arange(len(tags)), tags].min() for given, tags in zip(outputs, labels, strict=True)]
+        )
+
+    def uncertainty(self, member_outputs: Sequence[np.ndarray]) -> np.ndarray:
+        """That of the row's least sure word."""
+        return np.array([_closeness(np.mean(words, axis=0)).max() for words in zip(*member_outputs, strict=True)])
+
     def lengths_read(self, lengths: np.ndarray, max_length: int) -> np.ndarray:
         return lengths
 
     def export_entry(self) -> dict[str, Any]:
         return super().export_entry() | {"word": WORD}
+
+
+def _closeness(probabilities: np.ndarray) -> np.ndarray:
+    """1 less the margin between each row's two likeliest classes (Scheffer, Decomain and Wrobel, 2001).
+
+    >>> _closeness(np.array([[0.5, 0.25, 0.25]])).tolist()
+    [0.75]
+    """
+    second, first = np.partition(probabilities, -2, axis=1)[:, -2:].T
+    return 1 - first + second
 
 
 def _brier_scores(probabilities: np.ndarray, classes: np.ndarray) -> np.ndarray:

@@ -25,6 +25,7 @@ from model.tasks.classification import Classification
 from model.tasks_file.files import TaskFiles
 from model.tasks_file.holding_out import Split, Unsplit
 from model.tasks_file.overlap import list_places
+from model.tasks_file.side_columns import with_side_cells, with_side_columns
 from model.tasks_file.spec import TaskSpec
 from model.tasks_file.task_data import TaskData
 
@@ -38,8 +39,8 @@ def read_task(name: str, files: TaskFiles) -> Unsplit:
     """The task with the rows of its training files, and those of its dev files if it has any."""
     spec = files.spec
     reader = files.reader(notes=[], warnings=[])
-    train = {table: reader.read(table, spec.text, spec.label) for table in files.tables("train")}
-    dev = {table: reader.read(table, spec.text, spec.label) for table in files.tables("dev")}
+    train = {table: read_examples(reader, table, spec) for table in files.tables("train")}
+    dev = {table: read_examples(reader, table, spec) for table in files.tables("dev")}
     if spec.sample_weight:
         train = {table: _weighted(part, table, spec.sample_weight, spec.decimal) for table, part in train.items()}
 
@@ -59,6 +60,10 @@ def read_task(name: str, files: TaskFiles) -> Unsplit:
     train = {table: task.parse_labels(part, table.path, spec.decimal) for table, part in train.items()}
     dev_parts = [task.parse_labels(part, table.path, spec.decimal) for table, part in dev.items()]
     return Unsplit(task, files, reader, train, joined(dev_parts) if dev_parts else None)
+
+
+def read_examples(reader: ExampleReader, table: Table, spec: TaskSpec) -> Examples:
+    return with_side_cells(reader.read(table, spec.text, spec.label), table, spec.columns)
 
 
 def completed(
@@ -99,8 +104,14 @@ def completed(
             f"{task.name} trains on its {len(train):,} texts in {len(pieces):,} pieces, as some are long."
         )
     task = task.with_statistics(pieces.labels, files.place)
+    task = with_side_columns(task, train, files.spec.columns, files.spec.decimal, files.place)
 
     test = load_meta_test(files, reader) if task.episodes else _load_test(task, files, reader)
+    if task.side:
+        for rows in filter(None, (train, dev, test)):
+            task.side.check(rows.side or (), f"{files.place}.columns")
+        if not task.side.trees:
+            reader.notes.append(f"The side columns of {task.name} say nothing of its label, so they change no answer.")
     texts = pieces.texts + dev.texts + (test.texts if test else [])
     task = task.model_copy(update={"allows_empty": len(task.text) > 2 or any("" in row for row in texts)})
     if dropped or split.rule:
@@ -163,7 +174,7 @@ def _load_test(task: Task, files: TaskFiles, reader: ExampleReader) -> Examples 
         labels = {row for chunk in chunks for row in chunk if any(row)}
         # One value in every row, such as GLUE's -1, stands for no label.
         if len(labels) > 1 and {loose_key(cell) for row in labels for cell in row} - no_label:
-            spelled = reader.read(table, spec.text, spec.label)
+            spelled = read_examples(reader, table, spec)
             marks = task.new_marks(spelled.labels)
             reader.warnings.extend(_mark_warnings(task, spec, table.path, spelled.labels, marks))
             examples, warnings = task.parse_test_labels(spelled, table.path, spec.decimal)

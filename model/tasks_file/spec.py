@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field
 
 from model.data.episodes import EpisodeShape
 from model.data.io.options import ReadOptions
+from model.data.io.tables import header_key
 from model.errors import InputError
 from model.tasks import TASK_TYPES, class_of
 from model.tasks.base import OVERALL_SCORES, Task
@@ -15,6 +16,7 @@ from model.tasks.capabilities import LabelSet, Numeric, WordLevel
 from model.utils.settings import OneOf
 from model.utils.yaml_file import read_yaml
 
+MOST_SIDE_COLUMNS = 50
 _TASK_NAME = re.compile(r"\w([\w\- ]{0,62}\w)?")  # what MLflow accepts in a metric's name, less the dot and slash
 
 
@@ -42,7 +44,7 @@ class SourceOptions(ReadOptions):
     """The reading options that a task and an extra source share."""
 
     decimal: Annotated[str, OneOf((".", ","))] | None = None
-    """The decimal mark of a regression's labels, `.` or `,`. It is needed only where `1,234` could be either."""
+    """The decimal mark of labels and side columns, `.` or `,`. It is needed only where `1,234` could be either."""
     skip_labels: Annotated[list[str] | None, BeforeValidator(_as_marks)] = None
     """Marks for "no label", such as `[NA, -1]`. Their rows are skipped. `[]` says that every label is a real one."""
 
@@ -107,6 +109,10 @@ class TaskSpec(SourceOptions):
     """The text column, or a list of them. Two or more make a pair: the first, and all the others."""
     label: LabelColumns
     """The label column. A multi-label task may instead list a column of 0 and 1 for each label."""
+    columns: Annotated[list[Column], BeforeValidator(_as_list), Field(max_length=MOST_SIDE_COLUMNS)] = Field(
+        default_factory=list
+    )
+    """[Side columns](data.md#side-columns): numbers and categories that the model reads beside the text."""
     train: Files
     """The training rows: a path, a glob or `hf://datasets/OWNER/NAME/FILE`, or a list of them."""
     dev: Files | None = None
@@ -155,6 +161,8 @@ class TaskSpec(SourceOptions):
             return "classes: a multi-label task's labels have no order. Remove this key."
         if issubclass(self.task_class, WordLevel) and len(self.text) > 1:
             return "text: a tagging task reads one column."
+        if problem := self._problem_with_columns():
+            return f"columns: {problem}"
         if self.symmetric and len(self.text) != 2:
             return "symmetric: only a task with two text columns has a pair to swap."
         if self.episodes and (
@@ -170,6 +178,17 @@ class TaskSpec(SourceOptions):
             if problem := source.problem_with(self):
                 return f"extra.{name}: {problem}"
         return None
+
+    def _problem_with_columns(self) -> str | None:
+        if not self.columns:
+            return None
+        if issubclass(self.task_class, WordLevel) or self.episodes:
+            return "a tagging or few-shot task reads the text alone."
+        if self.extra:
+            return "the rows of `extra` have no side columns. List such files under `train`."
+        named = [header_key(name) for name in (*self.text, *self.label_columns, *self.columns)]
+        twice = next((name for name in self.columns if named.count(header_key(name)) > 1), None)
+        return twice and f"{twice!r} is listed twice, or is also the text or the label."
 
     @property
     def test_text(self) -> list[str]:

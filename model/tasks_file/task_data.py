@@ -88,27 +88,25 @@ class TaskTokens:
 def tokenise(data: Sequence[TaskData], vocabulary: Vocabulary, most_tokens: int | None = None) -> list[TaskTokens]:
     """`most_tokens` saves time on long texts. It must be at least the `tokens_read` of any config that is trained."""
 
-    def encode(task: Task, examples: Examples) -> LabelledTokens:
-        return LabelledTokens(
-            vocabulary.encode_for(task, examples.texts, most_tokens), examples.labels, examples.weights
-        )
+    def encode(task: Task, examples: Examples, is_trained_on: bool) -> LabelledTokens:
+        tokens = vocabulary.encode_for(task, examples.inputs, most_tokens, held_out=is_trained_on)
+        return LabelledTokens(tokens, examples.labels, examples.weights)
 
     def tokens_of(item: TaskData, folds: list[Fold]) -> TaskTokens:
         parts = [item.train, item.extra] if item.extra else [item.train]
         count = sum(map(len, parts))
         names = _class_names(item.task)
-        rows = encode(item.task, joined([*parts, names] if names else parts))
+        rows = encode(item.task, joined([*parts, names] if names else parts), is_trained_on=True)
         name_rows = rows.take(slice(count, None)) if names else None
-        return TaskTokens(
-            item.task, rows.take(slice(count)), len(item.train), encode(item.task, item.dev), folds, name_rows
-        )
+        dev = encode(item.task, item.dev, is_trained_on=bool(folds))
+        return TaskTokens(item.task, rows.take(slice(count)), len(item.train), dev, folds, name_rows)
 
     return list(map(tokens_of, data, folds_of(data)))
 
 
 def _class_names(task: Task) -> Examples | None:
     """Each class's name as a text of that class. None unless their words tell them apart, as `LABEL_0`'s don't."""
-    if task.paired or task.episodes or "contrastive" not in task.config_keys:
+    if task.paired or task.episodes or task.side or "contrastive" not in task.config_keys:
         return None
     texts: list[tuple[str, ...]] = [(" ".join(re.findall(r"[^\W\d_]{2,}", name)),) for name in task.classes]
     if len(set(texts) - {("",)}) < len(texts):

@@ -33,6 +33,7 @@ def _fit(network: Network, item: TaskTokens) -> None:
     rows = item.with_class_names(item.train.take(evenly_spaced(most, item.own_rows)))
     vectors = to_device(network.head_vectors(task.name, rows.tokens), network.device)  # (rows, width)
     labels = to_device(rows.labels, network.device)
+    offsets = 0 if rows.tokens.offsets is None else to_device(rows.tokens.offsets, network.device)
     mean = vectors.mean(dim=0)
     settings = network.settings[task.name] | {"contrastive": False}
     weight = vectors.new_zeros((len(task.classes), len(mean)), requires_grad=True)
@@ -41,7 +42,7 @@ def _fit(network: Network, item: TaskTokens) -> None:
 
     def objective() -> Tensor:
         optimiser.zero_grad()
-        loss = task_loss(Output((vectors - mean) @ weight.T + bias, []), labels, task, settings)
+        loss = task_loss(Output((vectors - mean) @ weight.T + bias + offsets, []), labels, task, settings)
         loss = loss + weight.square().sum() / (2 * len(labels))
         loss.backward()
         return loss.detach()

@@ -87,7 +87,9 @@ def build_distiller(
     random = np.random.default_rng(config.seed)
     sources = []
     for item, size in zip(data, sizes, strict=True):
-        shown = _transfer_set(unlabelled.get(item.task.name, []), item.train.texts, counts[item.task.name], random)
+        shown = _transfer_set(
+            item.task, unlabelled.get(item.task.name, []), item.train.inputs, counts[item.task.name], random
+        )
         targets = np.mean(teacher.outputs(item.task, shown), axis=0)
         tokens = student.vocabulary.encode_for(item.task, shown, config.tokens_read)
         shuffles = student.network.settings[item.task.name].get("pair_order", "given") != "given"
@@ -113,9 +115,9 @@ def as_model(student: Member, teacher: Predictor, data: Sequence[TaskData]) -> P
             tasks[name] = task.with_tuning(original.tuning)
             continue
         if original.temperature != 1:
-            task = calibrated(task, alone.outputs(task, item.dev.texts), item.dev.labels)
+            task = calibrated(task, alone.outputs(task, item.dev.inputs), item.dev.labels)
         if "least_confidence" in original.tuning:
-            task = _with_threshold(task, alone, teacher, item.dev.texts)
+            task = _with_threshold(task, alone, teacher, item.dev.inputs)
         tasks[name] = task
     student.network.tasks = list(tasks.values())
     about = {key: value for key, value in teacher.about.items() if key in ("name", "search_id", "refitted", "folds")}
@@ -144,7 +146,7 @@ def _with_threshold(task: Task, student: Predictor, teacher: Predictor, texts: T
     return task.with_tuning({"least_confidence": threshold, "out_of_scope": out_of_scope})
 
 
-def _transfer_set(new: Texts, known: Texts, count: int, random: np.random.Generator) -> Texts:
+def _transfer_set(task: Task, new: Texts, known: Texts, count: int, random: np.random.Generator) -> Texts:
     """`count` examples: the new texts, then the training texts, then copies of both with words left out.
 
     On its training rows a teacher mostly repeats the labels, so unseen text teaches the student more.
@@ -155,10 +157,14 @@ def _transfer_set(new: Texts, known: Texts, count: int, random: np.random.Genera
         kept = random.random(len(words)) >= random.uniform(0, _MOST_DROPPED)
         return " ".join(word for word, keep in zip(words, kept, strict=True) if keep) or text
 
+    def with_thinned_texts(row: tuple[str, ...]) -> tuple[str, ...]:
+        [own] = task.texts_in([row])
+        return (*map(thinned, own), *row[len(own) :])
+
     texts = [*new, *known]
     one_pass = np.append(random.permutation(len(new)), len(new) + random.permutation(len(known)))
     order = np.resize(one_pass, count)
-    return [texts[row] if place < len(texts) else tuple(map(thinned, texts[row])) for place, row in enumerate(order)]
+    return [texts[row] if place < len(texts) else with_thinned_texts(texts[row]) for place, row in enumerate(order)]
 
 
 def imitation_loss(network: Network, batch: Batch) -> Tensor:

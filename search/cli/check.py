@@ -31,7 +31,7 @@ def print_check(inputs: Inputs) -> None:
         [
             item.task.name,
             item.task.describe_labels(),
-            " + ".join(item.task.text),
+            " + ".join(item.task.text + item.task.side_names),
             item.task.metric_name,
             f"{len(item.train):,}",
             f"{len(item.dev):,}",

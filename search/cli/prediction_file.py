@@ -4,7 +4,7 @@ import heapq
 import logging
 import random
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -20,27 +20,49 @@ from model.errors import InputError
 from model.predictor import Predictor
 from model.tasks.base import Task
 from model.utils.files import atomic
+from model.wording import counted
+from search.cli.log import SlowProgress
 
 _ROWS_AT_ONCE = 5_000
-_ANSWER_COLUMN = re.compile(r"prediction|abstained|tokens|tags|probability_.*", re.DOTALL)
+_EXPLAINED_AT_ONCE = 50
+_ANSWER_COLUMN = re.compile(r"prediction|abstained|tokens|tags|explanation|probability_.*", re.DOTALL)
 
 logger = logging.getLogger(__name__)
 
 
-def check_target(out: Path, *inputs: Path) -> None:
-    """Raise `InputError` unless `out` is a new file, an empty one or earlier predictions, in a format we write."""
+def _are_predictions(columns: list[str]) -> bool:
+    answers = columns[1:] if columns and ID_NAME.fullmatch(columns[0]) else columns
+    return answers[:1] == ["prediction"] and all(map(_ANSWER_COLUMN.fullmatch, answers))
+
+
+def check_target(out: Path, *inputs: Path, is_earlier: Callable[[list[str]], bool] = _are_predictions) -> None:
+    """Raise `InputError` unless `out` is a new file, an empty one or an earlier result, in a format we write.
+
+    `is_earlier` goes by the file's columns. A CoNLL file has none, and its tags can't be told from labels.
+    """
     if out.exists() and (not out.is_file() or out.parent == Path("/dev") or any(map(out.samefile, inputs))):
         raise InputError(f"--out {out} is a folder, a device or the input file. Name a new file.")
     writer_for(out)  # refuses a format before any time is spent
-    if out.exists() and out.stat().st_size and not _holds_only_predictions(out):
-        raise InputError(f"--out {out} may hold more than earlier predictions. Name a new file, or delete that one.")
+    if out.exists() and out.stat().st_size and not is_earlier(written_columns(out)):
+        kind = "predictions" if is_earlier is _are_predictions else "results"
+        raise InputError(f"--out {out} may hold more than earlier {kind}. Name a new file, or delete that one.")
 
 
-def _holds_only_predictions(file: Path) -> bool:
-    """Going by its columns. A CoNLL file has none, and its tags can't be told from labels."""
-    columns = written_columns(file)
-    answers = columns[1:] if columns and ID_NAME.fullmatch(columns[0]) else columns
-    return answers[:1] == ["prediction"] and all(map(_ANSWER_COLUMN.fullmatch, answers))
+def write_frame(out: Path, frame: pd.DataFrame) -> None:
+    parts = (frame.iloc[start : start + _ROWS_AT_ONCE] for start in range(0, len(frame), _ROWS_AT_ONCE))
+    with atomic(out) as draft:
+        writer_for(out)(draft, frame.iloc[:0], parts)
+
+
+def text_columns(task: Task, table: Table, named: list[str] | None) -> list[str]:
+    """The columns to read the task's texts from, which `--text` may have `named`. Its side columns must be there."""
+    columns = named or task.text_columns(table.find)
+    if len(columns) != len(task.text):
+        raise InputError(f"--text: the task {task.name} reads {counted(len(task.text), 'column')}.")
+    require_columns(table, columns, "--text")
+    for name in task.side_names:
+        table.require(name)
+    return list(columns)
 
 
 def require_columns(table: Table, columns: list[str], flag: str) -> None:
@@ -53,21 +75,21 @@ def require_columns(table: Table, columns: list[str], flag: str) -> None:
 
 
 def predict_file(
-    predictor: Predictor, task: Task, table: Table, columns: list[str], out: Path
+    predictor: Predictor, task: Task, table: Table, columns: list[str], out: Path, explains: bool = False
 ) -> list[tuple[str, ...]]:
     """Predict `task` from the text `columns` of each row, write the results to `out`, and print how many there were.
 
     Returns a random sample of the texts that were read.
     """
-    count, empty, sample = _write(predictor, task, table, columns, out)
+    count, empty, sample = _write(predictor, task, table, columns + task.side_names, out, explains)
     if empty:
         logger.warning(f"{table.path}: no prediction for {list_rows(empty)}, for an empty text.")
     print(f"Wrote {count:,} rows to {out}")
-    return [texts for texts in map(task.texts_of, sample) if task.can_read(texts)]
+    return list(task.texts_in(list(filter(task.can_read, map(task.input_of, sample)))))
 
 
 def _write(
-    predictor: Predictor, task: Task, table: Table, columns: list[str], out: Path
+    predictor: Predictor, task: Task, table: Table, columns: list[str], out: Path, explains: bool
 ) -> tuple[int, list[int], list[tuple[str, ...]]]:
     """Write in chunks. Returns the row count, the rows with an empty text, counted from 1, and some rows' cells."""
     id_columns = [table.id_column] if table.id_column else []
@@ -79,7 +101,8 @@ def _write(
     parts = BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
 
     def predicted(rows: list[tuple[str, ...]]) -> pd.DataFrame:
-        frame = predictor.predict(pd.DataFrame([row[: len(columns)] for row in rows], columns=task.text), task.name)
+        cells = pd.DataFrame([row[: len(columns)] for row in rows], columns=task.text + task.side_names)
+        frame = predictor.explain(cells, task.name, progress=False) if explains else predictor.predict(cells, task.name)
         if task.column_types["prediction"] == "string":
             frame["prediction"] = frame["prediction"].astype("str")
         if id_columns:
@@ -88,8 +111,11 @@ def _write(
 
     def frames(progress: Progress) -> Iterator[pd.DataFrame]:
         nonlocal count
-        bar = progress.add_task("", total=table.count() if console.is_terminal else None)
-        for rows in table.rows(columns + id_columns, _ROWS_AT_ONCE, strip=False):  # spans count a text's first spaces
+        total = table.count() if console.is_terminal or explains else None
+        bar = progress.add_task("", total=total)
+        size = _EXPLAINED_AT_ONCE if explains else _ROWS_AT_ONCE
+        log_progress = SlowProgress()
+        for rows in table.rows(columns + id_columns, size, strip=False):  # spans count a text's first spaces
             frame = predicted(rows)
             is_empty = frame["prediction"].isna() & ~frame.get("abstained", np.False_)
             empty.extend(frame.index[is_empty] + count + 1)
@@ -97,6 +123,8 @@ def _write(
             count += len(rows)
             drawn[:] = heapq.nsmallest(MOST_ROWS, drawn + [(chance.random(), row[: len(columns)]) for row in rows])
             progress.update(bar, completed=count)
+            if total and not console.is_terminal:
+                log_progress("Explaining rows", count, total)
 
     with (
         atomic(out) as draft,

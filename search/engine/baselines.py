@@ -134,7 +134,7 @@ class Baselines:
             weights[name], predictions[name] = fit_tfidf(item.task, item.train, item.dev, folds, self._check_wanted)
         member = Tfidf([item.task.tuned([predictions[item.task.name]], item.dev.labels) for item in data], weights)
         values = {f"{item.task.name}.train_rows": len(item.train) for item in data}
-        milliseconds = {item.task.name: tfidf_milliseconds(member, item.task, item.dev.texts) for item in data}
+        milliseconds = {item.task.name: tfidf_milliseconds(member, item.task, item.dev.inputs) for item in data}
         megabytes = float(f"{sum(array.nbytes for array in member.tensors().values()) / 1e6:.4g}")
         baseline = self._scored("tfidf", started, predictions, {}, values)
         baseline = baseline.changed(has_weights=True, milliseconds=milliseconds, megabytes=megabytes)

@@ -120,7 +120,7 @@ def _calibrated(task: Task, stored: TaskPredictions, ensemble: Ensemble, predict
     if not isinstance(stored.outputs[0], TopClasses):
         return calibrated(task, _outputs(stored, ensemble), stored.labels, predictor.method)
     sample = ensemble.description.rows["dev"][task.name].sample(_MOST_PROBABILITIES // len(task.classes))
-    return calibrated(task, predictor.outputs(task, sample.texts), sample.labels, predictor.method)
+    return calibrated(task, predictor.outputs(task, sample.inputs), sample.labels, predictor.method)
 
 
 def _dev_predictions(
@@ -128,7 +128,7 @@ def _dev_predictions(
 ) -> Combined:
     """From the stored outputs, or from the weights where only the likeliest classes were stored."""
     if isinstance(stored.outputs[0], TopClasses):
-        return predict_rows(predictor, task, ensemble.description.rows["dev"][task.name].texts, progress)
+        return predict_rows(predictor, task, ensemble.description.rows["dev"][task.name].inputs, progress)
     return task.combine(_outputs(stored, ensemble), predictor.method)
 
 
@@ -140,6 +140,6 @@ def _read_texts(file: Path, tasks: list[Task]) -> dict[str, Texts]:
     table = Table(file, ReadOptions())
     found = {task.name: texts for task in tasks if (texts := texts_for(task, table))}
     if not found:
-        wanted = "; ".join(f"{task.name} reads {' and '.join(task.text)}" for task in tasks)
+        wanted = "; ".join(f"{task.name} reads {' and '.join(task.text + task.side_names)}" for task in tasks)
         raise InputError(f"{file} has texts for no classification task: {wanted}. Name its columns so.")
     return found

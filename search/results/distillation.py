@@ -79,13 +79,19 @@ def read_unlabelled(
     held_out = set(text_keys(row for item in data for row in item.dev.texts + item.test_texts))
     texts: dict[str, list[tuple[str, ...]]] = {}
     for table in (Table(file, options) for file in files):
-        fitting = [item.task for item in data if all(map(table.find, item.task.text_columns(table.find)))]
+        fitting = [
+            item.task
+            for item in data
+            if all(map(table.find, item.task.text_columns(table.find) + item.task.side_names))
+        ]
         if not fitting:
-            wanted = "; ".join(f"{item.task.name} reads {' and '.join(item.task.text)}" for item in data)
-            raise InputError(f"{table.path} has the text columns of no task: {wanted}.")
+            wanted = "; ".join(
+                f"{item.task.name} reads {' and '.join(item.task.text + item.task.side_names)}" for item in data
+            )
+            raise InputError(f"{table.path} has the columns of no task: {wanted}.")
         for task in fitting:
             rows = texts_for(task, table)
-            new = [row for row, key in zip(rows, text_keys(rows), strict=True) if key not in held_out]
+            new = [row for row, key in zip(rows, text_keys(task.texts_in(rows)), strict=True) if key not in held_out]
             texts.setdefault(task.name, []).extend(new)
     return texts
 
@@ -99,7 +105,7 @@ def measure_on_dev(predictor: Predictor, data: Sequence[TaskData]) -> DevMeasure
         task = predictor.tasks.get(item.task.name, item.task)  # one member may not have been trained on it
         labels = item.dev.labels
         started = time.perf_counter()
-        outputs = predictor.outputs(task, item.dev.texts)
+        outputs = predictor.outputs(task, item.dev.inputs)
         seconds += time.perf_counter() - started
         scores[task.name] = metrics.score_or_zero(task, task.combine(outputs, predictor.method), labels)
         members[task.name] = statistics.fmean(

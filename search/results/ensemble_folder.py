@@ -124,7 +124,7 @@ def _with_test_scores(ensemble: Ensemble, predictor: Predictor, progress: Progre
     by_task = []
     for task in tasks:
         rows = labelled[task.name]
-        predicted = predict_rows(predictor, task, rows.texts, progress)
+        predicted = predict_rows(predictor, task, rows.inputs, progress)
         by_task.append(replace(TaskPredictions.of(task, rows, []), known={ensemble.task_members[task.name]: predicted}))
         if measured := Confidence.of(task, predicted, rows.labels):
             confidence[task.name] = confidence[task.name] | {"test": measured}

@@ -1,7 +1,7 @@
 """Scores models on a labelled file, and compares two on the same rows."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ from model.tasks.base import Task
 from model.tasks.capabilities import UNSEEN_CLASS, LabelSet
 from model.tasks_file.files import TaskFiles
 from model.tasks_file.overlap import are_among
+from model.tasks_file.side_columns import with_side_cells
 from model.tasks_file.spec import parse_tasks
 from model.wording import counted
 from search.results.mistakes import Analysis, analyse
@@ -93,11 +94,14 @@ def evaluated_tasks(predictors: Sequence[Predictor], name: str | None, metric: s
     return tasks
 
 
-def read_labelled(file: Path, task: Task, options: ReadOptions, keys: Mapping[str, Any]) -> tuple[Examples, list[str]]:
+def read_labelled(
+    file: Path, tasks: Sequence[Task], options: ReadOptions, keys: Mapping[str, Any]
+) -> tuple[Examples, list[str]]:
     """The file's rows with their labels as text, and notes on any that were skipped.
 
-    `keys` are those of a tasks file. The `text` and `label` columns that it leaves out are the task's own.
+    `keys` are those of a tasks file. The `text` and `label` columns that it leaves out are the first task's own.
     """
+    task = tasks[0]
     table = Table(file, options)
     text = keys.get("text") or task.text_columns(table.find)
     if len(text) != len(task.text):
@@ -112,7 +116,7 @@ def read_labelled(file: Path, task: Task, options: ReadOptions, keys: Mapping[st
     if not keys.get("label") and entry["label"] != task.label:
         notes.append(f"{file}: reading the labels from the column {entry['label'][0]!r}. --label names another.")
     reader = TaskFiles(spec, Path(), str(file)).reader(notes, notes)
-    spelled = reader.read(table, spec.text, spec.label)
+    spelled = with_side_cells(reader.read(table, spec.text, spec.label), table, _side_names(tasks))
     if spec.skip_labels != [] and (marks := task.new_marks(spelled.labels)):
         doubt = (
             f"{file} has {describe_marks(marks, spelled.labels)}. Give --skip-labels with the marks to skip those "
@@ -124,11 +128,24 @@ def read_labelled(file: Path, task: Task, options: ReadOptions, keys: Mapping[st
     return spelled, notes
 
 
+def _side_names(tasks: Iterable[Task]) -> list[str]:
+    """Two models that are compared may read different side columns."""
+    return list(dict.fromkeys(name for task in tasks for name in task.side_names))
+
+
+def _inputs(task: Task, examples: Examples, names: list[str]) -> list[tuple[str, ...]]:
+    """What the task reads of examples that have the side columns `names`."""
+    places = list(map(names.index, task.side_names))
+    return replace(examples, side=[tuple(row[place] for place in places) for row in examples.side or ()]).inputs
+
+
 def _label_columns(table: Table, task: Task, text: list[str]) -> list[str]:
     """The columns that the model trained on, or else the one that can only be the label."""
     if task.label and all(map(table.find, task.label)):
         return task.label
-    others = [column for column in table.columns if column not in (*text, table.id_column)]
+    others = [
+        column for column in table.columns if column not in (*text, *map(table.find, task.side_names), table.id_column)
+    ]
     named = [column for name in (task.name, *_USUAL_LABELS) if (column := table.find(name)) and column in others]
     if named or (len(others) == 1 and task.classes):  # any column of numbers would pass for a regression's labels
         return (named or others)[:1]
@@ -158,11 +175,12 @@ def evaluate(
     leaves_out = bool(is_new.any()) and first_task.can_score(parsed[0].labels[is_new])
     scored = spelled.take(np.flatnonzero(is_new)) if leaves_out else spelled
     resamples = Resamples(bootstrap(np.arange(len(scored)), resample_count(len(scored)), np.random.default_rng(0)))
+    columns = _side_names(task for _, _, task in models)
     found: list[Evaluation] = []
     warnings: list[str] = []
     for (folder, predictor, task), own in zip(models, seen, strict=True):
         examples, unseen = task.parse_test_labels(scored, file, decimal)
-        combined = predict_rows(predictor, task, examples.texts, progress)
+        combined = predict_rows(predictor, task, _inputs(task, examples, columns), progress)
         labels = examples.labels
         if not np.isfinite(score := metrics.score(task, combined, labels)):
             cause = "It needs labels that differ."

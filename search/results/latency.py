@@ -61,7 +61,7 @@ def _time(
         search.download_model(candidate, Path(scratch, "model"), damage_in)
         [member] = bundle.read_contents(Path(scratch, "model"), device).members
         for task in (task for task in member.tasks if task.name in tasks):
-            texts = search.description.rows["dev"][task.name].sample(_MOST_ROWS).texts
+            texts = search.description.rows["dev"][task.name].sample(_MOST_ROWS).inputs
             if isinstance(member, Tfidf):
                 milliseconds = tfidf_milliseconds(member, task, texts, _SECONDS_A_TASK)
             else:

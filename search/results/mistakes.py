@@ -16,7 +16,7 @@ from search.utils.formatting import shortened
 
 _MATRIX_CLASSES = 8
 _MISTAKES = 10
-_CHARACTERS = 400
+MOST_CHARACTERS = 400
 _CONFUSIONS = 5
 _EXAMPLES = 3
 
@@ -86,7 +86,8 @@ class Analysis:
     task: Task
     labels: np.ndarray
     predicted: np.ndarray
-    mistakes: list[Mistake]
+    mistakes_by_row: dict[int, Mistake]
+    """The worst come first. The keys are indices into the examples."""
     label_results: list[LabelResult] = field(default_factory=list)
     """The weakest come first. It is empty for regression."""
     confusions: list[Confusion] = field(default_factory=list)
@@ -95,6 +96,10 @@ class Analysis:
     """The confusion matrix, for a classification with few enough classes to read one."""
     neighbouring: float | None = None
     """The share of errors that are one class off, where classes have an order."""
+
+    @property
+    def mistakes(self) -> list[Mistake]:
+        return list(self.mistakes_by_row.values())
 
     @property
     def text_names(self) -> tuple[str, ...]:
@@ -134,7 +139,7 @@ def analyse(
     pairs = Counter(zip(labels[wrong & answered], predicted[wrong & answered], strict=True))
     for (true, given), count in pairs.most_common(_CONFUSIONS):
         shown = worst(np.flatnonzero((labels == true) & (predicted == given) & answered), _EXAMPLES)
-        confusions.append(Confusion(names[true], names[given], count, int(totals[2, true]), shown))
+        confusions.append(Confusion(names[true], names[given], count, int(totals[2, true]), list(shown.values())))
     graded = task.ordered and len(task.classes) > 2 and wrong.any()
     neighbouring = float((np.abs(labels - predicted)[wrong] == 1).mean()) if graded else None
     matrix = _matrix(task, labels, predicted) if len(task.classes) <= _MATRIX_CLASSES else []
@@ -173,7 +178,7 @@ def _worst(
     sizes: np.ndarray,
     places: np.ndarray,
     most: int,
-) -> list[Mistake]:
+) -> dict[int, Mistake]:
     """Of the predictions at `places`, the wrong ones with the largest `sizes`, with each row at most once."""
     show = predictions.task.show_label
     mistakes: dict[int, Mistake] = {}
@@ -181,8 +186,8 @@ def _worst(
         if len(mistakes) == most or not sizes[place] or not examples.texts[0]:  # MLflow may hold no texts
             break
         row = predictions.rows[place]
-        texts = [shortened(text, _CHARACTERS) for text in examples.texts[row]]
+        texts = [shortened(text, MOST_CHARACTERS) for text in examples.texts[row]]
         true_label = show(predictions.labels[place], examples.texts[row])
         given_label = show(predicted[place], examples.texts[row])
         mistakes.setdefault(row, Mistake(int(examples.rows[row]), texts, true_label, given_label, float(sizes[place])))
-    return list(mistakes.values())
+    return mistakes

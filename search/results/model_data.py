@@ -108,13 +108,15 @@ def _matched(loaded: Sequence[TaskData], predictor: Predictor, tasks_file: Path)
     for name, task in predictor.tasks.items():
         if name not in data or (data[name].task.classes, data[name].task.paired) != (task.classes, task.paired):
             raise InputError(f"{tasks_file} has no task {name!r} with the model's labels and number of texts.")
+        if data[name].task.side_names != task.side_names:
+            raise InputError(f"{tasks_file}: the task {name!r} must have the model's `columns: {task.side_names}`.")
     return [replace(data[name], task=task) for name, task in predictor.tasks.items()]
 
 
 def texts_for(task: Task, table: Table) -> list[tuple[str, ...]]:
-    """The rows of the table that the task can read. There are none if it lacks the task's text columns."""
-    columns = task.text_columns(table.find)
+    """The rows of the table that the task can read. There are none if it lacks one of the task's columns."""
+    columns = task.text_columns(table.find) + task.side_names
     if not all(map(table.find, columns)):
         return []
-    texts = (task.texts_of(row) for chunk in table.rows(columns) for row in chunk)
+    texts = (task.input_of(row) for chunk in table.rows(columns) for row in chunk)
     return list(filter(task.can_read, texts))

@@ -42,6 +42,9 @@ def write_package(folder: Path, tasks: list[Task], package: Path) -> None:
         ColSpec("string", name, required=not tagged and all(task.text == [name] for task in tasks))
         for name in dict.fromkeys([*columns, *tagged])
     ]
+    side = [column for task in tasks if task.side for column in task.side.columns if column.name not in columns]
+    inputs += {column.name: ColSpec("string", column.name, required=False) for column in side}.values()
+    example = dict.fromkeys(tasks[0].text, "An example text.") | dict.fromkeys(tasks[0].side_names, "1")
     task_name = ParamSpec("task", "string", tasks[0].name if len(tasks) == 1 else "")
     pyfunc.save_model(
         package,
@@ -49,6 +52,6 @@ def write_package(folder: Path, tasks: list[Task], package: Path) -> None:
         data_path=str(folder),
         code_paths=list(CODE_FOLDERS),
         signature=ModelSignature(Schema([*inputs]), Schema([*_output_columns(tasks)]), ParamSchema([task_name])),
-        input_example=(pd.DataFrame({name: ["An example text."] for name in tasks[0].text}), {"task": tasks[0].name}),
+        input_example=(pd.DataFrame([example]), {"task": tasks[0].name}),
         pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in _REQUIREMENTS],
     )

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import optuna
 import pandas as pd
@@ -34,9 +34,12 @@ from search.space.stored_rows import store_seen_rows
 from search.storage import steering
 from search.storage.folder import SearchFolder
 from search.storage.overview import Outcome
-from search.storage.tracking import SearchResults, Tracking, Unreadable, check_registry_name, mlflow_settings
+from search.storage.tracking import SearchResults, Tracking, Unreadable, check_registry_name, is_server, mlflow_settings
 from search.trials.record import Trained, TrialRecord, ranked
 from search.utils.errors import SearchError
+
+if TYPE_CHECKING:
+    from search.results.labels import LabelCheck
 
 logger = logging.getLogger(__name__)
 
@@ -268,6 +271,24 @@ class Search:
                 logger.warning(problem)
                 return None
 
+    def labels(self, task: str | None = None) -> pd.DataFrame:
+        """Every labelled row of a task's training files, as they are now, with the most probably wrong first.
+
+        The columns are `row` (counted from 0), `label`, `suggested`, `score` (higher is more suspect), `conflict`
+        (whether a copy of the text has another label), any `file`, and those that the task reads. `attrs["notes"]`
+        has sentences on such copies, and on classes that the data does not tell apart.
+        """
+        with self._results(needs_code=True) as stored:
+            check = self._label_check(stored.with_texts(self._folder.artifacts))
+            found = check.suspects(check.read(task))
+        found.rows.attrs["notes"] = found.notes
+        return found.rows
+
+    def _label_check(self, results: SearchResults) -> "LabelCheck":
+        from search.results.labels import LabelCheck  # scikit-learn takes a second to import
+
+        return LabelCheck(self._folder, results, self._tracking_uri, self._progress)
+
     def report(self, out: str | Path | None = None) -> Path:
         """Write the HTML report, by default to `runs/NAME/report.html`, and log it to MLflow. Returns its path."""
         path = Path(out).expanduser() if out else default_out(self._runs_dir, self.name, "report.html")
@@ -275,14 +296,19 @@ class Search:
             from search.results.report.page import render  # matplotlib is slow to import
 
             results = stored.with_texts(SearchFolder(self._runs_dir, self.name).artifacts)
-            page = render(results, self._progress)
+            labels = None
+            with suppress(InputError):  # the search's folder is elsewhere
+                labels = self._label_check(results)
+            page = render(results, self._progress, labels)
             with atomic(path) as draft:
                 draft.write_text(page, encoding="utf-8")
             if not results.description.has_texts:
                 logger.warning(f"The report has no examples. {MISSING_TEXTS}")
             try:
                 # MLflow's copy is made from what MLflow holds, so it can't show a text that was kept from it.
-                stored.log_report(page if results is stored else render(stored, self._progress))
+                # No setting sends training rows to another machine.
+                is_local = results is stored and stored.has_local_artifacts and not is_server(self._tracking_uri)
+                stored.log_report(page if is_local else render(stored, self._progress))
             except SearchError as error:
                 logger.warning(f"The report is written, but {error}")
         return path

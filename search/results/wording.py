@@ -265,7 +265,7 @@ def model_card(ensemble: Ensemble, predictor: Predictor) -> str:
     encoders = ", ".join(dict.fromkeys(network.config.encoder for network in networks)) or "TF-IDF"
     limit = f"{min(network.max_length for network in networks)} tokens" if networks else f"{MOST_CHARACTERS} characters"
     tasks = [
-        [task.name, " + ".join(task.text), task.describe_labels(_CLASSES_SHOWN), task.metric_name]
+        [task.name, " + ".join(task.text + task.side_names), task.describe_labels(_CLASSES_SHOWN), task.metric_name]
         for task in ensemble.tasks
     ]
     scores = [score_rows(ensemble), *(shot_rows(ensemble, task) for task in ensemble.by_shots)]

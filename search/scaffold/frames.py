@@ -84,7 +84,7 @@ def _columns(table: pd.DataFrame, spec: TaskSpec, split: str, task: str) -> list
     own_label = split == "test" and spec.episodes and spec.episodes.test_label
     labels = [name for name in ([own_label] if own_label else spec.label_columns) if name in table or split != "test"]
     others = filter(None, (spec.group, spec.time, spec.sample_weight)) if split == "train" else ()
-    columns = list(dict.fromkeys([*text, *labels, *others]))
+    columns = list(dict.fromkeys([*text, *labels, *(spec.columns if labels else ()), *others]))
     for column in columns:
         if column not in table:
             raise InputError(f"{place} has no column {column!r}. {suggest(column, table.columns)}")

@@ -140,13 +140,13 @@ def _tokenizer_name(content: bytes) -> str:
     return f"tokenizer-{hashlib.sha256(content).hexdigest()[:12]}.json"
 
 
-def _text_columns(texts: Sequence[tuple[str, ...]]) -> dict[str, pa.Array]:
+def _text_columns(texts: Sequence[tuple[str, ...]], prefix: str = "text_") -> dict[str, pa.Array]:
     places = range(len(texts[0]) if texts else 1)
-    return {f"text_{place}": pa.array([row[place] for row in texts], pa.large_string()) for place in places}
+    return {f"{prefix}{place}": pa.array([row[place] for row in texts], pa.large_string()) for place in places}
 
 
-def _texts(table: pa.Table) -> list[tuple[str, ...]]:
-    return list(zip(*(table[name].to_pylist() for name in table.column_names if name.startswith("text_")), strict=True))
+def _texts(table: pa.Table, prefix: str = "text_") -> list[tuple[str, ...]]:
+    return list(zip(*(table[name].to_pylist() for name in table.column_names if name.startswith(prefix)), strict=True))
 
 
 def _as_table(examples: Examples) -> pa.Table:
@@ -162,6 +162,8 @@ def _as_table(examples: Examples) -> pa.Table:
         columns["weight"] = examples.weights
     if examples.folds is not None:
         columns["fold"] = examples.folds
+    if examples.side:
+        columns |= _text_columns(examples.side, "side_")
     return pa.table(columns)
 
 
@@ -176,7 +178,7 @@ def _as_examples(table: pa.Table) -> Examples:
         labels = np.array(table["label"])
     weights = np.array(table["weight"]) if "weight" in table.column_names else None
     folds = np.array(table["fold"]) if "fold" in table.column_names else None
-    return Examples(_texts(table), labels, np.array(table["row"]), weights, folds)
+    return Examples(_texts(table), labels, np.array(table["row"]), weights, folds, _texts(table, "side_") or None)
 
 
 def store_seen_rows(search_folder: Path, search_id: str, seen: RowHashes, is_refitted: bool = False) -> None:

@@ -61,7 +61,9 @@ class Description:
     def without_texts(self) -> "Description":
         """A copy whose rows have only their numbers and labels."""
         rows = {
-            split: {task: replace(examples, texts=[()] * len(examples)) for task, examples in by_task.items()}
+            split: {
+                task: replace(examples, texts=[()] * len(examples), side=None) for task, examples in by_task.items()
+            }
             for split, by_task in self.rows.items()
         }
         return replace(self, rows=rows, withheld_test_digest=self.test_digest)
@@ -96,7 +98,7 @@ class Description:
         """A hash of the test texts and labels, which shows whether stored test scores still apply."""
         if self.withheld_test_digest:
             return self.withheld_test_digest
-        rows = {task: [test.texts, test.labels.tolist()] for task, test in self.rows.get("test", {}).items()}
+        rows = {task: [test.inputs, test.labels.tolist()] for task, test in self.rows.get("test", {}).items()}
         return hashlib.sha256(json.dumps(rows, sort_keys=True, default=np.ndarray.tolist).encode()).hexdigest()
 
     def files(self) -> dict[str, bytes]:
@@ -172,6 +174,7 @@ def describe(inputs: "Inputs") -> Description:
 
 def _as_parquet(examples: Examples) -> bytes:
     texts = pd.DataFrame(examples.texts).add_prefix("text_")
+    texts = texts.join(pd.DataFrame(examples.side).add_prefix("side_"))
     labels = ragged(examples.labels) if examples.labels.ndim > 1 else examples.labels
     return texts.assign(row=examples.rows, label=labels).to_parquet(index=False)
 
@@ -182,4 +185,5 @@ def _from_parquet(content: bytes) -> Examples:
     texts: list[tuple[str, ...]] = list(zip(*columns, strict=True)) if columns else [()] * len(frame)
     labels = frame["label"].to_numpy()
     is_matrix = labels.dtype == object and labels[0].dtype == bool  # a multi-label task's
-    return Examples(texts, np.stack(list(labels)) if is_matrix else labels, frame["row"].to_numpy())
+    side = list(zip(*(column.tolist() for _, column in frame.filter(like="side_").items()), strict=True))
+    return Examples(texts, np.stack(list(labels)) if is_matrix else labels, frame["row"].to_numpy(), side=side or None)

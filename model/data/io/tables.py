@@ -54,7 +54,7 @@ class Table:
 
     def find(self, name: str) -> str | None:
         """The column called `name`, whatever its letter case and spacing."""
-        return next((column for column in self.columns if _header_key(column) == _header_key(name)), None)
+        return next((column for column in self.columns if header_key(column) == header_key(name)), None)
 
     @property
     def id_column(self) -> str | None:
@@ -81,7 +81,7 @@ class Table:
 
     def require(self, name: str) -> str:
         """As `find`, but a missing or duplicated column raises an `InputError`."""
-        matching = [column for column in self.columns if _header_key(column) == _header_key(name)]
+        matching = [column for column in self.columns if header_key(column) == header_key(name)]
         if not matching:
             raise InputError(f"{self.path} has no column {name!r}. {self._advice_for_missing(name)}")
         if len(matching) > 1:
@@ -137,7 +137,7 @@ class Table:
         return folder
 
 
-def _header_key(name: str) -> str:
+def header_key(name: str) -> str:
     return " ".join(name.split()).casefold()
 
 

@@ -12,9 +12,12 @@ from model.ensemble.choice import Rule
 from model.ensemble.estimates import Progress, silent
 from model.utils.yaml_file import dump_yaml
 from search.results import wording
+from search.results.labels import LabelCheck
 from search.results.mistakes import analyse
 from search.results.report import charts, summary
 from search.results.report.effects import at_equal_length, effects, varied_settings
+from search.results.report.labels import label_sections
+from search.results.report.reasons import highlighted_mistakes
 from search.results.selection import Ensemble, search_gains, select
 from search.storage.description import Description
 from search.storage.tracking import SearchResults
@@ -28,14 +31,14 @@ from search.utils.formatting import score_headers, shown_scores, shown_setting
 _CURVES = 5
 
 
-def render(search: SearchResults, progress: Progress = silent) -> str:
-    """The whole report, as one self-contained HTML page."""
+def render(search: SearchResults, progress: Progress = silent, labels: LabelCheck | None = None) -> str:
+    """The whole report, as one self-contained HTML page. Only with `labels` does it show any training row."""
     records = search.records()
     about = search.description
     built = _built(search)
     ensemble = _ensemble(search, built, progress)
     with charts.styled():
-        model = _model_sections(ensemble, built, records) if ensemble else None
+        model = _model_sections(search, ensemble, built, records) if ensemble else None
         trials = _trial_sections(records, search.baselines(), about) if ranked(records) else None
     templates = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
     templates.filters |= {"shown": shown_setting, "shown_scores": shown_scores}
@@ -49,6 +52,7 @@ def render(search: SearchResults, progress: Progress = silent) -> str:
         headers=score_headers(about.tasks),
         model=model,
         trials=trials,
+        labels=label_sections(labels, ensemble) if labels and ensemble else [],
         records=ranked(records) + [record for record in records if not record.best],
         baselines=search.baselines(),
         settings=list(varied_settings(records).columns),
@@ -75,7 +79,9 @@ def _ensemble(search: SearchResults, built: dict[str, Any] | None, progress: Pro
     return select(search, Rule(top=1), progress) if has_weights else None
 
 
-def _model_sections(ensemble: Ensemble, built: dict[str, Any] | None, records: list[TrialRecord]) -> dict[str, Any]:
+def _model_sections(
+    search: SearchResults, ensemble: Ensemble, built: dict[str, Any] | None, records: list[TrialRecord]
+) -> dict[str, Any]:
     """The template's values for the model: where it is, its scores, and its mistakes on each task."""
     analyses = []
     for stored in ensemble.by_task:
@@ -99,6 +105,7 @@ def _model_sections(ensemble: Ensemble, built: dict[str, Any] | None, records: l
             *(wording.shot_rows(ensemble, task) for task in ensemble.by_shots),
         ],
         "notes": notes,
+        "highlighted": highlighted_mistakes(search, ensemble, analyses),
         "analyses": [
             (analysis, [] if analysis.task.classes else charts.predicted_against_true(analysis))
             for analysis in analyses

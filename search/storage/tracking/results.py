@@ -44,6 +44,7 @@ from search.storage.tracking.runs import (
     find_runs,
     has_weights,
     kept_steps,
+    local_folder,
 )
 from search.trials.candidates import (
     BASELINE_LABELS,
@@ -102,6 +103,10 @@ class SearchResults:
             return self.read_description(Description.from_folder)
         except Unreadable as error:
             raise SearchError(f"{error} It describes the search: restore it, or its folder, from a copy.") from error
+
+    @property
+    def has_local_artifacts(self) -> bool:
+        return local_folder(self._parent.info.artifact_uri) is not None
 
     def with_texts(self, local_artifacts: Path) -> "SearchResults":
         """These results, with any texts that MLflow was not sent, if the search's `local_artifacts` have them."""
