@@ -34,6 +34,7 @@ nav:
       - faults.md
       - scores.md
       - after.md
+      - labels.md
       - shipping.md
       - cluster.md
       - aws.md

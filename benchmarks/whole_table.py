@@ -22,7 +22,8 @@ from model.audit.suspects import MAX_LENGTH, doubt_labels
 from model.batching.tokens import LabelledTokens
 from model.bundle import Member
 from model.config import TaskConfig, TrialConfig
-from model.data.examples import Examples
+from model.data.examples import Examples, text_hashes
+from model.data.side_columns import FOLDS
 from model.data.words import word_bounds
 from model.encoder.pretrained import load_pretrained
 from model.network import Network
@@ -53,7 +54,10 @@ def _fine_tuned(task: Task, train: Examples, dev: Examples) -> Predictor:
     settings = {"lr": encoder.short_run_lr, "head_lr_factor": 10, "dropout": 0, "freeze_layers": 1, "evaluations": 1}
     config = TrialConfig(steps=_STEPS, max_length=64, task={task.name: TaskConfig(head="linear")}, **settings)
     own, held_out = (
-        LabelledTokens(encoder.vocabulary.encode_for(task, rows.inputs, 64, held_out=rows is train), rows.labels)
+        LabelledTokens(
+            encoder.vocabulary.encode_for(task, rows.inputs, 64, rows.side_folds if rows is train else None),
+            rows.labels,
+        )
         for rows in (train, dev)
     )
     trainer = build_trainer(config, encoder, [TaskTokens(task, own, len(train), held_out)])
@@ -107,7 +111,9 @@ def columns(name: str, suite: Path) -> Results:
     def score(frame: pd.DataFrame) -> float:
         cells = list(frame.astype(object).fillna("").map(str).itertuples(index=False, name=None))
         train, dev, test = (
-            replace(split, side=[cells[row] for row in rows] if cells else None)
+            replace(
+                split, side=[cells[row] for row in rows] if cells else None, side_folds=text_hashes(split.texts) % FOLDS
+            )
             for split, rows in zip(splits, places, strict=True)
         )
         own = with_side_columns(task, train, list(frame), ".", name)

@@ -140,7 +140,7 @@ class Predictor:
         Returns:
             The predictions with an `explanation` column, which a notebook shows as highlighted text. A row's is a list
             of up to ten dicts, with `column`, `text`, `start`, `end` and `weight`. The weight is how much lower the
-            answer's probability, or a regression's value, is without that word, or with that column's usual value.
+            answer's probability, or a regression's value, is without that word, or with a new category or the median.
         """
         chosen = self.task(task)
         check_explainable(chosen)
@@ -166,9 +166,9 @@ class Predictor:
         names: Sequence[str],
         cells: tuple[str, ...],
         decision: Any,
-        input_of: Callable[[Sequence[str]], tuple[str, ...]],
+        input_of: Callable[[Sequence[str]], tuple[str, ...]] = tuple,
     ) -> list[Reason]:
-        """What backs this decision for one row's cells, whose columns have these names."""
+        """What backs this decision for a row's cells of these names. With no `input_of`, they are its input."""
 
         def support(variants: list[tuple[str, ...]]) -> np.ndarray:
             # A vote's probabilities would jump where a member changes its mind.
@@ -217,9 +217,10 @@ class Predictor:
             hashes = text_hashes(task.texts_in(inputs))
             wanted = np.flatnonzero(~np.isin(hashes, labelled) & np.array(list(map(task.can_read, inputs)))).tolist()
             places = [next(numbers) for _ in rows]
+            keys = text_hashes(inputs) if task.side else hashes
             found = task.uncertainty(self.outputs(task, [inputs[row] for row in wanted])) if wanted else []
             return [
-                Candidate(places[row], rows[row], float(doubt), int(hashes[row]))
+                Candidate(places[row], rows[row], float(doubt), int(keys[row]))
                 for row, doubt in zip(wanted, found, strict=True)
             ]
 

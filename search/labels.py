@@ -24,12 +24,11 @@ def main(argv: list[str] | None = None) -> int:
     args = arguments().parse_args(argv)
     cli.run_imports(args)
 
-    from search.cli.prediction_file import check_target, write_frame
+    from search.cli.prediction_file import check_new_target, write_frame
     from search.cli.tables import new_console, new_table
-    from search.results.labels import OWN_COLUMNS
     from search.utils.formatting import shortened
 
-    check_target(args.out, is_earlier=lambda columns: columns[: len(OWN_COLUMNS)] == list(OWN_COLUMNS))
+    check_new_target(args.out)
     rows = api.load(args.name, runs_dir=args.runs_dir, tracking_uri=args.tracking_uri).labels(args.task)
     write_frame(args.out, rows)
     first = rows.drop(columns="conflict").head(_SHOWN).round(3)

@@ -34,22 +34,21 @@ def main(argv: list[str] | None = None) -> int:
 
     import numpy as np
 
-    from model.data.examples import hashes_of
     from model.data.io.tables import Table
     from model.suggestion import check_count
-    from search.cli.prediction_file import check_target, text_columns, write_frame
+    from search.cli.prediction_file import check_new_target, text_columns, write_frame
     from search.space.stored_rows import find_seen_rows
 
     check_count(args.count)
     table = Table(args.file, cli.reading_options(args))
-    check_target(args.out, args.file, is_earlier=lambda columns: columns[-2:] == ["prediction", "uncertainty"])
+    check_new_target(args.out)
     predictor = model.load(args.model, args.device)
     task = predictor.task(args.task)
     columns = text_columns(task, table, args.text) + task.side_names
     if table.id_column and table.id_column not in map(table.find, columns):
         columns.append(table.id_column)
     seen = find_seen_rows(args.model, args.runs_dir)
-    labelled = np.concatenate([seen.get(f"{split}/{task.name}", hashes_of({}, split)) for split in ("train", "dev")])
+    labelled = np.concatenate([seen.get(f"{split}/{task.name}", np.empty(0, np.int64)) for split in ("train", "dev")])
     progress = SlowProgress()
     total = table.count()
 

@@ -27,7 +27,7 @@ from model.tfidf import Tfidf
 
 MAX_LENGTH = 256
 _MOST_CLASSES = 1_000
-_MOST_ROWS = 20_000
+MOST_ROWS = 20_000
 _MOST_ANSWERS = 100_000
 _MOST_PROBABILITIES = 3_000_000
 _ROWS_AT_ONCE = 2_000
@@ -60,12 +60,12 @@ def doubt_labels(
 ) -> Doubts:
     """Cross-validate a frozen probe and TF-IDF on a sample, and judge any other rows by their fits to all of it.
 
-    `known` has the out-of-fold outputs of a cross-validated search, which join the blend if they cover most rows.
+    `known` has the out-of-fold outputs of a cross-validated search, which join the blend if the sample has every row.
     """
     if task.episodes or len(task.classes) > _MOST_CLASSES:
         raise InputError(f"Labels are checked for up to {_MOST_CLASSES:,} fixed classes, which {task.name} hasn't.")
     answers = len(flat(examples.labels)) / len(examples)  # a row's words, for tagging
-    most = min(_MOST_ROWS, _MOST_ANSWERS / answers, _MOST_PROBABILITIES / answers / max(len(task.classes), 1))
+    most = min(MOST_ROWS, _MOST_ANSWERS / answers, _MOST_PROBABILITIES / answers / max(len(task.classes), 1))
     chosen = sampled_rows(examples, max(int(most), FOLDS))
     sample = examples.take(chosen)
     members, outputs = _cross_validated(task, sample, encoder, progress)
@@ -109,7 +109,7 @@ def _cross_validated(
     def between_parts() -> None:
         progress(f"Cross-validating {task.name}, texts read", min(next(parts) * TEXTS_AT_ONCE, texts), texts)
 
-    tokens = LabelledTokens(encoder.vocabulary.encode_for(task, rows.inputs, MAX_LENGTH, held_out=True), rows.labels)
+    tokens = LabelledTokens(encoder.vocabulary.encode_for(task, rows.inputs, MAX_LENGTH, rows.side_folds), rows.labels)
     data = TaskTokens(task, tokens, len(rows), tokens, folds)
     probe, by_task = fit_probe(encoder, "the probe", [data], MAX_LENGTH, between_parts=between_parts)
     weights, outputs = fit_tfidf(task, rows, rows, folds, between_parts)

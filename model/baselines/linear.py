@@ -63,7 +63,7 @@ def best_fit(task: Task, labels: np.ndarray, rows: int, folds: Sequence[Fold], p
 
 def with_offsets(task: Task, fit: Fit, offsets: np.ndarray | None, labels: np.ndarray) -> Fit:
     """A fit to the text alone, scaled to go with the dev rows' `offsets`, which may say some of the same."""
-    if offsets is None:
+    if offsets is None or not offsets.any():
         return fit
     centre = fit.scores.mean(axis=0)
 

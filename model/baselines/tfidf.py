@@ -68,7 +68,7 @@ def fit_tfidf(
             yield model, by_row(task, held_out, new @ model.weight + model.bias)
 
     found = best_fit(task, dev.labels, len(train), folds, path, stops_early=False)
-    found = with_offsets(task, found, task.offsets(dev.inputs, held_out=bool(folds)), dev.labels)
+    found = with_offsets(task, found, task.offsets(dev.inputs, dev.side_folds if folds else None), dev.labels)
     terms, idf = vocabularies[-1]  # the fit to every row comes last
     return TermWeights(terms, idf, *found.model), found.outputs
 

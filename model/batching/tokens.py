@@ -99,12 +99,15 @@ class Vocabulary:
         return replace(self._table(np.concatenate(rows), sizes(ragged(rows))[:, None]), words=ragged(firsts))
 
     def encode_for(
-        self, task: Task, inputs: Sequence[tuple[str, ...]], most_tokens: int | None, held_out: bool = False
+        self,
+        task: Task,
+        inputs: Sequence[tuple[str, ...]],
+        most_tokens: int | None,
+        side_folds: np.ndarray | None = None,
     ) -> "TokenTable":
-        """`held_out` is for `Task.offsets`."""
         if isinstance(task, WordLevel):
             return self.encode_words(inputs)
-        return replace(self.encode(task.texts_in(inputs), most_tokens), offsets=task.offsets(inputs, held_out))
+        return replace(self.encode(task.texts_in(inputs), most_tokens), offsets=task.offsets(inputs, side_folds))
 
     def _table(self, ids: np.ndarray, lengths: np.ndarray) -> "TokenTable":
         """`lengths` is shaped (examples, texts per example)."""

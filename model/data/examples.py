@@ -34,6 +34,8 @@ class Examples:
     """For the dev rows of a cross-validation, the fold that holds each out, from 0."""
     side: list[tuple[str, ...]] | None = None
     """Each row's cells of the task's side columns, if it has any."""
+    side_folds: np.ndarray | None = None
+    """With `side`, the fold whose trees never see the row. Copies of a text, and the rows of a `group`, share one."""
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -48,7 +50,8 @@ class Examples:
         folds = None if self.folds is None else self.folds[indices]
         texts = [self.texts[index] for index in indices]
         side = None if self.side is None else [self.side[index] for index in indices]
-        return Examples(texts, self.labels[indices], self.rows[indices], weights, folds, side)
+        side_folds = None if self.side_folds is None else self.side_folds[indices]
+        return Examples(texts, self.labels[indices], self.rows[indices], weights, folds, side, side_folds)
 
     def relabelled(self, parsed: Mapping[Any, float], file: Path, problem: Callable[[str], str]) -> "Examples":
         """A copy with each label replaced by its number in `parsed`.
@@ -94,11 +97,13 @@ def joined(parts: Sequence[Examples]) -> Examples:
     labels = np.concatenate([part.labels for part in parts])
     rows = np.concatenate([part.rows for part in parts])
     side = [cells for part in parts for cells in part.side or ()] or None
+    folds = [part.side_folds for part in parts if part.side_folds is not None]
+    examples = Examples(texts, labels, rows, side=side, side_folds=np.concatenate(folds) if folds else None)
     if not (given := [part.weights for part in parts if part.weights is not None]):
-        return Examples(texts, labels, rows, side=side)
+        return examples
     usual = np.concatenate(given).mean()
     weights = [np.full(len(part), usual) if part.weights is None else part.weights for part in parts]
-    return Examples(texts, labels, rows, np.concatenate(weights), side=side)
+    return replace(examples, weights=np.concatenate(weights))
 
 
 def evenly_spaced(count: int, rows: int) -> np.ndarray:
@@ -169,11 +174,6 @@ def text_hashes(examples: Iterable[tuple[str, ...]]) -> np.ndarray:
     """A 64-bit hash of each example's key. Searches store these, so neither the key nor the hash may change."""
     digests = (blake2b(key.encode(errors="replace"), digest_size=8).digest() for key in text_keys(examples))
     return np.frombuffer(b"".join(digests), "<i8")
-
-
-def text_folds(examples: Iterable[tuple[str, ...]], count: int) -> np.ndarray:
-    """A fold for each example, which all copies of its text share."""
-    return text_hashes(examples) % count
 
 
 def hashes_of(seen: RowHashes, split: str) -> np.ndarray:

@@ -7,6 +7,7 @@ what the columns leave unexplained, and a column of noise, for which no tree is 
 import base64
 import math
 import numbers
+import re
 import zlib
 from collections.abc import Sequence
 from typing import Any, Self
@@ -47,8 +48,10 @@ class SideColumn(Settings):
     categories: list[int] | None = None
     """The `category_code` of each category that it knows. None for a column of numbers."""
     decimal: str = "."
-    usual: str = ""
-    """The median or the commonest category, which an explanation compares a cell with."""
+    has_thousands: bool = False
+    """Whether its training cells had the other mark, between thousands."""
+    usual: str = "(a new category)"
+    """What an explanation compares a cell with. For numbers, it is the median."""
 
     @property
     def width(self) -> int:
@@ -69,12 +72,15 @@ class SideColumn(Settings):
     def _number(self, cell: str) -> float:
         if loose_key(cell) in MARKS or not any(map(str.isdecimal, cell)):
             return math.nan
-        if not math.isfinite(value := as_number(plain_number(cell), self.decimal)):
-            raise InputError(
-                f"The column {self.name!r} has {cell[:40]!r}, which is not a number such as 3{self.decimal}5. "
-                "Correct it, or leave the cell empty."
-            )
-        return value
+        plain = plain_number(cell)
+        other = "." if self.decimal == "," else ","
+        values = [value for mark in (self.decimal, other) if math.isfinite(value := as_number(plain, mark))]
+        if values and (self.has_thousands or not re.fullmatch(rf"-?[1-9]\d{{0,2}}[{other}]\d{{3}}", plain)):
+            return values[0]
+        problem = "may have decimals or thousands" if values else "is not a number"
+        raise InputError(
+            f"The column {self.name!r} has {cell[:40]!r}, which {problem}. Write it as in 1250{self.decimal}5."
+        )
 
 
 def features_of(columns: Sequence[SideColumn], rows: Sequence[Sequence[str]]) -> np.ndarray:
@@ -115,18 +121,29 @@ class SideColumns(Settings):
         """What an ONNX export's runner needs to give `offsets`."""
         return self.model_dump() | {"node": NODE.descr, "depth": MOST_DEPTH, "folds": FOLDS, "marks": sorted(MARKS)}
 
+    def as_values(self, cells: Sequence[str]) -> list[str | float]:
+        """A row's cells, with those of a column of numbers read."""
+        pairs = zip(self.columns, cells, strict=True)
+        return [cell if column.categories else column.features([cell]).item() for column, cell in pairs]
+
     def offsets(self, rows: Sequence[Sequence[str]], folds: np.ndarray | None = None) -> np.ndarray:
         """Shaped (rows, outputs): the mean over all folds' trees, or with `folds`, each row's own fold's."""
         nodes = self._nodes
-        roots = np.flatnonzero(nodes["fold"] >= 0)
+        if folds is None:
+            return self._sums(nodes, np.flatnonzero(nodes["fold"] >= 0), rows) / FOLDS
+        found = np.zeros((len(rows), self.outputs), np.float32)
+        for fold in range(FOLDS):
+            own = np.flatnonzero(folds == fold)
+            found[own] = self._sums(nodes, np.flatnonzero(nodes["fold"] == fold), [rows[row] for row in own])
+        return found
+
+    def _sums(self, nodes: np.ndarray, roots: np.ndarray, rows: Sequence[Sequence[str]]) -> np.ndarray:
         to_outputs = (nodes["output"][roots, None] == np.arange(self.outputs)).astype(np.float32)  # (trees, outputs)
         found = np.zeros((len(rows), self.outputs), np.float32)
         step = max(_VISITS_AT_ONCE // (len(roots) + sum(column.width for column in self.columns)), 1)
         for start in range(0, len(rows), step):
             part = slice(start, start + step)
-            values = _leaf_values(nodes, roots, features_of(self.columns, rows[part]))  # (rows, trees)
-            shares = 1 / FOLDS if folds is None else folds[part, None] == nodes["fold"][roots]
-            found[part] = (values * shares) @ to_outputs
+            found[part] = _leaf_values(nodes, roots, features_of(self.columns, rows[part])) @ to_outputs
         return found
 
 

@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from itertools import chain
 from pathlib import Path
@@ -160,7 +160,10 @@ def _compare(predictor: Predictor, task: Task, dev: Examples | None, folders: li
     """The exports take turns, so that a busy machine slows both alike."""
     dev = dev and dev.at_most(MOST_ROWS)
     texts = dev.inputs if dev else [row for batch in probe_batches(predictor.members[0], task) for row in batch[1:]]
-    rows = [[text.split(" ")] for text, *_ in texts] if isinstance(task, WordLevel) else texts
+    rows: Sequence[Any] = [[text.split(" ")] for text, *_ in texts] if isinstance(task, WordLevel) else texts
+    if side := task.side:  # the runner reads fewer ways of writing a number
+        count = len(side.columns)
+        rows = [[*row[:-count], *side.as_values(row[-count:])] for row in texts]
     models = list(map(OnnxModel, folders))
     seconds = np.zeros(len(folders))
     outputs: list[list[np.ndarray]] = [[] for _ in folders]

@@ -132,10 +132,11 @@ def _side_features(column: dict[str, Any], cell: Any, marks: list[str]) -> list[
     if not any(map(str.isdecimal, key)):
         return [math.nan]
     if isinstance(cell, str):
-        thousands = re.escape("." if column["decimal"] == "," else ",")
-        key = re.sub(r"[\s%$€£¥₹]", "", key).replace("\u2212", "-")
-        key = re.sub(rf"(?<=\d)(?<!^0){thousands}(?=\d{{3}}(?!\d))", "", key)
-        key = "" if re.search(thousands, key) else key.replace(",", ".")
+        mark, other = (",", ".") if column["decimal"] == "," else (".", ",")
+        key = key.strip(" %$€£¥₹")
+        if column["has_thousands"] and re.fullmatch(rf"-?[1-9]\d{{0,2}}([{other}]\d{{3}})+([{mark}]\d*)?", key):
+            key = key.replace(other, "")
+        key = "" if other in key or "_" in key else key.replace(",", ".")
     try:
         return [float(key)]
     except ValueError:

@@ -10,11 +10,11 @@ import numpy as np
 from pydantic import Field
 
 from model.data.episodes import EpisodeShape
-from model.data.examples import Examples, folded, text_folds
+from model.data.examples import Examples, folded
 from model.data.label_marks import likely_marks
 from model.data.labels import loose_key
 from model.data.reading import FIRST_READING, SPLIT_BY_CONTENT
-from model.data.side_columns import FOLDS, SideColumns
+from model.data.side_columns import SideColumns
 from model.tasks.predictions import Combined
 from model.utils.settings import Settings
 
@@ -107,11 +107,10 @@ class TaskFields(Settings):
     def _text_count(self) -> int:
         return 2 if self.paired else 1
 
-    def offsets(self, inputs: Sequence[tuple[str, ...]], held_out: bool = False) -> np.ndarray | None:
-        """What the side columns add to each row's scores. `held_out` is for rows that the trees were fitted to."""
+    def offsets(self, inputs: Sequence[tuple[str, ...]], folds: np.ndarray | None = None) -> np.ndarray | None:
+        """What the side columns add to each row's scores. Rows that the trees saw need their `side_folds`."""
         if self.side is None:
             return None
-        folds = text_folds(self.texts_in(inputs), FOLDS) if held_out else None
         return self.side.offsets([row[self._text_count :] for row in inputs], folds)
 
     def can_read(self, row: Sequence[str]) -> bool:

@@ -54,8 +54,6 @@ def _obstacle(unsplit: Unsplit) -> str | None:
         return "it has a `dev` file. To cross-validate on all the rows, list that file under `train`"
     if unsplit.files.spec.time:
         return "its `time` asks for the latest rows to be held out"
-    if unsplit.files.spec.group and unsplit.files.spec.columns:
-        return "the trees of its side columns would have seen other rows of a held-out `group`"
     if any(source.format == "trees" for source in unsplit.files.spec.extra.values()):
         return "its extra phrases may be parts of the rows that a fold holds out"
     if unsplit.task.episodes:

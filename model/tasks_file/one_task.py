@@ -63,7 +63,7 @@ def read_task(name: str, files: TaskFiles) -> Unsplit:
 
 
 def read_examples(reader: ExampleReader, table: Table, spec: TaskSpec) -> Examples:
-    return with_side_cells(reader.read(table, spec.text, spec.label), table, spec.columns)
+    return with_side_cells(reader.read(table, spec.text, spec.label), table, spec.columns, spec.group)
 
 
 def completed(
@@ -110,8 +110,12 @@ def completed(
     if task.side:
         for rows in filter(None, (train, dev, test)):
             task.side.check(rows.side or (), f"{files.place}.columns")
+        kinds = (
+            f"{column.name!r} as {'categories' if column.categories else 'numbers'}" for column in task.side.columns
+        )
+        reader.notes.append(f"{task.name} reads {', '.join(kinds)}.")
         if not task.side.trees:
-            reader.notes.append(f"The side columns of {task.name} say nothing of its label, so they change no answer.")
+            reader.notes.append(f"The side columns of {task.name} say nothing of its label, so the model ignores them.")
     texts = pieces.texts + dev.texts + (test.texts if test else [])
     task = task.model_copy(update={"allows_empty": len(task.text) > 2 or any("" in row for row in texts)})
     if dropped or split.rule:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from model.data.examples import Examples, text_folds
+from model.data.examples import Examples, text_hashes
 from model.data.io.tables import Table
 from model.data.label_marks import MARKS
 from model.data.labels import decimal_mark, loose_key, plain_number
@@ -22,6 +22,7 @@ MEASURED_ROWS = 5_000
 _MOST_CATEGORIES = 100
 _FEWEST_ROWS_OF_CATEGORY = 5
 _MOSTLY_NUMBERS = 0.95
+_NUMBERS_PER_WORD = 10
 _MOST_ROWS = 100_000
 _MOST_VALUES = 20_000_000
 _MOST_ROUNDS = 300
@@ -30,14 +31,17 @@ _FEWEST_MEASURED_ROWS = 50
 _CHANCE_DEVIATIONS = 3
 
 
-def with_side_cells(examples: Examples, table: Table, names: Sequence[str]) -> Examples:
+def with_side_cells(examples: Examples, table: Table, names: Sequence[str], group: str | None = None) -> Examples:
     """The examples, which were read from `table`, with their cells of these columns."""
     if not names:
         return examples
     wanted = set(examples.rows.tolist())
-    rows = (row for chunk in table.rows(names) for row in chunk)
-    cells = {number: row for number, row in enumerate(rows, 1) if number in wanted}
-    return replace(examples, side=[cells[number] for number in examples.rows.tolist()])
+    groups = [group] if group and table.find(group) else []  # a test file need not have it
+    rows = (row for chunk in table.rows([*names, *groups]) for row in chunk)
+    by_number = {number: row for number, row in enumerate(rows, 1) if number in wanted}
+    cells = [by_number[number] for number in examples.rows.tolist()]
+    units = (row[-1:] if groups and row[-1] else texts for row, texts in zip(cells, examples.texts, strict=True))
+    return replace(examples, side=[row[: len(names)] for row in cells], side_folds=text_hashes(units) % FOLDS)
 
 
 def with_side_columns(task: Task, train: Examples, names: Sequence[str], decimal: str | None, place: str) -> Task:
@@ -53,7 +57,7 @@ def with_side_columns(task: Task, train: Examples, names: Sequence[str], decimal
     for index, name in enumerate(names):
         try:
             columns.append(describe_column(name, [row[index] for row in rows.side], decimal))
-            found = signal(task, columns[-1], [row[index] for row in measured.side], measured.labels)
+            found = signal(task, columns[-1], [row[index] for row in measured.side], measured)
         except InputError as error:
             raise InputError(f"{place}.columns: {error}") from error
         if found.gives_answer_away:
@@ -64,7 +68,7 @@ def with_side_columns(task: Task, train: Examples, names: Sequence[str], decimal
     rows = rows.at_most(_MOST_VALUES // (len(task.classes) + sum(column.width for column in columns)))
     trees = base64.b64encode(_boosted(task, columns, rows).tobytes()).decode()
     side = SideColumns(columns=columns, outputs=task.output_size({}), trees=trees)
-    offsets = side.offsets(rows.side or [], text_folds(rows.texts, FOLDS))
+    offsets = side.offsets(rows.side or [], rows.side_folds)
     agreement = ((offsets - offsets.mean(axis=0)) * _centred_targets(task, rows.labels)).sum(axis=1)
     return task.model_copy(
         update={"side": side if _is_above_chance(agreement) else side.model_copy(update={"trees": ""})}
@@ -72,14 +76,15 @@ def with_side_columns(task: Task, train: Examples, names: Sequence[str], decimal
 
 
 def describe_column(name: str, cells: Sequence[str], decimal: str | None) -> SideColumn:
-    """A column of numbers if nearly all of its values are, or else one of categories."""
+    """A column of numbers, or else one of categories."""
     counts = Counter(cells)
-    plain = {cell: plain_number(cell) for cell in counts if cell and loose_key(cell) not in MARKS}
-    numbers = sum(counts[cell] for cell in plain if plain[cell])
-    if numbers and numbers >= _MOSTLY_NUMBERS * sum(counts[cell] for cell in plain):
+    with_digits = (cell for cell in counts if any(map(str.isdecimal, cell)) and loose_key(cell) not in MARKS)
+    plain = {cell: plain_number(cell) for cell in with_digits}
+    if _are_numbers(counts, plain):
         if (mark := decimal or decimal_mark(set(plain.values()))) is None:
             raise InputError(f'The numbers in {name!r} may have decimals or thousands. Set `decimal` to "," or ".".')
-        column = SideColumn(name=name, decimal=mark)
+        other = "." if mark == "," else ","
+        column = SideColumn(name=name, decimal=mark, has_thousands=any(other in number for number in plain.values()))
         median = np.nanmedian(column.features(cells))
         return column.model_copy(update={"usual": np.format_float_scientific(median).replace(".", mark)})
     codes: Counter[int] = Counter()
@@ -91,8 +96,17 @@ def describe_column(name: str, cells: Sequence[str], decimal: str | None) -> Sid
             f"{name!r} has neither numbers nor a value that occurs {_FEWEST_ROWS_OF_CATEGORY} times. List a text under "
             "`text`, and give a date as numbers, such as its year and month."
         )
-    usual = next(cell for cell in counts if category_code(cell) == common[0])
-    return SideColumn(name=name, categories=sorted(common), usual=usual)
+    return SideColumn(name=name, categories=sorted(common))
+
+
+def _are_numbers(counts: Counter[str], plain: dict[str, str]) -> bool:
+    """`plain` has the `plain_number` of each cell with a digit. Others, such as `unknown`, may be missing values."""
+    numbers = [cell for cell in plain if plain[cell]]
+    rows = sum(counts[cell] for cell in numbers)
+    if len(numbers) > _MOST_CATEGORIES:  # a few that can't be read are then mistakes
+        return rows >= _MOSTLY_NUMBERS * sum(counts[cell] for cell in plain)
+    words = {loose_key(cell) for cell in counts.keys() - plain.keys()} - {"", *MARKS}
+    return len(numbers) == len(plain) > len(words) * _NUMBERS_PER_WORD
 
 
 class Signal(NamedTuple):
@@ -102,13 +116,15 @@ class Signal(NamedTuple):
     gives_answer_away: bool
 
 
-def signal(task: Task, column: SideColumn, cells: Sequence[str], labels: np.ndarray) -> Signal:
+def signal(task: Task, column: SideColumn, cells: Sequence[str], examples: Examples) -> Signal:
     """Cross-validates a fine and a coarse decision tree on this column alone."""
-    from sklearn.model_selection import KFold, cross_val_predict  # it takes a second to import
+    from sklearn.model_selection import PredefinedSplit, cross_val_predict  # it takes a second to import
     from sklearn.tree import DecisionTreeRegressor
 
+    labels = examples.labels
     rows = len(labels)
-    if rows < _FEWEST_MEASURED_ROWS or not task.can_score(labels):
+    splitter = PredefinedSplit(examples.side_folds)
+    if rows < _FEWEST_MEASURED_ROWS or splitter.get_n_splits() < 2 or not task.can_score(labels):
         return Signal(0.0, False, False)
     targets = _centred_targets(task, labels)
     features = column.features(cells)
@@ -118,7 +134,7 @@ def signal(task: Task, column: SideColumn, cells: Sequence[str], labels: np.ndar
     gains = []
     for leaf in (1, max(rows // 30, 10)):
         tree = DecisionTreeRegressor(min_samples_leaf=leaf, random_state=0)
-        given = cross_val_predict(tree, features, targets, cv=KFold(5, shuffle=True, random_state=0))
+        given = cross_val_predict(tree, features, targets, cv=splitter)
         gains.append(chance - np.square(targets - given.reshape(rows, -1)).sum(axis=1))
     gain = max(gains, key=np.sum)
     explained = float(gain.sum() / chance.sum())
@@ -147,14 +163,13 @@ def _boosted(task: Task, columns: list[SideColumn], examples: Examples) -> np.nd
     """Every fold's trees, as one array of `NODE`."""
     assert examples.side
     features = features_of(columns, examples.side)
-    folds = text_folds(examples.texts, FOLDS)
     labels = examples.labels if task.classes else (examples.labels - task.mean) / task.deviation
     weights = np.ones(len(labels)) if examples.weights is None else examples.weights
     parts = [np.empty(0, NODE)]
     count = 0
     for fold in range(FOLDS):
         for label, targets in enumerate(labels.T if labels.ndim > 1 else [labels]):
-            for output, found in _trees(task, features, targets, weights, folds == fold):
+            for output, found in _trees(task, features, targets, weights, np.asarray(examples.side_folds) == fold):
                 parts.append(_as_nodes(found, count, fold, label if labels.ndim > 1 else output))
                 count += len(found)
     return np.concatenate(parts)

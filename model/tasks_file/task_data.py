@@ -89,7 +89,8 @@ def tokenise(data: Sequence[TaskData], vocabulary: Vocabulary, most_tokens: int 
     """`most_tokens` saves time on long texts. It must be at least the `tokens_read` of any config that is trained."""
 
     def encode(task: Task, examples: Examples, is_trained_on: bool) -> LabelledTokens:
-        tokens = vocabulary.encode_for(task, examples.inputs, most_tokens, held_out=is_trained_on)
+        side_folds = examples.side_folds if is_trained_on else None
+        tokens = vocabulary.encode_for(task, examples.inputs, most_tokens, side_folds)
         return LabelledTokens(tokens, examples.labels, examples.weights)
 
     def tokens_of(item: TaskData, folds: list[Fold]) -> TaskTokens:

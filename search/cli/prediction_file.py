@@ -4,7 +4,7 @@ import heapq
 import logging
 import random
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -30,22 +30,31 @@ _ANSWER_COLUMN = re.compile(r"prediction|abstained|tokens|tags|explanation|proba
 logger = logging.getLogger(__name__)
 
 
-def _are_predictions(columns: list[str]) -> bool:
-    answers = columns[1:] if columns and ID_NAME.fullmatch(columns[0]) else columns
-    return answers[:1] == ["prediction"] and all(map(_ANSWER_COLUMN.fullmatch, answers))
+def check_target(out: Path, *inputs: Path) -> None:
+    """Raise `InputError` unless `out` is a new file, an empty one or earlier predictions, in a format we write."""
+    if _is_filled(out, inputs) and not _holds_only_predictions(out):
+        raise InputError(f"--out {out} may hold more than earlier predictions. Name a new file, or delete that one.")
 
 
-def check_target(out: Path, *inputs: Path, is_earlier: Callable[[list[str]], bool] = _are_predictions) -> None:
-    """Raise `InputError` unless `out` is a new file, an empty one or an earlier result, in a format we write.
+def check_new_target(out: Path) -> None:
+    """As `check_target`, for a list that people work in by hand."""
+    if _is_filled(out, ()):
+        raise InputError(f"--out {out} exists, and may hold your own labels. Name a new file, or delete that one.")
 
-    `is_earlier` goes by the file's columns. A CoNLL file has none, and its tags can't be told from labels.
-    """
+
+def _is_filled(out: Path, inputs: Sequence[Path]) -> bool:
+    """Raises `InputError` if it can't be written at all."""
     if out.exists() and (not out.is_file() or out.parent == Path("/dev") or any(map(out.samefile, inputs))):
         raise InputError(f"--out {out} is a folder, a device or the input file. Name a new file.")
     writer_for(out)  # refuses a format before any time is spent
-    if out.exists() and out.stat().st_size and not is_earlier(written_columns(out)):
-        kind = "predictions" if is_earlier is _are_predictions else "results"
-        raise InputError(f"--out {out} may hold more than earlier {kind}. Name a new file, or delete that one.")
+    return out.exists() and out.stat().st_size > 0
+
+
+def _holds_only_predictions(file: Path) -> bool:
+    """Going by its columns. A CoNLL file has none, and its tags can't be told from labels."""
+    columns = written_columns(file)
+    answers = columns[1:] if columns and ID_NAME.fullmatch(columns[0]) else columns
+    return answers[:1] == ["prediction"] and all(map(_ANSWER_COLUMN.fullmatch, answers))
 
 
 def write_frame(out: Path, frame: pd.DataFrame) -> None:

@@ -6,7 +6,6 @@ from search.engine.budget import Budget
 from search.engine.ledger import Ledger
 from search.space.inputs import Inputs
 from search.trials.record import TrialRecord
-from search.trials.screening import was_dropped
 
 EARLY_FAILURES = 5
 _MOST_UNWRITTEN_RESULTS = 64
@@ -99,7 +98,8 @@ class Backlog:
         encoders = list(self._inputs.encoders)
         if not (self._budget and self._assignments and any(record.best or not record.is_over for record in records)):
             return encoders
-        racing = [name for name in encoders if not was_dropped(name, records)] or encoders
+        dropped = self._ledger.dropped_encoders
+        racing = [name for name in encoders if name not in dropped] or encoders
         return [name for name in racing if self._budget.can_teach(name, self._clock(), records)]
 
     @property

@@ -80,6 +80,12 @@ class Ledger:
         due = [] if self._before_finalists else finalists.due(self.records.values(), self._inputs.space.search)
         return next(iter(due), None)
 
+    @property
+    def dropped_encoders(self) -> set[str]:
+        """Those whose first trial was stopped for being behind another encoder's."""
+        stopped = (record for record in self.records.values() if record.status == "stopped early" and record.history)
+        return {record.config["encoder"] for record in stopped if not record.is_void and self._is_losing(record)}
+
     def read_requests(self) -> None:
         """Look in the study for trials to add or stop. It reads the disk, so call it in the background."""
         with suppress(DamagedStudy):  # another program holds the file, and the next look will do
@@ -226,13 +232,16 @@ class Ledger:
 
     def _is_weak(self, record: TrialRecord) -> bool:
         """Whether the trial should stop at its latest evaluation."""
-        if self._pruner.is_weak(record):
-            return True
+        return self._pruner.is_weak(record) or self._is_losing(record)
+
+    def _is_losing(self, record: TrialRecord) -> bool:
         plan = self._inputs.plan
         # With other objectives, an encoder that scores less may still be worth having.
         if not (plan.screens_encoders and plan.early_stopping and self.objectives.names == ["score"]):
             return False
-        return screening.is_losing(record, self.records.values(), min(len(item.dev) for item in self._inputs.data))
+        rows = min(len(item.dev) for item in self._inputs.data)
+        rows = min(rows, self._inputs.scoring.sample_rows) if record.history[-1].sample_scores else rows
+        return screening.is_losing(record, self.records.values(), rows)
 
     def _contenders(self) -> list[TrialRecord]:
         """The trials that compete for the `keep` places."""

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from model.audit.folds import sampled_rows
-from model.audit.suspects import MAX_LENGTH, Outputs, conflicts, doubt_labels
+from model.audit.suspects import MAX_LENGTH, MOST_ROWS, Outputs, conflicts, doubt_labels
 from model.data.examples import Examples, folded, list_rows
 from model.encoder.pretrained import Pretrained, find_encoder, load_pretrained
 from model.ensemble.choice import DEFAULT_RULE
@@ -25,9 +25,10 @@ from search.storage.stored_space import load_stored_space
 from search.storage.tracking import SearchResults
 from search.utils.formatting import shortened
 
-OWN_COLUMNS = ("row", "label", "suggested", "score", "conflict")
+_OWN_COLUMNS = ("row", "label", "suggested", "score", "conflict")
 _NAMED = 5
 _FEWEST_SAMPLED = 200
+_SAMPLED_PER_CLASS = 20
 
 
 @dataclass(frozen=True)
@@ -50,9 +51,9 @@ class Suspects:
 
 class LabelCheck:
     def __init__(self, folder: SearchFolder, results: SearchResults, tracking_uri: str, progress: Progress) -> None:
-        if not folder.manifest:
+        if folder.manifest.get("id") != results.search_id:
             raise InputError(
-                f"The training files are found through {folder.path}, which is not there. Give --runs-dir."
+                f"{folder.path} is not this search's folder, which says where its files are. Give --runs-dir."
             )
         self._folder = folder
         self._results = results
@@ -71,38 +72,37 @@ class LabelCheck:
         unsplit = read_task(name, files)
         examples = unsplit.examples
         task = unsplit.task.with_statistics(examples.labels, files.place)
-        task = with_side_columns(task, examples, files.spec.columns, files.spec.decimal, files.place)
         paths = np.array([str(table.path) for table in unsplit.parts], object)
         sources = paths.repeat(list(map(len, unsplit.parts.values()))) if len(paths) > 1 else None
         return LabelledRows(task, examples, sources)
 
-    def affordable(self, labelled: LabelledRows, operations: float) -> LabelledRows:
-        """A sample that the encoder reads in about this many operations."""
-        examples = labelled.examples
-        tokens = self._encoder.vocabulary.encode(examples.at_most(_FEWEST_SAMPLED).texts, MAX_LENGTH).sequence_lengths
-        most = int(operations / (2 * self._encoder.layer_parameters * tokens.mean()))
-        rows = sampled_rows(examples, max(most, _FEWEST_SAMPLED))
-        return LabelledRows(
-            labelled.task, examples.take(rows), None if labelled.files is None else labelled.files[rows]
-        )
+    def affordable_rows(self, labelled: LabelledRows, operations: float) -> int:
+        """How many rows the encoder reads in about this many operations, but enough to learn each class from."""
+        sample = labelled.examples.at_most(_FEWEST_SAMPLED)
+        tokens = self._encoder.vocabulary.encode(sample.texts, MAX_LENGTH).sequence_lengths
+        affordable = int(operations / (2 * self._encoder.layer_parameters * tokens.mean()))
+        return max(affordable, _FEWEST_SAMPLED, _SAMPLED_PER_CLASS * len(labelled.task.classes))
 
-    def suspects(self, labelled: LabelledRows) -> Suspects:
-        task = labelled.task
-        examples = labelled.examples
+    def suspects(self, labelled: LabelledRows, most_rows: int | None = None) -> Suspects:
+        """With `most_rows`, only a sample is ranked. Copies of a text are looked for in all."""
+        chosen = sampled_rows(labelled.examples, most_rows or len(labelled.examples))
+        examples = labelled.examples.take(chosen)
+        files = self._files[labelled.task.name]
+        fitted = examples.take(sampled_rows(examples, MOST_ROWS))  # the others are judged by trees that never saw them
+        task = with_side_columns(labelled.task, fitted, files.spec.columns, files.spec.decimal, files.place)
         doubts = doubt_labels(task, examples, self._encoder, self._out_of_fold(task), self._progress)
-        copies = conflicts(examples)
-        conflict = np.zeros(len(examples), bool)
-        conflict[[row for rows in copies for row in rows]] = True
+        copies = conflicts(labelled.examples)
+        conflict = np.isin(chosen, [row for rows in copies for row in rows])
         own = examples.rows - 1, task.format_labels(examples.labels), doubts.suggested, doubts.scores.round(6), conflict
-        frame = pd.DataFrame(dict(zip(OWN_COLUMNS, own, strict=True))).infer_objects()
+        frame = pd.DataFrame(dict(zip(_OWN_COLUMNS, own, strict=True))).infer_objects()
         if task.label_type != "text":
             typed = dict(zip(task.classes, task.in_users_type(np.arange(len(task.classes))), strict=True))
             frame = frame.assign(label=frame["label"].map(typed), suggested=frame["suggested"].map(typed))
         if labelled.files is not None:
-            frame["file"] = labelled.files
+            frame["file"] = labelled.files[chosen]
         for name, cells in zip([*folded(task.text), *task.side_names], zip(*examples.inputs, strict=True), strict=True):
             frame[f"{name} (input)" if name in frame else name] = pd.array(list(cells), "str")
-        notes = [*_conflict_notes(examples, copies), *_class_notes(doubts.alike)]
+        notes = [*_conflict_notes(labelled.examples, copies), *_class_notes(doubts.alike)]
         return Suspects(frame.iloc[np.argsort(-doubts.scores, kind="stable")].reset_index(drop=True), notes)
 
     @cached_property

@@ -31,6 +31,8 @@ class Mistake:
     predicted: str
     size: float
     """The probability of the wrong class, the absolute error, or the number of wrong and missed answers."""
+    side: list[str]
+    """Its cells of any side columns."""
 
 
 @dataclass(frozen=True)
@@ -189,5 +191,7 @@ def _worst(
         texts = [shortened(text, MOST_CHARACTERS) for text in examples.texts[row]]
         true_label = show(predictions.labels[place], examples.texts[row])
         given_label = show(predicted[place], examples.texts[row])
-        mistakes.setdefault(row, Mistake(int(examples.rows[row]), texts, true_label, given_label, float(sizes[place])))
+        side = [shortened(cell, MOST_CHARACTERS) for cell in examples.side[row]] if examples.side else []
+        mistake = Mistake(int(examples.rows[row]), texts, true_label, given_label, float(sizes[place]), side)
+        mistakes.setdefault(row, mistake)
     return mistakes

@@ -17,7 +17,7 @@ from model.wording import as_markdown, counted, markdown_table, plural
 from search.results.selection import Ensemble, Gain
 from search.space.objectives import COSTS
 from search.storage.description import Description
-from search.trials.candidates import Baseline, Candidate
+from search.trials.candidates import Baseline, Candidate, Checkpoint
 from search.trials.objectives import Objectives
 from search.trials.record import TrialRecord
 from search.utils.formatting import overall_score, score_headers, shown_scores
@@ -227,6 +227,8 @@ def model_facts(ensemble: Ensemble) -> list[str]:
         facts.append(f"It takes about {milliseconds:,g} ms a row, and has {cost['size_mb']:,.0f} MB of weights.")
     if folds := ensemble.description.folds:
         facts.append(f"Its dev scores are out of fold, over {folds} folds. The model itself has trained on every row.")
+    elif not ensemble.is_refitted and any(isinstance(member, Checkpoint) for member in ensemble.members):
+        facts.append("It has not trained on the dev rows. `search.ensemble --refit` trains its trials again with them.")
     if ensemble.is_refitted:
         facts.append("Its trials were refitted on train and dev. The dev and corrected scores are from before that.")
     for task, found in ensemble.confidence.items():

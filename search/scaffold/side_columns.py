@@ -39,7 +39,8 @@ def _signals(data: TaskData, used: Collection[str]) -> dict[str, Signal]:
     rows = next(iter(read_task(task.name, data.files).parts.values())).at_most(MEASURED_ROWS)
     signals = {}
     with suppress(InputError):  # a column that no task reads can't stop `init`
-        for name, cells in zip(names, zip(*with_side_cells(rows, table, names).side or (), strict=True), strict=True):
+        rows = with_side_cells(rows, table, names, data.files.spec.group)
+        for name, cells in zip(names, zip(*rows.side or (), strict=True), strict=True):
             with suppress(InputError):
-                signals[name] = signal(task, describe_column(name, cells, data.files.spec.decimal), cells, rows.labels)
+                signals[name] = signal(task, describe_column(name, cells, data.files.spec.decimal), cells, rows)
     return signals

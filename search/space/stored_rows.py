@@ -163,7 +163,7 @@ def _as_table(examples: Examples) -> pa.Table:
     if examples.folds is not None:
         columns["fold"] = examples.folds
     if examples.side:
-        columns |= _text_columns(examples.side, "side_")
+        columns |= _text_columns(examples.side, "side_") | {"fold_of_trees": examples.side_folds}
     return pa.table(columns)
 
 
@@ -178,7 +178,10 @@ def _as_examples(table: pa.Table) -> Examples:
         labels = np.array(table["label"])
     weights = np.array(table["weight"]) if "weight" in table.column_names else None
     folds = np.array(table["fold"]) if "fold" in table.column_names else None
-    return Examples(_texts(table), labels, np.array(table["row"]), weights, folds, _texts(table, "side_") or None)
+    side_folds = np.array(table["fold_of_trees"]) if "fold_of_trees" in table.column_names else None
+    return Examples(
+        _texts(table), labels, np.array(table["row"]), weights, folds, _texts(table, "side_") or None, side_folds
+    )
 
 
 def store_seen_rows(search_folder: Path, search_id: str, seen: RowHashes, is_refitted: bool = False) -> None:

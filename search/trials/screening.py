@@ -10,16 +10,17 @@ _SAME_SHARE = 0.1
 _SAME_STEPS = 1.5
 
 
-def is_losing(record: TrialRecord, records: Collection[TrialRecord], dev_rows: int) -> bool:
+def is_losing(record: TrialRecord, records: Collection[TrialRecord], rows: int) -> bool:
     """Whether an encoder's first trial, which time has shortened, is clearly behind another encoder's at this point.
 
     A point is a share of the schedule, reached in about as many steps. Clearly is by over the widest 95% margin that
-    an accuracy on `dev_rows` can have.
+    an accuracy can have, on the `rows` that a whole evaluation compares.
     """
     latest = record.history[-1]
     share = latest.step / record.steps
-    own = [other for other in records if other.config["encoder"] == record.config["encoder"]]
-    if len(own) > 1 or not record.was_shortened or share < _EARLIEST:
+    if not record.was_shortened or share < _EARLIEST:
+        return False
+    if any(other.config["encoder"] == record.config["encoder"] and other.number != record.number for other in records):
         return False
     rivals = [
         _score(point)
@@ -28,16 +29,8 @@ def is_losing(record: TrialRecord, records: Collection[TrialRecord], dev_rows: i
         for point in other.history
         if point.step / other.steps <= share + _SAME_SHARE and point.step <= _SAME_STEPS * latest.step
     ]
-    return max(rivals, default=-math.inf) > max(map(_score, record.history)) + dev_rows**-0.5
-
-
-def was_dropped(encoder: str, records: Collection[TrialRecord]) -> bool:
-    """Whether the encoder has had trials, and each was both short of time and stopped for its score."""
-    own = [record for record in records if record.config["encoder"] == encoder]
-    return bool(own) and all(
-        record.status == "stopped early" and record.was_shortened and not (record.error or record.is_void)
-        for record in own
-    )
+    scored = rows * share if record.runs > 1 else rows  # the folds so far
+    return max(rivals, default=-math.inf) > max(map(_score, record.history)) + scored**-0.5
 
 
 def _score(point: Point) -> float:

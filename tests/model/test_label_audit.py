@@ -26,7 +26,7 @@ def flipped(item):
 
 @pytest.mark.parametrize("most_rows", [1000, 150], ids=["cross-validated", "half are judged by the others"])
 def test_flipped_labels_come_first_with_their_true_labels(tmp_path, pretrained, monkeypatch, most_rows):
-    monkeypatch.setattr(suspects, "_MOST_ROWS", most_rows)
+    monkeypatch.setattr(suspects, "MOST_ROWS", most_rows)
     [item] = load_orders(tmp_path, pets(340), columns=[])
     found = doubt_labels(item.task, flipped(item), pretrained)
     assert set(np.argsort(-found.scores)[: len(FLIPPED)]) == set(FLIPPED)

@@ -1,4 +1,5 @@
 import json
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,6 @@ from model.baselines.probe import fit_probe
 from model.baselines.tfidf import fit_tfidf
 from model.bundle import Member
 from model.config import TaskConfig, TrialConfig
-from model.data.examples import text_folds
 from model.data.side_columns import FOLDS, features_of
 from model.errors import InputError
 from model.export import onnx_predict
@@ -18,6 +18,7 @@ from model.export.folder import export
 from model.export.hub_folder import export_transformers
 from model.objectives.metrics import score_outputs
 from model.predictor import Predictor
+from model.tasks_file.side_columns import describe_column
 from model.tasks_file.task_data import folds_of, tokenise
 from model.tfidf import Tfidf
 from model.training.distillation import as_model, build_distiller, new_student
@@ -27,7 +28,7 @@ from tests.orders import TYPES, load_orders, orders
 ODD_ROWS = pd.DataFrame(
     {
         "text": ["a horse"] * 8,
-        "price": ["", "N/A", "unknown", "$1,250.50", "1250.5", " 3 ", "3.0", "-1e3"],
+        "price": ["", "N/A", "unknown", "$1250.50", "1250.5", " 3 ", "3.0", "-1e3"],
         "channel": ["pigeon", "", "NULL", "WEB ", "web", "shop", "Shop", "7.0"],
     }
 )
@@ -70,10 +71,10 @@ def test_our_copy_of_the_trees_gives_scikit_learns_scores(tmp_path, monkeypatch)
     fit = HistGradientBoostingClassifier.fit
     monkeypatch.setattr(HistGradientBoostingClassifier, "fit", lambda *a, **k: fitted.append(fit(*a, **k)))
     [item] = load_orders(tmp_path)
-    offsets = item.task.offsets(item.train.inputs, held_out=True)
+    offsets = item.task.offsets(item.train.inputs, item.train.side_folds)
     features = features_of(item.task.side.columns, item.train.side)
     for fold, trees in enumerate(fitted):
-        rows = text_folds(item.train.texts, FOLDS) == fold
+        rows = item.train.side_folds == fold
         best = list(trees.staged_decision_function(features[rows]))[trees.validation_score_.argmax() - 1]
         assert np.ptp(best - offsets[rows], axis=0) == pytest.approx(0, abs=1e-4), "they differ by the prior alone"
     assert len(fitted) == FOLDS
@@ -82,14 +83,14 @@ def test_our_copy_of_the_trees_gives_scikit_learns_scores(tmp_path, monkeypatch)
 def test_columns_of_noise_change_nothing(tmp_path):
     [item] = load_orders(tmp_path, columns=["noise", "colour"])
     assert not item.task.offsets(item.dev.inputs).any()
-    assert "change no answer" in item.notes[-1]
+    assert "ignores them" in item.notes[-1]
 
 
 def test_a_folds_scores_are_from_trees_that_never_saw_its_rows(tmp_path, pretrained):
     data = load_orders(tmp_path, folds=3)
     [tokens] = tokenise(data, pretrained.vocabulary)
     [item] = data
-    np.testing.assert_array_equal(tokens.dev.tokens.offsets, item.task.offsets(item.dev.inputs, held_out=True))
+    np.testing.assert_array_equal(tokens.dev.tokens.offsets, item.task.offsets(item.dev.inputs, item.dev.side_folds))
     _, outputs = fit_tfidf(item.task, item.train, item.dev, folds_of(data)[0])
     assert score_outputs(item.task, outputs, item.dev.labels) > 0.8
 
@@ -118,18 +119,59 @@ def test_decimal_commas_give_the_same_trees_and_take_a_programs_numbers(tmp_path
         (lambda rows: {"queue": "to " + rows["team"]}, {"columns": "queue"}, "'queue' gives the answer away"),
         (lambda rows: {"fee": rows["urgency"] ** 5}, {"columns": "fee", "tasks": ["urgency"]}, "gives the answer away"),
         (lambda rows: {"note": rows["text"]}, {"columns": "note"}, "neither numbers nor a value that occurs"),
-        (lambda rows: {"price": ["12 or 13", *range(599)]}, {}, "'price' has '12 or 13', which is not a number"),
+        (lambda rows: {"price": ["12 or 13", *range(599)]}, {}, "'price' has '12 or 13', which is not a"),
         (lambda rows: {"price": ["1,250", "990"] * 300}, {}, "may have decimals or thousands"),
         (lambda rows: {}, {"columns": ["prize"]}, "has no column 'prize'"),
         (lambda rows: {}, {"columns": ["Team"]}, "is also the text or the label"),
         (lambda rows: {}, {"extra": {"more": {"train": "orders.csv"}}}, "have no side columns"),
-        (lambda rows: {}, {"folds": 3, "group": "colour"}, "other rows of a held-out `group`"),
     ],
 )
 def test_columns_that_cannot_be_used_are_refused(tmp_path, changes, keys, message):
     frame = orders()
     with pytest.raises(InputError, match=message):
         load_orders(tmp_path, frame.assign(**changes(frame)), **keys)
+
+
+@pytest.mark.parametrize(
+    ("cells", "are_numbers"),
+    [
+        ([*map(str, range(30)), *["-"] * 9, "unknown"], True),
+        (["1", "2", "N/A", ""] * 5, True),
+        (["web", "phone", "911"] * 5, False),
+        (["1001", "1002"] * 50 + ["A100"], False),
+    ],
+)
+def test_a_column_is_numbers_or_categories(cells, are_numbers):
+    assert (describe_column("column", cells, None).categories is None) == are_numbers
+
+
+@pytest.mark.parametrize("trained", [["1.5", "20"], ["1,5", "20"], ["1,250.5", "20"], ["1.250,5", "20"]])
+def test_the_onnx_runner_reads_a_number_as_the_model_does_or_refuses_it(trained):
+    column = describe_column("price", trained, None)
+    cells = ["12.5", "12,5", "1,250", "1.250", "1,250.5", "1.250,5", "1234,567", "12 13", "5 %", "€5", "(5)", "1_2"]
+    read = 0
+    for cell in [*cells, "0,125", "0.125", "-3", "1e3", "none", column.usual]:
+        with suppress(ValueError):
+            [theirs] = onnx_predict._side_features(column.model_dump(), cell, [])
+            read += 1
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setattr("model.data.side_columns.InputError", AssertionError)
+                np.testing.assert_equal(column.features([cell]).item(), theirs)
+    assert read >= 9
+    assert column.features(["12.5", "12,5", "12.50 EUR"]).tolist() == [[12.5]] * 3
+
+
+def test_a_mark_that_training_never_had_is_not_guessed_at():
+    with pytest.raises(InputError, match="may have decimals or thousands"):
+        describe_column("price", ["1,5"], None).features(["1.234"])
+
+
+def test_what_only_tells_groups_apart_is_no_signal_and_no_name_is_stored(tmp_path):
+    frame = orders().assign(customer=[f"customer {row % 60}" for row in range(600)])
+    frame["team"] = np.random.default_rng(0).choice(["a", "b"], 60)[frame.index % 60]
+    [item] = load_orders(tmp_path, frame, columns=["customer"], group="customer")
+    assert not item.task.side.trees
+    assert "customer " not in item.task.model_dump_json()
 
 
 def test_rows_without_the_columns_are_refused(members):

@@ -28,13 +28,20 @@ SECTIONS = {
 CALLABLES = {
     "model": ["load", "few_shot"],
     "model.register": ["metric", "loss", "pooling", "head", "forget"],
-    "model.predictor": ["Predictor.predict", "Predictor.embed", "Predictor.save"],
+    "model.predictor": [
+        "Predictor.predict",
+        "Predictor.embed",
+        "Predictor.save",
+        "Predictor.explain",
+        "Predictor.suggest",
+    ],
     "model.fewshot.classifier": ["FewShotClassifier.leave_one_out"],
     "search": ["tune", "load"],
     "search.results.search": [
         "Search.trials.fget",
         "Search.baselines.fget",
         "Search.study.fget",
+        "Search.labels",
         "Search.add_trial",
         "Search.clone_trial",
         "Search.stop_trial",

@@ -110,8 +110,8 @@ def test_labels_ranks_the_flipped_rows_first_and_names_the_copies(here, call, tm
     assert rows["label"].tolist() == with_mistakes()["team"].iloc[rows["row"]].tolist()
     assert rows.loc[rows["conflict"], "text"].tolist() == [f"'{FORMULA}"] * 2
     assert "(rows 300, 301)" in printed
-    assert "may hold more" in call(labels, "--out", "new.csv", code=2).err
-    assert "has no task 'teem'" in call(labels, "--task", "teem", "--out", out, code=2).err
+    assert "may hold your own labels" in call(labels, "--out", out, code=2).err
+    assert "has no task 'teem'" in call(labels, "--task", "teem", "--out", "x.csv", code=2).err
 
 
 @pytest.mark.slow
@@ -119,15 +119,14 @@ def test_predict_explains_and_suggest_skips_what_is_labelled(here, call, tmp_pat
     mixed = pd.concat([with_mistakes(), orders(12, seed=3)], ignore_index=True).drop(columns="team")
     mixed.to_csv(tmp_path / "pool.csv", index_label="id")
     mixed.tail(12).to_csv(tmp_path / "few.csv", index_label="id")
-    for _ in range(2):  # the second run replaces the first's files
+    for _ in range(2):  # the second run replaces the first's file
         call(predict, "model", tmp_path / "few.csv", "--explain", "--out", tmp_path / "out.csv")
-        call(suggest, "model", tmp_path / "pool.csv", "--count", 5, "--out", tmp_path / "next.csv")
+    call(suggest, "model", tmp_path / "pool.csv", "--count", 5, "--out", tmp_path / "next.csv")
     explained = pd.read_csv(tmp_path / "out.csv")
     firsts = [json.loads(cell)[0]["text"] for cell in explained.loc[explained["prediction"] == "pets", "explanation"]]
     assert set(firsts) == {"dog"}
     picked = pd.read_csv(tmp_path / "next.csv")
     assert len(picked) == 5 and (picked["row"] == picked["id"]).all() and picked["row"].min() >= 400
-    picked.assign(team="pets").to_csv(tmp_path / "next.csv", index=False)
     call(suggest, "model", tmp_path / "pool.csv", "--out", tmp_path / "next.csv", code=2)
 
 

@@ -22,8 +22,7 @@ def label_sections(check: LabelCheck, ensemble: Ensemble) -> list[dict[str, Any]
     for task in (task for task in ensemble.tasks if not task.episodes):
         try:
             labelled = check.read(task.name)
-            sample = check.affordable(labelled, _OPERATIONS / len(ensemble.tasks))
-            suspects = check.suspects(sample)
+            suspects = check.suspects(labelled, check.affordable_rows(labelled, _OPERATIONS / len(ensemble.tasks)))
         except (InputError, OSError) as error:
             sections.append({"task": task.name, "problem": f"The labels are not checked. {error}"})
             continue
@@ -34,7 +33,7 @@ def label_sections(check: LabelCheck, ensemble: Ensemble) -> list[dict[str, Any]
             {
                 "task": task.name,
                 "problem": None,
-                "checked": len(sample.examples),
+                "checked": len(suspects.rows),
                 "rows": len(labelled.examples),
                 "suspects": [list(first), *([_shown(cell) for cell in row] for row in first.itertuples(index=False))],
                 "notes": suspects.notes,

@@ -40,7 +40,7 @@ def highlighted_mistakes(
             task = predictor.task(analysis.task.name)
             cells = ensemble.description.rows["dev"][task.name].inputs[row]
             names = [*analysis.text_names, *task.side_names]
-            reasons = predictor.reasons(task, names, cells, analysis.predicted[row], tuple)
+            reasons = predictor.reasons(task, names, cells, analysis.predicted[row])
             pairs = zip(names, cells, strict=True)
             found[task.name, row] = [highlighted(name, cell, reasons, MOST_CHARACTERS) for name, cell in pairs]
     return found
@@ -52,6 +52,6 @@ def _loaded(search: SearchResults, ensemble: Ensemble) -> Predictor:
         for index, member in enumerate(ensemble.members):
             folder = Path(scratch, str(index))
             search.download_model(member, folder, damage_in)
-            members += bundle.read_contents(folder).members
+            members += bundle.read_contents(folder, "cpu").members
     task_members = ensemble.task_members | dict.fromkeys(ensemble.untrained, (0,))
     return Predictor(members, ensemble.rule.combination, task_members, tuning=ensemble.tuning)
