@@ -120,6 +120,11 @@ def _evaluate_task(
     return _TaskResult(task, outputs, on_dev, on_train, _score_part(item.task.tuned([part], labels), part, labels))
 
 
+def scored_rows(item: TaskTokens) -> int:
+    """How many rows a whole evaluation of the task reads."""
+    return len(item.dev.labels) + min(_TRAIN_ROWS_SCORED, len(item.dev.labels))
+
+
 def _is_skipped(network: Network, task: Task) -> bool:
     return not task.episodes and network.head(task.name).constant_scores is not None
 

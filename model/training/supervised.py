@@ -24,10 +24,11 @@ from model.objectives.losses import by_uncertainty, task_loss
 from model.objectives.prototypes import prototype_loss
 from model.tasks_file.task_data import TaskData, TaskTokens, tokenise
 from model.training.contrastive import fit_output_layers
-from model.training.scoring import FULL_SCORING, Scoring, evaluate
+from model.training.scoring import FULL_SCORING, Scoring, evaluate, scored_rows
 from model.training.trainer import DevResult, Trainer
 
 _ROWS_CHECKED = 64
+_FORWARD_SHARE = 1 / 3  # of a training step's time
 
 
 def build_trainer(
@@ -44,7 +45,14 @@ def build_trainer(
         return evaluate(scored, data, scoring.sample_rows, only_samples)
 
     preview = partial(score, only_samples=True) if scoring.sample_rows else None
-    return Trainer(new_network(config, pretrained, data, device, scoring), batches, batch_loss, score, preview=preview)
+    trainer = Trainer(
+        new_network(config, pretrained, data, device, scoring), batches, batch_loss, score, preview=preview
+    )
+    if trainer.network.device.type == "cpu":  # a GPU scores large batches in the time of a small one
+        trained = [item for item in data if config.of(item.task).weight]
+        per_step = config.batch_size * (len(trained) if config.sampling == "all" else 1)
+        trainer.scoring_steps = _FORWARD_SHARE * sum(map(scored_rows, trained)) / per_step
+    return trainer
 
 
 def new_network(

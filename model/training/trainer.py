@@ -24,12 +24,17 @@ from model.training.fast_path import OUT_OF_MEMORY, TrainingPath, describe_failu
 from model.training.optimiser import WeightAverage, build_optimiser
 
 _SECONDS_BETWEEN_CHECKS = 3.0
+_SCORING_SHARE = 0.5
+_SCORING_SHARE_IF_SHORTENED = 0.2
 
 
 class Pace:
     """Measures how long steps and evaluations take, and says how many more steps the time allows."""
 
-    def __init__(self, seconds: float, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, seconds: float, scoring_steps: float = 0.0, clock: Callable[[], float] = time.monotonic) -> None:
+        """Until an evaluation has been timed, it is expected to take as long as `scoring_steps` steps."""
+        self._scoring_steps = scoring_steps
+        self._per_step = 0.0
         self._clock = clock
         self._seconds = seconds
         self._end = clock() + seconds
@@ -41,9 +46,14 @@ class Pace:
     def seconds_left(self) -> float:
         return self._end - self._clock()
 
-    def can_afford(self, evaluations: int) -> bool:
-        """Whether this many evaluations would leave at least half of the time for training, as far as is known."""
-        return not self._evaluations or evaluations * self._evaluations[-1] <= self._seconds / 2
+    @property
+    def _per_evaluation(self) -> float:
+        return self._evaluations[-1] if self._evaluations else self._scoring_steps * self._per_step
+
+    def can_afford(self, evaluations: int, is_shortened: bool) -> bool:
+        """Whether this many evaluations leave enough time for training. A shortened run is slower to begin on them."""
+        share = _SCORING_SHARE_IF_SHORTENED if is_shortened and not self._evaluations else _SCORING_SHARE
+        return evaluations * self._per_evaluation <= share * self._seconds
 
     def affordable_steps(self, evaluations_left: int) -> int | None:
         """Call this as each step begins. The count includes that step, and is None until the pace is known."""
@@ -53,9 +63,8 @@ class Pace:
         if timed_steps <= 0:  # the first step also allocates memory and loads kernels
             self._timed_from = now
             return None
-        per_step = (now - self._timed_from) / timed_steps
-        per_evaluation = self._evaluations[-1] if self._evaluations else 0.0
-        return max(int((self._end - now - evaluations_left * per_evaluation) / max(per_step, 1e-9)), 1)
+        self._per_step = (now - self._timed_from) / timed_steps
+        return max(int((self._end - now - evaluations_left * self._per_evaluation) / max(self._per_step, 1e-9)), 1)
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
@@ -133,6 +142,8 @@ class Trainer:
         self.step = 0
         self.steps = len(batches)
         self.evaluations = self.config.evaluations
+        self.scoring_steps = 0.0
+        """About how many steps an evaluation takes as long as, if that is known."""
         self.micro_batches = self.config.accumulation
         self.precision = choose_precision(self.config.precision, network.device)
         self.optimiser = build_optimiser(network)
@@ -168,7 +179,7 @@ class Trainer:
 
     def limit_time(self, seconds: float) -> None:
         """End within `seconds` from now. `steps` then follows the measured pace, and the schedule follows `steps`."""
-        self._pace = Pace(seconds)
+        self._pace = Pace(seconds, self.scoring_steps)
 
     def use_path(self, asked: str, runs: float = 1) -> None:
         """Train on this one of `fast_path.PATHS`, if it passes its check. `runs` like this will share compiled code."""
@@ -279,7 +290,7 @@ class Trainer:
     @property
     def _skips_evaluations(self) -> bool:
         """Whether the time limit leaves room for the last evaluation alone."""
-        return self._pace is not None and not self._pace.can_afford(self.evaluations)
+        return self._pace is not None and not self._pace.can_afford(self.evaluations, self.steps < self._most_steps)
 
     def _fit_steps_to(self, pace: Pace) -> None:
         evaluations_left = 1 if self._skips_evaluations else self.evaluations - self._evaluations_passed

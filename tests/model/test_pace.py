@@ -13,7 +13,7 @@ from model.training.trainer import Pace
 def timed(new_trainer, monkeypatch):
     """A trainer whose steps take `step_seconds(step)`, and whose evaluations take 5 seconds."""
 
-    def timed(limit, step_seconds=lambda step: 1, **changes):
+    def timed(limit, step_seconds=lambda step: 1, scoring_steps=0, **changes):
         trainer = new_trainer(**{"steps": 200, "evaluations": 4, "sampling": "round_robin"} | changes)
         now = [0]
 
@@ -27,6 +27,7 @@ def timed(new_trainer, monkeypatch):
         trainer._loss = slowed(trainer._loss, step_seconds)
         trainer._evaluate = slowed(trainer._evaluate, lambda _: 5)
         monkeypatch.setattr(trainer_module, "Pace", partial(Pace, clock=lambda: now[0]))
+        trainer.scoring_steps = scoring_steps
         trainer.limit_time(limit)
         return trainer, now
 
@@ -106,6 +107,19 @@ def test_a_resumed_run_takes_the_batches_of_an_unbroken_one(timed, tokens, new_t
     list(unbroken)
     list(resumed)
     assert seen == wanted and len(seen) == 15
+
+
+@pytest.mark.parametrize(("limit", "expected"), [(14, [9]), (60, [25, 50])])
+def test_a_shortened_run_plans_for_its_evaluations_before_it_has_timed_one(timed, limit, expected):
+    trainer, now = timed(limit, scoring_steps=5, evaluations=2)
+    evaluations = list(trainer)
+    assert ([evaluation.step for evaluation in evaluations], now[0]) == (expected, limit)
+    assert evaluations[-1].lr < trainer.config.lr / 5
+
+
+def test_an_evaluation_is_expected_to_cost_a_third_of_training_on_its_rows(new_trainer, tokens):
+    rows = sum(2 * len(item.dev.labels) for item in tokens)  # as many training rows are scored too
+    assert new_trainer(batch_size=8).scoring_steps == pytest.approx(rows / 8 / 3)
 
 
 def test_costly_evaluations_are_skipped_to_leave_time_for_training(timed):
