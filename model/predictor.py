@@ -1,9 +1,8 @@
 """Predicts from raw text with one model or several."""
 
-import itertools
-import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -11,15 +10,13 @@ import numpy as np
 import pandas as pd
 
 from model import bundle
-from model.batching.tokens import whole_characters
 from model.bundle import Member
+from model.cells import as_cells, as_frame_if_table, cell_text
 from model.config import tokens_read
-from model.data.examples import text_hashes
 from model.errors import InputError, suggest
 from model.explanation import Explained, Reason, check_explainable, reasons_for
-from model.suggestion import Candidate, check_count, least_certain, spread_out, word_vectors
+from model.suggestion import candidates, check_count, least_certain, spread_out, word_vectors
 from model.tasks.base import Task
-from model.tasks.capabilities import WordLevel
 from model.tasks.predictions import Combined
 from model.tfidf import Tfidf
 from model.utils.model_files import NO_ENCODER
@@ -119,9 +116,9 @@ class Predictor:
             which the model abstains, which the column `abstained` marks. A DataFrame's or Series' index is kept.
         """
         chosen = self.task(task)
-        given = _as_frame_if_table(texts)
+        given = as_frame_if_table(texts)
         refuse_few_shot([chosen])
-        cells = _as_cells(given, chosen)
+        cells = as_cells(given, chosen)
         examples = list(map(chosen.input_of, cells))
         complete = [row for row, example in enumerate(examples) if chosen.can_read(example)]
         combined = self.combined(chosen, [examples[row] for row in complete])
@@ -144,11 +141,11 @@ class Predictor:
         """
         chosen = self.task(task)
         check_explainable(chosen)
-        given = _as_frame_if_table(texts)
+        given = as_frame_if_table(texts)
         given = given if isinstance(given, pd.DataFrame | pd.Series | str) else list(given)
         frame = Explained(self.predict(given, task))
         frame.input_names = chosen.text + chosen.side_names
-        frame.input_cells = _as_cells(given, chosen)
+        frame.input_cells = as_cells(given, chosen)
 
         def explanation(cells: tuple[str, ...]) -> list[Reason]:
             if not chosen.can_read(row := chosen.input_of(cells)):
@@ -190,8 +187,8 @@ class Predictor:
             `prediction` and `uncertainty`. A DataFrame's or Series' index is kept.
         """
         chosen = self.task(task)
-        given = _as_frame_if_table(texts)
-        cells = _as_cells(given, chosen)
+        given = as_frame_if_table(texts)
+        cells = as_cells(given, chosen)
         starts = _with_bar(range(0, len(cells), _ROWS_AT_ONCE), "chunks", progress)
         chunks = (cells[start : start + _ROWS_AT_ONCE] for start in starts)
         frame = self.suggest_among(chosen, chosen.text + chosen.side_names, chunks, count)
@@ -210,21 +207,7 @@ class Predictor:
         check_count(count)
         refuse_few_shot([task])
         width = len(task.text + task.side_names)
-        numbers = itertools.count()
-
-        def candidates(rows: Sequence[tuple[str, ...]]) -> list[Candidate]:
-            inputs = [task.input_of(cells[:width]) for cells in rows]
-            hashes = text_hashes(task.texts_in(inputs))
-            wanted = np.flatnonzero(~np.isin(hashes, labelled) & np.array(list(map(task.can_read, inputs)))).tolist()
-            places = [next(numbers) for _ in rows]
-            keys = text_hashes(inputs) if task.side else hashes
-            found = task.uncertainty(self.outputs(task, [inputs[row] for row in wanted])) if wanted else []
-            return [
-                Candidate(places[row], rows[row], float(doubt), int(keys[row]))
-                for row, doubt in zip(wanted, found, strict=True)
-            ]
-
-        pool = least_certain(map(candidates, chunks), count)
+        pool = least_certain(candidates(task, chunks, labelled, partial(self.outputs, task)), count)
         if len(pool) > count:
             texts = [" ".join(task.texts_of(candidate.cells[: len(task.text)])) for candidate in pool]
             has_encoder = any(isinstance(member, Member) for member in self.members)
@@ -243,7 +226,7 @@ class Predictor:
         It is the mean of the text's token states in the fine-tuned encoder, which all tasks share. An ensemble uses
         its best network, since the members' vectors don't lie in one space.
         """
-        given = [texts] if isinstance(texts, str) else _as_frame_if_table(texts)
+        given = [texts] if isinstance(texts, str) else as_frame_if_table(texts)
         cells = list(given)
         if isinstance(given, pd.DataFrame) or any(map(pd.api.types.is_list_like, cells)):
             raise InputError("`embed` takes a list of single texts, such as one column of a DataFrame.")
@@ -301,52 +284,3 @@ def _with_bar(items: Sequence[Item], unit: str, is_shown: bool) -> Iterable[Item
     from tqdm.auto import tqdm
 
     return tqdm(items, unit=f" {unit}", delay=3, leave=False, disable=not is_shown)
-
-
-def cell_text(cell: Any) -> str:
-    """What a model reads of a value from a list or a DataFrame. A missing one is empty."""
-    return as_cell(cell).strip()
-
-
-def as_cell(value: Any) -> str:
-    """A value as a file would hold it. A list becomes JSON."""
-    if isinstance(value, set | frozenset):
-        value = sorted(value, key=str)
-    if isinstance(value, list | tuple | np.ndarray | dict):
-        return whole_characters(json.dumps(value, ensure_ascii=False, default=_plain))
-    return "" if pd.isna(value) else whole_characters(str(value))
-
-
-def _plain(value: Any) -> Any:
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
-
-
-def _as_frame_if_table(texts: Any) -> Any:
-    if isinstance(texts, Mapping):
-        return pd.DataFrame(texts, dtype=object)
-    return texts.to_pandas() if hasattr(texts, "to_pandas") else texts  # a Dataset would yield a dict per row
-
-
-def _as_cells(texts: Iterable[str] | Iterable[Sequence[str]], task: Task) -> list[tuple[str, ...]]:
-    if isinstance(texts, pd.DataFrame):
-        columns = task.text_columns(texts.__contains__) + task.side_names
-        if missing := [column for column in columns if column not in texts]:
-            raise InputError(f"The task {task.name} reads the column {missing[0]!r}, which the DataFrame lacks.")
-        if len(texts[columns].columns) > len(columns):
-            raise InputError(f"The DataFrame has one of {', '.join(columns)} twice. Rename one.")
-        values = [texts[name].tolist() for name in columns]
-        for place, column in enumerate(task.side.columns if task.side else (), len(task.text)):
-            values[place] = list(map(column.as_written, values[place]))
-        return [tuple(map(as_cell, row)) for row in zip(*values, strict=True)]
-    if task.side:
-        raise InputError(f"The task {task.name} needs a DataFrame with {', '.join(task.text + task.side_names)}.")
-    examples = []
-    for item in [texts] if isinstance(texts, str) else texts:
-        if isinstance(item, Mapping):
-            raise InputError("Give rows with named columns as a DataFrame: `predict(pandas.DataFrame(rows))`.")
-        cells = item if isinstance(item, tuple | list | np.ndarray) and not isinstance(task, WordLevel) else [item]
-        if len(cells) != len(task.text):
-            form = {1: "texts", 2: "pairs of texts"}.get(len(task.text), f"rows of {len(task.text)} texts")
-            raise InputError(f"The task {task.name} takes a list of {form}.")
-        examples.append(tuple(map(as_cell, cells)))
-    return examples

@@ -2,13 +2,15 @@
 
 import heapq
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
+from model.data.examples import text_hashes
 from model.errors import InputError
+from model.tasks.base import Task
 from model.tfidf import TOKEN
 
 MOST_SUGGESTED = 5_000
@@ -21,12 +23,30 @@ class Candidate(NamedTuple):
     cells: tuple[str, ...]
     uncertainty: float
     key: int
-    """A hash that copies of a text share. It settles ties at random, as when a model has no measure of its doubt."""
+    """A hash that copies of a row share. It settles ties at random, as when a model has no measure of its doubt."""
 
 
 def check_count(count: int) -> None:
     if not isinstance(count, int | np.integer) or not 1 <= count <= MOST_SUGGESTED:
         raise InputError(f"The count must be from 1 to {MOST_SUGGESTED:,}. Label those, train again, and ask for more.")
+
+
+def candidates(
+    task: Task,
+    chunks: Iterable[Sequence[tuple[str, ...]]],
+    labelled: Sequence[int] | np.ndarray,
+    outputs: Callable[[list[tuple[str, ...]]], list[np.ndarray]],
+) -> Iterator[list[Candidate]]:
+    """Of each chunk, the rows that have a text whose hash is not among `labelled`. `outputs` gives the members'."""
+    start = 0
+    for rows in chunks:
+        inputs = [task.input_of(cells[: len(task.text + task.side_names)]) for cells in rows]
+        is_new = ~np.isin(text_hashes(task.texts_in(inputs)), labelled)
+        if places := [place for place in np.flatnonzero(is_new).tolist() if task.can_read(inputs[place])]:
+            wanted = [inputs[place] for place in places]
+            found = zip(places, task.uncertainty(outputs(wanted)).tolist(), text_hashes(wanted).tolist(), strict=True)
+            yield [Candidate(start + place, rows[place], uncertainty, key) for place, uncertainty, key in found]
+        start += len(rows)
 
 
 def least_certain(chunks: Iterable[Iterable[Candidate]], count: int) -> list[Candidate]:

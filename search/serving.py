@@ -8,9 +8,10 @@ from mlflow.exceptions import MlflowException
 from pandas.api.types import is_list_like
 
 import model
+from model.cells import as_cell
 from model.data.io.options import MAX_CELL
 from model.errors import InputError
-from model.predictor import Predictor, as_cell
+from model.predictor import Predictor
 from model.tasks.base import Task
 from model.tasks.capabilities import WordLevel
 from model.utils.user_code import import_code

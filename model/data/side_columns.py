@@ -108,7 +108,7 @@ class SideColumns(Settings):
             raise ValueError("the trees of the side columns don't fit them")
         return self
 
-    def check(self, rows: Sequence[Sequence[str]], place: str) -> None:
+    def check_cells(self, rows: Sequence[Sequence[str]], place: str) -> None:
         """Raise `InputError` if a column of numbers has a cell that can't be read."""
         try:
             for index, column in enumerate(self.columns):
@@ -134,7 +134,7 @@ class SideColumns(Settings):
         found = np.zeros((len(rows), self.outputs), np.float32)
         for fold in range(FOLDS):
             own = np.flatnonzero(folds == fold)
-            found[own] = self._sums(nodes, np.flatnonzero(nodes["fold"] == fold), [rows[row] for row in own])
+            found[own] = self._sums(nodes, np.flatnonzero(nodes["fold"] == fold), [rows[row] for row in own.tolist()])
         return found
 
     def _sums(self, nodes: np.ndarray, roots: np.ndarray, rows: Sequence[Sequence[str]]) -> np.ndarray:

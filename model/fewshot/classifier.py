@@ -6,12 +6,13 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from model.cells import cell_text
 from model.data.episodes import rows_by_class
 from model.data.examples import Examples, list_rows
 from model.errors import InputError
 from model.fewshot.embedder import Embedder
 from model.objectives.prototypes import class_logits
-from model.predictor import Predictor, cell_text
+from model.predictor import Predictor
 from model.tasks.base import Task
 from model.tasks.classification import Classification
 

@@ -109,7 +109,7 @@ def completed(
     test = load_meta_test(files, reader) if task.episodes else _load_test(task, files, reader)
     if task.side:
         for rows in filter(None, (train, dev, test)):
-            task.side.check(rows.side or (), f"{files.place}.columns")
+            task.side.check_cells(rows.side or (), f"{files.place}.columns")
         kinds = (
             f"{column.name!r} as {'categories' if column.categories else 'numbers'}" for column in task.side.columns
         )

@@ -16,9 +16,9 @@ from model.tasks_file.task_data import TaskData
 from model.wording import counted
 from search.cli import import_flags
 from search.cli.tables import new_console, new_table, score_table
+from search.results.chosen import Ensemble
 from search.results.distillation import DevMeasurement
 from search.results.package import IMPORTS_VARIABLE
-from search.results.selection import Ensemble
 from search.results.wording import (
     baseline_beats,
     baseline_wins,

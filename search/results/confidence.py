@@ -19,8 +19,8 @@ from model.tasks.base import Task
 from model.tasks.calibration import calibrated
 from model.tasks.capabilities import SingleLabel
 from model.tasks.predictions import Combined
+from search.results.chosen import Ensemble
 from search.results.model_data import texts_for
-from search.results.selection import Ensemble
 
 _MOST_PROBABILITIES = 2_000_000
 Texts = list[tuple[str, ...]]

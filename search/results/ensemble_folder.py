@@ -26,8 +26,8 @@ from model.training.supervised import refit
 from model.training.trainer import TrainingFailed
 from model.utils.files import atomic
 from model.utils.model_files import CARD
+from search.results.chosen import Ensemble
 from search.results.confidence import Finishing, with_confidence
-from search.results.selection import Ensemble
 from search.results.wording import model_card, unseen_label_notes
 from search.space.inputs import Inputs
 from search.storage.folder import SearchFolder

@@ -22,12 +22,13 @@ from model.objectives.losses import LOSSES
 from model.predictor import Predictor, load_predictor
 from model.utils.files import atomic
 from model.utils.user_code import require
+from search.results.chosen import Ensemble
 from search.results.confidence import Finishing
 from search.results.debugging import trial_output
 from search.results.ensemble_folder import MISSING_TEXTS, inputs_to_refit, write_ensemble
 from search.results.latency import timed_here
 from search.results.rerun import Rerun, RerunScores
-from search.results.selection import Ensemble, search_gains, select
+from search.results.selection import search_gains, select
 from search.results.wording import gain_sentences
 from search.space.file import named_rule
 from search.space.stored_rows import store_seen_rows

@@ -14,7 +14,8 @@ from model.tasks.base import Task
 from model.tasks.capabilities import UNSEEN_CLASS, SingleLabel
 from model.tfidf import MOST_CHARACTERS
 from model.wording import as_markdown, counted, markdown_table, plural
-from search.results.selection import Ensemble, Gain
+from search.results.chosen import Ensemble
+from search.results.selection import Gain
 from search.space.objectives import COSTS
 from search.storage.description import Description
 from search.trials.candidates import Baseline, Candidate, Checkpoint

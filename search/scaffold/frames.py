@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from model.cells import as_cell
 from model.errors import InputError, suggest
-from model.predictor import as_cell
 from model.tasks.capabilities import SingleLabel
 from model.tasks_file.spec import TaskSpec, parse_tasks
 from model.utils.files import atomic

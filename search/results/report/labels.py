@@ -7,8 +7,8 @@ from model.audit.learning_curve import LearningCurve, learning_curve
 from model.errors import InputError
 from model.objectives.metrics import METRICS
 from model.tasks.base import Task
+from search.results.chosen import Ensemble
 from search.results.labels import LabelCheck
-from search.results.selection import Ensemble
 from search.utils.formatting import shortened
 
 _OPERATIONS = 1e12  # over all tasks; seconds on a laptop

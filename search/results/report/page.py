@@ -12,13 +12,14 @@ from model.ensemble.choice import Rule
 from model.ensemble.estimates import Progress, silent
 from model.utils.yaml_file import dump_yaml
 from search.results import wording
+from search.results.chosen import Ensemble
 from search.results.labels import LabelCheck
 from search.results.mistakes import analyse
 from search.results.report import charts, summary
 from search.results.report.effects import at_equal_length, effects, varied_settings
 from search.results.report.labels import label_sections
 from search.results.report.reasons import highlighted_mistakes
-from search.results.selection import Ensemble, search_gains, select
+from search.results.selection import search_gains, select
 from search.storage.description import Description
 from search.storage.tracking import SearchResults
 from search.trials import finalists

@@ -11,9 +11,9 @@ from model.errors import InputError
 from model.explanation import highlighted
 from model.predictor import Predictor
 from model.tasks.capabilities import WordLevel
+from search.results.chosen import Ensemble
 from search.results.ensemble_folder import damage_in
 from search.results.mistakes import MOST_CHARACTERS, Analysis
-from search.results.selection import Ensemble
 from search.storage.tracking import SearchResults, Unreadable
 from search.utils.errors import SearchError
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from model.wording import counted
+from search.results.chosen import Ensemble
 from search.results.mistakes import Analysis
 from search.results.report.effects import Comparison, Effect
-from search.results.selection import Ensemble
 from search.results.wording import make_up
 from search.storage.description import Description
 from search.trials.record import TrialRecord
