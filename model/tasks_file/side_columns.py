@@ -29,6 +29,7 @@ _MOST_ROUNDS = 300
 _MOST_TREES = 1_500  # for each fold
 _FEWEST_MEASURED_ROWS = 50
 _CHANCE_DEVIATIONS = 3
+_ROUNDING = 1e-6
 
 
 def with_side_cells(examples: Examples, table: Table, names: Sequence[str], group: str | None = None) -> Examples:
@@ -69,7 +70,9 @@ def with_side_columns(task: Task, train: Examples, names: Sequence[str], decimal
     trees = base64.b64encode(_boosted(task, columns, rows).tobytes()).decode()
     side = SideColumns(columns=columns, outputs=task.output_size({}), trees=trees)
     offsets = side.offsets(rows.side or [], rows.side_folds)
-    agreement = ((offsets - offsets.mean(axis=0)) * _centred_targets(task, rows.labels)).sum(axis=1)
+    for fold in np.unique(np.asarray(rows.side_folds)):  # a shift of a whole fold only reflects its luck
+        offsets[rows.side_folds == fold] -= offsets[rows.side_folds == fold].mean(axis=0)
+    agreement = (offsets * _centred_targets(task, rows.labels)).sum(axis=1)
     return task.model_copy(
         update={"side": side if _is_above_chance(agreement) else side.model_copy(update={"trees": ""})}
     )
@@ -156,7 +159,7 @@ def _centred_targets(task: Task, labels: np.ndarray) -> np.ndarray:
 
 
 def _is_above_chance(gains: np.ndarray) -> bool:
-    return bool(gains.mean() > _CHANCE_DEVIATIONS * gains.std() / math.sqrt(len(gains)))
+    return bool(gains.mean() > _ROUNDING + _CHANCE_DEVIATIONS * gains.std() / math.sqrt(len(gains)))
 
 
 def _boosted(task: Task, columns: list[SideColumn], examples: Examples) -> np.ndarray:
