@@ -43,8 +43,11 @@ def write_package(folder: Path, tasks: list[Task], package: Path) -> None:
         for name in dict.fromkeys([*columns, *tagged])
     ]
     side = [column for task in tasks if task.side for column in task.side.columns if column.name not in columns]
-    inputs += {column.name: ColSpec("string", column.name, required=False) for column in side}.values()
-    example = dict.fromkeys(tasks[0].text, "An example text.") | dict.fromkeys(tasks[0].side_names, "1")
+    kinds = {column.name: "string" if column.categories else "double" for column in side}
+    inputs += [ColSpec(kind, name, required=False) for name, kind in kinds.items()]
+    example: dict[str, object] = dict.fromkeys(tasks[0].text, "An example text.") | {
+        name: 1.0 if kinds.get(name) == "double" else "1" for name in tasks[0].side_names
+    }
     task_name = ParamSpec("task", "string", tasks[0].name if len(tasks) == 1 else "")
     pyfunc.save_model(
         package,
