@@ -25,6 +25,7 @@ from model.training.optimiser import WeightAverage, build_optimiser
 
 _SECONDS_BETWEEN_CHECKS = 3.0
 _SCORING_SHARE = 0.5
+_MOST_ESTIMATED_SHARE = 0.4
 _SCORING_SHARE_IF_SHORTENED = 0.2
 
 
@@ -48,7 +49,10 @@ class Pace:
 
     @property
     def _per_evaluation(self) -> float:
-        return self._evaluations[-1] if self._evaluations else self._scoring_steps * self._per_step
+        if self._evaluations:
+            return self._evaluations[-1]
+        # The estimate is far too high for a tiny network, whose steps are mostly overhead.
+        return min(self._scoring_steps * self._per_step, _MOST_ESTIMATED_SHARE * self._seconds)
 
     def can_afford(self, evaluations: int, is_shortened: bool) -> bool:
         """Whether this many evaluations leave enough time for training. A shortened run is slower to begin on them."""

@@ -15,6 +15,7 @@ from safetensors.numpy import save
 
 import search
 from model import register
+from model.training import supervised
 from model.training import trainer as trainer_module
 from search import trial
 from search.engine import session, worker
@@ -91,7 +92,8 @@ def driver(folder, encoder, monkeypatch):
 def set_pace(monkeypatch, *seconds):
     """Each look at the clock finds it later by the next of `seconds`, over and over."""
     clock = partial(next, itertools.accumulate(itertools.cycle(seconds)))
-    monkeypatch.setattr(trainer_module.Pace.__init__, "__defaults__", (clock,))
+    monkeypatch.setattr(trainer_module.Pace.__init__, "__defaults__", (0.0, clock))
+    monkeypatch.setattr(supervised, "_FORWARD_SHARE", 0)  # by this clock, an evaluation's rows cost nothing
 
 
 def test_a_timed_trial_that_was_resumed_with_split_batches_is_repeated_exactly(driver, call, monkeypatch):

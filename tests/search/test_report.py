@@ -54,7 +54,7 @@ def test_it_has_contents_puts_mistakes_early_names_the_classes_and_says_that_dev
     sections = re.findall('<h2 id="(.*?)">(.*?)</h2>', page)
     assert re.findall('<a href="#(.*?)">(.*?)</a>', page) == sections
     assert len(sections) == page.count("<h2")
-    assert [anchor for anchor, _ in sections[:3]] == ["scores", "mistakes", "progress"]
+    assert [anchor for anchor, _ in sections[:4]] == ["scores", "mistakes", "labels", "progress"]
     classes = [label for task in driver.inputs.tasks for label in task.classes]
     assert re.findall('<th scope="col">(.*?)</th>', page) == classes
     assert "For sentiment, dev is limited to 60 rows, sampled at even intervals" in page
