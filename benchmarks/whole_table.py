@@ -16,7 +16,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_predict
 
-from benchmarks.common import ROOT
+from benchmarks.common import ENCODERS, ROOT
 from benchmarks.suite import SETS, DataSet
 from model.audit.suspects import MAX_LENGTH, doubt_labels
 from model.batching.tokens import LabelledTokens
@@ -38,7 +38,7 @@ from model.training.supervised import build_trainer
 
 _ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 _SEEDS = 3
-_STEPS = 150
+_STEPS = 250
 _FLIPPED = 0.05
 _EXPLAINED_ROWS = 100
 _LOAN_COLUMNS = ["emp_length", "state", "homeownership", "total_credit_limit", "loan_purpose", "loan_amount", "term"]
@@ -49,9 +49,9 @@ _pretrained = cache(load_pretrained)
 
 
 def _fine_tuned(task: Task, train: Examples, dev: Examples) -> Predictor:
-    """One short run, with the settings of a first trial from `init`."""
-    encoder = _pretrained(_ENCODER)
-    settings = {"lr": encoder.short_run_lr, "head_lr_factor": 10, "dropout": 0, "freeze_layers": 1, "evaluations": 1}
+    """One short run of BERT-tiny, with the settings of a first trial from `init`."""
+    encoder = _pretrained(ENCODERS["tiny"])
+    settings = {"lr": encoder.short_run_lr, "head_lr_factor": 10, "dropout": 0, "evaluations": 1}
     config = TrialConfig(steps=_STEPS, max_length=64, task={task.name: TaskConfig(head="linear")}, **settings)
     own, held_out = (
         LabelledTokens(
@@ -199,7 +199,7 @@ def labelling(
 
 PARTS: dict[str, tuple[Callable[[str, Path], Results], list[str]]] = {
     "columns": (columns, ["loans", "tweeteval-emotion"]),
-    "labels": (labels, ["trec", "bbc-news", "clinc150", "tweeteval-emotion"]),
+    "labels": (labels, ["trec", "bbc-news", "tweeteval-emotion"]),
     "explanations": (explanations, ["trec", "tweeteval-emotion"]),
     "suggestions": (suggestions, ["trec", "clinc150", "tweeteval-emotion"]),
 }

@@ -29,11 +29,12 @@ OUTSIDE_THE_PAGE = """() => [...document.querySelectorAll("body, body *")].filte
   element.getBoundingClientRect().right > innerWidth + 1 || /auto|scroll/.test(getComputedStyle(element).overflow)
 ).map(element => element.outerHTML.slice(0, 80))"""
 
-BROKEN_WORDS = """() => [...document.querySelectorAll(".mistakes :is(th, td), .matrix :is(th, td)")].flatMap(cell =>
-  [...cell.textContent.matchAll(/\\w+/g)].filter(word => {
+BROKEN_WORDS = """() => [...document.querySelectorAll(".mistakes :is(th, td, mark), .matrix :is(th, td)")]
+.flatMap(cell => [...cell.childNodes].filter(node => node.nodeType === Node.TEXT_NODE)).flatMap(text =>
+  [...text.textContent.matchAll(/\\w+/g)].filter(word => {
     const range = new Range();
-    range.setStart(cell.firstChild, word.index);
-    range.setEnd(cell.firstChild, word.index + word[0].length);
+    range.setStart(text, word.index);
+    range.setEnd(text, word.index + word[0].length);
     return word[0].length < 40 && range.getClientRects().length > 1;
   }).map(word => word[0])
 )"""
