@@ -1,6 +1,6 @@
 """Estimates what more labels would gain, from how TF-IDF's score grows with its training rows."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -29,9 +29,7 @@ def learning_curve(task: Task, examples: Examples) -> LearningCurve | None:
     if len(examples) < _FEWEST_ROWS or task.episodes or task.metric_name not in task.metric_names:
         return None
     task = task.model_copy(update={"side": None})
-    rows = replace(examples, side=None, side_folds=None).take(
-        sampled_rows(examples, tfidf_rows(task, examples, _SECONDS))
-    )
+    rows = examples.take(sampled_rows(examples, tfidf_rows(task, examples, _SECONDS)))
     if len(folds := dealt_folds(task, rows)) < FOLDS:
         return None
     folds = folds if len(rows) <= _MOST_FOLDED_ROWS else folds[:1]

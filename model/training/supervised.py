@@ -50,8 +50,7 @@ def build_trainer(
     )
     if trainer.network.device.type == "cpu":  # a GPU scores large batches in the time of a small one
         trained = [item for item in data if config.of(item.task).weight]
-        per_step = config.batch_size * (len(trained) if config.sampling == "all" else 1)
-        trainer.scoring_steps = _FORWARD_SHARE * sum(map(scored_rows, trained)) / per_step
+        trainer.scoring_steps = _FORWARD_SHARE * sum(map(scored_rows, trained)) / _rows_per_step(config, len(trained))
     return trainer
 
 
@@ -96,8 +95,11 @@ def _source(item: TaskTokens, own: TaskConfig) -> Source:
 
 
 def count_steps(config: TrialConfig, sizes: Sequence[int]) -> int:
-    per_step = config.batch_size * (len(sizes) if config.sampling == "all" else 1)
-    return config.steps or math.ceil(config.epochs * sum(sizes) / per_step)
+    return config.steps or math.ceil(config.epochs * sum(sizes) / _rows_per_step(config, len(sizes)))
+
+
+def _rows_per_step(config: TrialConfig, tasks: int) -> int:
+    return config.batch_size * (tasks if config.sampling == "all" else 1)
 
 
 def batch_loss(network: Network, batch: Batch) -> Tensor:
