@@ -17,7 +17,7 @@ from benchmarks.common import ROOT, VARIABLES, python, stored_records
 from benchmarks.suite import ALL_SETS, SETS, DataSet
 from search.utils.formatting import as_duration, parse_duration
 
-_COLUMNS = ["set", "contender", "test", "error", "seconds"]
+_COLUMNS = ["set", "contender", "test", "error", "seconds", "encoder"]
 
 
 def _run(command: list[str], folder: Path, code: Path = ROOT) -> None:
@@ -50,11 +50,25 @@ def _peer(name: str, args: argparse.Namespace, data: DataSet, folder: Path, *enc
 
 def _trainer_on_ours(args: argparse.Namespace, data: DataSet, folder: Path) -> None:
     """Trainer, with the encoder of the search's best trial."""
-    if not (searched := args.work / "search" / data.name).exists():
-        sys.exit("The contender `trainer-ours` needs `search` to have run first.")
-    trials = [record for record in stored_records(searched) if record["history"]]
+    _peer("trainer", args, data, folder, _our_encoder(args, data))
+
+
+def _best_encoder(folder: Path) -> str:
+    trials = [record for record in stored_records(folder) if record["history"]]
     best = max(trials, key=lambda record: max(point["scores"]["mean"] for point in record["history"]))
-    _peer("trainer", args, data, folder, best["config"]["encoder"])
+    return best["config"]["encoder"]
+
+
+def _our_encoder(args: argparse.Namespace, data: DataSet) -> str:
+    results = _read_results(args.results)
+    searched = results[(results["set"] == data.name) & (results["contender"] == "search")]
+    if searched.empty:
+        sys.exit("The contender `trainer-ours` needs `search` to have run first.")
+    return searched["encoder"].item()
+
+
+def _read_results(file: Path) -> pd.DataFrame:
+    return pd.read_csv(file).reindex(columns=_COLUMNS) if file.exists() else pd.DataFrame(columns=_COLUMNS)
 
 
 CONTENDERS: dict[str, Callable[[argparse.Namespace, DataSet, Path], None]] = {
@@ -73,7 +87,9 @@ def _result(args: argparse.Namespace, data: DataSet, contender: str) -> list[obj
         CONTENDERS[contender](args, data, folder)
     predictions = data.read_predictions(folder / "test.csv")
     score, error = data.score(data.read(args.suite, "test")["label"].to_numpy(), predictions)
-    return [data.name, contender, round(100 * score, 1), round(100 * error, 1), int((folder / "seconds").read_text())]
+    seconds = int((folder / "seconds").read_text())
+    encoder = _best_encoder(folder) if contender == "search" else None
+    return [data.name, contender, round(100 * score, 1), round(100 * error, 1), seconds, encoder]
 
 
 def as_markdown(results: pd.DataFrame) -> str:
@@ -99,7 +115,7 @@ def main() -> None:
     add("--earlier", type=absolute, metavar="CHECKOUT", help="the code of the contender `earlier`")
     add("--autogluon", type=absolute, default=sys.executable, metavar="PYTHON", help="a Python that has AutoGluon")
     args = parser.parse_args()
-    results = pd.read_csv(args.results) if args.results.exists() else pd.DataFrame(columns=_COLUMNS)
+    results = _read_results(args.results)
     for name in args.sets:
         for contender in args.contenders:
             if not ((results["set"] == name) & (results["contender"] == contender)).any():

@@ -165,6 +165,8 @@ class TrialConfig(Settings):
     """The share of the steps, from 0 to below 1, over which the learning rate rises."""
     weight_decay: Annotated[float, Field(ge=0)] = 0.01
     """AdamW's decay. Biases and norms have none."""
+    momentum: Fraction = 0.9
+    """AdamW's β1. A run of a few hundred steps learns faster with less, such as 0.7."""
     dropout: Fraction = 0.1
     """The dropout rate of the encoder and the heads."""
     rdrop: Annotated[float, Field(ge=0), DROPOUT] = 0.0

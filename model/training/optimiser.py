@@ -14,14 +14,7 @@ from model.hardware.devices import is_out_of_memory
 from model.network import Network
 
 _UNCERTAINTY_LR = 1e-2  # at an encoder's rate, a log variance would hardly move in a whole run
-_SETTINGS: dict[str, Any] = {
-    "beta1": 0.9,
-    "beta2": 0.999,
-    "eps": 1e-8,
-    "amsgrad": False,
-    "maximize": False,
-    "fused": True,
-}
+_SETTINGS: dict[str, Any] = {"beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False, "fused": True}
 _CLIP_EPSILON = 1e-6  # as in PyTorch's own clipping
 _CHECKPOINT_NAMES = {"exp_avg": "first", "exp_avg_sq": "second", "step": "step"}
 """From PyTorch's name for each part of a parameter's state to its name in a checkpoint."""
@@ -40,9 +33,10 @@ class AdamW:
     # A GradScaler then sets `grad_scale` and `found_inf`, and needn't wait for the GPU.
     _step_supports_amp_scaling = True
 
-    def __init__(self, groups: list[dict[str, Any]]) -> None:
+    def __init__(self, groups: list[dict[str, Any]], momentum: float = 0.9) -> None:
         """Each group has `params`, a `weight_decay` and, by the first step, an `lr`."""
         self.param_groups = groups
+        self._momentum = momentum
         self.parameters: list[nn.Parameter] = [weight for group in groups for weight in group["params"]]
         self.state: dict[nn.Parameter, dict[str, Tensor]] = {}
         self._dense_gradients: dict[nn.Parameter, Tensor] = {}
@@ -80,7 +74,7 @@ class AdamW:
     ) -> None:
         first, second, steps = ([state[name] for state in states] for name in _CHECKPOINT_NAMES)
         scaling: dict[str, Any] = {name: getattr(self, name, None) for name in ("grad_scale", "found_inf")}
-        rates = {"lr": group["lr"], "weight_decay": group["weight_decay"]}
+        rates = {"beta1": self._momentum, "lr": group["lr"], "weight_decay": group["weight_decay"]}
         adamw(weights, gradients, first, second, [], steps, **_SETTINGS | scaling | rates)
 
     @contextmanager
@@ -163,7 +157,7 @@ def build_optimiser(network: Network) -> AdamW:
             decay = config.weight_decay if parameter.ndim > 1 else 0.0  # biases and norms are the vectors
             by_setting[rates.get(parameter, config.lr * config.head_lr_factor), decay].append(parameter)
     groups = [{"params": members, "peak_lr": lr, "weight_decay": decay} for (lr, decay), members in by_setting.items()]
-    return AdamW(groups)
+    return AdamW(groups, config.momentum)
 
 
 class WeightAverage:

@@ -31,6 +31,7 @@ _DEV_ROWS_PER_TRIAL = 10
 _FEW_DEV_ROWS = 200
 _SHORT_TEXT = 128  # tokens
 _MANY_CUT = 0.25
+_MANY_CLASSES = 20
 _SPACE = """\
 {{ schema }}
 # What to try. Sized for {{ sizing.hardware }}.
@@ -62,7 +63,10 @@ trial:
 {% if sizing.cuts_many %}
   long_text: {choice: [start, ends]} # or windows, which reads it all
 {% endif %}
-  head_lr_factor: {log: [1, 30]}
+  head_lr_factor: {log: [1, {{ 3 * head_lr_factor }}]}
+{% if sizing.has_short_runs %}
+  momentum: 0.7 # suits a run of few steps; AdamW's usual value is 0.9
+{% endif %}
   warmup: {uniform: [0.03, 0.15]}
   dropout: {choice: [0, 0.1]}
   scheduler: {choice: [linear, cosine]}
@@ -88,7 +92,7 @@ first_trials: # a sound start, which is tried with each encoder
 {% for dropout in ([0, 0.1] if sizing.has_few_rows else []) %}
   - {dropout: {{ dropout }}{{ sampling }}, each_task: {{ "{" }}{{ own }}, contrastive: true}}
 {% endfor %}
-  - {head_lr_factor: 10, dropout: 0{{ sampling }}, each_task: {{ "{" }}{{ own }}}}
+  - {head_lr_factor: {{ head_lr_factor }}, dropout: 0{{ sampling }}, each_task: {{ "{" }}{{ own }}}}
 """
 
 
@@ -113,6 +117,8 @@ class Sizing:
     evaluations: int
     folds: int
     has_few_rows: bool
+    has_short_runs: bool
+    """Whether trials fine-tune on a CPU, which can afford few steps."""
     runs: float
     """How many networks of the largest encoder could train for `steps` in the time."""
 
@@ -156,7 +162,11 @@ def size_search(data: Sequence[TaskData], names: Sequence[str], seconds: float |
     tokens = np.average([kept.mean() for kept in read], weights=rows)
     is_few = has_few_rows(data)
     folds = data[0].fold_count
-    batch_size = _BATCH_SIZE if tokens < 64 and not (is_few or folds) else _BATCH_SIZE // 2
+    has_short_runs = not gpus and not is_few
+    # On a CPU a row costs about the same in a small batch as in a large one, so small ones buy more steps.
+    batch_size = _BATCH_SIZE if gpus and tokens < 64 and not (is_few or folds) else _BATCH_SIZE // 2
+    if has_short_runs and tokens > _SHORT_TEXT:
+        batch_size //= 2
     fewest_steps = _FEWEST_CONTRASTIVE_STEPS * len(data) if is_few else _FEWEST_STEPS
     steps = max(fewest_steps, int(round(_EPOCHS * sum(rows) / batch_size, -1)))
     largest = max(encoder.layer_parameters for encoder in encoders.values())
@@ -176,6 +186,7 @@ def size_search(data: Sequence[TaskData], names: Sequence[str], seconds: float |
         evaluations=4 if affordable >= _FEWEST_TRIALS * steps else 2,  # with few trials, none is stopped early
         folds=folds,
         has_few_rows=is_few,
+        has_short_runs=has_short_runs,
         runs=affordable * (folds + 1) / steps,
     )
 
@@ -194,6 +205,8 @@ def space_text(encoders: Sequence[str], sizing: Sizing, tasks: Sequence[Task]) -
     # Without balancing, a model of a lopsided task learns to predict the commonest class every time.
     is_lopsided = any(task.is_lopsided for task in tasks)
     has_rare_labels = any(task.suggested_metric.endswith("f1") for task in tasks)
+    # Few of a batch's rows teach each of many classes, so their output weights need a higher rate.
+    has_many_classes = any(len(task.classes) >= _MANY_CLASSES for task in tasks)
     return jinja2.Template(_SPACE, trim_blocks=True, keep_trailing_newline=True).render(
         schema=schema_line("space.json"),
         sizing=sizing,
@@ -201,6 +214,7 @@ def space_text(encoders: Sequence[str], sizing: Sizing, tasks: Sequence[Task]) -
         encoders=choice,
         is_multi_task=len(tasks) > 1,
         has_pooling=any("pooling" in task.config_keys for task in tasks),
+        head_lr_factor=50 if has_many_classes else 10,
         is_lopsided=is_lopsided,
         searches_balance=has_rare_labels and not is_lopsided,
     )

@@ -42,6 +42,7 @@ FEW_ROWS_ENGLISH = [ENGLISH[0], Rung("sentence-transformers/all-mpnet-base-v2", 
 """With few rows a class, only an encoder whose vectors already mean something can learn."""
 LAST_RESORTS = ["google-bert/bert-base-uncased", "google/bert_uncased_L-2_H-128_A-2"]
 """Earlier releases' defaults, which a machine with no network may have in its cache."""
+LAYERS_PER_FROZEN = 3
 
 _GPU_FLOPS = 2e13  # an estimate, for a mid-range card
 _SHARE_OF_PEAK = 0.6
@@ -56,7 +57,6 @@ _LARGE_NEEDS_TRIALS = 8
 _FEW_ROWS_NEED_TRIALS = 3
 _UNTIMED_SECONDS = 3600
 _LR_REACH = 2.5
-_LAYERS_PER_FROZEN = 6
 _ENGLISH_SHARE = 0.12
 _ENGLISH_WORDS = frozenset(
     "the and you that with this have what are was how not it my your from they she but can who which would there "  # noqa: SIM905
@@ -173,14 +173,14 @@ def encoders_for(
     return choose_encoders(data, seconds * machine_flops(space.resources.gpus_per_trial), max_length, load)
 
 
-def with_encoders(space: Space, encoders: dict[str, Pretrained]) -> Space:
-    """The space with these encoders as its choice. Unless it sets `freeze_layers`, their lowest sixth is frozen.
+def with_encoders(space: Space, encoders: dict[str, Pretrained], layers_per_frozen: int) -> Space:
+    """The space with these encoders as its choice. Unless it sets `freeze_layers`, their lowest layers are frozen.
 
     That freezes the embeddings too, which are most of a small encoder's weights and so most of the optimiser's work.
     """
 
     def own_keys(encoder: Pretrained) -> Block:
-        count = encoder.shape.num_hidden_layers // _LAYERS_PER_FROZEN
+        count = encoder.shape.num_hidden_layers // layers_per_frozen
         return {} if space.trial.offers("freeze_layers") else {"freeze_layers": constant(count)}
 
     options = {name: own_keys(encoder) for name, encoder in encoders.items()}

@@ -61,6 +61,7 @@ class Inputs:
     reading: int = LATEST_READING
     auto_encoders: Sequence[str] = ()
     """What `encoder: auto` stands for."""
+    layers_per_frozen: int = auto.LAYERS_PER_FROZEN
     notes: Sequence[str] = ()
     warm_start_rows: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     """The hashes of the rows that an encoder from a model folder trained on. They are left out of dev and test."""
@@ -179,6 +180,8 @@ class Beginning:
 
     reading: int = LATEST_READING
     auto_encoders: Sequence[str] = ()
+    layers_per_frozen: int = auto.LAYERS_PER_FROZEN
+    """`encoder: auto` freezes one layer in this many."""
     warm_starts: Sequence[WarmStart] = ()
     warm_start_rows: np.ndarray | None = None
     rows: StoredRows | None = None
@@ -214,7 +217,7 @@ def load_inputs(
             encoders = {name: load_shared_encoder(name) for name in beginning.auto_encoders}
         else:
             encoders, notes = auto.encoders_for(space, data, load_shared_encoder)
-        space = auto.with_encoders(space, encoders)
+        space = auto.with_encoders(space, encoders, beginning.layers_per_frozen)
     auto_encoders = list(encoders)
 
     choice = encoder_choice(space.trial)
@@ -250,6 +253,7 @@ def load_inputs(
         data_dir=data_dir,
         reading=beginning.reading,
         auto_encoders=auto_encoders,
+        layers_per_frozen=beginning.layers_per_frozen,
         notes=notes,
         warm_start_rows=seen,
     )

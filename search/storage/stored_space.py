@@ -15,6 +15,8 @@ from search.storage import legacy
 from search.storage.folder import SearchFolder
 from search.utils.shipped import in_this_installation
 
+_FIRST_LAYERS_PER_FROZEN = 6  # in a search whose manifest does not say
+
 
 def store_space(folder: SearchFolder, inputs: Inputs) -> None:
     space = inputs.space
@@ -31,6 +33,7 @@ def store_space(folder: SearchFolder, inputs: Inputs) -> None:
     }
     if inputs.auto_encoders:
         facts["auto_encoders"] = list(inputs.auto_encoders)
+        facts["layers_per_frozen"] = inputs.layers_per_frozen
     if inputs.plan.warm_starts:
         facts["warm_starts"] = list(inputs.plan.warm_starts)
     folder.remember(**facts)
@@ -47,6 +50,7 @@ def stored_inputs(folder: SearchFolder, space: Space, data_dir: Path | None) -> 
     beginning = Beginning(
         reading=folder.reading,
         auto_encoders=manifest.get("auto_encoders", ()),
+        layers_per_frozen=manifest.get("layers_per_frozen", _FIRST_LAYERS_PER_FROZEN),
         warm_starts=manifest.get("warm_starts", ()),
         warm_start_rows=warm_start_rows(runs_dir, manifest.get("id")),
         rows=StoredRows(folder.rows),

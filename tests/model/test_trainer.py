@@ -114,14 +114,15 @@ def test_training_learns_every_task_of_the_sample(new_trainer, examples):
         assert dev.scores[item.task.name] > baseline(item.task, item.dev.labels) + 0.1, item.task.name
 
 
-@pytest.mark.parametrize("clip", [0, 0.05])
-def test_a_step_is_pytorchs_clipping_and_adamw(new_trainer, clip):
-    ours, plain = (new_trainer(clip=clip, precision="fp32", scheduler="constant", warmup=0) for _ in range(2))
+@pytest.mark.parametrize(("clip", "momentum"), [(0, 0.9), (0.05, 0.5)])
+def test_a_step_is_pytorchs_clipping_and_adamw(new_trainer, clip, momentum):
+    settings = {"clip": clip, "momentum": momentum, "precision": "fp32", "scheduler": "constant", "warmup": 0}
+    ours, plain = (new_trainer(**settings) for _ in range(2))
     groups = [
         {"params": group["params"], "lr": group["peak_lr"], "weight_decay": group["weight_decay"]}
         for group in plain.optimiser.param_groups
     ]
-    reference = torch.optim.AdamW(groups)
+    reference = torch.optim.AdamW(groups, betas=(momentum, 0.999))
 
     def update(mean_weight):
         words = plain.network.encoder.word_embeddings().weight

@@ -15,10 +15,10 @@ from search.space.file import load_space
 from search.space.inputs import load_inputs
 from search.space.plan import Plan
 from search.storage.folder import SearchFolder
-from search.storage.stored_space import store_space
+from search.storage.stored_space import store_space, stored_inputs
 from tests.commands import write_space
 from tests.search.driver import Driver
-from tests.toys import SAMPLE_TASKS, write_toy_family
+from tests.toys import SAMPLE_TASKS, TOY_SIZES, write_toy_family
 
 
 def with_text(data, text, rows=1000):
@@ -78,6 +78,20 @@ def test_a_stored_search_keeps_its_encoders_on_a_machine_that_would_choose_other
     store_space(stored, inputs)
     stored.study.touch()
     assert load([other]).fingerprint() == inputs.fingerprint()
+
+
+def test_a_search_that_did_not_store_its_frozen_share_keeps_a_sixth(folder, monkeypatch):
+    monkeypatch.setitem(TOY_SIZES, "num_hidden_layers", 6)
+    for name in ("ENGLISH", "MULTILINGUAL"):
+        monkeypatch.setattr(auto, name, [Rung(str(write_toy_family(folder / name, "Roberta")), 1)])
+    space = load_space(write_space(folder, "auto"))
+    inputs = load_inputs(space, None)
+    stored = SearchFolder(folder / "runs", "toy")
+    stored.create(inputs.fingerprint(), None)
+    stored.remember(auto_encoders=inputs.auto_encoders)
+    assert stored_inputs(stored, space, None).example_configs[0].freeze_layers == 1
+    store_space(stored, inputs)
+    assert stored_inputs(stored, space, None).example_configs[0].freeze_layers == 2
 
 
 def test_a_search_screens_the_encoders_then_follows_the_best_through_the_portfolio(folder, encoder):

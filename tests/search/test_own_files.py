@@ -5,6 +5,7 @@ import shutil
 
 import pandas as pd
 import pytest
+import torch
 
 from model.bundle import save_model
 from model.utils.yaml_file import read_yaml
@@ -40,6 +41,16 @@ def test_init_sorts_files_into_tasks_and_splits(propose, call):
     assert all(task["dev"] == task["train"].replace("train", "dev") for task in tasks.values())
     assert "in order" in call(run_command, "space.yaml", "--check").out
     assert "overwrites nothing" in propose(SAMPLE / "sentiment-train.csv", code=2)
+
+
+@pytest.mark.parametrize(("classes", "head_lr_factor"), [(2, 10), (20, 50)])
+def test_init_opens_with_settings_for_few_steps(propose, folder, classes, head_lr_factor):
+    rows = [(f"review {row} of the film", f"class {row % classes}") for row in range(2400)]
+    pd.DataFrame(rows, columns=["text", "label"]).to_csv("many.csv", index=False)
+    propose("many.csv")
+    first = load_inputs(load_space(folder / "space.yaml"), None).example_configs[0]
+    assert first.head_lr_factor == head_lr_factor
+    assert (first.batch_size, first.momentum) == ((32, 0.9) if torch.cuda.device_count() else (16, 0.7))
 
 
 def test_init_makes_a_task_of_each_of_two_labels_and_passes_over_ids_and_dates(propose):
