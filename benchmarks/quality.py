@@ -13,8 +13,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from benchmarks.common import ROOT, VARIABLES, python, stored_records
+from benchmarks.common import ROOT, VARIABLES, python
 from benchmarks.suite import ALL_SETS, SETS, DataSet
+from search.storage.folder import SearchFolder
 from search.utils.formatting import as_duration, parse_duration
 
 _COLUMNS = ["set", "contender", "test", "error", "seconds", "encoder"]
@@ -49,14 +50,12 @@ def _peer(name: str, args: argparse.Namespace, data: DataSet, folder: Path, *enc
 
 
 def _trainer_on_ours(args: argparse.Namespace, data: DataSet, folder: Path) -> None:
-    """Trainer, with the encoder of the search's best trial."""
+    """Trainer, with the largest encoder that the search chose."""
     _peer("trainer", args, data, folder, _our_encoder(args, data))
 
 
-def _best_encoder(folder: Path) -> str:
-    trials = [record for record in stored_records(folder) if record["history"]]
-    best = max(trials, key=lambda record: max(point["scores"]["mean"] for point in record["history"]))
-    return best["config"]["encoder"]
+def _largest_encoder(folder: Path) -> str:
+    return SearchFolder(folder / "runs", "space").manifest["auto_encoders"][-1]
 
 
 def _our_encoder(args: argparse.Namespace, data: DataSet) -> str:
@@ -88,7 +87,7 @@ def _result(args: argparse.Namespace, data: DataSet, contender: str) -> list[obj
     predictions = data.read_predictions(folder / "test.csv")
     score, error = data.score(data.read(args.suite, "test")["label"].to_numpy(), predictions)
     seconds = int((folder / "seconds").read_text())
-    encoder = _best_encoder(folder) if contender == "search" else None
+    encoder = _largest_encoder(folder) if contender == "search" else None
     return [data.name, contender, round(100 * score, 1), round(100 * error, 1), seconds, encoder]
 
 

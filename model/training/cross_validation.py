@@ -15,9 +15,10 @@ from model.network import Network
 from model.objectives import metrics
 from model.tasks_file.task_data import TaskTokens
 from model.training.contrastive import fit_output_layers
+from model.training.pace import Pace
 from model.training.scoring import Scoring, evaluate
 from model.training.supervised import batch_loss, build_trainer, mixed_batches, new_network
-from model.training.trainer import Conditions, DevResult, Evaluation, Pace, Trainer
+from model.training.trainer import Conditions, DevResult, Evaluation, Trainer
 
 
 class CrossValidation:

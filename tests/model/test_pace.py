@@ -6,7 +6,7 @@ import pytest
 
 from model.batching.sampling import Source, TaskMixer
 from model.training import trainer as trainer_module
-from model.training.trainer import Pace
+from model.training.pace import Pace
 
 
 @pytest.fixture
