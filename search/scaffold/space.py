@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import jinja2
@@ -151,13 +152,15 @@ def size_search(data: Sequence[TaskData], names: Sequence[str], seconds: float |
     """
     gpus = torch.cuda.device_count()
     operations = machine_flops() * (DEFAULT_SECONDS / _FEWEST_TRIALS if seconds is None else seconds)
-    encoders = {name: load_pretrained(name) for name in names}
-    encoders = encoders or choose_encoders(data, operations, _SHORT_TEXT, load_pretrained)[0]
+    load = cache(load_pretrained)
+    encoders = {name: load(name) for name in names} or choose_encoders(data, 0, _SHORT_TEXT, load)[0]  # the smallest
     first = next(iter(encoders.values()))
     lengths = [first.vocabulary.encode(sampled_texts(item), first.shape.max_tokens).sequence_lengths for item in data]
     rows = [len(item.train) for item in data]
     most_tokens = min(encoder.shape.max_tokens for encoder in encoders.values())
     max_length = min(_max_length(lengths, rows, first, operations / (data[0].fold_count + 1)), most_tokens)
+    if not names:  # which larger encoder has time to learn depends on how much it reads
+        encoders = choose_encoders(data, operations, max_length, load)[0]
     read = [item.task.lengths_read(whole, max_length) for item, whole in zip(data, lengths, strict=True)]
     tokens = np.average([kept.mean() for kept in read], weights=rows)
     is_few = has_few_rows(data)

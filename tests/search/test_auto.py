@@ -9,6 +9,7 @@ from search.engine.backlog import Backlog
 from search.engine.budget import Budget
 from search.engine.messages import Report
 from search.scaffold.request import Changes, Location, Request
+from search.scaffold.space import size_search
 from search.space import auto
 from search.space.auto import ENGLISH, FEW_ROWS_ENGLISH, LAST_RESORTS, MULTILINGUAL, Rung, suitable_encoders
 from search.space.file import load_space
@@ -92,6 +93,18 @@ def test_a_search_that_did_not_store_its_frozen_share_keeps_a_sixth(folder, monk
     assert stored_inputs(stored, space, None).example_configs[0].freeze_layers == 1
     store_space(stored, inputs)
     assert stored_inputs(stored, space, None).example_configs[0].freeze_layers == 2
+
+
+def test_init_names_the_encoders_that_suit_the_length_that_it_sets(folder, encoder, examples, monkeypatch):
+    ladder = [Rung(str(encoder), 1e6), Rung(str(write_toy_family(folder / "other", "Roberta")), 1e7)]
+    monkeypatch.setattr(auto, "ENGLISH", ladder)
+    data = with_text(examples[0], "it is the one " * 100, rows=2500)
+    counts = set()
+    for operations in (1.5**power for power in range(78, 86)):
+        sizing = size_search(data, [], operations / auto.machine_flops())
+        assert sizing.encoders == [names[0] for names in suitable_encoders(data, operations, sizing.max_length)]
+        counts.add(len(sizing.encoders))
+    assert counts == {1, 2}
 
 
 def test_a_search_screens_the_encoders_then_follows_the_best_through_the_portfolio(folder, encoder):
