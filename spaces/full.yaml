@@ -15,6 +15,7 @@ trial:
   freeze_layers: {choice: [0, 2]}
   warmup: {uniform: [0.02, 0.15]}
   weight_decay: {log: [1e-3, 1e-1]}
+  momentum: 0.9 # less suits short runs
   dropout: {uniform: [0.05, 0.2]}
   rdrop: {choice: [0, 1]}
   averaging: {choice: [0, 0.05]}

@@ -20,6 +20,7 @@ VALUES: dict[str, Any] = {
     "head_lr_factor": 3,
     "layer_decay": 0.7,
     "freeze_layers": 1,
+    "momentum": 0.5,
     "dropout": 0,
     "rdrop": 1,
     "averaging": 0.5,

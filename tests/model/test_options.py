@@ -41,6 +41,7 @@ TRIAL_CASES = {
     "freeze_layers": (1, {}),
     "warmup": (0.5, {}),
     "weight_decay": (0.3, {}),
+    "momentum": (0.5, {}),
     "dropout": (0.2, {}),
     "rdrop": (1, {}),
     "averaging": (0.3, {}),

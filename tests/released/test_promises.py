@@ -8,6 +8,7 @@ from pathlib import Path
 
 import optuna
 import pytest
+import torch
 
 import model
 from search import status
@@ -47,7 +48,8 @@ def test_the_help_ends_with_a_valid_example(command):
     parser.parse_args(example[3:])
 
 
-def test_stored_models_predict_as_they_did(stored):
+def test_stored_models_predict_as_they_did(stored, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", dict)  # the answers are in fp32, and a probe would take bf16
     given = answers(stored)
     for task, columns in json.loads((stored / "answers.json").read_text()).items():
         assert given[task] == {name: pytest.approx(values, abs=1e-4) for name, values in columns.items()}
