@@ -33,7 +33,7 @@ class AdamW:
     # A GradScaler then sets `grad_scale` and `found_inf`, and needn't wait for the GPU.
     _step_supports_amp_scaling = True
 
-    def __init__(self, groups: list[dict[str, Any]], momentum: float = 0.9) -> None:
+    def __init__(self, groups: list[dict[str, Any]], momentum: float) -> None:
         """Each group has `params`, a `weight_decay` and, by the first step, an `lr`."""
         self.param_groups = groups
         self._momentum = momentum
