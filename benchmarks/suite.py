@@ -98,8 +98,9 @@ class TaggingSet(DataSet):
 
 
 def _label_macro_f1(labels: np.ndarray, predictions: np.ndarray) -> float:
-    matrix = pd.Series([*labels, *predictions]).str.get_dummies(";").to_numpy()
-    return float(_MACRO_F1(*np.split(matrix, 2)))
+    matrix = pd.Series([*labels, *predictions]).str.get_dummies(";")
+    matrix = matrix.drop(columns="", errors="ignore")  # a row with no label, which is not a label of its own
+    return float(_MACRO_F1(*np.split(matrix.to_numpy(), 2)))
 
 
 def _entity_f1(labels: np.ndarray, predictions: np.ndarray) -> float:
