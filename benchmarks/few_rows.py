@@ -1,7 +1,7 @@
 """Test scores from 8 and 64 rows a class in two minutes: a search from `init`, SetFit and the frozen probe.
 
-No contender gets dev rows. The peers use the encoder that `init` chooses for so short a time on two cores. Each result
-is added to a CSV file as it comes, and running the command again does only what that file lacks.
+No contender gets dev rows. A peer runs once with each encoder that the search had, and its best score counts. Each
+result is added to a CSV file as it comes, and running the command again does only what that file lacks.
 """
 
 import argparse
@@ -15,27 +15,31 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
 from benchmarks.common import ROOT, VARIABLES, python
+from benchmarks.peers import peer_lr
 from benchmarks.suite import SETS
+from search.storage.folder import SearchFolder
 
 RESULTS = ROOT / "benchmarks/results/few-rows.csv"
-ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 NAMES = ("trec", "tweeteval-emotion", "bbc-news")
-CONTENDERS = ("search", "setfit", "probe")
 SECONDS = 120
-_KEYS = ["set", "rows", "draw", "contender"]
-_LR = 1e-4  # as for the peers of `benchmarks.quality`
+_KEYS = ["set", "rows", "draw", "contender", "encoder"]
 _BATCH_SIZE = 16
 _TIMED_STEPS = 4
 _SHARE_FOR_STEPS = 0.9
 
+Result = dict[str, Any]
 
-def _setfit(train: pd.DataFrame, end: float) -> Any:
+
+def _setfit(train: pd.DataFrame, encoder: str, end: float) -> Any:
     """One epoch of pairs, or as many steps as a short timing says will fit."""
     from datasets import Dataset
     from setfit import SetFitModel, Trainer, TrainingArguments
     from transformers import TrainerCallback
+
+    from model.hardware.devices import choose_device, choose_precision
 
     times: list[float] = []
 
@@ -46,14 +50,16 @@ def _setfit(train: pd.DataFrame, end: float) -> Any:
     def new_trainer(steps: int) -> Any:
         arguments = TrainingArguments(
             batch_size=_BATCH_SIZE,
-            body_learning_rate=_LR,
+            body_learning_rate=peer_lr(encoder),
             max_steps=steps,
             max_length=128,
             save_strategy="no",
             report_to="none",
         )
-        model = SetFitModel.from_pretrained(ENCODER)
+        model = SetFitModel.from_pretrained(encoder)
         model.model_body.max_seq_length = 128
+        if choose_precision("auto", choose_device()) == "bf16":  # SetFit has no setting for it
+            model.model_body[0].forward = torch.autocast("cpu", torch.bfloat16)(model.model_body[0].forward)
         return Trainer(model=model, args=arguments, train_dataset=Dataset.from_pandas(train), callbacks=[Clock()])
 
     new_trainer(_TIMED_STEPS).train_embeddings(list(train["text"]), list(train["label"]))
@@ -64,25 +70,29 @@ def _setfit(train: pd.DataFrame, end: float) -> Any:
     return trainer.model.predict
 
 
-def _probe(train: pd.DataFrame, end: float) -> Any:
+def _probe(train: pd.DataFrame, encoder: str, end: float) -> Any:
     from sentence_transformers import SentenceTransformer
     from sklearn.linear_model import LogisticRegressionCV
 
-    encode = SentenceTransformer(ENCODER).encode
+    encode = SentenceTransformer(encoder).encode
     fitted = LogisticRegressionCV(cv=4, max_iter=1000).fit(encode(list(train["text"])), train["label"])
     return lambda texts: fitted.predict(encode(texts))
 
 
-def _run_peer(name: str, test: str) -> None:
+PEERS = {"setfit": _setfit, "probe": _probe}
+
+
+def _run_peer(name: str, encoder: str, test: str) -> None:
     started = time.monotonic()
-    predict = {"setfit": _setfit, "probe": _probe}[name](pd.read_csv("train.csv"), started + SECONDS)
+    predict = PEERS[name](pd.read_csv("train.csv"), encoder, started + SECONDS)
     Path("seconds").write_text(f"{time.monotonic() - started:.0f}")
     pd.DataFrame({"prediction": predict(list(pd.read_csv(test)["text"]))}).to_csv("test.csv", index=False)
 
 
-def _result(args: argparse.Namespace, name: str, rows: int, draw: int, contender: str) -> dict[str, Any]:
+def _result(args: argparse.Namespace, name: str, rows: int, draw: int, contender: str, encoder: str) -> Result:
+    """A search takes no `encoder`. Its result lists those that it had, with spaces between."""
     data = SETS[name]
-    folder = args.work.absolute() / f"{contender}-{name}-{rows}-{draw}"
+    folder = args.work.absolute() / f"{contender}-{name}-{rows}-{draw}" / Path(encoder).name
     folder.mkdir(parents=True, exist_ok=True)
     suite = args.suite.absolute()
     data.read(suite, "train").groupby("label").sample(rows, random_state=draw).to_csv(folder / "train.csv", index=False)
@@ -101,12 +111,13 @@ def _result(args: argparse.Namespace, name: str, rows: int, draw: int, contender
         run("search.predict", "model", data.file(suite, "test"), "--out", "test.csv")
         low, high = json.loads((folder / "model/model.json").read_bytes())["about"]["intervals"]["corrected"]["mean"]
         promised = {"low": low, "high": high}
+        encoder = " ".join(SearchFolder(folder / "runs", "space").manifest["auto_encoders"])
     else:
-        run("benchmarks.few_rows", "--peer", contender, data.file(suite, "test"))
+        run("benchmarks.few_rows", "--peer", contender, encoder, data.file(suite, "test"))
     is_right = data.read(suite, "test")["label"].to_numpy() == data.read_predictions(folder / "test.csv")
     scores = {key: round(100 * value, 1) for key, value in ({"test": is_right.mean()} | promised).items()}
     return (
-        dict(zip(_KEYS, (name, rows, draw, contender), strict=True))
+        dict(zip(_KEYS, (name, rows, draw, contender, encoder), strict=True))
         | scores
         | {"seconds": int((folder / "seconds").read_text())}
     )
@@ -117,20 +128,32 @@ def main() -> None:
     add = parser.add_argument
     add("--suite", type=Path, help="the folder that holds the sets; left out, the table is only printed")
     add("--draws", type=int, default=3)
-    add("--contenders", nargs="+", choices=CONTENDERS, default=CONTENDERS)
+    add("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     add("--work", type=Path, default=ROOT / "runs/few-rows", help="where searches, logs and predictions go")
-    add("--peer", nargs=2, help=argparse.SUPPRESS)
+    add("--peer", nargs=3, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.peer:
         _run_peer(*args.peer)
         return
     results = pd.read_csv(RESULTS).to_dict("records") if RESULTS.exists() else []
-    for draw, rows, name, contender in product(range(args.draws), (8, 64), NAMES, args.contenders):
-        if args.suite and [name, rows, draw, contender] not in ([result[key] for key in _KEYS] for result in results):
-            results.append(_result(args, name, rows, draw, contender))
-            pd.DataFrame(results).sort_values(_KEYS).to_csv(RESULTS, index=False)
-            print(*results[-1].values(), file=sys.stderr)
-    table = pd.DataFrame(results).pivot_table("test", ["rows", "set"], "contender", margins=True, margins_name="mean")
+
+    def result_of(name: str, rows: int, draw: int, contender: str, encoder: str = "") -> Result:
+        for result in results:
+            is_same_run = [result[key] for key in _KEYS[:-1]] == [name, rows, draw, contender]
+            if is_same_run and encoder in result["encoder"]:
+                return result
+        results.append(_result(args, name, rows, draw, contender, encoder))
+        pd.DataFrame(results).sort_values(_KEYS).to_csv(RESULTS, index=False)
+        print(*results[-1].values(), file=sys.stderr)
+        return results[-1]
+
+    if args.suite:
+        for draw, rows, name in product(range(args.draws), (8, 64), NAMES):
+            encoders = result_of(name, rows, draw, "search")["encoder"].split()
+            for peer, encoder in product(args.peers, encoders):
+                result_of(name, rows, draw, peer, encoder)
+    best = pd.DataFrame(results).groupby(_KEYS[:-1], as_index=False)["test"].max()
+    table = best.pivot_table("test", ["rows", "set"], "contender", margins=True, margins_name="mean")
     print(table.iloc[:, :-1].round(1).to_string())
 
 

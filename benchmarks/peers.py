@@ -26,11 +26,18 @@ _TIMED_STEPS = 12
 _SHARE_FOR_STEPS = 0.9
 
 
+def peer_lr(encoder: str) -> float:
+    from model.encoder.pretrained import load_pretrained
+
+    return min(_LR, load_pretrained(encoder).short_run_lr)
+
+
 def tfidf(data: DataSet, suite: Path, encoder: str, end: float) -> Any:
     from model.baselines.tfidf import fit_tfidf
 
     task, (train, dev, test) = data.examples(suite)
-    weights, _ = fit_tfidf(task, train, dev)
+    weights, outputs = fit_tfidf(task, train, dev)
+    task = task.tuned([outputs], dev.labels)
     return lambda: task.format_labels(task.combine([weights.predict(task, test.texts)]).decisions)
 
 
@@ -42,7 +49,7 @@ def probe(data: DataSet, suite: Path, encoder: str, end: float) -> Any:
 
     tokens, test = tokenised(suite, data.name, encoder)
     network, _ = fit_probe(load_pretrained(encoder), encoder, [tokens], max_length=256)
-    task = tokens.task
+    [task] = network.tasks  # with any thresholds that were tuned on dev
     return lambda: task.format_labels(task.combine([network.predict(task.name, test.tokens)]).decisions)
 
 
@@ -52,10 +59,9 @@ def trainer(data: DataSet, suite: Path, encoder: str, end: float) -> Any:
 
     from benchmarks.baselines import new_trainer
     from benchmarks.trainer_jobs import job_for
-    from model.encoder.pretrained import load_pretrained
 
     job = job_for(data, suite, encoder)
-    lr = min(_LR, load_pretrained(encoder).short_run_lr)
+    lr = peer_lr(encoder)
 
     def run(arguments: dict[str, Any], **parts: Any) -> Any:
         usual = {"learning_rate": lr, "warmup_steps": 0.1, "report_to": "none", "logging_strategy": "no"}

@@ -17,7 +17,7 @@ from typing import Any
 import pandas as pd
 import torch
 
-from benchmarks.suite import SETS
+from benchmarks.suite import ALL_SETS, SETS
 from model.batching.tokens import LabelledTokens
 from model.config import TrialConfig, values_in_effect
 from model.encoder.pretrained import load_pretrained
@@ -35,7 +35,7 @@ _pretrained = cache(load_pretrained)
 @cache
 def tokenised(suite: Path, name: str, encoder: str) -> tuple[TaskTokens, LabelledTokens]:
     """A set's training and dev rows, and its test rows."""
-    task, splits = SETS[name].examples(suite)
+    task, splits = ALL_SETS[name].examples(suite)
     vocabulary = _pretrained(encoder).vocabulary
     train, dev, test = (LabelledTokens(vocabulary.encode(split.texts), split.labels) for split in splits)
     return TaskTokens(task, train, len(train.labels), dev), test

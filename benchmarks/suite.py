@@ -79,6 +79,19 @@ class MultiLabelSet(DataSet):
     def read(self, suite: Path, split: str) -> pd.DataFrame:
         return super().read(suite, split).rename(columns={"labels": "label"})
 
+    def examples(self, suite: Path) -> "tuple[Task, list[Examples]]":
+        from model.data.examples import Examples
+        from model.tasks.multilabel import MultiLabel
+
+        frames = [self.read(suite, split) for split in ("train", "dev", "test")]
+        classes = list(frames[0]["label"].str.get_dummies(";"))
+        splits = []
+        for rows in frames:
+            flags = rows["label"].str.get_dummies(";").reindex(columns=classes, fill_value=0).to_numpy(bool)
+            splits.append(Examples(list(zip(rows["text"])), flags, np.arange(1, len(rows) + 1)))
+        task = MultiLabel(name="label", text=["text"], classes=classes, metric="macro_f1")
+        return task.with_statistics(splits[0].labels, self.name), splits
+
 
 class TaggingSet(DataSet):
     """A text is a list of tokens, and a label is a list of BIO tags."""

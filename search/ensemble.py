@@ -26,7 +26,11 @@ def arguments() -> argparse.ArgumentParser:
     add("--no-test", action="store_true", help="leave labelled test files unscored, while you compare rules")
     add("--register", metavar="NAME", help="put the model in MLflow's registry under this name")
     add("--json", action="store_true", help="print one JSON object in place of the table")
-    add("--refit", action="store_true", help="train the chosen trials again, on the training and dev rows together")
+    add(
+        "--refit",
+        action=argparse.BooleanOptionalAction,
+        help="train the chosen trials again, on the training and dev rows together (default: as the space's rule says)",
+    )
     add("--max-latency", type=float, metavar="MS", help="the most milliseconds for one row, as timed on this machine")
     add("--max-size", type=float, metavar="MB", help="the most megabytes of weights")
     add("--no-calibration", action="store_true", help="keep the members' mean probabilities as they are")

@@ -80,7 +80,9 @@ def main(argv: list[str] | None = None) -> int:
         print(printable("\n  ".join([_describe(item), *side_column_advice(item, used)])), end="\n\n")
     command = f"python -m search.run {shlex.quote(str(space_file))} --name {shlex.quote(search_name(files))}"
     size = f"up to {sizing.trials} trials of {' and '.join(encoders or sizing.encoders)}"
-    print(f"Search: {size}, within {as_duration(args.time)} on {sizing.hardware}.")
+    print(f"Search: {size}, within {sizing.search_time} on {sizing.hardware}.")
+    if sizing.refit_seconds:
+        print(f"The other {as_duration(sizing.refit_seconds)} let `ensemble` train the best again, on every row.")
     if sizing.is_limited_by_dev:
         print("With so few dev rows, a longer search would only fit noise, so this one may end early.")
     print(f"Wrote {tasks_file} and {space_file}. Edit them if a choice is wrong.\n")

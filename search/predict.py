@@ -39,14 +39,14 @@ def main(argv: list[str] | None = None) -> int:
 
     from model.data.io.tables import Table
     from search.cli.prediction_file import check_target, predict_file, text_columns
-    from search.results.model_data import shift_warning
+    from search.results.model_data import shift_warnings
 
     table = Table(args.file, cli.reading_options(args))
     check_target(args.out, args.file)
     predictor = model.load(args.model, args.device)
     task = predictor.task(args.task)
     sample = predict_file(predictor, task, table, text_columns(task, table, args.text), args.out, args.explain)
-    if warning := shift_warning(predictor, task, sample, args.file, args.runs_dir):
+    for warning in shift_warnings(predictor, task, sample, None, args.file, args.runs_dir):
         logger.warning(printable(f"Warning: {warning}"))
     return cli.DONE
 

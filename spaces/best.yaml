@@ -26,3 +26,26 @@ rows:
     lr: 6e-5
     dropout: 0
     task: {paraphrase: {weight: 1, pooling: cls, pair_order: shuffled}} # scoring its dev once takes minutes
+  large sentiment:
+    encoder: FacebookAI/roberta-large
+    steps: 1000
+    lr: 2e-5
+    freeze_layers: 9
+    dropout: 0
+    task: {sentiment: {weight: 1, class_loss: ordinal, extra_data: true, extra_until: 0.67}}
+  large similarity:
+    encoder: FacebookAI/roberta-large
+    steps: 800
+    batch_size: 16
+    lr: 2.5e-5
+    freeze_layers: 9
+    dropout: 0
+    task: {similarity: {weight: 1}}
+  modern paraphrase:
+    encoder: answerdotai/ModernBERT-base
+    steps: 2700
+    lr: 1e-4
+    warmup: 0.05
+    freeze_layers: 7
+    dropout: 0
+    task: {paraphrase: {weight: 1, pair_order: shuffled}}

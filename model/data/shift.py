@@ -1,7 +1,4 @@
-"""Tells whether new rows differ from those that a model was scored on, by whether a classifier can tell the two apart.
-
-This is a classifier two-sample test (Lopez-Paz and Oquab, 2017).
-"""
+"""Tells whether new rows differ from those that a model was scored on, in their words or in their classes."""
 
 from collections.abc import Sequence
 
@@ -15,10 +12,14 @@ _MOST_CHARACTERS = 2_000
 _TELLING_AUROC = 0.7
 _CHANCE_DEVIATIONS = 4
 _WORDS_SHOWN = 3
+_TELLING_SHARE = 0.1
 
 
 def describe_shift(known: Sequence[tuple[str, ...]], new: Sequence[tuple[str, ...]], subject: str) -> str | None:
-    """A warning if the `new` rows, called `subject`, are plainly unlike the `known` dev rows. It quotes a few words."""
+    """A warning if the `new` rows, called `subject`, are plainly unlike the `known` dev rows. It quotes a few words.
+
+    This is a classifier two-sample test (Lopez-Paz and Oquab, 2017).
+    """
     known, new = (_sample(rows) for rows in (known, new))
     if min(len(known), len(new)) < _FEWEST_ROWS:
         return None
@@ -43,6 +44,23 @@ def describe_shift(known: Sequence[tuple[str, ...]], new: Sequence[tuple[str, ..
     return (
         f"{subject} differ from the dev rows: their words alone tell them apart, with an AUROC of {auroc:.2f}. "
         f"They have more of {words}. The score to expect may not hold for them."
+    )
+
+
+def describe_class_shift(known: np.ndarray, new: np.ndarray, classes: Sequence[str], subject: str) -> str | None:
+    """A warning if one of `classes` is plainly commoner or rarer in the `new` labels than in the `known` ones."""
+    if min(len(known), len(new)) < _FEWEST_ROWS:
+        return None
+    # A test label that training lacks is negative.
+    before, after = (np.bincount(own[own >= 0], minlength=len(classes)) / len(own) for own in (known, new))
+    moved = np.abs(after - before).argmax()
+    pooled = np.average([before[moved], after[moved]], weights=[len(known), len(new)])
+    by_chance = np.sqrt(pooled * (1 - pooled) * (1 / len(known) + 1 / len(new)))
+    if abs(after[moved] - before[moved]) < max(_TELLING_SHARE, _CHANCE_DEVIATIONS * by_chance):
+        return None
+    return (
+        f"{subject} differ from the dev rows: {after[moved]:.0%} are of the class {classes[moved]!r}, against "
+        f"{before[moved]:.0%} of dev. The score to expect may not hold for them."
     )
 
 

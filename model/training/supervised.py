@@ -27,7 +27,6 @@ from model.training.contrastive import fit_output_layers
 from model.training.scoring import FULL_SCORING, Scoring, evaluate, scored_rows
 from model.training.trainer import DevResult, Trainer
 
-_ROWS_CHECKED = 64
 _FORWARD_SHARE = 1 / 3  # of a training step's time
 
 
@@ -151,7 +150,7 @@ def with_dev_rows(data: TaskData) -> TaskData:
     """The task with its dev rows among its training rows. A few-shot task's are of other classes, and stay out."""
     if data.task.episodes:
         return data
-    return replace(data, train=joined([data.train, data.task.in_pieces(data.dev)]), dev=data.dev.at_most(_ROWS_CHECKED))
+    return replace(data, train=joined([data.train, data.task.in_pieces(data.dev)]))
 
 
 def refit(
@@ -162,11 +161,13 @@ def refit(
     kept_step: int,
     on_step: Callable[[int, int], None],
     scoring: Scoring = FULL_SCORING,
-) -> Network:
+) -> tuple[Network, float]:
     """Repeat a trial that had a schedule of `steps`, and whose best checkpoint was at `kept_step`.
 
     No rows are left to choose a checkpoint by. So both numbers grow with the rows, and the run ends at the same point
     of the schedule, after as many epochs. `on_step` is given the steps done and the steps in all.
+
+    Returns the network, and its mean score on the dev rows that it has now trained on.
     """
 
     def trained_rows(tasks: Sequence[TaskData]) -> int:
@@ -178,8 +179,8 @@ def refit(
     tokens = tokenise(larger, pretrained.vocabulary, config.tokens_read)
     trainer = build_trainer(config, pretrained, tokens, scoring=scoring)
     last = math.ceil(trainer.steps * kept_step / steps)
-    while trainer.step < last:
+    evaluation = None
+    while evaluation is None:
         on_step(trainer.step, last)
-        trainer.advance()
-    fit_output_layers(trainer.scored, tokens)
-    return trainer.scored
+        evaluation = trainer.advance(evaluate=trainer.step + 1 >= last)
+    return trainer.scored, trainer.completed(evaluation).dev.scores["mean"]

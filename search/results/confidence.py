@@ -35,7 +35,8 @@ class Finishing:
     out_of_scope: str | None = None
     out_of_scope_texts: Path | None = None
     out_of_scope_share: float | None = None
-    refit: bool = False
+    refit: bool | None = None
+    """None leaves it to the space."""
 
     def __post_init__(self) -> None:
         if self._threshold_count > 1:

@@ -3,13 +3,9 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from model import bundle
-from model.config import TrialConfig
-from model.data.reading import WITHOUT_OVERLAP
-from model.data.shift import describe_shift
 from model.encoder.pretrained import find_encoder
 from model.ensemble.candidates import TaskPredictions
 from model.ensemble.confidence import Confidence
@@ -20,21 +16,16 @@ from model.fewshot.embedder import Embedder, accuracy_by_shots, untrained
 from model.hardware.devices import is_out_of_memory
 from model.predictor import Predictor, load_predictor
 from model.tasks.base import Task
-from model.tasks_file.overlap import HeldOut
-from model.tasks_file.task_data import TaskData
-from model.training.supervised import refit
-from model.training.trainer import TrainingFailed
 from model.utils.files import atomic
 from model.utils.model_files import CARD
 from search.results.chosen import Ensemble
 from search.results.confidence import Finishing, with_confidence
+from search.results.model_data import shifts_from
+from search.results.refitting import refit_member
 from search.results.wording import model_card, unseen_label_notes
 from search.space.inputs import Inputs
-from search.storage.folder import SearchFolder
-from search.storage.stored_space import load_stored_space, stored_inputs
 from search.storage.tracking import SearchResults
 from search.trials.candidates import Checkpoint
-from search.utils.errors import SearchError
 
 MISSING_TEXTS = (
     "MLflow was not sent the dev and test texts, and the search's folder is not under --runs-dir. "
@@ -78,10 +69,12 @@ def write_ensemble(
         if refit_on and not any(isinstance(member, Checkpoint) for member in ensemble.members):
             logger.info("Nothing is refitted: the model has no trial among its members.")
         elif refit_on:
-            for member, name in zip(ensemble.members, names, strict=True):
-                if isinstance(member, Checkpoint):  # a baseline needs dev rows to choose its penalty
-                    refit_member(refit_on, member, draft / name, progress)
-            ensemble = replace(ensemble, is_refitted=True)
+            refitted = [
+                refit_member(refit_on, member, draft / name, progress)
+                for member, name in zip(ensemble.members, names, strict=True)
+                if isinstance(member, Checkpoint)  # a baseline needs dev rows to choose its penalty
+            ]
+            ensemble = replace(ensemble, is_refitted=any(refitted))
         predictor = loaded()
         splits = ["dev", "test"] if score_test else ["dev"]
         few_shot = [task for task in ensemble.tasks if task.episodes]
@@ -142,8 +135,9 @@ def _shift_warnings(ensemble: Ensemble) -> Iterator[str]:
     rows = ensemble.description.rows
     for task in ensemble.tasks:
         test = None if task.episodes else rows.get("test", {}).get(task.name)
-        if test and (text := describe_shift(rows["dev"][task.name].texts, test.texts, f"The test rows of {task.name}")):
-            yield text
+        if test:
+            dev = rows["dev"][task.name]
+            yield from shifts_from(dev, task, test.texts, test.labels, f"The test rows of {task.name}")
 
 
 def _by_shots(
@@ -163,41 +157,3 @@ def _by_shots(
         if (rows := about.rows.get(split, {}).get(task.name))
         for name, embedder in embedders.items()
     }
-
-
-def inputs_to_refit(folder: SearchFolder, tracking_uri: str | None) -> Inputs:
-    """The search's data and encoders, with every dev row. Raises `InputError` if they have changed since it ran."""
-    if not folder.study.exists():
-        raise InputError(f"--refit finds the training data through {folder.path}, which is not there. Give --runs-dir.")
-    inputs = stored_inputs(folder, *load_stored_space(folder, tracking_uri, [], None, None))
-    before = folder.manifest["fingerprint"]
-    now = inputs.fingerprint()
-    if changed := [key for key in before if before[key] != now.get(key) and not key.startswith("search.")]:
-        raise InputError(f"--refit needs the search's own data and encoders, and {changed[0]} changed since it ran.")
-    data = [replace(item, dev=item.whole_dev or item.dev) for item in inputs.data]
-    return replace(inputs, data=_without_test_rows(data) if inputs.reading >= WITHOUT_OVERLAP else data)
-
-
-def _without_test_rows(data: list[TaskData]) -> list[TaskData]:
-    """A refit trains on dev and is scored on test, so the dev rows that any task's test has must go."""
-    in_test = HeldOut({item.task.name: item.test_texts for item in data})
-    kept = [item if item.task.episodes else replace(item, dev=in_test.without(item.dev)[0]) for item in data]
-    for item in kept:
-        if not (item.dev and item.task.can_score(item.dev.labels)):
-            raise InputError(
-                f"--refit would train on the dev rows of {item.task.name}, and nearly all of them are test rows too. "
-                "Leave --refit out."
-            )
-    return kept
-
-
-def refit_member(inputs: Inputs, member: Checkpoint, folder: Path, progress: Progress) -> None:
-    """Train the member's trial again in this process, and write it over its model `folder`."""
-    config = TrialConfig(**member.config)
-    pretrained = inputs.encoders[config.encoder]
-    on_step = partial(progress, f"Refitting {member.label}, steps")
-    try:
-        network = refit(config, pretrained, inputs.data, member.trial.steps, member.point.step, on_step, inputs.scoring)
-    except TrainingFailed as error:
-        raise SearchError(f"Refitting {member.label} failed: {error}. Nothing was written.") from error
-    bundle.save_model(folder, network, pretrained.vocabulary)

@@ -28,7 +28,7 @@ from model.tasks_file.side_columns import with_side_cells
 from model.tasks_file.spec import parse_tasks
 from model.wording import counted
 from search.results.mistakes import Analysis, analyse
-from search.results.model_data import shift_warning
+from search.results.model_data import shift_warnings
 from search.space.stored_rows import find_seen_rows
 
 _USUAL_LABELS = ("label", "labels", "tags")
@@ -194,7 +194,7 @@ def evaluate(
         found.append(Evaluation(folder, scores, analysis, Confidence.of(task, combined, labels), counts))
         warnings += _seen_warnings(folder, counts, f"of the {len(spelled):,} rows of {file}", leaves_out)
         warnings += [f"For {folder}: {text}" if len(models) > 1 else text for text in unseen]
-        if shift := shift_warning(predictor, task, examples.texts, file, runs_dir):
+        for shift in shift_warnings(predictor, task, examples.texts, labels, file, runs_dir):
             warnings.append(f"For {folder}: {shift}" if len(models) > 1 else shift)
         if abstains is not None and (is_unknown := labels == UNSEEN_CLASS).any():
             warnings.append(f"{folder} abstains on {abstains[is_unknown].sum():,} of those {is_unknown.sum():,} rows.")

@@ -8,12 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
+from model.data.examples import Examples
 from model.data.io.tables import Table
 from model.data.reading import FIRST_READING, SPLIT_BY_CONTENT
-from model.data.shift import describe_shift
+from model.data.shift import describe_class_shift, describe_shift
 from model.errors import InputError
 from model.predictor import Predictor
 from model.tasks.base import Task
+from model.tasks.capabilities import SingleLabel
 from model.tasks_file.files import files_digest, task_files
 from model.tasks_file.loading import load_tasks
 from model.tasks_file.task_data import TaskData
@@ -45,15 +47,31 @@ def stored_data(predictor: Predictor, runs_dir: Path) -> list[TaskData] | None:
     return [replace(item, extra=None) for item in _matched(rows.data(files), predictor, folder.tasks)]
 
 
-def shift_warning(
-    predictor: Predictor, task: Task, texts: Sequence[tuple[str, ...]], file: Path, runs_dir: Path
-) -> str | None:
-    """`describe_shift` for a file's texts, if the model's search is under `runs_dir`."""
+def shift_warnings(
+    predictor: Predictor,
+    task: Task,
+    texts: Sequence[tuple[str, ...]],
+    labels: np.ndarray | None,
+    file: Path,
+    runs_dir: Path,
+) -> list[str]:
+    """`shifts_from` for a file's rows, if the model's search is under `runs_dir`."""
     with suppress(InputError):  # a damaged search must not stop its model
         folder = SearchFolder(runs_dir, predictor.about.get("name", ""))
-        if folder.rows.exists() and predictor.about.get("search_id") == folder.manifest.get("id"):
-            return describe_shift(StoredRows(folder.rows).dev_texts(task.name), texts, f"The rows of {file}")
-    return None
+        is_own = folder.rows.exists() and predictor.about.get("search_id") == folder.manifest.get("id")
+        if is_own and (dev := StoredRows(folder.rows).dev(task.name)):
+            return shifts_from(dev, task, texts, labels, f"The rows of {file}")
+    return []
+
+
+def shifts_from(
+    dev: Examples, task: Task, texts: Sequence[tuple[str, ...]], labels: np.ndarray | None, subject: str
+) -> list[str]:
+    """A warning for each way in which the rows, called `subject`, are unlike `dev`."""
+    found = [describe_shift(dev.texts, texts, subject)]
+    if labels is not None and isinstance(task, SingleLabel):
+        found.append(describe_class_shift(dev.labels, labels, task.classes, subject))
+    return [text for text in found if text]
 
 
 def own_data(predictor: Predictor, tasks_file: Path | None, data_dir: Path | None, runs_dir: Path) -> list[TaskData]:

@@ -15,7 +15,7 @@ import optuna
 import pandas as pd
 
 from model.bundle import check_replaceable
-from model.ensemble.choice import DEFAULT_RULE, DEFAULT_TOP, Rule
+from model.ensemble.choice import DEFAULT_TOP, Rule
 from model.ensemble.estimates import Progress
 from model.errors import InputError
 from model.objectives.losses import LOSSES
@@ -25,12 +25,13 @@ from model.utils.user_code import require
 from search.results.chosen import Ensemble
 from search.results.confidence import Finishing
 from search.results.debugging import trial_output
-from search.results.ensemble_folder import MISSING_TEXTS, inputs_to_refit, write_ensemble
+from search.results.ensemble_folder import MISSING_TEXTS, write_ensemble
 from search.results.latency import timed_here
+from search.results.refitting import wanted_refit
 from search.results.rerun import Rerun, RerunScores
 from search.results.selection import search_gains, select
 from search.results.wording import gain_sentences
-from search.space.file import named_rule
+from search.space.file import ensemble_settings
 from search.space.stored_rows import store_seen_rows
 from search.storage import steering
 from search.storage.folder import SearchFolder
@@ -168,7 +169,7 @@ class Search:
         out_of_scope: str | None = None,
         out_of_scope_texts: str | Path | None = None,
         out_of_scope_share: float | None = None,
-        refit: bool = False,
+        refit: bool | None = None,
     ) -> Predictor:
         """Combine the best trials into one model, write it to a folder and log it to MLflow.
 
@@ -190,7 +191,8 @@ class Search:
             out_of_scope: The class for texts that fit no other. Unsure rows get it too, where that raises its dev F1.
             out_of_scope_texts: A file of texts that fit no class. The model abstains on texts like them.
             out_of_scope_share: For those two, the share of texts in use that fit no class, if dev's is not typical.
-            refit: Train the chosen trials again, on the training and dev rows together.
+            refit: Train the chosen trials again, on the training and dev rows together. Left out, it is
+                the space's `ensemble.refit` under the space's rule, and false under any other.
 
         Returns:
             What `model.load` returns. Its `about` has the `dev`, `corrected` and `test` scores, with `intervals`.
@@ -223,14 +225,12 @@ class Search:
         own_folder = SearchFolder(self._runs_dir, self.name)
         if max_latency and own_folder.is_running:
             raise InputError("A latency budget can't be timed while the search is running. Pause it, or let it end.")
-        refit_on = inputs_to_refit(own_folder, self._tracking_uri) if finishing.refit else None
-        if refit_on and refit_on.folds:
-            logger.info("Nothing is refitted: a cross-validated search's models have trained on every row.")
-            refit_on = None
         with self._results(needs_code=True) as stored:
             results = stored.with_texts(own_folder.artifacts)
-            rule = rule or named_rule(results.description.space) or DEFAULT_RULE
-            rule = replace(rule, max_latency=max_latency, max_size=max_size)
+            settings = ensemble_settings(results.description.space)
+            is_planned = settings.refit and rule is None
+            refit_on = wanted_refit(own_folder, self._tracking_uri, finishing.refit, is_planned)
+            rule = replace(rule or settings.rule, max_latency=max_latency, max_size=max_size)
             if register and all(task.episodes for task in results.description.tasks):
                 raise InputError(
                     "--register: a few-shot model has no classes to serve. Use it with `python -m search.fewshot`."

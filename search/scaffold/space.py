@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from model.encoder.pretrained import Pretrained, load_pretrained
+from model.ensemble.choice import DEFAULT_TOP
 from model.hardware import usable_cores
 from model.tasks.base import Task
 from model.tasks_file.task_data import TaskData, sampled_texts
@@ -33,12 +34,14 @@ _FEW_DEV_ROWS = 200
 _SHORT_TEXT = 128  # tokens
 _MANY_CUT = 0.25
 _MANY_CLASSES = 20
+_LEAST_REFIT_GROWTH = 0.1
+_MOST_REFIT_SHARE = 0.25
 _SPACE = """\
 {{ schema }}
 # What to try. Sized for {{ sizing.hardware }}.
 tasks: tasks.yaml
 search:
-  time: {{ time }} # by the wall clock; each run of the command takes this long
+  time: {{ sizing.search_time }} # by the wall clock; each run of the command takes this long
 {% if sizing.is_limited_by_dev %}
   trials: {{ sizing.trials }} # dev has too few rows to choose among more
 {% else %}
@@ -94,6 +97,12 @@ first_trials: # a sound start, which is tried with each encoder
   - {dropout: {{ dropout }}{{ sampling }}, each_task: {{ "{" }}{{ own }}, contrastive: true}}
 {% endfor %}
   - {head_lr_factor: {{ head_lr_factor }}, dropout: 0{{ sampling }}, each_task: {{ "{" }}{{ own }}}}
+{% if sizing.refit_seconds %}
+ensemble:
+  method: stack
+  top: 3
+  refit: true # its trials train again with the dev rows, in about {{ as_duration(sizing.refit_seconds) }} more
+{% endif %}
 """
 
 
@@ -122,6 +131,12 @@ class Sizing:
     """Whether trials fine-tune on a CPU, which can afford few steps."""
     runs: float
     """How many networks of the largest encoder could train for `steps` in the time."""
+    refit_seconds: int
+    """The part of `seconds` that is kept for training the ensemble again with the dev rows. It may be 0."""
+
+    @property
+    def search_time(self) -> str:
+        return "null" if self.seconds is None else as_duration(self.seconds - self.refit_seconds)
 
 
 def named_encoders(given: Sequence[str]) -> list[str]:
@@ -176,6 +191,7 @@ def size_search(data: Sequence[TaskData], names: Sequence[str], seconds: float |
     affordable = int(operations / (6 * largest * tokens * batch_size * (folds + 1)))  # steps, over all trials
     dev_rows = min(len(item.dev) for item in data)
     trials = min(max(dev_rows // _DEV_ROWS_PER_TRIAL, _FEWEST_TRIALS), _MOST_TRIALS)
+    runs = affordable * (folds + 1) / steps
     return Sizing(
         hardware=counted(gpus, "GPU") if gpus else counted(usable_cores(), "CPU core"),
         seconds=seconds,
@@ -190,8 +206,21 @@ def size_search(data: Sequence[TaskData], names: Sequence[str], seconds: float |
         folds=folds,
         has_few_rows=is_few,
         has_short_runs=has_short_runs,
-        runs=affordable * (folds + 1) / steps,
+        runs=runs,
+        refit_seconds=_refit_seconds(data, seconds, runs / max(gpus, 1)) if seconds else 0,  # it uses one GPU
     )
+
+
+def _refit_seconds(data: Sequence[TaskData], seconds: float, runs: float) -> int:
+    """What it takes to refit an ensemble, if `seconds` buy this many `runs`. It is 0 where that would not pay."""
+    if data[0].fold_count or any(item.task.episodes for item in data):
+        return 0
+    growth = sum(len(item.dev) for item in data) / sum(len(item.train) for item in data)
+    refit_runs = DEFAULT_TOP * (1 + growth)
+    if growth < _LEAST_REFIT_GROWTH or refit_runs > _MOST_REFIT_SHARE * runs:
+        return 0
+    unit = 60 if seconds >= DEFAULT_SECONDS else 1
+    return unit * math.ceil(seconds * refit_runs / runs / unit)
 
 
 def _max_length(lengths: list[np.ndarray], rows: list[int], encoder: Pretrained, operations: float) -> int:
@@ -213,7 +242,7 @@ def space_text(encoders: Sequence[str], sizing: Sizing, tasks: Sequence[Task]) -
     return jinja2.Template(_SPACE, trim_blocks=True, keep_trailing_newline=True).render(
         schema=schema_line("space.json"),
         sizing=sizing,
-        time="null" if sizing.seconds is None else as_duration(sizing.seconds),
+        as_duration=as_duration,
         encoders=choice,
         is_multi_task=len(tasks) > 1,
         has_pooling=any("pooling" in task.config_keys for task in tasks),

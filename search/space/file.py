@@ -8,7 +8,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from model.ensemble.choice import Rule
+from model.ensemble.choice import DEFAULT_RULE
 from model.errors import InputError, suggest
 from model.tasks.base import Task
 from model.utils.user_code import import_code
@@ -103,7 +103,7 @@ def parse_space(
             check_within(first, trial, unchecked={key for key in ("encoder", "lr") if keys.get(key) == AUTO})
     search = SearchSettings.parse(mapping(content.get("search"), f"{place}: search"), f"{place}: search")
     resources = Resources.parse(mapping(content.get("resources"), f"{place}: resources"), f"{place}: resources")
-    named_rule(content, place)  # checked before any training
+    ensemble_settings(content, place)  # checked before any training
     if tasks is None and not isinstance(content.get("tasks"), str):
         raise InputError(f"{place}: tasks: give the path of a tasks file here, or with --tasks.")
     tasks_file = tasks or base("tasks") / Path(content["tasks"]).expanduser()
@@ -118,10 +118,11 @@ def parse_space(
     return space
 
 
-def named_rule(content: dict[str, Any], place: str = "the space") -> Rule | None:
-    """The rule under a space's `ensemble` key, if it has one."""
-    keys = mapping(content.get("ensemble"), f"{place}: ensemble")
-    return EnsembleSettings.parse(keys, f"{place}: ensemble").rule if keys else None
+def ensemble_settings(content: dict[str, Any], place: str = "the space") -> EnsembleSettings:
+    """What is under a space's `ensemble` key. With nothing there, it is the default rule."""
+    if keys := mapping(content.get("ensemble"), f"{place}: ensemble"):
+        return EnsembleSettings.parse(keys, f"{place}: ensemble")
+    return EnsembleSettings(method=DEFAULT_RULE.method, top=DEFAULT_RULE.top)
 
 
 def _import_all(listed: object, base: Path, place: str) -> list[str]:

@@ -146,6 +146,8 @@ class EnsembleSettings(Settings):
     """The most members. Left out, it is 3, or no limit for `greedy` and `stack`."""
     per_task: bool = False
     """Whether each task's members are chosen separately."""
+    refit: bool = False
+    """Whether this rule's trials are trained again, on the training and dev rows together."""
 
     @property
     def rule(self) -> Rule:

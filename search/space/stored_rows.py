@@ -89,11 +89,11 @@ class StoredRows:
         with self._index() as index:
             return [self._task_data(number, entry, files) for number, entry in enumerate(index["tasks"])]
 
-    def dev_texts(self, task: str) -> list[tuple[str, ...]]:
-        """It is empty if no such task is stored."""
+    def dev(self, task: str) -> Examples | None:
+        """It is None if no such task is stored."""
         with self._index() as index:
             names = [entry["task"]["name"] for entry in index["tasks"]]
-            return _texts(self._table(names.index(task), "dev")) if task in names else []
+            return _as_examples(self._table(names.index(task), "dev")) if task in names else None
 
     def vocabulary(self, encoder: str) -> Vocabulary | None:
         if not self.path.exists():

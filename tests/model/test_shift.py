@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from model.data.shift import describe_shift
+from model.data.shift import describe_class_shift, describe_shift
 
 
 def texts(count, seed, mark=""):
@@ -20,3 +20,18 @@ def test_rows_from_one_source_raise_no_warning_even_with_repeats(count):
 def test_a_word_that_only_new_rows_have_is_named():
     warning = describe_shift(texts(200, 0), texts(200, 1, " #irony"), "They")
     assert warning.startswith("They differ from the dev rows") and "more of '#irony'" in warning
+
+
+@pytest.mark.parametrize("count", [10, 50, 400])
+def test_labels_from_one_source_raise_no_warning(count):
+    for seed in range(50):
+        known, new = np.random.default_rng(seed).integers(3, size=(2, count))
+        assert describe_class_shift(known, new, ["a", "b", "c"], "They") is None
+
+
+def test_a_class_that_is_far_commoner_in_new_rows_is_named():
+    known = np.repeat([0, 1, 2], [245, 245, 10])
+    new = np.repeat([-1, 0, 1, 2], [10, 200, 200, 90])
+    assert "18% are of the class 'other', against 2% of dev" in describe_class_shift(
+        known, new, ["a", "b", "other"], ""
+    )

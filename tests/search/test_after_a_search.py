@@ -20,12 +20,14 @@ from model.data.reader import ExampleReader
 from model.encoder import pretrained
 from model.encoder.pretrained import load_pretrained
 from model.errors import InputError
+from model.training import supervised
+from model.training.supervised import batch_loss
 from search import distill, ensemble, evaluate, export, predict, report, status
 from search import run as run_command
 from search.results import latency
 from search.results.distillation import teachers_data
-from search.results.ensemble_folder import inputs_to_refit
 from search.results.model_data import own_data
+from search.results.refitting import inputs_to_refit
 from search.space.file import load_space
 from search.space.inputs import load_inputs
 from search.space.stored_rows import store_seen_rows
@@ -94,6 +96,14 @@ def test_evaluate_agrees_with_scikit_learn_and_with_the_ensembles_test_score(fol
         call(evaluate, "model", "marked.csv", "--json", "--skip-labels", *marks) for marks in (["-999"], [])
     )
     assert (json.loads(skipped.out)["score"], json.loads(kept.out)["rows"]) == (found["score"], len(rows) + 3)
+
+
+def test_evaluate_warns_of_a_mix_of_classes_that_is_unlike_devs(folder, call):
+    built(call, "--out", "model")
+    rows = pd.read_csv("test.csv")
+    assert "of the class" not in call(evaluate, "model", "test.csv").err
+    rows.assign(mood=rows["mood"][0]).to_csv("one.csv", index=False)
+    assert f"100% are of the class {rows['mood'][0]!r}" in call(evaluate, "model", "one.csv").err
 
 
 def test_evaluate_warns_of_rows_that_the_model_saw_and_of_labels_that_it_lacks(folder, call):
@@ -292,6 +302,23 @@ def test_a_refitted_model_has_learned_the_dev_rows_and_says_so(folder, call):
     assert "training score of" in exported and "dev" not in exported
     pd.read_csv("train.csv")[1:].to_csv("train.csv", index=False)
     assert "training data of reviews changed" in call(ensemble, "--refit", code=2).err
+
+
+def test_a_space_that_plans_a_refit_gets_it_under_its_own_rule_while_the_data_is_unchanged(folder, call):
+    call(run_command, "--name", "toy", "--set", "ensemble={top: 1, refit: true}")
+    assert built(call)["refitted"]
+    assert "refitted" not in built(call, "--no-refit") | built(call, "--top", 1)
+    pd.read_csv("train.csv")[1:].to_csv("train.csv", index=False)
+    printed = call(ensemble, "--json")
+    assert "refitted" not in json.loads(printed.out) and "Nothing is refitted" in printed.err
+
+
+def test_a_refit_that_learns_nothing_leaves_the_member_as_it_was(folder, call, monkeypatch):
+    built(call, "--top", 1, "--out", "before")
+    monkeypatch.setattr(supervised, "batch_loss", lambda *arguments: 0 * batch_loss(*arguments))
+    printed = call(ensemble, "--json", "--top", 1, "--out", "after", "--refit")
+    assert "refitted" not in json.loads(printed.out) and "keeps the weights that it had" in printed.err
+    assert same_weights(*(model.load(name).members[0].network for name in ("before", "after")))
 
 
 def test_an_ensembles_address_still_serves_it_after_the_next(folder, call):

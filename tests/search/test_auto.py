@@ -4,19 +4,22 @@ from dataclasses import replace
 
 import pytest
 
+from model.ensemble.choice import DEFAULT_RULE
 from model.errors import InputError
+from model.utils.yaml_file import parse_yaml
 from search.engine.backlog import Backlog
 from search.engine.budget import Budget
 from search.engine.messages import Report
 from search.scaffold.request import Changes, Location, Request
-from search.scaffold.space import size_search
+from search.scaffold.space import size_search, space_text
 from search.space import auto
 from search.space.auto import ENGLISH, FEW_ROWS_ENGLISH, LAST_RESORTS, MULTILINGUAL, Rung, suitable_encoders
-from search.space.file import load_space
+from search.space.file import ensemble_settings, load_space
 from search.space.inputs import load_inputs
 from search.space.plan import Plan
 from search.storage.folder import SearchFolder
 from search.storage.stored_space import store_space, stored_inputs
+from search.utils.formatting import parse_duration
 from tests.commands import write_space
 from tests.search.driver import Driver
 from tests.toys import SAMPLE_TASKS, TOY_SIZES, write_toy_family
@@ -105,6 +108,22 @@ def test_init_names_the_encoders_that_suit_the_length_that_it_sets(folder, encod
         assert sizing.encoders == [names[0] for names in suitable_encoders(data, operations, sizing.max_length)]
         counts.add(len(sizing.encoders))
     assert counts == {1, 2}
+
+
+def test_init_keeps_time_for_a_refit_only_where_that_is_cheap_and_adds_enough_rows(encoder, examples, monkeypatch):
+    monkeypatch.setattr("search.scaffold.space.machine_flops", lambda: 1e6)
+
+    def planned(rows, runs):
+        data = with_text(examples[0], "it is the one", rows)
+        seconds = round(runs * 1e6 / size_search(data, [str(encoder)], 1e6).runs)
+        content = parse_yaml(space_text([], size_search(data, [str(encoder)], seconds), [data[0].task]), "space")
+        return ensemble_settings(content), parse_duration(content["search"]["time"]) / seconds
+
+    dev_rows = len(examples[0].dev)
+    settings, share = planned(4 * dev_rows, runs=30)
+    assert (settings.refit, settings.rule) == (True, DEFAULT_RULE)
+    assert share == pytest.approx(1 - 3 * 1.25 / 30, abs=0.01)
+    assert planned(40 * dev_rows, runs=30) == planned(4 * dev_rows, runs=10) == (ensemble_settings({}), 1)
 
 
 def test_a_search_screens_the_encoders_then_follows_the_best_through_the_portfolio(folder, encoder):
@@ -215,8 +234,8 @@ def test_a_first_trial_may_pin_a_rate_within_the_auto_range(folder, encoder, pre
         load(1e-9)
 
 
-@pytest.mark.parametrize(("trials", "seconds", "time"), [(None, None, "10m"), (20, None, None), (20, 0, "1s")])
+@pytest.mark.parametrize(("trials", "seconds", "time"), [(None, None, "9m"), (20, None, None), (20, 0, "1s")])
 def test_tune_with_trials_and_no_time_is_not_cut_short(folder, encoder, trials, seconds, time):
     changes = Changes(trials=trials, seconds=seconds, encoder=encoder)
     request = Request(location=Location(name="toy", runs_dir=folder / "runs"), tasks=SAMPLE_TASKS, changes=changes)
-    assert request.load().space.search.time == time
+    assert request.load().space.search.time == time  # of the default ten minutes, one is for the refit
