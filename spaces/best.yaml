@@ -1,4 +1,4 @@
-# RoBERTa-base on the CS224N files. docs/results.md has the commands and the scores.
+# RoBERTa-base and RoBERTa-large on the CS224N files. docs/results.md has the commands and the scores.
 # No row trains every task, so the ensemble takes each task's own best trials.
 tasks: tasks/cs224n.yaml
 search: {keep: 8, checkpoint_seconds: 300, baselines: false}
@@ -41,11 +41,3 @@ rows:
     freeze_layers: 9
     dropout: 0
     task: {similarity: {weight: 1}}
-  modern paraphrase:
-    encoder: answerdotai/ModernBERT-base
-    steps: 2700
-    lr: 1e-4
-    warmup: 0.05
-    freeze_layers: 7
-    dropout: 0
-    task: {paraphrase: {weight: 1, pair_order: shuffled}}
