@@ -41,6 +41,7 @@ def _setfit(train: pd.DataFrame, encoder: str, end: float) -> Any:
 
     from model.hardware.devices import choose_device, choose_precision
 
+    lr = peer_lr(encoder)
     times: list[float] = []
 
     class Clock(TrainerCallback):
@@ -50,7 +51,7 @@ def _setfit(train: pd.DataFrame, encoder: str, end: float) -> Any:
     def new_trainer(steps: int) -> Any:
         arguments = TrainingArguments(
             batch_size=_BATCH_SIZE,
-            body_learning_rate=peer_lr(encoder),
+            body_learning_rate=lr,
             max_steps=steps,
             max_length=128,
             save_strategy="no",

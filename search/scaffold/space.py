@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from model.encoder.pretrained import Pretrained, load_pretrained
-from model.ensemble.choice import DEFAULT_TOP
+from model.ensemble.choice import DEFAULT_RULE, DEFAULT_TOP
 from model.hardware import usable_cores
 from model.tasks.base import Task
 from model.tasks_file.task_data import TaskData, sampled_texts
@@ -99,8 +99,8 @@ first_trials: # a sound start, which is tried with each encoder
   - {head_lr_factor: {{ head_lr_factor }}, dropout: 0{{ sampling }}, each_task: {{ "{" }}{{ own }}}}
 {% if sizing.refit_seconds %}
 ensemble:
-  method: stack
-  top: 3
+  method: {{ rule.method }}
+  top: {{ rule.top }}
   refit: true # its trials train again with the dev rows, in about {{ as_duration(sizing.refit_seconds) }} more
 {% endif %}
 """
@@ -243,6 +243,7 @@ def space_text(encoders: Sequence[str], sizing: Sizing, tasks: Sequence[Task]) -
         schema=schema_line("space.json"),
         sizing=sizing,
         as_duration=as_duration,
+        rule=DEFAULT_RULE,
         encoders=choice,
         is_multi_task=len(tasks) > 1,
         has_pooling=any("pooling" in task.config_keys for task in tasks),
