@@ -53,10 +53,11 @@ def describe_class_shift(known: np.ndarray, new: np.ndarray, classes: Sequence[s
         return None
     # A test label that training lacks is negative.
     before, after = (np.bincount(own[own >= 0], minlength=len(classes)) / len(own) for own in (known, new))
-    moved = int(np.abs(after - before).argmax())
-    pooled = np.average([before[moved], after[moved]], weights=[len(known), len(new)])
+    pooled = np.average([before, after], axis=0, weights=[len(known), len(new)])
     by_chance = np.sqrt(pooled * (1 - pooled) * (1 / len(known) + 1 / len(new)))
-    if abs(after[moved] - before[moved]) < max(_TELLING_SHARE, _CHANCE_DEVIATIONS * by_chance):
+    excess = np.abs(after - before) - np.maximum(_TELLING_SHARE, _CHANCE_DEVIATIONS * by_chance)
+    moved = int(excess.argmax())
+    if excess[moved] < 0:
         return None
     return (
         f"{subject} differ from the dev rows: {after[moved]:.0%} are of the class {classes[moved]!r}, against "

@@ -35,3 +35,9 @@ def test_a_class_that_is_far_commoner_in_new_rows_is_named():
     assert "18% are of the class 'other', against 2% of dev" in describe_class_shift(
         known, new, ["a", "b", "other"], ""
     )
+
+
+def test_a_rare_class_is_named_where_a_common_one_moved_further_but_within_chance():
+    known = np.repeat([0, 1], [100, 100])
+    new = np.repeat([0, 1, 2], [70, 102, 28])
+    assert "14% are of the class 'other'" in describe_class_shift(known, new, ["a", "b", "other"], "")
