@@ -58,8 +58,9 @@ def tune(
             each be a DataFrame or a `datasets.Dataset`. Left out, they are the space's.
         space: What to try: a space file, or its content as a mapping. Left out, it is the space that a search of this
             `name` stored, or else the one that `search.init` would write for `time`.
-        time: Such as "10m", or a number of seconds. A new search with no `space` takes this long, and any other
-            pauses after it. Left out, a new search with no `space` takes ten minutes, or as long as its `trials` need.
+        time: Such as "10m", or a number of seconds. A new search with no `space` plans for this long, which may
+            include a refit by `Search.ensemble`. Any other pauses after it. Left out, a new search with no `space`
+            plans for ten minutes, or as long as its `trials` need.
         name: The search's name. Left out, each call starts a new search, named after its first task and the time.
         trials: The number of trials in all.
         encoder: A Hub name, a checkpoint's folder or a model folder, in place of the space's encoder.
@@ -87,7 +88,7 @@ def tune(
     Example:
         ```python
         found = search.tune({"intent": {"type": "classification", "text": "text", "label": "label", "train": frame}})
-        found.ensemble(top=3).predict(other_frame)
+        found.ensemble().predict(other_frame)
         ```
     """
     started = monotonic()

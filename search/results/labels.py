@@ -51,10 +51,7 @@ class Suspects:
 
 class LabelCheck:
     def __init__(self, folder: SearchFolder, results: SearchResults, tracking_uri: str, progress: Progress) -> None:
-        if folder.manifest.get("id") != results.search_id:
-            raise InputError(
-                f"{folder.path} is not this search's folder, which says where its files are. Give --runs-dir."
-            )
+        folder.check_holds(results.search_id)
         self._folder = folder
         self._results = results
         self._progress = progress

@@ -10,6 +10,7 @@ from model.config import TrialConfig
 from model.data.reading import WITHOUT_OVERLAP
 from model.ensemble.estimates import Progress
 from model.errors import InputError
+from model.hardware.devices import is_out_of_memory
 from model.tasks_file.overlap import HeldOut
 from model.tasks_file.task_data import TaskData
 from model.training.supervised import refit
@@ -22,7 +23,9 @@ from search.trials.candidates import Checkpoint
 logger = logging.getLogger(__name__)
 
 
-def wanted_refit(folder: SearchFolder, tracking_uri: str | None, asked: bool | None, is_planned: bool) -> Inputs | None:
+def wanted_refit(
+    folder: SearchFolder, search_id: str, tracking_uri: str | None, asked: bool | None, is_planned: bool
+) -> Inputs | None:
     """The inputs to refit on, if the caller `asked` for it or left it to a space that plans it.
 
     What prevents a refit is an error only if it was asked for.
@@ -33,6 +36,7 @@ def wanted_refit(folder: SearchFolder, tracking_uri: str | None, asked: bool | N
         logger.info("Nothing is refitted while the search is running.")
         return None
     try:
+        folder.check_holds(search_id)
         inputs = inputs_to_refit(folder, tracking_uri)
     except InputError as error:
         if asked:
@@ -47,8 +51,6 @@ def wanted_refit(folder: SearchFolder, tracking_uri: str | None, asked: bool | N
 
 def inputs_to_refit(folder: SearchFolder, tracking_uri: str | None) -> Inputs:
     """The search's data and encoders, with every dev row. Raises `InputError` if they have changed since it ran."""
-    if not folder.study.exists():
-        raise InputError(f"A refit finds the training data through {folder.path}, which is not there. Give --runs-dir.")
     inputs = stored_inputs(folder, *load_stored_space(folder, tracking_uri, [], None, None))
     before = folder.manifest["fingerprint"]
     now = inputs.fingerprint()
@@ -82,7 +84,9 @@ def refit_member(inputs: Inputs, member: Checkpoint, folder: Path, progress: Pro
         network, score = refit(
             config, pretrained, inputs.data, member.trial.steps, member.point.step, on_step, inputs.scoring
         )
-    except TrainingFailed as error:
+    except (RuntimeError, MemoryError) as error:
+        if not (isinstance(error, TrainingFailed) or is_out_of_memory(error)):
+            raise
         logger.warning(f"Refitting {member.label} failed: {error}. It keeps the weights that it had.")
         return False
     if not score >= member.scores["mean"]:

@@ -229,7 +229,7 @@ class Search:
             results = stored.with_texts(own_folder.artifacts)
             settings = ensemble_settings(results.description.space)
             is_planned = settings.refit and rule is None
-            refit_on = wanted_refit(own_folder, self._tracking_uri, finishing.refit, is_planned)
+            refit_on = wanted_refit(own_folder, results.search_id, self._tracking_uri, finishing.refit, is_planned)
             rule = replace(rule or settings.rule, max_latency=max_latency, max_size=max_size)
             if register and all(task.episodes for task in results.description.tasks):
                 raise InputError(

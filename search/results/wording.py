@@ -231,7 +231,7 @@ def model_facts(ensemble: Ensemble) -> list[str]:
     elif not ensemble.is_refitted and any(isinstance(member, Checkpoint) for member in ensemble.members):
         facts.append("It has not trained on the dev rows. `search.ensemble --refit` trains its trials again with them.")
     if ensemble.is_refitted:
-        facts.append("Its trials were refitted on train and dev. The dev and corrected scores are from before that.")
+        facts.append("It has trials that were refitted on train and dev. The dev and corrected scores are from before.")
     for task, found in ensemble.confidence.items():
         name = f" of {task}" if len(ensemble.tasks) > 1 else ""
         splits = [key for key in ("dev", "test") if key in found]

@@ -119,10 +119,11 @@ def parse_space(
 
 
 def ensemble_settings(content: dict[str, Any], place: str = "the space") -> EnsembleSettings:
-    """What is under a space's `ensemble` key. With nothing there, it is the default rule."""
-    if keys := mapping(content.get("ensemble"), f"{place}: ensemble"):
-        return EnsembleSettings.parse(keys, f"{place}: ensemble")
-    return EnsembleSettings(method=DEFAULT_RULE.method, top=DEFAULT_RULE.top)
+    """What is under a space's `ensemble` key. Where that has no key of a rule, it is the default rule."""
+    keys = mapping(content.get("ensemble"), f"{place}: ensemble")
+    if keys.keys() <= {"refit"}:
+        keys = keys | {"method": DEFAULT_RULE.method, "top": DEFAULT_RULE.top}
+    return EnsembleSettings.parse(keys, f"{place}: ensemble")
 
 
 def _import_all(listed: object, base: Path, place: str) -> list[str]:

@@ -121,6 +121,13 @@ class SearchFolder:
             raise InputError(f"{self.study} is missing. {self.lost_study_advice}")
         return str(manifest["id"])
 
+    def check_holds(self, search_id: str) -> None:
+        """A search on a tracking server may have the name of another in this `--runs-dir`."""
+        if self.manifest.get("id") != search_id:
+            raise InputError(
+                f"{self.path} is not this search's folder, which says where its files are. Give --runs-dir."
+            )
+
     def create(self, fingerprint: dict[str, str], search_id: str | None, reading: int = LATEST_READING) -> str:
         """Write a new manifest, and return the search's id: `search_id`, or a new one if that is None."""
         search_id = search_id or uuid.uuid4().hex

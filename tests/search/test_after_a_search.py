@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 import pandas as pd
 import pytest
+import torch
 from sklearn.metrics import classification_report
 
 import model
@@ -305,8 +306,9 @@ def test_a_refitted_model_has_learned_the_dev_rows_and_says_so(folder, call):
 
 
 def test_a_space_that_plans_a_refit_gets_it_under_its_own_rule_while_the_data_is_unchanged(folder, call):
-    call(run_command, "--name", "toy", "--set", "ensemble={top: 1, refit: true}")
-    assert built(call)["refitted"]
+    call(run_command, "--name", "toy", "--set", "ensemble.refit=true")
+    planned = built(call)
+    assert (planned["method"], planned["refitted"]) == ("stack", True)
     assert "refitted" not in built(call, "--no-refit") | built(call, "--top", 1)
     pd.read_csv("train.csv")[1:].to_csv("train.csv", index=False)
     printed = call(ensemble, "--json")
@@ -319,6 +321,19 @@ def test_a_refit_that_learns_nothing_leaves_the_member_as_it_was(folder, call, m
     printed = call(ensemble, "--json", "--top", 1, "--out", "after", "--refit")
     assert "refitted" not in json.loads(printed.out) and "keeps the weights that it had" in printed.err
     assert same_weights(*(model.load(name).members[0].network for name in ("before", "after")))
+
+
+def test_a_refit_that_runs_out_of_memory_still_gives_a_model(folder, call, monkeypatch):
+    monkeypatch.setattr(supervised, "new_network", lambda *arguments: torch.empty(2**60, dtype=torch.uint8))
+    printed = call(ensemble, "--json", "--top", 1, "--refit")
+    assert "refitted" not in json.loads(printed.out) and "keeps the weights that it had" in printed.err
+
+
+def test_a_refit_takes_no_rows_from_another_search_of_the_same_name(folder, call):
+    shutil.copytree("runs", "others")
+    SearchFolder(Path("others"), "toy").remember(id="another")
+    printed = call(ensemble, "--name", "toy", "--runs-dir", "others", "--top", 1, "--refit", code=2)
+    assert "is not this search's folder" in printed.err
 
 
 def test_an_ensembles_address_still_serves_it_after_the_next(folder, call):
