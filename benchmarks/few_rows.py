@@ -6,6 +6,7 @@ result is added to a CSV file as it comes, and running the command again does on
 
 import argparse
 import json
+import shutil
 import subprocess
 import sys
 import time
@@ -94,7 +95,8 @@ def _result(args: argparse.Namespace, name: str, rows: int, draw: int, contender
     """A search takes no `encoder`. Its result lists those that it had, with spaces between."""
     data = SETS[name]
     folder = args.work.absolute() / f"{contender}-{name}-{rows}-{draw}" / Path(encoder).name
-    folder.mkdir(parents=True, exist_ok=True)
+    shutil.rmtree(folder, ignore_errors=True)  # a run that resumed would get more time
+    folder.mkdir(parents=True)
     suite = args.suite.absolute()
     data.read(suite, "train").groupby("label").sample(rows, random_state=draw).to_csv(folder / "train.csv", index=False)
 

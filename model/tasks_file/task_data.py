@@ -14,6 +14,8 @@ from model.tasks.base import Task
 from model.tasks_file.files import TaskFiles
 
 _SAMPLED_ROWS = 1_000
+_ROWS_PER_NAME = 5  # more names help where they are telling, but do harm where they are arbitrary
+_MOST_NAME_COPIES = 20
 
 
 @dataclass(frozen=True)
@@ -81,8 +83,12 @@ class TaskTokens:
         return replace(self, rows=self.rows.take(rows), own_rows=len(fold.train), dev=self.dev.take(fold.dev), folds=())
 
     def with_class_names(self, rows: LabelledTokens) -> LabelledTokens:
-        """Some of `self.rows`, and then any `class_names`."""
-        return rows.followed_by(self.class_names) if self.class_names else rows
+        """Some of `self.rows`, and then any `class_names`, repeated so that they keep their weight among more rows."""
+        if not self.class_names:
+            return rows
+        classes = len(self.class_names.labels)
+        copies = np.clip(round(len(rows.labels) / classes / _ROWS_PER_NAME), 1, _MOST_NAME_COPIES)
+        return rows.followed_by(self.class_names.take(np.tile(np.arange(classes), copies)))
 
 
 def tokenise(data: Sequence[TaskData], vocabulary: Vocabulary, most_tokens: int | None = None) -> list[TaskTokens]:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from model.encoder.pretrained import Pretrained, load_pretrained
-from model.ensemble.choice import DEFAULT_RULE, DEFAULT_TOP
+from model.ensemble.choice import DEFAULT_TOP
 from model.hardware import usable_cores
 from model.tasks.base import Task
 from model.tasks_file.task_data import TaskData, sampled_texts
@@ -67,8 +67,10 @@ trial:
 {% if sizing.cuts_many %}
   long_text: {choice: [start, ends]} # or windows, which reads it all
 {% endif %}
+{% if not sizing.is_contrastive_only %}
   head_lr_factor: {log: [1, {{ 3 * head_lr_factor }}]}
-{% if sizing.has_short_runs %}
+{% endif %}
+{% if sizing.is_on_cpu %}
   momentum: 0.7 # suits a run of few steps; AdamW's usual value is 0.9
 {% endif %}
   warmup: {uniform: [0.03, 0.15]}
@@ -78,12 +80,17 @@ trial:
   sampling: {choice: [round_robin, proportional]}
 {% endif %}
   each_task: # drawn for each task separately
+{% if sizing.is_contrastive_only %}
+    head: linear
+    contrastive: true # SetFit's method; on so few rows, fine-tuning would beat it only by luck
+{% else %}
     head: {choice: [linear, dense]}
 {% if has_pooling %}
     pooling: {choice: [mean, cls]}
 {% endif %}
 {% if sizing.has_few_rows %}
     contrastive: {choice: [true, false]} # SetFit's method, which suits few rows a class
+{% endif %}
 {% endif %}
 {% if is_lopsided %}
     class_balance: 1 # rare classes weigh as much as common ones
@@ -96,11 +103,11 @@ first_trials: # a sound start, which is tried with each encoder
 {% for dropout in ([0, 0.1] if sizing.has_few_rows else []) %}
   - {dropout: {{ dropout }}{{ sampling }}, each_task: {{ "{" }}{{ own }}, contrastive: true}}
 {% endfor %}
+{% if not sizing.is_contrastive_only %}
   - {head_lr_factor: {{ head_lr_factor }}, dropout: 0{{ sampling }}, each_task: {{ "{" }}{{ own }}}}
+{% endif %}
 {% if sizing.refit_seconds %}
 ensemble:
-  method: {{ rule.method }}
-  top: {{ rule.top }}
   refit: true # its trials train again with the dev rows, in about {{ as_duration(sizing.refit_seconds) }} more
 {% endif %}
 """
@@ -127,12 +134,16 @@ class Sizing:
     evaluations: int
     folds: int
     has_few_rows: bool
-    has_short_runs: bool
-    """Whether trials fine-tune on a CPU, which can afford few steps."""
+    is_on_cpu: bool
     runs: float
     """How many networks of the largest encoder could train for `steps` in the time."""
     refit_seconds: int
     """The part of `seconds` that is kept for training the ensemble again with the dev rows. It may be 0."""
+
+    @property
+    def is_contrastive_only(self) -> bool:
+        """Whether plain fine-tuning would be both worse and, on so few dev rows, often chosen."""
+        return self.has_few_rows and self.is_limited_by_dev
 
     @property
     def search_time(self) -> str:
@@ -180,10 +191,9 @@ def size_search(data: Sequence[TaskData], names: Sequence[str], seconds: float |
     tokens = np.average([kept.mean() for kept in read], weights=rows)
     is_few = has_few_rows(data)
     folds = data[0].fold_count
-    has_short_runs = not gpus and not is_few
     # On a CPU a row costs about the same in a small batch as in a large one, so small ones buy more steps.
     batch_size = _BATCH_SIZE if gpus and tokens < 64 and not (is_few or folds) else _BATCH_SIZE // 2
-    if has_short_runs and tokens > _SHORT_TEXT:
+    if not gpus and not is_few and tokens > _SHORT_TEXT:
         batch_size //= 2
     fewest_steps = _FEWEST_CONTRASTIVE_STEPS * len(data) if is_few else _FEWEST_STEPS
     steps = max(fewest_steps, int(round(_EPOCHS * sum(rows) / batch_size, -1)))
@@ -205,7 +215,7 @@ def size_search(data: Sequence[TaskData], names: Sequence[str], seconds: float |
         evaluations=4 if affordable >= _FEWEST_TRIALS * steps else 2,  # with few trials, none is stopped early
         folds=folds,
         has_few_rows=is_few,
-        has_short_runs=has_short_runs,
+        is_on_cpu=not gpus,
         runs=runs,
         refit_seconds=_refit_seconds(data, seconds, runs / max(gpus, 1)) if seconds else 0,  # it uses one GPU
     )
@@ -243,7 +253,6 @@ def space_text(encoders: Sequence[str], sizing: Sizing, tasks: Sequence[Task]) -
         schema=schema_line("space.json"),
         sizing=sizing,
         as_duration=as_duration,
-        rule=DEFAULT_RULE,
         encoders=choice,
         is_multi_task=len(tasks) > 1,
         has_pooling=any("pooling" in task.config_keys for task in tasks),

@@ -141,8 +141,8 @@ def test_contrastive_tuning_alone_trains_on_class_names_that_are_words(load, pre
     added = contrastive.examples.take(slice(len(plain.examples.labels), None))
     spans = zip(added.tokens.starts.ravel(), added.tokens.lengths.ravel(), strict=True)
     expected = [pretrained.vocabulary.encode([(text,)]).ids.tolist() for text in texts]
-    assert [added.tokens.ids[start : start + length].tolist() for start, length in spans] == expected
-    assert added.labels.tolist() == list(range(len(texts))) and len(plain.examples.labels) == 20
+    assert [added.tokens.ids[start : start + length].tolist() for start, length in spans] == 2 * expected
+    assert added.labels.tolist() == 2 * list(range(len(texts))) and len(plain.examples.labels) == 20
 
 
 @pytest.mark.parametrize("paused_at", [2, 3, 8])

@@ -42,7 +42,7 @@ def test_few_rows_are_all_scored_and_all_trained_on(folder, encoder, call):
     few = REVIEWS.groupby("label").head(12)
     few.to_csv("few.csv", index=False)
     assert "cross-validated in 4 folds" in call(init, "few.csv", "--encoder", encoder).out
-    assert read_yaml(folder / "space.yaml")["first_trials"][0]["each_task"]["contrastive"]
+    assert read_yaml(folder / "space.yaml")["trial"]["each_task"]["contrastive"] is True
     run("run", "space.yaml", "--set", "trial.lr=5e-3", "--set", "trial.steps=10", cwd=folder)
     found = search.load("space")
     scores = found.rerun(0)
