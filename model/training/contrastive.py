@@ -16,7 +16,6 @@ from model.tasks_file.task_data import TaskTokens
 _MOST_ROWS = 2_000
 _ROWS_PER_CLASS = 20
 _ITERATIONS = 50
-_PENALTY = 0.25  # times the vectors' squared length, which differs between encoders
 
 
 def fit_output_layers(network: Network, data: Sequence[TaskTokens]) -> None:
@@ -36,7 +35,6 @@ def _fit(network: Network, item: TaskTokens) -> None:
     labels = to_device(rows.labels, network.device)
     offsets = 0 if rows.tokens.offsets is None else to_device(rows.tokens.offsets, network.device)
     mean = vectors.mean(dim=0)
-    penalty = _PENALTY * vectors.square().sum(dim=1).mean()
     settings = network.settings[task.name] | {"contrastive": False}
     weight = vectors.new_zeros((len(task.classes), len(mean)), requires_grad=True)
     bias = vectors.new_zeros(len(task.classes), requires_grad=True)
@@ -45,7 +43,7 @@ def _fit(network: Network, item: TaskTokens) -> None:
     def objective() -> Tensor:
         optimiser.zero_grad()
         loss = task_loss(Output((vectors - mean) @ weight.T + bias + offsets, []), labels, task, settings)
-        loss = loss + penalty * weight.square().sum() / (2 * len(labels))
+        loss = loss + weight.square().sum() / (2 * len(labels))
         loss.backward()
         return loss.detach()
 
