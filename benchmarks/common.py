@@ -1,4 +1,4 @@
-"""What the speed benchmarks share: data, child processes and the way figures are printed."""
+"""What the benchmarks share: data, child processes and the way figures are printed."""
 
 import csv
 import json
@@ -78,3 +78,8 @@ def spread(values: Sequence[float], digits: int = 1) -> str:
 
 def ratio(above: Sequence[float], below: Sequence[float]) -> float:
     return statistics.median(above) / statistics.median(below)
+
+
+def promised_interval(model: Path) -> list[float]:
+    """The ends of the corrected 95% interval that a model folder states for its mean score."""
+    return json.loads((model / "model.json").read_bytes())["about"]["intervals"]["corrected"]["mean"]

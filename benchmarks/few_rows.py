@@ -5,7 +5,6 @@ result is added to a CSV file as it comes, and running the command again does on
 """
 
 import argparse
-import json
 import shutil
 import subprocess
 import sys
@@ -18,7 +17,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from benchmarks.common import ROOT, VARIABLES, python
+from benchmarks.common import ROOT, VARIABLES, promised_interval, python
 from benchmarks.peers import peer_lr
 from benchmarks.suite import SETS
 from search.storage.folder import SearchFolder
@@ -112,7 +111,7 @@ def _result(args: argparse.Namespace, name: str, rows: int, draw: int, contender
         run("search.ensemble", "--out", "model")
         (folder / "seconds").write_text(f"{time.monotonic() - started:.0f}")
         run("search.predict", "model", data.file(suite, "test"), "--out", "test.csv")
-        low, high = json.loads((folder / "model/model.json").read_bytes())["about"]["intervals"]["corrected"]["mean"]
+        low, high = promised_interval(folder / "model")
         promised = {"low": low, "high": high}
         encoder = " ".join(SearchFolder(folder / "runs", "space").manifest["auto_encoders"])
     else:
