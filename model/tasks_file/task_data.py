@@ -82,6 +82,10 @@ class TaskTokens:
         rows = np.append(fold.train, np.arange(self.own_rows, len(self.rows.labels)))
         return replace(self, rows=self.rows.take(rows), own_rows=len(fold.train), dev=self.dev.take(fold.dev), folds=())
 
+    def from_fold(self, number: int) -> "TaskTokens":
+        """The same rows and folds, with this fold first."""
+        return replace(self, folds=[*self.folds[number:], *self.folds[:number]]) if number else self
+
     def with_class_names(self, rows: LabelledTokens) -> LabelledTokens:
         """Some of `self.rows`, and then any `class_names`, repeated so that they keep their weight among more rows."""
         if not self.class_names:

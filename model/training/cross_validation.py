@@ -35,6 +35,7 @@ class CrossValidation:
         self.folds = len(data[0].folds)
         self._start = {weight: weight.detach().clone() for weight in network.parameters() if weight.requires_grad}
         self._outputs: list[dict[str, np.ndarray]] = []
+        self._from_others: dict[int, Evaluation] = {}
         self._steps_before = 0
         self._scoring_seconds = 0.0
         self._pace: Pace | None = None
@@ -73,6 +74,15 @@ class CrossValidation:
         self._run.conditions = wanted
         self.micro_batches = wanted.micro_batches
 
+    @property
+    def later_folds(self) -> range:
+        """Those that have not begun. There are none to share while time cuts the runs short."""
+        return range(0) if self._is_cut_short else range(len(self._outputs) + 1, self.folds)
+
+    def take_fold(self, fold: int, evaluation: Evaluation) -> None:
+        """Spare `train_for` a fold, given the first evaluation of a cross-validation that started with it."""
+        self._from_others[fold] = evaluation
+
     def limit_time(self, seconds: float) -> None:
         """Each fold gets a run's share of what is left when it starts. The last run is as long as the fold before."""
         self._pace = Pace(seconds)
@@ -83,7 +93,7 @@ class CrossValidation:
         self._run.use_path(*self._path)
 
     def train_for(self, seconds: float) -> Evaluation | None:
-        return self._after(self._prepared().train_for(seconds))
+        return self._after(self._skip_to_result() or self._prepared().train_for(seconds))
 
     def advance(self, evaluate: bool | None = None) -> Evaluation | None:
         """Take one step. Whatever `evaluate` says, a run is scored at its end alone."""
@@ -117,6 +127,20 @@ class CrossValidation:
     def _runs_left(self) -> int:
         """With the one that is under way."""
         return self.folds + 1 - len(self._outputs)
+
+    @property
+    def _is_cut_short(self) -> bool:
+        return self._run.steps < self._full_steps
+
+    def _skip_to_result(self) -> Evaluation | None:
+        """End this fold if its result has come. A whole run's scores can't stand for a trial that is cut short."""
+        evaluation = self._from_others.get(len(self._outputs))
+        if evaluation is None or self._is_cut_short:
+            return None
+        self._run.changes[self._run.step] = self._run.conditions  # for a rerun, which trains every fold
+        self._run.step = self._run.steps
+        self._outputs.append(evaluation.dev.predictions)
+        return replace(evaluation, dev=self._scores_so_far())
 
     def _prepared(self) -> Trainer:
         self._run.micro_batches = self.micro_batches

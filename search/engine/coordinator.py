@@ -10,9 +10,10 @@ from functools import partial
 
 from search.engine.backlog import Backlog
 from search.engine.budget import Budget
+from search.engine.fold_sharing import FoldSharing
 from search.engine.launch import Listener
 from search.engine.ledger import Ledger
-from search.engine.messages import Assignment, Gpu, Idle, Report
+from search.engine.messages import Assignment, Gpu, Idle, Report, TrialFold
 from search.engine.pause import Deadline, Pause
 from search.engine.pool import RemoteWorker, WorkerPool
 from search.engine.resources import TrialResources
@@ -70,6 +71,7 @@ class Coordinator:
         self.pool = WorkerPool(per_trial, clock)
         self.hang_seconds = inputs.space.search.hang_seconds
         self._backlog = Backlog(inputs, ledger, budget, clock)
+        self._folds = FoldSharing(self.pool)
         self._reader = ThreadPoolExecutor(1)
         self._reads: list[Future[None]] = []
         self._requests_due = 0.0
@@ -104,7 +106,7 @@ class Coordinator:
     def needs_heartbeats(self) -> bool:
         """Whether a trial is so slow to report that only heartbeats can show it to be healthy."""
         quiet = self.pool.watchdog.silent_for(beat_seconds(self.hang_seconds))
-        return any(self.pool.workers.get(tune_id) in self.pool.busy for tune_id in quiet)
+        return any(self.pool.workers.get(tune_id) in self.pool.working for tune_id in quiet)
 
     def ask_for_worker(self, tune_id: str) -> bool:
         """Whether Tune should start one more worker. If so, the pool expects it under `tune_id`."""
@@ -127,7 +129,7 @@ class Coordinator:
                 self._welcome(tune_id, news)
             if (worker := self.pool.hear_from(tune_id)) is None:
                 return False
-            if worker.trial is None:
+            if worker.is_idle:
                 self._give_work(worker)
             if self.pool.is_spare(worker):
                 self.pool.remove(tune_id)
@@ -144,6 +146,8 @@ class Coordinator:
                 self._take_device_error(worker, worker.trial, report)
             elif worker.trial is not None:
                 self._take_progress(worker, worker.trial, report)
+            elif worker.shared_fold:
+                self._take_fold_report(worker, worker.shared_fold, report)
             if report.is_device_error:  # CUDA can't be started again in the same process
                 self.pool.remove(tune_id)
         return tune_id in self.pool.workers
@@ -211,7 +215,9 @@ class Coordinator:
     def _workers_wanted(self) -> int:
         if self._paused_at is not None or self.pool.dead_end:
             return 0
-        return min(self._per_trial.most_at_once, len(self.pool.busy) + self._backlog.startable)
+        for_trials = min(self._per_trial.most_at_once, len(self.pool.busy) + self._backlog.startable)
+        with_folds = min(self._per_trial.room, len(self.pool.working) + len(self._folds.offered))  # adds no node
+        return max(for_trials, with_folds)
 
     def _pause_if_due(self) -> None:
         if not (self.pool.busy or self._backlog.startable):
@@ -238,11 +244,16 @@ class Coordinator:
             self._listener.on_new_worker(len(self.pool.usable), self.pool.to_come)
 
     def _give_work(self, worker: RemoteWorker) -> None:
+        """Give the worker a trial or, if none can start, a fold of a running one."""
+        if self._paused_at is not None or not self.pool.is_usable(worker):
+            return
         is_full = len(self.pool.busy) >= self._per_trial.most_at_once
-        if self._paused_at is not None or is_full or not self.pool.is_usable(worker):
-            return
-        if (record := self._backlog.take(partial(self.pool.gpus.should_avoid, worker.gpu))) is None:
-            return
+        if not is_full and (record := self._backlog.take(partial(self.pool.gpus.should_avoid, worker.gpu))):
+            self._start_trial(worker, record)
+        elif shared := self._folds.take():
+            worker.start_fold(self._assignment(self._ledger.records[shared.trial], worker), shared.fold)
+
+    def _start_trial(self, worker: RemoteWorker, record: TrialRecord) -> None:
         assignment = self._assignment(record, worker)
         checkpoint = self._folder.checkpoint(record.number)
         if read := worker.start(assignment, checkpoint if record.steps and checkpoint.exists() else None, self._reader):
@@ -264,6 +275,7 @@ class Coordinator:
         """Pass a report to the ledger. If the trial has ended or must pause, release its worker for other work."""
         worker.unsaved_seconds += report.seconds
         worker.has_stepped = True
+        worker.later_folds = report.later_folds
         if report.path_problem and report.path_problem not in self._path_problems:
             self._path_problems.add(report.path_problem)
             logger.warning(f"trial {number} trains on the plain path, which is slower: {report.path_problem}.")
@@ -283,6 +295,16 @@ class Coordinator:
             self._backlog.take_back(record)
             worker.release(self._clock())
             self._give_work(worker)
+
+    def _take_fold_report(self, worker: RemoteWorker, shared: TrialFold, report: Report) -> None:
+        """Pass a finished fold to its trial. An error is dropped: if it is the trial's, its own worker will meet it."""
+        owner = self._folds.owner(shared)
+        if owner:
+            self._ledger.add_seconds(shared.trial, report.seconds)
+        if owner and report.evaluation:
+            owner.take_fold(shared.fold, report.evaluation)
+        if report.evaluation or report.error or not owner:
+            worker.release(self._clock())
 
     def _checkpoint_is_due(self, worker: RemoteWorker, size: int) -> bool:
         """Whether the worker's trial should save a checkpoint of `size` bytes now.

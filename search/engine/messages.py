@@ -40,6 +40,13 @@ class Assignment:
     """About how many trials will share whatever the worker compiles for this one."""
     checkpoint: Any = None
     """A Ray object reference to the bytes of the checkpoint to resume from. None starts from step 0."""
+    first_fold: int = 0
+    """The fold to start with. A worker that is given a later one trains it for the trial's own worker."""
+
+
+class TrialFold(NamedTuple):
+    trial: int
+    fold: int
 
 
 class Gpu(NamedTuple):
@@ -83,6 +90,8 @@ class Report:
     """What the trial has printed since the last report."""
     changes: dict[int, Conditions] = field(default_factory=dict)
     """The trainer's `changes` since the last report."""
+    later_folds: range = range(0)
+    """The folds that other workers could train for this trial."""
     evaluation: Evaluation | None = None
     cost: PredictionCost | None = None
     """It comes with an assignment's first evaluation."""

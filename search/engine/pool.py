@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 import ray
 
-from search.engine.messages import Assignment, Gpu, SnapshotLost, Tensors, Weights
+from model.training.trainer import Evaluation
+from search.engine.messages import Assignment, Gpu, SnapshotLost, Tensors, TrialFold, Weights
 from search.engine.resources import TrialResources
 from search.engine.watchdog import Watchdog
 
@@ -45,6 +46,14 @@ class RemoteWorker:
     """Training time since the trial's last checkpoint."""
     has_stepped: bool = False
     """Whether its trial has reported any progress, and so is past compiling and the first-use check."""
+    later_folds: range = range(0)
+    """Those of its trial's folds that other workers could train."""
+    shared_fold: TrialFold | None = None
+    """The fold that it trains for another worker's trial, while it has no `trial`."""
+
+    @property
+    def is_idle(self) -> bool:
+        return self.trial is None and self.shared_fold is None
 
     def start(self, assignment: Assignment, checkpoint: Path | None, reader: Executor) -> Future[None] | None:
         """Give the worker a trial.
@@ -58,9 +67,19 @@ class RemoteWorker:
         self.actor.assign.remote(None if checkpoint else assignment)
         return reader.submit(self._resume, assignment, checkpoint) if checkpoint else None
 
+    def start_fold(self, assignment: Assignment, fold: int) -> None:
+        self.shared_fold = TrialFold(assignment.number, fold)
+        self.actor.assign.remote(replace(assignment, first_fold=fold, seconds=None))
+
+    def take_fold(self, fold: int, evaluation: Evaluation) -> None:
+        """Pass on what another worker got for one of this trial's folds."""
+        self.actor.take_fold.remote(fold, evaluation)
+
     def release(self, now: float) -> None:
-        """Take the worker's trial away, which drops its training state and leaves it idle."""
+        """Take the worker's trial or fold away, which drops its training state and leaves it idle."""
         self.trial = None
+        self.shared_fold = None
+        self.later_folds = range(0)
         self.idle_since = now
         self.actor.assign.remote(None)
 
@@ -118,6 +137,11 @@ class WorkerPool:
         return [worker for worker in self.workers.values() if worker.trial is not None]
 
     @property
+    def working(self) -> list[RemoteWorker]:
+        """Those that are `busy` with a trial, and those that train a fold of one."""
+        return [worker for worker in self.workers.values() if not worker.is_idle]
+
+    @property
     def size(self) -> int:
         """The number of workers that are usable or expected."""
         return len(self.expected) + len(self.usable)
@@ -165,7 +189,7 @@ class WorkerPool:
 
     def is_spare(self, worker: RemoteWorker) -> bool:
         """Whether the worker should be stopped, so that an autoscaler can remove its node."""
-        if worker.trial is not None:
+        if not worker.is_idle:
             return False
         if worker.gpu and worker.gpu.node_id in self.gpus.given_up_nodes:  # new workers are kept off that node
             return True

@@ -53,6 +53,8 @@ class TrialResources:
     """How many trials fit on the cluster at its largest, if that is known."""
     may_grow: bool = False
     """Whether an autoscaler might add room for more trials."""
+    room: int = 0
+    """How many workers the nodes that are up may hold, however few the trials. Those with no trial can train folds."""
 
     @property
     def most_waiting(self) -> int:
@@ -112,6 +114,7 @@ def choose_trial_resources(asked: Resources, cluster: Cluster, parameters: int, 
         most_at_once=asked.max_concurrent or max(trials, 1),
         capacity=capacity,
         may_grow=capacity is None or capacity > now,
+        room=min(now, asked.max_concurrent or now),
     )
 
 

@@ -69,6 +69,10 @@ class TrialWorker(tune.Trainable):
     def complete_evaluation(self) -> None:
         self._must_complete = True
 
+    def take_fold(self, fold: int, evaluation: Evaluation) -> None:
+        if isinstance(self._trainer, CrossValidation):
+            self._trainer.take_fold(fold, evaluation)
+
     def weights(self) -> Weights:
         assert self._trainer
         return Weights(bundle.describe(self._trainer.scored), _on_host(self._trainer.scored.state_dict()))
@@ -132,6 +136,8 @@ class TrialWorker(tune.Trainable):
         report.step = trainer.step
         report.steps = trainer.steps
         report.micro_batches = trainer.micro_batches
+        if isinstance(trainer, CrossValidation):
+            report.later_folds = trainer.later_folds
         report.checkpoint_bytes = sum(tensor.nbytes for tensor in trainer.state_dict().values())
 
     def _start(self, assignment: Assignment) -> Trainer | CrossValidation:
@@ -143,9 +149,8 @@ class TrialWorker(tune.Trainable):
         install_components(training_inputs.components)
         config = TrialConfig(**assignment.config)
         torch.set_num_threads(assignment.threads)
-        trainer = trial_trainer(
-            config, training_inputs.pretrained, training_inputs.data, self._device, training_inputs.scoring
-        )
+        data = [item.from_fold(assignment.first_fold) for item in training_inputs.data]
+        trainer = trial_trainer(config, training_inputs.pretrained, data, self._device, training_inputs.scoring)
         for network in {trainer.network, trainer.scored}:
             _call_on_progress(network, self._heartbeat.beat)
         self._share_frozen_states(trainer)

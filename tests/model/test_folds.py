@@ -130,6 +130,40 @@ def test_the_run_on_every_row_builds_on_a_fold_that_was_cut_short(load, pretrain
     assert evaluations_of(trainer)[-1].step == 4 * steps
 
 
+def first_evaluation(config, pretrained, tokens, fold):
+    other = trial_trainer(config, pretrained, [item.from_fold(fold) for item in tokens], "cpu", FULL_SCORING)
+    return other.train_for(60)
+
+
+@pytest.mark.parametrize("contrastive", [False, True])
+def test_folds_that_were_trained_elsewhere_give_the_same_curve_and_weights(load, pretrained, contrastive):
+    tokens = tokenise(load(REVIEWS.head(42), 4), pretrained.vocabulary)
+    config = toy_config({"contrastive": contrastive, "head": "linear"}, epochs=2, steps=None, batch_size=8, lr=1e-2)
+    alone, helped = (trial_trainer(config, pretrained, tokens, "cpu", FULL_SCORING) for _ in range(2))
+    expected = evaluations_of(alone)
+    assert helped.later_folds == range(1, 4)
+    found = evaluations_of(helped, expected[0].step + 2)  # its second fold is under way
+    for fold in (3, 1):
+        helped.take_fold(fold, first_evaluation(config, pretrained, tokens, fold))
+    found += [helped.train_for(seconds) for seconds in (0, 60, 0, 60)]
+    assert [(one.step, one.dev.scores, one.losses) for one in found] == [
+        (one.step, one.dev.scores, one.losses) for one in expected
+    ]
+    np.testing.assert_array_equal(found[-1].dev.predictions["sentiment"], expected[-1].dev.predictions["sentiment"])
+    torch.testing.assert_close(helped.scored.state_dict(), alone.scored.state_dict(), atol=0, rtol=0)
+
+
+def test_a_trial_that_is_cut_short_neither_offers_nor_takes_whole_folds(load, pretrained):
+    tokens = tokenise(load(REVIEWS.head(40), 2), pretrained.vocabulary)
+    config = toy_config(steps=10)
+    trainer = trial_trainer(config, pretrained, tokens, "cpu", FULL_SCORING)
+    trainer.conditions = trainer.conditions._replace(steps=5)
+    assert not trainer.later_folds
+    trainer.take_fold(1, first_evaluation(config, pretrained, tokens, 1))
+    evaluations_of(trainer, 5)
+    assert (trainer.train_for(0), trainer.step) == (None, 6)
+
+
 @pytest.mark.parametrize(
     ("names", "texts"),
     [(("good_film", "bad-film"), ["bad film", "good film"]), (("LABEL_0", "LABEL_1"), []), (("1", "good"), [])],

@@ -54,6 +54,7 @@ class FaultyWorker(worker.TrialWorker):
         number = assignment.number
         note = {"trial": number, "step": trainer.step, "pid": os.getpid(), "memory": psutil.Process().memory_info().rss}
         note |= {"gpu": self._gpu and self._gpu.number, "node": ray.get_runtime_context().get_node_id()}
+        note["fold"] = assignment.first_fold
         note["has_mlflow"] = "mlflow" in sys.modules
         with NOTES.open("a") as file:
             print(json.dumps(note), file=file)
@@ -89,12 +90,24 @@ class FaultyWorker(worker.TrialWorker):
                 time.sleep(30)
             if fault == "slow" or (fault == "held" and not NOTES.with_name("released").exists()):
                 time.sleep(0.4)
+            if fault == "shared folds":
+                share_folds(trainer, assignment.first_fold)
 
         trainer.network.register_forward_pre_hook(before_forward)
         if fault in ("nan", "constant"):
             value = torch.nan if fault == "nan" else 0.0
             trainer.network.heads[2].output.register_forward_hook(lambda _, inputs, scores: scores * value)
         return trainer
+
+
+def share_folds(trainer, first_fold):
+    """Of four folds, the last kills the worker that takes it, and the trial's own worker must be spared the third."""
+    if first_fold == 3:
+        os._exit(1)
+    if first_fold == 0:
+        assert trainer.later_folds != range(3, 4), "it trains a fold that another worker has finished"
+        if '"fold": 1' not in NOTES.read_text():
+            time.sleep(1)
 
 
 def write_tensors(path, tensors):

@@ -8,7 +8,7 @@ import pytest
 
 from search.engine import coordinator
 from search.engine.launch import Listener
-from search.engine.messages import Gpu, Idle, Report, SnapshotLost
+from search.engine.messages import Gpu, Idle, Report, SnapshotLost, TrialFold
 from search.engine.pause import Deadline, Pause
 from search.engine.pool import RemoteWorker
 from search.engine.resources import TrialResources
@@ -26,8 +26,11 @@ class FakeWorker(RemoteWorker):
         self.actor.starts.append((assignment.number, checkpoint is not None))
         self.actor.paths.append(assignment.training_path)
 
+    def start_fold(self, assignment, fold):
+        self.shared_fold = TrialFold(assignment.number, fold)
+
     def release(self, now):
-        self.trial = None
+        self.trial = self.shared_fold = None
         self.idle_since = now
 
     def checkpoint(self):
@@ -36,7 +39,7 @@ class FakeWorker(RemoteWorker):
 
 
 class Tune:
-    def __init__(self, driver, deadline=None):
+    def __init__(self, driver, deadline=None, room=1):
         self.clock = Clock()
         self.pause = Pause()
         self.ledger = driver.ledger
@@ -45,7 +48,7 @@ class Tune:
         self.paths = []
         self.fetch = lambda: {"step": np.ones(1)}
         publisher = SimpleNamespace(wake=lambda: None)
-        per_trial = TrialResources(cpus=1, gpus=1, slots=1, most_at_once=1, capacity=1)
+        per_trial = TrialResources(cpus=1, gpus=1, slots=1, most_at_once=1, capacity=room, room=room)
         self.coordinator = coordinator.Coordinator(
             driver.inputs,
             driver.folder,
@@ -133,6 +136,25 @@ def test_a_gpu_keeps_to_the_plain_path_after_an_error_in_a_trials_start(has_step
     assert [number for number, _ in tune.starts] == [0, 0, 1]
     assert tune.paths == ["auto", later_path, later_path]
     assert ("take the plain path from now on" in caplog.text) != has_stepped
+
+
+def test_a_worker_is_asked_for_each_later_fold_that_has_room_and_stops_when_the_trial_has_ended(driver):
+    tune = Tune(driver, room=3)
+    tune.join("owner")
+    assert not tune.coordinator.ask_for_worker("too early")
+    tune.report("owner", later_folds=range(1, 5))
+    tune.join("second")
+    tune.join("third")
+    assert not tune.coordinator.ask_for_worker("no room")
+    workers = tune.coordinator.pool.workers
+    assert [worker.shared_fold for worker in workers.values()] == [None, (0, 4), (0, 3)]
+    tune.report("second", error="out of memory")
+    assert workers["second"].is_idle
+    assert (tune.ledger.records[0].is_over, tune.ledger.records[0].seconds) == (False, 6)
+    tune.report("owner", error="a bug of the trial's own")
+    tune.report("third")
+    assert workers["third"].is_idle
+    tune.coordinator.close()
 
 
 def test_heartbeats_carry_a_worker_through_a_long_evaluation(tune):

@@ -11,16 +11,20 @@ from model.utils.yaml_file import read_yaml
 from search import ensemble, evaluate, init, predict, report
 from search.engine.messages import Report
 from search.trials.objectives import Objectives
-from tests.commands import run, write_space
+from tests.commands import finish, run, start_faulty, starts, write_space
 from tests.search.driver import Driver
 from tests.toys import SAMPLE, write_yaml
 
 REVIEWS = pd.read_csv(SAMPLE / "sentiment-train.csv").drop_duplicates("text")
 
 
-def test_a_weak_trial_stops_after_its_first_folds_and_has_not_failed(folder, encoder):
+@pytest.fixture
+def tasks(folder):
     task = {"type": "classification", "text": "text", "label": "label", "train": SAMPLE / "sentiment-train.csv"}
-    tasks = write_yaml(folder / "tasks.yaml", {"sentiment": task})
+    return write_yaml(folder / "tasks.yaml", {"sentiment": task})
+
+
+def test_a_weak_trial_stops_after_its_first_folds_and_has_not_failed(folder, encoder, tasks):
     driver = Driver(write_space(folder, encoder, top={"tasks": tasks}, folds=4), None)
 
     def after_two_folds(score):
@@ -35,6 +39,19 @@ def test_a_weak_trial_stops_after_its_first_folds_and_has_not_failed(folder, enc
     assert [after_two_folds(score) for score in (0.6, 0.7, 0.8)] == [("unfinished", None, None)] * 3
     assert after_two_folds(0.2) == ("stopped early", None, None)
     assert Objectives(["score"], []).values_so_far(driver.ledger.records[3]) == [0.2]
+
+
+@pytest.mark.slow
+def test_idle_workers_train_a_trials_later_folds_and_their_deaths_cost_it_nothing(folder, encoder, tasks):
+    top = {"tasks": tasks, "resources": {"cpus_per_trial": 1, "max_concurrent": 2}}
+    space = write_space(folder, encoder, {"steps": 150}, top=top, trials=1, folds=4)
+    printed = finish(start_faulty(space, {0: "shared folds"}))
+    assert [note["fold"] for note in starts(folder)] == [0, 3, 2, 1]
+    assert "died" not in printed.stderr
+    found = search.load("toy")
+    assert found.trials["status"].tolist() == ["finished"]
+    scores = found.rerun(0)  # which trains every fold itself
+    assert scores.new == scores.recorded != {}
 
 
 @pytest.mark.slow
