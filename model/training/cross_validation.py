@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -21,6 +22,15 @@ from model.training.supervised import batch_loss, build_trainer, mixed_batches, 
 from model.training.trainer import Conditions, DevResult, Evaluation, Trainer
 
 
+class FoldResult(NamedTuple):
+    """A fold that was trained elsewhere, as the first fold of another `CrossValidation`."""
+
+    fold: int
+    evaluation: Evaluation
+    conditions: set[Conditions]
+    """All that it was trained under."""
+
+
 class CrossValidation:
     """Takes a `Trainer`'s place for tasks that have folds. Each fold starts from the same weights, and is scored once.
 
@@ -35,7 +45,10 @@ class CrossValidation:
         self.folds = len(data[0].folds)
         self._start = {weight: weight.detach().clone() for weight in network.parameters() if weight.requires_grad}
         self._outputs: list[dict[str, np.ndarray]] = []
-        self._from_others: dict[int, Evaluation] = {}
+        self._from_others: dict[int, FoldResult] = {}
+        self._conditions_so_far: set[Conditions] = set()
+        self.spared_seconds = 0.0
+        """How long the steps that were skipped took elsewhere."""
         self._steps_before = 0
         self._scoring_seconds = 0.0
         self._pace: Pace | None = None
@@ -75,13 +88,13 @@ class CrossValidation:
         self.micro_batches = wanted.micro_batches
 
     @property
-    def later_folds(self) -> range:
-        """Those that have not begun. There are none to share while time cuts the runs short."""
-        return range(0) if self._is_cut_short else range(len(self._outputs) + 1, self.folds)
+    def wanted_folds(self) -> range:
+        """The fold that is under way and those after it. None are wanted while time cuts the runs short."""
+        return range(len(self._outputs), self.folds) if self._run.steps == self._full_steps else range(0)
 
-    def take_fold(self, fold: int, evaluation: Evaluation) -> None:
-        """Spare `train_for` a fold, given the first evaluation of a cross-validation that started with it."""
-        self._from_others[fold] = evaluation
+    def take_fold(self, result: FoldResult) -> None:
+        """Have `train_for` skip this fold, or the rest of it."""
+        self._from_others[result.fold] = result
 
     def limit_time(self, seconds: float) -> None:
         """Each fold gets a run's share of what is left when it starts. The last run is as long as the fold before."""
@@ -128,17 +141,16 @@ class CrossValidation:
         """With the one that is under way."""
         return self.folds + 1 - len(self._outputs)
 
-    @property
-    def _is_cut_short(self) -> bool:
-        return self._run.steps < self._full_steps
-
     def _skip_to_result(self) -> Evaluation | None:
-        """End this fold if its result has come. A whole run's scores can't stand for a trial that is cut short."""
-        evaluation = self._from_others.get(len(self._outputs))
-        if evaluation is None or self._is_cut_short:
+        """End this fold if its result has come, and is what training it here would give."""
+        run = self._prepared()
+        result = self._from_others.get(len(self._outputs))
+        if result is None or result.conditions | self._conditions_so_far != {run.conditions}:
             return None
-        self._run.changes[self._run.step] = self._run.conditions  # for a rerun, which trains every fold
-        self._run.step = self._run.steps
+        evaluation = result.evaluation
+        self.spared_seconds += (run.steps - run.step) / evaluation.steps_per_second + evaluation.seconds
+        run.changes[run.step] = run.conditions  # for a rerun, which trains every fold
+        run.step = run.steps
         self._outputs.append(evaluation.dev.predictions)
         return replace(evaluation, dev=self._scores_so_far())
 
@@ -151,6 +163,7 @@ class CrossValidation:
         """Take over what the run has changed, and start the next one if a fold has ended."""
         self.micro_batches = self._run.micro_batches
         self.changes |= {self._steps_before + step: held for step, held in self._run.changes.items()}
+        self._conditions_so_far.update(self._run.changes.values())
         self._run.changes = {}
         if evaluation is None:
             return None
@@ -173,6 +186,7 @@ class CrossValidation:
                 for weight, start in self._start.items():
                     weight.copy_(start)
         self._run = self._new_run()
+        self._conditions_so_far = set()
         self._full_steps = self._run.steps
         self._run.steps = max(round(share * self._full_steps), 1)
         self._share_time()

@@ -297,7 +297,7 @@ class TimeLeft:
         pace = sum(seconds for seconds, _ in timed) / timed_work
         running = [self._alone(record, pace) for record in under_way]
         undrawn = sum(sum(self._work(number)) for number in range(trials) if number not in self._records)
-        # Idle workers can't help with the last trials.
+        # The last trials may leave other workers idle.
         return max([(sum(running) + undrawn * pace) / workers, *running])
 
     def _timed(self, record: TrialRecord) -> tuple[float, float]:

@@ -13,7 +13,7 @@ from search.engine.budget import Budget
 from search.engine.fold_sharing import FoldSharing
 from search.engine.launch import Listener
 from search.engine.ledger import Ledger
-from search.engine.messages import Assignment, Gpu, Idle, Report, TrialFold
+from search.engine.messages import Assignment, Gpu, Idle, Report
 from search.engine.pause import Deadline, Pause
 from search.engine.pool import RemoteWorker, WorkerPool
 from search.engine.resources import TrialResources
@@ -146,8 +146,8 @@ class Coordinator:
                 self._take_device_error(worker, worker.trial, report)
             elif worker.trial is not None:
                 self._take_progress(worker, worker.trial, report)
-            elif worker.shared_fold:
-                self._take_fold_report(worker, worker.shared_fold, report)
+            elif worker.shared_fold and not self._folds.take_report(worker, worker.shared_fold, report):
+                worker.release(self._clock())
             if report.is_device_error:  # CUDA can't be started again in the same process
                 self.pool.remove(tune_id)
         return tune_id in self.pool.workers
@@ -216,8 +216,8 @@ class Coordinator:
         if self._paused_at is not None or self.pool.dead_end:
             return 0
         for_trials = min(self._per_trial.most_at_once, len(self.pool.busy) + self._backlog.startable)
-        with_folds = min(self._per_trial.room, len(self.pool.working) + len(self._folds.offered))  # adds no node
-        return max(for_trials, with_folds)
+        for_folds = len(self.pool.working) - len(self.pool.busy) + len(self._folds.offered)
+        return max(for_trials, min(for_trials + for_folds, self._per_trial.most_with_folds))
 
     def _pause_if_due(self) -> None:
         if not (self.pool.busy or self._backlog.startable):
@@ -250,7 +250,7 @@ class Coordinator:
         is_full = len(self.pool.busy) >= self._per_trial.most_at_once
         if not is_full and (record := self._backlog.take(partial(self.pool.gpus.should_avoid, worker.gpu))):
             self._start_trial(worker, record)
-        elif shared := self._folds.take():
+        elif shared := self._folds.take(worker):
             worker.start_fold(self._assignment(self._ledger.records[shared.trial], worker), shared.fold)
 
     def _start_trial(self, worker: RemoteWorker, record: TrialRecord) -> None:
@@ -275,7 +275,7 @@ class Coordinator:
         """Pass a report to the ledger. If the trial has ended or must pause, release its worker for other work."""
         worker.unsaved_seconds += report.seconds
         worker.has_stepped = True
-        worker.later_folds = report.later_folds
+        worker.wanted_folds = report.wanted_folds
         if report.path_problem and report.path_problem not in self._path_problems:
             self._path_problems.add(report.path_problem)
             logger.warning(f"trial {number} trains on the plain path, which is slower: {report.path_problem}.")
@@ -296,16 +296,6 @@ class Coordinator:
             worker.release(self._clock())
             self._give_work(worker)
 
-    def _take_fold_report(self, worker: RemoteWorker, shared: TrialFold, report: Report) -> None:
-        """Pass a finished fold to its trial. An error is dropped: if it is the trial's, its own worker will meet it."""
-        owner = self._folds.owner(shared)
-        if owner:
-            self._ledger.add_seconds(shared.trial, report.seconds)
-        if owner and report.evaluation:
-            owner.take_fold(shared.fold, report.evaluation)
-        if report.evaluation or report.error or not owner:
-            worker.release(self._clock())
-
     def _checkpoint_is_due(self, worker: RemoteWorker, size: int) -> bool:
         """Whether the worker's trial should save a checkpoint of `size` bytes now.
 
@@ -324,7 +314,7 @@ class Coordinator:
             return
         self._backlog.take_back(self._ledger.records[number])
         logger.warning(f"trial {number} goes on with a new worker, after a device error: {report.error}")
-        is_shared = any(other is not worker and other.gpu == worker.gpu for other in self.pool.busy)
+        is_shared = any(other is not worker and other.gpu == worker.gpu for other in self.pool.working)
         if not (is_shared and str(report.error).startswith("out of memory")):  # our own trials fill it
             self._count_against_gpu(worker, number, str(report.error))
 

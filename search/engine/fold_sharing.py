@@ -1,6 +1,7 @@
 """Has workers with no trial of their own train the later folds of running trials."""
 
-from search.engine.messages import TrialFold
+from model.training.cross_validation import FoldResult
+from search.engine.messages import Report, TrialFold
 from search.engine.pool import RemoteWorker, WorkerPool
 
 
@@ -21,18 +22,28 @@ class FoldSharing:
             TrialFold(worker.trial, fold)
             for worker in self._pool.workers.values()
             if worker.trial is not None
-            for fold in worker.later_folds
+            for fold in worker.wanted_folds[1:]
         )
         return [fold for fold in folds if fold not in self._taken]
 
-    def take(self) -> TrialFold | None:
-        """The fold that its own trial would reach last, if any is on offer."""
-        if not (offered := self.offered):
+    def take(self, worker: RemoteWorker) -> TrialFold | None:
+        """For an idle worker, the fold that its own trial would reach last. None if it would slow a trial's GPU."""
+        offered = self.offered
+        if not offered or (worker.gpu and any(other.gpu == worker.gpu for other in self._pool.busy)):
             return None
         last = max(offered, key=lambda offer: offer.fold)
         self._taken.add(last)
         return last
 
-    def owner(self, shared: TrialFold) -> RemoteWorker | None:
-        """The worker that runs the fold's trial. None if the trial has ended or lost its worker."""
-        return next((worker for worker in self._pool.busy if worker.trial == shared.trial), None)
+    def take_report(self, worker: RemoteWorker, shared: TrialFold, report: Report) -> bool:
+        """Pass a finished fold to its trial. Returns whether the worker should go on with it.
+
+        An error is dropped: if it is the trial's, its own worker will meet it.
+        """
+        owner = next((other for other in self._pool.busy if other.trial == shared.trial), None)
+        if report.error or owner is None or shared.fold not in owner.wanted_folds:
+            return False
+        worker.fold_conditions.update(report.changes.values())
+        if report.evaluation:
+            owner.take_fold(FoldResult(shared.fold, report.evaluation, worker.fold_conditions))
+        return report.evaluation is None

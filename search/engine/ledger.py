@@ -174,11 +174,6 @@ class Ledger:
         self.records[number] = write.record  # progress alone is not worth a write
         return write.record
 
-    def add_seconds(self, number: int, seconds: float) -> None:
-        """Count the time that another worker has spent on one of the trial's folds."""
-        record = self.records[number]
-        self.records[number] = record.changed(seconds=record.seconds + seconds)
-
     def take_death(self, number: int, out_of_memory: bool) -> TrialRecord:
         """Record that the trial's worker died, and return the new record.
 

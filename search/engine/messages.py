@@ -80,7 +80,7 @@ class Report:
     step: int = 0
     steps: int = 0
     seconds: float = 0.0
-    """The time spent since the last report."""
+    """The time spent since the last report, with that of any fold that was taken from another worker."""
     micro_batches: int = 1
     values: dict[str, Any] = field(default_factory=dict)
     """The settings that the worker resolved, such as the precision. Only an assignment's first report has them."""
@@ -90,8 +90,8 @@ class Report:
     """What the trial has printed since the last report."""
     changes: dict[int, Conditions] = field(default_factory=dict)
     """The trainer's `changes` since the last report."""
-    later_folds: range = range(0)
-    """The folds that other workers could train for this trial."""
+    wanted_folds: range = range(0)
+    """The folds whose results the trial could take from other workers. It is training the first itself."""
     evaluation: Evaluation | None = None
     cost: PredictionCost | None = None
     """It comes with an assignment's first evaluation."""

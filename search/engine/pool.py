@@ -5,7 +5,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 import ray
 
-from model.training.trainer import Evaluation
+from model.training.cross_validation import FoldResult
+from model.training.trainer import Conditions
 from search.engine.messages import Assignment, Gpu, SnapshotLost, Tensors, TrialFold, Weights
 from search.engine.resources import TrialResources
 from search.engine.watchdog import Watchdog
@@ -46,10 +47,12 @@ class RemoteWorker:
     """Training time since the trial's last checkpoint."""
     has_stepped: bool = False
     """Whether its trial has reported any progress, and so is past compiling and the first-use check."""
-    later_folds: range = range(0)
-    """Those of its trial's folds that other workers could train."""
+    wanted_folds: range = range(0)
+    """As its trial last reported them."""
     shared_fold: TrialFold | None = None
     """The fold that it trains for another worker's trial, while it has no `trial`."""
+    fold_conditions: set[Conditions] = field(default_factory=set)
+    """All that it has trained that fold under."""
 
     @property
     def is_idle(self) -> bool:
@@ -69,17 +72,18 @@ class RemoteWorker:
 
     def start_fold(self, assignment: Assignment, fold: int) -> None:
         self.shared_fold = TrialFold(assignment.number, fold)
+        self.fold_conditions = set()
         self.actor.assign.remote(replace(assignment, first_fold=fold, seconds=None))
 
-    def take_fold(self, fold: int, evaluation: Evaluation) -> None:
+    def take_fold(self, result: FoldResult) -> None:
         """Pass on what another worker got for one of this trial's folds."""
-        self.actor.take_fold.remote(fold, evaluation)
+        self.actor.take_fold.remote(result)
 
     def release(self, now: float) -> None:
         """Take the worker's trial or fold away, which drops its training state and leaves it idle."""
         self.trial = None
         self.shared_fold = None
-        self.later_folds = range(0)
+        self.wanted_folds = range(0)
         self.idle_since = now
         self.actor.assign.remote(None)
 

@@ -53,8 +53,8 @@ class TrialResources:
     """How many trials fit on the cluster at its largest, if that is known."""
     may_grow: bool = False
     """Whether an autoscaler might add room for more trials."""
-    room: int = 0
-    """How many workers the nodes that are up may hold, however few the trials. Those with no trial can train folds."""
+    most_with_folds: int = 0
+    """Workers are added for trials' folds until there are this many. It is 0 if they could add nodes or share GPUs."""
 
     @property
     def most_waiting(self) -> int:
@@ -107,6 +107,7 @@ def choose_trial_resources(asked: Resources, cluster: Cluster, parameters: int, 
     added = sum(fitting(node_type.resources) * node_type.count for node_type in node_types)
     on_head = sum(fitting(node) for node in cluster.nodes if HEAD_RESOURCE in node)
     capacity = None if is_unknown else max(now, on_head + added)  # the workers that are up count among `added`
+    adds_fold_workers = cluster.node_types == [] and not 0 < gpus < 1
     return TrialResources(
         cpus,
         gpus,
@@ -114,7 +115,7 @@ def choose_trial_resources(asked: Resources, cluster: Cluster, parameters: int, 
         most_at_once=asked.max_concurrent or max(trials, 1),
         capacity=capacity,
         may_grow=capacity is None or capacity > now,
-        room=min(now, asked.max_concurrent or now),
+        most_with_folds=min(now, asked.max_concurrent or now, _MOST_WAITING) if adds_fold_workers else 0,
     )
 
 

@@ -130,7 +130,7 @@ def run_trials(
         TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1",
         TUNE_FORCE_TRIAL_CLEANUP_S="60",  # kills a worker that hangs as it is stopped
         TUNE_GLOBAL_CHECKPOINT_S="1000000000",
-        TUNE_MAX_PENDING_TRIALS_PG=str(max(per_trial.most_waiting, per_trial.room)),
+        TUNE_MAX_PENDING_TRIALS_PG=str(max(per_trial.most_waiting, per_trial.most_with_folds)),
     )
     mailbox = Mailbox()
     worker = tune.with_parameters(TrialWorker, training_inputs=training_inputs)

@@ -1,5 +1,6 @@
 """Trains one trial after another on a Ray worker, a few seconds at a time. It reads and writes no file."""
 
+import copy
 import gc
 import itertools
 import time
@@ -18,7 +19,7 @@ from model.encoder.frozen_states import FrozenStates
 from model.hardware.devices import gpu_problem, is_device_error, is_out_of_memory, keep_freed_memory, release_memory
 from model.network import Network
 from model.objectives.schedules import warmup_steps
-from model.training.cross_validation import CrossValidation, trial_trainer
+from model.training.cross_validation import CrossValidation, FoldResult, trial_trainer
 from model.training.optimiser import UpdateInterrupted
 from model.training.scoring import prediction_cost
 from model.training.trainer import Evaluation, Trainer
@@ -69,9 +70,9 @@ class TrialWorker(tune.Trainable):
     def complete_evaluation(self) -> None:
         self._must_complete = True
 
-    def take_fold(self, fold: int, evaluation: Evaluation) -> None:
+    def take_fold(self, result: FoldResult) -> None:
         if isinstance(self._trainer, CrossValidation):
-            self._trainer.take_fold(fold, evaluation)
+            self._trainer.take_fold(copy.deepcopy(result))  # Ray's arrays are read-only
 
     def weights(self) -> Weights:
         assert self._trainer
@@ -103,7 +104,7 @@ class TrialWorker(tune.Trainable):
         if self._trainer:
             report.changes = self._trainer.changes
             self._trainer.changes = {}
-        report.seconds = time.monotonic() - started
+        report.seconds += time.monotonic() - started
         return {"news": [report]}  # in a list, which the driver empties: Tune holds each last result for ever
 
     def _open_gpu(self) -> tuple[str, str | None]:
@@ -137,7 +138,9 @@ class TrialWorker(tune.Trainable):
         report.steps = trainer.steps
         report.micro_batches = trainer.micro_batches
         if isinstance(trainer, CrossValidation):
-            report.later_folds = trainer.later_folds
+            report.wanted_folds = trainer.wanted_folds
+            report.seconds = trainer.spared_seconds
+            trainer.spared_seconds = 0.0
         report.checkpoint_bytes = sum(tensor.nbytes for tensor in trainer.state_dict().values())
 
     def _start(self, assignment: Assignment) -> Trainer | CrossValidation:

@@ -134,7 +134,7 @@ class Resources(Settings):
     cpus_per_trial: Annotated[Count | None, Auto] = None
     """Cores, and so threads. `auto` is 1 beside a GPU; otherwise it follows the encoder's size and the memory."""
     max_concurrent: Count | None = None
-    """The most trials at once. Left out, it is as many as fit."""
+    """The most trials, or folds of trials, at once. Left out, it is as many as fit."""
     training_path: Annotated[str, OneOf(PATHS)] = "auto"
     """How a training step runs the encoder. Where a faster path can't run, or fails its check, it is `plain`."""
 

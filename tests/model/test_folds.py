@@ -13,7 +13,7 @@ from model.data.ragged import flat
 from model.errors import InputError
 from model.tasks_file.loading import load_tasks
 from model.tasks_file.task_data import folds_of, tokenise
-from model.training.cross_validation import trial_trainer
+from model.training.cross_validation import FoldResult, trial_trainer
 from model.training.scoring import FULL_SCORING
 from model.training.supervised import training_sources
 from tests.tagged import rows as tagged_rows
@@ -130,9 +130,11 @@ def test_the_run_on_every_row_builds_on_a_fold_that_was_cut_short(load, pretrain
     assert evaluations_of(trainer)[-1].step == 4 * steps
 
 
-def first_evaluation(config, pretrained, tokens, fold):
+def trained_elsewhere(config, pretrained, tokens, fold, micro_batches=1):
     other = trial_trainer(config, pretrained, [item.from_fold(fold) for item in tokens], "cpu", FULL_SCORING)
-    return other.train_for(60)
+    other.micro_batches = micro_batches
+    evaluation = other.train_for(60)
+    return FoldResult(fold, evaluation, set(other.changes.values()))
 
 
 @pytest.mark.parametrize("contrastive", [False, True])
@@ -140,28 +142,33 @@ def test_folds_that_were_trained_elsewhere_give_the_same_curve_and_weights(load,
     tokens = tokenise(load(REVIEWS.head(42), 4), pretrained.vocabulary)
     config = toy_config({"contrastive": contrastive, "head": "linear"}, epochs=2, steps=None, batch_size=8, lr=1e-2)
     alone, helped = (trial_trainer(config, pretrained, tokens, "cpu", FULL_SCORING) for _ in range(2))
+    alone.micro_batches = helped.micro_batches = 2
+    helped.use_path("plain")
     expected = evaluations_of(alone)
-    assert helped.later_folds == range(1, 4)
+    assert helped.wanted_folds == range(4)
     found = evaluations_of(helped, expected[0].step + 2)  # its second fold is under way
     for fold in (3, 1):
-        helped.take_fold(fold, first_evaluation(config, pretrained, tokens, fold))
+        helped.take_fold(trained_elsewhere(config, pretrained, tokens, fold, micro_batches=2))
     found += [helped.train_for(seconds) for seconds in (0, 60, 0, 60)]
     assert [(one.step, one.dev.scores, one.losses) for one in found] == [
         (one.step, one.dev.scores, one.losses) for one in expected
     ]
     np.testing.assert_array_equal(found[-1].dev.predictions["sentiment"], expected[-1].dev.predictions["sentiment"])
+    assert helped.micro_batches == 2
     torch.testing.assert_close(helped.scored.state_dict(), alone.scored.state_dict(), atol=0, rtol=0)
 
 
-def test_a_trial_that_is_cut_short_neither_offers_nor_takes_whole_folds(load, pretrained):
+@pytest.mark.parametrize(("steps", "parts_elsewhere"), [(5, 1), (10, 2)])
+def test_a_fold_that_was_trained_under_other_conditions_is_trained_again(load, pretrained, steps, parts_elsewhere):
     tokens = tokenise(load(REVIEWS.head(40), 2), pretrained.vocabulary)
     config = toy_config(steps=10)
     trainer = trial_trainer(config, pretrained, tokens, "cpu", FULL_SCORING)
-    trainer.conditions = trainer.conditions._replace(steps=5)
-    assert not trainer.later_folds
-    trainer.take_fold(1, first_evaluation(config, pretrained, tokens, 1))
-    evaluations_of(trainer, 5)
-    assert (trainer.train_for(0), trainer.step) == (None, 6)
+    trainer.use_path("plain")
+    trainer.conditions = trainer.conditions._replace(steps=steps)
+    assert bool(trainer.wanted_folds) == (steps == 10)
+    trainer.take_fold(trained_elsewhere(config, pretrained, tokens, 1, parts_elsewhere))
+    evaluations_of(trainer, steps)
+    assert (trainer.train_for(0), trainer.step) == (None, steps + 1)
 
 
 @pytest.mark.parametrize(

@@ -105,7 +105,7 @@ def share_folds(trainer, first_fold):
     if first_fold == 3:
         os._exit(1)
     if first_fold == 0:
-        assert trainer.later_folds != range(3, 4), "it trains a fold that another worker has finished"
+        assert trainer.wanted_folds != range(2, 4), "it trains a fold that another worker has finished"
         if '"fold": 1' not in NOTES.read_text():
             time.sleep(1)
 

@@ -180,6 +180,15 @@ def test_it_asks_for_as_many_nodes_as_it_can_use(asked, trials, workers):
     assert choose_trial_resources(Resources(**asked), cluster, BASE, trials).most_waiting == workers
 
 
+@pytest.mark.parametrize(
+    ("asked", "node_types", "workers"),
+    [({}, [], 3), ({"max_concurrent": 2}, [], 2), ({"gpus_per_trial": 0.5}, [], 0), ({}, [G5], 0), ({}, None, 0)],
+)
+def test_workers_are_added_for_folds_only_on_whole_gpus_with_no_autoscaler(asked, node_types, workers):
+    cluster = Cluster([G5.resources] * 3, node_types)
+    assert choose_trial_resources(Resources(**asked), cluster, BASE, trials=1).most_with_folds == workers
+
+
 def test_a_request_that_no_node_type_can_meet_is_refused():
     with pytest.raises(InputError, match="no node has that"):
         choose_trial_resources(Resources(cpus_per_trial=8), Cluster([{HEAD_RESOURCE: 1}], [G5]), BASE, trials=4)

@@ -48,7 +48,7 @@ class Tune:
         self.paths = []
         self.fetch = lambda: {"step": np.ones(1)}
         publisher = SimpleNamespace(wake=lambda: None)
-        per_trial = TrialResources(cpus=1, gpus=1, slots=1, most_at_once=1, capacity=room, room=room)
+        per_trial = TrialResources(cpus=1, gpus=1, slots=1, most_at_once=1, capacity=room, most_with_folds=room)
         self.coordinator = coordinator.Coordinator(
             driver.inputs,
             driver.folder,
@@ -142,7 +142,7 @@ def test_a_worker_is_asked_for_each_later_fold_that_has_room_and_stops_when_the_
     tune = Tune(driver, room=3)
     tune.join("owner")
     assert not tune.coordinator.ask_for_worker("too early")
-    tune.report("owner", later_folds=range(1, 5))
+    tune.report("owner", wanted_folds=range(5))
     tune.join("second")
     tune.join("third")
     assert not tune.coordinator.ask_for_worker("no room")
@@ -150,10 +150,23 @@ def test_a_worker_is_asked_for_each_later_fold_that_has_room_and_stops_when_the_
     assert [worker.shared_fold for worker in workers.values()] == [None, (0, 4), (0, 3)]
     tune.report("second", error="out of memory")
     assert workers["second"].is_idle
-    assert (tune.ledger.records[0].is_over, tune.ledger.records[0].seconds) == (False, 6)
+    assert not tune.ledger.records[0].is_over
+    tune.report("third")
+    assert not workers["third"].is_idle
     tune.report("owner", error="a bug of the trial's own")
     tune.report("third")
     assert workers["third"].is_idle
+    tune.coordinator.close()
+
+
+def test_a_fold_takes_no_share_of_a_trials_gpu(driver):
+    tune = Tune(driver, room=3)
+    first, second = (Gpu("node", "host", number, 2) for number in "01")
+    tune.join("owner", first)
+    tune.report("owner", wanted_folds=range(4))
+    tune.join("beside it", first)
+    tune.join("apart", second)
+    assert [worker.shared_fold for worker in tune.coordinator.pool.workers.values()] == [None, None, (0, 3)]
     tune.coordinator.close()
 
 
