@@ -307,8 +307,10 @@ def test_a_refitted_model_has_learned_the_dev_rows_and_says_so(folder, call):
 
 def test_a_space_that_plans_a_refit_gets_it_under_its_own_rule_while_the_data_is_unchanged(folder, call):
     call(run_command, "--name", "toy", "--set", "ensemble.refit=true")
+    assert built(call)["method"] == "stack"  # here of TF-IDF alone, so it has no trial to refit
+    call(run_command, "--name", "toy", "--set", "ensemble.method=mean")
     planned = built(call)
-    assert (planned["method"], planned["refitted"]) == ("stack", True)
+    assert (planned["method"], planned["refitted"]) == ("mean", True)
     assert "refitted" not in built(call, "--no-refit") | built(call, "--top", 1)
     pd.read_csv("train.csv")[1:].to_csv("train.csv", index=False)
     printed = call(ensemble, "--json")
