@@ -4,6 +4,7 @@ Each result is added to a CSV file as it comes, and running the command again do
 """
 
 import argparse
+import shutil
 import subprocess
 import sys
 import time
@@ -11,14 +12,17 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+from sklearn.metrics import accuracy_score
 
-from benchmarks.common import ROOT, VARIABLES, python
+from benchmarks.common import ROOT, VARIABLES, promised_interval, python
 from benchmarks.suite import ALL_SETS, SETS, DataSet
+from model.utils.yaml_file import read_yaml
 from search.storage.folder import SearchFolder
 from search.utils.formatting import as_duration, parse_duration
 
-_COLUMNS = ["set", "contender", "test", "error", "seconds", "encoder"]
+_COLUMNS = ["set", "contender", "test", "error", "seconds", "encoder", "low", "own_metric", "high"]
 
 
 def _run(command: list[str], folder: Path, code: Path = ROOT) -> None:
@@ -34,9 +38,8 @@ def _search(args: argparse.Namespace, data: DataSet, folder: Path, earlier: bool
     run = partial(_run, folder=folder, code=args.earlier if earlier else ROOT)
     started = time.monotonic()
     train, dev, test = (data.file(args.suite, split) for split in ("train", "dev", "test"))
-    if not (folder / "space.yaml").exists():
-        quoting = ["--quoting", "true"] if earlier and data.name == "bbc-news" else []  # which it asks for
-        run(python("search.init", train, dev, "--time", as_duration(args.time), *quoting))
+    quoting = ["--quoting", "true"] if earlier and data.name == "bbc-news" else []  # which it asks for
+    run(python("search.init", train, dev, "--time", as_duration(args.time), *quoting))
     run(python("search.run", "space.yaml"))
     run(python("search.ensemble", "--out", "model"))
     (folder / "seconds").write_text(f"{time.monotonic() - started:.0f}")
@@ -81,14 +84,26 @@ CONTENDERS: dict[str, Callable[[argparse.Namespace, DataSet, Path], None]] = {
 
 def _result(args: argparse.Namespace, data: DataSet, contender: str) -> list[object]:
     folder = args.work / contender / data.name
-    folder.mkdir(parents=True, exist_ok=True)
     if not (folder / "test.csv").exists():
+        shutil.rmtree(folder, ignore_errors=True)  # a run that resumed would get more time
+        folder.mkdir(parents=True)
         CONTENDERS[contender](args, data, folder)
     predictions = data.read_predictions(folder / "test.csv")
-    score, error = data.score(data.read(args.suite, "test")["label"].to_numpy(), predictions)
+    labels = data.read(args.suite, "test")["label"].to_numpy()
+    score, error = data.score(labels, predictions)
     seconds = int((folder / "seconds").read_text())
-    encoder = _largest_encoder(folder) if contender == "search" else None
-    return [data.name, contender, round(100 * score, 1), round(100 * error, 1), seconds, encoder]
+    row = [data.name, contender, round(100 * score, 1), round(100 * error, 1), seconds]
+    if contender == "search":
+        return [*row, _largest_encoder(folder), *_score_in_its_interval(folder, data, labels, predictions)]
+    return row + [None] * (len(_COLUMNS) - len(row))
+
+
+def _score_in_its_interval(folder: Path, data: DataSet, labels: np.ndarray, predictions: np.ndarray) -> list[float]:
+    """The test score by the metric that `init` chose, between the ends of the interval that the search promised."""
+    [task] = read_yaml(folder / "tasks.yaml").values()
+    metric = accuracy_score if task["metric"] == "accuracy" else data.metric
+    low, high = promised_interval(folder / "model")
+    return [round(100 * value, 1) for value in (low, metric(labels, predictions), high)]
 
 
 def as_markdown(results: pd.DataFrame) -> str:
