@@ -70,7 +70,7 @@ def _our_encoder(args: argparse.Namespace, data: DataSet) -> str:
 
 
 def _read_results(file: Path) -> pd.DataFrame:
-    return pd.read_csv(file) if file.exists() else pd.DataFrame(columns=_COLUMNS)
+    return pd.read_csv(file, dtype={"encoder": str}) if file.exists() else pd.DataFrame(columns=_COLUMNS)
 
 
 CONTENDERS: dict[str, Callable[[argparse.Namespace, DataSet, Path], None]] = {
