@@ -3,6 +3,7 @@
 import copy
 import gc
 import itertools
+import signal
 import time
 import traceback
 from collections.abc import Callable, Mapping
@@ -57,6 +58,10 @@ class TrialWorker(tune.Trainable):
         self._device, self._gpu_problem = self._open_gpu() if self._gpu else ("cpu", None)
         keep_freed_memory()
         gc.freeze()  # spares each collection between trials a walk through torch's own objects
+
+    def cleanup(self) -> None:
+        # Ray may send SIGTERM to a worker that is already exiting, where its own handler prints a traceback.
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
     def assign(self, assignment: Assignment | None) -> None:
         self._assignment = assignment
